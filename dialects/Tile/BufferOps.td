@@ -1,0 +1,237 @@
+//===- BufferOps.td - Buffers, views and their elements ---*- tablegen -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0
+//
+//===----------------------------------------------------------------------===//
+
+def Tile_TensorOp : Tile_Op<"tensor", [Pure, SameVariadicOperandSize]> {
+  let summary = "Describes a tensor in global memory";
+  let description = [{
+    Element `(i, j, ...)` is `i * strides[0] + j * strides[1] + ...` elements
+    after `base`, which is a pointer argument, a `tile.scratch` or an address.
+    Reads outside `sizes` give `padding`, or zero if there is none. Tensors with
+    different pointer arguments are taken not to overlap where one is written.
+
+    ```mlir
+    %a = tile.tensor "A" %ptr : !tile.ptr sizes [%m, %c64] strides [%c64, %c1]
+        : memref<?x64xf16, #tile.scope<global>>
+    ```
+  }];
+  let arguments = (ins StrAttr:$label,
+                       AnyTypeOf<[Tile_PointerType, I64]>:$base,
+                       Variadic<Tile_Index>:$sizes,
+                       Variadic<Tile_Index>:$strides,
+                       OptionalAttr<TypedAttrInterface>:$padding);
+  let results = (outs Tile_Global:$result);
+  let assemblyFormat = [{
+    $label $base `:` type($base)
+    `sizes` ` ` custom<Indices>($sizes, type($sizes))
+    `strides` ` ` custom<Indices>($strides, type($strides))
+    attr-dict `:` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_ScratchOp : Tile_Op<"scratch"> {
+  let summary = "Allocates global memory for one call of the program";
+  let description = [{
+    The bytes are not initialised, and all the program's kernels see them.
+
+    ```mlir
+    %workspace = tile.scratch %bytes
+    ```
+  }];
+  let arguments = (ins I64:$bytes);
+  let results = (outs Res<Tile_PointerType, "", [MemAlloc]>:$result);
+  let assemblyFormat = "$bytes attr-dict";
+}
+
+def Tile_AllocOp : Tile_Op<"alloc"> {
+  let summary = "Allocates a shared, fragment or local buffer";
+  let description = [{
+    The shape is static and the contents are not initialised. Passes add the
+    attributes: `layout`; `stages`, the number of copies, which `tile.slot`
+    chooses among; and `offset`, the position in shared memory in bytes.
+
+    ```mlir
+    %acc = tile.alloc "acc" : memref<64x64xf32, #tile.scope<fragment>>
+    ```
+  }];
+  let arguments = (ins
+    StrAttr:$label,
+    OptionalAttr<AnyAttrOf<[Tile_DistributedAttr, Tile_SwizzledAttr]>>:$layout,
+    OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$stages,
+    OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$offset);
+  let results = (outs Res<Tile_BufferIn<["Shared", "Fragment", "Local"],
+                                        "shared, fragment or local buffer">,
+                          "", [MemAlloc]>:$result);
+  let assemblyFormat = "$label attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def Tile_SliceOp : Tile_Op<"slice", [Pure]> {
+  let summary = "Names a box within a buffer";
+  let description = [{
+    Dimension `d` of the result runs along dimension `dims[d]` of the source,
+    from `origin`. The source's other dimensions stay at their origin. The
+    result's shape is static. It may hang over the edge of a global tensor:
+    bounds are those of the underlying tensor, never of a slice.
+
+    ```mlir
+    %box = tile.slice %tensor[%i, %j] dims [0, 1]
+        : memref<?x64xf16, #tile.scope<global>> to memref<64x64xf16, #tile.scope<global>>
+    ```
+  }];
+  let arguments = (ins Tile_Buffer:$source, Variadic<Tile_Index>:$origin,
+                       DenseI64ArrayAttr:$dims);
+  let results = (outs Tile_Buffer:$result);
+  let assemblyFormat = [{
+    $source `` custom<Indices>($origin, type($origin)) `dims` $dims attr-dict
+    `:` type($source) `to` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_ViewOp : Tile_Op<"view", [Pure]> {
+  let summary = "Gives a buffer's bits another shape or element type";
+  let description = [{
+    Both sides are read in row-major order, low bits first, and have the same
+    static size in bits. A global tensor is viewed with another `tile.tensor`.
+
+    ```mlir
+    %words = tile.view %shared
+        : memref<64x64xf16, #tile.scope<shared>> to memref<2048xi32, #tile.scope<shared>>
+    ```
+  }];
+  let arguments = (ins Tile_BufferIn<["Shared", "Fragment", "Local"],
+                                     "shared, fragment or local buffer">:$source);
+  let results = (outs Tile_Buffer:$result);
+  let assemblyFormat = "$source attr-dict `:` type($source) `to` type($result)";
+  let hasVerifier = 1;
+}
+
+def Tile_RemapOp : Tile_Op<"remap", [Pure, SingleBlock,
+                                     AllTypesMatch<["source", "result"]>]> {
+  let summary = "Stores a global tensor's elements in another order";
+  let description = [{
+    The region takes an element's indices and yields its offset from the
+    tensor's base, in elements, in place of the one that the strides give.
+    Bounds are checked on the indices.
+
+    ```mlir
+    %columns = tile.remap %tensor : memref<?x64xf16, #tile.scope<global>> {
+    ^bb0(%row: i32, %column: i32):
+      %start = arith.muli %column, %m : i32
+      %offset = arith.addi %start, %row : i32
+      tile.yield %offset : i32
+    }
+    ```
+  }];
+  let arguments = (ins Tile_Global:$source);
+  let results = (outs Tile_Global:$result);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$source attr-dict `:` type($source) $region";
+  let hasRegionVerifier = 1;
+}
+
+class Tile_ElementOf<string value, string buffer>
+    : TypesMatchWith<value # " has the buffer's element type", buffer, value,
+                     "::tilec::tile::getScalarType($_self)">;
+
+def Tile_LoadOp : Tile_Op<"load", [
+    Tile_ElementOf<"result", "buffer">,
+    DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
+  let summary = "Reads one element";
+  let description = [{
+    With an `order` the read is atomic, across the device.
+
+    ```mlir
+    %element = tile.load %shared[%i, %j] : memref<64x64xf16, #tile.scope<shared>>
+    ```
+  }];
+  let arguments = (ins Tile_Buffer:$buffer, Variadic<Tile_Index>:$indices,
+                       OptionalAttr<Tile_OrderAttr>:$order);
+  let results = (outs Tile_Scalar:$result);
+  let assemblyFormat = [{
+    $buffer `` custom<Indices>($indices, type($indices)) attr-dict
+    `:` type($buffer)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_StoreOp : Tile_Op<"store", [Tile_ElementOf<"value", "buffer">]> {
+  let summary = "Writes one element";
+  let description = [{
+    With an `order` the write is atomic, across the device.
+
+    ```mlir
+    tile.store %half, %shared[%i, %j] : memref<64x64xf16, #tile.scope<shared>>
+    ```
+  }];
+  let arguments = (ins Tile_Scalar:$value,
+                       Arg<Tile_Buffer, "", [MemWrite]>:$buffer,
+                       Variadic<Tile_Index>:$indices,
+                       OptionalAttr<Tile_OrderAttr>:$order);
+  let assemblyFormat = [{
+    $value `,` $buffer `` custom<Indices>($indices, type($indices)) attr-dict
+    `:` type($buffer)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_AtomicOp : Tile_Op<"atomic", [Tile_ElementOf<"value", "buffer">,
+                                       Tile_ElementOf<"result", "buffer">]> {
+  let summary = "Combines a value into one element, atomically";
+  let description = [{
+    The result is the element's old value. The order is relaxed by default. In a
+    `tile.parallel` it happens once for each iteration, however many threads run
+    that iteration; on a local buffer, in the copy of one of those threads.
+
+    ```mlir
+    %old = tile.atomic <add> %half, %tensor[%i, %j] : memref<?x64xf16, #tile.scope<global>>
+    ```
+  }];
+  let arguments = (ins Tile_CombinerAttr:$combiner, Tile_Scalar:$value,
+                       Arg<Tile_BufferIn<["Global", "Shared", "Local"],
+                                         "global, shared or local buffer">,
+                           "", [MemRead, MemWrite]>:$buffer,
+                       Variadic<Tile_Index>:$indices,
+                       OptionalAttr<Tile_OrderAttr>:$order);
+  let results = (outs Tile_Scalar:$result);
+  let assemblyFormat = [{
+    $combiner $value `,` $buffer `` custom<Indices>($indices, type($indices))
+    attr-dict `:` type($buffer)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_NarrowFloat : AnyTypeOf<[F8E4M3FN, F8E5M2, F8E4M3FNUZ, F8E5M2FNUZ,
+                                  F8E8M0FNU, F4E2M1FN]>;
+
+def Tile_NarrowOp : Tile_Op<"narrow", [Pure]> {
+  let summary = "Converts to a float of 8 bits or fewer";
+  let description = [{
+    Rounds to nearest even. A value past the largest finite one, infinity
+    included, becomes that one. NaN stays NaN, or becomes the largest value in
+    `f4E2M1FN`, which has none. `f8E8M0FNU` ignores the sign and rounds up.
+
+    ```mlir
+    %small = tile.narrow %float : f8E4M3FN
+    ```
+  }];
+  let arguments = (ins F32:$value);
+  let results = (outs Tile_NarrowFloat:$result);
+  let assemblyFormat = "$value attr-dict `:` type($result)";
+}
+
+def Tile_WidenOp : Tile_Op<"widen", [Pure]> {
+  let summary = "Converts a float of 8 bits or fewer to f32, exactly";
+  let description = [{
+    ```mlir
+    %wide = tile.widen %byte : f8E4M3FN
+    ```
+  }];
+  let arguments = (ins Tile_NarrowFloat:$value);
+  let results = (outs F32:$result);
+  let assemblyFormat = "$value attr-dict `:` type($value)";
+}

@@ -1,0 +1,320 @@
+//===- ProgramOps.td - Kernels, loops and tile operations ---*- tablegen -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0
+//
+//===----------------------------------------------------------------------===//
+
+class Tile_LoopOp<string mnemonic> : Tile_Op<mnemonic, [
+    RecursiveMemoryEffects, SingleBlockImplicitTerminator<"YieldOp">]> {
+  let regions = (region SizedRegion<1>:$region);
+  let hasCustomAssemblyFormat = 1;
+  let hasVerifier = 1;
+}
+
+def Tile_KernelOp : Tile_LoopOp<"kernel"> {
+  let summary = "Launches a grid of blocks";
+  let description = [{
+    The body runs once for each point of a grid of one to three dimensions, in
+    any order, on `threads` threads. Kernels run in the order of the program.
+
+    `row_panel` asks that blocks start in bands that many blocks wide in the
+    second dimension, which keeps what they read in cache. `column_panel` does
+    so in the first. Passes add `shared_bytes`, and `persistent`, which puts the
+    grid in a loop inside the body; see `tile.grid_size`.
+
+    ```mlir
+    tile.kernel [%bx, %by] in [%m, %c64] {
+      %id = tile.thread_id
+    } {threads = 128}
+    ```
+  }];
+  let arguments = (ins
+    Variadic<I32>:$grid,
+    ConfinedAttr<I64Attr, [IntMinValue<1>, IntMaxValue<1024>]>:$threads,
+    OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$row_panel,
+    OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$column_panel,
+    OptionalAttr<I64Attr>:$shared_bytes,
+    UnitAttr:$persistent);
+}
+
+def Tile_ParallelOp : Tile_LoopOp<"parallel"> {
+  let summary = "Spreads independent iterations over the block";
+  let description = [{
+    No iteration may write what another reads or writes, except by atomics. The
+    body holds no tile operation. `layout` says which thread runs which
+    iteration. With `async`, a body that only moves elements from global to
+    shared memory may finish as late as the `tile.await` that covers it.
+
+    ```mlir
+    tile.parallel [%row, %column] in [%c64, %c64] {
+      tile.store %half, %shared[%row, %column] : memref<64x64xf16, #tile.scope<shared>>
+    }
+    ```
+  }];
+  let arguments = (ins Variadic<I32>:$extents,
+                       OptionalAttr<Tile_DistributedAttr>:$layout,
+                       UnitAttr:$async);
+}
+
+def Tile_PipelineOp : Tile_LoopOp<"pipeline"> {
+  let summary = "A serial loop whose loads may run ahead";
+  let description = [{
+    Computes what `scf.for` with step 1 does. The compiler may keep the loads of
+    up to `stages` iterations in shared memory at once.
+
+    ```mlir
+    tile.pipeline %k = %c1 to %m {
+      tile.fill %half, %shared : memref<64x64xf16, #tile.scope<shared>>
+    } {stages = 3}
+    ```
+  }];
+  let arguments = (ins I32:$start, I32:$stop,
+                       ConfinedAttr<I64Attr, [IntNonNegative]>:$stages);
+}
+
+def Tile_YieldOp : Tile_Op<"yield", [
+    Pure, Terminator,
+    ParentOneOf<["KernelOp", "ParallelOp", "PipelineOp", "RemapOp", "RolesOp"]>]> {
+  let summary = "Ends a region";
+  let description = [{
+    Only `tile.remap` takes a value from it. Elsewhere it is implicit.
+  }];
+  let arguments = (ins Optional<Tile_Index>:$value);
+  let builders = [OpBuilder<(ins), [{ /* no operand */ }]>];
+  let assemblyFormat = "($value^ `:` type($value))? attr-dict";
+  let hasVerifier = 1;
+}
+
+//===----------------------------------------------------------------------===//
+// Tile operations
+//===----------------------------------------------------------------------===//
+
+def Tile_CopyOp : Tile_Op<"copy"> {
+  let summary = "Copies a tile, converting its elements";
+  let description = [{
+    `target[i...] = convert(source[i...])`, for two buffers of the same static
+    shape. All of the source is read before any of the target is written. If a
+    side is local, each thread makes the whole copy by itself. `layout` is as on
+    `tile.parallel`, and `no_bulk` keeps the copy off the bulk copy engine.
+
+    ```mlir
+    tile.copy %shared to %fragment
+        : memref<64x64xf16, #tile.scope<shared>> to memref<64x64xf32, #tile.scope<fragment>>
+    ```
+  }];
+  let arguments = (ins Arg<Tile_Buffer, "", [MemRead]>:$source,
+                       Arg<Tile_Buffer, "", [MemWrite]>:$target,
+                       OptionalAttr<Tile_DistributedAttr>:$layout,
+                       UnitAttr:$no_bulk);
+  let assemblyFormat = [{
+    $source `to` $target attr-dict `:` type($source) `to` type($target)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_FillOp : Tile_Op<"fill", [Tile_ElementOf<"value", "target">]> {
+  let summary = "Sets every element of a tile";
+  let description = [{
+    Each thread fills its own copy of a local buffer.
+
+    ```mlir
+    tile.fill %float, %fragment : memref<64x64xf32, #tile.scope<fragment>>
+    ```
+  }];
+  let arguments = (ins Tile_Scalar:$value,
+                       Arg<Tile_Buffer, "", [MemWrite]>:$target,
+                       OptionalAttr<Tile_DistributedAttr>:$layout);
+  let assemblyFormat = "$value `,` $target attr-dict `:` type($target)";
+  let hasVerifier = 1;
+}
+
+def Tile_GemmOp : Tile_Op<"gemm"> {
+  let summary = "Multiplies two tiles into an accumulator";
+  let description = [{
+    `c[m, n] += sum over k of a[m, k] * b[k, n]`. With `transpose_a`, `a` is
+    stored as `[k, m]`; with `transpose_b`, `b` as `[n, k]`. If `clear` is true
+    the sum replaces `c`. The order of the sum is unspecified, and f32 inputs
+    may lose their low 13 bits. `policy` affects layouts only.
+
+    Passes add `instruction`, the target's name for the one chosen, and `async`,
+    with which the op is complete only at the `tile.await` that covers it.
+
+    ```mlir
+    tile.gemm %shared, %shared into %fragment {transpose_b}
+        : memref<64x64xf16, #tile.scope<shared>>, memref<64x64xf16, #tile.scope<shared>>,
+          memref<64x64xf32, #tile.scope<fragment>>
+    ```
+  }];
+  let arguments = (ins Arg<Tile_Tile, "", [MemRead]>:$a,
+                       Arg<Tile_Tile, "", [MemRead]>:$b,
+                       Arg<Tile_Fragment, "", [MemRead, MemWrite]>:$c,
+                       Optional<I1>:$clear,
+                       UnitAttr:$transpose_a, UnitAttr:$transpose_b,
+                       OptionalAttr<Tile_PolicyAttr>:$policy,
+                       OptionalAttr<StrAttr>:$instruction,
+                       UnitAttr:$async);
+  let assemblyFormat = [{
+    $a `,` $b `into` $c (`clear` $clear^)? attr-dict
+    `:` type($a) `,` type($b) `,` type($c)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_ReduceOp : Tile_Op<"reduce", [
+    DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
+  let summary = "Combines a tile's elements along one dimension";
+  let description = [{
+    `target` has the source's shape without `dim`. Each element is converted to
+    the target's type, made `absolute` if that is set, and counted once, in an
+    unspecified order. With `accumulate`, so is the target's old value. A pass
+    adds `scratch` when threads must exchange values through shared memory.
+
+    ```mlir
+    tile.reduce <max> %fragment to %rows dim 1
+        : memref<64x64xf32, #tile.scope<fragment>> to memref<64xf32, #tile.scope<fragment>>
+    ```
+  }];
+  let arguments = (ins Tile_CombinerAttr:$combiner, Tile_Tile:$source,
+                       Tile_Tile:$target, I64Attr:$dim,
+                       Optional<Tile_Shared>:$scratch,
+                       UnitAttr:$absolute, UnitAttr:$accumulate);
+  let assemblyFormat = [{
+    $combiner $source `to` $target `dim` $dim
+    (`scratch` `(` $scratch^ `:` type($scratch) `)`)? attr-dict
+    `:` type($source) `to` type($target)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_ScanOp : Tile_Op<"scan"> {
+  let summary = "Computes inclusive prefixes along one dimension";
+  let description = [{
+    `target[..., i, ...]` combines the source's elements up to `i`, or from `i`
+    on with `reverse`, in the target's type. The two may be one buffer.
+
+    ```mlir
+    tile.scan <add> %rows to %rows dim 0
+        : memref<64xf32, #tile.scope<fragment>> to memref<64xf32, #tile.scope<fragment>>
+    ```
+  }];
+  let arguments = (ins Tile_CombinerAttr:$combiner,
+                       Arg<Tile_Tile, "", [MemRead]>:$source,
+                       Arg<Tile_Tile, "", [MemWrite]>:$target,
+                       I64Attr:$dim, UnitAttr:$reverse);
+  let assemblyFormat = [{
+    $combiner $source `to` $target `dim` $dim attr-dict
+    `:` type($source) `to` type($target)
+  }];
+  let hasVerifier = 1;
+}
+
+//===----------------------------------------------------------------------===//
+// Threads
+//===----------------------------------------------------------------------===//
+
+def Tile_ThreadIdOp : Tile_Op<"thread_id", [Pure]> {
+  let summary = "The thread's number in its block";
+  let description = [{
+    ```mlir
+    %thread = tile.thread_id
+    ```
+  }];
+  let results = (outs I32:$result);
+  let assemblyFormat = "attr-dict";
+}
+
+def Tile_BarrierOp : Tile_Op<"barrier", [Tile_Ordered]> {
+  let summary = "Waits for the block's other threads";
+  let description = [{
+    What any of them wrote before it, all of them see after it. With `id` and
+    `count` it is that hardware barrier, for that many threads. With `warp` it
+    waits for the lanes of one warp only.
+
+    ```mlir
+    tile.barrier
+    ```
+  }];
+  let arguments = (ins
+    OptionalAttr<ConfinedAttr<I64Attr, [IntMinValue<0>, IntMaxValue<15>]>>:$id,
+    OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$count,
+    UnitAttr:$warp);
+  let assemblyFormat = "attr-dict";
+}
+
+def Tile_ShuffleOp : Tile_Op<"shuffle", [Tile_Ordered,
+                                         AllTypesMatch<["value", "result"]>]> {
+  let summary = "Reads a value from another lane of the warp";
+  let description = [{
+    The warp is cut into groups of `width` lanes. A lane reads lane `lane` of its
+    group (`index`), or the lane whose number is its own `xor`, minus (`up`) or
+    plus (`down`) `lane`. Past the group's edge it reads itself. The lanes in
+    `mask` take part.
+
+    ```mlir
+    %other = tile.shuffle <xor> %float, %c1 mask %m width 32 : f32
+    ```
+  }];
+  let arguments = (ins Tile_ShuffleAttr:$mode, Tile_Scalar:$value, I32:$lane,
+                       I32:$mask, I64Attr:$width);
+  let results = (outs Tile_Scalar:$result);
+  let assemblyFormat = [{
+    $mode $value `,` $lane `mask` $mask `width` $width attr-dict `:` type($value)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_BallotOp : Tile_Op<"ballot", [Tile_Ordered]> {
+  let summary = "Gathers a bit from each lane of the warp";
+  let description = [{
+    Bit `l` of the result is set if lane `l` is in `mask` and its `bit` is true.
+
+    ```mlir
+    %votes = tile.ballot %true mask %m
+    ```
+  }];
+  let arguments = (ins I1:$bit, I32:$mask);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$bit `mask` $mask attr-dict";
+}
+
+def Tile_ExitOp : Tile_Op<"exit", [Tile_Ordered]> {
+  let summary = "Ends the thread";
+  let description = [{
+    Later barriers do not wait for it.
+
+    ```mlir
+    tile.exit
+    ```
+  }];
+  let assemblyFormat = "attr-dict";
+}
+
+def Tile_PrintOp : Tile_Op<"print", [Tile_Ordered]> {
+  let summary = "Prints from each thread that reaches it";
+  let description = [{
+    `format` is as for C's `printf`, with `%d` and `%u` for i32, `%lld` and
+    `%llu` for i64, `%f`, `%e` and `%g` for f64, and `%%`.
+
+    ```mlir
+    tile.print "row %d\n"(%i : i32)
+    ```
+  }];
+  let arguments = (ins StrAttr:$format,
+                       Variadic<AnyTypeOf<[I32, I64, F64]>>:$values);
+  let assemblyFormat = [{
+    $format (`` `(` $values^ `:` type($values) `)`)? attr-dict
+  }];
+}
+
+def Tile_AssertOp : Tile_Op<"assert", [Tile_Ordered]> {
+  let summary = "Stops the program if a condition is false";
+  let description = [{
+    Outside a kernel it is checked before anything is launched.
+
+    ```mlir
+    tile.assert %true, "the row is in range"
+    ```
+  }];
+  let arguments = (ins I1:$condition, StrAttr:$message);
+  let assemblyFormat = "$condition `,` $message attr-dict";
+}

@@ -1,0 +1,251 @@
+//===- ScheduleOps.td - Operations that only passes create ---*- tablegen -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0
+//
+//===----------------------------------------------------------------------===//
+
+def Tile_SlotOp : Tile_Op<"slot", [Pure, AllTypesMatch<["source", "result"]>]> {
+  let summary = "Chooses one copy of a buffer that has stages";
+  let description = [{
+    ```mlir
+    %current = tile.slot %shared[%i] : memref<64x64xf16, #tile.scope<shared>>
+    ```
+  }];
+  let arguments = (ins Tile_Shared:$source, I32:$stage);
+  let results = (outs Tile_Shared:$result);
+  let assemblyFormat = "$source `[` $stage `]` attr-dict `:` type($source)";
+}
+
+def Tile_GridSizeOp : Tile_Op<"grid_size", [Pure]> {
+  let summary = "The number of blocks that a persistent kernel was given";
+  let description = [{
+    A `persistent` kernel has a grid of one dimension, of which only as many
+    blocks start as fit on the device at once.
+
+    ```mlir
+    %blocks = tile.grid_size
+    ```
+  }];
+  let results = (outs I32:$result);
+  let assemblyFormat = "attr-dict";
+}
+
+def Tile_RolesOp : Tile_Op<"roles", [
+    RecursiveMemoryEffects, NoRegionArguments, HasParent<"KernelOp">,
+    SingleBlockImplicitTerminator<"YieldOp">]> {
+  let summary = "Runs a producer beside the kernel's threads";
+  let description = [{
+    The kernel's threads run `consumer`. One more thread, which the target adds
+    to the block, runs `producer` at the same time. They meet only in channels.
+
+    ```mlir
+    tile.roles producer {
+      %free = tile.acquire %channel bytes 8192
+    } consumer {
+      %full = tile.receive %channel
+    }
+    ```
+  }];
+  let regions = (region SizedRegion<1>:$producer, SizedRegion<1>:$consumer);
+  let assemblyFormat = "`producer` $producer `consumer` $consumer attr-dict";
+}
+
+def Tile_ChannelOp : Tile_Op<"channel"> {
+  let summary = "Allocates a channel";
+  let description = [{
+    Its `stages` slots start free, and are acquired, received and released in
+    ring order. `offset` is the position of its barriers in shared memory.
+
+    ```mlir
+    %ring = tile.channel stages 4
+    ```
+  }];
+  let arguments = (ins ConfinedAttr<I64Attr, [IntPositive]>:$stages,
+                       OptionalAttr<I64Attr>:$offset);
+  let results = (outs Res<Tile_ChannelType, "", [MemAlloc]>:$result);
+  let assemblyFormat = "`stages` $stages attr-dict";
+}
+
+defvar Tile_UsedChannel = Arg<Tile_ChannelType, "", [MemRead, MemWrite]>;
+
+def Tile_AcquireOp : Tile_Op<"acquire"> {
+  let summary = "Waits for a channel's next slot to be free";
+  let description = [{
+    The slot is full once `tile.bulk_load`s have brought `bytes` bytes.
+
+    ```mlir
+    %free = tile.acquire %channel bytes 8192
+    ```
+  }];
+  let arguments = (ins Tile_UsedChannel:$channel,
+                       ConfinedAttr<I64Attr, [IntPositive]>:$bytes);
+  let results = (outs I32:$stage);
+  let assemblyFormat = "$channel `bytes` $bytes attr-dict";
+}
+
+def Tile_ReceiveOp : Tile_Op<"receive"> {
+  let summary = "Waits for a channel's next slot to be full";
+  let description = [{
+    ```mlir
+    %full = tile.receive %channel
+    ```
+  }];
+  let arguments = (ins Tile_UsedChannel:$channel);
+  let results = (outs I32:$stage);
+  let assemblyFormat = "$channel attr-dict";
+}
+
+def Tile_ReleaseOp : Tile_Op<"release"> {
+  let summary = "Frees the oldest slot that was received";
+  let description = [{
+    The slot is free once every thread of the consumer has released it. The
+    `buffers` are those that the producer may then overwrite.
+
+    ```mlir
+    tile.release %channel(%shared : memref<64x64xf16, #tile.scope<shared>>)
+    ```
+  }];
+  let arguments = (ins Tile_UsedChannel:$channel,
+                       Arg<Variadic<Tile_Shared>, "", [MemWrite]>:$buffers);
+  let assemblyFormat = [{
+    $channel (`` `(` $buffers^ `:` type($buffers) `)`)? attr-dict
+  }];
+}
+
+def Tile_BulkLoadOp : Tile_Op<"bulk_load", [AllShapesMatch<["source", "target"]>]> {
+  let summary = "Starts a copy into a channel's slot";
+  let description = [{
+    The producer starts it, and the copy engine counts the bytes towards slot
+    `stage` of the channel as they arrive.
+
+    ```mlir
+    tile.bulk_load %window to %shared on %channel[%i]
+        : memref<64x64xf16, #tile.scope<global>> to memref<64x64xf16, #tile.scope<shared>>
+    ```
+  }];
+  let arguments = (ins Arg<Tile_Global, "", [MemRead]>:$source,
+                       Arg<Tile_Shared, "", [MemWrite]>:$target,
+                       Tile_UsedChannel:$channel, I32:$stage);
+  let assemblyFormat = [{
+    $source `to` $target `on` $channel `[` $stage `]` attr-dict
+    `:` type($source) `to` type($target)
+  }];
+}
+
+def Tile_BulkStoreOp : Tile_Op<"bulk_store", [AllShapesMatch<["source", "target"]>]> {
+  let summary = "Starts a copy out of shared memory";
+  let description = [{
+    It is one group of the `store` queue. The source is in use until the
+    `tile.await` that covers it; the target is written by the end of the kernel.
+
+    ```mlir
+    tile.bulk_store %shared to %window
+        : memref<64x64xf16, #tile.scope<shared>> to memref<64x64xf16, #tile.scope<global>>
+    ```
+  }];
+  let arguments = (ins Arg<Tile_Shared, "", [MemRead]>:$source,
+                       Arg<Tile_Global, "", [MemWrite]>:$target);
+  let assemblyFormat = [{
+    $source `to` $target attr-dict `:` type($source) `to` type($target)
+  }];
+}
+
+def Tile_CommitOp : Tile_Op<"commit", [Tile_Ordered]> {
+  let summary = "Makes the asynchronous loops since the last commit one group";
+  let description = [{
+    The group, which may be empty, joins the `load` queue.
+
+    ```mlir
+    tile.commit
+    ```
+  }];
+  let assemblyFormat = "attr-dict";
+}
+
+def Tile_AwaitOp : Tile_Op<"await", [Tile_Ordered]> {
+  let summary = "Waits until at most `pending` groups of a queue are unfinished";
+  let description = [{
+    Groups finish in order. A thread waits for its own share of the work only,
+    so other threads need a barrier before they rely on it. `buffers` are those
+    whose contents the finished groups wrote.
+
+    ```mlir
+    tile.await <gemm> pending 0(%fragment : memref<64x64xf32, #tile.scope<fragment>>)
+    ```
+  }];
+  let arguments = (ins Tile_QueueAttr:$queue,
+                       ConfinedAttr<I64Attr, [IntNonNegative]>:$pending,
+                       Arg<Variadic<Tile_Tile>, "", [MemWrite]>:$buffers);
+  let assemblyFormat = [{
+    $queue `pending` $pending (`` `(` $buffers^ `:` type($buffers) `)`)? attr-dict
+  }];
+}
+
+def Tile_FenceOp : Tile_Op<"fence", [Tile_Ordered]> {
+  let summary = "Shows this thread's shared writes to the asynchronous units";
+  let description = [{
+    The copy engine and asynchronous gemms do not see ordinary writes to shared
+    memory until the writer has passed a fence, and then a barrier.
+
+    ```mlir
+    tile.fence
+    ```
+  }];
+  let assemblyFormat = "attr-dict";
+}
+
+//===----------------------------------------------------------------------===//
+// After expansion
+//===----------------------------------------------------------------------===//
+
+def Tile_LaunchOp : Tile_Op<"launch", [
+    AttrSizedOperandSegments, MemoryEffects<[MemRead, MemWrite]>]> {
+  let summary = "Launches a kernel function";
+  let description = [{
+    What remains of a `tile.kernel` in the program once its body is a function
+    of per-thread code. The attributes are as on `tile.kernel`.
+
+    ```mlir
+    tile.launch @kernel grid [%m] (%ptr, %m : !tile.ptr, i32) {shared_bytes = 0, threads = 128}
+    ```
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$kernel, Variadic<I32>:$grid,
+                       Variadic<AnyType>:$arguments, I64Attr:$threads,
+                       I64Attr:$shared_bytes, UnitAttr:$persistent);
+  let assemblyFormat = [{
+    $kernel `grid` ` ` `[` $grid `]` (` ` `(` $arguments^ `:` type($arguments) `)`)?
+    attr-dict
+  }];
+}
+
+def Tile_Flat : MemRefRankOf<[AnyType], [1]>;
+def Tile_Address : Type<CPred<"::llvm::isa<::mlir::LLVM::LLVMPointerType>($_self)">,
+                        "LLVM pointer", "::mlir::LLVM::LLVMPointerType">;
+
+def Tile_MemrefAtOp : Tile_Op<"memref_at", [Pure]> {
+  let summary = "The flat memref of `size` elements at an address";
+  let description = [{
+    ```mlir
+    %elements = tile.memref_at "A" %address, %bytes : !llvm.ptr<1> to memref<?xf16, 1>
+    ```
+  }];
+  let arguments = (ins StrAttr:$label, Tile_Address:$address, I64:$size);
+  let results = (outs Tile_Flat:$result);
+  let assemblyFormat = [{
+    $label $address `,` $size attr-dict `:` qualified(type($address)) `to` type($result)
+  }];
+}
+
+def Tile_AddressOfOp : Tile_Op<"address_of", [Pure]> {
+  let summary = "The address of an element of a flat memref";
+  let description = [{
+    ```mlir
+    %pointer = tile.address_of %flat[%index] : memref<128xf32> to !llvm.ptr
+    ```
+  }];
+  let arguments = (ins Tile_Flat:$buffer, Index:$index);
+  let results = (outs Tile_Address:$result);
+  let assemblyFormat = [{
+    $buffer `[` $index `]` attr-dict `:` type($buffer) `to` qualified(type($result))
+  }];
+}

@@ -1,0 +1,169 @@
+//===- TileAttrs.td - Attributes and types ------------------*- tablegen -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef TILEC_TILE_ATTRS
+#define TILEC_TILE_ATTRS
+
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/EnumAttr.td"
+include "Tile/TileBase.td"
+
+//===----------------------------------------------------------------------===//
+// Enumerations
+//===----------------------------------------------------------------------===//
+
+class Tile_Enum<string name, string summary, list<I32EnumAttrCase> cases>
+    : I32EnumAttr<name, summary, cases> {
+  let cppNamespace = "::tilec::tile";
+  let genSpecializedAttr = 0;
+}
+
+class Tile_EnumAttr<Tile_Enum values, string mnemonic>
+    : EnumAttr<Tile_Dialect, values, mnemonic> {
+  let assemblyFormat = "`<` $value `>`";
+}
+
+def Tile_Scope : Tile_Enum<"Scope", "where a buffer lives", [
+  I32EnumAttrCase<"Global", 0, "global">,
+  I32EnumAttrCase<"Shared", 1, "shared">,
+  I32EnumAttrCase<"Fragment", 2, "fragment">,
+  I32EnumAttrCase<"Local", 3, "local">]>;
+def Tile_ScopeAttr : Tile_EnumAttr<Tile_Scope, "scope"> {
+  let description = [{
+    `global` is device memory and `shared` belongs to one block. A `fragment` is
+    one tile spread over the registers of a block. Each thread has its own copy
+    of a `local` buffer.
+  }];
+}
+
+def Tile_Combiner : Tile_Enum<"Combiner", "how two values become one", [
+  I32EnumAttrCase<"Add", 0, "add">,
+  I32EnumAttrCase<"Max", 1, "max">,
+  I32EnumAttrCase<"Min", 2, "min">,
+  I32EnumAttrCase<"MaxNaN", 3, "max_nan">,
+  I32EnumAttrCase<"MinNaN", 4, "min_nan">,
+  I32EnumAttrCase<"And", 5, "and">,
+  I32EnumAttrCase<"Or", 6, "or">,
+  I32EnumAttrCase<"Xor", 7, "xor">,
+  I32EnumAttrCase<"Exchange", 8, "exchange">]>;
+def Tile_CombinerAttr : Tile_EnumAttr<Tile_Combiner, "combiner"> {
+  let description = [{
+    `max` and `min` prefer a number to a NaN; `max_nan` and `min_nan` prefer the
+    NaN. `exchange` keeps the new value, and is for atomics only.
+  }];
+}
+
+def Tile_Order : Tile_Enum<"Order", "a memory order, as in C++", [
+  I32EnumAttrCase<"Relaxed", 0, "relaxed">,
+  I32EnumAttrCase<"Acquire", 1, "acquire">,
+  I32EnumAttrCase<"Release", 2, "release">,
+  I32EnumAttrCase<"AcqRel", 3, "acq_rel">,
+  I32EnumAttrCase<"SeqCst", 4, "seq_cst">]>;
+def Tile_OrderAttr : Tile_EnumAttr<Tile_Order, "order">;
+
+def Tile_Policy : Tile_Enum<"Policy", "how warps would best share a gemm", [
+  I32EnumAttrCase<"Square", 0, "square">,
+  I32EnumAttrCase<"Rows", 1, "rows">,
+  I32EnumAttrCase<"Columns", 2, "columns">]>;
+def Tile_PolicyAttr : Tile_EnumAttr<Tile_Policy, "policy">;
+
+def Tile_Shuffle : Tile_Enum<"Shuffle", "which lane a shuffle reads", [
+  I32EnumAttrCase<"Index", 0, "index">,
+  I32EnumAttrCase<"Xor", 1, "xor">,
+  I32EnumAttrCase<"Up", 2, "up">,
+  I32EnumAttrCase<"Down", 3, "down">]>;
+def Tile_ShuffleAttr : Tile_EnumAttr<Tile_Shuffle, "shuffle">;
+
+def Tile_Queue : Tile_Enum<"Queue", "a kind of asynchronous work", [
+  I32EnumAttrCase<"Gemm", 0, "gemm">,
+  I32EnumAttrCase<"Load", 1, "load">,
+  I32EnumAttrCase<"Store", 2, "store">]>;
+def Tile_QueueAttr : Tile_EnumAttr<Tile_Queue, "queue">;
+
+//===----------------------------------------------------------------------===//
+// Layouts
+//===----------------------------------------------------------------------===//
+
+def Tile_DistributedAttr : AttrDef<Tile_Dialect, "Distributed"> {
+  let mnemonic = "distributed";
+  let summary = "Which element each register of each thread holds";
+  let description = [{
+    The thread number and the register number are each written in mixed radix,
+    lowest digit first, as a list of `radix:stride`. Summing digit times stride
+    gives a row-major position in `padded`, a shape at least as large as the
+    tile. Positions outside the tile hold nothing. A thread digit with stride 0
+    replicates the tile.
+
+    Here 32 threads hold a 16x8 tile. Thread `t` has columns `2 * (t % 4)` and
+    the next, of rows `t / 4` and `t / 4 + 8`:
+
+    ```mlir
+    #tile.distributed<padded = [16, 8], threads = [4:2, 8:8], registers = [2:1, 2:64]>
+    ```
+
+    On a `tile.parallel` it says which iterations each thread runs.
+  }];
+  let parameters = (ins ArrayRefParameter<"int64_t">:$padded,
+                        ArrayRefParameter<"int64_t">:$threads,
+                        ArrayRefParameter<"int64_t">:$registers);
+  let assemblyFormat = [{
+    `<` `padded` `=` custom<Integers>($padded) `,`
+        `threads` `=` custom<Digits>($threads) `,`
+        `registers` `=` custom<Digits>($registers) `>`
+  }];
+  let genVerifyDecl = 1;
+}
+
+def Tile_SwizzledAttr : AttrDef<Tile_Dialect, "Swizzled"> {
+  let mnemonic = "swizzled";
+  let summary = "Where each element of a shared buffer is stored";
+  let description = [{
+    The last two dimensions are cut into *panels* that are `bytes` wide and as
+    high as the tile, rounded up to 8 rows. The panels follow each other, and
+    each is row-major. A byte offset `a` then becomes
+    `a ^ (a >> 7 & bytes / 16 - 1) << 4`, which spreads a column over the banks.
+    `bytes` is 16, 32, 64 or 128. A buffer with no layout is row-major.
+
+    ```mlir
+    #tile.swizzled<bytes = 128>
+    ```
+  }];
+  let parameters = (ins "int64_t":$bytes);
+  let assemblyFormat = "`<` struct(params) `>`";
+  let genVerifyDecl = 1;
+}
+
+//===----------------------------------------------------------------------===//
+// Types
+//===----------------------------------------------------------------------===//
+
+def Tile_PointerType : TypeDef<Tile_Dialect, "Pointer"> {
+  let mnemonic = "ptr";
+  let summary = "An address in global memory";
+}
+
+def Tile_ChannelType : TypeDef<Tile_Dialect, "Channel"> {
+  let mnemonic = "channel";
+  let summary = "A ring of slots that a producer fills and a consumer frees";
+}
+
+class Tile_BufferIn<list<string> scopes, string summary>
+    : Type<CPred<"::tilec::tile::isBufferIn($_self, {::tilec::tile::Scope::" #
+                 !interleave(scopes, ", ::tilec::tile::Scope::") # "})">,
+           summary, "::mlir::MemRefType">;
+
+def Tile_Buffer
+    : Tile_BufferIn<["Global", "Shared", "Fragment", "Local"], "buffer">;
+def Tile_Global : Tile_BufferIn<["Global"], "global buffer">;
+def Tile_Shared : Tile_BufferIn<["Shared"], "shared buffer">;
+def Tile_Fragment : Tile_BufferIn<["Fragment"], "fragment">;
+def Tile_Tile
+    : Tile_BufferIn<["Shared", "Fragment"], "shared buffer or fragment">;
+
+def Tile_Index : AnyTypeOf<[I32, I64]>;
+def Tile_Scalar : AnyTypeOf<[AnySignlessInteger, AnyFloat]>;
+
+#endif // TILEC_TILE_ATTRS

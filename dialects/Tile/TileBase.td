@@ -1,0 +1,57 @@
+//===- TileBase.td - The tile dialect ----------------------*- tablegen -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef TILEC_TILE_BASE
+#define TILEC_TILE_BASE
+
+include "mlir/IR/OpBase.td"
+
+def Tile_Dialect : Dialect {
+  let name = "tile";
+  let cppNamespace = "::tilec::tile";
+  let summary = "Block-level operations on tiles";
+  let description = [{
+    A *program* is a `func.func` that runs on the host. It describes its
+    tensors with `tile.tensor` and launches one or more `tile.kernel`s. Scalars
+    are `arith` and `math` values, and ordinary control flow is `scf`.
+
+    **Buffers** are memrefs whose memory space is a `#tile.scope`. An unsigned
+    element type such as `ui8` says how operations read the bits; the scalars
+    that are loaded and stored are signless, as `arith` needs.
+
+    **Threads.** Every thread of a block runs the kernel's body. The *tile
+    operations* (`parallel`, `copy`, `fill`, `gemm`, `reduce` and `scan`) happen
+    once for the block, so all its threads must reach them together. A kernel
+    means what its serial reading says: each operation is complete, and visible
+    to the whole block, before the next one starts.
+
+    **Bounds.** An access to global memory is checked in each dimension. Out of
+    range, a read gives the tensor's padding and a write is dropped. Other
+    scopes are not checked.
+
+    **Indices** are `i32` unless they are followed by `: i64`.
+
+    A program's arguments and the program itself carry these attributes:
+
+    | attribute | on | meaning |
+    |---|---|---|
+    | `tile.name` | argument | its name in the source |
+    | `tile.kind` | argument | `tensor`, `pointer` or `scalar`, which the caller passes in this order, or `symbol`, a size read from the tensors |
+    | `tile.unsigned` | argument | the integer is unsigned |
+    | `tile.multiple` | argument | the address or integer is a multiple of this |
+    | `tile.outputs` | program | the arguments that a call allocates and returns |
+    | `tile.version` | module | the version of this format, now 1 |
+    | `tile.target` | module | the GPU that the passes compile for |
+  }];
+  let useDefaultAttributePrinterParser = 1;
+  let useDefaultTypePrinterParser = 1;
+  let hasOperationAttrVerify = 1;
+}
+
+class Tile_Op<string mnemonic, list<Trait> traits = []>
+    : Op<Tile_Dialect, mnemonic, traits>;
+
+#endif // TILEC_TILE_BASE

@@ -1,0 +1,1 @@
+"""Small tools for reading, building and rewriting MLIR from Python."""
