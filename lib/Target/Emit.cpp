@@ -1,0 +1,146 @@
+//===- Emit.cpp - From LLVM IR to GPU assembly ----------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0
+//
+//===----------------------------------------------------------------------===//
+
+#include "tilec/Target/Emit.h"
+
+#include "FatalErrors.h"
+
+#include "llvm/ADT/StringSet.h"
+#include "llvm/Analysis/TargetLibraryInfo.h"
+#include "llvm/IR/DiagnosticHandler.h"
+#include "llvm/IR/DiagnosticInfo.h"
+#include "llvm/IR/DiagnosticPrinter.h"
+#include "llvm/IR/LegacyPassManager.h"
+#include "llvm/IRReader/IRReader.h"
+#include "llvm/Linker/Linker.h"
+#include "llvm/Passes/PassBuilder.h"
+#include "llvm/Support/SourceMgr.h"
+#include "llvm/Transforms/IPO/Internalize.h"
+
+using namespace llvm;
+using namespace tilec;
+
+namespace {
+
+/// Collects a context's errors. By default LLVM prints the first and exits.
+class ErrorCollector : public DiagnosticHandler {
+public:
+  bool handleDiagnostics(const DiagnosticInfo &info) override {
+    if (info.getSeverity() != DS_Error)
+      return false;
+    raw_string_ostream stream(messages);
+    DiagnosticPrinterRawOStream printer(stream);
+    info.print(printer);
+    stream << '\n';
+    return true;
+  }
+
+  /// Fails with the errors so far, if there are any.
+  Error check() const {
+    if (messages.empty())
+      return Error::success();
+    return createStringError(StringRef(messages).rtrim());
+  }
+
+private:
+  std::string messages;
+};
+
+} // namespace
+
+/// Links the definitions that `module` needs from the bitcode file at `path`,
+/// with internal linkage so that none outlives inlining.
+static Error linkLibrary(Module &module, StringRef path,
+                         const ErrorCollector &errors) {
+  SMDiagnostic diagnostic;
+  std::unique_ptr<Module> library =
+      getLazyIRFileModule(path, diagnostic, module.getContext());
+  if (!library)
+    return createStringError("cannot read " + path + ": " +
+                             diagnostic.getMessage());
+  library->setTargetTriple(module.getTargetTriple());
+  library->setDataLayout(module.getDataLayout());
+
+  auto internalize = [](Module &linked, const StringSet<> &imported) {
+    internalizeModule(linked, [&](const GlobalValue &value) {
+      return !imported.contains(value.getName());
+    });
+  };
+  if (Linker::linkModules(module, std::move(library), Linker::LinkOnlyNeeded,
+                          internalize))
+    return joinErrors(createStringError("cannot link " + path), errors.check());
+  return Error::success();
+}
+
+static void optimize(Module &module, TargetMachine &machine) {
+  // Layouts have already decided what is a vector. The vectorisers would pack
+  // f32 accumulators into register pairs, which ptxas has to unpack between
+  // asynchronous matrix instructions.
+  PipelineTuningOptions tuning;
+  tuning.LoopVectorization = false;
+  tuning.LoopInterleaving = false;
+  tuning.SLPVectorization = false;
+
+  // The builder adds the machine's own passes, such as NVVMReflect.
+  PassBuilder builder(&machine, tuning);
+  LoopAnalysisManager loops;
+  FunctionAnalysisManager functions;
+  CGSCCAnalysisManager sccs;
+  ModuleAnalysisManager modules;
+  builder.registerLoopAnalyses(loops);
+  builder.registerFunctionAnalyses(functions);
+  builder.registerCGSCCAnalyses(sccs);
+  builder.registerModuleAnalyses(modules);
+  builder.crossRegisterProxies(loops, functions, sccs, modules);
+  builder.buildPerModuleDefaultPipeline(OptimizationLevel::O3)
+      .run(module, modules);
+}
+
+static Expected<std::string> generateAssembly(Module &module,
+                                              TargetMachine &machine) {
+  SmallString<0> assembly;
+  raw_svector_ostream stream(assembly);
+  {
+    // The printer flushes when the pass manager destroys it.
+    legacy::PassManager passes;
+    passes.add(new TargetLibraryInfoWrapperPass(module.getTargetTriple()));
+    if (machine.addPassesToEmitFile(passes, stream, /*DwoOut=*/nullptr,
+                                    CodeGenFileType::AssemblyFile))
+      return createStringError("the backend cannot emit assembly");
+    passes.run(module);
+  }
+  return std::string(assembly);
+}
+
+static Error compile(TranslatedModule input, ArrayRef<std::string> libraries,
+                     Emission &result) {
+  auto handler = std::make_unique<ErrorCollector>();
+  const ErrorCollector &errors = *handler;
+  input.context->setDiagnosticHandler(std::move(handler),
+                                      /*RespectFilters=*/true);
+
+  Module &module = *input.module;
+  for (StringRef path : libraries)
+    if (Error error = linkLibrary(module, path, errors))
+      return error;
+
+  optimize(module, *input.machine);
+  raw_string_ostream(result.llvmIR) << module;
+
+  if (Error error =
+          generateAssembly(module, *input.machine).moveInto(result.assembly))
+    return error;
+  return errors.check();
+}
+
+Expected<Emission> tilec::emit(TranslatedModule input,
+                               ArrayRef<std::string> libraries) {
+  Emission result;
+  if (Error error = catchFatalErrors(
+          [&] { return compile(std::move(input), libraries, result); }))
+    return error;
+  return result;
+}

@@ -1,0 +1,1 @@
+"""Op builders, one module per dialect."""

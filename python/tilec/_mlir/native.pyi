@@ -1,0 +1,42 @@
+from collections.abc import Sequence
+from typing import Literal
+
+from . import ir
+
+class EmitError(RuntimeError):
+    """MLIR or LLVM could not turn a module into assembly."""
+
+def emit(
+    module_op: ir.Operation | ir.OpView, triple: str, cpu: str, features: str, link: Sequence[str]
+) -> tuple[str, str]:
+    """Compiles a module in the LLVM dialect at O3, and returns its optimised LLVM IR and its assembly.
+
+    `link` lists bitcode files from which to take the functions that the module calls. Floating-point
+    operations are fused only where they carry the `contract` flag. The module is left as it is, and other
+    Python threads run while LLVM works.
+
+    Raises:
+        EmitError: also for errors on which LLVM would end the process.
+    """
+
+def memory_effects(
+    op: ir.Operation | ir.OpView,
+) -> list[tuple[Literal["read", "write", "allocate", "free"], ir.Value | None]] | None:
+    """Returns the effects of `op` itself, without those of the ops in its regions; None if they are unknown.
+
+    Each effect comes with the value that it applies to, or with None if it is not tied to one.
+    """
+
+def is_effect_free(op: ir.Operation | ir.OpView) -> bool:
+    """Whether `op`, its regions included, is known to have no effect on memory."""
+
+def is_pure(op: ir.Operation | ir.OpView) -> bool:
+    """Whether `op` is free of effects and also safe to run where the program would not have run it."""
+
+def clone(
+    op: ir.Operation | ir.OpView, mapping: dict[ir.Value, ir.Value], ip: ir.InsertionPoint
+) -> ir.Operation:
+    """Inserts at `ip` a copy of `op` that uses `mapping[value]` wherever `op` or its regions use `value`.
+
+    Adds the results of `op` to `mapping`, so that cloning a block op by op keeps the ops connected.
+    """
