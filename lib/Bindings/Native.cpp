@@ -17,6 +17,8 @@
 #include "mlir/IR/IRMapping.h"
 #include "mlir/Interfaces/SideEffectInterfaces.h"
 
+#include <nanobind/stl/filesystem.h>
+
 namespace nb = nanobind;
 using namespace nb::literals;
 using namespace mlir;
@@ -51,14 +53,15 @@ static nb::object toPython(Value value) {
 
 static std::pair<std::string, std::string>
 emit(PyOperationBase &module, std::string triple, std::string cpu,
-     std::string features, const std::vector<std::string> &link) {
+     std::string features, const std::vector<std::filesystem::path> &link) {
   tilec::TranslatedModule translated = valueOrThrow(
       tilec::translate(fromPython(module), {std::move(triple), std::move(cpu),
                                             std::move(features)}));
 
+  std::vector<std::string> libraries(link.begin(), link.end());
   nb::gil_scoped_release unlocked;
   tilec::Emission emission =
-      valueOrThrow(tilec::emit(std::move(translated), link));
+      valueOrThrow(tilec::emit(std::move(translated), libraries));
   return {std::move(emission.llvmIR), std::move(emission.assembly)};
 }
 

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Literal
 
 from . import ir
@@ -7,7 +8,7 @@ class EmitError(RuntimeError):
     """MLIR or LLVM could not turn a module into assembly."""
 
 def emit(
-    module_op: ir.Operation | ir.OpView, triple: str, cpu: str, features: str, link: Sequence[str]
+    module_op: ir.Operation | ir.OpView, triple: str, cpu: str, features: str, link: Sequence[str | Path]
 ) -> tuple[str, str]:
     """Compiles a module in the LLVM dialect at O3, and returns its optimised LLVM IR and its assembly.
 
