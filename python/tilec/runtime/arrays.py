@@ -1,0 +1,124 @@
+"""One view of the arrays that callers pass: PyTorch's, NumPy's, and others through DLPack."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilec.dtypes import dtype
+
+#: Addresses are specialised on being multiples of this, and the runtime's own allocations are.
+ALIGNMENT_BYTES = 16
+
+
+class Place(NamedTuple):
+    """Where arrays live, and whose they are."""
+
+    #: `torch` or `numpy`.
+    library: str
+    #: `cpu` or, for example, `cuda:0`.
+    device: str
+
+    @property
+    def gpu(self) -> int | None:
+        return int(self.device.removeprefix("cuda:")) if self.device.startswith("cuda:") else None
+
+
+class Array(NamedTuple):
+    place: Place
+    dtype: str
+    item_bytes: int
+    shape: tuple[int, ...]
+    strides_bytes: tuple[int, ...]
+    address: int
+    is_writable: bool
+
+    @property
+    def span_bytes(self) -> int:
+        """The distance from the first element to the end of the last."""
+        return span(self.shape, self.strides_bytes, self.item_bytes)
+
+
+def span(shape: Sequence[int], strides: Sequence[int], item: int = 1) -> int:
+    if 0 in shape:
+        return 0
+    return item + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+
+
+def is_torch(value: Any) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+def has_torch() -> bool:
+    return importlib.util.find_spec("torch") is not None
+
+
+def describe(value: Any) -> Array | None:
+    """None for anything but a PyTorch tensor or a NumPy array."""
+    if isinstance(value, np.ndarray):
+        name = value.dtype.name if value.dtype.isnative else value.dtype.str
+        place, writable = Place("numpy", "cpu"), value.flags.writeable
+        return Array(place, name, value.itemsize, value.shape, value.strides, value.ctypes.data, writable)
+    if is_torch(value) and str(value.layout) == "torch.strided":
+        place, name = Place("torch", str(value.device)), str(value.dtype).removeprefix("torch.")
+        strides = tuple(stride * value.element_size() for stride in value.stride())
+        return Array(place, name, value.element_size(), tuple(value.shape), strides, value.data_ptr(), True)
+    return None
+
+
+def fingerprint(value: Any) -> Hashable:
+    """Equal for two arguments that pass the same checks and need the same code. Runs on every call."""
+    try:
+        return value.dtype, value.shape, value.stride(), value.device, value.data_ptr() % ALIGNMENT_BYTES
+    except (AttributeError, RuntimeError):
+        if array := describe(value):
+            return array._replace(address=array.address % ALIGNMENT_BYTES)
+        return (int, value % ALIGNMENT_BYTES) if type(value) is int else type(value)
+
+
+def address_reader(library: str) -> Callable[[Any], int]:
+    return sys.modules["torch"].Tensor.data_ptr if library == "torch" else lambda array: array.ctypes.data
+
+
+def allocator(
+    place: Place, element: dtype, shape: Sequence[int], strides: Sequence[int]
+) -> Callable[[], Any]:
+    """A function that makes an uninitialised array. With a 4-bit `element`, sizes count bytes."""
+    if place.library == "torch":
+        torch = importlib.import_module("torch")
+        device = torch.device(place.device)
+        return functools.partial(torch.empty_strided, shape, strides, dtype=element.as_torch(), device=device)
+
+    item = element.as_numpy() if element.bits >= 8 else np.dtype("int8" if element == "int4" else "uint8")
+    strides_bytes = [stride * item.itemsize for stride in strides]
+
+    def allocate() -> np.ndarray:
+        memory = np.empty(span(shape, strides_bytes, item.itemsize) + ALIGNMENT_BYTES, np.uint8)
+        return np.ndarray(shape, item, memory, -memory.ctypes.data % ALIGNMENT_BYTES, strides_bytes)
+
+    return allocate
+
+
+def is_foreign(value: Any) -> bool:
+    """Whether `value` is an array of some other library, such as JAX or CuPy."""
+    return hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray) and not is_torch(value)
+
+
+def borrow(foreign: Any) -> Any:
+    """The same memory as an array that the runtime knows. DLPack orders the two libraries' streams."""
+    return importlib.import_module("torch" if has_torch() else "numpy").from_dlpack(foreign)
+
+
+def lend(array: Any, like: Any) -> Any:
+    """`array` as an array of the library of `like`, if that can import one."""
+    if hasattr(like, "__array_namespace__"):
+        library = like.__array_namespace__()
+    else:
+        library = sys.modules[type(like).__module__.partition(".")[0]]
+    return library.from_dlpack(array) if hasattr(library, "from_dlpack") else array

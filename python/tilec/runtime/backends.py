@@ -1,0 +1,149 @@
+"""The three ways to run a call: on a GPU, in the simulator, and in the reference interpreter.
+
+Each is a function of a value for every parameter, and of the objects that the values came from.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tilec.dtypes import dtype
+from tilec.errors import ArgumentError
+from tilec.ir.host import Parameter
+from tilec.plan import Allocation, TensorMap
+from tilec.runtime import arrays, driver
+from tilec.runtime.arrays import Place
+from tilec.runtime.variant import Variant
+
+Backend = Callable[[list[Any], Sequence[Any]], None]
+
+
+def gpu_backend(variant: Variant, place: Place) -> Backend:
+    """Launches on the current PyTorch stream of the tensors' device."""
+    index = place.gpu
+    assert index is not None
+    device = driver.device(index)
+    functions, sites = variant.functions(device), variant.host.sites
+    current_stream, encode = _stream_reader(), _encoder(device)
+
+    def run(values: list[Any], objects: Sequence[Any]) -> None:
+        # PyTorch hands freed memory only to later work on the same stream, so scratch can go once we return.
+        services = _Services(place, encode)
+        launches = variant.plan(services, values)
+        stream = current_stream(index)
+        for number, grid, arguments in launches:
+            function = functions[number]
+            if sites[number].is_persistent:
+                grid = (min(grid[0], function.resident_blocks), 1, 1)
+            function.launch(grid, arguments, stream)
+
+    return run
+
+
+def simulator_backend(variant: Variant, parameters: Sequence[Parameter]) -> Backend:
+    """`parameters` are those that the objects belong to."""
+    from tilec.sim import RESIDENT_BLOCKS
+
+    def run(values: list[Any], objects: Sequence[Any]) -> None:
+        with _on_host(parameters, objects, values) as allocations:
+            services = _Services(Place("numpy", "cpu"), TensorMap)
+            launches = variant.plan(services, values)
+            allocations += [
+                Allocation("scratch", array.ctypes.data, array.nbytes) for array in services.memory
+            ]
+            for number, grid, arguments in launches:
+                site = variant.host.sites[number]
+                if site.is_persistent:
+                    grid = (min(grid[0], RESIDENT_BLOCKS), 1, 1)
+                variant.simulator.launch(
+                    site.kernel, grid, site.threads, site.shared_bytes, arguments, allocations
+                )
+
+    return run
+
+
+def reference_backend(text: str, parameters: Sequence[Parameter]) -> Backend:
+    from tilec.sim.reference import Interpreter
+
+    interpreter = Interpreter(text)
+
+    def run(values: list[Any], objects: Sequence[Any]) -> None:
+        with _on_host(parameters, objects, values) as allocations:
+            interpreter.run(values, allocations)
+
+    return run
+
+
+class _Services:
+    """Serves the host code of one call, and keeps its scratch memory alive."""
+
+    __slots__ = ("_encode", "_place", "memory")
+
+    def __init__(self, place: Place, encode: Callable[..., Any]) -> None:
+        self._place, self._encode = place, encode
+        self.memory: list[Any] = []
+
+    def scratch(self, size_bytes: int) -> int:
+        if size_bytes < 0:
+            raise ArgumentError(f"with these arguments, a global allocation has {size_bytes} bytes")
+        self.memory.append(arrays.allocator(self._place, dtype("uint8"), (size_bytes,), (1,))())
+        return arrays.address_reader(self._place.library)(self.memory[-1])
+
+    def tensor_map(self, *fields: Any) -> Any:
+        if 0 not in fields[2]:
+            return self._encode(*fields)
+        # A tensor map cannot be empty. One zero that nothing else sees reads and writes just the same.
+        _, element_bytes, sizes, _, box, swizzle_bytes = fields
+        address = self.scratch(arrays.ALIGNMENT_BYTES)
+        self.memory[-1][:] = 0
+        strides = (arrays.ALIGNMENT_BYTES,) * (len(sizes) - 1) + (element_bytes,)
+        return self._encode(address, element_bytes, (1,) * len(sizes), strides, box, swizzle_bytes)
+
+
+@functools.cache
+def _encoder(device: driver.Device) -> Callable[..., bytes]:
+    """A descriptor depends on its fields alone, so one stays valid when its tensor is freed."""
+    return functools.lru_cache(maxsize=4096)(lambda *fields: device.encode(TensorMap(*fields)))
+
+
+def _stream_reader() -> Callable[[int], int]:
+    torch = importlib.import_module("torch")
+    # The public function builds a Stream object, which takes longer than the rest of a launch.
+    fast = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+    return fast or (lambda index: torch.cuda.current_stream(index).cuda_stream)
+
+
+@contextlib.contextmanager
+def _on_host(
+    parameters: Iterable[Parameter], objects: Iterable[Any], values: list[Any]
+) -> Iterator[list[Allocation]]:
+    """Lists a call's memory. Tensors on a GPU are copied to the host and back, and `values` point at the copies."""
+    allocations = []
+    copies: dict[int, tuple[Any, Any]] = {}
+    written = set()
+    for parameter, value in zip(parameters, objects, strict=True):
+        array = arrays.describe(value) if parameter.is_address else None
+        if array is None:
+            continue
+        if array.place.gpu is not None and array.span_bytes:
+            # Whole storages move, so that views of one still overlap and keep their alignment.
+            storage = value.untyped_storage()
+            start = storage.data_ptr()
+            if start not in copies:
+                copies[start] = storage, storage.cpu()
+            if parameter.is_written:
+                written.add(start)
+            values[parameter.number] += copies[start][1].data_ptr() - start
+        allocations.append(Allocation(parameter.name, values[parameter.number], array.span_bytes))
+    # Kernels overflow and divide by zero as freely as a GPU does.
+    with np.errstate(all="ignore"):
+        yield allocations
+    for start in written:
+        storage, copy = copies[start]
+        storage.copy_(copy)

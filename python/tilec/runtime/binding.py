@@ -1,0 +1,342 @@
+"""Checks a call's arguments against a program's parameters, and works out its dynamic sizes."""
+
+from __future__ import annotations
+
+import ctypes
+import operator
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from tilec.dtypes import dtype
+from tilec.errors import ArgumentError
+from tilec.ir.host import Formula, Parameter, Signature
+from tilec.ir.host.arithmetic import rounded, wrapper
+from tilec.runtime import arrays
+from tilec.runtime.arrays import ALIGNMENT_BYTES, Array, Place
+
+
+class Output(NamedTuple):
+    """An array to allocate. For a 4-bit type, `shape` and `strides` count bytes."""
+
+    parameter: Parameter
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Binding:
+    """What holds for every call whose arguments have the same fingerprints."""
+
+    #: None if the call passes no array.
+    place: Place | None
+    #: A value for each parameter. Only those of the symbols are final.
+    values: list[Any]
+    #: For each argument, its parameter's number and the function that gives its value.
+    readers: list[tuple[int, Callable[[Any], Any]]]
+    outputs: list[Output]
+    multiples: dict[str, int]
+
+
+class _Equation(NamedTuple):
+    """One size or stride of an argument."""
+
+    parameter: Parameter
+    noun: str
+    dim: int
+    declared: int | Formula
+    actual: int
+    #: False for a stride that no element's address depends on.
+    is_binding: bool = True
+
+
+class Binder:
+    def __init__(self, signature: Signature, outputs: Sequence[int]) -> None:
+        self._signature = signature
+        parameters = signature.parameters
+        self.outputs = [parameters[number] for number in outputs]
+        self.inputs = [p for p in parameters if p.kind != "symbol" and p.number not in outputs]
+        extents = [extent for p in parameters for extent in (*p.shape, *p.strides)]
+        self._in_formulas = {number for e in extents if isinstance(e, Formula) for number in e.reads}
+        #: For each input, a function of the argument. `bind` depends on nothing but their results.
+        self.fingerprints = [self._fingerprint(parameter) for parameter in self.inputs]
+
+    def order(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> tuple[Any, ...]:
+        """One argument for each input."""
+        names = [parameter.name for parameter in self.inputs]
+        rest = names[len(arguments) :]
+        for name in keywords:
+            if name not in rest:
+                raise self._error(
+                    f"argument `{name}` is {'given twice' if name in names else 'not a parameter'}"
+                )
+        given = len(arguments) + len(keywords)
+        if given != len(names):
+            message = f"expected {len(names)} arguments ({', '.join(names)}), but got {given}"
+            if self.outputs:
+                message += f"; the call allocates and returns {', '.join(p.name for p in self.outputs)}"
+            raise self._error(message)
+        return (*arguments, *(keywords[name] for name in rest))
+
+    def bind(self, arguments: Sequence[Any]) -> Binding:
+        parameters = self._signature.parameters
+        values: list[Any] = [None] * len(parameters)
+        readers = []
+        equations: list[_Equation] = []
+        places: dict[str, Place] = {}
+        for parameter, argument in zip(self.inputs, arguments, strict=True):
+            if parameter.is_address and (array := arrays.describe(argument)):
+                self._check_memory(parameter, array)
+                if parameter.kind == "tensor":
+                    equations += self._equations(parameter, array)
+                places[parameter.name] = array.place
+                read = arrays.address_reader(array.place.library)
+            else:
+                read = self._reader(parameter, argument)
+            values[parameter.number] = read(argument)
+            readers.append((parameter.number, read))
+
+        place = self._common_place(places)
+        self._check(equations, values, self._solve(equations, values))
+        outputs = [self._output(parameter, values) for parameter in self.outputs]
+        for parameter in parameters:
+            if values[parameter.number] is None:
+                if parameter.kind == "symbol" and parameter.is_used:
+                    raise self._unknown(parameter)
+                values[parameter.number] = 0
+        return Binding(place, values, readers, outputs, multiples(parameters, values))
+
+    def _fingerprint(self, parameter: Parameter) -> Callable[[Any], Hashable]:
+        if parameter.is_address:
+            return arrays.fingerprint
+        if not parameter.dtype.is_integer:
+            return type
+        read = self._scalar_reader(parameter)
+        return read if parameter.number in self._in_formulas else lambda value: _multiple(read(value))
+
+    def _reader(self, parameter: Parameter, argument: Any) -> Callable[[Any], Any]:
+        """For an argument that is not an array."""
+        if not parameter.is_address:
+            return self._scalar_reader(parameter)
+        if argument is None:
+            if parameter.is_used:
+                raise self._error(f"argument `{parameter.name}` is None, but the kernel uses it")
+            return lambda _: 0
+        if parameter.kind == "pointer" and type(argument) is int:
+            return self._scalar_reader(parameter)
+        found = "a sparse tensor" if arrays.is_torch(argument) else type(argument).__name__
+        raise self._error(f"argument `{parameter.name}` must be a tensor, but is {found}")
+
+    def _scalar_reader(self, parameter: Parameter) -> Callable[[Any], Any]:
+        element = parameter.dtype
+        convert = _float_converter(element) if element.is_float else _integer_converter(element)
+
+        def read(value: Any) -> Any:
+            try:
+                return convert(value)
+            except (TypeError, ValueError, RuntimeError):
+                problem = f"must be a scalar of type {element}, but is {type(value).__name__}"
+            except OverflowError:
+                problem = f"is {value}, which does not fit {element}"
+            raise self._error(f"argument `{parameter.name}` {problem}")
+
+        return read
+
+    def _check_memory(self, parameter: Parameter, array: Array) -> None:
+        subject = f"argument `{parameter.name}`"
+        if array.place.gpu is None and array.place.device != "cpu":
+            raise self._error(
+                f"{subject} is on {array.place.device}, but must be on a CUDA device or the CPU"
+            )
+        if parameter.is_written and not array.is_writable:
+            raise self._error(f"{subject} is read-only, but the kernel writes it")
+        if array.span_bytes and array.address % array.item_bytes:
+            raise self._error(f"{subject} is not aligned to its {array.item_bytes}-byte elements")
+        for dim, (size, stride) in enumerate(zip(array.shape, array.strides_bytes, strict=True)):
+            if size > 1 and (stride < 0 or stride % array.item_bytes):
+                raise self._error(
+                    f"{subject} has a stride of {stride} bytes in dimension {dim}, "
+                    "but a stride must be a whole, non-negative number of elements; pass a copy"
+                )
+
+    def _equations(self, parameter: Parameter, array: Array) -> Iterator[_Equation]:
+        subject, element = f"argument `{parameter.name}`", parameter.dtype
+        if not _holds(array.dtype, element):
+            packed = ", packed along the last dimension of an integer array" if element.bits < 8 else ""
+            raise self._error(f"{subject} must have dtype {element}{packed}, but has {array.dtype}")
+        if len(array.shape) != len(parameter.shape):
+            raise self._error(
+                f"{subject} must have shape {_show(parameter.shape)}, but has {_show(array.shape)}"
+            )
+
+        shape = list(array.shape)
+        strides = [max(stride, 0) * 8 // element.bits for stride in array.strides_bytes]
+        if element.bits < 8 and shape:
+            if shape[-1] > 1 and array.strides_bytes[-1] != array.item_bytes:
+                raise self._error(
+                    f"{subject} holds packed {element}, so its last dimension must be contiguous"
+                )
+            shape[-1] *= array.item_bytes * 8 // element.bits
+            strides[-1] = 1
+            if isinstance(parameter.shape[-1], int) and parameter.shape[-1] == shape[-1] - 1:
+                shape[-1] -= 1  # An odd row leaves half of its last byte unused.
+        for dim, size in enumerate(shape):
+            yield _Equation(parameter, "size", dim, parameter.shape[dim], size)
+        for dim, stride in enumerate(strides):
+            matters = shape[dim] > 1 and 0 not in shape
+            yield _Equation(parameter, "stride", dim, parameter.strides[dim], stride, matters)
+
+    def _common_place(self, places: dict[str, Place]) -> Place | None:
+        first_name, first = next(iter(places.items()), ("", None))
+        for name, place in places.items():
+            if first and place.device != first.device:
+                raise self._error(
+                    f"argument `{name}` is on {place.device}, but `{first_name}` is on {first.device}"
+                )
+        return first
+
+    def _solve(self, equations: Sequence[_Equation], values: list[Any]) -> dict[int, str]:
+        """Fills in each symbol that the arguments determine, and says which argument it came from."""
+        origins: dict[int, str] = {}
+        # Sizes go first, so that a wrong stride is reported as that.
+        pending = sorted(
+            (e for e in equations if isinstance(e.declared, Formula) and e.declared.is_polynomial),
+            key=lambda e: (not e.is_binding, e.noun == "stride"),
+        )
+        while solved := next(filter(None, (_solution(equation, values) for equation in pending)), None):
+            equation, number, value = solved
+            symbol = self._signature.parameters[number]
+            if value >> (symbol.dtype.bits - (symbol.dtype.kind == "int")):
+                raise self._error(
+                    f"argument `{equation.parameter.name}` makes `{symbol.name}` {value}, which does not fit "
+                    f'{symbol.dtype}; declare it with T.dynamic("{symbol.name}", "int64")'
+                )
+            values[number], origins[number] = wrapper(symbol.dtype.bits)(value), equation.parameter.name
+        return origins
+
+    def _check(self, equations: Sequence[_Equation], values: list[Any], origins: dict[int, str]) -> None:
+        for parameter, noun, dim, declared, actual, is_binding in equations:
+            if not is_binding or (expected := self._evaluate(declared, values, (parameter, dim))) == actual:
+                continue
+            wanted = str(expected)
+            if isinstance(declared, Formula):
+                sources = sorted({f"`{origins[n]}`" for n in declared.reads if n in origins})
+                wanted = f"{declared} = {expected}" + (f" (from {', '.join(sources)})" if sources else "")
+            message = (
+                f"argument `{parameter.name}` must have {noun} {wanted} in dimension {dim}, but has {actual}"
+            )
+            if noun == "stride":
+                message += "; pass a contiguous tensor, or declare its strides with T.StridedTensor"
+            elif parameter.dtype.bits < 8:
+                message += f" (sizes count {parameter.dtype} elements, which the array packs)"
+            raise self._error(message)
+
+    def _evaluate(self, extent: int | Formula, values: list[Any], place: tuple[Parameter, int]) -> int:
+        if isinstance(extent, int):
+            return extent
+        subject = f"dimension {place[1]} of `{place[0].name}`"
+        for number in sorted(extent.reads):
+            if values[number] is None:
+                raise self._unknown(self._signature.parameters[number], f" for {subject} ({extent})")
+        try:
+            return extent.evaluate(values)
+        except ZeroDivisionError:
+            raise self._error(f"{subject} is {extent}, which divides by zero") from None
+
+    def _output(self, parameter: Parameter, values: list[Any]) -> Output:
+        shape, strides = (
+            [self._evaluate(extent, values, (parameter, dim)) for dim, extent in enumerate(extents)]
+            for extents in (parameter.shape, parameter.strides)
+        )
+        if any(extent < 0 for extent in shape + strides):
+            raise self._error(
+                f"output `{parameter.name}` would have shape {_show(shape)} and strides {_show(strides)}"
+            )
+        if parameter.dtype.bits < 8 and shape:
+            if strides[-1] != 1 or any(stride % 2 for stride in strides[:-1]):
+                raise self._error(
+                    f"the rows of output `{parameter.name}` must be whole bytes of {parameter.dtype}"
+                )
+            shape[-1] = (shape[-1] + 1) // 2
+            strides[:-1] = [stride // 2 for stride in strides[:-1]]
+        return Output(parameter, tuple(shape), tuple(strides))
+
+    def _unknown(self, symbol: Parameter, purpose: str = "") -> ArgumentError:
+        return self._error(f"the arguments' sizes and strides give no value of `{symbol.name}`{purpose}")
+
+    def _error(self, message: str) -> ArgumentError:
+        return ArgumentError(f"{self._signature.name}: {message}")
+
+
+def multiples(parameters: Sequence[Parameter], values: Sequence[Any]) -> dict[str, int]:
+    """What the compiler may assume of these values. Zero is a multiple of everything."""
+    known: dict[str, int] = {}
+    for parameter, value in zip(parameters, values, strict=True):
+        if parameter.is_address:
+            multiple = 1 if value % ALIGNMENT_BYTES else ALIGNMENT_BYTES
+        else:
+            multiple = _multiple(value) if parameter.dtype.is_integer else 1
+        # The compiler goes by names, which two parameters can share.
+        known[parameter.name] = min(multiple, known.get(parameter.name, multiple))
+    return {name: multiple for name, multiple in known.items() if multiple > 1}
+
+
+def _multiple(value: int) -> int:
+    value |= 16
+    return value & -value
+
+
+def _solution(equation: _Equation, values: Sequence[Any]) -> tuple[_Equation, int, int] | None:
+    """Solves an equation that is linear in its only unknown, for a value that is not negative."""
+    formula = equation.declared
+    assert isinstance(formula, Formula)
+    unknowns = [number for number in formula.reads if values[number] is None]
+    if len(unknowns) != 1:
+        return None
+    trial, samples = list(values), []
+    for trial[unknowns[0]] in range(3):
+        samples.append(formula.evaluate(trial))
+    slope = samples[1] - samples[0]
+    if slope == 0 or samples[2] - samples[1] != slope:
+        return None
+    value, remainder = divmod(equation.actual - samples[0], slope)
+    return (equation, unknowns[0], value) if value >= 0 and remainder == 0 else None
+
+
+def _holds(stored: str, element: dtype) -> bool:
+    """Whether an array of the dtype named `stored` can be a tensor of `element`."""
+    if element.bits < 8:
+        is_word = stored.removeprefix("u") in ("int8", "int16", "int32", "int64")
+        return is_word or stored == f"{element}_x2"
+    return stored == element or (element == "bool" and stored in ("int8", "uint8"))
+
+
+def _integer_converter(element: dtype) -> Callable[[Any], int]:
+    bits = 1 if element == "bool" else element.bits
+    low = -(1 << (bits - 1)) if element.kind == "int" else 0
+    high, wrap = low + (1 << bits), wrapper(bits)
+
+    def convert(value: Any) -> int:
+        # NumPy's bool is no integer to `operator.index`.
+        number = int(value) if type(value).__name__ == "bool" else operator.index(value)
+        if not low <= number < high:
+            raise OverflowError
+        return wrap(number)
+
+    return convert
+
+
+def _float_converter(element: dtype) -> Callable[[Any], float]:
+    if element == "float32":
+        return lambda value: ctypes.c_float(value).value
+    if element.bits > 8:
+        return lambda value: rounded(ctypes.c_double(value).value, element)
+
+    import ml_dtypes
+
+    largest = float(ml_dtypes.finfo(element.as_numpy()).max)
+    return lambda value: rounded(min(max(ctypes.c_double(value).value, -largest), largest), element)
+
+
+def _show(extents: Sequence[object]) -> str:
+    return f"({', '.join(map(str, extents))}{',' * (len(extents) == 1)})"

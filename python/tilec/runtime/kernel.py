@@ -1,0 +1,328 @@
+"""`compile`, and the kernel that it returns."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import os
+import sys
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from pathlib import Path
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+from tilec.errors import ArgumentError, CompileError, SourceLine
+from tilec.ir.context import parse
+from tilec.ir.host import Parameter, Signature, read_signature
+from tilec.runtime import arrays, backends, driver
+from tilec.runtime.arrays import Place
+from tilec.runtime.binding import Binder, Binding, multiples
+from tilec.runtime.cache import get_variant
+from tilec.runtime.disassembly import disassemble
+from tilec.runtime.log import logger
+from tilec.runtime.options import options_from
+from tilec.runtime.supply import TensorSupplyType
+from tilec.runtime.target import automatic_target, best_target, current_gpu, requested_target, runs_on
+from tilec.runtime.variant import Variant
+
+if TYPE_CHECKING:
+    from tilec.frontend import Program
+    from tilec.runtime.profiler import Profiler
+
+#: TileLang's backends are ways to reach the same GPU, so all of them mean `auto`.
+_AUTOMATIC_BACKENDS = (None, "auto", "tvm_ffi", "dlpack", "ctypes", "cython", "nvrtc", "torch", "cutedsl")
+#: How many combinations of argument shapes a kernel remembers having checked.
+_MAX_CALLS = 4096
+
+_Call = Callable[[tuple[Any, ...]], Any]
+
+
+def compile(
+    func: Program,
+    out_idx: int | Sequence[int] | None = None,
+    execution_backend: str | None = None,
+    target: Any = None,
+    target_host: Any = None,
+    verbose: bool | None = None,
+    pass_configs: Mapping[str, Any] | None = None,
+    compile_flags: Sequence[str] | str | None = None,
+) -> JITKernel:
+    """Compiles a `T.prim_func`.
+
+    Args:
+        out_idx: the parameters that a call leaves out, and gets back newly allocated.
+        execution_backend: `sim` or `reference` to run on the CPU even where there is a GPU.
+        target: a name such as `sm_90a`. By default TILEC_TARGET, or else the tensors' device.
+        target_host: has no effect, as no host code is compiled.
+        verbose: prints `explain()`.
+    """
+    kernel = JITKernel(func, out_idx, execution_backend, target, pass_configs, compile_flags)
+    if verbose:
+        print(kernel.explain(), file=sys.stderr)
+    return kernel
+
+
+class JITKernel:
+    """A compiled program. Calling it checks the arguments, launches the kernels and returns the outputs.
+
+    The code assumes that pointers are 16-byte aligned and that integers are multiples of 16. A call that
+    breaks this compiles a variant for what holds instead. `asm` and `explain` show the variant last chosen.
+    """
+
+    #: What the autotuner found, if it made this kernel.
+    latency: float | None = None
+    config: dict[str, Any] | None = None
+    ref_latency: float | None = None
+
+    def __init__(
+        self,
+        func: Program,
+        out_idx: int | Sequence[int] | None = None,
+        execution_backend: str | None = None,
+        target: Any = None,
+        pass_configs: Mapping[str, Any] | None = None,
+        compile_flags: Sequence[str] | str | None = None,
+    ) -> None:
+        if not isinstance(getattr(func, "text", None), str):
+            raise CompileError(f"only a T.prim_func can be compiled, not {type(func).__name__}", _caller())
+        self.prim_func = func
+        self.signature = read_signature(parse(func.text))
+        self.execution_backend = _backend_name(execution_backend)
+        self.pass_configs = {**self.signature.pass_configs, **(pass_configs or {})}
+        self.options = options_from(self.pass_configs, compile_flags)
+        self._requested_target = requested_target(target)
+        self.target = self._requested_target or automatic_target()
+
+        self.params: list[Parameter] = [p for p in self.signature.parameters if p.kind != "symbol"]
+        self.binder = Binder(self.signature, _output_numbers(self.signature, self.params, out_idx))
+        self.out_idx = [self.params.index(parameter) for parameter in self.binder.outputs]
+        self._calls: dict[Hashable, _Call] = {}
+        self._variants: dict[Hashable, Variant] = {}
+        self._latest: Variant | None = None
+        if self.execution_backend != "reference":
+            self._latest = self.variant
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        try:
+            fingerprints = self.binder.fingerprints
+            if keywords or len(arguments) != len(fingerprints):
+                arguments = self.binder.order(arguments, keywords)
+            key = tuple(map(operator.call, fingerprints, arguments))
+            return (self._calls.get(key) or self._prepare(key, arguments))(arguments)
+        except ArgumentError as error:
+            raise ArgumentError(error.message, error.where or _caller()) from None
+
+    def __repr__(self) -> str:
+        return f"<JITKernel {self.signature.name} for {self.target}>"
+
+    def _prepare(self, key: Hashable, arguments: tuple[Any, ...]) -> _Call:
+        """Does all the work that later calls with arguments like these can skip."""
+        if any(map(arrays.is_foreign, arguments)):
+            return self._call_through_dlpack
+        binding = self.binder.bind(arguments)
+        place = binding.place or self.default_place()
+        variant, run = self._backend(binding, place)
+        allocators = [(p.number, arrays.allocator(place, p.dtype, *layout)) for p, *layout in binding.outputs]
+        address_of = arrays.address_reader(place.library)
+        template, readers = binding.values, binding.readers
+
+        def call(arguments: tuple[Any, ...]) -> Any:
+            self._latest = variant
+            values, outputs = template.copy(), []
+            for (number, read), argument in zip(readers, arguments):  # noqa: B905 (`strict` is slow)
+                values[number] = read(argument)
+            for number, allocate in allocators:
+                outputs.append(output := allocate())
+                values[number] = address_of(output)
+            run(values, (*arguments, *outputs))
+            return outputs[0] if len(outputs) == 1 else outputs or None
+
+        if len(self._calls) >= _MAX_CALLS:
+            self._calls.clear()
+        self._calls[key] = call
+        return call
+
+    def _call_through_dlpack(self, arguments: tuple[Any, ...]) -> Any:
+        borrowed = list(arguments)
+        for position, (parameter, argument) in enumerate(zip(self.binder.inputs, arguments, strict=True)):
+            try:
+                borrowed[position] = arrays.borrow(argument) if arrays.is_foreign(argument) else argument
+            except (BufferError, RuntimeError, TypeError) as error:
+                advice = "" if arrays.has_torch() else "; GPU arrays and 16-bit floats need PyTorch installed"
+                raise ArgumentError(
+                    f"argument `{parameter.name}` cannot be shared: {error}{advice}"
+                ) from None
+        result, like = self(*borrowed), next(filter(arrays.is_foreign, arguments))
+        if isinstance(result, list):
+            return [arrays.lend(output, like) for output in result]
+        return None if result is None else arrays.lend(result, like)
+
+    def default_place(self) -> Place:
+        """Where arrays go when no argument shows it."""
+        if not arrays.has_torch():
+            return Place("numpy", "cpu")
+        gpu = self._usable_gpu()
+        return Place("torch", f"cuda:{gpu.index}" if gpu else "cpu")
+
+    def _usable_gpu(self) -> driver.Device | None:
+        gpu = current_gpu()
+        return gpu if gpu and runs_on(self.target, gpu.capability) else None
+
+    def _backend(self, binding: Binding, place: Place) -> tuple[Variant | None, backends.Backend]:
+        owners = [*self.binder.inputs, *self.binder.outputs]
+        if self.execution_backend == "reference":
+            return None, backends.reference_backend(self.prim_func.text, owners)
+
+        if self.execution_backend == "auto" and place.gpu is not None:
+            gpu = driver.device(place.gpu)
+            target = self._requested_target or best_target(gpu.capability) or self.target
+            if not runs_on(target, gpu.capability):
+                raise ArgumentError(
+                    f"{self.signature.name} is compiled for {target}, which {place.device} ({gpu.name}) cannot run; "
+                    'choose another target, or execution_backend="sim"'
+                )
+            variant = self._variant(target, binding.multiples)
+            return variant, backends.gpu_backend(variant, place)
+
+        if self.execution_backend == "auto":
+            if self._usable_gpu():
+                names = (f"argument `{p.name}` is" for p in self.binder.inputs if p.is_address and p.is_used)
+                name = next(names, "its outputs would be")
+                raise ArgumentError(
+                    f"{self.signature.name}: {name} on the CPU; pass CUDA tensors, or run in the simulator "
+                    'with execution_backend="sim" or TILEC_SIMULATE=1'
+                )
+            _announce_simulation(self.target)
+        variant = self._variant(self.target, binding.multiples)
+        return variant, backends.simulator_backend(variant, owners)
+
+    def _variant(self, target: str, multiples: dict[str, int]) -> Variant:
+        key = target, tuple(multiples.items())
+        if key not in self._variants:
+            self._variants[key] = get_variant(
+                self.prim_func.text, self.signature, target, self.options, multiples
+            )
+        return self._variants[key]
+
+    @property
+    def variant(self) -> Variant:
+        """The code that the last call ran. Before any call, the code for aligned arguments."""
+        parameters = self.signature.parameters
+        return self._latest or self._variant(self.target, multiples(parameters, [0] * len(parameters)))
+
+    @property
+    def asm(self) -> Mapping[str, Any]:
+        """The program at each stage: `tile`, `gpu`, `llir`, `ptx` and `cubin`."""
+        return self.variant.lowered.asm
+
+    def explain(self) -> str:
+        """What the compiler chose, what the kernels use, and why any fast path was not taken."""
+        return self.variant.lowered.explain()
+
+    def get_kernel_source(self, kernel_only: bool = True) -> str:
+        """The PTX."""
+        return str(self.asm["ptx"])
+
+    def get_host_source(self) -> str:
+        """The Python function that works out each call's launches."""
+        return self.variant.host.source
+
+    kernel_source = property(get_kernel_source)
+    host_source = property(get_host_source)
+
+    def get_sass(self) -> str:
+        """The machine code, from nvdisasm."""
+        return "\n".join(disassemble(kernel.cubin) for kernel in self.variant.lowered.kernels.values())
+
+    def show_source(self, which: str = "kernel") -> None:
+        if which not in ("kernel", "host", "both"):
+            raise ValueError(f"which must be 'kernel', 'host' or 'both', not {which!r}")
+        if which != "host":
+            print(self.get_kernel_source())
+        if which != "kernel":
+            print(self.get_host_source())
+
+    def show_ptx(self) -> None:
+        print(self.get_kernel_source())
+
+    def show_sass(self) -> None:
+        print(self.get_sass())
+
+    def export_sources(self, kernel_path: str | None = None, host_path: str | None = None) -> None:
+        if kernel_path is None and host_path is None:
+            raise ValueError("export_sources needs kernel_path, host_path or both")
+        if kernel_path is not None:
+            self.export_ptx(kernel_path)
+        if host_path is not None:
+            _write(host_path, self.get_host_source())
+
+    def export_ptx(self, path: str) -> None:
+        _write(path, self.get_kernel_source())
+
+    def export_sass(self, path: str) -> None:
+        _write(path, self.get_sass())
+
+    def get_profiler(self, tensor_supply_type: TensorSupplyType = TensorSupplyType.Auto) -> Profiler:
+        from tilec.runtime.profiler import Profiler
+
+        return Profiler(self, tensor_supply_type)
+
+    def run_once(self, func: Callable[..., Any] | None = None) -> Any:
+        return self.get_profiler().run_once(func)
+
+    def get_tuner_result(self) -> dict[str, Any]:
+        if self.latency is None:
+            raise ValueError(f"{self.signature.name} did not come from the autotuner")
+        return {"latency": self.latency, "config": self.config, "ref_latency": self.ref_latency}
+
+
+def _backend_name(requested: str | None) -> str:
+    if requested in ("sim", "reference"):
+        return requested
+    if requested not in _AUTOMATIC_BACKENDS:
+        raise CompileError(f"execution_backend must be auto, sim or reference, not {requested!r}", _caller())
+    return "auto" if os.environ.get("TILEC_SIMULATE", "0") in ("", "0") else "sim"
+
+
+def _output_numbers(signature: Signature, params: Sequence[Parameter], out_idx: Any) -> Sequence[int]:
+    positions = [] if out_idx is None else list(out_idx) if isinstance(out_idx, Sequence) else [out_idx]
+    if not positions:
+        return signature.outputs
+    if signature.outputs:
+        raise CompileError(
+            f"{signature.name} returns its outputs from T.empty, so it takes no out_idx", signature.where
+        )
+    numbers: list[int] = []
+    for position in positions:
+        if not isinstance(position, int) or not -len(params) <= position < len(params):
+            raise CompileError(
+                f"out_idx {position!r} is not one of {signature.name}'s {len(params)} parameters",
+                signature.where,
+            )
+        parameter = params[position]
+        if parameter.kind != "tensor":
+            raise CompileError(
+                f"out_idx {position} is `{parameter.name}`, which is not a tensor", signature.where
+            )
+        if parameter.number in numbers:
+            raise CompileError(f"out_idx names `{parameter.name}` twice", signature.where)
+        numbers.append(parameter.number)
+    return numbers
+
+
+@functools.cache
+def _announce_simulation(target: str) -> None:
+    logger.warning("tilec: this machine has no GPU for %s, so kernels run in the simulator", target)
+
+
+def _caller() -> SourceLine | None:
+    """The innermost line on the stack that is outside tilec."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "tilec":
+        frame = frame.f_back
+    return SourceLine(frame.f_code.co_filename, frame.f_lineno) if frame else None
+
+
+def _write(path: str, text: str) -> None:
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(text)

@@ -1,0 +1,83 @@
+"""A program as compiled for one target and one set of facts about its arguments."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from tilec import compiler
+from tilec.errors import ArgumentError
+from tilec.ir.context import parse
+from tilec.ir.host import Launch, LaunchSite, Services, Signature, translate_host_code
+from tilec.ir.host.arithmetic import reinterpret
+from tilec.runtime import driver
+from tilec.runtime.target import shares_machine_code
+
+_MAX_GRID_YZ = 65535
+
+
+class Variant:
+    """Lowers to the `gpu` stage at once, which reports what is wrong with a program. The rest waits for a GPU."""
+
+    def __init__(
+        self,
+        text: str,
+        signature: Signature,
+        target: str,
+        options: compiler.Options,
+        multiples: dict[str, int],
+    ) -> None:
+        self.target, self.multiples = target, multiples
+        self.lowered = compiler.lower(text, target, options, multiples)
+        self.host = translate_host_code(parse(self.lowered.asm["gpu"]))
+        self._signature = signature
+        self._narrow_floats = [
+            p for p in signature.parameters if p.kind == "scalar" and p.dtype.is_float and p.dtype.bits <= 8
+        ]
+        self._functions: dict[int, list[driver.Function]] = {}
+
+    def plan(self, services: Services, values: list[Any]) -> list[Launch]:
+        """The launches of one call, without those whose grid is empty."""
+        for parameter in self._narrow_floats:
+            values[parameter.number] = reinterpret(values[parameter.number], parameter.dtype, "int8")
+        try:
+            launches = self.host.plan(services, *values)
+        except ZeroDivisionError:
+            raise ArgumentError(
+                "with these arguments, host code divides by zero", self._signature.where
+            ) from None
+        for _, (x, y, z), _ in launches:
+            if not (x > 0 and 0 < y <= _MAX_GRID_YZ and 0 < z <= _MAX_GRID_YZ):
+                return [launch for launch in launches if _has_blocks(self.host.sites[launch[0]], launch[1])]
+        return launches
+
+    def functions(self, device: driver.Device) -> list[driver.Function]:
+        """The kernel of each launch site, loaded on `device`."""
+        if device.index not in self._functions:
+            is_native = shares_machine_code(self.target, device.capability)
+            kernels = [(site, self.lowered.kernels[site.kernel]) for site in self.host.sites]
+            self._functions[device.index] = [
+                driver.Function(device, site, kernel.ptx, kernel.cubin if is_native else None)
+                for site, kernel in kernels
+            ]
+        return self._functions[device.index]
+
+    @functools.cached_property
+    def simulator(self) -> Any:
+        from tilec.sim import Simulator
+
+        return Simulator(self.lowered.asm["gpu"])
+
+
+def _has_blocks(site: LaunchSite, grid: Sequence[int]) -> bool:
+    if min(grid) < 0:
+        raise ArgumentError(
+            f"the grid {grid} is negative; its arithmetic may have overflowed 32 bits", site.where
+        )
+    if min(grid) > 0 and max(grid[1:]) > _MAX_GRID_YZ:
+        raise ArgumentError(
+            f"the grid is {grid}, but only its first dimension may exceed {_MAX_GRID_YZ}; put the largest first",
+            site.where,
+        )
+    return min(grid) > 0
