@@ -72,6 +72,7 @@ void tilec::registerDialects(DialectRegistry &registry) {
   registerUpstreamDialects(registry);
 
   registerConversions(registry);
+  registerNVGPUConversion(registry);
   arith::registerConvertArithToLLVMInterface(registry);
   cf::registerConvertControlFlowToLLVMInterface(registry);
   registerConvertFuncToLLVMInterface(registry);

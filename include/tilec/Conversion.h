@@ -1,4 +1,4 @@
-//===- Conversion.h - Lowering of thin ops to LLVM -===//
+//===- Conversion.h - Lowering of thin ops to LLVM ------------------------===//
 //
 // SPDX-License-Identifier: Apache-2.0
 //
@@ -22,6 +22,9 @@ void populateNVToLLVMPatterns(const mlir::LLVMTypeConverter &converter,
 
 /// Lets `convert-to-llvm` find the patterns above.
 void registerConversions(mlir::DialectRegistry &registry);
+
+/// Lets `convert-to-llvm` lower `nvgpu.mma.sync` on bf16.
+void registerNVGPUConversion(mlir::DialectRegistry &registry);
 
 } // namespace tilec
 

@@ -1,4 +1,4 @@
-//===- NVToLLVM.cpp - Lowering of the nv dialect to inline PTX -===//
+//===- NVToLLVM.cpp - Lowering of the nv dialect to inline PTX ------------===//
 //
 // SPDX-License-Identifier: Apache-2.0
 //
@@ -213,9 +213,9 @@ struct WgmmaWaitLowering : ConvertOpToLLVMPattern<nv::WgmmaWaitOp> {
   matchAndRewrite(nv::WgmmaWaitOp op, OpAdaptor adaptor,
                   ConversionPatternRewriter &rewriter) const override {
     Assembly(rewriter, op.getLoc())
-        .emit(llvm::formatv("wgmma.wait_group.sync.aligned {};",
-                            op.getPending()),
-              true, /*touchesMemory=*/true);
+        .emit(
+            llvm::formatv("wgmma.wait_group.sync.aligned {};", op.getPending()),
+            true, /*touchesMemory=*/true);
     Registers registers(rewriter, op.getLoc());
     registers.loadWhole(op.getOperandTypes(), adaptor.getAccumulators());
     if (!registers.values.empty()) {

@@ -1,4 +1,4 @@
-//===- TileToLLVM.cpp - Lowering of the tile dialect's thin ops -===//
+//===- TileToLLVM.cpp - Lowering of the tile dialect's thin ops -----------===//
 //
 // SPDX-License-Identifier: Apache-2.0
 //
