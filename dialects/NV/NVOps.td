@@ -29,9 +29,8 @@ def NV_Dialect : Dialect {
 class NV_Op<string mnemonic, list<Trait> traits = []>
     : Op<NV_Dialect, mnemonic, traits>;
 
-def NV_Accumulator : ConfinedType<MemRefRankOf<[F32, F16, I32], [1]>,
-                                  [HasStaticShapePred], "accumulator memref",
-                                  "::mlir::MemRefType">;
+def NV_Accumulator : Type<CPred<"::tilec::nv::isAccumulator($_self)">,
+    "flat static memref of f32, i32 or pairs of f16", "::mlir::MemRefType">;
 def NV_Words : FixedVectorOfLengthAndType<[4], [I32]>;
 def NV_Ordered : MemoryEffects<[MemRead, MemWrite]>;
 
@@ -40,7 +39,8 @@ def NV_TensorMapOp : NV_Op<"tensor_map", [Pure]> {
   let description = [{
     `tensor` is a `tile.tensor`. `box` has an extent for each of its dimensions
     in `dims`, outermost first; the others have size 1. `swizzle` is 0, 32, 64 or
-    128 bytes. A `tile.launch` passes the 128 bytes by value.
+    128 bytes. A row of the box is a multiple of 16 bytes, and no wider than the
+    swizzle if there is one. A `tile.launch` passes the 128 bytes by value.
 
     ```mlir
     %map = nv.tensor_map %tensor dims [0, 1] box [64, 64] swizzle 128

@@ -25,8 +25,7 @@ def Tile_TensorOp : Tile_Op<"tensor", [Pure, SameVariadicOperandSize]> {
   let results = (outs Tile_Global:$result);
   let assemblyFormat = [{
     $label $base `:` type($base)
-    `sizes` ` ` custom<Indices>($sizes, type($sizes))
-    `strides` ` ` custom<Indices>($strides, type($strides))
+    custom<SizesAndStrides>($sizes, type($sizes), $strides, type($strides))
     attr-dict `:` type($result)
   }];
   let hasVerifier = 1;
@@ -143,7 +142,8 @@ def Tile_LoadOp : Tile_Op<"load", [
     DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
   let summary = "Reads one element";
   let description = [{
-    With an `order` the read is atomic, across the device.
+    With an `order`, which is `relaxed`, `acquire` or `seq_cst`, the read is
+    atomic across the device.
 
     ```mlir
     %element = tile.load %shared[%i, %j] : memref<64x64xf16, #tile.scope<shared>>
@@ -162,7 +162,8 @@ def Tile_LoadOp : Tile_Op<"load", [
 def Tile_StoreOp : Tile_Op<"store", [Tile_ElementOf<"value", "buffer">]> {
   let summary = "Writes one element";
   let description = [{
-    With an `order` the write is atomic, across the device.
+    With an `order`, which is `relaxed`, `release` or `seq_cst`, the write is
+    atomic across the device.
 
     ```mlir
     tile.store %half, %shared[%i, %j] : memref<64x64xf16, #tile.scope<shared>>

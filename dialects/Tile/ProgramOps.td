@@ -33,7 +33,7 @@ def Tile_KernelOp : Tile_LoopOp<"kernel"> {
     ConfinedAttr<I64Attr, [IntMinValue<1>, IntMaxValue<1024>]>:$threads,
     OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$row_panel,
     OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$column_panel,
-    OptionalAttr<I64Attr>:$shared_bytes,
+    OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$shared_bytes,
     UnitAttr:$persistent);
 }
 
@@ -239,6 +239,7 @@ def Tile_BarrierOp : Tile_Op<"barrier", [Tile_Ordered]> {
     OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$count,
     UnitAttr:$warp);
   let assemblyFormat = "attr-dict";
+  let hasVerifier = 1;
 }
 
 def Tile_ShuffleOp : Tile_Op<"shuffle", [Tile_Ordered,
@@ -293,7 +294,8 @@ def Tile_PrintOp : Tile_Op<"print", [Tile_Ordered]> {
   let summary = "Prints from each thread that reaches it";
   let description = [{
     `format` is as for C's `printf`, with `%d` and `%u` for i32, `%lld` and
-    `%llu` for i64, `%f`, `%e` and `%g` for f64, and `%%`.
+    `%llu` for i64, `%f`, `%e` and `%g` for f64, and `%%`. Integers may also
+    use `x`, and any conversion may have flags, a width and a precision.
 
     ```mlir
     tile.print "row %d\n"(%i : i32)
@@ -304,6 +306,7 @@ def Tile_PrintOp : Tile_Op<"print", [Tile_Ordered]> {
   let assemblyFormat = [{
     $format (`` `(` $values^ `:` type($values) `)`)? attr-dict
   }];
+  let hasVerifier = 1;
 }
 
 def Tile_AssertOp : Tile_Op<"assert", [Tile_Ordered]> {

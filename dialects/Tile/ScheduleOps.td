@@ -61,7 +61,7 @@ def Tile_ChannelOp : Tile_Op<"channel"> {
     ```
   }];
   let arguments = (ins ConfinedAttr<I64Attr, [IntPositive]>:$stages,
-                       OptionalAttr<I64Attr>:$offset);
+                       OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$offset);
   let results = (outs Res<Tile_ChannelType, "", [MemAlloc]>:$result);
   let assemblyFormat = "`stages` $stages attr-dict";
 }
@@ -112,7 +112,11 @@ def Tile_ReleaseOp : Tile_Op<"release"> {
   }];
 }
 
-def Tile_BulkLoadOp : Tile_Op<"bulk_load", [AllShapesMatch<["source", "target"]>]> {
+class Tile_BulkCopyOp<string mnemonic> : Tile_Op<mnemonic, [
+    AllShapesMatch<["source", "target"]>,
+    AllElementTypesMatch<["source", "target"]>]>;
+
+def Tile_BulkLoadOp : Tile_BulkCopyOp<"bulk_load"> {
   let summary = "Starts a copy into a channel's slot";
   let description = [{
     The producer starts it, and the copy engine counts the bytes towards slot
@@ -132,7 +136,7 @@ def Tile_BulkLoadOp : Tile_Op<"bulk_load", [AllShapesMatch<["source", "target"]>
   }];
 }
 
-def Tile_BulkStoreOp : Tile_Op<"bulk_store", [AllShapesMatch<["source", "target"]>]> {
+def Tile_BulkStoreOp : Tile_BulkCopyOp<"bulk_store"> {
   let summary = "Starts a copy out of shared memory";
   let description = [{
     It is one group of the `store` queue. The source is in use until the
@@ -209,13 +213,16 @@ def Tile_LaunchOp : Tile_Op<"launch", [
     tile.launch @kernel grid [%m] (%ptr, %m : !tile.ptr, i32) {shared_bytes = 0, threads = 128}
     ```
   }];
-  let arguments = (ins FlatSymbolRefAttr:$kernel, Variadic<I32>:$grid,
-                       Variadic<AnyType>:$arguments, I64Attr:$threads,
-                       I64Attr:$shared_bytes, UnitAttr:$persistent);
+  let arguments = (ins
+    FlatSymbolRefAttr:$kernel, Variadic<I32>:$grid, Variadic<AnyType>:$arguments,
+    ConfinedAttr<I64Attr, [IntMinValue<1>, IntMaxValue<1024>]>:$threads,
+    ConfinedAttr<I64Attr, [IntNonNegative]>:$shared_bytes,
+    UnitAttr:$persistent);
   let assemblyFormat = [{
     $kernel `grid` ` ` `[` $grid `]` (` ` `(` $arguments^ `:` type($arguments) `)`)?
     attr-dict
   }];
+  let hasVerifier = 1;
 }
 
 def Tile_Flat : MemRefRankOf<[AnyType], [1]>;
@@ -225,6 +232,8 @@ def Tile_Address : Type<CPred<"::llvm::isa<::mlir::LLVM::LLVMPointerType>($_self
 def Tile_MemrefAtOp : Tile_Op<"memref_at", [Pure]> {
   let summary = "The flat memref of `size` elements at an address";
   let description = [{
+    The memref's memory space is the pointer's address space.
+
     ```mlir
     %elements = tile.memref_at "A" %address, %bytes : !llvm.ptr<1> to memref<?xf16, 1>
     ```
@@ -234,11 +243,14 @@ def Tile_MemrefAtOp : Tile_Op<"memref_at", [Pure]> {
   let assemblyFormat = [{
     $label $address `,` $size attr-dict `:` qualified(type($address)) `to` type($result)
   }];
+  let hasVerifier = 1;
 }
 
 def Tile_AddressOfOp : Tile_Op<"address_of", [Pure]> {
   let summary = "The address of an element of a flat memref";
   let description = [{
+    The pointer's address space is the memref's memory space.
+
     ```mlir
     %pointer = tile.address_of %flat[%index] : memref<128xf32> to !llvm.ptr
     ```
@@ -248,4 +260,5 @@ def Tile_AddressOfOp : Tile_Op<"address_of", [Pure]> {
   let assemblyFormat = [{
     $buffer `[` $index `]` attr-dict `:` type($buffer) `to` qualified(type($result))
   }];
+  let hasVerifier = 1;
 }

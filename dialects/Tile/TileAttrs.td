@@ -95,7 +95,8 @@ def Tile_DistributedAttr : AttrDef<Tile_Dialect, "Distributed"> {
     lowest digit first, as a list of `radix:stride`. Summing digit times stride
     gives a row-major position in `padded`, a shape at least as large as the
     tile. Positions outside the tile hold nothing. A thread digit with stride 0
-    replicates the tile.
+    replicates the tile. The digits may stop within the last row of `padded`,
+    once they have passed the tile's last element.
 
     Here 32 threads hold a 16x8 tile. Thread `t` has columns `2 * (t % 4)` and
     the next, of rows `t / 4` and `t / 4 + 8`:
@@ -115,6 +116,11 @@ def Tile_DistributedAttr : AttrDef<Tile_Dialect, "Distributed"> {
         `registers` `=` custom<Digits>($registers) `>`
   }];
   let genVerifyDecl = 1;
+  let extraClassDeclaration = [{
+    int64_t getNumThreads() const;
+    /// How many positions of `padded`, from the first, the digits number.
+    int64_t getNumPositions() const;
+  }];
 }
 
 def Tile_SwizzledAttr : AttrDef<Tile_Dialect, "Swizzled"> {

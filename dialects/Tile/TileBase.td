@@ -34,21 +34,24 @@ def Tile_Dialect : Dialect {
 
     **Indices** are `i32` unless they are followed by `: i64`.
 
-    A program's arguments and the program itself carry these attributes:
+    Ops of other dialects, and a program's arguments, carry these attributes:
 
     | attribute | on | meaning |
     |---|---|---|
-    | `tile.name` | argument | its name in the source |
+    | `tile.name` | argument or `memref.view` | its name in the source |
     | `tile.kind` | argument | `tensor`, `pointer` or `scalar`, which the caller passes in this order, or `symbol`, a size read from the tensors |
     | `tile.unsigned` | argument | the integer is unsigned |
     | `tile.multiple` | argument | the address or integer is a multiple of this |
     | `tile.outputs` | program | the arguments that a call allocates and returns |
+    | `tile.pass_configs` | program | a dictionary of the author's compiler options |
+    | `tile.unroll`, `tile.vectorize` | `scf.for` | the author asked for this |
     | `tile.version` | module | the version of this format, now 1 |
     | `tile.target` | module | the GPU that the passes compile for |
   }];
   let useDefaultAttributePrinterParser = 1;
   let useDefaultTypePrinterParser = 1;
   let hasOperationAttrVerify = 1;
+  let hasRegionArgAttrVerify = 1;
 }
 
 class Tile_Op<string mnemonic, list<Trait> traits = []>

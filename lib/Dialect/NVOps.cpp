@@ -1,4 +1,4 @@
-//===- NVOps.cpp - Verifiers of the nv dialect -===//
+//===- NVOps.cpp - Verifiers of the nv dialect ----------------------------===//
 //
 // SPDX-License-Identifier: Apache-2.0
 //
@@ -23,6 +23,16 @@ void NVDialect::initialize() {
       >();
 }
 
+bool tilec::nv::isAccumulator(Type type) {
+  auto memref = dyn_cast<MemRefType>(type);
+  if (!memref || memref.getRank() != 1 || !memref.hasStaticShape() ||
+      !memref.getLayout().isIdentity())
+    return false;
+  Type element = memref.getElementType();
+  return element.isF32() || element.isSignlessInteger(32) ||
+         (element.isF16() && memref.getNumElements() % 2 == 0);
+}
+
 static bool isOneOf(StringRef name, std::initializer_list<StringRef> names) {
   return llvm::is_contained(names, name);
 }
@@ -31,14 +41,29 @@ LogicalResult TensorMapOp::verify() {
   if (getBox().empty() || getBox().size() > 5 ||
       getBox().size() != getDims().size())
     return emitOpError("needs 1 to 5 dims, and a box extent for each");
-  for (int64_t dim : getDims())
-    if (dim < 0 || dim >= getTensor().getType().getRank())
+  MemRefType tensor = getTensor().getType();
+  if (!tensor.getElementType().isIntOrFloat())
+    return emitOpError("needs a tensor of integers or floats");
+  for (int64_t dim : getDims()) {
+    if (dim < 0 || dim >= tensor.getRank())
       return emitOpError("names dim ") << dim << ", which the tensor lacks";
+    if (llvm::count(getDims(), dim) > 1)
+      return emitOpError("names dim ") << dim << " twice";
+  }
   for (int64_t extent : getBox())
     if (extent < 1 || extent > 256)
       return emitOpError("needs box extents from 1 to 256, not ") << extent;
   if (!llvm::is_contained({0u, 32u, 64u, 128u}, getSwizzle()))
     return emitOpError("needs a swizzle of 0, 32, 64 or 128 bytes");
+
+  // A boolean takes a byte.
+  unsigned width = tensor.getElementTypeBitWidth();
+  uint64_t rowBits = getBox().back() * (width == 1 ? 8 : width);
+  if (rowBits % 128)
+    return emitOpError("needs box rows that are a multiple of 16 bytes");
+  if (getSwizzle() && rowBits / 8 > getSwizzle())
+    return emitOpError("has box rows of ")
+           << rowBits / 8 << " bytes, wider than its swizzle";
   return success();
 }
 
@@ -64,6 +89,8 @@ LogicalResult WgmmaOp::verify() {
     return emitOpError("has no instruction for n = ") << n;
   if (getFirst() > size || getFirst() + n / 2 > size)
     return emitOpError("runs past the end of its accumulator");
+  if (element.isF16() && getFirst() % 2)
+    return emitOpError("cannot start in the middle of a register");
   if ((getTransposeA() || getTransposeB()) && !bothOf({"f16", "bf16"}))
     return emitOpError("can transpose only 16-bit operands");
   if (getTransposeA() && isa<VectorType>(getA().getType()))

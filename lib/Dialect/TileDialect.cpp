@@ -1,4 +1,4 @@
-//===- TileDialect.cpp - Attributes and types of the tile dialect -===//
+//===- TileDialect.cpp - Attributes and types of the tile dialect ---------===//
 //
 // SPDX-License-Identifier: Apache-2.0
 //
@@ -8,6 +8,7 @@
 
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/DialectImplementation.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/CheckedArithmetic.h"
 
@@ -71,16 +72,73 @@ void TileDialect::initialize() {
       >();
 }
 
+static bool isIntegerIn(Attribute attribute, int64_t first, int64_t last) {
+  auto integer = dyn_cast<IntegerAttr>(attribute);
+  return integer && integer.getValue().sge(first) &&
+         integer.getValue().sle(last);
+}
+
+/// Whether `attribute` is an array of numbers of `op`'s arguments.
+static bool isArgumentList(Attribute attribute, Operation *op) {
+  auto function = dyn_cast<FunctionOpInterface>(op);
+  if (!function)
+    return false;
+  int64_t count = function.getNumArguments();
+  auto isArgument = [&](int64_t number) {
+    return 0 <= number && number < count;
+  };
+  return TypeSwitch<Attribute, bool>(attribute)
+      .Case<DenseI32ArrayAttr, DenseI64ArrayAttr>([&](auto numbers) {
+        return llvm::all_of(numbers.asArrayRef(), isArgument);
+      })
+      .Case([&](ArrayAttr numbers) {
+        return llvm::all_of(numbers, [&](Attribute number) {
+          return isIntegerIn(number, 0, count - 1);
+        });
+      })
+      .Default(false);
+}
+
 LogicalResult TileDialect::verifyOperationAttribute(Operation *op,
                                                     NamedAttribute attribute) {
-  if (attribute.getName() != "tile.version")
-    return success();
-  auto version = dyn_cast<IntegerAttr>(attribute.getValue());
-  if (!version || !version.getType().isSignlessInteger(64) ||
-      version.getInt() < 1 || version.getInt() > kFormatVersion)
+  StringRef name = attribute.getName();
+  Attribute value = attribute.getValue();
+  if (name == "tile.version" && !isIntegerIn(value, 1, kFormatVersion))
     return op->emitError("this IR has format version ")
-           << attribute.getValue() << ", but this build reads versions 1 to "
+           << value << ", but this build reads versions 1 to "
            << kFormatVersion;
+  if (name == "tile.outputs" && !isArgumentList(value, op))
+    return op->emitError("tile.outputs must list argument numbers, but is ")
+           << value;
+  if ((name == "tile.name" || name == "tile.target") && !isa<StringAttr>(value))
+    return op->emitError() << name << " must be a string, but is " << value;
+  return success();
+}
+
+LogicalResult TileDialect::verifyRegionArgAttribute(Operation *op, unsigned,
+                                                    unsigned argument,
+                                                    NamedAttribute attribute) {
+  StringRef name = attribute.getName();
+  Attribute value = attribute.getValue();
+  auto reject = [&](StringRef expected) -> LogicalResult {
+    return op->emitError() << name << " of argument " << argument << " must be "
+                           << expected << ", but is " << value;
+  };
+  auto text = dyn_cast<StringAttr>(value);
+  if (name == "tile.name" && !text)
+    return reject("a string");
+  if (name == "tile.multiple" && !isIntegerIn(value, 1, INT64_MAX))
+    return reject("a positive integer");
+  if (name != "tile.kind")
+    return success();
+
+  Type type = cast<FunctionOpInterface>(op).getArgumentTypes()[argument];
+  if (type.isIntOrFloat()) {
+    if (!text || (text != "scalar" && text != "symbol"))
+      return reject("scalar or symbol");
+  } else if (!text || (text != "tensor" && text != "pointer")) {
+    return reject("tensor or pointer");
+  }
   return success();
 }
 
@@ -140,6 +198,21 @@ DistributedAttr::verify(function_ref<InFlightDiagnostic()> emitError,
     return emitError() << "the digits cover " << *covered
                        << " positions, but the padded shape has " << *size;
   return success();
+}
+
+int64_t DistributedAttr::getNumThreads() const {
+  uint64_t count = 1;
+  for (size_t i = 0; i < getThreads().size(); i += 2)
+    count = llvm::SaturatingMultiply<uint64_t>(count, getThreads()[i]);
+  return std::min<uint64_t>(count, INT64_MAX);
+}
+
+int64_t DistributedAttr::getNumPositions() const {
+  int64_t count = 1;
+  for (ArrayRef<int64_t> digits : {getThreads(), getRegisters()})
+    for (size_t i = 0; i < digits.size(); i += 2)
+      count *= digits[i + 1] ? digits[i] : 1;
+  return count;
 }
 
 LogicalResult SwizzledAttr::verify(function_ref<InFlightDiagnostic()> emitError,

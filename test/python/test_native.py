@@ -77,7 +77,8 @@ def test_convert_to_llvm_covers_the_upstream_dialects():
 def test_only_entry_points_are_exported():
     script = (
         "import ctypes; from tilec._mlir._mlir_libs import _mlir; library = ctypes.CDLL(_mlir.__file__);"
-        "print([hasattr(library, name) for name in ('PyInit__mlir', 'mlirContextCreate', 'LLVMContextCreate')])"
+        "names = 'PyInit__mlir', 'mlirContextCreate', 'LLVMContextCreate';"
+        "print([hasattr(library, name) for name in names])"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[True, False, False]\n"
 

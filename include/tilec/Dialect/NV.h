@@ -1,4 +1,4 @@
-//===- NV.h - NVIDIA instructions that upstream lacks -===//
+//===- NV.h - NVIDIA instructions that upstream lacks ---------------------===//
 //
 // SPDX-License-Identifier: Apache-2.0
 //
@@ -15,6 +15,13 @@
 #include "mlir/Interfaces/SideEffectInterfaces.h"
 
 #include "NV/NVDialect.h.inc"
+
+namespace tilec::nv {
+
+/// Whether `type` is a memref that can be cut into 32-bit wgmma registers.
+bool isAccumulator(mlir::Type type);
+
+} // namespace tilec::nv
 
 #define GET_OP_CLASSES
 #include "NV/NVOps.h.inc"

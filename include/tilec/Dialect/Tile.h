@@ -1,4 +1,4 @@
-//===- Tile.h - The tile dialect -===//
+//===- Tile.h - The tile dialect ------------------------------------------===//
 //
 // SPDX-License-Identifier: Apache-2.0
 //

@@ -1,0 +1,448 @@
+//===- TileVerifiers.cpp - Verifiers of tile ops --------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0
+//
+//===----------------------------------------------------------------------===//
+
+#include "tilec/Dialect/Tile.h"
+
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/Matchers.h"
+
+using namespace mlir;
+using namespace tilec::tile;
+
+//===----------------------------------------------------------------------===//
+// Checks that several ops share
+//===----------------------------------------------------------------------===//
+
+static MemRefType typeOf(Value buffer) {
+  return cast<MemRefType>(buffer.getType());
+}
+
+static Scope scopeOf(Value buffer) {
+  return cast<ScopeAttr>(typeOf(buffer).getMemorySpace()).getValue();
+}
+
+static std::string describe(ArrayRef<int64_t> shape) {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  stream << '(';
+  llvm::interleaveComma(shape, stream, [&](int64_t extent) {
+    ShapedType::isDynamic(extent) ? stream << '?' : stream << extent;
+  });
+  return text + ')';
+}
+
+static LogicalResult verifyStatic(Operation *op, Value buffer) {
+  ArrayRef<int64_t> shape = typeOf(buffer).getShape();
+  if (!typeOf(buffer).hasStaticShape() || llvm::is_contained(shape, 0))
+    return op->emitOpError("needs a static shape that is not empty, but got ")
+           << describe(shape);
+  // Tiles are indexed with i32.
+  uint64_t size = 1;
+  for (int64_t extent : shape)
+    size = llvm::SaturatingMultiply<uint64_t>(size, extent);
+  if (size > INT32_MAX)
+    return op->emitOpError("needs fewer than 2^31 elements, but got ")
+           << describe(shape);
+  return success();
+}
+
+static LogicalResult verifyRank(Operation *op, Value buffer, size_t count,
+                                StringRef what = "indices") {
+  if (static_cast<int64_t>(count) == typeOf(buffer).getRank())
+    return success();
+  return op->emitOpError("has ")
+         << count << " " << what << " for a buffer of rank "
+         << typeOf(buffer).getRank();
+}
+
+static LogicalResult verifyShape(Operation *op, Value target,
+                                 ArrayRef<int64_t> expected) {
+  if (typeOf(target).getShape() == expected)
+    return success();
+  return op->emitOpError("needs a target of shape ")
+         << describe(expected) << ", but got "
+         << describe(typeOf(target).getShape());
+}
+
+static LogicalResult verifyVariables(Operation *op, size_t count) {
+  Region &region = op->getRegion(0);
+  if (region.getNumArguments() == count &&
+      llvm::all_of(region.getArgumentTypes(),
+                   [](Type type) { return type.isInteger(32); }))
+    return success();
+  return op->emitOpError("needs ") << count << " variables of type i32";
+}
+
+/// A block-wide op runs in a kernel, and in no parallel loop. Outside any
+/// kernel is allowed, so that small pieces of IR can stand alone.
+static LogicalResult verifyBlockWide(Operation *op) {
+  if (op->getParentOfType<ParallelOp>())
+    return op->emitOpError("involves the whole block, so it cannot be inside a "
+                           "parallel loop");
+  return success();
+}
+
+/// Whether `layout` holds every element of `shape`. Nothing can be said of
+/// dynamic extents.
+static bool covers(DistributedAttr layout, ArrayRef<int64_t> shape) {
+  if (layout.getPadded().size() != shape.size())
+    return false;
+  int64_t last = 0;
+  for (auto [padded, extent] : llvm::zip(layout.getPadded(), shape)) {
+    if (extent > padded)
+      return false;
+    last = last * padded + (extent > 0 ? extent - 1 : 0);
+  }
+  return last < layout.getNumPositions();
+}
+
+static LogicalResult verifyCovers(Operation *op, DistributedAttr layout,
+                                  ArrayRef<int64_t> shape) {
+  if (!layout)
+    return success();
+  ArrayRef<int64_t> padded = layout.getPadded();
+  if (!covers(layout, shape))
+    return op->emitOpError("has a layout for ")
+           << describe(padded) << ", which does not cover " << describe(shape);
+
+  int64_t threads = layout.getNumThreads();
+  auto kernel = op->getParentOfType<KernelOp>();
+  if (kernel && static_cast<int64_t>(kernel.getThreads()) != threads)
+    return op->emitOpError("has a layout for ")
+           << threads << " threads in a kernel of " << kernel.getThreads();
+  return success();
+}
+
+static LogicalResult verifyCombiner(Operation *op, Combiner combiner,
+                                    Value buffer) {
+  bool isFloat = isa<FloatType>(typeOf(buffer).getElementType());
+  bool isValid = true;
+  if (llvm::is_contained({Combiner::And, Combiner::Or, Combiner::Xor},
+                         combiner))
+    isValid = !isFloat;
+  else if (llvm::is_contained({Combiner::MaxNaN, Combiner::MinNaN}, combiner))
+    isValid = isFloat;
+  else if (combiner == Combiner::Exchange)
+    isValid = isa<AtomicOp>(op);
+  if (isValid)
+    return success();
+  return op->emitOpError("cannot combine ")
+         << typeOf(buffer).getElementType() << " with "
+         << stringifyCombiner(combiner);
+}
+
+static LogicalResult verifyOrder(Operation *op, std::optional<Order> order,
+                                 Order opposite) {
+  if (order == opposite || order == Order::AcqRel)
+    return op->emitOpError("cannot have the order ") << stringifyOrder(*order);
+  return success();
+}
+
+static LogicalResult verifyGrid(Operation *op, ValueRange grid,
+                                bool isPersistent) {
+  if (grid.empty() || grid.size() > 3)
+    return op->emitOpError("needs a grid of 1 to 3 dimensions, but got ")
+           << grid.size();
+  if (isPersistent && grid.size() != 1)
+    return op->emitOpError("is persistent, so it needs a grid of 1 dimension");
+  return success();
+}
+
+static LogicalResult verifyDim(Operation *op, Value buffer, uint64_t dim) {
+  if (dim < static_cast<uint64_t>(typeOf(buffer).getRank()))
+    return success();
+  return op->emitOpError("has dim ")
+         << static_cast<int64_t>(dim) << " for a buffer of rank "
+         << typeOf(buffer).getRank();
+}
+
+//===----------------------------------------------------------------------===//
+// Buffers
+//===----------------------------------------------------------------------===//
+
+LogicalResult TensorOp::verify() {
+  if (failed(verifyRank(*this, getResult(), getSizes().size(), "sizes")))
+    return failure();
+  if (getNumOperands() % 2 == 0)
+    return emitOpError("needs a stride for each size");
+  for (auto [size, extent] : llvm::zip(getSizes(), getType().getShape())) {
+    APInt value;
+    if (ShapedType::isStatic(extent) &&
+        matchPattern(size, m_ConstantInt(&value)) &&
+        value.getSExtValue() != extent)
+      return emitOpError("has size ")
+             << value.getSExtValue() << " where its type has " << extent;
+  }
+  if (getPadding() && getPadding()->getType() != getScalarType(getType()))
+    return emitOpError("needs padding of type ") << getScalarType(getType());
+  return success();
+}
+
+LogicalResult AllocOp::verify() {
+  if (failed(verifyStatic(*this, getResult())))
+    return failure();
+  Scope scope = scopeOf(getResult());
+  if (scope != Scope::Shared && (getStages() || getOffset()))
+    return emitOpError("can have stages or an offset only in shared memory");
+  Attribute layout = getLayoutAttr();
+  if (!layout)
+    return success();
+  auto swizzled = dyn_cast<SwizzledAttr>(layout);
+  if (scope != (swizzled ? Scope::Shared : Scope::Fragment))
+    return emitOpError("cannot give a ")
+           << stringifyScope(scope) << " buffer the layout " << layout;
+  ArrayRef<int64_t> shape = getType().getShape();
+  if (!swizzled)
+    return verifyCovers(*this, cast<DistributedAttr>(layout), shape);
+  if (shape.size() < 2 || shape.back() * getType().getElementTypeBitWidth() %
+                              (8 * swizzled.getBytes()))
+    return emitOpError("needs rows that are a multiple of ")
+           << swizzled.getBytes() << " bytes";
+  return success();
+}
+
+LogicalResult SliceOp::verify() {
+  if (failed(verifyRank(*this, getSource(), getOrigin().size())) ||
+      failed(verifyRank(*this, getResult(), getDims().size(), "dims")) ||
+      failed(verifyStatic(*this, getResult())))
+    return failure();
+  MemRefType source = getSource().getType();
+  if (source.getElementType() != getType().getElementType() ||
+      source.getMemorySpace() != getType().getMemorySpace())
+    return emitOpError("cannot change the element type or the scope");
+  int64_t previous = -1;
+  for (int64_t dim : getDims()) {
+    if (dim <= previous || dim >= source.getRank())
+      return emitOpError("needs increasing dims below ") << source.getRank();
+    previous = dim;
+  }
+  // A slice has no bounds of its own, and those of a tensor are checked.
+  if (scopeOf(getSource()) == Scope::Global ||
+      getSource().getDefiningOp<SliceOp>())
+    return success();
+  for (auto [dim, extent] : llvm::zip(getDims(), getType().getShape()))
+    if (!source.isDynamicDim(dim) && extent > source.getDimSize(dim))
+      return emitOpError("takes ")
+             << extent << " elements along dim " << dim
+             << " of a buffer of shape " << describe(source.getShape());
+  return success();
+}
+
+LogicalResult ViewOp::verify() {
+  if (failed(verifyStatic(*this, getSource())) ||
+      failed(verifyStatic(*this, getResult())))
+    return failure();
+  if (scopeOf(getSource()) != scopeOf(getResult()))
+    return emitOpError("cannot change the scope");
+  auto bits = [](MemRefType type) {
+    unsigned width = type.getElementTypeBitWidth();
+    return type.getNumElements() * (width == 1 ? 8 : width);
+  };
+  if (bits(getSource().getType()) != bits(getType()))
+    return emitOpError("views ")
+           << bits(getSource().getType()) << " bits as " << bits(getType());
+  return success();
+}
+
+LogicalResult RemapOp::verifyRegions() {
+  if (failed(verifyVariables(*this, getType().getRank())))
+    return failure();
+  auto yield = dyn_cast<YieldOp>(getBody()->back());
+  if (!yield || !yield.getValue())
+    return emitOpError("must yield an offset");
+  if (!llvm::all_of(*getBody(),
+                    [](Operation &op) { return isMemoryEffectFree(&op); }))
+    return emitOpError("must compute its offset from the indices alone");
+  return success();
+}
+
+LogicalResult LoadOp::verify() {
+  return failure(failed(verifyRank(*this, getBuffer(), getIndices().size())) ||
+                 failed(verifyOrder(*this, getOrder(), Order::Release)));
+}
+
+LogicalResult StoreOp::verify() {
+  return failure(failed(verifyRank(*this, getBuffer(), getIndices().size())) ||
+                 failed(verifyOrder(*this, getOrder(), Order::Acquire)));
+}
+
+LogicalResult AtomicOp::verify() {
+  return failure(failed(verifyRank(*this, getBuffer(), getIndices().size())) ||
+                 failed(verifyCombiner(*this, getCombiner(), getBuffer())));
+}
+
+//===----------------------------------------------------------------------===//
+// Kernels and loops
+//===----------------------------------------------------------------------===//
+
+LogicalResult KernelOp::verify() {
+  if (failed(verifyGrid(*this, getGrid(), getPersistent())))
+    return failure();
+  if ((*this)->getParentOfType<KernelOp>())
+    return emitOpError("cannot be inside another kernel");
+  return verifyVariables(*this, getGrid().size());
+}
+
+LogicalResult ParallelOp::verify() {
+  SmallVector<int64_t> shape;
+  for (Value extent : getExtents()) {
+    APInt value;
+    shape.push_back(matchPattern(extent, m_ConstantInt(&value))
+                        ? value.getSExtValue()
+                        : ShapedType::kDynamic);
+  }
+  return failure(failed(verifyVariables(*this, shape.size())) ||
+                 failed(verifyBlockWide(*this)) ||
+                 failed(verifyCovers(*this, getLayoutAttr(), shape)));
+}
+
+LogicalResult PipelineOp::verify() {
+  return failure(failed(verifyVariables(*this, 1)) ||
+                 failed(verifyBlockWide(*this)));
+}
+
+LogicalResult YieldOp::verify() {
+  if (getValue() && !isa<RemapOp>((*this)->getParentOp()))
+    return emitOpError("can yield a value only to a remap");
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
+// Tile operations
+//===----------------------------------------------------------------------===//
+
+LogicalResult CopyOp::verify() {
+  ArrayRef<int64_t> shape = getSource().getType().getShape();
+  bool isPerThread = scopeOf(getSource()) == Scope::Local ||
+                     scopeOf(getTarget()) == Scope::Local;
+  return failure(failed(verifyStatic(*this, getSource())) ||
+                 failed(verifyShape(*this, getTarget(), shape)) ||
+                 (!isPerThread && failed(verifyBlockWide(*this))) ||
+                 failed(verifyCovers(*this, getLayoutAttr(), shape)));
+}
+
+LogicalResult FillOp::verify() {
+  ArrayRef<int64_t> shape = getTarget().getType().getShape();
+  bool isPerThread = scopeOf(getTarget()) == Scope::Local;
+  return failure(failed(verifyStatic(*this, getTarget())) ||
+                 (!isPerThread && failed(verifyBlockWide(*this))) ||
+                 failed(verifyCovers(*this, getLayoutAttr(), shape)));
+}
+
+LogicalResult GemmOp::verify() {
+  for (Value operand : {getA(), getB(), getC()})
+    if (typeOf(operand).getRank() != 2)
+      return emitOpError("needs operands of rank 2, but got ")
+             << describe(typeOf(operand).getShape());
+
+  MemRefType a = getA().getType(), b = getB().getType();
+  int64_t m = a.getDimSize(getTransposeA()), n = b.getDimSize(!getTransposeB());
+  int64_t aK = a.getDimSize(!getTransposeA());
+  int64_t bK = b.getDimSize(getTransposeB());
+  if (aK != bK)
+    return emitOpError("needs equal K, but A has ")
+           << aK << " and B has " << bK;
+
+  bool isInteger = isa<IntegerType>(getC().getType().getElementType());
+  if (isa<IntegerType>(a.getElementType()) != isInteger ||
+      isa<IntegerType>(b.getElementType()) != isInteger)
+    return emitOpError("cannot mix integers and floats");
+  return failure(failed(verifyShape(*this, getC(), {m, n})) ||
+                 failed(verifyStatic(*this, getA())) ||
+                 failed(verifyStatic(*this, getB())) ||
+                 failed(verifyBlockWide(*this)));
+}
+
+LogicalResult ReduceOp::verify() {
+  if (failed(verifyDim(*this, getSource(), getDim())))
+    return failure();
+  SmallVector<int64_t> shape(getSource().getType().getShape());
+  shape.erase(shape.begin() + getDim());
+  return failure(failed(verifyStatic(*this, getSource())) ||
+                 failed(verifyShape(*this, getTarget(), shape)) ||
+                 failed(verifyCombiner(*this, getCombiner(), getTarget())) ||
+                 failed(verifyBlockWide(*this)));
+}
+
+LogicalResult ScanOp::verify() {
+  ArrayRef<int64_t> shape = getSource().getType().getShape();
+  return failure(failed(verifyDim(*this, getSource(), getDim())) ||
+                 failed(verifyStatic(*this, getSource())) ||
+                 failed(verifyShape(*this, getTarget(), shape)) ||
+                 failed(verifyCombiner(*this, getCombiner(), getTarget())) ||
+                 failed(verifyBlockWide(*this)));
+}
+
+//===----------------------------------------------------------------------===//
+// Threads
+//===----------------------------------------------------------------------===//
+
+LogicalResult BarrierOp::verify() {
+  if (getWarp() && (getId() || getCount()))
+    return emitOpError("for a warp takes no id or count");
+  if (getCount() && !getId())
+    return emitOpError("needs an id to go with its count");
+  return success();
+}
+
+LogicalResult ShuffleOp::verify() {
+  if (!llvm::isPowerOf2_64(getWidth()) || getWidth() > 64)
+    return emitOpError("needs a width that is a power of two up to 64, not ")
+           << static_cast<int64_t>(getWidth());
+  return success();
+}
+
+LogicalResult PrintOp::verify() {
+  Builder builder(getContext());
+  SmallVector<Type> types;
+  for (StringRef rest = getFormat(); rest.contains('%');) {
+    rest = rest.split('%').second;
+    if (rest.consume_front("%"))
+      continue;
+    rest = rest.ltrim("+-# 0123456789.");
+    bool isLong = rest.consume_front("ll");
+    char letter = rest.empty() ? '\0' : rest.front();
+    if (StringRef("dux").contains(letter))
+      types.push_back(builder.getIntegerType(isLong ? 64 : 32));
+    else if (StringRef("efg").contains(letter) && !isLong)
+      types.push_back(builder.getF64Type());
+    else
+      return emitOpError("has an unknown conversion in ") << getFormatAttr();
+  }
+  if (!llvm::equal(types, getOperandTypes()))
+    return emitOpError("has a format for (")
+           << types << "), but got (" << getOperandTypes() << ")";
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
+// After expansion
+//===----------------------------------------------------------------------===//
+
+LogicalResult LaunchOp::verify() {
+  return verifyGrid(*this, getGrid(), getPersistent());
+}
+
+static LogicalResult verifyAddress(Operation *op, Value flat,
+                                   LLVM::LLVMPointerType pointer) {
+  MemRefType type = typeOf(flat);
+  if (!type.getLayout().isIdentity())
+    return op->emitOpError("needs a memref with no layout");
+  Attribute space = type.getMemorySpace();
+  if ((space && !isa<IntegerAttr>(space)) ||
+      type.getMemorySpaceAsInt() != pointer.getAddressSpace())
+    return op->emitOpError("needs one address space, but got ")
+           << type << " and " << pointer;
+  return success();
+}
+
+LogicalResult MemrefAtOp::verify() {
+  return verifyAddress(*this, getResult(), getAddress().getType());
+}
+
+LogicalResult AddressOfOp::verify() {
+  return verifyAddress(*this, getBuffer(), getType());
+}
