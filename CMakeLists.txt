@@ -18,6 +18,7 @@ set(TILEC_PACKAGE_DIR tilec/_mlir)
 
 include(cmake/StaticMLIR.cmake)
 include(cmake/MLIRPython.cmake)
+include(cmake/Licenses.cmake)
 
 add_subdirectory(dialects)
 add_subdirectory(lib)

@@ -61,12 +61,3 @@ foreach(folder ${folders})
     PATTERN __pycache__ EXCLUDE
     PATTERN passes EXCLUDE)
 endforeach()
-
-# nanobind and the hash map inside it are compiled into the module, so their licences go with it.
-file(GLOB nanobind_license "${NB_DIR}/LICENSE" "${NB_DIR}-*.dist-info/licenses/LICENSE")
-install(FILES ${nanobind_license} DESTINATION ${TILEC_PACKAGE_DIR}/licenses RENAME nanobind.txt)
-file(READ "${NB_DIR}/ext/robin_map/include/tsl/robin_map.h" header)
-string(REGEX MATCH "MIT License[^/]*(and/or[^/]*)?SOFTWARE\\." license "${header}")
-string(REGEX REPLACE "\n \\* ?" "\n" license "${license}")
-file(CONFIGURE OUTPUT robin_map.txt CONTENT "${license}\n")
-install(FILES ${PROJECT_BINARY_DIR}/robin_map.txt DESTINATION ${TILEC_PACKAGE_DIR}/licenses)

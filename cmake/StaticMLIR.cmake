@@ -10,6 +10,13 @@ if(NOT MLIR_FOUND OR NOT LLVM_VERSION_MAJOR EQUAL 22)
     "them; elsewhere, set MLIR_DIR to the folder that holds MLIRConfig.cmake.")
 endif()
 
+include(CheckLinkerFlag)
+check_linker_flag(CXX -fuse-ld=lld TILEC_HAS_LLD)
+if(NOT TILEC_HAS_LLD)
+  unset(TILEC_HAS_LLD CACHE)
+  message(FATAL_ERROR "tilec links with lld, which ${CMAKE_CXX_COMPILER} cannot find. See docs/building.md.")
+endif()
+
 include_directories(SYSTEM ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
 separate_arguments(llvm_definitions NATIVE_COMMAND "${LLVM_DEFINITIONS}")
 add_compile_options(${llvm_definitions})
