@@ -1,0 +1,270 @@
+"""Memrefs and pointers: making them, loading, storing and atomics."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from tilec._mlir import ir
+from tilec.errors import InternalError, SimulationError
+from tilec.sim import numbers
+from tilec.sim.block import Strand
+from tilec.sim.lanes import lowest
+from tilec.sim.memory import SHARED_BASE, Buffer, Registers, as_bytes, from_bytes
+from tilec.sim.program import Builder, instruction
+from tilec.sim.scalars import Function, function
+from tilec.sim.values import Type, Value, attribute, type_of
+
+#: Finds the memref that an access is to, and the offset into it in bytes.
+Place = Callable[[Strand], tuple[Buffer, Value]]
+
+# No host maps memory this low, so a generic pointer below it is to shared memory.
+_SHARED_LIMIT = 1 << 18
+
+
+def _name(op: ir.Operation, attribute_name: str, default: str) -> str:
+    name = attribute(op, attribute_name)
+    return f"`{name}`" if name else default
+
+
+@instruction("memref.alloca")
+def _alloca(builder: Builder, op: ir.Operation) -> None:
+    name, type = _name(op, "tile.name", "a register array"), type_of(op.result)
+    count, result = int(np.prod(op.result.type.shape)), builder.define(op.result)
+
+    def step(strand: Strand) -> None:
+        strand.values[result] = Registers(name, type, count, strand.block.threads)
+
+    builder.emit(step)
+
+
+@instruction("tile.memref_at")
+def _memref_at(builder: Builder, op: ir.Operation) -> None:
+    name, element_bytes = _name(op, "label", "a tensor"), type_of(op.result).size_bytes
+    (address, count), result = builder.slots(op.operands), builder.define(op.result)
+    is_shared = str(op.operands[0].type) == "!llvm.ptr<3>"
+
+    def step(strand: Strand) -> None:
+        values = strand.values
+        memory = strand.block.shared if is_shared else strand.block.launch.memory
+        size = np.minimum(values[count], memory.room(values[address]) // element_bytes) * element_bytes
+        values[result] = Buffer(name, memory, values[address], size, element_bytes)
+
+    builder.emit(step)
+
+
+@instruction("memref.get_global")
+def _shared_memory(builder: Builder, op: ir.Operation) -> None:
+    result = builder.define(op.result)
+
+    def step(strand: Strand) -> None:
+        shared, size = strand.block.shared, np.int64(strand.block.launch.shared_bytes)
+        strand.values[result] = Buffer("shared memory", shared, np.int64(SHARED_BASE), size, 1)
+
+    builder.emit(step)
+
+
+@instruction("memref.view")
+def _view(builder: Builder, op: ir.Operation) -> None:
+    name, element_bytes = _name(op, "tile.name", "a shared buffer"), type_of(op.result).size_bytes
+    source, shift, *dynamic = op.operands
+    count = builder.slot_or(dynamic[0] if dynamic else None, np.int64(op.result.type.shape[0]))
+    whole, offset, result = builder.slot(source), builder.slot(shift), builder.define(op.result)
+
+    def step(strand: Strand) -> None:
+        values = strand.values
+        parent, size = values[whole], values[count] * element_bytes
+        if not (isinstance(parent, Buffer) and parent.is_shared):
+            raise InternalError("the simulator has views of shared memory only")
+        start = int(parent.locate(strand.lanes, values[offset], size, 1, f"places {name} at")[0])
+        strand.block.shared.names[start, start + int(size.max())] = name
+        values[result] = Buffer(name, parent.memory, parent.address + values[offset], size, element_bytes)
+
+    builder.emit(step)
+
+
+@function("tile.address_of")
+def _address_of(op: ir.Operation) -> Function:
+    return lambda buffer, index: buffer.address + index * buffer.element_bytes
+
+
+def element_place(builder: Builder, memref: ir.Value, indices: list[ir.Value]) -> Place:
+    if len(indices) > 1:
+        raise InternalError("the simulator has flat memrefs only")
+    buffer, index = builder.slot(memref), builder.slot_or(indices[0] if indices else None, np.int64(0))
+    element_bytes = type_of(memref).size_bytes
+    if (known := builder.program.slots[index]) is not None:
+        offset = known * element_bytes
+        return lambda strand: (strand.values[buffer], offset)
+    return lambda strand: (strand.values[buffer], strand.values[index] * element_bytes)
+
+
+def pointer_place(builder: Builder, pointer: ir.Value) -> Place:
+    """A pointer that was made from a memref is held to that memref's bounds."""
+    address, origin = builder.slot(pointer), pointer
+    while isinstance(origin, ir.OpResult) and origin.owner.name == "llvm.addrspacecast":
+        origin = origin.owner.operands[0]
+    if isinstance(origin, ir.OpResult) and origin.owner.name == "tile.address_of":
+        memref, index = origin.owner.operands
+        return element_place(builder, memref, [index])
+
+    def place(strand: Strand) -> tuple[Buffer, Value]:
+        value = strand.values[address]
+        first = int(value[lowest(strand.active)] if value.ndim else value)
+        memory = strand.block.shared if 0 < first < _SHARED_LIMIT else strand.block.launch.memory
+        return Buffer(memory.name_at(first), memory, value, memory.room(value), 1), np.int64(0)
+
+    return place
+
+
+def _alignment(op: ir.Operation, type: Type) -> int:
+    """Where none is stated, a vector must be aligned as the instruction that moves it whole needs."""
+    if type.shape and not type.fills_dtype:
+        raise InternalError(f"{op.name} of a vector whose elements are not whole bytes")
+    return attribute(op, "alignment") or min(type.size_bytes & -type.size_bytes, 16)
+
+
+def _register_number(builder: Builder, memref: ir.Value, indices: list[ir.Value], type: Type) -> int | None:
+    """The first element, if the access is to registers and is known to be in bounds."""
+    if len(indices) != 1 or not isinstance(memref, ir.OpResult) or memref.owner.name != "memref.alloca":
+        return None
+    index = builder.known(indices[0])
+    if index is None or index.ndim or not 0 <= index <= memref.type.shape[0] - type.count:
+        return None
+    return int(index)
+
+
+@instruction("memref.load", "vector.load", "llvm.load")
+def _load(builder: Builder, op: ir.Operation) -> None:
+    source, *indices = op.operands
+    type, result = type_of(op.result), builder.define(op.result)
+    if (first := _register_number(builder, source, indices, type)) is not None:
+        registers = builder.slot(source)
+
+        def get(strand: Strand) -> None:
+            strand.values[result] = strand.values[registers].get(strand, first, type)
+
+        return builder.emit(get)
+
+    place, alignment = _place(builder, source, indices), _alignment(op, type)
+    if attribute(op, "ordering"):
+        return builder.emit(_atomic_step(place, type, result, lambda old: old, []))
+
+    def step(strand: Strand) -> None:
+        buffer, offset = place(strand)
+        strand.values[result] = buffer.load(strand, offset, type, alignment)
+
+    builder.emit(step)
+
+
+@instruction("memref.store", "vector.store", "llvm.store")
+def _store(builder: Builder, op: ir.Operation) -> None:
+    stored, target, *indices = op.operands
+    type, value = type_of(stored), builder.slot(stored)
+    if (first := _register_number(builder, target, indices, type)) is not None:
+        registers = builder.slot(target)
+        return builder.emit(
+            lambda strand: strand.values[registers].set(strand, first, type, strand.values[value])
+        )
+
+    place, alignment = _place(builder, target, indices), _alignment(op, type)
+    if attribute(op, "ordering"):
+        unused = builder.slot_or(None, None)
+        return builder.emit(_atomic_step(place, type, unused, lambda old, new: new, [value]))
+
+    def step(strand: Strand) -> None:
+        buffer, offset = place(strand)
+        buffer.store(strand, offset, type, alignment, strand.values[value])
+
+    builder.emit(step)
+
+
+def _place(builder: Builder, base: ir.Value, indices: list[ir.Value]) -> Place:
+    if isinstance(base.type, ir.MemRefType):
+        return element_place(builder, base, indices)
+    return pointer_place(builder, base)
+
+
+# Atomics
+
+
+def _atomic_step(
+    place: Place, type: Type, result: int, update: Function, operands: list[int]
+) -> Callable[[Strand], None]:
+    """Replaces each thread's element by `update(old, *operands)`, in the order of the threads."""
+    size = type.size_bytes
+
+    def step(strand: Strand) -> None:
+        (buffer, offset), lanes = place(strand), strand.lanes
+        if not isinstance(buffer, Buffer):
+            raise SimulationError(f"an atomic cannot reach {buffer.name}, which is in registers")
+        memory, addresses = buffer.memory, buffer.locate(lanes, offset, size, size, "updates")
+        if buffer.is_shared and strand.block.sanitizer:
+            strand.block.sanitizer.update(strand, lanes.numbers, addresses, size, buffer.name)
+        inputs = [lanes.take(strand.values[slot]) for slot in operands]
+        old = np.empty((lanes.count, size), np.uint8)
+        for turn in numbers.turns(addresses):
+            old[turn] = before = memory.read(addresses[turn], size, size)
+            after = as_bytes(update(from_bytes(before, type), *[entries[turn] for entries in inputs]))
+            # A failed attempt on a lock must not look like progress.
+            if after.tobytes() != before.tobytes():
+                memory.write(addresses[turn], after, size)
+        strand.values[result] = lanes.spread(from_bytes(old, type))
+
+    return step
+
+
+# By the number of the operation in LLVM's `AtomicBinOp`: the combiner, and whether it is unsigned.
+_ATOMIC_COMBINERS = {
+    0: ("exchange", False),
+    1: ("add", False),
+    2: ("sub", False),
+    3: ("and", False),
+    5: ("or", False),
+    6: ("xor", False),
+    7: ("max", False),
+    8: ("min", False),
+    9: ("max", True),
+    10: ("min", True),
+    11: ("add", False),
+    12: ("sub", False),
+    13: ("max", False),
+    14: ("min", False),
+    19: ("max_nan", False),
+    20: ("min_nan", False),
+}
+
+
+@instruction("llvm.atomicrmw")
+def _read_modify_write(builder: Builder, op: ir.Operation) -> None:
+    (pointer, value), kind = op.operands, attribute(op, "bin_op")
+    if kind not in _ATOMIC_COMBINERS:
+        raise InternalError(f"the simulator does not know operation {kind} of llvm.atomicrmw")
+    name, is_unsigned = _ATOMIC_COMBINERS[kind]
+    type, result = replace(type_of(value), is_unsigned=is_unsigned), builder.define(op.result)
+    combine = numbers.combiner(name, type)
+    builder.emit(_atomic_step(pointer_place(builder, pointer), type, result, combine, [builder.slot(value)]))
+
+
+@instruction("llvm.cmpxchg")
+def _compare_and_swap(builder: Builder, op: ir.Operation) -> None:
+    pointer, *operands = op.operands
+    (expected, new), result = builder.slots(operands), builder.define(op.result)
+
+    def swap(old: Value, expected: Value, new: Value) -> Value:
+        return np.where(old == expected, new, old)
+
+    def add_flag(strand: Strand) -> None:
+        old = strand.values[result]
+        strand.values[result] = old, old == strand.values[expected]
+
+    place = pointer_place(builder, pointer)
+    builder.emit(_atomic_step(place, type_of(operands[0]), result, swap, [expected, new]))
+    builder.emit(add_flag)
+
+
+@instruction("llvm.fence")
+def _fence(builder: Builder, op: ir.Operation) -> None:
+    """Ordinary accesses take effect at once and in order."""

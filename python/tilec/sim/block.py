@@ -1,0 +1,191 @@
+"""Runs one block.
+
+A *strand* is a set of whole warps that share a program counter. Its threads take different branches
+by masks, with a stack of those that are to go on later. A block starts as one strand, so that each
+NumPy call serves all its threads. When nothing can move, the warps of a strand that are not
+themselves waiting leave as a new strand: that is how producers and consumers come to interleave.
+"""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+from tilec.errors import SimulationError, SourceLine, TilecError
+from tilec.sim.lanes import Lanes, describe, lanes_of, round_up, span
+from tilec.sim.memory import GlobalMemory, SharedMemory
+from tilec.sim.program import Program
+from tilec.sim.sanitizer import Sanitizer
+from tilec.sim.values import Value
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What all the blocks of a launch have in common."""
+
+    program: Program
+    grid: tuple[int, ...]
+    arguments: list[Value]
+    shared_bytes: int
+    memory: GlobalMemory
+    #: The sizes of the groups of threads that run together, largest first. The last is a warp.
+    group_widths: tuple[int, ...]
+    sanitize: bool
+
+
+class Wait(Protocol):
+    #: Whether another block could end the wait.
+    polls_memory: bool
+
+    def held(self) -> int:
+        """The threads that cannot go on yet."""
+
+    def reason(self) -> str:
+        """What they wait for, to follow the word "waiting"."""
+
+
+class Unit:
+    """State that a family of instructions keeps for each block."""
+
+    def __init__(self, block: Block) -> None:
+        self.block = block
+
+    def finish(self) -> None:
+        """Called once every thread has ended."""
+
+
+U = TypeVar("U", bound=Unit)
+
+
+class Strand:
+    __slots__ = ("active", "alive", "block", "elsewhere", "next", "stack", "values", "wait")
+
+    def __init__(self, block: Block, values: list[Value]) -> None:
+        self.block = block
+        self.values = values
+        self.next = 0
+        self.alive = self.active = block.alive
+        #: The threads that went to other strands.
+        self.elsewhere = 0
+        #: Threads that are to go on, and the step that they go on from.
+        self.stack: list[tuple[int, int]] = []
+        self.wait: Wait | None = None
+
+    @property
+    def lanes(self) -> Lanes:
+        return lanes_of(self.active, self.block.threads)
+
+    @property
+    def line(self) -> SourceLine | None:
+        """The author's line for the step that is running, or was last run."""
+        return self.block.launch.program.line(self.next - 1)
+
+    def run(self) -> None:
+        steps, step = self.block.launch.program.steps, self.next
+        self.wait = None
+        try:
+            ended = not self.active and self.resume()
+            while not ended:
+                step = self.next
+                self.next = step + 1
+                ended = bool(steps[step](self))
+        except TilecError as error:
+            error.where = error.where or self.block.launch.program.line(step)
+            raise
+
+    def resume(self) -> bool:
+        """Goes on with the innermost threads that were set aside. True if there are none."""
+        while self.stack:
+            mask, self.next = self.stack.pop()
+            self.active = mask & self.alive
+            if self.active:
+                return False
+        self.active = 0
+        return True
+
+    def exit(self) -> bool:
+        self.block.alive &= ~self.active
+        self.alive &= ~self.active
+        return self.resume()
+
+    def pause(self, wait: Wait) -> bool:
+        """The result for a step that must not be passed until `wait` is over."""
+        self.wait = wait if wait.held() & self.active else None
+        return self.wait is not None
+
+    def held(self) -> int:
+        return self.wait.held() & self.active if self.wait else 0
+
+    def split(self, leaving: int) -> Strand:
+        other = copy.copy(self)
+        other.values, other.stack = self.values.copy(), self.stack.copy()
+        other.alive, other.active = leaving, self.active & leaving
+        other.elsewhere |= self.alive & ~leaving
+        self.elsewhere |= leaving
+        self.alive &= ~leaving
+        self.active &= ~leaving
+        return other
+
+
+class Block:
+    def __init__(self, launch: Launch, index: tuple[int, ...]) -> None:
+        self.launch = launch
+        self.index = index
+        self.threads = launch.program.threads
+        self.alive = span(0, self.threads)
+        self.shared = SharedMemory(launch.shared_bytes)
+        self.sanitizer: Sanitizer | None = None
+        if launch.sanitize:
+            self.sanitizer = Sanitizer(self.shared, launch.program, launch.group_widths[-1])
+        values = launch.program.slots.copy()
+        values[: len(launch.arguments)] = launch.arguments
+        self._strands = [Strand(self, values)]
+        self._units: dict[type, Any] = {}
+
+    def unit(self, kind: type[U]) -> U:
+        if kind not in self._units:
+            self._units[kind] = kind(self)
+        return self._units[kind]
+
+    def advance(self) -> bool:
+        """Runs until every thread has ended or is waiting. True if anything ran."""
+        moved = False
+        try:
+            while self._run_strands() or self._split_strand():
+                moved = True
+            if not self.alive:
+                for unit in self._units.values():
+                    unit.finish()
+        except SimulationError as error:
+            raise SimulationError(f"{error.message} (in block {self.index})", error.where) from None
+        return moved
+
+    def _run_strands(self) -> bool:
+        moved = False
+        for strand in self._strands:
+            if strand.alive and not strand.held():
+                strand.run()
+                moved = True
+        return moved
+
+    def _split_strand(self) -> bool:
+        for width in self.launch.group_widths:
+            for strand in self._strands:
+                if leaving := strand.alive & ~round_up(strand.held(), width):
+                    # Polling may just have ended the wait, and then the strand can stay whole.
+                    if leaving != strand.alive:
+                        self._strands.append(strand.split(leaving))
+                    return True
+        return False
+
+    def polls_memory(self) -> bool:
+        return any(strand.wait and strand.wait.polls_memory for strand in self._strands)
+
+    def deadlock(self) -> SimulationError:
+        stuck = [(strand, strand.wait) for strand in self._strands if strand.alive and strand.wait]
+        waits = "".join(
+            f"\n  {strand.line or 'unknown line'}: {describe(strand.held())}: waiting {wait.reason()}"
+            for strand, wait in stuck
+        )
+        return SimulationError(f"deadlock in block {self.index}:{waits}", stuck[0][0].line)

@@ -1,0 +1,232 @@
+"""Global memory, shared memory and registers, and the checked buffers that kernels see them through."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tilec.errors import SimulationError
+from tilec.plan import Allocation
+from tilec.sim.lanes import Lanes
+from tilec.sim.values import GARBAGE_BYTE, Type, Value, garbage
+
+if TYPE_CHECKING:
+    from tilec.sim.block import Strand
+
+#: The address of the first byte of shared memory. It is not zero, and neither is the hardware's.
+SHARED_BASE = 1024
+
+_WIDEST_ACCESS_BYTES = 16
+# NumPy moves a complex number's 16 bytes unchanged, and faster than it moves a record.
+_UNITS = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64, 16: np.complex128}
+
+
+class Memory:
+    """Bytes from the address `base` on. Nothing here is checked."""
+
+    def __init__(self, base: int) -> None:
+        self.base = base
+        #: Counts writes, so that a loop that polls memory can sleep until there is another.
+        self.writes = 0
+        self._views: dict[int, np.ndarray] = {}
+
+    def _map(self, data: np.ndarray) -> None:
+        self.bytes = data
+        self._views = {size: data.view(unit) for size, unit in _UNITS.items()}
+
+    def _indices(self, addresses: np.ndarray, size: int, unit: int) -> np.ndarray:
+        first = (addresses - self.base if self.base else addresses) >> (unit.bit_length() - 1)
+        return first if size == unit else first[..., None] + np.arange(size // unit)
+
+    def read(self, addresses: np.ndarray, size: int, alignment: int) -> np.ndarray:
+        """A row of `size` bytes for each address."""
+        unit = math.gcd(size, alignment, _WIDEST_ACCESS_BYTES)
+        data = self._views[unit][self._indices(addresses, size, unit)]
+        return data.view(np.uint8).reshape(*addresses.shape, size)
+
+    def write(self, addresses: np.ndarray, rows: np.ndarray, alignment: int) -> None:
+        size = rows.shape[-1]
+        unit = math.gcd(size, alignment, _WIDEST_ACCESS_BYTES)
+        indices = self._indices(addresses, size, unit)
+        self._views[unit][indices] = np.ascontiguousarray(rows).view(_UNITS[unit]).reshape(indices.shape)
+        self.writes += 1
+
+
+class GlobalMemory(Memory):
+    """The host's own memory, in place. One array spans all the allocations and the gaps between them."""
+
+    def __init__(self, allocations: Sequence[Allocation]) -> None:
+        self._allocations = sorted((a for a in allocations if a.size_bytes), key=lambda a: a.address)
+        # Allocations may overlap, so each start is paired with the furthest end so far.
+        self._starts = np.array([0, *(a.address for a in self._allocations)])
+        self._ends = np.maximum.accumulate([0, *(a.address + a.size_bytes for a in self._allocations)])
+        super().__init__(self._allocations[0].address & -1024 if self._allocations else 0)
+        if self._allocations:
+            size = (int(self._ends[-1]) - self.base + 15) & -16
+            interface = {"version": 3, "data": (self.base, False), "shape": (size,), "typestr": "|u1"}
+            self._map(np.asarray(SimpleNamespace(__array_interface__=interface)))
+
+    def room(self, addresses: Value) -> Value:
+        """The bytes from each address to the end of its allocation, or 0 if it is in none."""
+        ends = self._ends[np.searchsorted(self._starts, addresses, "right") - 1]
+        return np.where(addresses < 0, 0, np.maximum(ends - addresses, 0))[()]
+
+    def name_at(self, address: int) -> str:
+        for allocation in self._allocations:
+            if 0 <= address - allocation.address < allocation.size_bytes:
+                return f"`{allocation.name}`"
+        return f"address {address:#x}"
+
+
+class SharedMemory(Memory):
+    def __init__(self, size_bytes: int) -> None:
+        super().__init__(0)
+        self.end = SHARED_BASE + size_bytes
+        self._map(np.full((self.end + 15) & -16, GARBAGE_BYTE, np.uint8))
+        #: The name of each range of addresses that has been viewed, for messages.
+        self.names: dict[tuple[int, int], str] = {}
+
+    def room(self, addresses: Value) -> Value:
+        return np.where(addresses < SHARED_BASE, 0, np.maximum(self.end - addresses, 0))[()]
+
+    def name_at(self, address: int) -> str:
+        """Buffers that are never live together share addresses, so there may be several names."""
+        names = [name for (start, stop), name in self.names.items() if start <= address < stop]
+        return " or ".join(dict.fromkeys(names)) or f"shared memory at byte {address - SHARED_BASE}"
+
+
+def as_bytes(entries: np.ndarray) -> np.ndarray:
+    """A row of bytes for each scalar or vector."""
+    return np.ascontiguousarray(entries).reshape(len(entries), -1).view(np.uint8)
+
+
+def from_bytes(rows: np.ndarray, type: Type) -> np.ndarray:
+    entries = rows.view(type.dtype) if type.fills_dtype else type.from_bits(rows)
+    return entries if type.shape else entries[:, 0]
+
+
+class Window:
+    """A named range of addresses, each of `address` and `size_bytes` being a value."""
+
+    def __init__(self, name: str, address: Value, size_bytes: Value, element_bytes: int) -> None:
+        self.name = name
+        self.address = address
+        self.size_bytes = size_bytes
+        self.element_bytes = element_bytes
+
+    def locate(self, lanes: Lanes, offset: Value, size: Value, alignment: int, verb: str) -> np.ndarray:
+        """The address that is `offset` bytes in, for each of `lanes`, once it has been checked."""
+        offsets = lanes.take(offset)
+        addresses = offsets + (lanes.take(self.address) if self.address.ndim else self.address)
+        last = self.size_bytes - size
+        is_outside = (offsets < 0) | (offsets > (lanes.take(last) if last.ndim else last))
+        if np.count_nonzero(is_outside):
+            raise self._fault(lanes, is_outside, offset, size, verb, "out of bounds")
+        if alignment > 1 and np.count_nonzero(remainders := addresses & (alignment - 1)):
+            raise self._fault(lanes, remainders != 0, offset, size, verb, f"not aligned to {alignment} bytes")
+        return addresses
+
+    def _fault(
+        self, lanes: Lanes, is_bad: np.ndarray, offset: Value, size: Value, verb: str, fault: str
+    ) -> SimulationError:
+        which = int(is_bad.argmax())
+        start, count, total = (
+            int(lanes.take(np.asarray(value))[which]) // self.element_bytes
+            for value in (offset, size, self.size_bytes)
+        )
+        unit = "byte" if self.element_bytes == 1 else "element"
+        part = f"{unit}s {start} to {start + count - 1}" if count > 1 else f"{unit} {start}"
+        thread = lanes.numbers[which]
+        return SimulationError(f"{fault}: thread {thread} {verb} {part} of {self.name}, which has {total}")
+
+
+class Buffer(Window):
+    """A memref in global or shared memory."""
+
+    def __init__(
+        self, name: str, memory: Memory, address: Value, size_bytes: Value, element_bytes: int
+    ) -> None:
+        super().__init__(name, address, size_bytes, element_bytes)
+        self.memory = memory
+        self.is_shared = isinstance(memory, SharedMemory)
+
+    def load(self, strand: Strand, offset: Value, type: Type, alignment: int) -> Value:
+        lanes, size = strand.lanes, type.size_bytes
+        addresses = self.locate(lanes, offset, size, alignment, "reads")
+        if self.is_shared and strand.block.sanitizer:
+            strand.block.sanitizer.read(strand, lanes.numbers, addresses, size, self.name)
+        return lanes.spread(from_bytes(self.memory.read(addresses, size, alignment), type))
+
+    def store(self, strand: Strand, offset: Value, type: Type, alignment: int, value: Value) -> None:
+        lanes = strand.lanes
+        addresses = self.locate(lanes, offset, type.size_bytes, alignment, "writes")
+        rows = as_bytes(lanes.take(value))
+        if self.is_shared and strand.block.sanitizer:
+            strand.block.sanitizer.write(strand, lanes.numbers, addresses, rows, self.name)
+        self.memory.write(addresses, rows, alignment)
+
+
+@dataclass
+class Claim:
+    """Elements of some threads' registers that an asynchronous instruction is writing."""
+
+    threads: int
+    first: int
+    stop: int
+
+
+class Registers(Window):
+    """A memref of which each thread has its own copy. `data[i, t]` is thread `t`'s element `i`."""
+
+    def __init__(self, name: str, type: Type, count: int, threads: int) -> None:
+        super().__init__(name, np.int64(0), np.int64(count * type.size_bytes), type.size_bytes)
+        self.data = garbage((count, threads), type)
+        self.claims: list[Claim] = []
+        #: The threads that have stored here since an asynchronous instruction last took note.
+        self.written = 0
+
+    def check_idle(self, threads: int, first: int, stop: int) -> None:
+        for claim in self.claims:
+            if claim.threads & threads and first < claim.stop and claim.first < stop:
+                raise SimulationError(
+                    f"element {max(first, claim.first)} of {self.name} is used before the wait "
+                    "for the asynchronous instruction that writes it"
+                )
+
+    def get(self, strand: Strand, first: int, type: Type) -> Value:
+        """Loads elements that are known to be in bounds."""
+        if self.claims:
+            self.check_idle(strand.active, first, first + type.count)
+        return (self.data[first : first + type.count].T if type.shape else self.data[first]).copy()
+
+    def set(self, strand: Strand, first: int, type: Type, value: Value) -> None:
+        if self.claims:
+            self.check_idle(strand.active, first, first + type.count)
+        self.written |= strand.active
+        lanes = strand.lanes
+        if type.shape:
+            self.data[first : first + type.count, lanes.selector] = lanes.take(value).T
+        else:
+            self.data[first, lanes.selector] = value[lanes.selector] if value.ndim else value
+
+    def load(self, strand: Strand, offset: Value, type: Type, alignment: int) -> Value:
+        where = self._bytes(strand, offset, type.size_bytes, "reads")
+        return strand.lanes.spread(from_bytes(self.data[..., None].view(np.uint8)[where], type))
+
+    def store(self, strand: Strand, offset: Value, type: Type, alignment: int, value: Value) -> None:
+        where = self._bytes(strand, offset, type.size_bytes, "writes")
+        self.written |= strand.active
+        self.data[..., None].view(np.uint8)[where] = as_bytes(strand.lanes.take(value))
+
+    def _bytes(self, strand: Strand, offset: Value, size: int, verb: str) -> tuple[np.ndarray, ...]:
+        lanes = strand.lanes
+        positions = self.locate(lanes, offset, size, 1, verb)[:, None] + np.arange(size)
+        elements, within = np.divmod(positions, self.element_bytes)
+        if self.claims:
+            self.check_idle(strand.active, elements.min(), elements.max() + 1)
+        return elements, lanes.numbers[:, None], within

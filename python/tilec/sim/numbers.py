@@ -1,0 +1,128 @@
+"""Conversions and combinations of numbers, rounded as the hardware rounds them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import ml_dtypes
+import numpy as np
+
+from tilec.sim.values import BFLOAT16, Type, Value
+
+E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)
+E2M1 = np.dtype(ml_dtypes.float4_e2m1fn)
+
+
+def convert(value: Value, source: Type, target: Type) -> Value:
+    """A cast, with one rounding. Each type's `is_unsigned` says how its bits are read."""
+    if source.dtype == target.dtype and source.bits == target.bits:
+        return value
+    if source.is_float:
+        value = value.astype(np.float32) if source.bits < 32 else value
+    elif source.is_unsigned:
+        value = source.unsigned(value)
+    if target.is_float:
+        return round_to(value, target.dtype)
+    if target.bits == 1:
+        return value != 0
+    return to_integer(value, target) if source.is_float else target.from_bits(value)
+
+
+def round_to(value: Value, dtype: np.dtype) -> Value:
+    """Rounds a float or an integer to nearest even."""
+    if dtype.itemsize == 1:
+        return narrow(_to_f32_sticky(value), dtype)
+    # ml_dtypes converts through f32, which alone would round twice.
+    return (_to_f32_sticky(value) if dtype == BFLOAT16 else value).astype(dtype)
+
+
+def _to_f32_sticky(value: Value) -> Value:
+    """Of the two f32 around an inexact value, the odd one, which no narrower format takes for a tie."""
+    nearest = value.astype(np.float32)
+    if value.dtype.itemsize <= 2 or value.dtype == np.float32:
+        return nearest
+    return _make_odd(nearest, value.astype(np.longdouble) - nearest)
+
+
+def _make_odd(nearest: Value, error: Value) -> Value:
+    is_even = nearest.view(f"u{nearest.dtype.itemsize}") & 1 == 0
+    other = np.nextafter(nearest, np.where(error > 0, np.inf, -np.inf).astype(nearest.dtype))
+    return np.where(is_even & (abs(error) > 0), other, nearest)[()]
+
+
+def narrow(value: Value, dtype: np.dtype) -> Value:
+    """Rounds an f32 to a float of 8 bits or fewer, saturating."""
+    largest = np.float32(ml_dtypes.finfo(dtype).max)
+    if dtype == E8M0:
+        magnitude = np.minimum(abs(value), largest).view(np.uint32)
+        exponent = np.where(magnitude <= 1 << 22, 0, (magnitude + 0x7FFFFF) >> 23)
+        return np.where(np.isnan(value), 0xFF, exponent).astype(np.uint8).view(dtype)[()]
+    nan = largest if dtype == E2M1 else np.float32(np.nan)
+    rounded = np.where(np.isnan(value), nan, np.clip(value, -largest, largest)).astype(dtype)
+    if dtype == ml_dtypes.float8_e5m2:
+        rounded.view(np.uint8)[np.isnan(value)] = 0x7F
+    return rounded[()]
+
+
+def to_integer(value: Value, target: Type) -> Value:
+    """Rounds a float toward zero, saturating. NaN becomes zero."""
+    lowest = 0 if target.is_unsigned else -(1 << (target.bits - 1))
+    highest = lowest + (1 << target.bits) - 1
+    wide = np.uint64 if target.is_unsigned else np.int64
+    exact = np.maximum(np.nan_to_num(value.astype(np.float64)), lowest)
+    return target.from_bits(np.where(exact >= float(highest), wide(highest), exact.astype(wide))[()])
+
+
+def fused_multiply_add(a: Value, b: Value, c: Value) -> Value:
+    """`a * b + c`, rounded once. For f64 the product keeps only the bits of a C `long double`."""
+    if a.dtype == np.float64:
+        return (a.astype(np.longdouble) * b + c).astype(np.float64)
+    product, addend = a.astype(np.float64) * b.astype(np.float64), c.astype(np.float64)
+    total = product + addend
+    part = total - product
+    error = (product - (total - part)) + (addend - part)
+    return round_to(_make_odd(total, error), a.dtype)
+
+
+def maximum(a: Value, b: Value) -> Value:
+    """Prefers NaN, and +0 to -0."""
+    return np.where(a == b, np.where(np.signbit(a), b, a), np.maximum(a, b))[()]
+
+
+def minimum(a: Value, b: Value) -> Value:
+    """Prefers NaN, and -0 to +0."""
+    return np.where(a == b, np.where(np.signbit(a), a, b), np.minimum(a, b))[()]
+
+
+_COMBINERS: dict[str, Callable[[Value, Value], Value]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "max": np.fmax,
+    "min": np.fmin,
+    "max_nan": maximum,
+    "min_nan": minimum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "exchange": lambda old, new: new,
+}
+
+
+def combiner(name: str, type: Type) -> Callable[[Value, Value], Value]:
+    """The function that an atomic or a reduction applies to two values of `type`."""
+    function = _COMBINERS[name]
+    if type.is_float and type.bits <= 8 and name != "exchange":
+        return lambda a, b: narrow(function(a.astype(np.float32), b.astype(np.float32)), type.dtype)
+    if type.is_float:
+        return function
+    if type.is_unsigned:
+        return lambda a, b: type.from_bits(function(type.unsigned(a), type.unsigned(b)))
+    return lambda a, b: type.from_bits(function(a, b))
+
+
+def turns(keys: np.ndarray) -> list[np.ndarray]:
+    """Splits positions into turns in which no key is repeated. Equal keys keep their order."""
+    order = np.argsort(keys, kind="stable")
+    ordered = keys[order]
+    rank = np.arange(len(keys)) - np.searchsorted(ordered, ordered)
+    return np.split(order[np.argsort(rank, kind="stable")], np.cumsum(np.bincount(rank))[:-1])

@@ -1,0 +1,87 @@
+"""`cp.async`: each thread copies 4, 8 or 16 bytes from global to shared memory."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tilec._mlir import ir
+from tilec.errors import SimulationError
+from tilec.sim.access import element_place
+from tilec.sim.block import Strand
+from tilec.sim.lanes import lanes_of, mask_of
+from tilec.sim.memory import Buffer
+from tilec.sim.program import Builder, instruction
+from tilec.sim.queues import Queue
+from tilec.sim.values import GARBAGE_BYTE, Value, attribute, type_of
+
+_TOKEN = np.False_
+
+
+class _Copies(Queue):
+    pass
+
+
+@instruction("nvgpu.device_async_copy")
+def _copy(builder: Builder, op: ir.Operation) -> None:
+    view, count = op.opview, attribute(op, "dstElements")
+    target_place = element_place(builder, view.dst, list(view.dstIndices))
+    source_place = element_place(builder, view.src, list(view.srcIndices))
+    element_bytes, source_count = (
+        type_of(view.dst).size_bytes,
+        builder.slot_or(view.srcElements, np.int64(count)),
+    )
+    size = count * element_bytes
+    builder.define(op.result, _TOKEN)
+
+    def step(strand: Strand) -> None:
+        block, lanes = strand.block, strand.lanes
+        data = _read(strand, *source_place(strand), strand.values[source_count] * element_bytes, size)
+        target, offset = target_place(strand)
+        addresses = target.locate(lanes, offset, size, size, "writes")
+        if block.sanitizer:
+            block.sanitizer.start_write(strand, lanes.numbers, addresses, size, target.name)
+        # The old bytes may go at once, and the new ones may come as late as the wait.
+        block.shared.write(addresses, np.full_like(data, GARBAGE_BYTE), size)
+
+        def complete(threads: int) -> None:
+            done = (
+                slice(None) if threads == lanes.mask else lanes.take(lanes_of(threads, block.threads).flags)
+            )
+            block.shared.write(addresses[done], data[done], size)
+            if block.sanitizer:
+                block.sanitizer.finish_write(addresses[done], size)
+
+        block.unit(_Copies).start(strand.active, complete)
+
+    builder.emit(step)
+
+
+def _read(strand: Strand, source: Buffer, offset: Value, source_bytes: Value, size: int) -> np.ndarray:
+    """`size` bytes for each active thread, of which those past its `source_bytes` are zero."""
+    lanes = strand.lanes
+    if not strand.active & mask_of(source_bytes != size):
+        return source.memory.read(source.locate(lanes, offset, size, size, "reads"), size, size)
+    if strand.active & mask_of((source_bytes < 0) | (source_bytes > size)):
+        raise SimulationError(
+            f"an asynchronous copy of {size} bytes reads 0 to {size} bytes of {source.name}"
+        )
+    data = np.zeros((lanes.total, size), np.uint8)
+    for threads, (count,) in lanes.by_value(source_bytes):
+        if count:
+            readers = lanes_of(threads, lanes.total)
+            addresses = source.locate(readers, offset, count, size, "reads")
+            data[readers.selector, :count] = source.memory.read(addresses, count, size)
+    return data[lanes.selector]
+
+
+@instruction("nvgpu.device_async_create_group", "nvvm.cp.async.commit.group")
+def _commit(builder: Builder, op: ir.Operation) -> None:
+    for token in op.results:
+        builder.define(token, _TOKEN)
+    builder.emit(lambda strand: strand.block.unit(_Copies).commit(strand.active))
+
+
+@instruction("nvgpu.device_async_wait", "nvvm.cp.async.wait.group")
+def _wait(builder: Builder, op: ir.Operation) -> None:
+    pending = attribute(op, "numGroups") or attribute(op, "n", 0)
+    builder.emit(lambda strand: strand.block.unit(_Copies).wait(strand.active, pending))

@@ -1,0 +1,216 @@
+"""Barriers in shared memory, which count arrivals and bytes, and the fences that go with them."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tilec._mlir import ir
+from tilec.errors import InternalError, SimulationError, SourceLine
+from tilec.sim.access import Place, pointer_place
+from tilec.sim.block import Block, Strand, Unit
+from tilec.sim.lanes import lanes_of
+from tilec.sim.memory import SHARED_BASE
+from tilec.sim.nvidia.warps import predicated
+from tilec.sim.program import Builder, instruction
+from tilec.sim.sanitizer import Clock
+from tilec.sim.values import Value, case_of
+
+_MAX_COUNT = 2**20 - 1
+# Stands in the barrier's bytes, to show whether anything else has written them.
+_MARK = np.frombuffer(b"\xfe\xffmbar\xfd\xff", np.uint8)
+
+
+class Transfer(NamedTuple):
+    """A copy that counts its bytes off a barrier when it completes."""
+
+    size_bytes: int
+    complete: Callable[[], None]
+    clock: Clock | None
+    line: Callable[[], SourceLine | None]
+
+
+class MBarrier:
+    def __init__(self, address: int, expected: int) -> None:
+        self.address = address
+        self.expected = self.pending = expected
+        self.pending_bytes = 0
+        self.phase = 0
+        self.transfers: deque[Transfer] = deque()
+        #: What the current phase has gathered for the sanitizer, and what the finished ones did.
+        self.gathered: Clock | None = None
+        self.published: Clock | None = None
+
+    def __str__(self) -> str:
+        return f"the mbarrier at shared byte {self.address - SHARED_BASE}"
+
+    def arrive(self, arrivals: int, size_bytes: int) -> None:
+        if not 0 < arrivals <= self.pending:
+            raise SimulationError(
+                f"{self} gets {arrivals} arrivals, but phase {self.phase} lacks only {self.pending}"
+            )
+        self.pending -= arrivals
+        self.pending_bytes += size_bytes
+        if size_bytes < 0 or self.pending_bytes > _MAX_COUNT:
+            raise SimulationError(f"{self} can expect 0 to {_MAX_COUNT} bytes, not {self.pending_bytes}")
+        self._end_phase_if_done()
+
+    def has_passed(self, parity: int) -> bool:
+        """Transfers complete only here, and only as many as the waiter needs."""
+        while self.phase % 2 == parity and not self.pending and self.transfers:
+            transfer = self.transfers.popleft()
+            transfer.complete()
+            self.pending_bytes -= transfer.size_bytes
+            if transfer.clock is not None and self.gathered is not None:
+                self.gathered = np.maximum(self.gathered, transfer.clock)
+            self._end_phase_if_done()
+        return self.phase % 2 != parity
+
+    def _end_phase_if_done(self) -> None:
+        if not self.pending and not self.pending_bytes:
+            self.phase += 1
+            self.pending = self.expected
+            self.published = self.gathered
+
+
+class MBarriers(Unit):
+    def __init__(self, block: Block) -> None:
+        super().__init__(block)
+        self._barriers: dict[int, MBarrier] = {}
+
+    def initialise(self, address: int, expected: int) -> None:
+        if not 1 <= expected <= _MAX_COUNT:
+            raise SimulationError(f"an mbarrier expects 1 to {_MAX_COUNT} arrivals, not {expected}")
+        self._barriers[address] = MBarrier(address, expected)
+        self.block.shared.bytes[address : address + 8] = _MARK
+
+    def at(self, address: int) -> MBarrier:
+        if address not in self._barriers:
+            raise SimulationError(f"the mbarrier at shared byte {address - SHARED_BASE} is not initialised")
+        if self.block.shared.bytes[address : address + 8].tobytes() != _MARK.tobytes():
+            raise SimulationError(f"{self._barriers[address]} has been overwritten")
+        return self._barriers[address]
+
+    def finish(self) -> None:
+        for barrier in self._barriers.values():
+            if barrier.transfers:
+                message = "the block ends while this copy may still be writing its shared memory"
+                raise SimulationError(message, barrier.transfers[0].line())
+
+
+def barrier_addresses(strand: Strand, threads: int, place: Place, is_init: bool = False) -> Value:
+    """Checks the barrier pointer that `threads` have, and returns it."""
+    (buffer, offset), lanes = place(strand), lanes_of(threads, strand.block.threads)
+    addresses = buffer.locate(lanes, offset, 8, 8, "uses an mbarrier in")
+    if sanitizer := strand.block.sanitizer:
+        if is_init:
+            sanitizer.write(strand, lanes.numbers, addresses, np.tile(_MARK, (lanes.count, 1)), buffer.name)
+        else:
+            sanitizer.read(strand, lanes.numbers, addresses, 8, buffer.name)
+    return buffer.address + offset
+
+
+def _uses(
+    strand: Strand, threads: int, place: Place, *operands: Value, is_init: bool = False
+) -> Iterator[tuple[int, tuple[int, ...]]]:
+    """Each distinct address and operands, after the threads that have them."""
+    if threads:
+        addresses = barrier_addresses(strand, threads, place, is_init)
+        yield from lanes_of(threads, strand.block.threads).by_value(addresses, *operands)
+
+
+@instruction("nvvm.mbarrier.init")
+def _init(builder: Builder, op: ir.Operation) -> None:
+    view = op.opview
+    place, count = pointer_place(builder, view.addr), builder.slot(view.count)
+    issuers = predicated(builder, view.predicate)
+
+    def step(strand: Strand) -> None:
+        for _, (address, expected) in _uses(
+            strand, issuers(strand), place, strand.values[count], is_init=True
+        ):
+            strand.block.unit(MBarriers).initialise(address, expected)
+
+    builder.emit(step)
+
+
+@instruction("nvvm.mbarrier.arrive", "nvvm.mbarrier.arrive.expect_tx")
+def _arrive(builder: Builder, op: ir.Operation) -> None:
+    view = op.opview
+    if any(len(list(result.uses)) for result in op.results):
+        raise InternalError(f"the simulator does not give the state that {op.name} returns")
+    place, issuers = pointer_place(builder, view.addr), predicated(builder, getattr(view, "predicate", None))
+    count = builder.slot_or(getattr(view, "count", None), np.int32(1))
+    size = builder.slot_or(getattr(view, "txcount", None), np.int32(0))
+
+    def step(strand: Strand) -> bool:
+        block, values = strand.block, strand.values
+        for threads, (address, n, size_bytes) in _uses(
+            strand, issuers(strand), place, values[count], values[size]
+        ):
+            barrier = block.unit(MBarriers).at(address)
+            if block.sanitizer:
+                barrier.gathered = block.sanitizer.release(threads, barrier.gathered)
+            barrier.arrive(n * threads.bit_count(), size_bytes * threads.bit_count())
+        # Whoever was waiting goes first, so that a slot released too early is overwritten in time.
+        return True
+
+    builder.emit(step)
+
+
+class _Wait:
+    polls_memory = False
+
+    def __init__(self, block: Block, waiters: list[tuple[int, MBarrier, int]]) -> None:
+        self._block = block
+        self._waiters = waiters
+
+    def held(self) -> int:
+        for waiter in self._waiters.copy():
+            threads, barrier, parity = waiter
+            if barrier.has_passed(parity):
+                self._waiters.remove(waiter)
+                if self._block.sanitizer:
+                    self._block.sanitizer.acquire(threads, barrier.published)
+        return sum(threads for threads, _, _ in self._waiters)
+
+    def reason(self) -> str:
+        barrier = self._waiters[0][1]
+        state = f"lacks {barrier.pending} of {barrier.expected} arrivals"
+        missing = barrier.pending_bytes - sum(transfer.size_bytes for transfer in barrier.transfers)
+        if missing:
+            state += f", and gets {abs(missing)} bytes {'fewer' if missing > 0 else 'more'} than it expects"
+        return f"for phase {barrier.phase} of {barrier}, which {state}"
+
+
+@instruction("nvvm.mbarrier.try_wait.parity")
+def _wait(builder: Builder, op: ir.Operation) -> None:
+    place, parity = pointer_place(builder, op.operands[0]), builder.slot(op.operands[1])
+
+    def step(strand: Strand) -> bool:
+        barriers, waiters = strand.block.unit(MBarriers), []
+        for threads, (address, wanted) in _uses(strand, strand.active, place, strand.values[parity]):
+            if wanted not in (0, 1):
+                raise SimulationError(f"a phase's parity is 0 or 1, not {wanted}")
+            waiters.append((threads, barriers.at(address), wanted))
+        return strand.pause(_Wait(strand.block, waiters))
+
+    builder.emit(step)
+
+
+@instruction("nvvm.fence.proxy")
+def _fence_proxy(builder: Builder, op: ir.Operation) -> None:
+    def step(strand: Strand) -> None:
+        if strand.block.sanitizer:
+            strand.block.sanitizer.fence_proxy(strand.active)
+
+    if case_of(op.attributes["kind"]) in ("async", "async.shared"):
+        builder.emit(step)
+
+
+@instruction("nvvm.fence.mbarrier.init")
+def _fence_init(builder: Builder, op: ir.Operation) -> None:
+    """It matters between the blocks of a cluster only."""

@@ -1,0 +1,84 @@
+"""`mma.sync`: a warp multiplies matrices that are in its registers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+
+import numpy as np
+
+from tilec._mlir import ir
+from tilec.errors import InternalError, SimulationError
+from tilec.sim.block import Strand
+from tilec.sim.memory import as_bytes
+from tilec.sim.nvidia import fragments
+from tilec.sim.nvidia.warps import require_whole_warps
+from tilec.sim.program import Builder, instruction
+from tilec.sim.values import case_of, type_of
+
+_SHAPES = {
+    **dict.fromkeys(("f16", "bf16"), ((16, 8, 8), (16, 8, 16))),
+    **dict.fromkeys(("s8", "u8"), ((8, 8, 16), (16, 8, 16), (16, 8, 32))),
+    **dict.fromkeys(("e4m3", "e5m2"), ((16, 8, 16), (16, 8, 32))),
+    "tf32": ((16, 8, 4), (16, 8, 8)),
+    "f64": ((8, 8, 4), (16, 8, 4), (16, 8, 8), (16, 8, 16)),
+}
+
+
+def _multiplier(
+    shape: tuple[int, ...], a_format: str, b_format: str, saturates: bool
+) -> Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]:
+    """The function from each thread's bytes of A and B, and its elements of C, to its elements of D."""
+    if shape not in _SHAPES.get(a_format, ()):
+        raise SimulationError("there is no mma.sync m{}n{}k{} for {}".format(*shape, a_format))
+
+    def multiply(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
+        left = fragments.input_matrices(a, a_format, shape[0])
+        right = fragments.input_matrices(b, b_format, shape[1])
+        return fragments.accumulate(c, fragments.accumulator_registers(left @ right.mT).T, saturates)
+
+    return multiply
+
+
+@instruction("nvgpu.mma.sync")
+def _mma_of_vectors(builder: Builder, op: ir.Operation) -> None:
+    element = str(op.operands[0].type.element_type)
+    format = {"i8": "s8", "f32": "tf32"}.get(element, element)
+    shape = tuple(extent.value for extent in op.attributes["mmaShape"])
+    # MLIR lowers this op's integer form to the instruction that saturates.
+    multiply = _multiplier(shape, format, format, saturates=True)
+    (a, b, c), result = builder.slots(op.operands), builder.define(op.result)
+
+    def step(strand: Strand) -> None:
+        require_whole_warps(strand, "mma.sync")
+        lanes, values = strand.lanes, strand.values
+        d = multiply(as_bytes(lanes.take(values[a])), as_bytes(lanes.take(values[b])), lanes.take(values[c]))
+        values[result] = lanes.spread(d)
+
+    builder.emit(step)
+
+
+@instruction("nvvm.mma.sync")
+def _mma_of_registers(builder: Builder, op: ir.Operation) -> None:
+    view, attributes = op.opview, op.attributes
+    if "b1Op" in attributes or [case_of(attributes[f"layout{x}"]) for x in "AB"] != ["row", "col"]:
+        raise InternalError("the simulator knows only the row.col forms of nvvm.mma.sync")
+    implied = {16: "f16", 32: "tf32", 64: "f64"}[type_of(view.operandA[0]).bits]
+    names = ("multiplicandAPtxType", "multiplicandBPtxType")
+    a_format, b_format = (case_of(attributes[name]) if name in attributes else implied for name in names)
+    shape = tuple(map(int, re.findall(r"= (\d+)", str(attributes["shape"]))))
+    saturates = (
+        "intOverflowBehavior" in attributes and case_of(attributes["intOverflowBehavior"]) == "satfinite"
+    )
+    multiply, type = _multiplier(shape, a_format, b_format, saturates), type_of(view.operandC[0])
+    operands = [builder.slots(registers) for registers in (view.operandA, view.operandB, view.operandC)]
+    result = builder.define(op.result)
+
+    def step(strand: Strand) -> None:
+        require_whole_warps(strand, "mma.sync")
+        lanes, values = strand.lanes, strand.values
+        a, b, c = (np.hstack([as_bytes(lanes.take(values[slot])) for slot in slots]) for slots in operands)
+        d = lanes.spread(multiply(a, b, c.view(type.dtype)))
+        values[result] = tuple(np.hsplit(d, len(operands[2])) if type.shape else d.T)
+
+    builder.emit(step)

@@ -1,0 +1,227 @@
+"""The tensor memory accelerator, which copies boxes between a tensor and shared memory."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from tilec._mlir import ir
+from tilec.errors import InternalError, SimulationError
+from tilec.plan import TensorMap
+from tilec.sim.access import pointer_place
+from tilec.sim.block import Block, Strand
+from tilec.sim.lanes import lanes_of, lowest
+from tilec.sim.memory import GlobalMemory
+from tilec.sim.nvidia.mbarrier import MBarriers, Transfer, barrier_addresses
+from tilec.sim.nvidia.swizzle import CHUNK_BYTES, swizzle
+from tilec.sim.nvidia.warps import predicated
+from tilec.sim.program import Builder, instruction
+from tilec.sim.queues import Queue
+from tilec.sim.values import GARBAGE_BYTE, attribute, case_of
+
+_SHARED_ALIGNMENT = 128
+
+
+@functools.lru_cache(maxsize=256)
+def _check_map(map: TensorMap) -> None:
+    """The rules of `cuTensorMapEncodeTiled`."""
+    row_bytes = map.box[-1] * map.element_bytes
+    rules = {
+        "1 to 5 dimensions": 1 <= len(map.box) <= 5,
+        "elements of 1, 2, 4 or 8 bytes": map.element_bytes in (1, 2, 4, 8),
+        "an address that is a multiple of 16": map.address % 16 == 0,
+        "sizes from 1 to 2^32": all(1 <= size <= 2**32 for size in map.sizes),
+        "a contiguous last dimension": map.strides_bytes[-1] == map.element_bytes,
+        "strides that are multiples of 16 bytes below 2^40": all(
+            0 <= stride < 2**40 and stride % 16 == 0 for stride in map.strides_bytes[:-1]
+        ),
+        "box extents from 1 to 256": all(1 <= extent <= 256 for extent in map.box),
+        "box rows that are a multiple of 16 bytes": row_bytes % 16 == 0,
+        "a swizzle of 0, 32, 64 or 128 bytes": map.swizzle_bytes in (0, 32, 64, 128),
+        "box rows no wider than the swizzle": row_bytes <= (map.swizzle_bytes or row_bytes),
+    }
+    for rule, holds in rules.items():
+        if not holds:
+            raise SimulationError(f"a tensor map needs {rule}, but this is {map}")
+
+
+@functools.lru_cache(maxsize=1024)
+def _shared_chunks(address: int, rows: int, row_bytes: int, swizzle_bytes: int) -> np.ndarray:
+    """Where each 16 bytes of a box lie. With a swizzle, a narrower row still takes its whole width."""
+    starts = address + np.arange(rows)[:, None] * (swizzle_bytes or row_bytes)
+    return swizzle(starts + np.arange(0, row_bytes, CHUNK_BYTES), swizzle_bytes).ravel()
+
+
+class _Box:
+    """One copy's box: `chunks` in shared memory, and the part of it that is within the tensor."""
+
+    def __init__(self, map: TensorMap, origin: list[int], address: int, memory: GlobalMemory) -> None:
+        if origin[-1] * map.element_bytes % 16:
+            raise SimulationError(
+                f"a bulk copy of {memory.name_at(map.address)} starts at element {origin[-1]} of a row, "
+                "which is not a multiple of 16 bytes"
+            )
+        *outer, row_bytes = self._shape = (*map.box[:-1], map.box[-1] * map.element_bytes)
+        self.chunks = _shared_chunks(address, math.prod(outer), row_bytes, map.swizzle_bytes)
+        self.size_bytes = math.prod(self._shape)
+        self._memory = memory
+
+        # From here on the last dimension counts bytes.
+        origin = [*origin[:-1], origin[-1] * map.element_bytes]
+        sizes, strides = (*map.sizes[:-1], map.sizes[-1] * map.element_bytes), (*map.strides_bytes[:-1], 1)
+        firsts = [max(start, 0) for start in origin]
+        counts = [
+            max(min(o + n, size) - f, 0)
+            for o, n, size, f in zip(origin, self._shape, sizes, firsts, strict=True)
+        ]
+        self._inside = tuple(slice(f - o, f - o + n) for f, o, n in zip(firsts, origin, counts, strict=True))
+        self._tensor: np.ndarray | None = None
+        if all(counts):
+            start = sum(first * stride for first, stride in zip(firsts, strides, strict=True))
+            reach = start + 1 + sum((n - 1) * stride for n, stride in zip(counts, strides, strict=True))
+            if reach > (room := memory.room(np.int64(map.address))):
+                raise SimulationError(
+                    f"out of bounds: a bulk copy reaches byte {reach - 1} of "
+                    f"{memory.name_at(map.address)}, which has {room}"
+                )
+            self._tensor = np.ndarray(
+                counts, np.uint8, memory.bytes, map.address + start - memory.base, strides
+            )
+
+    def read_tensor(self) -> np.ndarray:
+        """The box's chunks, with zeros outside the tensor."""
+        data = np.zeros(self._shape, np.uint8)
+        if self._tensor is not None:
+            data[self._inside] = self._tensor
+        return data.reshape(-1, CHUNK_BYTES)
+
+    def write_tensor(self, chunks: np.ndarray) -> None:
+        if self._tensor is not None:
+            self._tensor[...] = chunks.reshape(self._shape)[self._inside]
+            self._memory.writes += 1
+
+
+def _boxes(
+    builder: Builder, op: ir.Operation, pointer: ir.Value, verb: str
+) -> Callable[[Strand], Iterator[tuple[int, _Box]]]:
+    """Finds the box of each thread that issues the copy `op`."""
+    view = op.opview
+    if "mode" in op.attributes and case_of(op.attributes["mode"]) != "tile":
+        raise InternalError(f"the simulator knows only the tile mode of {op.name}")
+    place, descriptor = pointer_place(builder, pointer), builder.slot(view.tmaDescriptor)
+    coordinates, issuers = builder.slots(view.coordinates)[::-1], predicated(builder, view.predicate)
+
+    def boxes(strand: Strand) -> Iterator[tuple[int, _Box]]:
+        block, map = strand.block, strand.values[descriptor]
+        if not isinstance(map, TensorMap) or len(map.box) != len(coordinates):
+            raise SimulationError(f"a bulk copy needs a tensor map of {len(coordinates)} dimensions")
+        _check_map(map)
+        size = math.prod(map.box[:-1]) * (map.swizzle_bytes or map.box[-1] * map.element_bytes)
+        (buffer, offset), threads = place(strand), issuers(strand)
+        while threads:
+            lanes = lanes_of(1 << lowest(threads), block.threads)
+            threads &= ~lanes.mask
+            address = int(buffer.locate(lanes, offset, size, _SHARED_ALIGNMENT, verb)[0])
+            origin = [int(lanes.take(strand.values[slot])[0]) for slot in coordinates]
+            if verb == "reads" and min(origin) < 0:
+                raise SimulationError(f"a bulk store cannot start at negative coordinates, as {origin} are")
+            yield lanes.mask, _Box(map, origin, address, block.launch.memory)
+
+    return boxes
+
+
+@instruction("nvvm.cp.async.bulk.tensor.shared.cluster.global")
+def _load(builder: Builder, op: ir.Operation) -> None:
+    if op.opview.multicastMask is not None:
+        raise InternalError("the simulator does not know multicast")
+    boxes, place = _boxes(builder, op, op.opview.dstMem, "writes"), pointer_place(builder, op.opview.mbar)
+    line = functools.partial(builder.program.line, len(builder.program.steps))
+
+    def step(strand: Strand) -> None:
+        block, clock = strand.block, None
+        for thread, box in boxes(strand):
+            addresses = barrier_addresses(strand, thread, place)
+            barrier = block.unit(MBarriers).at(int(lanes_of(thread, block.threads).take(addresses)[0]))
+            if block.sanitizer:
+                engine = block.sanitizer.engine("a bulk load", barrier.address)
+                clock = block.sanitizer.engine_write(strand, thread, engine, box.chunks)
+            # The old bytes may go at once, and the new ones may come as late as the wait.
+            data = box.read_tensor()
+            block.shared.write(box.chunks, np.full_like(data, GARBAGE_BYTE), CHUNK_BYTES)
+            complete = functools.partial(block.shared.write, box.chunks, data, CHUNK_BYTES)
+            barrier.transfers.append(Transfer(box.size_bytes, complete, clock, line))
+
+    builder.emit(step)
+
+
+class _StoreReads(Queue):
+    """Bulk stores that may still be reading shared memory."""
+
+    def finish(self) -> None:
+        self.drain()
+
+
+class _StoreWrites(Queue):
+    """Bulk stores that have not reached their tensor."""
+
+    def finish(self) -> None:
+        self.drain()
+
+
+@instruction("nvvm.cp.async.bulk.tensor.global.shared.cta")
+def _store(builder: Builder, op: ir.Operation) -> None:
+    boxes = _boxes(builder, op, op.opview.srcMem, "reads")
+    line = functools.partial(builder.program.line, len(builder.program.steps))
+
+    def start(strand: Strand, block: Block, thread: int, box: _Box) -> None:
+        data, clock = block.shared.read(box.chunks, CHUNK_BYTES, CHUNK_BYTES), None
+        if block.sanitizer:
+            engine = block.sanitizer.engine("a bulk store", thread)
+            clock = block.sanitizer.engine_read(strand, thread, engine, box.chunks)
+
+        def finish_reading(threads: int) -> None:
+            name = block.shared.name_at(box.chunks[0])
+            if not block.alive:
+                raise SimulationError(f"the block ends while this copy may still be reading {name}", line())
+            if block.shared.read(box.chunks, CHUNK_BYTES, CHUNK_BYTES).tobytes() != data.tobytes():
+                raise SimulationError(f"{name} is overwritten before the wait for this copy of it", line())
+            if block.sanitizer:
+                block.sanitizer.acquire(threads, clock)
+
+        block.unit(_StoreReads).start(thread, finish_reading)
+        block.unit(_StoreWrites).start(thread, lambda threads: box.write_tensor(data))
+
+    def step(strand: Strand) -> None:
+        for thread, box in boxes(strand):
+            start(strand, strand.block, thread, box)
+
+    builder.emit(step)
+
+
+@instruction("nvvm.cp.async.bulk.commit.group")
+def _commit(builder: Builder, op: ir.Operation) -> None:
+    def step(strand: Strand) -> None:
+        strand.block.unit(_StoreReads).commit(strand.active)
+        strand.block.unit(_StoreWrites).commit(strand.active)
+
+    builder.emit(step)
+
+
+@instruction("nvvm.cp.async.bulk.wait_group")
+def _wait(builder: Builder, op: ir.Operation) -> None:
+    pending, only_reads = attribute(op, "group"), "read" in op.attributes
+
+    def step(strand: Strand) -> None:
+        strand.block.unit(_StoreReads).wait(strand.active, pending)
+        if not only_reads:
+            strand.block.unit(_StoreWrites).wait(strand.active, pending)
+
+    builder.emit(step)
+
+
+@instruction("nvvm.prefetch")
+def _prefetch(builder: Builder, op: ir.Operation) -> None:
+    """There is no cache to warm."""

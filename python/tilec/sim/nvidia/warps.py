@@ -1,0 +1,164 @@
+"""Special registers, and the instructions by which the lanes of a warp meet."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tilec._mlir import ir
+from tilec.errors import InternalError, SimulationError
+from tilec.sim.block import Block, Strand
+from tilec.sim.lanes import describe, mask_of, round_up
+from tilec.sim.program import Builder, instruction
+from tilec.sim.values import Value, case_of
+
+WARP, WARPGROUP = 32, 128
+
+
+def require_whole_warps(strand: Strand, name: str) -> None:
+    """For instructions in which each of a warp's 32 lanes has a part."""
+    if absent := round_up(strand.active, WARP) & ~strand.active:
+        raise SimulationError(f"{name} needs whole warps, but runs without {describe(absent)}")
+
+
+def require_whole_warpgroups(strand: Strand, name: str) -> None:
+    require_whole_warps(strand, name)
+    # Warps in another strand come to the instruction in their own time.
+    if absent := round_up(strand.active, WARPGROUP) & ~strand.active & ~strand.elsewhere:
+        raise SimulationError(f"{name} needs whole warpgroups, but runs without {describe(absent)}")
+
+
+def predicated(builder: Builder, predicate: ir.Value | None) -> Callable[[Strand], int]:
+    """Finds the threads that run an instruction with an optional predicate."""
+    slot = builder.slot_or(predicate, np.True_)
+    return lambda strand: strand.active & mask_of(strand.values[slot])
+
+
+_SREG = "nvvm.read.ptx.sreg."
+_THREAD_REGISTERS: dict[str, Callable[[np.ndarray], Value]] = {
+    "tid.x": lambda threads: threads,
+    "laneid": lambda threads: threads % WARP,
+    "warpid": lambda threads: threads // WARP,
+    "ntid.x": lambda threads: np.int32(len(threads)),
+    "warpsize": lambda threads: np.int32(WARP),
+    **dict.fromkeys(("tid.y", "tid.z"), lambda threads: np.int32(0)),
+    **dict.fromkeys(("ntid.y", "ntid.z"), lambda threads: np.int32(1)),
+}
+
+
+@instruction(*(_SREG + name for name in _THREAD_REGISTERS))
+def _thread_register(builder: Builder, op: ir.Operation) -> None:
+    threads = np.arange(builder.program.threads, dtype=np.int32)
+    builder.define(op.result, _THREAD_REGISTERS[op.name.removeprefix(_SREG)](threads))
+
+
+@instruction(*(f"{_SREG}{name}.{axis}" for name in ("ctaid", "nctaid") for axis in "xyz"))
+def _block_register(builder: Builder, op: ir.Operation) -> None:
+    is_size, axis, result = "nctaid" in op.name, "xyz".index(op.name[-1]), builder.define(op.result)
+
+    def step(strand: Strand) -> None:
+        block = strand.block
+        strand.values[result] = np.int32((block.launch.grid if is_size else block.index)[axis])
+
+    builder.emit(step)
+
+
+@instruction("nvvm.exit")
+def _exit(builder: Builder, op: ir.Operation) -> None:
+    builder.emit(Strand.exit)
+
+
+@instruction("nvvm.setmaxregister")
+def _set_register_limit(builder: Builder, op: ir.Operation) -> None:
+    builder.emit(lambda strand: require_whole_warpgroups(strand, "setmaxnreg"))
+
+
+def _warp_words(threads: int, block: Block) -> np.ndarray:
+    """For each thread, the bits of `threads` that belong to its warp."""
+    words = np.frombuffer(threads.to_bytes(-(-block.threads // WARP) * 4, "little"), np.int32)
+    return words.repeat(WARP)[: block.threads]
+
+
+def _members(strand: Strand, mask: Value, name: str) -> np.ndarray:
+    """The lanes that each thread meets. All that its `mask` names must be here, or have exited."""
+    block = strand.block
+    here, lane = _warp_words(strand.active, block), np.arange(block.threads, dtype=np.int32) % WARP
+    if unnamed := strand.active & mask_of(mask >> lane & 1 == 0):
+        raise SimulationError(f"{name} runs in {describe(unnamed)}, which its mask leaves out")
+    if strand.active != strand.alive:
+        absent = mask & _warp_words(strand.alive, block) & ~here
+        if waiting := strand.active & mask_of(absent != 0):
+            raise SimulationError(f"{name} in {describe(waiting)} waits for lanes that do not reach it")
+    return mask & here
+
+
+@instruction("nvvm.bar.warp.sync")
+def _synchronise(builder: Builder, op: ir.Operation) -> None:
+    mask = builder.slot(op.operands[0])
+
+    def step(strand: Strand) -> None:
+        _members(strand, strand.values[mask], "a warp barrier")
+        if strand.block.sanitizer:
+            strand.block.sanitizer.converge(strand.active)
+
+    builder.emit(step)
+
+
+@instruction("nvvm.shfl.sync")
+def _shuffle(builder: Builder, op: ir.Operation) -> None:
+    mask, source, distance, control = builder.slots(op.operands)
+    kind, result = case_of(op.attributes["kind"]), builder.define(op.result)
+    returns_validity = "return_value_and_is_valid" in op.attributes
+    thread = np.arange(builder.program.threads, dtype=np.int32)
+    lane = thread % WARP
+
+    def step(strand: Strand) -> None:
+        values = strand.values
+        members = _members(strand, values[mask], "a shuffle")
+        b, segment = values[distance] & 31, values[control] >> 8 & 31
+        bound = lane & segment | values[control] & 31 & ~segment
+        if kind == "idx":
+            other = lane & segment | b & ~segment
+        else:
+            other = lane - b if kind == "up" else lane + b if kind == "down" else lane ^ b
+        is_valid = other >= bound if kind == "up" else other <= bound
+        other = np.where(is_valid, other, lane)
+        value = np.take(values[source], thread - lane + other, mode="clip")
+        value.view(np.int32)[members >> other & 1 == 0] = -1  # An absent lane gives garbage.
+        values[result] = (value, is_valid) if returns_validity else value
+
+    builder.emit(step)
+
+
+@instruction("nvvm.vote.sync")
+def _vote(builder: Builder, op: ir.Operation) -> None:
+    mask, predicate = builder.slots(op.operands)
+    kind, result = case_of(op.attributes["kind"]), builder.define(op.result)
+    tallies: dict[str, Callable[[Value, Value], Value]] = {
+        "ballot": lambda votes, members: votes,
+        "any": lambda votes, members: votes != 0,
+        "all": lambda votes, members: votes == members,
+        "uni": lambda votes, members: (votes == 0) | (votes == members),
+    }
+    if kind not in tallies:
+        raise InternalError(f"the simulator does not know the vote {kind}")
+
+    def step(strand: Strand) -> None:
+        members = _members(strand, strand.values[mask], "a vote")
+        votes = _warp_words(strand.active & mask_of(strand.values[predicate]), strand.block)
+        strand.values[result] = tallies[kind](votes & members, members)
+
+    builder.emit(step)
+
+
+@instruction("nvvm.elect.sync")
+def _elect(builder: Builder, op: ir.Operation) -> None:
+    mask, result = builder.slot_or(op.opview.membermask, np.int32(-1)), builder.define(op.result)
+    own_bit = 1 << np.arange(builder.program.threads, dtype=np.int32) % WARP
+
+    def step(strand: Strand) -> None:
+        members = _members(strand, strand.values[mask], "an election")
+        strand.values[result] = members & -members == own_bit
+
+    builder.emit(step)

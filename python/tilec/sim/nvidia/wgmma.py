@@ -1,0 +1,186 @@
+"""`wgmma`: a warpgroup multiplies matrices that descriptors find in shared memory.
+
+The product is taken when the instruction issues. Until the wait that covers it, it is an error to
+touch the accumulator or to change the operands, so the result is that of any legal timing.
+"""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from tilec._mlir import ir
+from tilec.errors import SimulationError
+from tilec.sim.block import Block, Strand
+from tilec.sim.lanes import describe, groups, lanes_of, lowest
+from tilec.sim.memory import SHARED_BASE, Claim, Registers, SharedMemory, as_bytes
+from tilec.sim.nvidia import fragments
+from tilec.sim.nvidia.swizzle import CHUNK_BYTES, swizzle
+from tilec.sim.nvidia.warps import WARP, WARPGROUP, require_whole_warpgroups
+from tilec.sim.program import Builder, instruction
+from tilec.sim.queues import Queue
+from tilec.sim.scalars import Function, function, identity
+from tilec.sim.values import attribute
+
+_M, _K_BYTES = 64, 32
+_SWIZZLE_BYTES = (0, 128, 64, 32)
+_DESCRIPTOR_FIELDS = 0x3FFF | 0x3FFF << 16 | 0x3FFF << 32 | 7 << 49 | 3 << 62
+
+
+@functools.lru_cache(maxsize=4096)
+def _chunks(descriptor: int, extent: int, is_transposed: bool) -> tuple[np.ndarray, int, int]:
+    """Where each 16 bytes of an operand lie, then the lowest of those addresses and the end of the highest.
+
+    A row of the result is an M or N index, or a K index if the operand is transposed.
+    """
+    if descriptor & ~_DESCRIPTOR_FIELDS:
+        raise SimulationError(f"the matrix descriptor {descriptor:#018x} sets reserved bits")
+    start, leading, stride = ((descriptor >> shift & 0x3FFF) << 4 for shift in (0, 16, 32))
+    phase, width = descriptor >> 49 & 7, _SWIZZLE_BYTES[descriptor >> 62]
+    rows, row_bytes = (_K_BYTES // 2, extent * 2) if is_transposed else (extent, _K_BYTES)
+    row, byte = np.arange(rows)[:, None], np.arange(0, row_bytes, CHUNK_BYTES)
+    if not width:
+        down, across = (leading, stride) if is_transposed else (stride, leading)
+        addresses = start + row % 8 * CHUNK_BYTES + row // 8 * down + byte // CHUNK_BYTES * across
+    else:
+        across = byte % width + byte // width * leading if is_transposed else byte
+        addresses = start + row % 8 * width + row // 8 * stride + across
+        addresses = swizzle(addresses - 128 * phase, width) + 128 * phase
+    return addresses, int(addresses.min()), int(addresses.max()) + CHUNK_BYTES
+
+
+class _Operand:
+    """A matrix in shared memory, as it was when the instruction issued."""
+
+    def __init__(self, shared: SharedMemory, descriptor: int, extent: int, is_transposed: bool) -> None:
+        self.chunks, start, stop = _chunks(descriptor % 2**64, extent, is_transposed)
+        if start < SHARED_BASE or stop > shared.end:
+            raise SimulationError(
+                f"out of bounds: wgmma reads {shared.name_at(start)} from shared byte {start - SHARED_BASE} "
+                f"to {stop - SHARED_BASE - 1}, but the block has {shared.end - SHARED_BASE}"
+            )
+        self._shared, self._is_transposed, self._writes = shared, is_transposed, shared.writes
+        self._bytes = shared.read(self.chunks, CHUNK_BYTES, CHUNK_BYTES)
+
+    def matrix(self, format: str) -> np.ndarray:
+        """M or N rows of K numbers."""
+        numbers = fragments.decode(self._bytes.reshape(len(self._bytes), -1), format)
+        return numbers.T if self._is_transposed else numbers
+
+    def has_changed(self) -> bool:
+        if self._shared.writes == self._writes:
+            return False
+        return self._shared.read(self.chunks, CHUNK_BYTES, CHUNK_BYTES).tobytes() != self._bytes.tobytes()
+
+
+class _Multiplies(Queue):
+    def __init__(self, block: Block) -> None:
+        super().__init__(block)
+        #: The threads that have passed a `wgmma.fence`.
+        self.fenced = 0
+
+    def finish(self) -> None:
+        self.drain()
+
+
+@instruction("nv.wgmma")
+def _wgmma(builder: Builder, op: ir.Operation) -> None:
+    a, b, accumulator, keep = builder.slots(op.operands)
+    n, first, a_format, b_format = (attribute(op, name) for name in ("n", "first", "a_type", "b_type"))
+    transposes_a, transposes_b = "transpose_a" in op.attributes, "transpose_b" in op.attributes
+    uniform = [b, keep] if isinstance(op.operands[0].type, ir.VectorType) else [b, keep, a]
+    line = functools.partial(builder.program.line, len(builder.program.steps))
+
+    def issue(strand: Strand, threads: int, registers: Registers) -> None:
+        block, values = strand.block, strand.values
+        lanes = lanes_of(threads, block.threads)
+        same, (b_descriptor, keeps, *a_descriptor) = next(lanes.by_value(*(values[slot] for slot in uniform)))
+        if same != threads:
+            raise SimulationError(f"wgmma's descriptors and scale differ in {describe(threads & ~same)}")
+
+        operands = [_Operand(block.shared, b_descriptor, n, transposes_b)]
+        if a_descriptor:
+            operands.append(_Operand(block.shared, a_descriptor[0], _M, transposes_a))
+            warps = lanes.numbers[::WARP] % WARPGROUP // WARP
+            left = operands[1].matrix(a_format).reshape(4, 16, -1)[warps]
+        else:
+            left = fragments.input_matrices(as_bytes(lanes.take(values[a])), a_format, 16)
+        products = fragments.accumulator_registers(left @ operands[0].matrix(b_format).T)
+        part = slice(first, first + n // 2), lanes.selector
+        old = registers.data[part] if keeps else np.zeros((), registers.data.dtype)
+        registers.data[part] = fragments.accumulate(old, products)
+
+        clock = None
+        if block.sanitizer:
+            engine = block.sanitizer.engine("wgmma", lowest(threads) // WARPGROUP)
+            chunks = np.concatenate([operand.chunks.ravel() for operand in operands])
+            clock = block.sanitizer.engine_read(strand, threads, engine, chunks)
+
+        def complete(finished: int) -> None:
+            if not block.alive:
+                raise SimulationError("the block ends with no wait for this wgmma", line())
+            for operand in operands:
+                if operand.has_changed():
+                    name = block.shared.name_at(operand.chunks[0, 0])
+                    raise SimulationError(f"{name} changes while this wgmma is reading it", line())
+            # One warp's wait shows that the warpgroup has finished with shared memory.
+            operands.clear()
+            claim.threads &= ~finished
+            registers.claims = [claim for claim in registers.claims if claim.threads]
+            if block.sanitizer:
+                block.sanitizer.acquire(finished, clock)
+
+        claim = Claim(threads, first, first + n // 2)
+        registers.claims.append(claim)
+        block.unit(_Multiplies).start(threads, complete)
+
+    def step(strand: Strand) -> None:
+        require_whole_warpgroups(strand, "wgmma")
+        unit, registers = strand.block.unit(_Multiplies), strand.values[accumulator]
+        if strand.active & (registers.written | ~unit.fenced):
+            raise SimulationError(f"wgmma needs a fence after the last write to {registers.name}")
+        for warpgroup in groups(strand.active, WARPGROUP):
+            issue(strand, warpgroup & strand.active, registers)
+
+    builder.emit(step)
+
+
+@instruction("nv.wgmma_fence")
+def _fence(builder: Builder, op: ir.Operation) -> None:
+    accumulators = builder.slots(op.operands)
+
+    def step(strand: Strand) -> None:
+        require_whole_warpgroups(strand, "wgmma.fence")
+        strand.block.unit(_Multiplies).fenced |= strand.active
+        for slot in accumulators:
+            registers = strand.values[slot]
+            registers.check_idle(strand.active, 0, len(registers.data))
+            registers.written &= ~strand.active
+
+    builder.emit(step)
+
+
+@instruction("nvvm.wgmma.commit.group.sync.aligned")
+def _commit(builder: Builder, op: ir.Operation) -> None:
+    def step(strand: Strand) -> None:
+        require_whole_warpgroups(strand, "wgmma.commit_group")
+        strand.block.unit(_Multiplies).commit(strand.active)
+
+    builder.emit(step)
+
+
+@instruction("nv.wgmma_wait")
+def _wait(builder: Builder, op: ir.Operation) -> None:
+    pending = attribute(op, "pending")
+
+    def step(strand: Strand) -> None:
+        require_whole_warpgroups(strand, "wgmma.wait_group")
+        strand.block.unit(_Multiplies).wait(strand.active, pending)
+
+    builder.emit(step)
+
+
+@function("nv.pin")
+def _pin(op: ir.Operation) -> Function:
+    return identity
