@@ -186,7 +186,7 @@ class _Spin:
         return "in a loop that changes nothing"
 
 
-@instruction("func.return")
+@instruction("func.return", "llvm.return")
 def _return(builder: Builder, op: ir.Operation) -> None:
     builder.emit(Strand.exit)
 

@@ -33,7 +33,7 @@ class Simulator:
         self._module = parse(text)
         self._sanitize = sanitize
         ops = (view.operation for view in self._module.body.operations)
-        self._kernels = {attribute(op, "sym_name"): op for op in ops if op.name == "func.func"}
+        self._kernels = {attribute(op, "sym_name"): op for op in ops if op.name.endswith(".func")}
         self._programs: dict[tuple[str, int], Program] = {}
 
     def launch(
