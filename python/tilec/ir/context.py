@@ -46,10 +46,21 @@ def diagnostics_as(error_type: type[TilecError] = CompileError) -> Iterator[None
         raise error_type(message, source_line(first.location)) from None
 
 
+_LOCATED_BARRIER = re.compile(r"nvvm\.barrier(?: id = (%\S+))?(?: number_of_threads = (%\S+))?(?= loc\()")
+
+
+def _generic_barrier(match: re.Match[str]) -> str:
+    """MLIR 22 cannot read back an `nvvm.barrier` with a location, which it takes for the reduction."""
+    operands = [name for name in match.groups() if name]
+    segments = f"operandSegmentSizes = array<i32: {int(bool(match[1]))}, {int(bool(match[2]))}, 0>"
+    types = ", ".join(["i32"] * len(operands))
+    return f'"nvvm.barrier"({", ".join(operands)}) <{{{segments}}}> : ({types}) -> ()'
+
+
 def parse(text: str) -> ir.Module:
     """Parses and verifies `text` in a context of its own."""
     with diagnostics_as():
-        return ir.Module.parse(text, new_context())
+        return ir.Module.parse(_LOCATED_BARRIER.sub(_generic_barrier, text), new_context())
 
 
 def to_text(module: ir.Module) -> str:
