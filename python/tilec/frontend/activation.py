@@ -1,0 +1,341 @@
+"""What rewritten code calls: the meaning of names and statements in a kernel."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from tilec.errors import SourceLine
+from tilec.frontend import arithmetic, control
+from tilec.frontend.buffers import Buffer, Region
+from tilec.frontend.kernels import Kernel
+from tilec.frontend.source import error, user_line
+from tilec.frontend.tracer import Kind, Scope, current
+from tilec.frontend.values import (
+    BOOL,
+    INT32,
+    Constant,
+    Load,
+    Operation,
+    Reference,
+    Result,
+    Scalar,
+    Value,
+    Vector,
+)
+
+_LOOPS = (Kind.LOOP, Kind.PARALLEL)
+_CONTROL = (*_LOOPS, Kind.BRANCH, Kind.REMAINDER)
+
+
+@dataclass
+class _Binding:
+    value: Any
+    scope: Scope
+    line: SourceLine
+    #: The tracer's clock when the name was bound, and when it was last read.
+    bound: int
+    read: int = -1
+    #: It replaced a value that would still be visible if its block did not run.
+    is_rebinding: bool = False
+
+
+@dataclass(frozen=True)
+class Unevaluated:
+    """What `T.meta_var` returns: a name that it is assigned to repeats its loads at every use."""
+
+    expression: Scalar
+
+
+class Activation:
+    """One run of a rewritten function.
+
+    Python runs each block once, whatever the kernel will do. That is sound only while no Python state passes
+    out of a run-time block or around a loop, so this class refuses each way in which a name could carry it.
+    """
+
+    def __init__(self, is_macro: bool) -> None:
+        self._tracer = current()
+        self._is_macro = is_macro
+        self._entry = self._tracer.scope
+        self._bindings: dict[str, _Binding] = {}
+
+    # Names
+
+    def read(self, name: str, value: Any) -> Any:
+        binding = self._bindings.get(name)
+        if binding is not None:
+            binding.read = next(self._tracer.clock)
+            if not binding.scope.is_open:
+                self._check_survives(name, binding)
+        if isinstance(value, Unevaluated):
+            return _reload(value.expression)
+        return value.load() if isinstance(value, Reference) else value
+
+    def _check_survives(self, name: str, binding: _Binding) -> None:
+        for scope in binding.scope.outward():
+            if scope.is_open or self._tracer.signature.is_probing:
+                return
+            is_run_time = isinstance(binding.value, (Value, Buffer, Region))
+            is_certain = scope.kind is Kind.KERNEL or (scope.kind in _LOOPS and not binding.is_rebinding)
+            if is_run_time or not is_certain:
+                raise error(
+                    f"`{name}` was last assigned on line {binding.line.line}, inside {scope.kind.value} that has "
+                    "ended; to pass a value out of it, make it a T.alloc_var before it"
+                )
+
+    def assign(self, name: str, value: Any) -> Any:
+        old = self._bindings.get(name)
+        is_variable = old is not None and isinstance(old.value, Reference) and old.scope.is_open
+        is_new_variable = isinstance(value, Reference) and not value.is_claimed
+        if old and is_variable and not is_new_variable and not isinstance(value, (Buffer, Region)):
+            old.value.store(value)
+            return old.value
+        return self.define(name, value)
+
+    def define(self, name: str, value: Any) -> Any:
+        """Binds `name` afresh, even if it is a variable."""
+        tracer, old = self._tracer, self._bindings.get(name)
+        value = self._snapshot(name, value)
+        if old is not None and old.value is not value:
+            loops = (scope for scope in tracer.scope.outward() if scope.kind in _LOOPS)
+            if any(old.bound < loop.opened < old.read for loop in loops):
+                raise error(
+                    f"`{name}` is read and then assigned in a run-time loop, but a plain name cannot carry a value "
+                    "to the next iteration; make it a T.alloc_var, or use a new name"
+                )
+        is_rebinding = old is not None and (old.is_rebinding or old.value is not value)
+        self._bindings[name] = _Binding(
+            value, tracer.scope, user_line(), next(tracer.clock), -1, is_rebinding
+        )
+        return value
+
+    def _snapshot(self, name: str, value: Any) -> Any:
+        if isinstance(value, Reference):
+            if not value.is_claimed:
+                value.is_claimed = True
+                value.buffer.rename(name)
+                return value
+            value = value.load()
+        if isinstance(value, Constant):
+            return value.value if value.dtype in (INT32, BOOL) else value
+        if isinstance(value, Result) and value.name == "?":
+            value.name = name
+        elif isinstance(value, Buffer):
+            value.rename(name)
+        elif isinstance(value, (list, tuple)):
+            for number, item in enumerate(value):
+                if isinstance(item, (Buffer, Reference)):
+                    self._snapshot(f"{name}[{number}]", item)
+        elif isinstance(value, (Scalar, Vector)) and self._tracer.kernel is not None:
+            self._tracer.values(value.lanes if isinstance(value, Vector) else [value])
+        return value
+
+    def declare(self, name: str, annotation: Any) -> Any:
+        """A bare annotation gives a parameter its type. On any other name it does nothing."""
+        old = self._bindings.get(name)
+        if old is None:
+            raise error(f"`{name}` is not a parameter, so an annotation alone gives it no value")
+        return self.define(name, self._tracer.signature.refine(name, old.value, annotation))
+
+    def unpack(self, value: Any) -> Any:
+        """Reads every variable on the right of `a, b = ...` before any is assigned."""
+        if not isinstance(value, (tuple, list)):
+            return value
+        return [x.load() if isinstance(x, Reference) and x.is_claimed else x for x in value]
+
+    # Python objects
+
+    def target(self, owner: Any, name: str | None) -> Any:
+        """What to assign to in `owner[...] = ` and `owner.field = `."""
+        return owner if isinstance(owner, (Buffer, Region, Value)) else _PythonTarget(self, owner, name)
+
+    def mutated(self, value: Any, name: str | None) -> Any:
+        if isinstance(value, (list, dict, set)):
+            self.check_change(name)
+        return value
+
+    def check_change(self, name: str | None) -> None:
+        binding = self._bindings.get(name or "")
+        block = self._tracer.enclosing(*_CONTROL)
+        if block is not None and (binding is None or binding.bound < block.opened):
+            raise error(
+                f"`{name}` is a Python object, so changing it inside {block.kind.value} would happen once, while "
+                "tracing, whatever the kernel does; use a T.alloc_var or a T.alloc_local"
+            )
+
+    # Statements
+
+    branch = control.Branch
+
+    def loop_function(self, function: Any) -> Any:
+        return _range if function is range else function
+
+    def loop(self, source: Any) -> _Iteration:
+        if isinstance(source, range):
+            source = _range(source.start, source.stop, source.step)
+        if isinstance(source, control.Loop):
+            return _Iteration(_once(source))
+        if not isinstance(source, Iterable):
+            raise error(
+                f"`for` needs range, a loop such as T.serial, or a Python sequence, but got {source!r}"
+            )
+        return _Iteration(iter(source), unrolled_in=self._tracer.scope)
+
+    def while_loop(self, condition: Callable[[], Any]) -> _Iteration:
+        return _Iteration(control.while_loop(condition))
+
+    def returns(self, value: Any) -> bool:
+        """Whether Python should return. In a run-time block of a kernel, only the thread does."""
+        tracer = self._tracer
+        block = _control_since(self._entry)
+        if block is None:
+            if not self._is_macro:
+                tracer.signature.set_results(value)
+            return True
+        if self._is_macro or value is not None or tracer.kernel is None or tracer.enclosing(Kind.PARALLEL):
+            raise error(
+                f"this `return` cannot be inside {block.kind.value}; assign to a T.alloc_var, and return later"
+            )
+        if any(scope.kind in _CONTROL for scope in (tracer.enclosing(Kind.KERNEL) or block).outward()):
+            raise error("`return` cannot leave a kernel that is launched under run-time control")
+        tracer.effect("tile.exit")
+        tracer.early_return = user_line()
+        return False
+
+    def check(self, condition: Any, message: Callable[[], Any]) -> None:
+        test, tracer = arithmetic.truth(condition), self._tracer
+        if test is False:
+            raise AssertionError(message())
+        if test is not True and not tracer.signature.is_probing:
+            tracer.effect("tile.assert", [tracer.value(test)], [], {"message": str(message())})
+
+    def raising(self) -> None:
+        block = _control_since(self._entry)
+        if block is not None and block.kind not in _LOOPS:
+            raise error(
+                f"`raise` happens while tracing, so it cannot be inside {block.kind.value}; use `assert`"
+            )
+
+    def discard(self, value: Any) -> None:
+        if isinstance(value, control.Loop):
+            raise error("this loop does nothing unless it follows `for ... in`")
+        if isinstance(value, Kernel):
+            raise error("T.Kernel does nothing unless it follows `with`")
+
+    # Expressions
+
+    conditional = staticmethod(control.conditional)
+    negate = staticmethod(arithmetic.logical_not)
+
+    def both(self, left: Any, right: Callable[[], Any]) -> Any:
+        is_bit = isinstance(left, Value) and left.dtype == BOOL
+        return control.conditional(left, right, lambda: False if is_bit else left)
+
+    def either(self, left: Any, right: Callable[[], Any]) -> Any:
+        is_bit = isinstance(left, Value) and left.dtype == BOOL
+        return control.conditional(left, lambda: True if is_bit else left, right)
+
+    def chain(self, left: Any, compare: Callable[..., Any], operand: Callable[[], Any], *links: Any) -> Any:
+        right = operand()
+        result = compare(left, right)
+        return self.both(result, lambda: self.chain(right, *links)) if links else result
+
+    def guarded_call(self, function: Callable[..., Any], condition: Any, *sides: Callable[[], Any]) -> Any:
+        """`T.if_then_else`, whose sides may have no effects, because only one is to be evaluated."""
+        with self._tracer.guarded():
+            values = [side() for side in sides]
+        return function(condition, *values)
+
+    def extremum(self, function: Any) -> Any:
+        """Lets Python's `min` and `max` take run-time values."""
+
+        def apply(*arguments: Any, **options: Any) -> Any:
+            if options or len(arguments) < 2 or not any(isinstance(x, Value) for x in arguments):
+                return function(*arguments, **options)
+            return functools.reduce(arithmetic.minimum if function is min else arithmetic.maximum, arguments)
+
+        return apply if function in (min, max) else function
+
+
+def _control_since(start: Scope) -> Scope | None:
+    """The innermost run-time block that has opened since `start` was the innermost."""
+    block = current().enclosing(*_CONTROL)
+    return block if block is not None and block.opened > start.opened else None
+
+
+def _range(*limits: Any) -> control.Loop:
+    if not 1 <= len(limits) <= 3:
+        raise error(f"range takes 1 to 3 arguments, but got {len(limits)}")
+    return control.Loop(lambda: control.serial(*((0, *limits) if len(limits) == 1 else limits)))
+
+
+def _once(loop: control.Loop) -> Iterator[Any]:
+    with loop.open() as variables:
+        yield variables
+
+
+def _reload(node: Scalar) -> Scalar:
+    operands = [_reload(operand) for operand in node.operands]
+    if isinstance(node, Load):
+        return node.buffer.read(operands)
+    if isinstance(node, Operation):
+        return (
+            control.choose(*operands)
+            if node.name == "choose"
+            else Operation(node.name, node.dtype, *operands)
+        )
+    return node
+
+
+@dataclass
+class _Iteration:
+    items: Iterator[Any]
+    #: The scope of a loop over a Python sequence, which Python itself repeats.
+    unrolled_in: Scope | None = None
+
+    def __iter__(self) -> Iterator[Any]:
+        return self.items
+
+    def jump(self, statement: str) -> bool:
+        """Whether Python should carry out the `break` or `continue`."""
+        if self.unrolled_in is None:
+            control.jump(statement)
+        elif _control_since(self.unrolled_in):
+            raise error(
+                f"a loop over a Python sequence is unrolled, so its `{statement}` cannot depend on a run-time value"
+            )
+        return self.unrolled_in is not None
+
+
+class _PythonTarget:
+    """Stands for a Python object that is assigned into. A variable that it holds is stored to, not replaced."""
+
+    def __init__(self, activation: Activation, owner: Any, name: str | None) -> None:
+        object.__setattr__(self, "_tilec_state", (activation, owner, name))
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._tilec_state[1][key]
+
+    def __getattr__(self, field: str) -> Any:
+        return getattr(self._tilec_state[1], field)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        owner = self._tilec_state[1]
+        old = owner.get(key) if isinstance(owner, dict) else owner[key]
+        self._tilec_set(old, value, lambda: operator.setitem(owner, key, value))
+
+    def __setattr__(self, field: str, value: Any) -> None:
+        owner = self._tilec_state[1]
+        self._tilec_set(getattr(owner, field, None), value, lambda: setattr(owner, field, value))
+
+    def _tilec_set(self, old: Any, value: Any, replace: Callable[[], None]) -> None:
+        activation, _, name = self._tilec_state
+        if isinstance(old, Reference):
+            old.store(value)
+        else:
+            activation.check_change(name)
+            replace()

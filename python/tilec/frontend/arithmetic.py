@@ -1,0 +1,344 @@
+"""Builds expressions: type promotion, conversions and constant folding."""
+
+from __future__ import annotations
+
+import functools
+import math
+import numbers
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from tilec.dtypes import dtype
+from tilec.frontend.source import error
+from tilec.frontend.values import (
+    BOOL,
+    FLOAT32,
+    HANDLE,
+    INT32,
+    INT64,
+    UINT64,
+    Constant,
+    Operation,
+    Reference,
+    Scalar,
+    Value,
+    Vector,
+    as_dtype,
+    integer_range,
+)
+
+COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+_BITWISE = ("and", "or", "xor", "shl", "shr")
+_DIVISIONS = ("div", "floordiv", "floormod", "truncmod")
+
+
+def _truncating_quotient(a: int, b: int) -> int:
+    return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
+
+
+_ON_INTEGERS: dict[str, Callable[[Any, Any], Any]] = {
+    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", "xor", *COMPARISONS)},
+    "div": _truncating_quotient,
+    "floormod": operator.mod,
+    "truncmod": lambda a, b: a - _truncating_quotient(a, b) * b,
+    "and": operator.and_,
+    "or": operator.or_,
+    "shl": operator.lshift,
+    "shr": operator.rshift,
+    "min": min,
+    "max": max,
+}
+
+
+def is_number(value: Any) -> bool:
+    """Whether `value` is a Python or NumPy number."""
+    return isinstance(value, (int, float, numbers.Real))
+
+
+def scalar(value: Any) -> Scalar:
+    """A Python number is a bool, an int32 or a float32, unless it needs 64 bits."""
+    if isinstance(value, Scalar):
+        return value
+    if isinstance(value, Reference):
+        return scalar(value.load())
+    if isinstance(value, bool):
+        return Constant(value, BOOL)
+    if isinstance(value, (int, numbers.Integral)):
+        for type in (INT32, INT64, UINT64):
+            if _fits(int(value), type):
+                return Constant(int(value), type)
+        raise error(f"{value} does not fit in 64 bits")
+    if is_number(value):
+        return Constant(value, FLOAT32)
+    raise error(f"a scalar is needed here, but got {describe(value)}")
+
+
+def integer(value: Any, what: str) -> Scalar:
+    """`value` as an int32 or an int64, for use as `what`."""
+    result = scalar(value)
+    if result.dtype.is_float:
+        raise error(f"{what} must be an integer, but is a {result.dtype}")
+    return cast(result, INT64 if result.dtype.bits == 64 else INT32)
+
+
+def static_integer(value: Any, what: str) -> int:
+    value = plain(value)
+    if not isinstance(value, (int, numbers.Integral)):
+        raise error(f"{what} must be an integer that is known while tracing, but is {describe(value)}")
+    return int(value)
+
+
+def plain(value: Any) -> Any:
+    """An integer or boolean constant as a Python one. Anything else is unchanged."""
+    return value.value if isinstance(value, Constant) and not value.dtype.is_float else value
+
+
+def describe(value: Any) -> str:
+    if isinstance(value, Value) and not isinstance(value, Constant):
+        return f"the run-time {value.dtype} `{value}`"
+    return repr(value)
+
+
+def lanewise(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Lets a function of scalars take vectors, and scalars beside them."""
+
+    @functools.wraps(function)
+    def apply(*arguments: Any) -> Any:
+        loaded = [a.load() if isinstance(a, Reference) else a for a in arguments]
+        counts = {len(a.lanes) for a in loaded if isinstance(a, Vector)}
+        if not counts:
+            return function(*loaded)
+        if len(counts) > 1:
+            raise error(f"vectors of {' and '.join(map(str, sorted(counts)))} lanes cannot be combined")
+        lanes = ([a[lane] if isinstance(a, Vector) else a for a in loaded] for lane in range(counts.pop()))
+        return Vector([scalar(function(*lane)) for lane in lanes])
+
+    return apply
+
+
+def promote(a: dtype, b: dtype) -> dtype:
+    def rank(type: dtype) -> tuple[int, int, bool]:
+        if type.is_float:
+            return 2, type.bits, type != "bfloat16"
+        return int(type != BOOL), type.bits, type.kind == "uint"
+
+    return max(a, b, key=rank)
+
+
+def cast(value: Any, target: Any) -> Any:
+    type = as_dtype(target)
+    value = value.load() if isinstance(value, Reference) else value
+    if isinstance(value, Vector):
+        if type.lanes not in (1, len(value.lanes)):
+            raise error(f"a {value.dtype} cannot be converted to {type}")
+        return Vector([cast(lane, type.element) for lane in value.lanes])
+    if type.lanes > 1:
+        return Vector([cast(value, type.element)] * type.lanes)
+    if isinstance(value, float) and not type.is_float and not math.isfinite(value):
+        raise error(f"{value} cannot be converted to {type}")
+    if isinstance(value, float):
+        return Constant(value, type)
+    source = scalar(value)
+    if source.dtype == type:
+        return source
+    if isinstance(source, Constant) and _converts_exactly(source, type):
+        return Constant(source.value, type)
+    return Operation("cast", type, source)
+
+
+def _converts_exactly(constant: Constant, target: dtype) -> bool:
+    """Whether the constant's Python number can stand for it, with no rounding skipped or doubled."""
+    value = constant.value
+    if not constant.dtype.is_float:
+        return not target.is_float or abs(value) <= 2**53
+    is_in_every_format = (value.is_integer() and abs(value) <= 256) or (math.isinf(value) and target.is_float)
+    return constant.dtype.bits >= 16 and is_in_every_format
+
+
+def reinterpret(value: Any, target: Any) -> Any:
+    type = as_dtype(target)
+    value = value.load() if isinstance(value, Reference) else value
+    lanes = value.lanes if isinstance(value, Vector) else (scalar(value),)
+    source = lanes[0].dtype
+    if source.bits * len(lanes) != type.bits * type.lanes:
+        # A 4-bit scalar has a byte to itself.
+        if {source.bits, type.bits} == {4, 8} and len(lanes) == type.lanes == 1:
+            return reinterpret(cast(_bits_of(lanes[0]), f"uint{type.bits}"), type)
+        raise error(f"T.reinterpret needs equal sizes, but got {source.with_lanes(len(lanes))} and {type}")
+    if len(lanes) == type.lanes == 1:
+        if BOOL in (source, type):
+            return (
+                cast(lanes[0], type)
+                if source == BOOL and not type.is_float
+                else cast(_bits_of(lanes[0]), type)
+            )
+        if source.is_float or type.is_float:
+            return lanes[0] if source == type else Operation("bitcast", type, lanes[0])
+        return cast(lanes[0], type)
+    width = min(source.bits, type.bits)
+    pieces = [
+        cast(_bits_of(lane) >> shift, f"uint{width}")
+        for lane in lanes
+        for shift in range(0, source.bits, width)
+    ]
+    count = type.bits // width
+    words = [
+        functools.reduce(
+            operator.or_, (cast(pieces[first + n], f"uint{type.bits}") << n * width for n in range(count))
+        )
+        for first in range(0, len(pieces), count)
+    ]
+    result = [reinterpret(word, type.element) for word in words]
+    return Vector(result) if type.lanes > 1 else result[0]
+
+
+def _bits_of(value: Scalar) -> Any:
+    return reinterpret(value, f"uint{value.dtype.bits}")
+
+
+def truth(value: Any) -> Any:
+    """A Python bool if `value` is known while tracing, and otherwise a boolean expression."""
+    return plain(cast(scalar(value), BOOL)) if isinstance(value, Value) else bool(value)
+
+
+def logical_not(value: Any) -> Any:
+    condition = truth(value)
+    return not condition if isinstance(condition, bool) else binary("xor", condition, True)
+
+
+def operate(name: str, *operands: Any) -> Any:
+    """Applies the Python operator of that name."""
+    if name == "cast":
+        return cast(*operands)
+    if len(operands) == 1:
+        return unary(name, *operands)
+    if name in ("eq", "ne") and not all(isinstance(x, Value) or is_number(x) for x in operands):
+        return NotImplemented
+    if name == "div" and all(_is_signed(x) for x in operands):
+        raise error("`/` between integers is ambiguous; use `//`, T.truncdiv, or cast one side to a float")
+    return power(*operands) if name == "pow" else binary(name, *operands)
+
+
+def _is_signed(value: Any) -> bool:
+    return value.dtype.kind == "int" if isinstance(value, Value) else isinstance(value, numbers.Integral)
+
+
+@lanewise
+def unary(name: str, operand: Any) -> Scalar:
+    value = scalar(operand)
+    if value.dtype.is_float:
+        if name == "invert":
+            raise error(f"`~` needs an integer, but got a {value.dtype}")
+        if isinstance(value, Constant):
+            return Constant(-value.value if name == "neg" else abs(value.value), value.dtype)
+        return Operation("neg" if name == "neg" else "math.absf", value.dtype, value)
+    if name == "invert":
+        return binary("xor", value, Constant(-1, value.dtype))
+    if name == "neg":
+        return binary("sub", Constant(0, value.dtype), value)
+    return binary("max", value, -value) if value.dtype.kind == "int" else value
+
+
+@lanewise
+def binary(name: str, left: Any, right: Any) -> Scalar:
+    a, b = scalar(left), scalar(right)
+    type = promote(a.dtype, b.dtype)
+    if name in _BITWISE:
+        if type.is_float:
+            raise error(f"bitwise operators need integers, but got a {type}; T.reinterpret gives its bits")
+        # A mask or a shift count does not widen what it is applied to.
+        for literal, other in ((left, b), (right, a)):
+            if is_number(literal) and isinstance(other, Value) and other.dtype != BOOL:
+                type = (
+                    other.dtype
+                    if _fits(literal, other.dtype) and is_number(left) != is_number(right)
+                    else type
+                )
+    if type == BOOL and name not in ("and", "or", "xor", "min", "max", *COMPARISONS):
+        type = INT32
+    if type == HANDLE:
+        type = INT64
+    a, b = cast(left, type), cast(right, type)
+    result = BOOL if name in COMPARISONS else type
+    folded = None if type.is_float else _fold(name, a, b, result)
+    return Operation(name, result, a, b) if folded is None else folded
+
+
+def _fold(name: str, a: Scalar, b: Scalar, type: dtype) -> Scalar | None:
+    x, y = (v.value if isinstance(v, Constant) else None for v in (a, b))
+    if name in _DIVISIONS and y == 0:
+        raise error("division by zero")
+    if name in ("shl", "shr") and y is not None and not 0 <= y < type.bits:
+        if y < 0:
+            raise error(f"a shift count cannot be negative, but is {y}")
+        return binary("shr", a, type.bits - 1) if name == "shr" and type.kind == "int" else Constant(0, type)
+    if x is not None and y is not None:
+        return Constant(_ON_INTEGERS[name](x, y), type)
+    if a is b and name in ("sub", *COMPARISONS):
+        return Constant(_ON_INTEGERS[name](0, 0), type)
+    for known, other, commutes in ((y, a, False), (x, b, True)):
+        if known == 0 and name in ("mul", "and"):
+            return Constant(0, type)
+        if (known == 0 and name in ("add", "or", "xor")) or (known == 1 and name == "mul"):
+            return other
+        if known is True and name in ("and", "or"):
+            return other if name == "and" else Constant(True, type)
+        if not commutes and (known, name) in (
+            (0, "sub"),
+            (0, "shl"),
+            (0, "shr"),
+            (1, "div"),
+            (1, "floordiv"),
+        ):
+            return other
+    return Constant(0, type) if y == 1 and name in ("floormod", "truncmod") else None
+
+
+def _fits(value: int, type: dtype) -> bool:
+    lowest, highest = integer_range(type)
+    return lowest <= value <= highest
+
+
+@lanewise
+def power(base: Any, exponent: Any) -> Scalar:
+    count = plain(exponent)
+    if isinstance(count, int) and 0 <= count <= 16:
+        return (
+            functools.reduce(operator.mul, [scalar(base)] * count) if count else cast(1, scalar(base).dtype)
+        )
+    return function("math.powf", base, exponent)
+
+
+@lanewise
+def function(name: str, *arguments: Any) -> Scalar:
+    """Applies a floating-point function. Integers become float32."""
+    type = functools.reduce(promote, (scalar(argument).dtype for argument in arguments))
+    type = type if type.is_float else FLOAT32
+    return Operation(name, type, *(cast(argument, type) for argument in arguments))
+
+
+@lanewise
+def select(condition: Any, if_true: Any, if_false: Any, name: str = "select") -> Scalar:
+    """With the name `choose`, only the side that is chosen is evaluated."""
+    type = promote(scalar(if_true).dtype, scalar(if_false).dtype)
+    a, b, test = cast(if_true, type), cast(if_false, type), truth(condition)
+    if isinstance(test, bool) or a is b:
+        return b if test is False else a
+    return Operation(name, type, test, a, b)
+
+
+def minimum(a: Any, b: Any) -> Any:
+    return _plain_if_plain("min", a, b)
+
+
+def maximum(a: Any, b: Any) -> Any:
+    return _plain_if_plain("max", a, b)
+
+
+def _plain_if_plain(name: str, a: Any, b: Any) -> Any:
+    return _ON_INTEGERS[name](a, b) if isinstance(a, int) and isinstance(b, int) else binary(name, a, b)
+
+
+def ceildiv(a: Any, b: Any) -> Any:
+    return (a + (b - 1)) // b

@@ -1,0 +1,272 @@
+"""Run-time control flow: branches, conditional expressions, loops, `break` and `continue`."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from tilec._mlir import ir
+from tilec.frontend import arithmetic, ranges
+from tilec.frontend.buffers import Buffer, allocate
+from tilec.frontend.source import error
+from tilec.frontend.tracer import Kind, Scope, current, current_if_any
+from tilec.frontend.values import BOOL, INT32, INT64, Scalar, Value, Vector
+from tilec.ir import scalars
+from tilec.ir.buffers import LOCAL
+
+
+class Branch:
+    """An `if`. Run an arm if its `enter` method returns true, and `close` after both."""
+
+    def __init__(self, condition: Any) -> None:
+        self._condition = arithmetic.truth(condition)
+        self._arm: Scope | None = None
+        self._jumps = _jumps_so_far()
+
+    def enter_then(self) -> bool:
+        if isinstance(self._condition, bool):
+            return self._condition
+        self._arm = _open_branch(self._condition, Kind.BRANCH)
+        return True
+
+    def enter_else(self) -> bool:
+        if self._arm is None:
+            return not self._condition
+        tracer = current()
+        tracer.close(self._arm, "scf.yield")
+        self._arm = tracer.open(Kind.BRANCH, self._arm.block.owner.regions[1].blocks.append())
+        return True
+
+    def close(self) -> None:
+        if self._arm is not None:
+            current().close(self._arm, "scf.yield")
+            if _jumps_so_far() != self._jumps:
+                _skip_rest_if_jumped()
+
+
+def _open_branch(condition: Scalar, kind: Kind) -> Scope:
+    tracer = current()
+    op = tracer.effect("scf.if", [tracer.value(condition)], regions=2)
+    return tracer.open(kind, op.regions[0].blocks.append())
+
+
+@contextlib.contextmanager
+def when(condition: Any) -> Iterator[None]:
+    """Runs the body under a condition, for operations that are written in terms of others."""
+    test = arithmetic.truth(condition)
+    scope = None if test is True else _open_branch(arithmetic.scalar(test), Kind.BRANCH)
+    yield
+    if scope is not None:
+        current().close(scope, "scf.yield")
+
+
+def choose(condition: Any, if_true: Any, if_false: Any) -> Any:
+    """A conditional expression whose sides' loads happen only if they are chosen."""
+    choice = arithmetic.select(condition, if_true, if_false, "choose")
+    if tracer := current_if_any():
+        for lane in choice.lanes if isinstance(choice, Vector) else [choice]:
+            tracer.defer(lane)
+    return choice
+
+
+def conditional(condition: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+    """`if_true() if condition else if_false()`."""
+    test = arithmetic.truth(condition)
+    if isinstance(test, bool):
+        return if_true() if test else if_false()
+    with current().guarded():
+        return _choose_alike(test, if_true(), if_false())
+
+
+def _choose_alike(test: Scalar, a: Any, b: Any) -> Any:
+    if isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b):
+        return tuple(_choose_alike(test, x, y) for x, y in zip(a, b, strict=True))
+    for side in (a, b):
+        if not isinstance(side, Value) and not arithmetic.is_number(side):
+            raise error(f"a run-time condition can choose only between scalars, but one side is {side!r}")
+    return choose(test, a, b)
+
+
+# Loops
+
+
+class Loop:
+    """What `T.serial` and its relatives return: a way to open a loop and name its variables."""
+
+    def __init__(self, opener: Callable[[], contextlib.AbstractContextManager[Any]]) -> None:
+        self.open = opener
+
+    def __iter__(self) -> Iterator[Any]:
+        raise error(
+            "this loop can only follow `for ... in` in the body of a kernel or a @T.macro; "
+            "Python functions that a kernel calls are not traced unless they are macros"
+        )
+
+
+@contextlib.contextmanager
+def _body(op: ir.Operation, kind: Kind, limits: Sequence[tuple[Scalar, Scalar]]) -> Iterator[list[Any]]:
+    """Opens the body of a loop op, whose variables each run from a start to before a stop."""
+    tracer = current()
+    types = [tracer.scalar_type(start.dtype) for start, _ in limits]
+    block = op.regions[0].blocks.append(*types, arg_locs=[op.location] * len(types))
+    scope = tracer.open(kind, block)
+    variables = []
+    for argument, (start, stop) in zip(block.arguments, limits, strict=True):
+        least = ranges.bounds(start)[0]
+        variables.append(
+            tracer.result(argument, start.dtype, (least, max(least, ranges.bounds(stop)[1] - 1)))
+        )
+    yield variables
+    tracer.close(scope, "scf.yield" if op.name == "scf.for" else "tile.yield")
+    if "break" in scope.flags:
+        _run_unless(scope.flags["break"], block)
+
+
+@contextlib.contextmanager
+def serial(start: Any, stop: Any, step: Any = 1, hint: str | None = None) -> Iterator[Any]:
+    """`hint` is the name of a unit attribute for the loop."""
+    tracer = current()
+    limits = [arithmetic.integer(limit, "a loop bound") for limit in (start, stop, step)]
+    type = INT64 if any(limit.dtype == INT64 for limit in limits) else INT32
+    start, stop, step = (arithmetic.cast(limit, type) for limit in limits)
+    least, greatest = ranges.bounds(step)
+    if least == greatest == 0:
+        raise error("the step of a loop cannot be zero")
+    if least == greatest == 1:
+        op = tracer.effect(
+            "scf.for", tracer.values([start, stop, step]), [], {hint: True} if hint else {}, regions=1
+        )
+        with _body(op, Kind.LOOP, [(start, stop)]) as (variable,):
+            yield variable
+        return
+    # Counting the trips gives negative and unknown steps the one form that `scf.for` has.
+    sign = 1 if least >= 0 else -1 if greatest < 0 else arithmetic.select(step < 0, -1, 1)
+    trips = arithmetic.ceildiv(ranges.difference(stop, start) * sign, arithmetic.maximum(step * sign, 1))
+    with serial(arithmetic.cast(0, type), trips, hint=hint) as trip:
+        yield start + trip * step
+
+
+@contextlib.contextmanager
+def nest(extents: Sequence[Any], hint: str | None = None) -> Iterator[list[Any]]:
+    with contextlib.ExitStack() as stack:
+        yield [stack.enter_context(serial(0, extent, hint=hint)) for extent in extents]
+
+
+@contextlib.contextmanager
+def parallel(extents: Sequence[Any]) -> Iterator[list[Any]]:
+    tracer = current()
+    tracer.require_kernel("T.Parallel")
+    stops = [_word(extent, "an extent of T.Parallel") for extent in extents or [1]]
+    if any(ranges.bounds(stop)[1] <= 0 for stop in stops):
+        with nest(extents) as variables:
+            yield variables
+        return
+    op = tracer.effect("tile.parallel", tracer.values(stops), regions=1)
+    with _body(op, Kind.PARALLEL, [(arithmetic.scalar(0), stop) for stop in stops]) as variables:
+        yield variables[: len(extents)]
+
+
+@contextlib.contextmanager
+def pipeline(start: Any, stop: Any, stages: int) -> Iterator[Any]:
+    tracer = current()
+    tracer.require_block("T.Pipelined")
+    start, stop = _word(start, "a loop bound"), _word(stop, "a loop bound")
+    op = tracer.effect("tile.pipeline", tracer.values([start, stop]), [], {"stages": stages}, regions=1)
+    with _body(op, Kind.LOOP, [(start, stop)]) as (variable,):
+        yield variable
+
+
+def _word(value: Any, what: str) -> Scalar:
+    number = arithmetic.integer(value, what)
+    if ranges.bounds(number)[0] >= 2**31:
+        raise error(f"{what} must fit in 32 bits, but is {value}")
+    return arithmetic.cast(number, INT32)
+
+
+def while_loop(condition: Callable[[], Any]) -> Iterator[None]:
+    """Yields once for the body, unless the condition is known to be false."""
+    tracer = current()
+    tracer.require_kernel("`while`")
+    op = tracer.effect("scf.while", regions=2)
+    header = tracer.open(Kind.LOOP, op.regions[0].blocks.append())
+    test = arithmetic.truth(condition())
+    if test is True:
+        raise error(
+            "`while` needs a run-time condition, but this one is true while tracing, so it would never end; "
+            "keep what changes in a T.alloc_var"
+        )
+    tracer.close(header, "scf.condition", [tracer.value(arithmetic.scalar(test))])
+    body = tracer.open(Kind.LOOP, op.regions[1].blocks.append())
+    body.opened = header.opened
+    if test is not False:
+        yield
+    tracer.close(body, "scf.yield")
+    if "break" in body.flags:
+        _run_unless(body.flags["break"], header.block)
+
+
+# `break` and `continue`
+#
+# Both set the loop's `continue` flag, which is cleared at the start of each iteration, and what follows them
+# runs only if it is clear. `break` also sets a flag that turns off all the later iterations.
+
+
+def jump(statement: str) -> None:
+    tracer = current()
+    loop = tracer.enclosing(Kind.LOOP, Kind.PARALLEL, Kind.KERNEL)
+    if loop is None or loop.kind is Kind.KERNEL or tracer.kernel is None:
+        raise error(f"`{statement}` must be in a loop inside a kernel")
+    if loop.kind is Kind.PARALLEL and statement == "break":
+        raise error("the iterations of T.Parallel have no order, so it cannot have a `break`; use T.serial")
+    for name in dict.fromkeys((statement, "continue")):
+        if name not in loop.flags:
+            loop.flags[name] = _new_flag(name, loop)
+        loop.flags[name].write([], True)
+    loop.jumps += 1
+    _skip_rest_if_jumped()
+
+
+def _new_flag(name: str, loop: Scope) -> Buffer:
+    tracer = current()
+    at = (
+        ir.InsertionPoint(loop.block.owner)
+        if name == "break"
+        else ir.InsertionPoint.at_block_begin(loop.block)
+    )
+    flag = allocate(Buffer((), BOOL, LOCAL, name), at)
+    flag.home = loop
+    tracer.create("tile.store", [tracer.value(arithmetic.scalar(False)), flag.value], at=at)
+    return flag
+
+
+def _jumps_so_far() -> int:
+    loop = current().enclosing(Kind.LOOP, Kind.PARALLEL)
+    return loop.jumps if loop else 0
+
+
+def _skip_rest_if_jumped() -> None:
+    loop = current().enclosing(Kind.LOOP, Kind.PARALLEL)
+    assert loop is not None
+    rest = _open_branch(~loop.flags["continue"].read([]), Kind.REMAINDER)
+    current().erasable.append(rest.block.owner.operation)
+
+
+def _run_unless(flag: Buffer, block: ir.Block) -> None:
+    """Puts a finished block's ops under a test of `flag`. A `while` condition is false if it is set."""
+    tracer = current()
+    *ops, terminator = block.operations
+    bit = tracer.scalar_type(BOOL)
+    results = list(terminator.operands)
+    with ir.InsertionPoint(terminator), terminator.location:
+        is_set = ir.Operation.create("tile.load", [bit], [flag.value]).result
+        is_clear = ir.Operation.create("arith.xori", [bit], [is_set, scalars.constant(1, bit)]).result
+        branch = ir.Operation.create("scf.if", [bit] * len(results), [is_clear], regions=2)
+    with ir.InsertionPoint(branch.regions[0].blocks.append()), terminator.location:
+        end = ir.Operation.create("scf.yield", [], results)
+    for op in ops:
+        op.move_before(end)
+    if results:
+        with ir.InsertionPoint(branch.regions[1].blocks.append()), terminator.location:
+            ir.Operation.create("scf.yield", [], [scalars.constant(0, bit)])
+        terminator.operands[0] = branch.result

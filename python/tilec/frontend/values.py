@@ -1,0 +1,283 @@
+"""Run-time scalars, as immutable expressions.
+
+An expression becomes IR only when a statement needs it. Until then it can be compared, bounded and
+simplified, and it can exist outside any program, as `T.dynamic("m") + 1` does. Equal expressions are
+one object, so `is` compares them.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from tilec.dtypes import dtype
+from tilec.frontend.source import error
+
+if TYPE_CHECKING:
+    from tilec.frontend.buffers import Buffer
+
+BOOL, INT32, UINT32, INT64, UINT64 = map(dtype, ("bool", "int32", "uint32", "int64", "uint64"))
+FLOAT32, FLOAT64, HANDLE = map(dtype, ("float32", "float64", "handle"))
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
+    def apply(*operands: Any) -> Any:
+        from tilec.frontend import arithmetic  # It is built on this module.
+
+        return arithmetic.operate(name, *(operands[::-1] if reflected else operands))
+
+    return apply
+
+
+class Value:
+    """Anything that acts as a number when the kernel runs."""
+
+    dtype: dtype
+
+    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", reflected=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", reflected=True)
+    __floordiv__, __rfloordiv__ = _operator("floordiv"), _operator("floordiv", reflected=True)
+    __mod__, __rmod__ = _operator("floormod"), _operator("floormod", reflected=True)
+    __pow__, __rpow__ = _operator("pow"), _operator("pow", reflected=True)
+    __and__, __rand__ = _operator("and"), _operator("and", reflected=True)
+    __or__, __ror__ = _operator("or"), _operator("or", reflected=True)
+    __xor__, __rxor__ = _operator("xor"), _operator("xor", reflected=True)
+    __lshift__, __rlshift__ = _operator("shl"), _operator("shl", reflected=True)
+    __rshift__, __rrshift__ = _operator("shr"), _operator("shr", reflected=True)
+    __lt__, __le__, __gt__, __ge__ = _operator("lt"), _operator("le"), _operator("gt"), _operator("ge")
+    __eq__, __ne__ = _operator("eq"), _operator("ne")
+    __neg__, __invert__, __abs__ = _operator("neg"), _operator("invert"), _operator("abs")
+    astype = _operator("cast")
+    __hash__ = object.__hash__
+    # Makes a NumPy scalar on the left defer to the reflected operators.
+    __array_ufunc__ = None
+
+    def __pos__(self) -> Value:
+        return self
+
+    def __bool__(self) -> bool:
+        raise error(
+            "Python needs to know if this is true, but it is a run-time value. `if`, `and`, `or` and `not` take "
+            "one only in the body of a kernel or a @T.macro; elsewhere use T.if_then_else, `&` and `|`"
+        )
+
+    def __index__(self) -> int:
+        raise error("Python needs an integer here, but this is a run-time value; to convert one, use T.cast")
+
+    def __float__(self) -> float:
+        raise error(
+            "Python needs a number here, but this is a run-time value; use T.cast and T's math functions"
+        )
+
+    def __iter__(self) -> Iterator[Any]:
+        raise error("a run-time scalar is not a sequence")
+
+    def __getitem__(self, index: Any) -> Any:
+        raise error("a run-time scalar cannot be indexed")
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        raise error("a run-time scalar cannot be indexed")
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __round__(self) -> NoReturn:
+        raise error("Python's round does not take a run-time value; use T.round")
+
+
+class Scalar(Value):
+    """One lane. The subclasses are the kinds of node in an expression."""
+
+    operands: tuple[Scalar, ...] = ()
+    #: The least and greatest value of an integer, once they have been worked out.
+    bounds: tuple[int, int] | None = None
+
+    def __deepcopy__(self, memo: object) -> Scalar:
+        return self
+
+
+_interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
+
+
+class Constant(Scalar):
+    """A number with a dtype. Integers wrap into their range; floats are rounded as they become IR."""
+
+    value: Any
+
+    def __new__(cls, value: float, type: dtype) -> Constant:
+        value = float(value) if type.is_float else bool(value) if type == BOOL else wrap(int(value), type)
+        self = super().__new__(cls)
+        self.value, self.dtype = value, type
+        # The text tells -0.0 from 0.0, and makes NaN equal itself.
+        return _interned.setdefault((cls, repr(value), type), self)
+
+    def __bool__(self) -> bool:
+        return bool(self.value)
+
+    def __index__(self) -> int:
+        if self.dtype.is_float:
+            raise error(f"an integer is needed here, but got {self}")
+        return int(self.value)
+
+    def __int__(self) -> int:
+        return int(self.value)
+
+    def __float__(self) -> float:
+        return float(self.value)
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+class Symbol(Scalar):
+    """A size or stride that is read from the arguments of each call."""
+
+    name: str
+
+    def __new__(cls, name: str, type: dtype) -> Symbol:
+        self = super().__new__(cls)
+        self.name, self.dtype = name, type
+        return _interned.setdefault((cls, name, type), self)
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Operation(Scalar):
+    """A function of its operands alone. `name` is one that `emission` knows."""
+
+    name: str
+
+    def __new__(cls, name: str, type: dtype, *operands: Scalar) -> Operation:
+        self = super().__new__(cls)
+        self.name, self.dtype, self.operands = name, type, operands
+        return _interned.setdefault((name, type, *map(id, operands)), self)
+
+    def __repr__(self) -> str:
+        return _describe(self, depth=3)
+
+
+class Result(Scalar):
+    """A value that exists only in the IR, such as a loop variable or the old value of an atomic."""
+
+    def __init__(self, type: dtype, bounds: tuple[int, int] | None = None) -> None:
+        self.dtype, self.bounds = type, bounds
+        self.name = "?"
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Load(Scalar):
+    """What an element held when it was named. It also stands for the element's place, as in `T.copy`."""
+
+    def __init__(self, buffer: Buffer, indices: Sequence[Scalar]) -> None:
+        self.buffer, self.operands, self.dtype = buffer, tuple(indices), buffer.dtype.element
+
+    @property
+    def indices(self) -> tuple[Scalar, ...]:
+        return self.operands
+
+    # A variable reads as a load, and may also be used as an array of one element.
+    def __getitem__(self, index: Any) -> Any:
+        return self if self._is_variable_at(index) else super().__getitem__(index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if not self._is_variable_at(index):
+            super().__setitem__(index, value)
+        self.buffer[()] = value
+
+    def _is_variable_at(self, index: Any) -> bool:
+        return not self.operands and isinstance(index, int) and index == 0
+
+    def __repr__(self) -> str:
+        return f"{self.buffer.name}[...]" if self.operands else self.buffer.name
+
+
+class Vector(Value):
+    """A value of a dtype such as `float16x2`. Its lanes are traced one by one."""
+
+    def __init__(self, lanes: Sequence[Scalar]) -> None:
+        self.lanes = tuple(lanes)
+        self.dtype = lanes[0].dtype.with_lanes(len(lanes))
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.lanes[index]
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}{self.lanes}"
+
+
+class Reference(Value):
+    """A variable, or an element passed as `T.Ref`. Reading it loads, and assigning to its name stores."""
+
+    def __init__(self, buffer: Buffer, indices: Sequence[Any] = ()) -> None:
+        self.buffer, self.indices, self.dtype = buffer, tuple(indices), buffer.dtype
+        #: Only the first name that it is assigned to becomes the variable. Later ones get its value.
+        self.is_claimed = False
+
+    def load(self) -> Scalar | Vector:
+        return self.buffer.load(self.indices)
+
+    def store(self, value: Any) -> None:
+        self.buffer.store(self.indices, value)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.load()[index]
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self.load()[index] = value
+
+    def __repr__(self) -> str:
+        return self.buffer.name
+
+
+def integer_range(type: dtype) -> tuple[int, int]:
+    if type == BOOL:
+        return 0, 1
+    lowest = -(1 << type.bits - 1) if type.kind == "int" else 0
+    return lowest, lowest + (1 << type.bits) - 1
+
+
+def wrap(value: int, type: dtype) -> int:
+    lowest = integer_range(type)[0]
+    return (value - lowest) % (1 << type.bits) + lowest
+
+
+def as_dtype(value: Any) -> dtype:
+    try:
+        return dtype(value)
+    except TypeError as problem:
+        raise error(str(problem)) from None
+
+
+def leaves(root: Scalar) -> list[Scalar]:
+    """The nodes of an expression that are not operations, each once."""
+    found, seen, stack = [], {id(root)}, [root]
+    while stack:
+        node = stack.pop()
+        if not isinstance(node, Operation):
+            found.append(node)
+            continue
+        for operand in node.operands:
+            if id(operand) not in seen:
+                seen.add(id(operand))
+                stack.append(operand)
+    return found
+
+
+_SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "floordiv": "//", "floormod": "%"}
+
+
+def _describe(node: Scalar, depth: int) -> str:
+    if not isinstance(node, Operation):
+        return repr(node)
+    if depth == 0:
+        return "..."
+    operands = [_describe(operand, depth - 1) for operand in node.operands]
+    if node.name in _SIGNS:
+        return f"({operands[0]} {_SIGNS[node.name]} {operands[1]})"
+    return f"{node.dtype if node.name == 'cast' else node.name}({', '.join(operands)})"

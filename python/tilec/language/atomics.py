@@ -1,0 +1,158 @@
+"""Atomic accesses to global and shared memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tilec._mlir import ir
+from tilec.frontend import arithmetic
+from tilec.frontend.buffers import Buffer, Region, as_region, is_place
+from tilec.frontend.source import error
+from tilec.frontend.tracer import current
+from tilec.frontend.values import Scalar, Vector
+from tilec.ir.buffers import GLOBAL, SHARED, enum_attribute
+from tilec.language import combiners
+from tilec.language.pairing import Side, each_element, pair
+
+__all__ = [
+    "atomic_add", "atomic_addx2", "atomic_addx4", "atomic_and", "atomic_load", "atomic_max", "atomic_min",
+    "atomic_or", "atomic_store", "atomic_xor",
+]  # fmt: skip
+
+_ORDERS = ("relaxed", "consume", "acquire", "release", "acq_rel", "seq_cst")
+
+
+def _order(name: str | None, excluded: Sequence[str] = ()) -> ir.Attribute | None:
+    allowed = [order for order in _ORDERS if order not in excluded]
+    if name is not None and name not in allowed:
+        raise error(f"`memory_order` must be one of {', '.join(allowed)}, but is {name!r}")
+    return None if name is None else enum_attribute("order", "acquire" if name == "consume" else name)
+
+
+def _target(dst: Any, what: str) -> Region:
+    region = as_region(dst, f"the target of {what}")
+    current().require_kernel(what)
+    if region.buffer.space not in (GLOBAL, SHARED):
+        raise error(f"{what} works on global or shared memory, but `{region.name}` is {region.buffer.space}")
+    return region
+
+
+def _element(dst: Any, what: str) -> Region:
+    region = _target(dst, what)
+    if region.long_dims:
+        raise error(f"{what} needs one element, but got {region}")
+    return region
+
+
+def _update(
+    combiner: str, buffer: Buffer, place: Sequence[Any], value: Any, order: ir.Attribute | None
+) -> Scalar:
+    tracer, type = current(), buffer.dtype.element
+    lane = tracer.value(arithmetic.scalar(arithmetic.cast(value, type)))
+    indices = tracer.values([arithmetic.integer(index, "an index") for index in place])
+    attributes = {"combiner": enum_attribute("combiner", combiner), "order": order}
+    op = tracer.effect(
+        "tile.atomic", [lane, buffer.handle(), *indices], [tracer.scalar_type(type)], attributes
+    )
+    return tracer.result(op.result, type)
+
+
+def _update_lanes(combiner: str, target: Region, value: Any, order: ir.Attribute | None) -> Any:
+    places = target.lanes()
+    values = arithmetic.cast(value, target.dtype.with_lanes(len(places)))
+    lanes = values.lanes if len(places) > 1 else [values]
+    old = [
+        _update(combiner, target.buffer, place, lane, order)
+        for place, lane in zip(places, lanes, strict=True)
+    ]
+    return Vector(old) if len(old) > 1 else old[0]
+
+
+def _atomic(combiner: str, dst: Any, value: Any, memory_order: str | None, return_prev: bool) -> Any:
+    what = f"T.atomic_{combiner}"
+    target, order = _target(dst, what), _order(memory_order)
+    combiners.check(combiner, target.dtype, target.name)
+    if target.is_point and not isinstance(value, (Buffer, Region)):
+        old = _update_lanes(combiner, target, value, order)
+        return old if return_prev else None
+    if return_prev:
+        raise error(f"{what} can return the old value of one element only, but was given a region")
+    current().require_block(f"{what} on a region")
+    if is_place(value) and as_region(value, what).origin:
+        source, side = pair(value, dst, what)
+        with each_element(source, side) as offsets:
+            _update(combiner, target.buffer, side.place(offsets), source.read(offsets), order)
+    else:
+        side, operand = Side(target, target.long_dims), arithmetic.cast(value, target.dtype.element)
+        with each_element(side) as offsets:
+            _update(combiner, target.buffer, side.place(offsets), operand, order)
+    return None
+
+
+def atomic_add(
+    dst: Any,
+    value: Any,
+    memory_order: str | None = None,
+    return_prev: bool = False,
+    use_tma: bool = False,
+    annotations: Any = None,
+) -> Any:
+    """Adds to an element, or to each element of a region."""
+    return _atomic("add", dst, value, memory_order, return_prev)
+
+
+def _combining(combiner: str) -> Any:
+    def apply(
+        dst: Any,
+        value: Any,
+        memory_order: str | None = None,
+        return_prev: bool = False,
+        annotations: Any = None,
+    ) -> Any:
+        return _atomic(combiner, dst, value, memory_order, return_prev)
+
+    return apply
+
+
+atomic_max, atomic_min, atomic_and, atomic_or, atomic_xor = map(
+    _combining, ("max", "min", "and", "or", "xor")
+)
+
+
+def _add_adjacent(count: int, dst: Any, value: Any, return_prev: bool) -> Any:
+    def run(region: Region) -> Region:
+        if not region.origin:
+            raise error(
+                f"T.atomic_addx{count} covers {count} adjacent elements, but `{region.name}` is a scalar"
+            )
+        return Region(region.buffer, region.origin, (1,) * (len(region.origin) - 1) + (count,))
+
+    what = f"T.atomic_addx{count}"
+    values = value if isinstance(value, Vector) else run(as_region(value, f"the value of {what}")).vector()
+    old = _update_lanes("add", run(_target(dst, what)), values, None)
+    return old if return_prev else None
+
+
+def atomic_addx2(dst: Any, value: Any, return_prev: bool = False) -> Any:
+    return _add_adjacent(2, dst, value, return_prev)
+
+
+def atomic_addx4(dst: Any, value: Any, return_prev: bool = False) -> Any:
+    return _add_adjacent(4, dst, value, return_prev)
+
+
+def atomic_load(src: Any, memory_order: str = "seq_cst") -> Scalar:
+    tracer, source = current(), _element(src, "T.atomic_load")
+    indices = tracer.values([arithmetic.integer(index, "an index") for index in source.origin])
+    attributes = {"order": _order(memory_order or "seq_cst", excluded=("release", "acq_rel"))}
+    op = tracer.effect(
+        "tile.load", [source.buffer.handle(), *indices], [tracer.scalar_type(source.dtype)], attributes
+    )
+    return tracer.result(op.result, source.dtype)
+
+
+def atomic_store(dst: Any, src: Any, memory_order: str = "seq_cst") -> None:
+    target = _element(dst, "T.atomic_store")
+    order = _order(memory_order or "seq_cst", excluded=("consume", "acquire", "acq_rel"))
+    target.buffer.write(target.origin, src, order)

@@ -1,0 +1,86 @@
+"""Statements about a kernel, as opposed to steps in it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tilec._mlir import ir
+from tilec.frontend import arithmetic
+from tilec.frontend.buffers import Buffer, describe_tensor
+from tilec.frontend.source import error, unsupported
+from tilec.frontend.tracer import current
+from tilec.frontend.values import Constant
+from tilec.ir import scalars
+from tilec.ir.buffers import GLOBAL
+
+__all__ = [
+    "annotate_compile_flags", "annotate_consumer_reg_alloc", "annotate_l2_hit_ratio", "annotate_min_blocks_per_sm",
+    "annotate_pass_configs", "annotate_producer_reg_dealloc", "annotate_safe_value", "assume",
+    "disable_warp_group_reg_alloc", "evaluate", "func_attr", "no_set_max_nreg", "ptx_commit_group",
+    "ptx_wait_group", "use_swizzle",
+]  # fmt: skip
+
+
+def use_swizzle(panel_size: int, order: str = "row", enable: bool = True) -> None:
+    """Starts the blocks in bands `panel_size` wide, so that they read what is still in the cache."""
+    kernel = current().require_kernel("T.use_swizzle")
+    if order not in ("row", "column", "col"):
+        raise error(f'`order` must be "row" or "column", but is {order!r}')
+    if not enable:
+        return
+    width = arithmetic.static_integer(panel_size, "`panel_size`")
+    if width < 1:
+        raise error(f"`panel_size` must be positive, but is {width}")
+    for name in ("row_panel", "column_panel"):
+        if name in kernel.op.attributes:
+            del kernel.op.attributes[name]
+    name = "row_panel" if order == "row" else "column_panel"
+    kernel.op.attributes[name] = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), width)
+
+
+def annotate_safe_value(safe_value_map: Mapping[Buffer, Any]) -> None:
+    """Sets what reads outside each tensor give, for the whole of this kernel."""
+    tracer = current()
+    kernel = tracer.require_kernel("T.annotate_safe_value")
+    for operand, value in safe_value_map.items():
+        if not isinstance(operand, Buffer) or operand.space != GLOBAL:
+            raise error(
+                f"only reads of global tensors are checked, so only they have a safe value, but got {operand!r}"
+            )
+        if not (isinstance(value, Constant) or arithmetic.is_number(value)):
+            raise error(
+                f"the safe value of `{operand.name}` must be a constant, but is {arithmetic.describe(value)}"
+            )
+        if operand.home is not tracer.program or operand.value.owner.name == "tile.remap":
+            raise unsupported(
+                f"`{operand.name}` can have a safe value only if it is a parameter, before any layout"
+            )
+        number = value.value if isinstance(value, Constant) else value
+        padding = scalars.scalar_attribute(number, tracer.scalar_type(operand.dtype))
+        kernel.replace(
+            operand, tracer.on_host(functools.partial(describe_tensor, operand, operand.base, padding))
+        )
+
+
+def annotate_pass_configs(configs: Mapping[Any, Any]) -> None:
+    """Default `pass_configs` for this program."""
+    current().signature.pass_configs.update(
+        {getattr(key, "value", key): value for key, value in configs.items()}
+    )
+
+
+def annotate_compile_flags(flags: Sequence[str] | str) -> None:
+    annotate_pass_configs({"tl.device_compile_flags": flags if isinstance(flags, str) else " ".join(flags)})
+
+
+def _unneeded(*arguments: Any, **keywords: Any) -> None:
+    """Advice that cannot change a result, and that this compiler does without."""
+
+
+assume = func_attr = annotate_l2_hit_ratio = annotate_min_blocks_per_sm = _unneeded
+disable_warp_group_reg_alloc = no_set_max_nreg = _unneeded
+annotate_producer_reg_dealloc = annotate_consumer_reg_alloc = _unneeded
+# An effect happens where it is written, and `T.async_copy` is complete when it returns.
+evaluate = ptx_commit_group = ptx_wait_group = _unneeded

@@ -1,0 +1,106 @@
+"""Loops."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from tilec.frontend import arithmetic, control
+from tilec.frontend.control import Loop
+from tilec.frontend.source import error
+
+__all__ = [
+    "Parallel", "Pipelined", "Serial", "Unroll", "Vectorized", "grid", "loop_break", "parallel", "serial",
+    "unroll", "vectorized",
+]  # fmt: skip
+
+
+def _serial(start: Any, stop: Any, step: Any, hint: str | None) -> Loop:
+    limits = (0, start) if stop is None else (start, stop)
+    return Loop(lambda: control.serial(*limits, 1 if step is None else step, hint))
+
+
+def serial(start: Any, stop: Any = None, step: Any = None, *, annotations: Any = None) -> Loop:
+    """Counts as `range` does, when the kernel runs."""
+    return _serial(start, stop, step, None)
+
+
+def unroll(
+    start: Any,
+    stop: Any = None,
+    step: Any = None,
+    *,
+    explicit: bool = False,
+    unroll_factor: int | None = None,
+    annotations: Any = None,
+) -> Loop:
+    """A serial loop that the compiler should unroll. With a factor it is left to judge."""
+    return _serial(start, stop, step, "tile.unroll" if unroll_factor is None else None)
+
+
+def vectorized(start: Any, stop: Any = None, *, annotations: Any = None) -> Loop:
+    """A serial loop whose accesses to adjacent elements the compiler should join."""
+    return _serial(start, stop, None, "tile.vectorize")
+
+
+def parallel(start: Any, stop: Any = None, *, annotations: Any = None) -> Loop:
+    """`T.Parallel` in one dimension, with a start."""
+
+    @contextlib.contextmanager
+    def open_loop() -> Iterator[Any]:
+        with control.parallel([start if stop is None else stop - start]) as (index,):
+            yield index if stop is None else start + index
+
+    return Loop(open_loop)
+
+
+Serial, Unroll, Vectorized = serial, unroll, vectorized
+
+
+@contextlib.contextmanager
+def _bare_if_single(loop: contextlib.AbstractContextManager[list[Any]]) -> Iterator[Any]:
+    with loop as variables:
+        yield variables[0] if len(variables) == 1 else tuple(variables)
+
+
+def grid(*extents: Any) -> Loop:
+    """Nested serial loops."""
+    if not extents:
+        raise error("T.grid needs at least one extent")
+    return Loop(lambda: _bare_if_single(control.nest(extents)))
+
+
+def Parallel(
+    *extents: Any,
+    coalesced_width: int | None = None,
+    loop_layout: Any = None,
+    prefer_async: bool | None = None,
+    annotations: Any = None,
+) -> Loop:
+    """Independent iterations, spread over the block. The keywords are hints that the compiler does not need."""
+    if not extents:
+        raise error("T.Parallel needs at least one extent")
+    return Loop(lambda: _bare_if_single(control.parallel(extents)))
+
+
+def Pipelined(
+    start: Any,
+    stop: Any = None,
+    num_stages: int = 0,
+    order: Any = None,
+    stage: Any = None,
+    sync: Any = None,
+    group: Any = None,
+    annotations: Any = None,
+) -> Loop:
+    """A serial loop whose loads may run `num_stages` iterations ahead. A manual schedule gives only its depth."""
+    stages = arithmetic.static_integer(num_stages, "`num_stages`")
+    if stages < 0:
+        raise error(f"`num_stages` cannot be negative, but is {stages}")
+    limits = (0, start) if stop is None else (start, stop)
+    return Loop(lambda: control.pipeline(*limits, stages or max(stage or [-1]) + 1))
+
+
+def loop_break() -> None:
+    control.jump("break")

@@ -1,0 +1,116 @@
+"""Matrix multiplication."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any
+
+from tilec.frontend import arithmetic
+from tilec.frontend.buffers import Region, as_region, format_shape
+from tilec.frontend.source import error, unsupported
+from tilec.frontend.tracer import current
+from tilec.ir.buffers import FRAGMENT, SHARED, enum_attribute
+
+__all__ = ["GemmWarpPolicy", "gemm", "gemm_v1", "gemm_v2"]
+
+
+class GemmWarpPolicy(enum.IntEnum):
+    """How the warps would best share the accumulator. It affects speed only."""
+
+    Square = 0
+    FullRow = 1
+    FullCol = 2
+
+
+_POLICIES = {
+    GemmWarpPolicy.Square: "square",
+    GemmWarpPolicy.FullRow: "rows",
+    GemmWarpPolicy.FullCol: "columns",
+}
+
+
+def _matrix(operand: Any, role: str, spaces: tuple[str, ...]) -> tuple[Region, list[int], list[int]]:
+    """A region, the two dimensions that it spans, and its extents in them."""
+    region = as_region(operand, f"{role} of T.gemm")
+    if region.buffer.space not in spaces:
+        allowed = " or ".join("a fragment" if space == FRAGMENT else f"in {space} memory" for space in spaces)
+        raise error(f"{role} of T.gemm must be {allowed}, but `{region.name}` is {region.buffer.space}")
+    rank, dims = len(region.extents), region.long_dims
+    if len(dims) < 2 and all(dim >= rank - 2 for dim in dims):
+        dims = [rank - 2, rank - 1]
+    if region.is_point or rank < 2 or len(dims) != 2:
+        raise error(f"{role} of T.gemm must be a matrix, but is {region}")
+    extents = [region.extents[dim] for dim in dims]
+    if not all(isinstance(extent, int) for extent in extents):
+        raise error(f"T.gemm needs tile sizes that are known while tracing, but {role} is {region}")
+    return region, dims, extents
+
+
+def _flag(value: Any, name: str) -> bool:
+    return bool(arithmetic.static_integer(value, f"`{name}`"))
+
+
+def gemm(
+    A: Any,
+    B: Any,
+    C: Any,
+    transpose_A: bool = False,
+    transpose_B: bool = False,
+    policy: int = GemmWarpPolicy.Square,
+    clear_accum: Any = False,
+    k_pack: int = 1,
+    wg_wait: int = 0,
+    mbar: Any = None,
+    annotations: Any = None,
+) -> None:
+    """`C += A @ B`, or `C = A @ B` where `clear_accum` is true."""
+    tracer = current()
+    tracer.require_block("T.gemm")
+    if mbar is not None:
+        raise unsupported(
+            "T.gemm with `mbar` is not supported; without it, T.gemm completes before it returns"
+        )
+    if policy not in _POLICIES:
+        raise error(f"`policy` must be a T.GemmWarpPolicy, but is {policy!r}")
+    flags = {
+        "transpose_a": _flag(transpose_A, "transpose_A"),
+        "transpose_b": _flag(transpose_B, "transpose_B"),
+    }
+    a, a_dims, a_shape = _matrix(A, "A", (SHARED, FRAGMENT))
+    b, b_dims, b_shape = _matrix(B, "B", (SHARED, FRAGMENT))
+    c, c_dims, c_shape = _matrix(C, "C", (FRAGMENT,))
+    m, a_depth = a_shape[::-1] if flags["transpose_a"] else a_shape
+    b_depth, n = b_shape[::-1] if flags["transpose_b"] else b_shape
+    if a_depth != b_depth:
+        suspect = "transpose_B" if n == a_depth else "transpose_A" if m == b_depth else None
+        hint = f"; is {suspect} {'right' if flags[suspect.lower()] else 'missing'}?" if suspect else ""
+        raise error(f"T.gemm needs equal K, but `{a.name}` has {a_depth} and `{b.name}` has {b_depth}{hint}")
+    if c_shape != [m, n]:
+        raise error(
+            f"T.gemm of `{a.name}` and `{b.name}` gives shape ({m}, {n}), but `{c.name}` has {format_shape(c_shape)}"
+        )
+    _check_dtypes(a, b, c)
+    operands = [a.operand(a_dims), b.operand(b_dims), c.operand(c_dims)]
+    clear = arithmetic.truth(clear_accum)
+    if clear is not False:
+        operands.append(tracer.value(arithmetic.scalar(clear)))
+    hint = enum_attribute("policy", _POLICIES[GemmWarpPolicy(policy)]) if policy else None
+    tracer.effect("tile.gemm", operands, [], {**flags, "policy": hint})
+
+
+def _check_dtypes(a: Region, b: Region, c: Region) -> None:
+    types = [region.dtype for region in (a, b, c)]
+    listing = f"`{a.name}` is {a.dtype}, `{b.name}` is {b.dtype} and `{c.name}` is {c.dtype}"
+    if any(type.lanes > 1 for type in types) or not (
+        all(t.is_float for t in types) or all(t.is_integer for t in types)
+    ):
+        raise error(f"T.gemm needs all floats or all integers, but {listing}")
+    if a.dtype.mlir != b.dtype.mlir and not a.dtype.bits == b.dtype.bits <= 8:
+        raise error(f"T.gemm needs A and B of one dtype, but {listing}; T.copy converts a tile")
+    if c.dtype.bits < (16 if c.dtype.is_float else 32):
+        raise error(f"T.gemm accumulates in a float of at least 16 bits or in int32, but {listing}")
+    if c.buffer in (a.buffer, b.buffer):
+        raise error(f"T.gemm cannot accumulate into `{c.name}` while it reads it")
+
+
+gemm_v1 = gemm_v2 = gemm

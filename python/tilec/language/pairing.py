@@ -1,0 +1,152 @@
+"""Matches the two sides of a copy, and walks over regions element by element."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tilec.frontend import arithmetic, control, ranges
+from tilec.frontend.buffers import Buffer, Extent, Region, as_region, format_shape, same_shape
+from tilec.frontend.source import error
+from tilec.frontend.tracer import Kind, current
+from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL, SHARED
+
+_LOCALITY = {GLOBAL: 0, SHARED: 1, FRAGMENT: 2, LOCAL: 2}
+
+
+@dataclasses.dataclass(frozen=True)
+class Side:
+    """A region, and its dimensions that run along those of the other side."""
+
+    region: Region
+    dims: Sequence[int]
+
+    @property
+    def extents(self) -> list[Extent]:
+        return [self.region.extents[dim] for dim in self.dims]
+
+    def place(self, offsets: Sequence[Any]) -> list[Any]:
+        return self.region.place(self.dims, offsets)
+
+    def is_inside(self, offsets: Sequence[Any]) -> Any:
+        """Whether an element is in its buffer. Global accesses check that by themselves."""
+        inside, buffer, place = True, self.region.buffer, self.place(offsets)
+        for dim in self.dims if buffer.space != GLOBAL else ():
+            least, greatest = ranges.bounds(place[dim])
+            inside &= (least >= 0 or place[dim] >= 0) & (
+                greatest < buffer.sizes[dim] or place[dim] < buffer.sizes[dim]
+            )
+        return inside
+
+    @property
+    def is_box(self) -> bool:
+        """Whether a `tile.slice` can name it: its size is static, and it leaves no unchecked buffer."""
+        if not all(isinstance(extent, int) for extent in self.extents):
+            return False
+        corners = [0] * len(self.dims), [extent - 1 for extent in self.extents]
+        return all(self.is_inside(corner) is True for corner in corners)
+
+    def read(self, offsets: Sequence[Any]) -> Any:
+        value = self.region.buffer.read(self.place(offsets))
+        inside = self.is_inside(offsets)
+        return value if inside is True else control.choose(inside, value, arithmetic.cast(0, value.dtype))
+
+    def resized(self, extents: Sequence[Extent]) -> Side:
+        sizes = list(self.region.extents)
+        for dim, extent in zip(self.dims, extents, strict=True):
+            sizes[dim] = extent
+        return Side(dataclasses.replace(self.region, extents=tuple(sizes)), self.dims)
+
+
+def pair(src: Any, dst: Any, what: str) -> tuple[Side, Side]:
+    """The two sides of `what`, with equal extents."""
+    source, target = as_region(src, f"the source of {what}"), as_region(dst, f"the destination of {what}")
+    if source.dtype.lanes != target.dtype.lanes:
+        raise error(
+            f"{what} cannot convert {source.dtype} in `{source.name}` to {target.dtype} in `{target.name}`"
+        )
+    if source.is_point != target.is_point:
+        source, target = _spread(source, target, what), _spread(target, source, what)
+    # Dimensions of extent 1 stay if that lets both sides be used as they are.
+    if same_shape(source.extents, target.extents) and _is_whole(source) and _is_whole(target):
+        return Side(source, range(len(source.extents))), Side(target, range(len(target.extents)))
+    a, b = Side(source, source.long_dims), Side(target, target.long_dims)
+    problem = f"{what} from {_describe(src, source)} to {_describe(dst, target)}"
+    if isinstance(src, Buffer) and isinstance(dst, Buffer) and not same_shape(a.extents, b.extents):
+        raise error(f"{problem} needs equal shapes; slice the larger one")
+    a, b = _with_equal_rank(a, b), _with_equal_rank(b, a)
+    if len(a.dims) != len(b.dims):
+        raise error(
+            f"{problem} needs as many dimensions longer than 1 on each side; T.reshape can add or remove some"
+        )
+    target_leads = _LOCALITY[target.buffer.space] > _LOCALITY[source.buffer.space]
+    if target_leads and any(
+        arithmetic.truth(y < x) is True for x, y in zip(a.extents, b.extents, strict=True)
+    ):
+        raise error(f"{problem} would drop part of the source; slice it to the destination's size")
+    extents = b.extents if target_leads else a.extents
+    return a.resized(extents), b.resized(extents)
+
+
+def _is_whole(region: Region) -> bool:
+    return same_shape(region.extents, region.buffer.sizes) and same_shape(
+        region.origin, [0] * len(region.origin)
+    )
+
+
+def _describe(operand: Any, region: Region) -> str:
+    return (
+        f"`{region.name}` of shape {format_shape(region.extents)}"
+        if isinstance(operand, Buffer)
+        else repr(region)
+    )
+
+
+def _spread(point: Region, other: Region, what: str) -> Region:
+    """Gives a point the other side's extents, in its trailing dimensions."""
+    if not point.is_point:
+        return point
+    rank, extents = len(point.origin), other.extents
+    if len(extents) > rank:
+        extents = tuple(other.extents[dim] for dim in other.long_dims)
+    if len(extents) > rank:
+        raise error(
+            f"{what} cannot fit {other} into `{point.name}`, which has shape {format_shape(point.buffer.shape)}"
+        )
+    return Region(point.buffer, point.origin, (1,) * (rank - len(extents)) + extents)
+
+
+def _with_equal_rank(side: Side, other: Side) -> Side:
+    """A run-time extent may be 1, so it can pair with a dimension of extent 1 that was dropped."""
+    missing = len(other.dims) - len(side.dims)
+    rank = len(side.region.extents)
+    if missing > 0 and rank >= len(other.dims):
+        padded = Side(side.region, range(rank - len(other.dims), rank))
+        pairs = zip(padded.dims, other.extents, strict=True)
+        if set(side.dims) <= set(padded.dims) and all(
+            dim in side.dims or not isinstance(x, int) for dim, x in pairs
+        ):
+            return padded
+    return side
+
+
+@contextlib.contextmanager
+def each_element(*sides: Side) -> Iterator[list[Any]]:
+    """Opens a loop over sides of equal extents, and gives the offsets. A local buffer makes it per-thread."""
+    extents = sides[0].extents
+    spaces = [side.region.buffer.space for side in sides]
+    limits = list(extents)
+    # A loop over a fragment needs static extents, so it covers all that could be meant.
+    for side in (side for side in sides if side.region.buffer.space == FRAGMENT):
+        for position, dim in enumerate(side.dims):
+            if not isinstance(limits[position], int):
+                limits[position] = side.region.buffer.sizes[dim]
+    is_per_thread = LOCAL in spaces or (not extents and current().enclosing(Kind.PARALLEL))
+    with control.nest(limits) if is_per_thread else control.parallel(limits) as offsets:
+        is_wanted: Any = True
+        for offset, limit, extent in zip(offsets, limits, extents, strict=True):
+            is_wanted &= limit is extent or offset < extent
+        with control.when(is_wanted & sides[-1].is_inside(offsets)):
+            yield offsets

@@ -1,0 +1,68 @@
+"""TileLang's names that tilec does not have. Looking one up succeeds, and using it says what to do instead."""
+
+from __future__ import annotations
+
+import fnmatch
+from typing import Any, NoReturn
+
+from tilec.dtypes import dtype
+from tilec.frontend.source import unsupported
+
+# Each remedy, with the patterns of the names that it is for.
+_REMEDIES = {
+    "use T.copy and T.gemm in a T.Pipelined loop, and the compiler will add the barriers, roles and bulk copies": (
+        "ws ws_op WS* annotate_ws_schedule alloc_barrier barrier_* mbarrier_* named_barrier_arrive cp_async_* "
+        "tma_* create_tma_descriptor *_max_nreg fence_proxy_async shuffle_elect"
+    ),
+    "use T.gemm and T.copy, which choose the instructions": (
+        "wgmma_* wait_wgmma warpgroup_* tcgen05_* *_tmem alloc_*desc* *_descriptor* mma_* ptx_* tvm_mfma* "
+        "tvm_*_sync ldg* lds* stg* sts* __ldg ds_read_*"
+    ),
+    "tilec has no 2:4 sparse gemm; use T.gemm on dense tiles": "gemm_sp*",
+    "tilec has no clusters of blocks; use T.Kernel": "ClusterKernel *cluster* clc_*",
+    "split the program into two T.Kernel blocks, which run in order": "sync_grid sync_global pdl_*",
+    "tilec uses no C compiler; write the function as a @T.macro": (
+        "import_source CUDASourceCodeKernel call_extern call_pure_extern call_intrin call_packed call_llvm_*"
+    ),
+    "use T.reduce_sum, T.warp_reduce_sum or a T.alloc_reducer": "tvm_thread_allreduce comm_reducer",
+    "use T.ballot_sync and the T.shfl_* functions": "activemask match_a*_sync",
+    "tilec assumes that tensors do not overlap where one is written": "annotate_restrict_buffers",
+    "it builds TVM's own IR; use the statements of the tile language": (
+        "attr block sblock *block_attr axis reads writes init let Let LetStmt launch_thread env_thread Ramp Shuffle "
+        "allocate decl_buffer meta_class BaseTileScheduler *_let_value tvm_*"
+    ),
+    "use one of the dtypes in the language reference": "float6_* float4_e2m1_unpacked float8_e3m4 float8_e4m3b11fnuz",
+}
+
+
+class Unsupported:
+    """Stands for a feature by name."""
+
+    def __init__(self, name: str, remedy: str) -> None:
+        self._message = f"{name} is not supported: {remedy}"
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise unsupported(self._message)
+
+    __getitem__ = __call__
+
+    def __getattr__(self, name: str) -> Unsupported:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return self
+
+    def __repr__(self) -> str:
+        return f"<{self._message}>"
+
+
+def lookup(name: str) -> Any:
+    """The attribute of `T` that has no definition: a vector dtype, or a missing feature."""
+    if not name.endswith("__"):
+        try:
+            return dtype(name)
+        except TypeError:
+            pass
+        for remedy, patterns in _REMEDIES.items():
+            if any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns.split()):
+                return Unsupported(f"T.{name}", remedy)
+    raise AttributeError(f"module 'tilec.language' has no attribute {name!r}")
