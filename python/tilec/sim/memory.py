@@ -26,18 +26,22 @@ _WIDEST_ACCESS_BYTES = 16
 _UNITS = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64, 16: np.complex128}
 
 
-class Memory:
-    """Bytes from the address `base` on. Nothing here is checked."""
+def _whole_units(size_bytes: int) -> int:
+    return -(-size_bytes // _WIDEST_ACCESS_BYTES) * _WIDEST_ACCESS_BYTES
 
-    def __init__(self, base: int) -> None:
-        self.base = base
+
+class Memory:
+    """Bytes from the address `base` on, which start as garbage. Nothing here is checked."""
+
+    def __init__(self, size_bytes: int) -> None:
+        self.base = 0
         #: Counts writes, so that a loop that polls memory can sleep until there is another.
         self.writes = 0
-        self._views: dict[int, np.ndarray] = {}
+        self._map(np.full(_whole_units(size_bytes), GARBAGE_BYTE, np.uint8))
 
     def _map(self, data: np.ndarray) -> None:
         self.bytes = data
-        self._views = {size: data.view(unit) for size, unit in _UNITS.items()}
+        self._views: dict[int, np.ndarray] = {size: data.view(unit) for size, unit in _UNITS.items()}
 
     def _indices(self, addresses: np.ndarray, size: int, unit: int) -> np.ndarray:
         first = (addresses - self.base if self.base else addresses) >> (unit.bit_length() - 1)
@@ -61,13 +65,19 @@ class GlobalMemory(Memory):
     """The host's own memory, in place. One array spans all the allocations and the gaps between them."""
 
     def __init__(self, allocations: Sequence[Allocation]) -> None:
-        self._allocations = sorted((a for a in allocations if a.size_bytes), key=lambda a: a.address)
+        super().__init__(0)
+        self._allocations: list[Allocation] = []
+        self.add(allocations)
+
+    def add(self, allocations: Sequence[Allocation]) -> None:
+        self._allocations += [allocation for allocation in allocations if allocation.size_bytes]
+        self._allocations.sort(key=lambda allocation: allocation.address)
         # Allocations may overlap, so each start is paired with the furthest end so far.
         self._starts = np.array([0, *(a.address for a in self._allocations)])
         self._ends = np.maximum.accumulate([0, *(a.address + a.size_bytes for a in self._allocations)])
-        super().__init__(self._allocations[0].address & -1024 if self._allocations else 0)
         if self._allocations:
-            size = (int(self._ends[-1]) - self.base + 15) & -16
+            self.base = self._allocations[0].address & -_WIDEST_ACCESS_BYTES
+            size = _whole_units(int(self._ends[-1]) - self.base)
             interface = {"version": 3, "data": (self.base, False), "shape": (size,), "typestr": "|u1"}
             self._map(np.asarray(SimpleNamespace(__array_interface__=interface)))
 
@@ -85,9 +95,8 @@ class GlobalMemory(Memory):
 
 class SharedMemory(Memory):
     def __init__(self, size_bytes: int) -> None:
-        super().__init__(0)
         self.end = SHARED_BASE + size_bytes
-        self._map(np.full((self.end + 15) & -16, GARBAGE_BYTE, np.uint8))
+        super().__init__(self.end)
         #: The name of each range of addresses that has been viewed, for messages.
         self.names: dict[tuple[int, int], str] = {}
 
@@ -102,7 +111,7 @@ class SharedMemory(Memory):
 
 def as_bytes(entries: np.ndarray) -> np.ndarray:
     """A row of bytes for each scalar or vector."""
-    return np.ascontiguousarray(entries).reshape(len(entries), -1).view(np.uint8)
+    return np.ascontiguousarray(entries if entries.ndim == 2 else entries[:, None]).view(np.uint8)
 
 
 def from_bytes(rows: np.ndarray, type: Type) -> np.ndarray:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import re
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -36,8 +37,12 @@ def identity(value: Value) -> Value:
 def constant_of(value: ir.Attribute, type: Type) -> Value:
     if not type.shape:
         return type.number(value.value)
-    elements = [value.get_splat_value().value] * type.count if value.is_splat else list(value)
-    return np.array([[type.number(element) for element in elements]])
+    if value.is_splat:
+        return np.full((1, type.count), type.number(value.get_splat_value().value))
+    # The bindings cannot index the elements of 16-bit floats.
+    texts = re.findall(r"[^\s\[\],]+", str(value).removeprefix("dense<").partition(">")[0])
+    suffix = "" if type.bits == 1 else f" : {value.type.element_type}"
+    return np.array([[type.number(ir.Attribute.parse(text + suffix, value.context).value) for text in texts]])
 
 
 @function("arith.constant", "llvm.mlir.constant")

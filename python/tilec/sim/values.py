@@ -80,6 +80,10 @@ class Type:
             return self.dtype.type(number)
         return self.from_bits(np.uint64(int(number) % 2**64))
 
+    def argument(self, number: float) -> Value:
+        """Likewise, but a float of 8 bits or fewer is passed as its bits."""
+        return self.from_bits(np.int64(number)) if self.is_float and self.bits <= 8 else self.number(number)
+
     def garbage(self) -> Value:
         scalar = self.from_bits(np.int64(-1))
         return np.full((1, self.count), scalar) if self.shape else scalar

@@ -39,7 +39,7 @@ def kernel_text(body, tensors, maps, shared):
     for name, array in tensors.items():
         lines += [
             f"%{name}_size = arith.constant {array.size} : i64",
-            f'%{name} = tile.memref_at "{name}" %{name}_pointer, %{name}_size : !llvm.ptr<1> to {types[name]}',
+            f'%{name} = tile.memref_at "{name}" %{name}_pointer, %{name}_size : !llvm.ptr<1> to ${name}',
         ]
     for name, (count, element) in shared.items():
         types[name] = f"memref<{count}x{element}, 3>"

@@ -91,7 +91,8 @@ def _barrier(builder: Builder, op: ir.Operation) -> None:
     waits = op.name != "nvvm.barrier.arrive"
 
     def step(strand: Strand) -> bool:
-        barriers, rounds = strand.block.unit(_Barriers), set()
+        barriers = strand.block.unit(_Barriers)
+        rounds: set[_Round] = set()
         for threads, (n, c) in strand.lanes.by_value(strand.values[number], strand.values[count]):
             if absent := round_up(threads, WARP) & strand.alive & ~threads:
                 raise SimulationError(

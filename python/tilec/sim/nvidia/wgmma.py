@@ -44,8 +44,8 @@ def _chunks(descriptor: int, extent: int, is_transposed: bool) -> tuple[np.ndarr
         down, across = (leading, stride) if is_transposed else (stride, leading)
         addresses = start + row % 8 * CHUNK_BYTES + row // 8 * down + byte // CHUNK_BYTES * across
     else:
-        across = byte % width + byte // width * leading if is_transposed else byte
-        addresses = start + row % 8 * width + row // 8 * stride + across
+        within = byte % width + byte // width * leading if is_transposed else byte
+        addresses = start + row % 8 * width + row // 8 * stride + within
         addresses = swizzle(addresses - 128 * phase, width) + 128 * phase
     return addresses, int(addresses.min()), int(addresses.max()) + CHUNK_BYTES
 

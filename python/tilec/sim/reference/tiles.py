@@ -1,0 +1,67 @@
+"""The tile operations, on arrays. The last axis of a tile runs over the threads that each make their own."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tilec._mlir import ir
+from tilec.ir.buffers import enum_case
+from tilec.sim import numbers
+from tilec.sim.reference.buffers import Buffer, all_indices
+from tilec.sim.values import Type, Value, attribute, scalar_type
+
+
+def _read(buffer: Buffer, operand: ir.Value, type: Type) -> np.ndarray:
+    tile = np.atleast_1d(buffer.read(all_indices(operand.type.shape)))
+    return numbers.convert(tile, buffer.type, type)
+
+
+def _write(buffer: Buffer, operand: ir.Value, tile: Value) -> None:
+    buffer.write(all_indices(operand.type.shape), tile)
+
+
+def copy(op: ir.Operation, source: Buffer, target: Buffer) -> None:
+    _write(target, op.operands[1], _read(source, op.operands[0], target.type))
+
+
+def fill(op: ir.Operation, value: Value, target: Buffer) -> None:
+    _write(target, op.operands[1], value)
+
+
+def gemm(op: ir.Operation, a: Buffer, b: Buffer, c: Buffer, clear: Value = False) -> None:
+    """Sums in 64 bits, and rounds once."""
+    wide = scalar_type("f64" if c.type.is_float else "i64")
+    left, right, old = (
+        _read(x, operand, wide)[..., 0] for x, operand in zip((a, b, c), op.operands, strict=False)
+    )
+    product = (left.T if "transpose_a" in op.attributes else left) @ (
+        right.T if "transpose_b" in op.attributes else right
+    )
+    _write(c, op.operands[2], numbers.convert(product if clear else old + product, wide, c.type)[..., None])
+
+
+def reduce(op: ir.Operation, source: Buffer, target: Buffer) -> None:
+    """Combines in pairs, which loses less than a running total would."""
+    type = target.type
+    combine = numbers.combiner(enum_case(op.attributes["combiner"]), type)
+    terms = np.moveaxis(_read(source, op.operands[0], type), attribute(op, "dim"), 0)
+    if "absolute" in op.attributes and not type.is_unsigned:
+        terms = abs(terms) if type.is_float else type.from_bits(abs(terms))
+    if "accumulate" in op.attributes:
+        terms = np.concatenate([terms, _read(target, op.operands[1], type)[None]])
+    while len(terms) > 1:
+        half = len(terms) // 2
+        terms = np.concatenate([combine(terms[:half], terms[half : 2 * half]), terms[2 * half :]])
+    _write(target, op.operands[1], terms[0])
+
+
+def scan(op: ir.Operation, source: Buffer, target: Buffer) -> None:
+    combine = numbers.combiner(enum_case(op.attributes["combiner"]), target.type)
+    tile = _read(source, op.operands[0], target.type)
+    terms = np.moveaxis(tile, attribute(op, "dim"), 0)[:: -1 if "reverse" in op.attributes else 1]
+    for i in range(1, len(terms)):
+        terms[i] = combine(terms[i - 1], terms[i])
+    _write(target, op.operands[1], tile)
+
+
+OPERATIONS = {f"tile.{function.__name__}": function for function in (copy, fill, gemm, reduce, scan)}
