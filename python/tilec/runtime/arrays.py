@@ -6,7 +6,7 @@ import functools
 import importlib
 import importlib.util
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,10 +72,11 @@ def describe(value: Any) -> Array | None:
     return None
 
 
-def fingerprint(value: Any) -> Hashable:
+def fingerprint(value: Any) -> Any:
     """Equal for two arguments that pass the same checks and need the same code. Runs on every call."""
     try:
-        return value.dtype, value.shape, value.stride(), value.device, value.data_ptr() % ALIGNMENT_BYTES
+        misalignment = value.data_ptr() % ALIGNMENT_BYTES
+        return value.dtype, value.shape, value.stride(), value.device, misalignment, value.is_neg()
     except (AttributeError, RuntimeError):
         if array := describe(value):
             return array._replace(address=array.address % ALIGNMENT_BYTES)
@@ -122,3 +123,22 @@ def lend(array: Any, like: Any) -> Any:
     else:
         library = sys.modules[type(like).__module__.partition(".")[0]]
     return library.from_dlpack(array) if hasattr(library, "from_dlpack") else array
+
+
+def duplicate(value: Any) -> Any:
+    """A copy with the same strides and alignment, so that it runs the same code. Scalars pass through."""
+    value = borrow(value) if is_foreign(value) else value
+    array = describe(value)
+    if array is None or array.span_bytes == 0:
+        return value
+    skip = array.address % ALIGNMENT_BYTES
+    if array.place.library == "numpy":
+        memory = allocator(array.place, dtype("uint8"), (skip + array.span_bytes,), (1,))()
+        copy = np.ndarray(array.shape, value.dtype, memory, skip, array.strides_bytes)
+        copy[...] = value
+        return copy
+    # A flat copy also suits a tensor whose elements overlap.
+    count, skip = array.span_bytes // array.item_bytes, skip // array.item_bytes
+    memory = value.new_empty(skip + count)
+    memory[skip:] = value.detach().as_strided((count,), (1,))
+    return memory.as_strided(value.shape, value.stride(), skip)

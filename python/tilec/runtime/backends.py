@@ -123,7 +123,7 @@ def _stream_reader() -> Callable[[int], int]:
 def _on_host(
     parameters: Iterable[Parameter], objects: Iterable[Any], values: list[Any]
 ) -> Iterator[list[Allocation]]:
-    """Lists a call's memory. Tensors on a GPU are copied to the host and back, and `values` point at the copies."""
+    """Lists a call's memory. GPU tensors go to the host and back, and `values` point at the copies."""
     allocations = []
     copies: dict[int, tuple[Any, Any]] = {}
     written = set()

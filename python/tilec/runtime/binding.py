@@ -8,10 +8,12 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import ml_dtypes
+
 from tilec.dtypes import dtype
 from tilec.errors import ArgumentError
 from tilec.ir.host import Formula, Parameter, Signature
-from tilec.ir.host.arithmetic import rounded, wrapper
+from tilec.ir.host.arithmetic import reinterpret, rounded, wrapper
 from tilec.runtime import arrays
 from tilec.runtime.arrays import ALIGNMENT_BYTES, Array, Place
 
@@ -86,6 +88,10 @@ class Binder:
         places: dict[str, Place] = {}
         for parameter, argument in zip(self.inputs, arguments, strict=True):
             if parameter.is_address and (array := arrays.describe(argument)):
+                if arrays.is_torch(argument) and argument.is_neg():
+                    raise self._error(
+                        f"argument `{parameter.name}` is a lazily negated view; call resolve_neg()"
+                    )
                 self._check_memory(parameter, array)
                 if parameter.kind == "tensor":
                     equations += self._equations(parameter, array)
@@ -332,10 +338,13 @@ def _float_converter(element: dtype) -> Callable[[Any], float]:
     if element.bits > 8:
         return lambda value: rounded(ctypes.c_double(value).value, element)
 
-    import ml_dtypes
-
     largest = float(ml_dtypes.finfo(element.as_numpy()).max)
-    return lambda value: rounded(min(max(ctypes.c_double(value).value, -largest), largest), element)
+
+    def to_bits(value: Any) -> int:
+        """Saturates, as a conversion in a kernel does."""
+        return int(reinterpret(min(max(ctypes.c_double(value).value, -largest), largest), element, "int8"))
+
+    return to_bits
 
 
 def _show(extents: Sequence[object]) -> str:

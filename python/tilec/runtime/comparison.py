@@ -20,7 +20,7 @@ def torch_assert_close(
     base_name: str = "LHS",
     ref_name: str = "RHS",
 ) -> bool:
-    """Raises AssertionError if more than `max_mismatched_ratio` of the elements have `|a - b| > atol + rtol * |b|`."""
+    """Fails if more than `max_mismatched_ratio` of the elements have `|a - b| > atol + rtol * |b|`."""
     import torch
 
     properties = {"shape": True, "device": check_device, "dtype": check_dtype, "layout": check_layout}
@@ -47,6 +47,7 @@ def torch_assert_close(
         errors = torch.where(differs, (a - b).abs().nan_to_num(nan=torch.inf), -1)
         worst = tuple(int(index) for index in torch.unravel_index(errors.argmax(), a.shape))
         raise AssertionError(
-            f"{summary} (rtol {rtol}, atol {atol}); the worst is at {worst}: {a[worst].item()} against {b[worst].item()}"
+            f"{summary} (rtol {rtol}, atol {atol}); "
+            f"the worst is at {worst}: {a[worst].item()} against {b[worst].item()}"
         )
     return True

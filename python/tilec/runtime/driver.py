@@ -152,7 +152,8 @@ class Function:
         available = device.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         if site.shared_bytes > available:
             raise DriverError(
-                f"the kernel needs {site.shared_bytes} bytes of shared memory, but {device.name} has {available}",
+                f"the kernel needs {site.shared_bytes} bytes of shared memory, "
+                f"but {device.name} has {available}",
                 site.where,
             )
         self._handle = device.load(site.kernel, ptx, cubin)
@@ -200,7 +201,7 @@ class Function:
 
 @functools.cache
 def _encode_tiled() -> Any:
-    """`cuTensorMapEncodeTiled` itself. The bindings' form gives it memory that lacks the alignment it asks for."""
+    """`cuTensorMapEncodeTiled` itself: the bindings give it memory without the alignment it asks for."""
     pointer, word = ctypes.c_void_p, ctypes.c_uint32
     prototype = ctypes.CFUNCTYPE(ctypes.c_int, pointer, word, word, *[pointer] * 5, *[word] * 4)
     return prototype(int(_call("cuGetProcAddress", b"cuTensorMapEncodeTiled", 12000, 0)))

@@ -8,10 +8,10 @@ import os
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
-from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from tilec.errors import ArgumentError, CompileError, SourceLine
+from tilec.errors import ArgumentError, CompileError
+from tilec.frontend.source import user_line
 from tilec.ir.context import parse
 from tilec.ir.host import Parameter, Signature, read_signature
 from tilec.runtime import arrays, backends, driver
@@ -84,7 +84,7 @@ class JITKernel:
         compile_flags: Sequence[str] | str | None = None,
     ) -> None:
         if not isinstance(getattr(func, "text", None), str):
-            raise CompileError(f"only a T.prim_func can be compiled, not {type(func).__name__}", _caller())
+            raise CompileError(f"only a T.prim_func can be compiled, not {type(func).__name__}", user_line())
         self.prim_func = func
         self.signature = read_signature(parse(func.text))
         self.execution_backend = _backend_name(execution_backend)
@@ -110,7 +110,7 @@ class JITKernel:
             key = tuple(map(operator.call, fingerprints, arguments))
             return (self._calls.get(key) or self._prepare(key, arguments))(arguments)
         except ArgumentError as error:
-            raise ArgumentError(error.message, error.where or _caller()) from None
+            raise ArgumentError(error.message, error.where or user_line()) from None
 
     def __repr__(self) -> str:
         return f"<JITKernel {self.signature.name} for {self.target}>"
@@ -178,8 +178,8 @@ class JITKernel:
             target = self._requested_target or best_target(gpu.capability) or self.target
             if not runs_on(target, gpu.capability):
                 raise ArgumentError(
-                    f"{self.signature.name} is compiled for {target}, which {place.device} ({gpu.name}) cannot run; "
-                    'choose another target, or execution_backend="sim"'
+                    f"{self.signature.name} is compiled for {target}, which {place.device} ({gpu.name}) "
+                    'cannot run; choose another target, or execution_backend="sim"'
                 )
             variant = self._variant(target, binding.multiples)
             return variant, backends.gpu_backend(variant, place)
@@ -280,7 +280,9 @@ def _backend_name(requested: str | None) -> str:
     if requested in ("sim", "reference"):
         return requested
     if requested not in _AUTOMATIC_BACKENDS:
-        raise CompileError(f"execution_backend must be auto, sim or reference, not {requested!r}", _caller())
+        raise CompileError(
+            f"execution_backend must be auto, sim or reference, not {requested!r}", user_line()
+        )
     return "auto" if os.environ.get("TILEC_SIMULATE", "0") in ("", "0") else "sim"
 
 
@@ -313,14 +315,6 @@ def _output_numbers(signature: Signature, params: Sequence[Parameter], out_idx: 
 @functools.cache
 def _announce_simulation(target: str) -> None:
     logger.warning("tilec: this machine has no GPU for %s, so kernels run in the simulator", target)
-
-
-def _caller() -> SourceLine | None:
-    """The innermost line on the stack that is outside tilec."""
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "tilec":
-        frame = frame.f_back
-    return SourceLine(frame.f_code.co_filename, frame.f_lineno) if frame else None
 
 
 def _write(path: str, text: str) -> None:

@@ -31,7 +31,7 @@ def current_gpu() -> driver.Device | None:
 
 def best_target(capability: tuple[int, int]) -> str | None:
     """The newest target whose code runs on a GPU of this compute capability."""
-    return max((name for name in NAMES if runs_on(name, capability)), key=_capability, default=None)
+    return max((name for name in NAMES if runs_on(name, capability)), key=capability_of, default=None)
 
 
 def automatic_target() -> str:
@@ -41,19 +41,21 @@ def automatic_target() -> str:
 
 def runs_on(target: str, capability: tuple[int, int]) -> bool:
     """Later GPUs can compile a target's PTX, unless it ends in `a` and so belongs to one generation."""
-    return _capability(target) == capability if target.endswith("a") else _capability(target) <= capability
+    return (
+        capability_of(target) == capability if target.endswith("a") else capability_of(target) <= capability
+    )
 
 
 def shares_machine_code(target: str, capability: tuple[int, int]) -> bool:
-    return runs_on(target, capability) and _capability(target)[0] == capability[0]
+    return runs_on(target, capability) and capability_of(target)[0] == capability[0]
 
 
-def _capability(target: str) -> tuple[int, int]:
+def capability_of(target: str) -> tuple[int, int]:
     return divmod(int(target.removeprefix("sm_").removesuffix("a")), 10)
 
 
 def _parse(target: Any) -> str | None:
-    """Also reads TileLang's spellings: `cuda`, `cuda -arch=sm_90`, and `{"kind": "cuda", "arch": "sm_90"}`."""
+    """Also reads TileLang's `cuda`, `cuda -arch=sm_90` and `{"kind": "cuda", "arch": "sm_90"}`."""
     text = " ".join(map(str, target.values())) if isinstance(target, Mapping) else str(target)
     words = re.split(r"[\s=]+", text.strip())
     archs = [word for word in words if re.fullmatch(r"sm_\d+[af]?", word)]

@@ -10,7 +10,6 @@ from tilec import compiler
 from tilec.errors import ArgumentError
 from tilec.ir.context import parse
 from tilec.ir.host import Launch, LaunchSite, Services, Signature, translate_host_code
-from tilec.ir.host.arithmetic import reinterpret
 from tilec.runtime import driver
 from tilec.runtime.target import shares_machine_code
 
@@ -18,7 +17,7 @@ _MAX_GRID_YZ = 65535
 
 
 class Variant:
-    """Lowers to the `gpu` stage at once, which reports what is wrong with a program. The rest waits for a GPU."""
+    """Lowers to the `gpu` stage at once, which finds what is wrong with a program. The rest is lazy."""
 
     def __init__(
         self,
@@ -32,15 +31,10 @@ class Variant:
         self.lowered = compiler.lower(text, target, options, multiples)
         self.host = translate_host_code(parse(self.lowered.asm["gpu"]))
         self._signature = signature
-        self._narrow_floats = [
-            p for p in signature.parameters if p.kind == "scalar" and p.dtype.is_float and p.dtype.bits <= 8
-        ]
         self._functions: dict[int, list[driver.Function]] = {}
 
     def plan(self, services: Services, values: list[Any]) -> list[Launch]:
         """The launches of one call, without those whose grid is empty."""
-        for parameter in self._narrow_floats:
-            values[parameter.number] = reinterpret(values[parameter.number], parameter.dtype, "int8")
         try:
             launches = self.host.plan(services, *values)
         except ZeroDivisionError:
@@ -77,7 +71,8 @@ def _has_blocks(site: LaunchSite, grid: Sequence[int]) -> bool:
         )
     if min(grid) > 0 and max(grid[1:]) > _MAX_GRID_YZ:
         raise ArgumentError(
-            f"the grid is {grid}, but only its first dimension may exceed {_MAX_GRID_YZ}; put the largest first",
+            f"the grid is {grid}, but only its first dimension may exceed {_MAX_GRID_YZ}; "
+            "put the largest first",
             site.where,
         )
     return min(grid) > 0

@@ -157,15 +157,20 @@ class _Translator:
 
     def _tensor_map(self, op: ir.OpView) -> None:
         tensor = op.operands[0].owner
-        element_bytes = storage_bits(tensor.result.type.element_type) // 8
-        sizes, strides = tensor_layout(tensor)
-        dims = list(op.attributes["dims"])
+        bits, dims = storage_bits(tensor.result.type.element_type), list(op.attributes["dims"])
+        sizes, strides = ([self.texts[values[dim]] for dim in dims] for values in tensor_layout(tensor))
+        box = list(op.attributes["box"])
+        if bits < 8:
+            # The copy engine has no 4-bit type, so the map describes the bytes.
+            sizes[-1], box[-1] = f"({sizes[-1]} + 1) // 2", box[-1] // 2
+            strides = [*(f"{stride} // 2" for stride in strides[:-1]), "1"]
+        element_bytes = max(bits // 8, 1)
         fields = [
             self.texts[tensor.operands[0]],
             str(element_bytes),
-            _tuple(self.texts[sizes[dim]] for dim in dims),
-            _tuple(f"{self.texts[strides[dim]]} * {element_bytes}" for dim in dims),
-            _tuple(str(extent) for extent in op.attributes["box"]),
+            _tuple(sizes),
+            _tuple(f"{stride} * {element_bytes}" for stride in strides),
+            _tuple(map(str, box)),
             str(op.attributes["swizzle"].value),
         ]
         self._emit(f"{self._define(op.result)} = services.tensor_map({', '.join(fields)})")

@@ -173,4 +173,6 @@ def _final_uses(value: ir.Value) -> Iterator[tuple[ir.OpView, ir.Value]]:
 
 def _writes(op: ir.OpView, operand: ir.Value) -> bool:
     effects = native.memory_effects(op)
-    return effects is None or any(kind == "write" and value == operand for kind, value in effects)
+    if effects is None:
+        return True
+    return any(kind == "write" and (value is None or value == operand) for kind, value in effects)

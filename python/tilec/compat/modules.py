@@ -1,0 +1,84 @@
+"""Where each of TileLang's and TVM's modules gets its names, and what replaces those that tilec lacks."""
+
+from __future__ import annotations
+
+#: The version of TileLang whose language tilec accepts.
+VERSION = "0.1.13"
+
+_LANGUAGE = "tilec.language"
+_LAYOUTS = "tilec.language.layouts"
+_HELPERS = "tilec.compat.helpers"
+_DEVICE = "tilec.compat.device"
+_FP8 = f"{_HELPERS}:determine_fp8_type,determine_torch_fp8_type"
+_TIR = (
+    "tilec.compat.tir",
+    "tilec.language.scalars",
+    "tilec.language.functions",
+    f"{_LANGUAGE}:PrimExpr,PrimFunc,Var",
+)
+
+#: A module has the public names of each source. `module:a,b` takes only those names. The first source wins.
+SOURCES: dict[str, tuple[str, ...]] = {
+    "tilelang": (f"{_HELPERS}:DataType,par_compile", f"{_LAYOUTS}:Fragment,Layout", "tilec"),
+    "tilelang.autotuner": ("tilec.autotuner",),
+    "tilelang.autotuner.capture": ("tilec.autotuner",),
+    "tilelang.autotuner.param": ("tilec.autotuner",),
+    "tilelang.autotuner.tuner": ("tilec.autotuner",),
+    "tilelang.carver.arch.driver": (_DEVICE,),
+    "tilelang.carver.arch.driver.cuda_driver": (_DEVICE,),
+    "tilelang.contrib.nvcc": (_DEVICE,),
+    "tilelang.engine.param": (f"{_HELPERS}:KernelParam",),
+    "tilelang.env": (f"{_HELPERS}:TILELANG_CACHE_DIR", "tilec:disable_cache,enable_cache,is_cache_enabled"),
+    "tilelang.jit": (f"{_HELPERS}:par_compile", "tilec:JITKernel,compile,jit"),
+    "tilelang.jit.kernel": ("tilec:JITKernel",),
+    "tilelang.language": (_LANGUAGE,),
+    "tilelang.language.dtypes": (f"{_HELPERS}:_TORCH_DTYPE_TO_STR", _LANGUAGE),
+    "tilelang.language.fp8": (_FP8,),
+    "tilelang.layout": (_LAYOUTS,),
+    "tilelang.layout.swizzle": (_LAYOUTS,),
+    "tilelang.math": ("tilec.math",),
+    "tilelang.primitives.gemm.base": (f"{_LANGUAGE}:GemmWarpPolicy",),
+    "tilelang.profiler": ("tilec.profiler",),
+    "tilelang.profiler.bench": ("tilec.profiler",),
+    "tilelang.quantize": ("tilec.compat.quantize",),
+    "tilelang.rocm.target": (f"{_DEVICE}:target_is_gfx950",),
+    "tilelang.testing": ("tilec.testing",),
+    "tilelang.tileop.base": (f"{_LANGUAGE}:GemmWarpPolicy",),
+    "tilelang.transform": ("tilec:PassConfigKey", f"{_HELPERS}:simplify_prim_func"),
+    "tilelang.transform.pass_config": ("tilec:PassConfigKey",),
+    "tilelang.utils": ("tilec.utils", _FP8),
+    "tilelang.utils.target": (f"{_DEVICE}:check_cuda_availability,check_hip_availability,determine_target",),
+    "tilelang.utils.tensor": ("tilec.utils.tensor",),
+    **dict.fromkeys(
+        ("tilelang.intrinsics", "tilelang.cuda.intrinsics", "tilelang.cuda.intrinsics.layout.mma_layout"),
+        (f"{_LAYOUTS}:make_mma_swizzle_layout",),
+    ),
+    "tvm": (f"{_HELPERS}:DataType",),
+    "tvm.runtime": (f"{_HELPERS}:DataType", "tilec.compat.tir:const"),
+    "tvm.testing": ("tilec.testing",),
+    "tvm.tir": _TIR,
+    "tvm.tirx": _TIR,
+}
+
+_WARP_LEVEL = "use T.gemm and T.copy, for which the compiler chooses the warp instructions"
+_INSPECTION = "use kernel.explain() and kernel.asm"
+
+#: Below these modules, every name that `SOURCES` does not give imports, and raises this advice when used.
+ADVICE: dict[str, str] = {
+    "tilelang.analysis": _INSPECTION,
+    "tilelang.carver": "give tilec.autotune a list of configurations",
+    "tilelang.contrib": "tilec compiles no C source; kernel.asm has the PTX and the cubin",
+    "tilelang.cuda": _WARP_LEVEL,
+    "tilelang.engine": "use tilec.compile, and read each stage from kernel.asm",
+    "tilelang.intrinsics": _WARP_LEVEL,
+    "tilelang.lower": "use tilec.compile, and read each stage from kernel.asm",
+    "tilelang.primitives": "use T.gemm",
+    "tilelang.quantize": "decode with shifts and T.reinterpret, or declare the tensor as int4 or fp4",
+    "tilelang.register_cuda_postproc": "tilec generates no CUDA source; kernel.asm has the PTX",
+    "tilelang.rocm": "tilec compiles for NVIDIA GPUs; use T.gemm and T.copy",
+    "tilelang.tileop": "use the operations of tilec.language",
+    "tilelang.tools": _INSPECTION,
+    "tilelang.transform": "tilec runs its own passes; try them with tile-opt",
+    "tilelang.utils": "see tilec.utils",
+    "tvm": "tilec is not built on TVM; use the functions of tilec.language",
+}

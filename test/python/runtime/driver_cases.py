@@ -1,0 +1,221 @@
+"""The GPU path, from a call down to the driver's C interface. test_driver.py runs this file.
+
+The programs are written at the `gpu` stage, so that these tests do not depend on what the passes choose.
+"""
+
+import threading
+from types import SimpleNamespace
+
+import fake_driver
+import pytest
+import torch
+
+import tilec
+from tilec import compiler
+
+CUBIN, PTX = b"\x7fELF", ".entry kernel"
+TENSOR = "memref<?x64xf16, #tile.scope<global>>"
+ROWS = f"""
+  %c1 = arith.constant 1 : i32
+  %c64 = arith.constant 64 : i32
+  %a = tile.tensor "A" %A : !tile.ptr sizes [%m, %c64] strides [%c64, %c1] : {TENSOR}
+"""
+
+
+@pytest.fixture(scope="module", autouse=True)
+def loaded(tmp_path_factory):
+    fake_driver.load(tmp_path_factory.mktemp("driver"), "cc")
+
+
+@pytest.fixture(autouse=True)
+def state(monkeypatch):
+    def lower(text, target, options, multiples):
+        return SimpleNamespace(asm={"gpu": text}, kernels={"kernel": SimpleNamespace(ptx=PTX, cubin=CUBIN)})
+
+    def empty_strided(shape, strides, dtype, device, real=torch.empty_strided):
+        return on_gpu(real(shape, strides, dtype=dtype), device.index)
+
+    monkeypatch.setattr(compiler, "lower", lower)
+    monkeypatch.setattr(torch, "empty_strided", empty_strided)
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda index: 0x500 + index, raising=False)
+    monkeypatch.setattr(fake_driver, "state", fake_driver.State())
+    monkeypatch.setenv("TILELANG_DISABLE_CACHE", "1")
+    for variable in ("TILEC_TARGET", "TILEC_SIMULATE"):
+        monkeypatch.delenv(variable, raising=False)
+    return fake_driver.state
+
+
+class GpuTensor(torch.Tensor):
+    """Host memory that claims to be on a GPU."""
+
+    device = property(lambda self: torch.device("cuda", self.gpu))
+
+
+def on_gpu(tensor, index=0):
+    tensor = tensor.as_subclass(GpuTensor)
+    tensor.gpu = index
+    return tensor
+
+
+def rows(count, index=0):
+    return on_gpu(torch.zeros(count, 64, dtype=torch.float16), index)
+
+
+def build(
+    operands="(%A, %m : !tile.ptr, i32)", body="", scalars="", attributes="shared_bytes = 0", **options
+):
+    text = f"""
+      func.func @main(%A: !tile.ptr {{tile.name = "A", tile.kind = "tensor"}}, {scalars}
+                      %m: i32 {{tile.name = "m", tile.kind = "symbol"}}) {{
+        {ROWS} {body}
+        tile.launch @kernel grid [%m] {operands} {{threads = 256, {attributes}}}
+        return
+      }}
+      func.func private @kernel()"""
+    return tilec.compile(SimpleNamespace(name="main", text=text), **options)
+
+
+def with_tensor_map():
+    body = f"%map = nv.tensor_map %a dims [0, 1] box [8, 32] swizzle 64 : {TENSOR} to !llvm.ptr"
+    return build("(%m, %map : i32, !llvm.ptr)", body)
+
+
+def test_a_launch_has_its_grid_arguments_and_stream(state):
+    state.formats, a = ["Q", "i"], rows(5)
+    build()(a)
+    (launch,) = state.launches
+    assert (launch.grid, launch.block, launch.stream) == ((5, 1, 1), (256, 1, 1), 0x500)
+    assert launch.arguments == [a.data_ptr(), 5]
+    assert (launch.function.name, launch.function.image) == ("kernel", CUBIN)
+
+
+def test_scalars_arrive_in_their_own_formats(state):
+    types = {"p": "i1", "q": "f64", "r": "i8", "s": "bf16", "t": "i64", "u": "f16", "v": "f32", "w": "i16"}
+    scalars = "".join(f'%{name}: {type} {{tile.name = "{name}"}}, ' for name, type in types.items())
+    operands = f"({', '.join('%' + name for name in types)} : {', '.join(types.values())})"
+    state.formats = list("BdbHqefh")
+    build(operands, scalars=scalars)(rows(1), True, 0.1, -3, -1.5, -(2**40), 1e9, 2.5, -300)
+    assert state.launches[0].arguments == [1, 0.1, -3, 0xBFC0, -(2**40), float("inf"), 2.5, -300]
+
+
+def test_a_kernel_may_take_no_arguments(state):
+    build("")(rows(1))
+    assert len(state.launches) == 1
+
+
+def test_the_tensors_choose_the_device_and_the_current_context_is_kept(state):
+    state.contexts, kernel = [fake_driver.context_of(0)], build()
+    kernel(rows(1, index=1))
+    kernel(rows(1, index=0))
+    assert [(launch.function.device, launch.stream) for launch in state.launches] == [(1, 0x501), (0, 0x500)]
+    assert state.contexts == [fake_driver.context_of(0)]
+
+
+def test_threads_that_share_a_kernel_keep_their_arguments_apart(state):
+    state.formats, state.contexts, kernel = ["Q", "i"], [fake_driver.context_of(0)], build()
+    kernel(rows(1))
+
+    def work(a):
+        for _ in range(300):
+            kernel(a)
+
+    threads = [threading.Thread(target=work, args=(rows(count),)) for count in (17, 33, 49)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert len(state.launches) == 901
+    assert all(launch.arguments[1] == launch.grid[0] for launch in state.launches)
+
+
+def test_an_automatic_target_follows_the_device(state):
+    kernel = build()
+    assert kernel.target == "sm_90a"
+    kernel(rows(1, index=2))
+    assert kernel.variant.target == "sm_86"
+
+
+@pytest.mark.parametrize(("target", "index", "image"), [("sm_80", 0, PTX.encode()), ("sm_80", 2, CUBIN)])
+def test_a_later_generation_gets_the_ptx(state, target, index, image):
+    build(target=target)(rows(1, index))
+    assert state.launches[0].function.image == image
+
+
+def test_a_driver_that_refuses_the_cubin_gets_the_ptx(state):
+    state.refuses_cubins = True
+    build()(rows(1))
+    assert state.launches[0].function.image == PTX.encode()
+
+
+def test_a_target_newer_than_the_device_is_refused():
+    with pytest.raises(
+        tilec.ArgumentError, match=r"compiled for sm_90a, which cuda:2 \(Fake GPU\) cannot run"
+    ):
+        build(target="sm_90a")(rows(1, index=2))
+
+
+def test_host_tensors_are_refused_when_there_is_a_gpu():
+    with pytest.raises(tilec.ArgumentError, match=r"`A` is on the CPU.*TILEC_SIMULATE=1"):
+        build()(torch.zeros(1, 64, dtype=torch.float16))
+
+
+def test_a_kernel_may_have_more_than_48_kb_of_shared_memory(state):
+    build(attributes="shared_bytes = 200000")(rows(1))
+    assert state.launches[0].shared_bytes == 200000
+
+
+def test_more_shared_memory_than_the_device_has_is_refused():
+    with pytest.raises(
+        tilec.DriverError, match="needs 150000 bytes of shared memory, but Fake GPU has 101376"
+    ):
+        build(attributes="shared_bytes = 150000", target="sm_80")(rows(1, index=2))
+
+
+@pytest.mark.parametrize(("count", "blocks"), [(100, 100), (1000, 264)])
+def test_a_persistent_launch_starts_only_the_blocks_that_fit(state, count, blocks):
+    build(attributes="shared_bytes = 100000, persistent")(rows(count))
+    assert state.launches[0].grid == (blocks, 1, 1)
+
+
+def test_an_empty_grid_launches_nothing(state):
+    build()(rows(0))
+    assert state.launches == []
+
+
+def test_a_tensor_map_lists_dimensions_innermost_first_and_is_encoded_once(state):
+    state.formats, a, kernel = ["i", "128s"], rows(24), with_tensor_map()
+    kernel(a)
+    kernel(a)
+    assert state.tensor_maps == [
+        {
+            "type": 1,
+            "address": a.data_ptr(),
+            "sizes": [64, 24],
+            "strides": [128],
+            "box": [32, 8],
+            "swizzle": 2,
+        }
+    ]
+    assert [launch.arguments for launch in state.launches] == [[24, b"\1" * 128]] * 2
+
+
+def test_another_tensor_of_the_same_shape_gets_its_own_map(state):
+    state.formats, a, b, kernel = ["i", "128s"], rows(40), rows(40), with_tensor_map()
+    kernel(a)
+    kernel(b)
+    assert [fields["address"] for fields in state.tensor_maps] == [a.data_ptr(), b.data_ptr()]
+    assert state.launches[1].arguments[1] == b"\2" * 128
+
+
+def test_an_empty_tensor_has_a_map_that_the_driver_accepts(state):
+    with_tensor_map()(rows(0))
+    assert state.tensor_maps[0]["sizes"] == [1, 1]
+
+
+def test_a_failed_launch_raises_the_drivers_error(state):
+    state.launch_status = 701
+    with pytest.raises(
+        tilec.DriverError, match="launching kernel failed with CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES"
+    ):
+        build()(rows(1))
+    assert state.contexts == []

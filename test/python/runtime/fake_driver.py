@@ -1,0 +1,195 @@
+"""A stand-in for libcuda.so.1, below the real cuda-bindings, that records what it is asked to do.
+
+Its functions have the C signatures of cuda.h. Loading it changes the whole process.
+"""
+
+import ctypes
+import struct
+import subprocess
+from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from dataclasses import dataclass, field
+from pathlib import Path
+
+SHIM = """
+void *(*resolve)(const char *);
+int cuGetProcAddress_v2(const char *name, void **function, int version, unsigned long flags, int *status) {
+  *function = resolve(name);
+  if (status) *status = !*function;
+  return 0;
+}
+"""
+
+INVALID_VALUE, INVALID_IMAGE, INVALID_CONTEXT = 1, 200, 201
+MULTIPROCESSORS, BLOCKS_PER_MULTIPROCESSOR = 132, 2
+#: Each device's compute capability, and the shared memory that a block may ask for.
+DEVICES = [((9, 0), 232448), ((9, 0), 232448), ((8, 6), 101376)]
+
+
+@dataclass
+class Function:
+    name: str
+    image: bytes
+    device: int
+    shared_limit: int = 48 * 1024
+
+
+@dataclass
+class Launch:
+    function: Function
+    grid: tuple
+    block: tuple
+    shared_bytes: int
+    stream: int
+    arguments: list
+
+
+@dataclass
+class State:
+    #: The `struct` format of each argument that a launch is expected to have.
+    formats: list = field(default_factory=list)
+    refuses_cubins: bool = False
+    launch_status: int = 0
+    contexts: list = field(default_factory=list)
+    launches: list = field(default_factory=list)
+    tensor_maps: list = field(default_factory=list)
+
+
+state = State()
+_images, _functions, _entries = [], [], {}
+
+
+def context_of(device):
+    return 0x1000 + device
+
+
+def _entry(*types):
+    def register(function):
+        _entries[function.__name__] = ctypes.CFUNCTYPE(c_int, *types)(lambda *values: function(*values) or 0)
+
+    return register
+
+
+@_entry(c_uint)
+def cuInit(flags):
+    pass
+
+
+@_entry(c_int, POINTER(c_char_p))
+def cuGetErrorString(status, text):
+    text[0] = b"a fake failure"
+
+
+@_entry(POINTER(c_int))
+def cuDeviceGetCount(count):
+    count[0] = len(DEVICES)
+
+
+@_entry(POINTER(c_int), c_int)
+def cuDeviceGet(device, ordinal):
+    device[0] = ordinal
+
+
+@_entry(c_void_p, c_int, c_int)
+def cuDeviceGetName(name, length, device):
+    ctypes.memmove(name, b"Fake GPU\0junk", 13)
+
+
+@_entry(POINTER(c_int), c_int, c_int)
+def cuDeviceGetAttribute(value, attribute, device):
+    (major, minor), shared_bytes = DEVICES[device]
+    value[0] = {16: MULTIPROCESSORS, 75: major, 76: minor, 97: shared_bytes}[attribute]
+
+
+@_entry(POINTER(c_void_p), c_int)
+def cuDevicePrimaryCtxRetain(context, device):
+    context[0] = context_of(device)
+
+
+@_entry(POINTER(c_void_p))
+def cuCtxGetCurrent(context):
+    context[0] = state.contexts[-1] if state.contexts else None
+
+
+@_entry(c_void_p)
+def cuCtxPushCurrent(context):
+    state.contexts.append(context)
+
+
+@_entry(POINTER(c_void_p))
+def cuCtxPopCurrent(context):
+    context[0] = state.contexts.pop()
+
+
+@_entry(POINTER(c_void_p), c_char_p)
+def cuModuleLoadData(module, image):
+    if not state.contexts:
+        return INVALID_CONTEXT
+    if state.refuses_cubins and image.startswith(b"\x7fELF"):
+        return INVALID_IMAGE
+    _images.append((image, state.contexts[-1] - context_of(0)))
+    module[0] = len(_images)
+
+
+@_entry(POINTER(c_void_p), c_void_p, c_char_p)
+def cuModuleGetFunction(function, module, name):
+    _functions.append(Function(name.decode(), *_images[module - 1]))
+    function[0] = len(_functions)
+
+
+@_entry(c_void_p, c_int, c_int)
+def cuFuncSetAttribute(function, attribute, value):
+    if attribute != 8:
+        return INVALID_VALUE
+    _functions[function - 1].shared_limit = value
+
+
+@_entry(POINTER(c_int), c_void_p, c_int, c_size_t)
+def cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks, function, threads, shared_bytes):
+    blocks[0] = BLOCKS_PER_MULTIPROCESSOR if shared_bytes <= _functions[function - 1].shared_limit else 0
+
+
+@_entry(c_void_p, *[c_uint] * 7, c_void_p, POINTER(c_void_p), c_void_p)
+def cuLaunchKernel(handle, x, y, z, width, height, depth, shared_bytes, stream, pointers, extra):
+    function = _functions[handle - 1]
+    if state.contexts[-1:] != [context_of(function.device)]:
+        return INVALID_CONTEXT
+    if shared_bytes > function.shared_limit or 0 in (x, y, z) or extra:
+        return INVALID_VALUE
+    arguments = [
+        struct.unpack(format, ctypes.string_at(pointers[number], struct.calcsize(format)))[0]
+        for number, format in enumerate(state.formats)
+    ]
+    state.launches.append(
+        Launch(function, (x, y, z), (width, height, depth), shared_bytes, stream or 0, arguments)
+    )
+    return state.launch_status
+
+
+@_entry(c_void_p, c_int, c_uint, c_void_p, *[POINTER(c_uint64)] * 2, *[POINTER(c_uint)] * 2, *[c_int] * 4)
+def cuTensorMapEncodeTiled(
+    result, type, rank, address, sizes, strides, box, steps, interleave, swizzle, l2, fill
+):
+    if not state.contexts:
+        return INVALID_CONTEXT
+    is_aligned = (
+        result % 64 == 0 and address and address % 16 == 0 and not any(s % 16 for s in strides[: rank - 1])
+    )
+    if not is_aligned or 0 in sizes[:rank] or steps[:rank] != [1] * rank or interleave or fill:
+        return INVALID_VALUE
+    fields = {"sizes": sizes[:rank], "strides": strides[: rank - 1], "box": box[:rank]}
+    state.tensor_maps.append({"type": type, "address": address, **fields, "swizzle": swizzle})
+    ctypes.memset(result, len(state.tensor_maps), 128)
+
+
+@ctypes.CFUNCTYPE(c_void_p, c_char_p)
+def _resolve(name):
+    return ctypes.cast(_entries.get(name.decode()), c_void_p).value
+
+
+def load(folder, compiler):
+    path = Path(folder, "libcuda.so.1")
+    command = [compiler, "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-xc", "-", "-o", path]
+    subprocess.run(command, input=SHIM, text=True, check=True)
+    library = ctypes.CDLL(str(path))
+    _entries["cuGetProcAddress"] = library.cuGetProcAddress_v2
+    c_void_p.in_dll(library, "resolve").value = ctypes.cast(_resolve, c_void_p).value

@@ -1,0 +1,89 @@
+import time
+
+import pytest
+import torch
+
+import tilec
+import tilec.language as T
+from tilec import TensorSupplyType
+from tilec.profiler import do_bench
+from tilec.utils.tensor import torch_assert_close
+
+
+def copier(dtype="float32", size=256):
+    @T.prim_func
+    def copy(A: T.Tensor((size,), dtype), B: T.Tensor((size,), dtype)):
+        with T.Kernel(size, threads=32) as i:
+            B[i] = A[i]
+
+    return tilec.compile(copy, out_idx=1, execution_backend="reference")
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype", "values"),
+    [
+        (TensorSupplyType.Integer, "float16", {-2, -1, 0, 1, 2}),
+        (TensorSupplyType.Auto, "float8_e4m3fn", {-2, -1, 0, 1, 2}),
+        (TensorSupplyType.Auto, "uint8", {0, 1, 2}),
+        (TensorSupplyType.Randn, "bool", {0, 1}),
+        (TensorSupplyType.One, "int32", {1}),
+        (TensorSupplyType.Zero, "bfloat16", {0}),
+    ],
+)
+def test_whole_number_supplies(kind, dtype, values):
+    (a,) = copier(dtype).get_profiler(kind).make_inputs()
+    assert (a.shape, a.dtype) == ((256,), getattr(torch, dtype))
+    assert set(a.float().tolist()) == values
+
+
+@pytest.mark.parametrize(
+    ("kind", "mean", "deviation"),
+    [(TensorSupplyType.Auto, 0, 3**-0.5), (TensorSupplyType.Normal, -1, 1), (TensorSupplyType.Randn, 0, 1)],
+)
+def test_continuous_supplies(kind, mean, deviation):
+    (a,) = copier(size=100_000).get_profiler(kind).make_inputs()
+    assert (a.mean().item(), a.std().item()) == pytest.approx((mean, deviation), abs=0.03)
+
+
+def test_a_dynamic_size_needs_a_value():
+    profiler = copier(size=T.dynamic("n")).get_profiler()
+    assert profiler.make_inputs(dynamic_symbolic_constraints={"n": 7})[0].shape == (7,)
+    with pytest.raises(tilec.ArgumentError, match="`A`, which has the dynamic size or stride n"):
+        profiler.run_once()
+
+
+def test_assert_allclose_compares_with_the_reference():
+    profiler = copier(size=8).get_profiler()
+    profiler.assert_allclose(lambda a: a)
+    with pytest.raises(AssertionError, match="differ in 8 of 8 elements"):
+        profiler.assert_allclose(lambda a: a + 1)
+    with pytest.raises(AssertionError, match="has 1 outputs, but the reference has 2"):
+        profiler.assert_allclose(lambda a: (a, a))
+
+
+def test_a_share_of_the_elements_may_differ():
+    a, b = torch.zeros(10, 10), torch.zeros(10, 10)
+    b[1, 2], b[3, 4] = 1, torch.nan
+    assert torch_assert_close(a, b, max_mismatched_ratio=0.02)
+    with pytest.raises(AssertionError, match=r"2 of 100 elements, and 1 may.*worst is at \(3, 4\)"):
+        torch_assert_close(a, b, max_mismatched_ratio=0.01)
+    with pytest.raises(AssertionError, match=r"dtype torch\.float32, but RHS has torch\.float16"):
+        torch_assert_close(a, a.half())
+
+
+def test_do_bench_gives_milliseconds():
+    low, high = do_bench(lambda: time.sleep(0.01), _n_warmup=1, _n_repeat=3, quantiles=[0, 1])
+    assert 5 < low <= high < 1000
+
+
+@pytest.mark.parametrize("backend", ["event", "cupti", "cudagraph"])
+def test_each_backend_sees_a_larger_job_take_longer(device, backend, caplog):
+    small, large = (torch.zeros(size, device=device) for size in (2**10, 2**25))
+    times = [do_bench(x.neg_, rep=10, backend=backend, return_mode="min") for x in (small, large)]
+    assert 0 < 2 * times[0] < times[1]
+    assert "CUPTI recorded no work" not in caplog.text
+
+
+def test_an_unknown_backend_is_refused():
+    with pytest.raises(ValueError, match="backend must be one of event, cupti, cudagraph"):
+        do_bench(print, backend="clock")

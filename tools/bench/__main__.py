@@ -1,0 +1,63 @@
+"""Checks tilec's results, then times it beside its peers. Prints JSON, and then a table for each suite.
+
+gemm       the GEMM example against cuBLAS
+bandwidth  the RMSNorm and softmax examples against a device copy
+launch     the host's time for one call, against torch.add
+compile    a cold compile of the GEMM example, by stage; needs no GPU
+"""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import json
+import sys
+from pathlib import Path
+
+import gpu_suites
+import torch
+from checks import WrongResult
+from compile_suite import compile_time
+
+import tilec
+
+GPU_SUITES = {"gemm": gpu_suites.gemm, "bandwidth": gpu_suites.bandwidth, "launch": gpu_suites.launch}
+SUITES = {**GPU_SUITES, "compile": compile_time}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        "tools/bench", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("suites", nargs="+", choices=SUITES, metavar="SUITE")
+    parser.add_argument("--rounds", type=int, default=5, help="turns for each contender (default: 5)")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write the JSON there instead")
+    arguments = parser.parse_args()
+    if arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else None
+    if gpu is None and (needy := [name for name in arguments.suites if name in GPU_SUITES]):
+        parser.error(f"PyTorch sees no GPU, which is needed for: {', '.join(needy)}")
+
+    reports, failures = {}, {}
+    for name in arguments.suites:
+        try:
+            reports[name] = SUITES[name](arguments.rounds)
+        except (WrongResult, tilec.TilecError) as error:
+            failures[name] = str(error)
+
+    suites = {name: dataclasses.asdict(report) for name, report in reports.items()}
+    versions = {"tilec": tilec.__version__, "torch": torch.__version__}
+    text = json.dumps({"gpu": gpu, "versions": versions, "suites": suites, "failures": failures})
+    if arguments.json:
+        arguments.json.write_text(text + "\n")
+    else:
+        print(text, end="\n\n")
+    print(f"{gpu or 'No GPU'}, PyTorch {torch.__version__}", *reports.values(), sep="\n\n")
+    for name, message in failures.items():
+        print(f"\n{name} FAILED: {message}")
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

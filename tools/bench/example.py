@@ -1,0 +1,18 @@
+"""Loads the kernels of examples/, which are the ones measured."""
+
+from __future__ import annotations
+
+import importlib.util
+import sys
+from pathlib import Path
+from typing import Any
+
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+
+
+def load(module_name: str, function: str) -> Any:
+    spec = importlib.util.spec_from_file_location(f"examples.{module_name}", EXAMPLES / f"{module_name}.py")
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return getattr(module, function)
