@@ -82,14 +82,15 @@ class Buffer:
         for index, size in zip(indices, self.sizes, strict=True):
             is_inside = is_inside & (index >= 0) & (index < size)
         offsets = self.remap(indices) if self.remap else sum(map(np.multiply, indices, self.strides))
-        nibbles = 2 * self.address + offsets * (element_bits(self.type) // 4)
+        width = element_bits(self.type) // 4
+        nibbles = 2 * self.address + offsets * width
         shape = np.broadcast_shapes(shape, nibbles.shape, is_inside.shape)
         nibbles, is_inside = np.broadcast_to(nibbles, shape), np.broadcast_to(is_inside, shape)
         if self.padding is None:
             is_bad = ~is_inside
         else:
             assert isinstance(self.memory, GlobalMemory)
-            is_bad = is_inside & (self.memory.room(nibbles >> 1) < self.type.size_bytes)
+            is_bad = is_inside & ((offsets < 0) | (offsets >= 2 * self.memory.room(self.address) // width))
         if is_bad.any():
             index, sizes = (
                 [int(np.broadcast_to(x, shape)[is_bad][0]) for x in xs] for xs in (indices, self.sizes)

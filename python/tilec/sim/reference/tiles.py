@@ -34,9 +34,9 @@ def gemm(op: ir.Operation, a: Buffer, b: Buffer, c: Buffer, clear: Value = False
     left, right, old = (
         _read(x, operand, wide)[..., 0] for x, operand in zip((a, b, c), op.operands, strict=False)
     )
-    product = (left.T if "transpose_a" in op.attributes else left) @ (
-        right.T if "transpose_b" in op.attributes else right
-    )
+    a_axes = "km" if "transpose_a" in op.attributes else "mk"
+    b_axes = "nk" if "transpose_b" in op.attributes else "kn"
+    product = np.einsum(f"{a_axes},{b_axes}->mn", left, right)
     _write(c, op.operands[2], numbers.convert(product if clear else old + product, wide, c.type)[..., None])
 
 
