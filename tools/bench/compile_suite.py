@@ -44,8 +44,7 @@ def _measure() -> dict[str, float]:
 
     program = matmul.get_tir(SIZE, SIZE, SIZE, dtype="bfloat16")
     finished("trace")
-    # The simulator backend keeps the driver out of the figure, and compiles the same code.
-    kernel = tilec.compile(program, target="sm_90a", execution_backend="sim")
+    kernel = tilec.compile(program, **{**matmul.options, "target": "sm_90a"})
     finished("passes")
     if not kernel.asm["ptx"]:
         sys.exit("the compiler gave no PTX")

@@ -21,10 +21,12 @@ _FORMATS = {
     "pointer": "q",
     "tensor_map": f"{_TENSOR_MAP_BYTES}s",
     "i1": "?",
+    "i4": "b",
     "i8": "b",
     "i16": "h",
     "i32": "i",
     "i64": "q",
+    "index": "q",
     "f16": "e",
     "bf16": "h",
     "f32": "f",
@@ -167,7 +169,7 @@ class Function:
         self.resident_blocks: int = max(1, per_multiprocessor * device.multiprocessors)
 
         # The driver takes an array of pointers to the arguments. One `pack_into` writes all of them.
-        formats = [_FORMATS.get(type, "b") for type in site.argument_types]
+        formats = [_FORMATS[type] for type in site.argument_types]
         self._layout = struct.Struct("".join(formats))
         self._values, start = _aligned_buffer(self._layout.size)
         ends = [struct.calcsize("".join(formats[: number + 1])) for number in range(len(formats))]
