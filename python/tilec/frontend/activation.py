@@ -28,7 +28,7 @@ from tilec.frontend.values import (
 )
 
 _LOOPS = (Kind.LOOP, Kind.PARALLEL)
-_CONTROL = (*_LOOPS, Kind.BRANCH, Kind.REMAINDER)
+_CONTROL = (*_LOOPS, Kind.BRANCH, Kind.REMAINDER, Kind.CHOICE)
 
 
 @dataclass
@@ -83,8 +83,9 @@ class Activation:
             is_certain = scope.kind is Kind.KERNEL or (scope.kind in _LOOPS and not binding.is_rebinding)
             if is_run_time or not is_certain:
                 raise error(
-                    f"`{name}` was last assigned on line {binding.line.line}, inside {scope.kind.value} that has "
-                    "ended; to pass a value out of it, make it a T.alloc_var before it"
+                    f"`{name}` was last assigned on line {binding.line.line}, "
+                    f"inside {scope.kind.value} that has ended; to pass a value out of it, "
+                    "make it a T.alloc_var before it"
                 )
 
     def assign(self, name: str, value: Any) -> Any:
@@ -104,8 +105,9 @@ class Activation:
             loops = (scope for scope in tracer.scope.outward() if scope.kind in _LOOPS)
             if any(old.bound < loop.opened < old.read for loop in loops):
                 raise error(
-                    f"`{name}` is read and then assigned in a run-time loop, but a plain name cannot carry a value "
-                    "to the next iteration; make it a T.alloc_var, or use a new name"
+                    f"`{name}` is read and then assigned in a run-time loop, "
+                    "but a plain name cannot carry a value to the next iteration; make it a T.alloc_var, "
+                    "or use a new name"
                 )
         is_rebinding = old is not None and (old.is_rebinding or old.value is not value)
         self._bindings[name] = _Binding(
@@ -141,11 +143,12 @@ class Activation:
             raise error(f"`{name}` is not a parameter, so an annotation alone gives it no value")
         return self.define(name, self._tracer.signature.refine(name, old.value, annotation))
 
-    def unpack(self, value: Any) -> Any:
+    def unpack(self, value: Any, count: int | None) -> Any:
         """Reads every variable on the right of `a, b = ...` before any is assigned."""
-        if not isinstance(value, (tuple, list)):
-            return value
-        return [x.load() if isinstance(x, Reference) and x.is_claimed else x for x in value]
+        items = [x.load() if isinstance(x, Reference) and x.is_claimed else x for x in value]
+        if count not in (None, len(items)):
+            raise error(f"there are {count} names to assign to, but {len(items)} values")
+        return items
 
     # Python objects
 
@@ -163,8 +166,8 @@ class Activation:
         block = self._tracer.enclosing(*_CONTROL)
         if block is not None and (binding is None or binding.bound < block.opened):
             raise error(
-                f"`{name}` is a Python object, so changing it inside {block.kind.value} would happen once, while "
-                "tracing, whatever the kernel does; use a T.alloc_var or a T.alloc_local"
+                f"`{name}` is a Python object, so changing it inside {block.kind.value} would happen once, "
+                "while tracing, whatever the kernel does; use a T.alloc_var or a T.alloc_local"
             )
 
     # Statements
@@ -198,7 +201,8 @@ class Activation:
             return True
         if self._is_macro or value is not None or tracer.kernel is None or tracer.enclosing(Kind.PARALLEL):
             raise error(
-                f"this `return` cannot be inside {block.kind.value}; assign to a T.alloc_var, and return later"
+                f"this `return` cannot be inside {block.kind.value}; assign to a T.alloc_var, "
+                "and return later"
             )
         if any(scope.kind in _CONTROL for scope in (tracer.enclosing(Kind.KERNEL) or block).outward()):
             raise error("`return` cannot leave a kernel that is launched under run-time control")
@@ -213,12 +217,17 @@ class Activation:
         if test is not True and not tracer.signature.is_probing:
             tracer.effect("tile.assert", [tracer.value(test)], [], {"message": str(message())})
 
-    def raising(self) -> None:
+    def raises(self) -> bool:
+        """Whether Python should carry out the `raise`.
+
+        A probe leaves a check on a `T.const` to the real trace.
+        """
         block = _control_since(self._entry)
-        if block is not None and block.kind not in _LOOPS:
-            raise error(
-                f"`raise` happens while tracing, so it cannot be inside {block.kind.value}; use `assert`"
-            )
+        if block is None or block.kind in _LOOPS:
+            return True
+        if self._tracer.signature.is_probing:
+            return False
+        raise error(f"`raise` happens while tracing, so it cannot be inside {block.kind.value}; use `assert`")
 
     def discard(self, value: Any) -> None:
         if isinstance(value, control.Loop):
@@ -245,10 +254,10 @@ class Activation:
         return self.both(result, lambda: self.chain(right, *links)) if links else result
 
     def guarded_call(self, function: Callable[..., Any], condition: Any, *sides: Callable[[], Any]) -> Any:
-        """`T.if_then_else`, whose sides may have no effects, because only one is to be evaluated."""
-        with self._tracer.guarded():
-            values = [side() for side in sides]
-        return function(condition, *values)
+        """`T.if_then_else`, which evaluates only one side. Another function of that name is just called."""
+        if getattr(function, "__module__", "").startswith("tilec."):
+            return function(condition, *control.evaluate_sides(condition, *sides))
+        return function(condition, *(side() for side in sides))
 
     def extremum(self, function: Any) -> Any:
         """Lets Python's `min` and `max` take run-time values."""
@@ -306,13 +315,17 @@ class _Iteration:
             control.jump(statement)
         elif _control_since(self.unrolled_in):
             raise error(
-                f"a loop over a Python sequence is unrolled, so its `{statement}` cannot depend on a run-time value"
+                "a loop over a Python sequence is unrolled, "
+                f"so its `{statement}` cannot depend on a run-time value"
             )
         return self.unrolled_in is not None
 
 
 class _PythonTarget:
-    """Stands for a Python object that is assigned into. A variable that it holds is stored to, not replaced."""
+    """Stands for a Python object that is assigned into.
+
+    A variable that it holds is stored to, not replaced.
+    """
 
     def __init__(self, activation: Activation, owner: Any, name: str | None) -> None:
         object.__setattr__(self, "_tilec_state", (activation, owner, name))

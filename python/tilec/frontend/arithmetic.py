@@ -37,7 +37,7 @@ def _truncating_quotient(a: int, b: int) -> int:
     return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
 
 
-_ON_INTEGERS: dict[str, Callable[[Any, Any], Any]] = {
+_IN_PYTHON: dict[str, Callable[[Any, Any], Any]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", "xor", *COMPARISONS)},
     "div": _truncating_quotient,
     "floormod": operator.mod,
@@ -152,8 +152,9 @@ def _converts_exactly(constant: Constant, target: dtype) -> bool:
     value = constant.value
     if not constant.dtype.is_float:
         return not target.is_float or abs(value) <= 2**53
-    is_in_every_format = (value.is_integer() and abs(value) <= 256) or (math.isinf(value) and target.is_float)
-    return constant.dtype.bits >= 16 and is_in_every_format
+    is_in_every_format = (value.is_integer() and abs(value) <= 256) or math.isinf(value)
+    is_exact = constant.dtype.bits >= 32 or (constant.dtype.bits == 16 and is_in_every_format)
+    return is_exact and (target.is_float or math.isfinite(value))
 
 
 def reinterpret(value: Any, target: Any) -> Any:
@@ -261,8 +262,17 @@ def binary(name: str, left: Any, right: Any) -> Scalar:
         type = INT64
     a, b = cast(left, type), cast(right, type)
     result = BOOL if name in COMPARISONS else type
-    folded = None if type.is_float else _fold(name, a, b, result)
+    folded = (_fold_floats if type.is_float else _fold)(name, a, b, result)
     return Operation(name, result, a, b) if folded is None else folded
+
+
+def _fold_floats(name: str, a: Scalar, b: Scalar, type: dtype) -> Scalar | None:
+    if not (isinstance(a, Constant) and isinstance(b, Constant)) or a.dtype.bits < 32:
+        return None
+    if name == "div" and b.value:
+        return Constant(a.value / b.value, type)
+    is_foldable = name not in _DIVISIONS and not math.isnan(a.value + b.value)
+    return Constant(_IN_PYTHON[name](a.value, b.value), type) if is_foldable else None
 
 
 def _fold(name: str, a: Scalar, b: Scalar, type: dtype) -> Scalar | None:
@@ -274,9 +284,9 @@ def _fold(name: str, a: Scalar, b: Scalar, type: dtype) -> Scalar | None:
             raise error(f"a shift count cannot be negative, but is {y}")
         return binary("shr", a, type.bits - 1) if name == "shr" and type.kind == "int" else Constant(0, type)
     if x is not None and y is not None:
-        return Constant(_ON_INTEGERS[name](x, y), type)
+        return Constant(_IN_PYTHON[name](x, y), type)
     if a is b and name in ("sub", *COMPARISONS):
-        return Constant(_ON_INTEGERS[name](0, 0), type)
+        return Constant(_IN_PYTHON[name](0, 0), type)
     for known, other, commutes in ((y, a, False), (x, b, True)):
         if known == 0 and name in ("mul", "and"):
             return Constant(0, type)
@@ -337,7 +347,7 @@ def maximum(a: Any, b: Any) -> Any:
 
 
 def _plain_if_plain(name: str, a: Any, b: Any) -> Any:
-    return _ON_INTEGERS[name](a, b) if isinstance(a, int) and isinstance(b, int) else binary(name, a, b)
+    return _IN_PYTHON[name](a, b) if isinstance(a, int) and isinstance(b, int) else binary(name, a, b)
 
 
 def ceildiv(a: Any, b: Any) -> Any:

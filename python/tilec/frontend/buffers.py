@@ -121,6 +121,8 @@ class Buffer:
 
     def _index(self, key: Any, dim: int) -> Scalar:
         index = arithmetic.integer(key, f"an index of `{self.name}`")
+        if arithmetic.scalar(self.shape[dim]).dtype == INT64:
+            index = ranges.widen(index)
         return index + self.shape[dim] if ranges.bounds(index)[1] < 0 else index
 
     def _places(self, keys: Sequence[Any]) -> list[list[Scalar]]:
@@ -254,11 +256,10 @@ class Region:
         lanes = [self.buffer.read(place) for place in self.lanes()]
         return Vector(lanes) if len(lanes) > 1 else lanes[0]
 
-    def __getitem__(self, key: Any) -> NoReturn:
+    def __getitem__(self, *_: Any) -> NoReturn:
         raise error(f"{self} cannot be indexed again; index `{self.name}` itself")
 
-    def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        self[key]
+    __setitem__ = __getitem__
 
     def _refuse(self, *_: Any) -> NoReturn:
         self.buffer._refuse()

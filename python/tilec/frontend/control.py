@@ -11,7 +11,7 @@ from tilec.frontend import arithmetic, ranges
 from tilec.frontend.buffers import Buffer, allocate
 from tilec.frontend.source import error
 from tilec.frontend.tracer import Kind, Scope, current, current_if_any
-from tilec.frontend.values import BOOL, INT32, INT64, Scalar, Value, Vector
+from tilec.frontend.values import BOOL, INT32, INT64, Reference, Scalar, Value, Vector
 from tilec.ir import scalars
 from tilec.ir.buffers import LOCAL
 
@@ -75,8 +75,58 @@ def conditional(condition: Any, if_true: Callable[[], Any], if_false: Callable[[
     test = arithmetic.truth(condition)
     if isinstance(test, bool):
         return if_true() if test else if_false()
-    with current().guarded():
-        return _choose_alike(test, if_true(), if_false())
+    tracer = current()
+    outer, tracer.is_in_operator = tracer.is_in_operator, True
+    sides = evaluate_sides(test, if_true, if_false)
+    tracer.is_in_operator = outer
+    return _choose_alike(test, *sides)
+
+
+def evaluate_sides(
+    condition: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]
+) -> tuple[Any, Any]:
+    """The two sides of a conditional expression, whose effects happen only if they are chosen."""
+    tracer = current_if_any()
+    if tracer is None or tracer.kernel is None:
+        return if_true(), if_false()
+    test = arithmetic.scalar(arithmetic.truth(condition))
+    tracer.value(test)
+    (a, a_scope), (b, b_scope) = _guarded(test, if_true), _guarded(~test, if_false)
+    # Only now, so that an effect in one side does not settle the other side's loads unguarded.
+    tracer.scope.waiting |= a_scope.waiting | b_scope.waiting
+    return a, b
+
+
+def _guarded(test: Scalar, side: Callable[[], Any]) -> tuple[Any, Scope]:
+    """Evaluates `side` in a branch. Without effects it stays an expression, and the branch is erased."""
+    tracer = current()
+    op = tracer.create("scf.if", [tracer.value(test)], regions=2)
+    tracer.erasable.append(op)
+    outer, effects = tracer.scope, tracer.effects
+    scope = tracer.open(Kind.CHOICE, op.regions[0].blocks.append())
+    value = side()
+    if tracer.effects != effects:
+        value = _export(value, outer)
+        tracer.settle()
+    tracer.close(scope, "scf.yield")
+    return value, scope
+
+
+def _export(value: Any, outer: Scope) -> Any:
+    """Passes a value out of the open branch through a variable of the scope around it."""
+    if isinstance(value, tuple):
+        return tuple(_export(item, outer) for item in value)
+    if not isinstance(value, Value):
+        return value
+
+    def declare() -> Reference:
+        variable = Reference(allocate(Buffer((), value.dtype, LOCAL, "chosen")))
+        variable.store(0)
+        return variable
+
+    variable = current().within(outer, declare)
+    variable.store(value)
+    return variable
 
 
 def _choose_alike(test: Scalar, a: Any, b: Any) -> Any:
@@ -214,8 +264,8 @@ def while_loop(condition: Callable[[], Any]) -> Iterator[None]:
 
 def jump(statement: str) -> None:
     tracer = current()
-    loop = tracer.enclosing(Kind.LOOP, Kind.PARALLEL, Kind.KERNEL)
-    if loop is None or loop.kind is Kind.KERNEL or tracer.kernel is None:
+    loop = tracer.enclosing(Kind.LOOP, Kind.PARALLEL, Kind.KERNEL, Kind.CHOICE)
+    if loop is None or loop.kind in (Kind.KERNEL, Kind.CHOICE) or tracer.kernel is None:
         raise error(f"`{statement}` must be in a loop inside a kernel")
     if loop.kind is Kind.PARALLEL and statement == "break":
         raise error("the iterations of T.Parallel have no order, so it cannot have a `break`; use T.serial")

@@ -76,7 +76,9 @@ def operation(tracer: Tracer, node: Operation) -> ir.Value:
     source = node.operands[0].dtype
     if name == "cast":
         with ir.InsertionPoint(tracer.scope.block), tracer.location():
-            return scalars.convert(operands[0], tracer.element_type(source), tracer.element_type(node.dtype))
+            value = scalars.convert(operands[0], tracer.element_type(source), tracer.element_type(node.dtype))
+        tracer.erasable += _ops_between(operands[0], value, {})
+        return value
     attributes = {"fastmath": ir.Attribute.parse("#arith.fastmath<afn>")} if name != node.name else {}
     if name in arithmetic.COMPARISONS:
         name, attributes["predicate"] = _comparison(name, source)
@@ -85,6 +87,17 @@ def operation(tracer: Tracer, node: Operation) -> ir.Value:
     elif name in ("select", "bitcast"):
         name = f"arith.{name}"
     return tracer.pure(name, operands, result, attributes=attributes)
+
+
+def _ops_between(
+    source: ir.Value, value: ir.Value, found: dict[ir.Operation, None]
+) -> dict[ir.Operation, None]:
+    """The ops that compute `value` from `source`, each after its operands."""
+    if value != source and (op := value.owner.operation) not in found:
+        for operand in op.operands:
+            _ops_between(source, operand, found)
+        found[op] = None
+    return found
 
 
 def _comparison(name: str, type: dtype) -> tuple[str, int]:

@@ -55,7 +55,10 @@ class Probe:
 def trace(
     function: Any, types: Mapping[str, Any], values: Mapping[str, Any], constants: Mapping[str, int]
 ) -> Program:
-    """`types` has each run-time parameter's annotation, or None if the body gives it. `values` has the others."""
+    """`types` has each run-time parameter's annotation, or None if the body gives it.
+
+    `values` has the others.
+    """
     with _tracing(function, types, constants) as (tracer, module):
         _run(function, types, values)
         tracer.close(tracer.program, "func.return")
@@ -162,10 +165,10 @@ class Macro:
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         name = self._function.__name__
-        if current().guards:
+        if current().is_in_operator:
             raise error(
-                f"the macro `{name}` cannot be called inside `and`, `or` or a conditional expression that depends "
-                "on a run-time value; use an `if` statement"
+                f"the macro `{name}` cannot be called inside `and`, "
+                "`or` or a conditional expression that depends on a run-time value; use an `if` statement"
             )
         try:
             bound = self._signature.bind(*arguments, **keywords)

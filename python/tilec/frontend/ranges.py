@@ -6,7 +6,7 @@ import collections
 from typing import Any
 
 from tilec.frontend import arithmetic
-from tilec.frontend.values import Constant, Operation, Scalar, Symbol, integer_range
+from tilec.frontend.values import INT32, INT64, Constant, Operation, Scalar, Symbol, integer_range
 
 # A polynomial maps each product, a sorted tuple of the identities of its factors, to a coefficient.
 _Polynomial = dict[tuple[int, ...], int]
@@ -67,6 +67,13 @@ def _bounds_if_nothing_wraps(node: Scalar) -> tuple[int, int] | None:
         case _:
             return None
     return min(values), max(values)
+
+
+def widen(index: Scalar) -> Any:
+    """An int32 expression, computed in 64 bits so that it cannot overflow."""
+    if isinstance(index, Operation) and index.dtype == INT32 and index.name in ("add", "sub", "mul"):
+        return arithmetic.binary(index.name, *map(widen, index.operands))
+    return arithmetic.cast(index, INT64)
 
 
 def difference(stop: Any, start: Any) -> Any:

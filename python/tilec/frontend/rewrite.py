@@ -104,7 +104,7 @@ def _name(name: str) -> ast.Name:
     return ast.Name(name, ast.Load())
 
 
-def _call(owner: str, method: str, *arguments: ast.expr | str | None) -> ast.Call:
+def _call(owner: str, method: str, *arguments: ast.expr | str | int | None) -> ast.Call:
     nodes = [x if isinstance(x, ast.expr) else ast.Constant(x) for x in arguments]
     return ast.Call(ast.Attribute(_name(owner), method, ast.Load()), nodes, [])
 
@@ -118,6 +118,10 @@ def _set(name: str, value: ast.expr) -> ast.Assign:
 
 def _thunk(body: ast.expr, *parameters: str) -> ast.Lambda:
     return ast.Lambda(ast.arguments([], [ast.arg(name) for name in parameters], None, [], [], None, []), body)
+
+
+def _are_plain(arguments: list[ast.expr], count: int) -> bool:
+    return len(arguments) == count and not any(isinstance(argument, ast.Starred) for argument in arguments)
 
 
 def _root_name(node: ast.expr) -> str | None:
@@ -172,7 +176,8 @@ class _Rewriter(ast.NodeTransformer):
             stores += self._assign(
                 element.value if isinstance(element, ast.Starred) else element, _name(part.id), method
             )
-        return [ast.Assign([ast.Tuple(parts, ast.Store())], _hook("unpack", value)), *stores]
+        count = None if any(isinstance(part, ast.Starred) for part in parts) else len(parts)
+        return [ast.Assign([ast.Tuple(parts, ast.Store())], _hook("unpack", value, count)), *stores]
 
     def _place(self, target: Any) -> Any:
         root = _root_name(target)
@@ -256,8 +261,9 @@ class _Rewriter(ast.NodeTransformer):
         message = _thunk(self.visit(node.msg) if node.msg else ast.Constant(text))
         return ast.Expr(_hook("check", self.visit(node.test), message))
 
-    def visit_Raise(self, node: ast.Raise) -> list[Any]:
-        return [ast.Expr(_hook("raising")), self.generic_visit(node)]
+    def visit_Raise(self, node: Any) -> ast.stmt:
+        self.generic_visit(node)
+        return ast.If(_hook("raises"), [node], [])
 
     def visit_Expr(self, node: ast.Expr) -> ast.stmt:
         return ast.Expr(_hook("discard", self.visit(node.value)))
@@ -312,9 +318,8 @@ class _Rewriter(ast.NodeTransformer):
             callee.value = _hook("mutated", callee.value, root)
         elif isinstance(callee, ast.Name) and name in ("min", "max"):
             node.func = _hook("extremum", node.func)
-        elif name == "if_then_else" and len(node.args) == 3 and not node.keywords:
-            if not any(isinstance(argument, ast.Starred) for argument in node.args):
-                return _hook("guarded_call", node.func, node.args[0], *map(_thunk, node.args[1:]))
+        elif name == "if_then_else" and not node.keywords and _are_plain(node.args, 3):
+            return _hook("guarded_call", node.func, node.args[0], *map(_thunk, node.args[1:]))
         return node
 
     def _visit_with_own_names(self, node: ast.AST) -> ast.AST:

@@ -9,10 +9,11 @@ from typing import Any
 from tilec._mlir import ir
 from tilec.dtypes import dtype
 from tilec.errors import CompileError, SourceLine
-from tilec.frontend.buffers import Buffer, Extent, new_tensor, row_major_strides
+from tilec.frontend import arithmetic
+from tilec.frontend.buffers import Buffer, Extent, as_shape, format_shape, new_tensor, row_major_strides
 from tilec.frontend.source import error, user_line
 from tilec.frontend.tracer import current
-from tilec.frontend.values import HANDLE, Scalar, Symbol, leaves
+from tilec.frontend.values import HANDLE, Scalar, Symbol, as_dtype, leaves
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,17 @@ class TensorType:
     @property
     def strides(self) -> tuple[Extent, ...]:
         return row_major_strides(self.shape) if self.given_strides is None else self.given_strides
+
+
+def tensor_type(shape: Any, type: Any, strides: Any = None) -> TensorType:
+    extents = as_shape(shape)
+    if strides is not None:
+        strides = tuple(arithmetic.plain(arithmetic.integer(stride, "a stride")) for stride in strides)
+        if len(strides) != len(extents):
+            raise error(
+                f"the shape {format_shape(extents)} needs {len(extents)} strides, but got {len(strides)}"
+            )
+    return TensorType(extents, as_dtype(type), strides)
 
 
 @dataclass(eq=False)
@@ -212,7 +224,7 @@ class Signature:
         known = {leaf for size in sizes for leaf in leaves(size)}
         for symbol, argument in self._symbols.items():
             if symbol not in known:
-                message = f"`{symbol}` is not in the shape or strides of any tensor parameter, so nothing gives its value"
+                message = f"`{symbol}` has no value: it is not in the shape or strides of any parameter"
                 raise CompileError(message, argument.line)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import enum
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -41,6 +42,7 @@ class Kind(enum.Enum):
 
 #: Scopes that compute their own constants and pure values, so that a kernel captures only arguments.
 _ROOTS = (Kind.PROGRAM, Kind.KERNEL, Kind.LAYOUT)
+_DEEPEST = 100
 
 
 @dataclass(eq=False)
@@ -52,6 +54,8 @@ class Scope:
     opened: int
     is_open: bool = True
     values: dict[Scalar, ir.Value] = field(default_factory=dict)
+    #: Loads and conditional expressions that have been named since the last effect.
+    waiting: dict[object, Scalar] = field(default_factory=dict)
     #: The flags of the `break` and `continue` statements that belong to this loop.
     flags: dict[str, Buffer] = field(default_factory=dict)
     jumps: int = 0
@@ -90,13 +94,14 @@ class Tracer:
         self.clock = itertools.count()
         self.scope = self.program = Scope(Kind.PROGRAM, block, None, next(self.clock))
         self.kernel: Kernel | None = None
-        #: How many conditional expressions are being evaluated around this point.
-        self.guards = 0
+        #: How many effects there have been.
+        self.effects = 0
+        #: Whether this is a side of `and`, `or` or `if ... else` that a run-time value guards.
+        self.is_in_operator = False
         #: The line of a `return` that ended some threads.
         self.early_return: SourceLine | None = None
         #: Ops to drop at the end if nothing uses their result, or if their body is empty.
         self.erasable: list[ir.Operation] = []
-        self._waiting: dict[object, Scalar] = {}
         self._locations: dict[SourceLine, ir.Location] = {}
         self._types: dict[str, ir.Type] = {}
 
@@ -154,11 +159,7 @@ class Tracer:
 
     def effect(self, name: str, *arguments: Any, **options: Any) -> ir.Operation:
         """Creates an op that changes something, or holds ops that may."""
-        if self.guards:
-            raise error(
-                "this has an effect, so it cannot be inside `and`, `or` or a conditional expression that depends "
-                "on a run-time value; use an `if` statement"
-            )
+        self.effects += 1
         self.settle()
         return self.create(name, *arguments, **options)
 
@@ -187,14 +188,26 @@ class Tracer:
         if isinstance(node, Constant):
             return root.values.setdefault(node, emission.constant(self, node, root.block))
         if isinstance(node, Operation):
+            if node.depth > _DEEPEST:
+                self._emit_from_below(node)
             value = emission.operation(self, node)
-        elif isinstance(node, Load) and self._waiting.get(_place(node.buffer, node.operands)) is node:
+        elif isinstance(node, Load) and self._waiting_load(node.buffer, node.operands) is node:
             value = emission.load(self, node)
         else:
             raise error(
                 f"`{node}` is used outside the run-time block that computed it; keep it in a T.alloc_var"
             )
         return self.scope.values.setdefault(node, value)
+
+    def _emit_from_below(self, root: Operation) -> None:
+        """Emits a long chain, such as Python's `sum` makes, from its far end, to keep recursion shallow."""
+        chain = [root]
+        while needed := chain[-1].operands[: 1 if chain[-1].name == "choose" else None]:
+            deepest = max(needed, key=lambda operand: operand.depth)
+            if not isinstance(deepest, Operation) or self.has_value(deepest):
+                break
+            chain.append(deepest)
+        self.values(chain[:0:-1])
 
     def has_value(self, node: Scalar) -> bool:
         return any(node in scope.values for scope in self.scope.outward())
@@ -208,16 +221,25 @@ class Tracer:
         return node
 
     def load(self, buffer: Buffer, indices: Sequence[Scalar]) -> Scalar:
-        return self._waiting.setdefault(_place(buffer, indices), Load(buffer, indices))
+        node = self._waiting_load(buffer, indices)
+        if node is None:
+            node = self.scope.waiting[_place(buffer, indices)] = Load(buffer, indices)
+        return node
+
+    def _waiting_load(self, buffer: Buffer, indices: Sequence[Scalar]) -> Scalar | None:
+        place = _place(buffer, indices)
+        return next((scope.waiting[place] for scope in self.scope.outward() if place in scope.waiting), None)
 
     def defer(self, choice: Scalar) -> None:
         """Has a conditional expression settled before the loads in it, so that it guards them."""
-        self._waiting[id(choice)] = choice
+        self.scope.waiting[id(choice)] = choice
 
     def settle(self) -> None:
-        if self.kernel is not None:
-            self.values(list(self._waiting.values())[::-1])
-        self._waiting.clear()
+        scopes = [scope for scope in self.scope.outward() if scope.waiting]
+        for scope in scopes if self.kernel is not None else ():
+            self.within(scope, functools.partial(self.values, list(scope.waiting.values())[::-1]))
+        for scope in scopes:
+            scope.waiting.clear()
 
     # Scopes
 
@@ -243,26 +265,18 @@ class Tracer:
         inner = next((inner for inner in self.scope.outward() if inner.parent is scope), None)
         return ir.InsertionPoint(inner.block.owner if inner else scope.block)
 
-    @contextlib.contextmanager
-    def guarded(self) -> Iterator[None]:
-        self.guards += 1
-        try:
-            yield
-        finally:
-            self.guards -= 1
-
-    def on_host(self, build: Callable[[], Any]) -> Any:
-        """Runs `build` in the program, and moves the ops that it makes to just before the open kernel."""
-        self.settle()
-        inner, point = self.scope, self.before(self.program)
-        block = self.program.block
-        anchor = point.ref_operation
-        self.scope = self.program
+    def within(self, scope: Scope, build: Callable[[], Any]) -> Any:
+        """Runs `build` in an enclosing scope. The ops that it makes come before everything still open."""
+        inner, unfinished = self.scope, self.before(scope).ref_operation
+        self.scope = scope
         result = build()
         self.scope = inner
-        if anchor is not None and anchor != (last := block.operations[len(block.operations) - 1]):
-            anchor.move_after(last)
+        if unfinished is not None and unfinished != (last := scope.block.operations[-1]):
+            unfinished.move_after(last)
         return result
+
+    def on_host(self, build: Callable[[], Any]) -> Any:
+        return self.within(self.program, build)
 
     def require_kernel(self, what: str) -> Kernel:
         if self.kernel is None:

@@ -7,6 +7,7 @@ one object, so `is` compares them.
 
 from __future__ import annotations
 
+import ctypes
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -60,8 +61,9 @@ class Value:
 
     def __bool__(self) -> bool:
         raise error(
-            "Python needs to know if this is true, but it is a run-time value. `if`, `and`, `or` and `not` take "
-            "one only in the body of a kernel or a @T.macro; elsewhere use T.if_then_else, `&` and `|`"
+            "Python needs to know if this is true, but it is a run-time value. `if`, `and`, "
+            "`or` and `not` take one only in the body of a kernel or a @T.macro; "
+            "elsewhere use T.if_then_else, `&` and `|`"
         )
 
     def __index__(self) -> int:
@@ -92,6 +94,8 @@ class Scalar(Value):
     """One lane. The subclasses are the kinds of node in an expression."""
 
     operands: tuple[Scalar, ...] = ()
+    #: The length of the longest chain of operations below it.
+    depth = 0
     #: The least and greatest value of an integer, once they have been worked out.
     bounds: tuple[int, int] | None = None
 
@@ -103,12 +107,13 @@ _interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValue
 
 
 class Constant(Scalar):
-    """A number with a dtype. Integers wrap into their range; floats are rounded as they become IR."""
+    """A number with a dtype. Integers wrap. Floats narrower than float32 are rounded as they become IR."""
 
     value: Any
 
     def __new__(cls, value: float, type: dtype) -> Constant:
         value = float(value) if type.is_float else bool(value) if type == BOOL else wrap(int(value), type)
+        value = ctypes.c_float(value).value if type == FLOAT32 else value
         self = super().__new__(cls)
         self.value, self.dtype = value, type
         # The text tells -0.0 from 0.0, and makes NaN equal itself.
@@ -154,6 +159,7 @@ class Operation(Scalar):
     def __new__(cls, name: str, type: dtype, *operands: Scalar) -> Operation:
         self = super().__new__(cls)
         self.name, self.dtype, self.operands = name, type, operands
+        self.depth = 1 + max(operand.depth for operand in operands)
         return _interned.setdefault((name, type, *map(id, operands)), self)
 
     def __repr__(self) -> str:

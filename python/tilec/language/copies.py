@@ -89,8 +89,8 @@ def transpose(src: Any, dst: Any) -> None:
     target = Side(target.region, target.dims[::-1])
     if not same_shape(source.extents, target.extents):
         raise error(
-            f"T.transpose of {source.region} needs a destination of shape {format_shape(source.extents[::-1])}, "
-            f"but got {target.region}"
+            f"T.transpose of {source.region} needs a destination of shape "
+            f"{format_shape(source.extents[::-1])}, but got {target.region}"
         )
     if source.region.buffer is target.region.buffer:
         raise error(f"T.transpose cannot work in place on `{source.region.name}`")

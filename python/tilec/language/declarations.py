@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import re
-import sys
 from collections.abc import Callable
 from typing import Any
 
-from tilec.frontend import arithmetic, buffers, program
+from tilec.frontend import buffers, program
 from tilec.frontend.activation import Unevaluated
-from tilec.frontend.buffers import as_shape, format_shape
 from tilec.frontend.program import Macro, Program, Ref
-from tilec.frontend.signature import TensorType
-from tilec.frontend.source import error
+from tilec.frontend.signature import tensor_type
+from tilec.frontend.source import error, user_names
 from tilec.frontend.tracer import current
 from tilec.frontend.values import Load, Operation, Symbol, Value, as_dtype
+from tilec.language.memory import make_tensor
 
 __all__ = [
     "Buffer", "FragmentBuffer", "LocalBuffer", "PrimExpr", "PrimFunc", "Ref", "SharedBuffer", "StridedTensor",
@@ -29,10 +28,9 @@ Var = Ref
 
 def prim_func(func: Callable[..., Any] | None = None, *, private: bool = False) -> Any:
     """Traces the decorated function now, and gives a `Program`."""
-    enclosing = sys._getframe(1).f_locals
 
     def decorate(function: Callable[..., Any]) -> Program:
-        return program.trace_annotated(function, enclosing)
+        return program.trace_annotated(function, user_names())
 
     return decorate if func is None else decorate(func)
 
@@ -49,17 +47,11 @@ class _TensorAnnotation(type):
     """Makes `T.Tensor(...)` and `T.Tensor[...]` give a `TensorType`."""
 
     def __call__(
-        cls, shape: Any, dtype: Any = "float32", *, strides: Any = None, scope: str | None = None
+        cls, shape: Any, dtype: Any = "float32", data: Any = None, strides: Any = None, scope: Any = None
     ) -> Any:
-        extents = as_shape(shape)
-        if strides is None:
-            return TensorType(extents, as_dtype(dtype))
-        steps = tuple(arithmetic.plain(arithmetic.integer(stride, "a stride")) for stride in strides)
-        if len(steps) != len(extents):
-            raise error(
-                f"the shape {format_shape(extents)} needs {len(extents)} strides, but got {len(steps)}"
-            )
-        return TensorType(extents, as_dtype(dtype), steps)
+        return (
+            tensor_type(shape, dtype, strides) if data is None else make_tensor(data, shape, dtype, strides)
+        )
 
     def __getitem__(cls, key: Any) -> Any:
         is_shape = not isinstance(key, tuple) or all(isinstance(x, (int, Value)) for x in key)
@@ -71,11 +63,11 @@ class _TensorAnnotation(type):
 
 class _StridedAnnotation(_TensorAnnotation):
     def __call__(cls, shape: Any, strides: Any, dtype: Any = "float32") -> Any:  # type: ignore[override]
-        return Tensor(shape, dtype, strides=strides)  # type: ignore[call-arg]
+        return tensor_type(shape, dtype, strides)
 
 
 class Tensor(metaclass=_TensorAnnotation):
-    """`T.Tensor(shape, dtype="float32")` is a contiguous, row-major tensor."""
+    """`T.Tensor(shape, dtype="float32")` is a row-major tensor. With `data=A.data` it is a view of `A`."""
 
 
 class StridedTensor(metaclass=_StridedAnnotation):
@@ -112,12 +104,10 @@ def const(name: str, dtype: Any = "int32") -> Any:
 def empty(*shape: Any, dtype: Any = "float32") -> buffers.Buffer:
     """Declares an output, which each call allocates."""
     if len(shape) == 2 and not isinstance(shape[1], (int, Value)):
-        shape, dtype = shape[:1], shape[1]
+        dtype, shape = shape[-1], shape[:-1]
     if current().kernel is not None:
         raise error("T.empty declares an output of the program, so it must be outside T.Kernel")
-    return current().signature.output(
-        TensorType(as_shape(shape[0] if len(shape) == 1 else shape), as_dtype(dtype))
-    )
+    return current().signature.output(tensor_type(next(iter(shape)) if len(shape) == 1 else shape, dtype))
 
 
 def match_buffer(param: Any, shape: Any, dtype: Any = "float32", *, strides: Any = None, **hints: Any) -> Any:
@@ -125,7 +115,7 @@ def match_buffer(param: Any, shape: Any, dtype: Any = "float32", *, strides: Any
     name = getattr(getattr(param, "argument", None), "name", None)
     if name is None:
         raise error(f"T.match_buffer needs a T.handle parameter, but got {param!r}")
-    return current().signature.refine(name, param, Tensor(shape, dtype, strides=strides))  # type: ignore[call-arg]
+    return current().signature.refine(name, param, tensor_type(shape, dtype, strides))
 
 
 def meta_var(value: Any) -> Any:

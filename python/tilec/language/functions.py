@@ -9,15 +9,15 @@ from typing import Any
 from tilec.frontend import arithmetic
 from tilec.frontend.emission import APPROXIMATE
 from tilec.frontend.source import error, unsupported
-from tilec.frontend.values import FLOAT32, FLOAT64
+from tilec.frontend.values import FLOAT32, FLOAT64, Constant
 
 __all__ = [
-    "__cos", "__exp", "__exp10", "__log", "__log2", "__log10", "__sin", "__tan", "acos", "acosh", "asin", "asinh",
-    "atan", "atan2", "atanh", "cbrt", "ceil", "copysign", "cos", "cosh", "erf", "erfc", "exp", "exp2", "exp10",
-    "expm1", "fabs", "fast_rcp", "floor", "fma", "fma2", "fmod", "hypot", "ieee_add", "ieee_fdiv", "ieee_fmaf",
-    "ieee_frcp", "ieee_frsqrt", "ieee_fsqrt", "ieee_mul", "ieee_sub", "isfinite", "isinf", "isnan", "ldexp", "log",
-    "log1p", "log2", "log10", "nearbyint", "nextafter", "pow", "power", "round", "rsqrt", "sigmoid", "sin", "sinh",
-    "sqrt", "tan", "tanh", "trunc",
+    "__cos", "__exp", "__exp10", "__log", "__log2", "__log10", "__sin", "__tan", "acos", "acosh", "asin",
+    "asinh", "atan", "atan2", "atanh", "cbrt", "ceil", "copysign", "cos", "cosh", "erf", "erfc", "exp",
+    "exp2", "exp10", "expm1", "fabs", "fast_rcp", "floor", "fma", "fma2", "fmod", "hypot", "ieee_add",
+    "ieee_fdiv", "ieee_fmaf", "ieee_frcp", "ieee_frsqrt", "ieee_fsqrt", "ieee_mul", "ieee_sub", "isfinite",
+    "isinf", "isnan", "ldexp", "log", "log1p", "log2", "log10", "nearbyint", "nextafter", "pow", "power",
+    "round", "rsqrt", "sigmoid", "sin", "sinh", "sqrt", "tan", "tanh", "trunc",
 ]  # fmt: skip
 
 
@@ -44,15 +44,30 @@ fma = fma2 = _function("math.fma", 3)
 pow = power = arithmetic.power
 
 
-def _rounding(name: str) -> Callable[[Any], Any]:
+def _rounding(name: str, in_python: Callable[[float], int] | None = None) -> Callable[[Any], Any]:
     @arithmetic.lanewise
     def apply(x: Any) -> Any:
-        return arithmetic.function(f"math.{name}", x) if arithmetic.scalar(x).dtype.is_float else x
+        value = arithmetic.scalar(x)
+        if not value.dtype.is_float:
+            return x
+        if (
+            in_python
+            and isinstance(value, Constant)
+            and value.dtype.bits >= 32
+            and math.isfinite(value.value)
+        ):
+            return Constant(math.copysign(in_python(value.value), value.value), value.dtype)
+        return arithmetic.function(f"math.{name}", x)
 
     return apply
 
 
-floor, ceil, trunc, nearbyint, _round_away = map(_rounding, ("floor", "ceil", "trunc", "roundeven", "round"))
+floor, ceil, trunc = (
+    _rounding("floor", math.floor),
+    _rounding("ceil", math.ceil),
+    _rounding("trunc", math.trunc),
+)
+nearbyint, _round_away = _rounding("roundeven"), _rounding("round")
 
 
 def round(x: Any, rounding_mode: str = "ties-to-even") -> Any:

@@ -16,10 +16,10 @@ from tilec.ir import scalars
 from tilec.ir.buffers import GLOBAL
 
 __all__ = [
-    "annotate_compile_flags", "annotate_consumer_reg_alloc", "annotate_l2_hit_ratio", "annotate_min_blocks_per_sm",
-    "annotate_pass_configs", "annotate_producer_reg_dealloc", "annotate_safe_value", "assume",
-    "disable_warp_group_reg_alloc", "evaluate", "func_attr", "no_set_max_nreg", "ptx_commit_group",
-    "ptx_wait_group", "use_swizzle",
+    "annotate_compile_flags", "annotate_consumer_reg_alloc", "annotate_l2_hit_ratio",
+    "annotate_min_blocks_per_sm", "annotate_pass_configs", "annotate_producer_reg_dealloc",
+    "annotate_safe_value", "assume", "disable_warp_group_reg_alloc", "evaluate", "func_attr",
+    "no_set_max_nreg", "ptx_commit_group", "ptx_wait_group", "use_swizzle",
 ]  # fmt: skip
 
 
@@ -47,7 +47,8 @@ def annotate_safe_value(safe_value_map: Mapping[Buffer, Any]) -> None:
     for operand, value in safe_value_map.items():
         if not isinstance(operand, Buffer) or operand.space != GLOBAL:
             raise error(
-                f"only reads of global tensors are checked, so only they have a safe value, but got {operand!r}"
+                "only reads of global tensors are checked, so only they have a safe value, "
+                f"but got {operand!r}"
             )
         if not (isinstance(value, Constant) or arithmetic.is_number(value)):
             raise error(

@@ -1,7 +1,7 @@
 """Layouts, as a program states them.
 
-On a global tensor a layout is part of the program's meaning. The compiler chooses the layouts of shared buffers
-and fragments itself, so there a stated one is only checked.
+On a global tensor a layout is part of the program's meaning. The compiler chooses the layouts of shared
+buffers and fragments itself, so there a stated one is only checked.
 """
 
 from __future__ import annotations
@@ -57,7 +57,7 @@ def _variables(shape: Sequence[Extent]) -> list[Result]:
 
 
 def _greatest(index: Scalar, last: Mapping[int, Extent]) -> Extent:
-    """The greatest value of `index`, given the greatest value of each variable, which may be a run-time one."""
+    """The greatest value of `index`, given that of each variable, which may be known only at run time."""
     if id(index) in last:
         return last[id(index)]
     if not any(id(leaf) in last for leaf in leaves(index)):
@@ -74,7 +74,10 @@ def _greatest(index: Scalar, last: Mapping[int, Extent]) -> Extent:
 
 
 class Fragment(Layout):
-    """Maps a tile's indices to a thread and a slot in its registers. With replicas, the copy's number follows."""
+    """Maps a tile's indices to a thread and a slot in its registers.
+
+    With replicas, the copy's number follows.
+    """
 
     def __init__(
         self,
@@ -84,16 +87,17 @@ class Fragment(Layout):
         replicate: int = 1,
         forward_index_fn: Callable[..., Any] | None = None,
     ) -> None:
-        if forward_fn is None and forward_thread_fn is None:
-            raise error("T.Fragment needs `forward_fn` or `forward_thread_fn`")
         self.replicate_size = replicate
         replica = [0] * (replicate > 1)
+        self._thread: Callable[..., Any]
         if forward_fn is not None:
             self._thread = lambda *indices: forward_fn(*indices)[0]
             super().__init__(shape, lambda *indices: forward_fn(*indices, *replica)[1])
-        else:
+        elif forward_thread_fn is not None:
             self._thread = forward_thread_fn
             super().__init__(shape, forward_index_fn or (lambda *indices: indices))
+        else:
+            raise error("T.Fragment needs `forward_fn` or `forward_thread_fn`")
 
     def map_forward_thread(self, indices: Sequence[Any]) -> Any:
         return self._thread(*indices, *[0] * (self.replicate_size > 1 and len(indices) == len(self.shape)))

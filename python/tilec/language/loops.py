@@ -17,8 +17,8 @@ __all__ = [
 
 
 def _serial(start: Any, stop: Any, step: Any, hint: str | None) -> Loop:
-    limits = (0, start) if stop is None else (start, stop)
-    return Loop(lambda: control.serial(*limits, 1 if step is None else step, hint))
+    start, stop = (0, start) if stop is None else (start, stop)
+    return Loop(lambda: control.serial(start, stop, 1 if step is None else step, hint))
 
 
 def serial(start: Any, stop: Any = None, step: Any = None, *, annotations: Any = None) -> Loop:
@@ -78,7 +78,10 @@ def Parallel(
     prefer_async: bool | None = None,
     annotations: Any = None,
 ) -> Loop:
-    """Independent iterations, spread over the block. The keywords are hints that the compiler does not need."""
+    """Independent iterations, spread over the block.
+
+    The keywords are hints that the compiler does not need.
+    """
     if not extents:
         raise error("T.Parallel needs at least one extent")
     return Loop(lambda: _bare_if_single(control.parallel(extents)))
@@ -94,12 +97,15 @@ def Pipelined(
     group: Any = None,
     annotations: Any = None,
 ) -> Loop:
-    """A serial loop whose loads may run `num_stages` iterations ahead. A manual schedule gives only its depth."""
+    """A serial loop whose loads may run `num_stages` iterations ahead.
+
+    A manual schedule gives only its depth.
+    """
     stages = arithmetic.static_integer(num_stages, "`num_stages`")
     if stages < 0:
         raise error(f"`num_stages` cannot be negative, but is {stages}")
-    limits = (0, start) if stop is None else (start, stop)
-    return Loop(lambda: control.pipeline(*limits, stages or max(stage or [-1]) + 1))
+    start, stop = (0, start) if stop is None else (start, stop)
+    return Loop(lambda: control.pipeline(start, stop, stages or max(stage or [-1]) + 1))
 
 
 def loop_break() -> None:

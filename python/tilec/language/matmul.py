@@ -87,15 +87,16 @@ def gemm(
         raise error(f"T.gemm needs equal K, but `{a.name}` has {a_depth} and `{b.name}` has {b_depth}{hint}")
     if c_shape != [m, n]:
         raise error(
-            f"T.gemm of `{a.name}` and `{b.name}` gives shape ({m}, {n}), but `{c.name}` has {format_shape(c_shape)}"
+            f"T.gemm of `{a.name}` and `{b.name}` gives shape ({m}, {n}), "
+            f"but `{c.name}` has {format_shape(c_shape)}"
         )
     _check_dtypes(a, b, c)
     operands = [a.operand(a_dims), b.operand(b_dims), c.operand(c_dims)]
     clear = arithmetic.truth(clear_accum)
     if clear is not False:
         operands.append(tracer.value(arithmetic.scalar(clear)))
-    hint = enum_attribute("policy", _POLICIES[GemmWarpPolicy(policy)]) if policy else None
-    tracer.effect("tile.gemm", operands, [], {**flags, "policy": hint})
+    sharing = enum_attribute("policy", _POLICIES[GemmWarpPolicy(policy)]) if policy else None
+    tracer.effect("tile.gemm", operands, [], {**flags, "policy": sharing})
 
 
 def _check_dtypes(a: Region, b: Region, c: Region) -> None:

@@ -18,16 +18,15 @@ from tilec.frontend.buffers import (
     row_major_strides,
     same_shape,
 )
-from tilec.frontend.signature import Address
+from tilec.frontend.signature import Address, tensor_type
 from tilec.frontend.source import error, unsupported
 from tilec.frontend.tracer import current
 from tilec.frontend.values import INT64, Reference, as_dtype
 from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL, SHARED
-from tilec.language.declarations import Tensor
 
 __all__ = [
-    "access_ptr", "address_of", "alloc_buffer", "alloc_fragment", "alloc_global", "alloc_local", "alloc_shared",
-    "alloc_var", "make_tensor", "make_tensor_from_addr", "reshape", "view",
+    "access_ptr", "address_of", "alloc_buffer", "alloc_fragment", "alloc_global", "alloc_local",
+    "alloc_shared", "alloc_var", "make_tensor", "make_tensor_from_addr", "reshape", "view",
 ]  # fmt: skip
 
 _SPACES = {
@@ -93,14 +92,14 @@ def alloc_var(dtype: Any, *arguments: Any, scope: str = "local.var", init: Any =
 
 def make_tensor(ptr: Any, shape: Any, dtype: Any = "float32", strides: Any = None) -> Buffer:
     """The tensor at a `T.ptr` parameter, or at an address that the kernel computed."""
-    tracer, type = current(), Tensor(shape, dtype, strides=strides)  # type: ignore[call-arg]
+    tracer, type = current(), tensor_type(shape, dtype, strides)
     if isinstance(ptr, Address):
         base = ptr.argument.value
-    elif (
-        isinstance(ptr, Pointer)
-        and ptr.buffer.space == GLOBAL
-        and same_shape(ptr.indices, [0] * len(ptr.indices))
-    ):
+    elif isinstance(ptr, Pointer):
+        if not same_shape(ptr.indices, [0] * len(ptr.indices)):
+            raise unsupported(f"a tensor must start where `{ptr.buffer.name}` does; slice that one instead")
+        if ptr.buffer.space != GLOBAL:
+            return view(ptr.buffer, shape, dtype)
         base = ptr.buffer.base
     elif (address := arithmetic.integer(ptr, "an address")).dtype == INT64:
         base = tracer.value(address)
@@ -117,7 +116,10 @@ def reshape(src: Buffer, shape: Any) -> Buffer:
 
 
 def view(src: Buffer, shape: Any = None, dtype: Any = None) -> Buffer:
-    """The same bits with another shape or dtype. With no shape, the last dimension makes up the difference."""
+    """The same bits with another shape or dtype.
+
+    With no shape, the last dimension makes up the difference.
+    """
     if not isinstance(src, Buffer):
         raise error(f"only a whole buffer can be viewed or reshaped, but got {src!r}")
     type = src.dtype if dtype is None else as_dtype(dtype)
@@ -127,8 +129,8 @@ def view(src: Buffer, shape: Any = None, dtype: Any = None) -> Buffer:
     extents = src.shape if shape is None else as_shape(shape)
     is_equal = arithmetic.truth(product([*src.shape, old_bits]) == product([*extents, new_bits]))
     message = (
-        f"a view has as many bits as its source, but `{src.name}` is {format_shape(src.shape)} of {src.dtype} "
-        f"and the view is {format_shape(extents)} of {type}"
+        f"a view has as many bits as its source, but `{src.name}` is {format_shape(src.shape)} of "
+        f"{src.dtype} and the view is {format_shape(extents)} of {type}"
     )
     if is_equal is False:
         raise error(message)

@@ -113,7 +113,8 @@ def _spread(point: Region, other: Region, what: str) -> Region:
         extents = tuple(other.extents[dim] for dim in other.long_dims)
     if len(extents) > rank:
         raise error(
-            f"{what} cannot fit {other} into `{point.name}`, which has shape {format_shape(point.buffer.shape)}"
+            f"{what} cannot fit {other} into `{point.name}`, "
+            f"which has shape {format_shape(point.buffer.shape)}"
         )
     return Region(point.buffer, point.origin, (1,) * (rank - len(extents)) + extents)
 

@@ -1,6 +1,6 @@
 """Random numbers from Philox 4x32-10 (Salmon et al., 2011), with the streams that cuRAND gives it.
 
-A thread's `n`th number is word `n % 4` of the encryption, under the seed, of the counter `(n // 4, sequence)`.
+A thread's `n`th number is word `n % 4` of the counter `(n // 4, sequence)`, encrypted with the seed.
 """
 
 from __future__ import annotations

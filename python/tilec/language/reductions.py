@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import itertools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -22,15 +19,14 @@ __all__ = [
     "reduce_bitor", "reduce_bitxor", "reduce_max", "reduce_min", "reduce_sum",
 ]  # fmt: skip
 
-_MOST_TERMS = 128
-
 
 def _operands(src: Any, dst: Any, dim: Any, what: str) -> tuple[Region, Region, int]:
     source, target = as_region(src, f"the source of {what}"), as_region(dst, f"the result of {what}")
     for region in (source, target):
         if region.buffer.space == GLOBAL:
             raise error(
-                f"{what} works on fragments and shared buffers, but `{region.name}` is global; T.copy it first"
+                f"{what} works on fragments and shared buffers, but `{region.name}` is global; "
+                "T.copy it first"
             )
         if region.dtype.lanes > 1 or not all(isinstance(extent, int) for extent in region.extents):
             raise error(f"{what} needs a tile of scalars whose size is known while tracing, but got {region}")
@@ -89,8 +85,9 @@ def reduce(
     if target_dims is None:
         expected = [extent for d, extent in enumerate(source.extents) if d != axis] or [1]
         raise error(
-            f"{what} of `{source.name}`, of shape {format_shape(source.extents)}, along dim {axis} gives shape "
-            f"{format_shape(expected)}, but `{target.name}` has {format_shape(target.extents)}"
+            f"{what} of `{source.name}`, of shape {format_shape(source.extents)}, "
+            f"along dim {axis} gives shape {format_shape(expected)}, "
+            f"but `{target.name}` has {format_shape(target.extents)}"
         )
     accumulate = not arithmetic.static_integer(clear, "`clear`")
     if source.buffer.space != LOCAL:
@@ -182,15 +179,6 @@ def _test_elements(combiner: str, what: str, buffer: Any) -> Any:
         shared = new_buffer(region.extents, region.dtype, SHARED, region.name)
         copy(region, shared)
         region = as_region(shared, what)
-    if (
-        current().guards
-        and all(isinstance(x, int) for x in region.extents)
-        and math.prod(region.extents) <= _MOST_TERMS
-    ):
-        # A conditional expression cannot hold a loop.
-        places = itertools.product(*map(range, region.extents))
-        terms = [arithmetic.truth(region.buffer.read(region.place(range(len(p)), p))) for p in places]
-        return functools.reduce(functools.partial(combiners.combine, combiner), terms)
     result = Reference(new_buffer((), BOOL, LOCAL, what))
     result.store(combiners.identity(combiner, BOOL))
     with control.nest([region.extents[dim] for dim in region.long_dims]) as offsets:

@@ -16,11 +16,11 @@ from tilec.frontend.source import error, unsupported
 from tilec.frontend.values import UINT32, Operation, Value, Vector, as_dtype, integer_range
 
 __all__ = [
-    "And", "Broadcast", "Cast", "FloatImm", "IntImm", "Not", "Or", "Select", "abs", "abs2", "add2", "align_up",
-    "all", "any", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "cast", "cdiv", "ceildiv", "clamp",
-    "clz", "dp4a", "floordiv", "floormod", "if_then_else", "infinity", "likely", "max", "max2", "max_value", "min",
-    "min2", "min_value", "mul2", "popcount", "reinterpret", "shift_left", "shift_right", "sub2", "truncdiv",
-    "truncmod",
+    "And", "Broadcast", "Cast", "FloatImm", "IntImm", "Not", "Or", "Select", "abs", "abs2", "add2",
+    "align_up", "all", "any", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "cast", "cdiv",
+    "ceildiv", "clamp", "clz", "dp4a", "floordiv", "floormod", "if_then_else", "infinity", "likely", "max",
+    "max2", "max_value", "min", "min2", "min_value", "mul2", "popcount", "reinterpret", "shift_left",
+    "shift_right", "sub2", "truncdiv", "truncmod",
 ]  # fmt: skip
 
 _LARGEST = {
@@ -143,7 +143,8 @@ def dp4a(A: Any, B: Any, C: Any) -> None:
     a, b, c = (as_region(operand, "an operand of T.dp4a") for operand in (A, B, C))
     if not a.origin or not b.origin or {a.dtype.element, b.dtype.element} - {"int8", "uint8"}:
         raise error(
-            f"T.dp4a multiplies runs of 8-bit integers, but `{a.name}` is {a.dtype} and `{b.name}` is {b.dtype}"
+            "T.dp4a multiplies runs of 8-bit integers, "
+            f"but `{a.name}` is {a.dtype} and `{b.name}` is {b.dtype}"
         )
     total = c.buffer.read(c.origin)
     for lane in range(4):

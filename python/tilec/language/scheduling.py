@@ -50,7 +50,10 @@ def Persistent(domain: Sequence[Any], wave_size: Any, index: Any, group_size: An
 
 
 class PersistentTileScheduler:
-    """Hands tiles to a block in a `while scheduler.valid()` loop. By default each block of the grid is a worker."""
+    """Hands tiles to a block in a `while scheduler.valid()` loop.
+
+    By default each block of the grid is a worker.
+    """
 
     def __init__(
         self,

@@ -20,8 +20,8 @@ __all__ = [
     "get_thread_extent", "get_thread_extents", "get_warp_group_idx", "get_warp_idx", "get_warp_idx_sync",
     "shfl_down", "shfl_sync", "shfl_up", "shfl_xor", "sync_threads", "sync_warp", "syncthreads_and",
     "syncthreads_count", "syncthreads_or", "thread_binding", "thread_return", "tvm_storage_sync",
-    "tvm_warp_shuffle", "tvm_warp_shuffle_down", "tvm_warp_shuffle_up", "warp_reduce_bitand", "warp_reduce_bitor",
-    "warp_reduce_max", "warp_reduce_min", "warp_reduce_sum",
+    "tvm_warp_shuffle", "tvm_warp_shuffle_down", "tvm_warp_shuffle_up", "warp_reduce_bitand",
+    "warp_reduce_bitor", "warp_reduce_max", "warp_reduce_min", "warp_reduce_sum",
 ]  # fmt: skip
 
 WARP_SIZE = 32
@@ -163,8 +163,8 @@ def sync_threads(barrier_id: int | None = None, arrive_count: int | None = None)
         count = whole if arrive_count is None else arithmetic.static_integer(arrive_count, "`arrive_count`")
         if not 0 <= number < 16 or not 0 < count <= whole or count % WARP_SIZE:
             raise error(
-                f"a barrier has an id from 0 to 15 and counts whole warps of the block's {kernel.threads} threads, "
-                f"but got id {number} and count {count}"
+                f"a barrier has an id from 0 to 15 and counts whole warps of the block's {kernel.threads} "
+                f"threads, but got id {number} and count {count}"
             )
         attributes = {"id": number, "count": count}
     current().effect("tile.barrier", [], [], attributes)

@@ -1,4 +1,7 @@
-"""TileLang's names that tilec does not have. Looking one up succeeds, and using it says what to do instead."""
+"""TileLang's names that tilec does not have.
+
+Looking one up succeeds, and using it says what to do instead.
+"""
 
 from __future__ import annotations
 
@@ -10,9 +13,9 @@ from tilec.frontend.source import unsupported
 
 # Each remedy, with the patterns of the names that it is for.
 _REMEDIES = {
-    "use T.copy and T.gemm in a T.Pipelined loop, and the compiler will add the barriers, roles and bulk copies": (
-        "ws ws_op WS* annotate_ws_schedule alloc_barrier barrier_* mbarrier_* named_barrier_arrive cp_async_* "
-        "tma_* create_tma_descriptor *_max_nreg fence_proxy_async shuffle_elect"
+    "use T.copy and T.gemm in a T.Pipelined loop; the compiler adds barriers, roles and bulk copies": (
+        "ws ws_op WS* annotate_ws_schedule alloc_barrier barrier_* mbarrier_* named_barrier_arrive "
+        "cp_async_* tma_* create_tma_descriptor *_max_nreg fence_proxy_async shuffle_elect"
     ),
     "use T.gemm and T.copy, which choose the instructions": (
         "wgmma_* wait_wgmma warpgroup_* tcgen05_* *_tmem alloc_*desc* *_descriptor* mma_* ptx_* tvm_mfma* "
@@ -28,10 +31,10 @@ _REMEDIES = {
     "use T.ballot_sync and the T.shfl_* functions": "activemask match_a*_sync",
     "tilec assumes that tensors do not overlap where one is written": "annotate_restrict_buffers",
     "it builds TVM's own IR; use the statements of the tile language": (
-        "attr block sblock *block_attr axis reads writes init let Let LetStmt launch_thread env_thread Ramp Shuffle "
-        "allocate decl_buffer meta_class BaseTileScheduler *_let_value tvm_*"
+        "attr block sblock *block_attr axis reads writes init let Let LetStmt launch_thread env_thread Ramp "
+        "Shuffle allocate decl_buffer meta_class BaseTileScheduler *_let_value tvm_*"
     ),
-    "use one of the dtypes in the language reference": "float6_* float4_e2m1_unpacked float8_e3m4 float8_e4m3b11fnuz",
+    "use one of the documented dtypes": "float6_* float4_e2m1_unpacked float8_e3m4 float8_e4m3b11fnuz",
 }
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
-import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ import numpy as np
 from tilec.errors import ArgumentError, CompileError, TilecError
 from tilec.frontend import Program, eager, program
 from tilec.frontend.signature import TensorType
-from tilec.frontend.source import user_line
+from tilec.frontend.source import user_line, user_names
 from tilec.frontend.values import Symbol
 from tilec.runtime import arrays, kernel
 from tilec.runtime.kernel import JITKernel
@@ -47,12 +46,11 @@ def jit(
         "pass_configs": pass_configs,
         "compile_flags": compile_flags,
     }
-    enclosing = sys._getframe(1).f_locals
 
     def decorate(function: Any) -> Any:
         if isinstance(function, Program):
             return kernel.compile(function, **options)
-        types = eager.run_time_parameters(function, enclosing)
+        types = eager.run_time_parameters(function, user_names())
         if types is None:
             return Factory(function, options, debug_root_path)
         if out_idx is not None:
@@ -65,7 +63,7 @@ def jit(
     return decorate if func is None else decorate(func)
 
 
-def _freeze(value: Any) -> Hashable:
+def _freeze(value: Any) -> Any:
     """A key for `value`. It includes types, since 1, 1.0 and True trace differently."""
     kind = type(value)
     if kind is int or value is None:
@@ -98,6 +96,9 @@ class JITFunction:
         self.signature = inspect.signature(function)
         self._debug_root_path = debug_root_path
         self._kernels: dict[Hashable, JITKernel] = {}
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        raise NotImplementedError
 
     def get_tir(self, *arguments: Any, **keywords: Any) -> Program:
         """Traces the function, and compiles nothing."""
@@ -161,7 +162,8 @@ class Factory(JITFunction):
         traced = self.func(*arguments, **keywords)
         if not isinstance(traced, Program):
             raise CompileError(
-                f"a @jit function must return a T.prim_func or have a `with T.Kernel`, but it returned {traced!r}",
+                "a @jit function must return a T.prim_func or have a `with T.Kernel`, "
+                f"but it returned {traced!r}",
                 user_line(),
             )
         return traced
