@@ -94,6 +94,8 @@ def scalar_type(name: str) -> Type:
     """The type that MLIR prints as `name`."""
     if name == "index" or name.startswith(("!llvm.ptr", "!tile.ptr")):
         name = "i64"
+    if name.endswith(".token"):
+        name = "i1"  # It orders ops, and holds nothing.
     try:
         element = dtype.from_mlir(name)
     except TypeError:
