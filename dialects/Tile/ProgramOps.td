@@ -136,8 +136,10 @@ def Tile_GemmOp : Tile_Op<"gemm"> {
     the sum replaces `c`. The order of the sum is unspecified, and f32 inputs
     may lose their low 13 bits. `policy` affects layouts only.
 
-    Passes add `instruction`, the target's name for the one chosen, and `async`,
-    with which the op is complete only at the `tile.await` that covers it.
+    Passes add `instruction`, the target's name for the one chosen; `warps`, how
+    many share the work along M and along N; and `async`, with which the op is
+    complete only at the `tile.await` that covers it. `chained` says that only
+    such gemms have touched `c` since a `tile.fence` or a gemm without it.
 
     ```mlir
     tile.gemm %shared, %shared into %fragment {transpose_b}
@@ -152,7 +154,9 @@ def Tile_GemmOp : Tile_Op<"gemm"> {
                        UnitAttr:$transpose_a, UnitAttr:$transpose_b,
                        OptionalAttr<Tile_PolicyAttr>:$policy,
                        OptionalAttr<StrAttr>:$instruction,
-                       UnitAttr:$async);
+                       OptionalAttr<ConfinedAttr<DenseI64ArrayAttr,
+                                                 [DenseArrayCount<2>]>>:$warps,
+                       UnitAttr:$async, UnitAttr:$chained);
   let assemblyFormat = [{
     $a `,` $b `into` $c (`clear` $clear^)? attr-dict
     `:` type($a) `,` type($b) `,` type($c)

@@ -186,16 +186,18 @@ def Tile_AwaitOp : Tile_Op<"await", [Tile_Ordered]> {
 }
 
 def Tile_FenceOp : Tile_Op<"fence", [Tile_Ordered]> {
-  let summary = "Shows this thread's shared writes to the asynchronous units";
+  let summary = "Shows this thread's writes to the asynchronous units";
   let description = [{
     The copy engine and asynchronous gemms do not see ordinary writes to shared
-    memory until the writer has passed a fence, and then a barrier.
+    memory until the writer has passed a fence, and then a barrier. With
+    `accumulators`, the fence is for the writes to those fragments instead.
 
     ```mlir
     tile.fence
     ```
   }];
-  let assemblyFormat = "attr-dict";
+  let arguments = (ins Arg<Variadic<Tile_Fragment>, "", [MemRead]>:$accumulators);
+  let assemblyFormat = "($accumulators^ `:` type($accumulators))? attr-dict";
 }
 
 //===----------------------------------------------------------------------===//

@@ -110,7 +110,9 @@ def _fold_low_bits(value: ir.Value, source: ir.Type) -> ir.Value:
     sticky = arith.addi(arith.andi(value, low), low)
     folded = arith.andi(arith.ori(value, sticky), constant(~2047, source))
     shifted = value if is_unsigned(source) else arith.addi(value, constant(1 << 52, source))
-    return arith.select(arith.cmpi(arith.CmpIPredicate.ult, shifted, constant(1 << 53, source)), value, folded)
+    return arith.select(
+        arith.cmpi(arith.CmpIPredicate.ult, shifted, constant(1 << 53, source)), value, folded
+    )
 
 
 def combine(combiner: str, a: ir.Value, b: ir.Value, type: ir.Type) -> ir.Value:
@@ -120,10 +122,23 @@ def combine(combiner: str, a: ir.Value, b: ir.Value, type: ir.Type) -> ir.Value:
     if is_narrow_float(type):
         return tile.narrow(type, combine(combiner, tile.widen(a), tile.widen(b), ir.F32Type.get()))
     if isinstance(type, ir.FloatType):
-        names = {"add": "addf", "max": "maxnumf", "min": "minnumf", "max_nan": "maximumf", "min_nan": "minimumf"}
+        names = {
+            "add": "addf",
+            "max": "maxnumf",
+            "min": "minnumf",
+            "max_nan": "maximumf",
+            "min_nan": "minimumf",
+        }
     else:
         sign = "u" if is_unsigned(type) else "s"
-        names = {"add": "addi", "max": f"max{sign}i", "min": f"min{sign}i", "and": "andi", "or": "ori", "xor": "xori"}
+        names = {
+            "add": "addi",
+            "max": f"max{sign}i",
+            "min": f"min{sign}i",
+            "and": "andi",
+            "or": "ori",
+            "xor": "xori",
+        }
     return ir.Operation.create(f"arith.{names[combiner]}", [a.type], [a, b]).result
 
 

@@ -1,0 +1,64 @@
+"""What each op reads and writes. Every question of dependence starts here, from the effects declared in ODS."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from tilec._mlir import ir, native
+from tilec.analysis.views import base_of
+from tilec.ir.buffers import GLOBAL, LOCAL, scope_of
+from tilec.ir.walk import walk
+
+ELEMENT_OPS = ("tile.load", "tile.store", "tile.atomic")
+
+
+@dataclass(frozen=True)
+class Access:
+    op: ir.OpView
+    view: ir.Value
+    base: ir.Value
+    scope: str
+    writes: bool
+
+    def may_alias(self, base: ir.Value) -> bool:
+        if self.scope != GLOBAL or scope_of(base) != GLOBAL:
+            return bool(self.base == base)
+        pointers = self.base.owner.base, base.owner.base
+        # An address that the kernel computed could point into any tensor.
+        return pointers[0] == pointers[1] or any(isinstance(each.type, ir.IntegerType) for each in pointers)
+
+    def conflicts_with(self, other: Access) -> bool:
+        return (self.writes or other.writes) and self.may_alias(other.base)
+
+
+def own_accesses(op: ir.OpView) -> list[Access]:
+    """Those of `op` itself, without the ops in its regions."""
+    return [
+        Access(op, view, base_of(view), scope_of(view), effect == "write")
+        for effect, view in native.memory_effects(op) or ()
+        if effect in ("read", "write") and view is not None and isinstance(view.type, ir.MemRefType)
+    ]
+
+
+def accesses(op: ir.OpView) -> list[Access]:
+    return [access for inner in walk(op) for access in own_accesses(inner)]
+
+
+def is_written(base: ir.Value, among: Iterable[Access]) -> bool:
+    return any(access.writes and access.may_alias(base) for access in among)
+
+
+def is_ordered(op: ir.OpView) -> bool:
+    """Whether `op` itself has an effect that is not on a buffer, as a barrier, a shuffle or a print has."""
+    effects = native.memory_effects(op)
+    if effects is None:
+        return len(op.regions) == 0
+    return "order" in op.attributes or any(view is None for _, view in effects)
+
+
+def is_collective(op: ir.OpView) -> bool:
+    """Whether `op` is a tile operation, which happens once for the whole block."""
+    if op.name in ("tile.copy", "tile.fill"):
+        return all(access.scope != LOCAL for access in own_accesses(op))
+    return op.name in ("tile.parallel", "tile.gemm", "tile.reduce", "tile.scan")

@@ -1,0 +1,144 @@
+"""Whether two accesses to memory need a barrier between them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tilec._mlir import ir
+from tilec.analysis.accesses import ELEMENT_OPS, Access
+from tilec.analysis.indices import Indices
+from tilec.analysis.ownership import is_counted, tabulate
+from tilec.analysis.shared_memory import size_bytes
+from tilec.analysis.uniformity import Uniformity
+from tilec.analysis.views import locate_element
+from tilec.ir.buffers import SHARED, storage_bits
+from tilec.ir.layouts import distributed_layout
+from tilec.ir.walk import LOOPS, block_of, body, enclosing, integer_attribute, is_defined_in, parents
+from tilec.layout.index import Index, Variable, variables_of
+
+
+def overlap(a: Access, b: Access) -> bool:
+    """Whether the two buffers share bytes, once shared memory is allocated."""
+    if a.scope != SHARED or b.scope != SHARED:
+        return a.may_alias(b.base)
+    starts = [integer_attribute(access.base.owner, "offset") for access in (a, b)]
+    return starts[0] < starts[1] + size_bytes(b.base) and starts[1] < starts[0] + size_bytes(a.base)
+
+
+@dataclass(frozen=True)
+class _Footprint:
+    """`threads[i]` touches the element at `origin + elements[i]`. The origin is the same in every thread."""
+
+    origin: tuple[Index, ...]
+    elements: np.ndarray
+    threads: np.ndarray
+
+
+class Hazards:
+    def __init__(self, kernel: ir.OpView, uniformity: Uniformity) -> None:
+        self._kernel = kernel
+        self._indices = Indices(kernel)
+        self._uniformity = uniformity
+        self._footprints: dict[ir.OpView, _Footprint | None] = {}
+        self._answers: dict[tuple[Access, Access], bool] = {}
+
+    def between(self, a: Access, b: Access) -> bool:
+        """Whether one thread may write, in `a` or `b`, what another thread touches in the other."""
+        if not (a.writes or b.writes):
+            return False
+        if (a, b) not in self._answers:
+            commute = a.op.name == b.op.name == "tile.atomic"
+            commute = commute and (
+                a.op == b.op or (a.op.combiner == b.op.combiner and not _is_observed(a, b))
+            )
+            self._answers[a, b] = overlap(a, b) and not commute and not self._stay_apart(a, b)
+        return self._answers[a, b]
+
+    def have_equal_indices(self, a: Access, b: Access) -> bool:
+        is_by_element = a.op.name in ELEMENT_OPS and b.op.name in ELEMENT_OPS
+        return is_by_element and locate_element(a.op, self._indices) == locate_element(b.op, self._indices)
+
+    def _stay_apart(self, a: Access, b: Access) -> bool:
+        if a.base != b.base or a.op.name not in ELEMENT_OPS or b.op.name not in ELEMENT_OPS:
+            return False
+        first, second = self._footprint(a.op), self._footprint(b.op)
+        if first is None or second is None:
+            return False
+        if not len(first.threads) or not len(second.threads):
+            return True
+        if len(np.unique(np.concatenate([first.threads, second.threads]))) == 1:
+            return True
+        if first.origin != second.origin or self._may_move(first.origin, a.op):
+            return False
+        elements, numbers = np.unique(np.concatenate([first.elements, second.elements]), return_inverse=True)
+        halves = np.split(numbers, [len(first.elements)])
+        is_common = np.logical_and(*(np.bincount(half, minlength=len(elements)) for half in halves))
+        threads = np.concatenate([first.threads, second.threads])
+        some_thread = np.empty(len(elements), int)
+        some_thread[numbers] = threads
+        return bool((some_thread[numbers] == threads)[is_common[numbers]].all())
+
+    def _may_move(self, origin: tuple[Index, ...], op: ir.OpView) -> bool:
+        """Whether `origin` may differ from one run of `op` to the next."""
+        loops = [parent for parent in parents(op, self._kernel) if parent.name in LOOPS]
+        return any(is_defined_in(each.source, loop) for each in variables_of(origin) for loop in loops)
+
+    def _footprint(self, op: ir.OpView) -> _Footprint | None:
+        if op not in self._footprints:
+            self._footprints[op] = self._enumerate(op)
+        return self._footprints[op]
+
+    def _enumerate(self, op: ir.OpView) -> _Footprint | None:
+        indices, loop = self._indices, enclosing(op, "tile.parallel")
+        location = locate_element(op, indices)
+        widths = {storage_bits(view.type.element_type) for view in (op.buffer, location.base)}
+        if location.remap is not None or len(widths) > 1:
+            return None
+        own = [indices.thread, *([] if loop is None else indices.loop_variables(loop))]
+
+        def is_enumerated(variable: Variable) -> bool:
+            return variable in own or is_counted(variable)
+
+        def is_uniform(index: Index) -> bool:
+            return not any(
+                is_enumerated(each) or self._uniformity.varies(each.source) for each in index.variables
+            )
+
+        origin = tuple(
+            Index(0, {atom: step for atom, step in coordinate.terms.items() if is_uniform(Index.of(atom))})
+            for coordinate in location.coordinates
+        )
+        offsets = [coordinate - start for coordinate, start in zip(location.coordinates, origin, strict=True)]
+        bounds = [bound for bound in self._conditions(op) if all(map(is_enumerated, bound.variables))]
+        table = tabulate(loop, [*offsets, *bounds], indices)
+        if table is None:
+            # Nothing is known of the elements, but the conditions may still leave just one thread.
+            origin, offsets = (Index.of(Variable(op.buffer, 0, 1)),), [Index()]
+            if (table := tabulate(loop, bounds, indices)) is None:
+                return None
+
+        is_run = table.is_run.copy()
+        for bound in bounds:
+            is_run &= table.evaluate(bound) >= 0
+        if loop is not None and op.name != "tile.load" and (layout := distributed_layout(loop)):
+            is_run &= layout.copy_number(table.thread) == 0
+        # Two elements may get one key, which errs toward a barrier.
+        keys = np.zeros(table.thread.shape, np.int64)
+        for offset in offsets:
+            keys = keys * 1_000_003 + table.evaluate(offset)
+        return _Footprint(origin, keys[is_run], table.thread[is_run])
+
+    def _conditions(self, op: ir.OpView) -> list[Index]:
+        """Bounds that are at least zero wherever `op` runs."""
+        bounds: list[Index] = []
+        for parent in parents(op, self._kernel):
+            if parent.name == "scf.if" and block_of(op) == body(parent):
+                bounds += self._indices.condition(parent.operands[0])
+            op = parent
+        return bounds
+
+
+def _is_observed(*atomics: Access) -> bool:
+    return any(True for access in atomics for _ in access.op.result.uses)

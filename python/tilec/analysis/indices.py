@@ -1,0 +1,206 @@
+"""Reads integer values as symbolic indices, and conditions as guards.
+
+Sums and products are taken as mathematical, so an index that overflows its type is out of range and does not
+wrap back into it. Whatever else could tell the difference, such as a division or a comparison, looks inside
+its operands only if they are known not to overflow.
+"""
+
+from __future__ import annotations
+
+import math
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import arith
+from tilec.ir.scalars import constant_value
+from tilec.ir.walk import body, integer_attribute, is_produced_by, producer, thread_count
+from tilec.layout.index import Guard, Index, Variable, guard
+
+_MAX_TERMS = 24
+#: No size or stride of a tensor comes near this.
+_MAX_SIZE = 1 << 48
+
+
+def argument_attribute(argument: ir.BlockArgument, name: str) -> ir.Attribute | None:
+    function = argument.owner.owner
+    if "arg_attrs" not in function.attributes:
+        return None
+    attributes = function.attributes["arg_attrs"][argument.arg_number]
+    return attributes[name] if name in attributes else None  # noqa: SIM401 (a DictAttr has no `get`)
+
+
+def trip_count(loop: ir.OpView) -> int | None:
+    """How often an `scf.for` or a `tile.pipeline` runs, if that is a constant."""
+    start, stop, step = [*map(constant_value, list(loop.operands)[:3]), 1][:3]
+    return (
+        None
+        if start is None or stop is None or step is None
+        else len(range(int(start), int(stop), int(step)))
+    )
+
+
+class Indices:
+    """A variable's `source` is the value that it stands for. All thread numbers are the one `thread`."""
+
+    def __init__(self, kernel: ir.OpView) -> None:
+        self.thread = Variable("thread", 0, thread_count(kernel) - 1)
+        self._indices: dict[ir.Value, Index] = {}
+        self._variables: dict[ir.Value, Variable] = {}
+
+    def of(self, value: ir.Value) -> Index:
+        if (index := self._indices.get(value)) is None:
+            op = producer(value)
+            index = self._argument(value) if op is None else self._result(op, value)
+            if index is None or len(index.terms) > _MAX_TERMS or (op is not None and not index.fits(96)):
+                index = self._unknown(value)
+            self._indices[value] = index
+        return index
+
+    def exact(self, value: ir.Value) -> Index:
+        """An index that equals the signed value even where the arithmetic behind it overflows."""
+        index = self.of(value)
+        return index if index.fits(value.type.width) else self._unknown(value, multiple=index.multiple)
+
+    def variable(self, argument: ir.Value) -> Variable:
+        """The variable that stands for an argument of a loop or a kernel."""
+        self.of(argument)
+        return self._variables[argument]
+
+    def loop_variables(self, loop: ir.OpView) -> list[Variable]:
+        return [self.variable(argument) for argument in body(loop).arguments]
+
+    def condition(self, value: ir.Value) -> Guard:
+        op = producer(value)
+        if (constant := constant_value(value)) is not None:
+            return guard([Index(0 if constant else -1)])
+        if op is not None and op.name == "arith.andi":
+            return guard(self.condition(op.lhs) + self.condition(op.rhs))
+        if op is not None and op.name == "arith.cmpi" and op.lhs.type.width >= 32:
+            excess = self.exact(op.lhs) - self.exact(op.rhs)
+            bounds = {"slt": [-excess - 1], "sle": [-excess], "sgt": [excess - 1], "sge": [excess]}
+            bounds["eq"] = [excess, -excess]
+            if (name := arith.CmpIPredicate(op.predicate.value).name) in bounds and excess.fits(64):
+                return guard(bounds[name])
+        return (self._unknown(value, 0, 1) - 1,)
+
+    def _unknown(
+        self, value: ir.Value, low: float = -math.inf, high: float = math.inf, multiple: int = 1
+    ) -> Index:
+        limit = 1 << max(value.type.width - 1, 1)
+        if not (math.isfinite(low) and math.isfinite(high)):
+            multiple = math.gcd(multiple, limit)  # Wrapping keeps no other factor.
+        low = int(min(max(low, -limit), limit - 1))
+        variable = self._variables.setdefault(
+            value, Variable(value, low, int(max(min(high, limit - 1), low)))
+        )
+        return Index.of(variable) // multiple * multiple if multiple else Index()
+
+    def _argument(self, argument: ir.BlockArgument) -> Index | None:
+        op, number = argument.owner.owner, argument.arg_number
+        name = op.operation.name
+        if name in ("tile.kernel", "tile.parallel"):
+            return self._unknown(argument, 0, self.exact(op.operands[number]).high - 1)
+        if name == "tile.remap":
+            size = op.source.type.shape[number]
+            return self._unknown(argument, 0, size - 1 if size > 0 else math.inf)
+        if name in ("scf.for", "tile.pipeline") and number == 0:
+            start, stop = self.exact(op.operands[0]), self.exact(op.operands[1])
+            step = self.exact(op.operands[2]).multiple if name == "scf.for" else 1
+            return self._unknown(argument, start.low, stop.high - 1, math.gcd(start.multiple, step))
+        if name == "func.func":
+            kind, multiple = (argument_attribute(argument, f"tile.{key}") for key in ("kind", "multiple"))
+            bounds = (0, _MAX_SIZE) if kind is not None and kind.value == "symbol" else ()
+            return self._unknown(argument, *bounds, multiple=1 if multiple is None else multiple.value)
+        return None
+
+    def _result(self, op: ir.OpView, value: ir.Value) -> Index | None:
+        if op.name == "arith.constant":
+            return Index(integer_attribute(op, "value"))
+        if op.name == "tile.thread_id":
+            return Index.of(self.thread)
+        if op.name == "tile.grid_size":
+            return self._unknown(value, 1)
+        if value.type.width < 32 or not op.name.startswith("arith."):
+            return None
+        name = op.name.removeprefix("arith.")
+        if name in ("extsi", "extui", "trunci"):
+            return self._cast(name, op.operands[0], value)
+        if name == "select":
+            return self._either(value, self.exact(op.operands[1]), self.exact(op.operands[2]))
+        if name == "subi" and (divisor := _divisor_of_remainder(op)) is not None:
+            return self._binary("floormod", op.lhs, divisor, value)
+        if len(op.operands) == 2 and len(op.results) == 1:
+            return self._binary(name, op.operands[0], op.operands[1], value)
+        return None
+
+    def _cast(self, name: str, operand: ir.Value, value: ir.Value) -> Index | None:
+        width = operand.type.width
+        if width < 32:
+            low = 0 if name == "extui" else -(1 << width - 1)
+            return self._unknown(value, low, low + (1 << width) - 1)
+        index = self.exact(operand)
+        if name == "extui" and index.low < 0:
+            return self._unknown(value, 0, (1 << width) - 1)
+        return index if index.fits(value.type.width) else self._unknown(value, multiple=index.multiple)
+
+    def _either(self, value: ir.Value, a: Index, b: Index) -> Index:
+        return self._unknown(value, min(a.low, b.low), max(a.high, b.high), math.gcd(a.multiple, b.multiple))
+
+    def _binary(self, name: str, left: ir.Value, right: ir.Value, value: ir.Value) -> Index | None:
+        if name in ("addi", "subi", "muli"):
+            a, b = self.of(left), self.of(right)
+            return a * b if name == "muli" else a + b if name == "addi" else a - b
+
+        a, b = self.exact(left), self.exact(right)
+        if name in ("shli", "shrsi", "shrui") and b.is_constant and 0 <= b.constant < value.type.width:
+            if name == "shli":
+                return self.of(left) * (1 << b.constant)
+            name, b = "floordivsi" if name == "shrsi" else "divui", Index(1 << b.constant)
+        if name == "andi" and b.is_constant and b.constant > 0 and b.constant & (b.constant + 1) == 0:
+            name, b = "floormod", b + 1
+        if a.low >= 0 and b.low >= 0:
+            name = _FOR_NATURAL_NUMBERS.get(name, name)
+
+        if name in ("floordivsi", "floormod") and b.is_constant and b.constant > 0:
+            return a // b.constant if name == "floordivsi" else a % b.constant
+        if name == "floordivsi" and b.low >= 0:
+            return self._unknown(value, min(a.low, 0), max(a.high // max(b.low, 1), 0))
+        if name == "floormod" and b.low >= 0:
+            return self._unknown(value, 0, b.high - 1)
+        if name in ("minsi", "maxsi"):
+            pick = min if name == "minsi" else max
+            if (a - b).high <= 0 or (a - b).low >= 0:
+                return a if ((a - b).high <= 0) == (pick is min) else b
+            return self._unknown(
+                value, pick(a.low, b.low), pick(a.high, b.high), math.gcd(a.multiple, b.multiple)
+            )
+        if name == "andi" and max(a.low, b.low) >= 0:
+            return self._unknown(value, 0, min(side.high for side in (a, b) if side.low >= 0))
+        if name in ("xori", "ori") and min(a.low, b.low) >= 0:
+            return (
+                a ^ b
+                if name == "xori"
+                else self._unknown(value, 0, (1 << max(a.high, b.high).bit_length()) - 1)
+            )
+        return None
+
+
+_FOR_NATURAL_NUMBERS = {
+    "divsi": "floordivsi",
+    "divui": "floordivsi",
+    "remsi": "floormod",
+    "remui": "floormod",
+    "minui": "minsi",
+    "maxui": "maxsi",
+}
+
+
+def _divisor_of_remainder(subtraction: ir.OpView) -> ir.Value | None:
+    """`b`, if the op computes `a - a // b * b`."""
+    if is_produced_by(subtraction.rhs, "arith.muli"):
+        quotient, divisor = subtraction.rhs.owner.operands
+        if is_produced_by(quotient, "arith.floordivsi") and [*quotient.owner.operands] == [
+            subtraction.lhs,
+            divisor,
+        ]:
+            return divisor
+    return None

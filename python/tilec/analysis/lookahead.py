@@ -1,0 +1,84 @@
+"""What it takes to run a load ahead of its place in the program, in another thread or an earlier iteration."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tilec._mlir import ir
+from tilec.analysis.accesses import accesses, is_ordered, is_written, own_accesses
+from tilec.analysis.indices import Indices
+from tilec.analysis.views import accessors, label_of, overwrites
+from tilec.ir.buffers import LOCAL
+from tilec.ir.walk import (
+    block_of,
+    blocks,
+    is_defined_in,
+    is_inside,
+    parents,
+    producer,
+    statement_in,
+    terminator,
+    walk,
+)
+
+
+class Declined(Exception):
+    """A fast path does not apply. The message completes the sentence "... because"."""
+
+
+def prerequisites(load: ir.OpView, target: ir.Value, scope: ir.OpView) -> set[ir.OpView]:
+    """`load` and the ops within `scope` that decide whether it runs and what it writes to `target`.
+
+    They can run at any time during `scope`: they read only what nothing there writes, apart from local
+    variables, whose assignments are among them.
+
+    Raises:
+        Declined: if there is no such set.
+    """
+    everything = accesses(scope)
+    needed: set[ir.OpView] = set()
+    pending = walk(load)
+    while pending:
+        op = pending.pop()
+        if op in needed or not is_inside(op, scope):
+            continue
+        needed.add(op)
+        if is_ordered(op):
+            raise Declined(f"it depends on a {op.name}")
+        pending.append(op.parent.opview)
+        pending += map(terminator, blocks(op))
+        pending += (
+            owner for value in op.operands if value != target and (owner := producer(value)) is not None
+        )
+        for access in own_accesses(op):
+            if access.scope == LOCAL and is_defined_in(access.base, scope):
+                pending += (other.op for other in everything if other.writes and other.base == access.base)
+            elif not (access.writes and access.base == target and (op == load or is_inside(op, load))):
+                if is_written(access.base, everything):
+                    raise Declined(f"it depends on `{label_of(access.base)}`, which changes meanwhile")
+    return needed
+
+
+@dataclass(frozen=True)
+class Lifetime:
+    """An op that overwrites a buffer, and the later statements of its block that use what it wrote."""
+
+    fill: ir.OpView
+    statements: list[ir.OpView]
+
+
+def lifetimes(buffer: ir.Value, kernel: ir.OpView, indices: Indices) -> list[Lifetime] | None:
+    """Splits the uses of `buffer` into lifetimes between which no value passes; None if they do not split."""
+    position = {op: number for number, op in enumerate(walk(kernel))}
+    found: list[Lifetime] = []
+    for op in sorted(accessors(buffer), key=position.__getitem__):
+        unit = next((parent.opview for parent in parents(op) if parent.name == "tile.parallel"), op)
+        if overwrites(unit, buffer, indices):
+            if found and found[-1].statements and is_inside(unit, found[-1].statements[-1]):
+                return None
+            found.append(Lifetime(unit, []))
+        elif not found or (statement := statement_in(block_of(found[-1].fill), op)) is None:
+            return None
+        elif statement not in found[-1].statements:
+            found[-1].statements.append(statement)
+    return found

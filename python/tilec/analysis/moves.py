@@ -1,0 +1,49 @@
+"""Recognises stores that only move an element from global to shared memory, which hardware can do alone."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tilec._mlir import ir, native
+from tilec.analysis.views import base_of
+from tilec.ir.buffers import GLOBAL, SHARED, scope_of
+from tilec.ir.scalars import constant_value
+from tilec.ir.walk import body, is_produced_by, statements, terminator, users
+
+
+@dataclass(frozen=True)
+class Move:
+    """The stored value is what `load` reads, or zero where `choice`, a select or an `scf.if`, is false."""
+
+    load: ir.OpView
+    choice: ir.OpView | None
+
+
+def move_into(store: ir.OpView) -> Move | None:
+    if store.name != "tile.store" or scope_of(store.buffer) != SHARED or store.parent.name != "tile.parallel":
+        return None
+    value, choice = store.value, None
+    if is_produced_by(value, "arith.select", "scf.if") and len(value.owner.results) == 1:
+        choice = value.owner
+        if len(users(value)) > 1:
+            return None
+        if choice.name == "arith.select":
+            value, otherwise = choice.true_value, choice.false_value
+        else:
+            value, otherwise = (terminator(body(choice, region)).operands[0] for region in (0, 1))
+            inside = statements(body(choice, 0)) + statements(body(choice, 1))
+            if not all(op == value.owner or native.is_pure(op) for op in inside):
+                return None
+        if str(constant_value(otherwise)) not in ("0", "0.0"):
+            return None
+
+    if not is_produced_by(value, "tile.load") or len(users(value)) > 1:
+        return None
+    load = value.owner
+    if (
+        scope_of(load.buffer) != GLOBAL
+        or "order" in load.attributes
+        or "padding" in base_of(load.buffer).owner.attributes
+    ):
+        return None
+    return Move(load, choice) if load.parent in (store.parent, choice) else None

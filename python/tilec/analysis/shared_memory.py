@@ -1,0 +1,101 @@
+"""Places a kernel's shared buffers, so that those that are never live together share bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tilec._mlir import ir
+from tilec.analysis.indices import Indices
+from tilec.analysis.views import accessors, overwrites
+from tilec.ir.buffers import SHARED, scope_of
+from tilec.ir.layouts import shared_layout
+from tilec.ir.walk import (
+    LOOPS,
+    block_of,
+    enclosing,
+    integer_attribute,
+    is_inside,
+    parents,
+    statement_in,
+    walk,
+)
+from tilec.layout.shared import round_up
+
+#: A slot of a channel has two barriers of 8 bytes: one for "full" and one for "free".
+CHANNEL_SLOT_BYTES = 16
+#: A buffer up to this size shares no bytes, since the barriers would cost more than the room is worth.
+_PRIVATE_BYTES = 256
+
+
+@dataclass(frozen=True)
+class Placement:
+    """`offsets` has an entry for each shared buffer and each channel."""
+
+    offsets: dict[ir.Value, int]
+    total_bytes: int
+
+
+def shared_buffers(kernel: ir.OpView) -> list[ir.Value]:
+    return [op.result for op in walk(kernel, "tile.alloc") if scope_of(op.result) == SHARED]
+
+
+def size_bytes(buffer: ir.Value) -> int:
+    return shared_layout(buffer).size_bytes * integer_attribute(buffer.owner, "stages", 1)
+
+
+def place(kernel: ir.OpView, rings: Mapping[ir.Value, int] | None = None, repeats: bool = False) -> Placement:
+    """Packs the buffers, largest first, each at the lowest offset that is free while it is live.
+
+    The arguments ask what would be needed after a change: if a producer filled `rings`, each with that
+    many stages, or if the kernel's body were repeated.
+    """
+    rings = rings or {}
+    indices = Indices(kernel)
+    ops = walk(kernel)
+    position = {op: number for number, op in enumerate(ops)}
+
+    def live_range(buffer: ir.Value) -> range:
+        uses = sorted(accessors(buffer), key=position.__getitem__)
+        is_ring = buffer in rings or any(op.name == "tile.bulk_load" for op in uses)
+        uses = [op for op in uses if op.name != "tile.bulk_load"]
+        if not uses:
+            return range(0)
+        if size_bytes(buffer) <= _PRIVATE_BYTES:
+            return range(len(ops))
+        first, last = _span(buffer, uses, is_ring, indices)
+        stop = position[walk(last)[-1]] + 1
+        # A producer may fill a ring at any time before its last use.
+        return range(0, len(ops) if repeats else stop) if is_ring else range(position[first], stop)
+
+    sizes = {buffer: size_bytes(buffer) * rings.get(buffer, 1) for buffer in shared_buffers(kernel)}
+    offsets: dict[ir.Value, int] = {}
+    live = {buffer: live_range(buffer) for buffer in sizes}
+    for buffer in sorted(sizes, key=lambda buffer: -sizes[buffer]):
+        offset, own = 0, live[buffer]
+        for other in sorted(offsets, key=offsets.__getitem__):
+            coexist = live[other].start < own.stop and own.start < live[other].stop
+            if coexist and offsets[other] < offset + sizes[buffer] and offset < offsets[other] + sizes[other]:
+                offset = round_up(offsets[other] + sizes[other], shared_layout(buffer).alignment_bytes)
+        offsets[buffer] = offset
+
+    total = max((offsets[buffer] + size for buffer, size in sizes.items()), default=0)
+    for channel in walk(kernel, "tile.channel"):
+        offsets[channel.result] = total
+        total += integer_attribute(channel, "stages") * CHANNEL_SLOT_BYTES
+    return Placement(offsets, total + sum(rings.values()) * CHANNEL_SLOT_BYTES)
+
+
+def _span(
+    buffer: ir.Value, uses: list[ir.OpView], is_ring: bool, indices: Indices
+) -> tuple[ir.OpView, ir.OpView]:
+    """The first and last statement of the innermost block outside which `buffer` holds nothing of use."""
+    first = enclosing(uses[0], "tile.parallel") or uses[0]
+    while (last := statement_in(block_of(first), uses[-1])) is None:
+        first = first.parent.opview
+    if is_ring or not overwrites(first, buffer, indices):
+        # Its contents may pass from one iteration to the next.
+        for loop in parents(first):
+            if loop.name in LOOPS and (is_ring or not is_inside(buffer.owner, loop)):
+                first = last = loop.opview
+    return first, last

@@ -1,0 +1,65 @@
+"""Which values may differ between the threads of a block, and which ops only some threads reach."""
+
+from __future__ import annotations
+
+from tilec._mlir import ir
+from tilec.analysis.accesses import own_accesses
+from tilec.ir.buffers import FRAGMENT, LOCAL
+from tilec.ir.walk import blocks, body, enclosing, parents, terminator, walk
+
+_SOURCES = ("tile.thread_id", "tile.shuffle", "tile.ballot", "tile.atomic")
+
+
+class Uniformity:
+    def __init__(self, kernel: ir.OpView) -> None:
+        self._kernel = kernel
+        self._varying: set[ir.Value] = set()
+        #: The register buffers whose copies differ between threads.
+        self._private: set[ir.Value] = set()
+        ops = [(op, own_accesses(op)) for op in walk(kernel)[1:]]
+        known = -1
+        while known != (known := len(self._varying) + len(self._private)):
+            for op, accesses in ops:
+                inputs = [
+                    *op.operands,
+                    *(value for block in blocks(op) for value in terminator(block).operands),
+                ]
+                varies = (
+                    op.name in _SOURCES
+                    or "order" in op.attributes
+                    or any(value in self._varying for value in inputs)
+                    or any(access.base in self._private for access in accesses if not access.writes)
+                )
+                if varies:
+                    self._varying.update(op.results)
+                if op.name == "tile.parallel" or (varies and self.branches(op)):
+                    self._varying.update(argument for block in blocks(op) for argument in block.arguments)
+                for access in accesses:
+                    if (access.writes and access.scope == LOCAL and (varies or self.is_divergent(op))) or (
+                        access.writes and access.scope == FRAGMENT and self._is_private_store(op)
+                    ):
+                        self._private.add(access.base)
+
+    def varies(self, value: ir.Value) -> bool:
+        return value in self._varying
+
+    def is_private(self, buffer: ir.Value) -> bool:
+        """Whether threads keep different values in a local buffer, or use a fragment as they would one."""
+        return buffer in self._private
+
+    def branches(self, op: ir.OpView) -> bool:
+        """Whether threads may take different paths through the regions of `op`."""
+        if op.name == "scf.while":
+            return self.varies(terminator(body(op)).operands[0])
+        if op.name in ("scf.if", "scf.for", "tile.pipeline"):
+            return any(map(self.varies, op.operands))
+        return bool(op.name == "tile.parallel")
+
+    def is_divergent(self, op: ir.OpView) -> bool:
+        """Whether some threads may reach `op` without the others."""
+        return any(map(self.branches, parents(op, self._kernel)))
+
+    def _is_private_store(self, op: ir.OpView) -> bool:
+        if op.name != "tile.store" or enclosing(op, "tile.parallel") is not None:
+            return False
+        return not any(map(self.varies, op.indices)) and (self.varies(op.value) or self.is_divergent(op))

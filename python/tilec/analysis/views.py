@@ -1,0 +1,176 @@
+"""Sees through slices, views and slots to the buffer underneath."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tilec._mlir import ir
+from tilec.analysis.indices import Indices, argument_attribute
+from tilec.ir.buffers import shape_of, storage_bits
+from tilec.ir.walk import body, is_inside, is_produced_by, users
+from tilec.layout.index import Index, flatten, unflatten
+
+VIEWS = ("tile.slice", "tile.view", "tile.slot", "tile.remap")
+_SCRATCH_ALIGNMENT_BYTES = 16
+
+
+def chain(view: ir.Value) -> list[ir.OpView]:
+    """The ops through which `view` derives from its base, outermost first."""
+    ops = []
+    while is_produced_by(view, *VIEWS):
+        ops.append(view.owner)
+        view = view.owner.operands[0]
+    return ops
+
+
+def base_of(view: ir.Value) -> ir.Value:
+    """The `tile.alloc` or `tile.tensor` underneath."""
+    return ops[-1].operands[0] if (ops := chain(view)) else view
+
+
+def label_of(view: ir.Value) -> str:
+    return str(base_of(view).owner.label.value)
+
+
+def accessors(buffer: ir.Value) -> list[ir.OpView]:
+    """The ops that use `buffer` or a view of it, other than to make a view."""
+    groups = (accessors(user.result) if user.name in VIEWS else [user] for user in users(buffer))
+    return list(dict.fromkeys(op for group in groups for op in group))
+
+
+def is_punned(buffer: ir.Value) -> bool:
+    """Whether some view gives `buffer` elements of another width."""
+    width = storage_bits(buffer.type.element_type)
+    views = [user.result for user in users(buffer) if user.name in VIEWS]
+    return any(storage_bits(view.type.element_type) != width or is_punned(view) for view in views)
+
+
+def alignment_bytes(tensor: ir.Value) -> int:
+    """What the address of a `tile.tensor`'s first element is known to be a multiple of."""
+    pointer = tensor.owner.base
+    if is_produced_by(pointer, "tile.scratch"):
+        return _SCRATCH_ALIGNMENT_BYTES
+    is_argument = isinstance(pointer, ir.BlockArgument)
+    multiple = argument_attribute(pointer, "tile.multiple") if is_argument else None
+    return max(1 if multiple is None else multiple.value, storage_bits(tensor.type.element_type) // 8)
+
+
+@dataclass(frozen=True)
+class Location:
+    """Where an element of a view is: `bit` bits into the element of `base` at `coordinates`."""
+
+    base: ir.Value
+    coordinates: tuple[Index, ...]
+    bit: Index
+    stage: Index
+    remap: ir.OpView | None
+
+
+def locate(view: ir.Value, coordinates: Sequence[Index], indices: Indices) -> Location:
+    bit, stage, remap = Index(), Index(), None
+    for op in chain(view):
+        source = op.operands[0]
+        if op.name == "tile.slice":
+            within = dict(zip(op.dims, coordinates, strict=True))
+            coordinates = [indices.of(start) + within.get(dim, 0) for dim, start in enumerate(op.origin)]
+        elif op.name == "tile.view":
+            bit += flatten(coordinates, shape_of(view)) * storage_bits(view.type.element_type)
+            width = storage_bits(source.type.element_type)
+            coordinates, bit = unflatten(bit // width, shape_of(source)), bit % width
+        elif op.name == "tile.slot":
+            stage = indices.of(op.stage)
+        else:
+            remap = remap or op
+        view = source
+    return Location(view, tuple(coordinates), bit, stage, remap)
+
+
+def locate_element(op: ir.OpView, indices: Indices) -> Location:
+    """The location that a load, store or atomic touches."""
+    return locate(op.buffer, [indices.of(index) for index in op.indices], indices)
+
+
+@dataclass(frozen=True)
+class Box:
+    """Extent `shape[d]` along dimension `dims[d]` of `base`, from `origin`."""
+
+    base: ir.Value
+    origin: tuple[Index, ...]
+    dims: tuple[int, ...]
+    shape: tuple[int, ...]
+
+    @property
+    def extents(self) -> tuple[int, ...]:
+        """The extent along each dimension of the base."""
+        along = dict(zip(self.dims, self.shape, strict=True))
+        return tuple(along.get(dim, 1) for dim in range(len(self.origin)))
+
+    @property
+    def is_whole(self) -> bool:
+        return all(start == 0 for start in self.origin) and self.extents == shape_of(self.base)
+
+
+def box_of(view: ir.Value, indices: Indices) -> Box | None:
+    """The part of its base that a view of static shape is; None if it reshapes or reorders."""
+    shape = shape_of(view)
+    dims: Sequence[int] = range(len(shape))
+    for op in chain(view):
+        if op.name == "tile.slice":
+            dims = [op.dims[dim] for dim in dims]
+        elif op.name == "tile.remap" or (
+            op.name == "tile.view" and shape_of(op.result) != shape_of(op.source)
+        ):
+            return None
+    location = locate(view, [Index()] * len(shape), indices)
+    return Box(location.base, location.coordinates, tuple(dims), shape)
+
+
+def loop_shape(loop: ir.OpView, indices: Indices) -> tuple[int, ...]:
+    """The extents of a parallel loop, or their upper bounds."""
+    return tuple(indices.exact(extent).high for extent in loop.operands)
+
+
+def box_swept_by(loop: ir.OpView, op: ir.OpView, indices: Indices) -> Box | None:
+    """The box of which each iteration of a parallel loop touches its own element in `op`, if there is one.
+
+    Its dimensions are the loop's of extent above 1, in order. Its origin may still vary within the loop.
+    """
+    location = locate_element(op, indices)
+    if (
+        location.remap is not None
+        or op.buffer.type.element_type.width != location.base.type.element_type.width
+    ):
+        return None
+    origin, dims, shape = list(location.coordinates), [], []
+    for variable, extent in zip(indices.loop_variables(loop), loop_shape(loop, indices), strict=True):
+        steps = [coordinate.coefficient(variable) for coordinate in origin]
+        if extent > 1:
+            if steps.count(1) != 1 or steps.count(0) != len(steps) - 1 or steps.index(1) in dims:
+                return None
+            dims.append(steps.index(1))
+            shape.append(extent)
+            origin[dims[-1]] -= Index.of(variable)
+    return Box(location.base, tuple(origin), tuple(dims), tuple(shape))
+
+
+def overwrites(op: ir.OpView, buffer: ir.Value, indices: Indices) -> bool:
+    """Whether `op` sets every element of `buffer` without reading one."""
+    touching = [inner for inner in accessors(buffer) if inner == op or is_inside(inner, op)]
+    if len(touching) != 1:
+        return False
+    (writer,) = touching
+    if writer == op and op.name in ("tile.copy", "tile.fill", "tile.bulk_load"):
+        is_read = op.name != "tile.fill" and base_of(op.source) == buffer
+        return not is_read and _bits(op.target) == _bits(buffer)
+    if op.name == "tile.parallel" and writer.name == "tile.store" and writer.operation.block == body(op):
+        box = box_swept_by(op, writer, indices)
+        return (
+            box is not None and box.is_whole and all(indices.of(extent).is_constant for extent in op.operands)
+        )
+    return False
+
+
+def _bits(view: ir.Value) -> int:
+    return math.prod(shape_of(view)) * storage_bits(view.type.element_type)

@@ -1,0 +1,106 @@
+"""Finds the way around IR.
+
+A handle to an op or value dangles once that op is erased, and a new op may then compare equal to it. So a
+pass erases last, and keeps no table of handles beyond that.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tilec._mlir import ir
+
+LOOPS = ("scf.for", "scf.while", "tile.pipeline")
+
+
+def walk(root: ir.OpView, *names: str) -> list[ir.OpView]:
+    """`root` and the ops inside it in program order; only those of the given `names`, if there are any."""
+    found: list[ir.OpView] = []
+
+    def visit(op: ir.OpView) -> None:
+        if not names or op.operation.name in names:
+            found.append(op)
+        for block in blocks(op):
+            for inner in block.operations:
+                visit(inner)
+
+    visit(root)
+    return found
+
+
+def blocks(op: ir.OpView) -> list[ir.Block]:
+    return [block for region in op.regions for block in region.blocks]
+
+
+def body(op: ir.OpView, region: int = 0) -> ir.Block:
+    return op.regions[region].blocks[0]
+
+
+def statements(block: ir.Block) -> list[ir.OpView]:
+    """The ops of `block` without its terminator."""
+    return list(block.operations)[:-1]
+
+
+def terminator(block: ir.Block) -> ir.OpView:
+    return block.operations[len(block.operations) - 1]
+
+
+def parents(op: ir.OpView, stop: ir.OpView | None = None) -> Iterator[ir.Operation]:
+    """The ops around `op`, innermost first, up to but without `stop`."""
+    while (op := op.parent) is not None and (stop is None or op != stop):
+        yield op
+
+
+def enclosing(op: ir.OpView, *names: str) -> ir.OpView | None:
+    return next((parent.opview for parent in parents(op) if parent.name in names), None)
+
+
+def is_inside(op: ir.OpView, ancestor: ir.OpView) -> bool:
+    return any(parent == ancestor for parent in parents(op))
+
+
+def block_of(op: ir.OpView) -> ir.Block:
+    return op.operation.block
+
+
+def statement_in(block: ir.Block, op: ir.OpView) -> ir.OpView | None:
+    """The op of `block` that is or holds `op`."""
+    while op.parent is not None:
+        if block_of(op) == block:
+            return op.opview
+        op = op.parent
+    return None
+
+
+def producer(value: ir.Value) -> ir.OpView | None:
+    """The op whose result `value` is."""
+    return None if isinstance(value, ir.BlockArgument) else value.owner
+
+
+def is_produced_by(value: ir.Value, *names: str) -> bool:
+    return not isinstance(value, ir.BlockArgument) and value.owner.name in names
+
+
+def definer(value: ir.Value) -> ir.OpView:
+    """The op whose result or block argument `value` is."""
+    return value.owner.owner if isinstance(value, ir.BlockArgument) else value.owner
+
+
+def is_defined_in(value: ir.Value, op: ir.OpView) -> bool:
+    """Whether `value` exists only within the regions of `op`."""
+    owner = definer(value)
+    return is_inside(owner, op) or (isinstance(value, ir.BlockArgument) and owner == op)
+
+
+def users(value: ir.Value) -> list[ir.OpView]:
+    return list(dict.fromkeys(use.owner for use in value.uses))
+
+
+def integer_attribute(op: ir.OpView, name: str, default: int = 0) -> int:
+    return int(op.attributes[name].value) if name in op.attributes else default
+
+
+def thread_count(op: ir.OpView) -> int:
+    """The number of threads in the kernel that is or holds `op`."""
+    kernel = op if op.name == "tile.kernel" else enclosing(op, "tile.kernel")
+    return integer_attribute(kernel, "threads")

@@ -1,0 +1,49 @@
+"""The layout for a tile that nothing else constrains."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+from tilec.layout.distributed import Axis, Distributed
+
+
+def coalesced(shape: Sequence[int], threads: int, vector: int = 1, order: Sequence[int] = ()) -> Distributed:
+    """Gives each thread runs of up to `vector` elements, and neighbouring threads neighbouring runs.
+
+    `order` lists the dimensions, the contiguous one first; by default it is row-major. Any shape works on any
+    number of threads, by padding. No element is replicated.
+    """
+    if not shape:
+        return Distributed.replicated(shape, threads)
+    order = order or range(len(shape))[::-1]
+    extents = [shape[dim] for dim in order]
+    while vector > 1 and (extents[0] % vector or math.prod(shape) <= threads * vector // 2):
+        vector //= 2
+    extents[0] //= vector
+
+    def repeats(counts: Sequence[int]) -> list[int]:
+        return [-(-extent // count) for extent, count in zip(extents, counts, strict=True)]
+
+    def cost(counts: Sequence[int]) -> float:
+        # A few spare registers are worth it if they let a warp's accesses fill whole memory sectors.
+        scattered = max(0.0, 1 - counts[0] / min(extents[0], max(32 // vector, 8)))
+        return math.prod(repeats(counts)) * (1 + scattered)
+
+    counts = min(_factorizations(threads, len(shape)), key=cost)
+    thread_axes, register_axes = [], [Axis(vector, order[0], 1)]
+    for dim, count, repeat in zip(order, counts, repeats(counts), strict=True):
+        step = vector if dim == order[0] else 1
+        thread_axes.append(Axis(count, dim, step))
+        register_axes.append(Axis(repeat, dim, step * count))
+    return Distributed.from_axes(len(shape), thread_axes, register_axes)
+
+
+def _factorizations(number: int, length: int) -> Iterator[tuple[int, ...]]:
+    """The ways to write `number` as a product of `length` factors, with the largest first factor first."""
+    if length == 1:
+        yield (number,)
+        return
+    for factor in range(number, 0, -1):
+        if number % factor == 0:
+            yield from ((factor, *rest) for rest in _factorizations(number // factor, length - 1))

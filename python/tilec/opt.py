@@ -1,0 +1,247 @@
+"""`tile-opt`: runs passes on textual IR, with the command line of `mlir-opt`."""
+
+from __future__ import annotations
+
+import argparse
+import re
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from tilec import targets
+from tilec._mlir import ir
+from tilec._mlir.passmanager import PassManager
+from tilec.compiler import driver
+from tilec.errors import CompileError, SourceLine, TilecError
+from tilec.ir.context import new_context, source_line
+from tilec.ir.walk import walk
+from tilec.passes import pipeline
+from tilec.passes.pipeline import Pass
+from tilec.targets.nvidia import to_llvm, toolchain
+
+#: The passes that lead to each stage from `tile` IR.
+_STAGES: dict[str, Sequence[Pass]] = {
+    "tile": (),
+    "gpu": pipeline.PIPELINE,
+    **dict.fromkeys(("llvm", "llir", "ptx", "cubin"), (*pipeline.PIPELINE, *to_llvm.PIPELINE)),
+}
+_OUR_PASSES = {step.name: step for step in _STAGES["llvm"]}
+_UPSTREAM_PASSES = [
+    "canonicalize",
+    "cse",
+    "symbol-dce",
+    "loop-invariant-code-motion",
+    "strip-debuginfo",
+    "convert-scf-to-cf",
+    "convert-nvgpu-to-nvvm",
+    "convert-nvvm-to-llvm",
+    "convert-vector-to-llvm",
+    "convert-to-llvm",
+    "reconcile-unrealized-casts",
+]
+_SEPARATOR = "// -----"
+#: The module attribute from which a later `--emit` knows where to go on.
+_LAST_PASS = "tile.last_pass"
+
+
+class _Diagnostic(NamedTuple):
+    where: SourceLine | None
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.where or '<unknown>'}: error: {self.message}"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    name = "<stdin>" if arguments.input == "-" else arguments.input
+    try:
+        text = sys.stdin.read() if arguments.input == "-" else Path(name).read_text()
+    except (OSError, UnicodeDecodeError) as error:
+        print(f"tile-opt: error: cannot read {name}: {error}", file=sys.stderr)
+        return 1
+
+    outputs, problems, seconds = [], [], defaultdict[str, float](float)
+    for chunk in _split(text) if arguments.split_input_file else [text]:
+        try:
+            outputs.append(_process(chunk, name, arguments, seconds))
+            errors = []
+        except ir.MLIRError as error:
+            found = error.error_diagnostics
+            errors = [_Diagnostic(_in_input(each.location, name), each.message) for each in found]
+        except TilecError as error:
+            errors = [_Diagnostic(error.where and _renamed(error.where, name), error.message)]
+        problems += _compare(errors, chunk, name) if arguments.verify_diagnostics else errors
+
+    if arguments.mlir_timing:
+        _print_timing(seconds)
+    for problem in problems:
+        print(problem, file=sys.stderr)
+    output = f"{_SEPARATOR}\n".encode().join(outputs)
+    if arguments.output == "-":
+        sys.stdout.buffer.write(output)
+    elif not problems:
+        Path(arguments.output).write_bytes(output)
+    return 1 if problems else 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="tile-opt", description=__doc__, allow_abbrev=False)
+    add = parser.add_argument
+    add("input", nargs="?", default="-", help="a file of IR (default: standard input)")
+    add("-o", dest="output", default="-", metavar="FILE")
+    add("--target", choices=targets.NAMES, help=f"default: the module's, or else {driver.DEFAULT_TARGET}")
+    add("--emit", choices=_STAGES, help="after the given passes, run those still needed to reach this stage")
+    add(
+        "--pass-pipeline", dest="passes", action="extend", type=_parse_pipeline, metavar="builtin.module(A,B)"
+    )
+    add(
+        "--print-pipeline",
+        action=_PrintPipeline,
+        nargs=0,
+        help="list the passes from tile IR to LLVM, in order",
+    )
+    add(
+        "--split-input-file",
+        action="store_true",
+        help=f"process the parts between `{_SEPARATOR}` lines separately",
+    )
+    add("--verify-diagnostics", action="store_true", help="check errors against `expected-error` comments")
+    add("--mlir-print-ir-after-all", action="store_true")
+    add("--mlir-print-debuginfo", action="store_true", help="print source locations")
+    add("--mlir-print-op-generic", action="store_true")
+    add("--mlir-timing", action="store_true")
+    group = parser.add_argument_group("passes, which run in the order given")
+    for name in (*_OUR_PASSES, *_UPSTREAM_PASSES):
+        step = _find_pass(name)
+        group.add_argument(f"--{name}", dest="passes", action="append_const", const=step, help=step.summary)
+    return parser
+
+
+class _PrintPipeline(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *unused: object) -> None:  # type: ignore[override]
+        print("\n".join(step.name for step in _STAGES["llvm"]))
+        parser.exit()
+
+
+def _find_pass(name: str) -> Pass:
+    return _OUR_PASSES.get(name) or Pass(name, "from MLIR", pipeline.upstream(name))
+
+
+def _parse_pipeline(text: str) -> list[Pass]:
+    inner = re.sub(r"^\s*builtin\.module\((.*)\)\s*$", r"\1", text, flags=re.DOTALL)
+    names, depth = [""], 0
+    for character in inner:
+        depth += (character in "({") - (character in ")}")
+        if character == "," and depth == 0:
+            names.append("")
+        else:
+            names[-1] += character
+    names = [name.strip() for name in names if name.strip()]
+    for name in names:
+        if name not in _OUR_PASSES:
+            try:
+                PassManager.parse(f"builtin.module({name})", new_context())
+            except ValueError:
+                raise argparse.ArgumentTypeError(f"there is no pass {name!r}") from None
+    return [*map(_find_pass, names)]
+
+
+def _split(text: str) -> Iterator[str]:
+    """Each part, after blank lines that keep its line numbers."""
+    line = 0
+    for chunk in re.split(rf"^{_SEPARATOR}$", text, flags=re.MULTILINE):
+        yield "\n" * line + chunk
+        line += chunk.count("\n")
+
+
+def _process(text: str, name: str, arguments: argparse.Namespace, seconds: dict[str, float]) -> bytes:
+    module = ir.Module.parse(text, new_context())
+    if arguments.target:
+        driver.set_target(module, arguments.target)
+
+    def printed() -> str:
+        generic, locations = arguments.mlir_print_op_generic, arguments.mlir_print_debuginfo
+        return str(module.operation.get_asm(enable_debug_info=locations, print_generic_op_form=generic))
+
+    def run(step: Pass) -> None:
+        start = time.perf_counter()
+        driver.run_pass(module, step)
+        seconds[step.name] += time.perf_counter() - start
+        if step.name in _OUR_PASSES and step is not pipeline.CLEAN_UP:
+            module.operation.attributes[_LAST_PASS] = ir.StringAttr.get(step.name, module.context)
+        if arguments.mlir_print_ir_after_all:
+            print(f"// -----// IR Dump After {step.name} //----- //\n{printed()}", file=sys.stderr)
+
+    for step in arguments.passes or ():
+        run(step)
+    for step in _remaining(module, arguments.emit or "tile"):
+        run(step)
+    if arguments.emit not in ("llir", "ptx", "cubin"):
+        return printed().encode()
+
+    llir, ptx = driver.emit(module)
+    if arguments.emit != "cubin":
+        return (llir if arguments.emit == "llir" else ptx).encode()
+    if (assembly := toolchain.assemble(ptx, driver.target_of(module))) is None:
+        raise CompileError("a cubin needs ptxas; install it with `pip install nvidia-cuda-nvcc`")
+    return assembly.cubin
+
+
+def _remaining(module: ir.Module, stage: str) -> Sequence[Pass]:
+    """The passes that `module` has yet to go through to reach `stage`."""
+    attributes = module.operation.attributes
+    if _LAST_PASS not in attributes:
+        return _STAGES[stage][0 if walk(module.operation, "tile.kernel") else len(pipeline.PIPELINE) :]
+    if (last := _OUR_PASSES.get(attributes[_LAST_PASS].value)) is None:
+        raise CompileError(f"{_LAST_PASS} names no pass", source_line(module.operation.location))
+    return _STAGES[stage][_STAGES["llvm"].index(last) + 1 :]
+
+
+def _in_input(location: ir.Location, name: str) -> SourceLine | None:
+    where = source_line(location)
+    return where and _renamed(where, name)
+
+
+def _renamed(where: SourceLine, name: str) -> SourceLine:
+    """MLIR calls the text that it parses `-`."""
+    return where._replace(file=name) if where.file == "-" else where
+
+
+def _compare(errors: list[_Diagnostic], text: str, name: str) -> list[_Diagnostic]:
+    """The errors that no comment expects, and the expectations that no error meets."""
+    unexpected, missing, lines = list(errors), [], text.split("\n")
+    pattern = re.compile(r"expected-error\s*(?:@(below|above|[+-]\d+))?\s*\{\{(.*)\}\}")
+    for number, line in enumerate(lines):
+        if not (match := pattern.search(line)):
+            continue
+        step = {"below": 1, "above": -1}.get(match[1], 0)
+        expected = number + (step or int(match[1] or 0))
+        while step and 0 <= expected < len(lines) and pattern.search(lines[expected]):
+            expected += step
+        met = [
+            each
+            for each in unexpected
+            if each.where and each.where.line == expected + 1 and match[2] in each.message
+        ]
+        if met:
+            unexpected.remove(met[0])
+        else:
+            missing.append(
+                _Diagnostic(SourceLine(name, number + 1), f'expected error "{match[2]}" was not produced')
+            )
+    return [each._replace(message=f"unexpected error: {each.message}") for each in unexpected] + missing
+
+
+def _print_timing(seconds: dict[str, float]) -> None:
+    total = sum(seconds.values())
+    print(f"Execution time report\n  Total Execution Time: {total:.4f} seconds\n", file=sys.stderr)
+    for name, time_spent in seconds.items():
+        print(f"  {time_spent:.4f} ({time_spent / total:6.1%})  {name}", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,32 @@
+"""Gives each shared buffer and each channel its offset."""
+
+from __future__ import annotations
+
+from tilec._mlir import ir
+from tilec.analysis.shared_memory import place, shared_buffers, size_bytes
+from tilec.analysis.views import label_of
+from tilec.errors import CompileError
+from tilec.ir.context import source_line
+from tilec.ir.walk import integer_attribute
+from tilec.passes.settings import Settings
+
+
+def allocate_shared(kernel: ir.OpView, settings: Settings) -> None:
+    """Buffers that share bytes make new hazards, so barriers are inserted after this."""
+    placement, target = place(kernel), settings.target
+    if placement.total_bytes > target.shared_bytes:
+        buffers = ", ".join(map(_describe, sorted(shared_buffers(kernel), key=size_bytes, reverse=True)))
+        raise CompileError(
+            f"the kernel needs {placement.total_bytes} bytes of shared memory, but {target.shared_bytes} are "
+            f"available on {target.name}; use smaller tiles or fewer stages ({buffers})",
+            source_line(kernel.location),
+        )
+    i64 = ir.IntegerType.get_signless(64)
+    for value, offset in placement.offsets.items():
+        value.owner.attributes["offset"] = ir.IntegerAttr.get(i64, offset)
+    kernel.attributes["shared_bytes"] = ir.IntegerAttr.get(i64, placement.total_bytes)
+
+
+def _describe(buffer: ir.Value) -> str:
+    stages = integer_attribute(buffer.owner, "stages", 1)
+    return f"`{label_of(buffer)}`: {f'{stages} x ' if stages > 1 else ''}{size_bytes(buffer) // stages}"

@@ -1,0 +1,222 @@
+"""Hands stores to global memory to the copy engine, which finishes them while the block goes on."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import arith, tile
+from tilec.analysis.accesses import accesses
+from tilec.analysis.indices import Indices, trip_count
+from tilec.analysis.lookahead import Declined
+from tilec.analysis.shared_memory import place
+from tilec.analysis.views import Box, base_of, box_of, box_swept_by, label_of, loop_shape
+from tilec.ir import build
+from tilec.ir.buffers import GLOBAL, SHARED, scope_of, storage_bits
+from tilec.ir.layouts import distributed_layout, set_distributed_layout, set_panel_bytes, shared_layout
+from tilec.ir.scalars import i32
+from tilec.ir.walk import LOOPS, body, is_defined_in, is_produced_by, parents, statements, walk
+from tilec.layout.distributed import Distributed
+from tilec.layout.shared import CHUNK_BYTES, LINE_BYTES, SharedLayout
+from tilec.passes.settings import Settings
+
+
+def check_bulk_copy(copy: ir.OpView, settings: Settings, indices: Indices) -> None:
+    is_store = scope_of(copy.target) == GLOBAL
+    tensor, shared = (box_of(view, indices) for view in (copy.source, copy.target)[:: -1 if is_store else 1])
+    if "no_bulk" in copy.attributes:
+        raise Declined("the program asks for that")
+    if copy.source.type.element_type != copy.target.type.element_type:
+        raise Declined("the copy converts its elements")
+    if tensor is None or shared is None or not shared.is_whole:
+        raise Declined("the copy is not between a box of a tensor and a whole buffer")
+    settings.target.check_bulk_copy(tensor, shared_layout(shared.base), indices, is_store)
+
+
+def select_bulk_stores(kernel: ir.OpView, settings: Settings) -> None:
+    """Turns copies from shared to global memory into bulk stores, in kernels that stay to do more work."""
+    if not _wants_bulk_stores(kernel, settings):
+        return
+    indices, chosen = Indices(kernel), []
+    for copy in walk(kernel, "tile.copy"):
+        if (scope_of(copy.source), scope_of(copy.target)) == (SHARED, GLOBAL):
+            try:
+                check_bulk_copy(copy, settings, indices)
+                if any(op.name == "tile.bulk_load" for op in _accesses_to(copy.source, kernel)):
+                    raise Declined("the producer refills its source")
+                _check_can_finish_late(copy, box_of(copy.target, indices), kernel, indices)
+                chosen.append(copy)
+            except Declined as reason:
+                build.remark(
+                    copy, f"`{label_of(copy.target)}` is not stored by the copy engine, because {reason}"
+                )
+    for copy in chosen:
+        with build.before(copy):
+            tile.BulkStoreOp(copy.source, copy.target)
+        copy.erase()
+
+
+def stage_stores(kernel: ir.OpView, settings: Settings) -> None:
+    """Sends scattered stores, such as an accumulator's, through shared memory and the copy engine.
+
+    The tile goes in pieces one panel wide, through two buffers in turn. A buffer for all of it would often
+    cost a stage of the main loop.
+    """
+    if not _wants_bulk_stores(kernel, settings):
+        return
+    for loop in walk(kernel, "tile.parallel"):
+        stores = [
+            op for op in statements(body(loop)) if op.name == "tile.store" and scope_of(op.buffer) == GLOBAL
+        ]
+        if len(stores) == 1 and _is_scattered(loop, stores[0]):
+            try:
+                _stage(loop, stores[0], kernel, settings)
+            except Declined as reason:
+                label = label_of(stores[0].buffer)
+                build.remark(loop, f"`{label}` is not stored by the copy engine, because {reason}")
+
+
+def _wants_bulk_stores(kernel: ir.OpView, settings: Settings) -> bool:
+    is_possible = settings.options.bulk_copies and settings.target.has_bulk_copies
+    return is_possible and bool(walk(kernel, "tile.gemm", "tile.roles")) and not walk(kernel, "tile.exit")
+
+
+def _accesses_to(view: ir.Value, kernel: ir.OpView) -> list[ir.OpView]:
+    return [access.op for access in accesses(kernel) if access.may_alias(base_of(view))]
+
+
+def _check_can_finish_late(op: ir.OpView, box: Box | None, kernel: ir.OpView, indices: Indices) -> None:
+    """Nothing orders a bulk store's writes before the kernel ends, so nothing else may touch their elements."""
+    assert box is not None
+    if _accesses_to(box.base, kernel) != [op] or any("order" in each.attributes for each in walk(kernel)):
+        raise Declined("the kernel may depend on when the store finishes")
+    for loop in parents(op, kernel):
+        if loop.name not in LOOPS or (
+            loop.name == "scf.for" and is_produced_by(loop.operands[2], "tile.grid_size")
+        ):
+            continue
+        if loop.name == "scf.while" or not (trip_count(loop) == 1 or _moves_past_itself(box, loop, indices)):
+            raise Declined("a later iteration may store to the same elements")
+
+
+def _moves_past_itself(box: Box, loop: ir.OpView, indices: Indices) -> bool:
+    (variable,) = indices.loop_variables(loop)[:1]
+    for start, extent in zip(box.origin, box.extents, strict=True):
+        others = [each for each in start.variables if each is not variable and each is not indices.thread]
+        if abs(start.coefficient(variable) or 0) >= extent and not any(
+            is_defined_in(v.source, loop) for v in others
+        ):
+            return True
+    return False
+
+
+def _is_scattered(loop: ir.OpView, store: ir.OpView) -> bool:
+    """Whether the loop gives each thread runs of columns that are too short for a full-width store."""
+    layout = distributed_layout(loop)
+    assert layout is not None
+    run = next((radix for radix, stride in layout.registers if stride == 1), 1)
+    is_short = run * storage_bits(store.buffer.type.element_type) < 8 * CHUNK_BYTES
+    return len(layout.padded) == 2 and layout.register_count >= 16 and is_short
+
+
+def _stage(loop: ir.OpView, store: ir.OpView, kernel: ir.OpView, settings: Settings) -> None:
+    indices = Indices(kernel)
+    box, layout, element = (
+        box_swept_by(loop, store, indices),
+        distributed_layout(loop),
+        store.buffer.type.element_type,
+    )
+    if (
+        box is None
+        or layout is None
+        or len(box.dims) != 2
+        or box.dims[0] > box.dims[1]
+        or "order" in store.attributes
+    ):
+        raise Declined("the loop does not store a box in its own order")
+    origin = [each for start in box.origin for each in start.variables]
+    if any(each is indices.thread or is_defined_in(each.source, loop) for each in origin):
+        raise Declined("the loop does not store a box in its own order")
+    _check_can_finish_late(store, box, kernel, indices)
+
+    rows, columns = loop_shape(loop, indices)
+    bits = storage_bits(element)
+    panel_bytes = math.gcd(columns * bits, 8 * LINE_BYTES) // 8
+    if panel_bytes < CHUNK_BYTES:
+        raise Declined(f"its rows are not a multiple of {CHUNK_BYTES} bytes")
+    width = panel_bytes * 8 // bits
+    piece_layout = _first_columns(layout, width)
+    if piece_layout is None:
+        width, piece_layout = columns, layout
+    staging = SharedLayout((rows, width), bits, panel_bytes)
+    settings.target.check_bulk_copy(dataclasses.replace(box, shape=staging.shape), staging, indices, True)
+
+    pieces = columns // width
+    original = statements(loop.operation.block)
+    with build.before(loop):
+        buffers = [
+            build.alloc(label_of(store.buffer), staging.shape, element, SHARED) for _ in range(min(pieces, 2))
+        ]
+        for buffer in buffers:
+            set_panel_bytes(buffer, panel_bytes)
+        for piece, buffer in zip(range(pieces), itertools.cycle(buffers)):
+            _emit_piece(loop, store, box, piece * width, piece_layout, buffer)
+    added = [op for op in statements(loop.operation.block) if op not in original]
+    if place(kernel).total_bytes > settings.target.shared_bytes:
+        for op in reversed(added):
+            op.erase()
+        raise Declined("shared memory has no room to stage it")
+    loop.erase()
+
+
+def _first_columns(layout: Distributed, width: int) -> Distributed | None:
+    """The layout of the first `width` columns, if every further `width` repeat it in other registers."""
+    if (axes := layout.axes()) is None or any(a.dim == 1 and width % (a.step * a.radix) for a in axes[0]):
+        return None
+    registers = []
+    for axis in axes[1]:
+        radix = min(axis.radix, max(width // axis.step, 1)) if axis.dim == 1 else axis.radix
+        if axis.radix % radix:
+            return None
+        registers.append(axis._replace(radix=radix))
+    piece = Distributed.from_axes(2, axes[0], registers)
+    return piece if piece.padded[1] == width else None
+
+
+def _emit_piece(
+    loop: ir.OpView, store: ir.OpView, box: Box, first_column: int, layout: Distributed, buffer: ir.Value
+) -> None:
+    row, column = body(loop).arguments
+    with build.parallel(buffer.type.shape) as (piece, variables):
+        set_distributed_layout(piece, layout)
+        mapping = {row: variables[0], column: arith.addi(variables[1], i32(first_column))}
+        for op in statements(body(loop)):
+            if op == store:
+                tile.StoreOp(mapping.get(store.value, store.value), buffer, variables)
+            else:
+                build.clone(op, mapping)
+
+    corner = {row: i32(0), column: i32(first_column)}
+
+    def at_corner(value: ir.Value) -> ir.Value:
+        if value not in corner and is_defined_in(value, loop):
+            for operand in value.owner.operands:
+                at_corner(operand)
+            build.clone(value.owner, corner)
+        return corner.get(value, value)
+
+    # The previous piece's buffer is the next to be written. Waiting here lets one barrier serve both purposes.
+    build.wait_for("store", 0)
+    view, dims = at_corner(store.buffer), _dims_in_view(store.buffer, box)
+    tile.BulkStoreOp(
+        buffer, build.sliced(view, [at_corner(index) for index in store.indices], dims, buffer.type.shape)
+    )
+
+
+def _dims_in_view(view: ir.Value, box: Box) -> list[int]:
+    """The dimensions of `view`, a tensor or a slice of one, along which `box` runs."""
+    if not is_produced_by(view, "tile.slice"):
+        return list(box.dims)
+    return [list(view.owner.dims).index(dim) for dim in _dims_in_view(view.owner.source, box)]

@@ -1,0 +1,115 @@
+"""Rewrites tile operations into fewer and simpler forms."""
+
+from __future__ import annotations
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import arith, tile
+from tilec.analysis.accesses import is_collective, own_accesses
+from tilec.analysis.views import label_of
+from tilec.ir import build
+from tilec.ir.buffers import FRAGMENT, LOCAL, SHARED, enum_case, scope_of, shape_of
+from tilec.ir.layouts import distributed_layout, set_distributed_layout
+from tilec.ir.scalars import combine, constant, i32, is_narrow_float
+from tilec.ir.walk import integer_attribute, is_produced_by, walk
+from tilec.passes.rewiring import route_through, temporary
+from tilec.passes.settings import Settings
+
+
+def decompose(kernel: ir.OpView, settings: Settings) -> None:
+    """Afterwards there is no scan, a reduction is between whole fragments, and no copy overlaps itself."""
+    for scan in walk(kernel, "tile.scan"):
+        _decompose_scan(scan)
+    for reduce in walk(kernel, "tile.reduce"):
+        for number, view in enumerate((reduce.source, reduce.target)):
+            is_narrow = is_narrow_float(view.type.element_type)
+            if is_narrow or not is_whole_fragment(view):
+                with build.before(reduce):
+                    buffer = temporary(view, FRAGMENT, ir.F32Type.get() if is_narrow else None)
+                reads = number == 0 or "accumulate" in reduce.attributes
+                route_through(reduce, number, buffer, reads=reads, writes=number == 1)
+    for copy in walk(kernel, "tile.copy"):
+        read, write = own_accesses(copy)
+        if read.conflicts_with(write):
+            with build.before(copy):
+                buffer = temporary(copy.source, FRAGMENT if is_collective(copy) else LOCAL)
+            route_through(copy, 0, buffer, reads=True, writes=False)
+
+
+def is_whole_fragment(view: ir.Value) -> bool:
+    return scope_of(view) == FRAGMENT and is_produced_by(view, "tile.alloc")
+
+
+def _decompose_scan(scan: ir.OpView) -> None:
+    """In step `s`, each element takes in the one `2**s` before it, through shared memory."""
+    dim, element, shape = integer_attribute(scan, "dim"), scan.target.type.element_type, shape_of(scan.target)
+    is_reversed = "reverse" in scan.attributes
+    with build.before(scan):
+        partial, exchange = temporary(scan.target, FRAGMENT), temporary(scan.target, SHARED)
+        tile.CopyOp(scan.source, partial)
+        for step in range((shape[dim] - 1).bit_length()):
+            tile.CopyOp(partial, exchange)
+            with build.parallel(shape) as (_, here):
+                there = list(here)
+                there[dim] = arith.addi(here[dim], i32(1 << step if is_reversed else -(1 << step)))
+                predicate, bound = ("slt", shape[dim]) if is_reversed else ("sge", 0)
+                with build.when(arith.cmpi(arith.CmpIPredicate[predicate], there[dim], i32(bound))):
+                    pair = build.load(exchange, there), build.load(partial, here)
+                    tile.StoreOp(combine(enum_case(scan.combiner), *pair, element), partial, here)
+        tile.CopyOp(partial, scan.target)
+    scan.erase()
+
+
+def lower_copies(kernel: ir.OpView, settings: Settings) -> None:
+    """Turns each remaining copy and fill into a loop over elements, so that later passes have one case."""
+    for op in walk(kernel, "tile.copy", "tile.fill"):
+        lower_copy(op)
+
+
+def lower_copy(op: ir.OpView) -> ir.OpView | None:
+    """Returns the parallel loop that replaces `op`, or None if each thread runs it by itself."""
+
+    def assign(indices: list[ir.Value]) -> None:
+        is_fill = op.name == "tile.fill"
+        value = op.value if is_fill else build.load(op.source, indices, op.target.type.element_type)
+        tile.StoreOp(value, op.target, indices)
+
+    def nest(indices: list[ir.Value]) -> None:
+        if len(indices) == len(shape):
+            return assign(indices)
+        with build.serial(i32(0), i32(shape[len(indices)])) as loop:
+            loop.attributes["tile.vectorize"] = ir.UnitAttr.get()
+            nest([*indices, loop.induction_variable])
+
+    shape, loop = shape_of(op.target), None
+    with build.before(op):
+        if is_collective(op):
+            with build.parallel(shape) as (loop, indices):
+                assign(indices)
+            if layout := distributed_layout(op):
+                set_distributed_layout(loop, layout)
+        else:
+            nest([])
+    op.erase()
+    return loop
+
+
+def multiply_by_elements(gemm: ir.OpView) -> None:
+    """Replaces a gemm by multiplications and additions, which work for any types and any threads."""
+    stored = gemm.c.type.element_type
+    is_float = isinstance(stored, ir.FloatType)
+    with build.before(gemm), build.parallel(shape_of(gemm.c)) as (_, (row, column)):
+        wide = ir.F32Type.get() if is_float and stored.width < 32 else stored
+        total = build.alloc(label_of(gemm.c), [], wide, LOCAL)
+        start = build.load(gemm.c, [row, column], wide)
+        if gemm.clear is not None:
+            start = arith.select(gemm.clear, constant(0, wide), start)
+        tile.StoreOp(start, total, [])
+        transposed = ["transpose_a" in gemm.attributes, "transpose_b" in gemm.attributes]
+        with build.serial(i32(0), i32(shape_of(gemm.a)[not transposed[0]])) as loop:
+            k = loop.induction_variable
+            a = build.load(gemm.a, [k, row] if transposed[0] else [row, k], wide)
+            b = build.load(gemm.b, [column, k] if transposed[1] else [k, column], wide)
+            product = (arith.mulf if is_float else arith.muli)(a, b)
+            tile.StoreOp(combine("add", build.load(total, []), product, wide), total, [])
+        tile.StoreOp(build.load(total, [], stored), gemm.c, [row, column])
+    gemm.erase()

@@ -1,0 +1,191 @@
+"""Expands loops and branches. Frames that take the same path share one emitted loop or branch."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import scf
+from tilec.analysis.accesses import ELEMENT_OPS, accesses, is_collective, is_ordered
+from tilec.analysis.views import locate_element, loop_shape
+from tilec.errors import UnsupportedError
+from tilec.ir.buffers import FRAGMENT, LOCAL
+from tilec.ir.context import source_line
+from tilec.ir.layouts import distributed_layout
+from tilec.ir.walk import blocks, body, is_defined_in, terminator, walk
+from tilec.layout.index import ALWAYS, NEVER, Index, Variable, guard, variables_of, within
+from tilec.passes.expand.kernel import Frame, Kernel, group_by, lowered_type, rule
+
+#: The most iterations that are expanded together. More would only lengthen the lives of registers.
+_BATCH = 32
+#: The most ops that unrolling one serial loop may make.
+_UNROLL_BUDGET = 1 << 15
+_MAX_UNROLLED_ITERATIONS = 512
+
+#: The key under which a frame knows which copy of a replicated iteration it is.
+COPY_NUMBER = Variable("copy number", 0, 1 << 10)
+
+
+@rule("tile.parallel")
+def _parallel(kernel: Kernel, loop: ir.OpView, frames: list[Frame]) -> None:
+    layout, shape = distributed_layout(loop), loop_shape(loop, kernel.indices)
+    assert layout is not None
+    inside = [access for access in accesses(loop) if not is_defined_in(access.base, loop)]
+    in_registers = [access for access in inside if access.scope in (FRAGMENT, LOCAL)]
+    copy = layout.copy_number(kernel.thread)
+    # Replicas of an iteration have work to do only if it sets their registers.
+    is_needed = (
+        guard([-copy]) if not any(a.writes and a.op.name == "tile.store" for a in in_registers) else ALWAYS
+    )
+    # A variable from outside the loop carries a value from each of a thread's iterations to the next.
+    is_sequential = any(a.scope == LOCAL and a.op.name == "tile.store" for a in inside)
+    is_sequential = is_sequential or any(op.name == "tile.exit" for op in walk(loop))
+
+    def run(frame: Frame, registers: Iterable[Index]) -> None:
+        points = [layout.coordinates(kernel.thread, register) for register in registers]
+        for condition, members in group_by(guard(is_needed + within(at, shape)) for at in points).items():
+            if condition == NEVER:
+                continue
+            bound = ({**dict(zip(body(loop).arguments, points[each], strict=True))} for each in members)
+            children = [
+                frame.child(each | {COPY_NUMBER.source: Index() if is_needed else copy}) for each in bound
+            ]
+            with kernel.builder.when(condition), kernel.converged(condition == ALWAYS):
+                for group in [[child] for child in children] if is_sequential else [children]:
+                    kernel.run(body(loop), group)
+
+    count = layout.register_count
+    for frame in frames:
+        if in_registers or count <= 2 * _BATCH:
+            for first in range(0, count, _BATCH):
+                run(frame, map(Index, range(first, min(first + _BATCH, count))))
+        else:
+            batch = max(
+                size
+                for size in range(1, _BATCH + 1)
+                if count % size == 0 and _keeps_runs(layout.registers, size)
+            )
+            with kernel.builder.loop(Index(), Index(count // batch), Index(1)) as number:
+                start = kernel.builder.variable(number, 0, count // batch - 1) * batch
+                run(frame, [start + offset for offset in range(batch)])
+
+
+def _keeps_runs(digits: Iterable[tuple[int, int]], size: int) -> bool:
+    """Whether batches of `size` registers hold whole digits, or an even part of one."""
+    for radix, _ in digits:
+        if size <= radix:
+            return radix % size == 0
+        if size % radix:
+            return False
+        size //= radix
+    return True
+
+
+@rule("scf.if")
+def _branch(kernel: Kernel, branch: ir.OpView, frames: list[Frame]) -> None:
+    condition = kernel.indices.condition(branch.condition)
+    types = [lowered_type(result.type) for result in branch.results]
+
+    def side(region: int, group: list[Frame]) -> list[ir.Value]:
+        if not branch.regions[region].blocks:
+            return []
+        kernel.run(body(branch, region), group)
+        return [frame.value(value) for frame in group for value in terminator(body(branch, region)).operands]
+
+    for taken, members in group_by(frame.guard(condition) for frame in frames).items():
+        group = [frames[member] for member in members]
+        stays_converged = kernel.is_converged and (
+            taken in (ALWAYS, NEVER) or not kernel.uniformity.branches(branch)
+        )
+        with kernel.converged(stays_converged):
+            sides = (functools.partial(side, region, group) for region in (0, 1))
+            results = iter(kernel.builder.choose(taken, types * len(group), *sides))
+        for frame in group:
+            frame.bind_results(branch, [next(results) for _ in types])
+
+
+@rule("scf.for", "tile.pipeline")
+def _counted_loop(kernel: Kernel, loop: ir.OpView, frames: list[Frame]) -> None:
+    _refuse_carried_values(loop)
+    bounds = [*map(kernel.indices.exact, loop.operands), Index(1)][:3]
+    argument = body(loop).arguments[0]
+    for (start, stop, step), members in group_by(tuple(map(frame.index, bounds)) for frame in frames).items():
+        group = [frames[member] for member in members]
+        distance = stop - start
+        offsets = (
+            range(0, distance.constant, step.constant) if distance.is_constant and step.is_constant else None
+        )
+        if offsets is not None and _should_unroll(kernel, loop, len(offsets), len(group)):
+            together = max(_BATCH // len(group), 16) if _are_independent(kernel, loop) else 1
+            for first in range(0, len(offsets), together):
+                batch = offsets[first : first + together]
+                kernel.run(
+                    body(loop), [frame.child({argument: start + each}) for frame in group for each in batch]
+                )
+        else:
+            with kernel.builder.loop(start, stop, step, argument.type.width) as iteration:
+                with kernel.converged(kernel.is_converged and not kernel.uniformity.branches(loop)):
+                    kernel.run(body(loop), [frame.child({argument: iteration}) for frame in group])
+
+
+def _should_unroll(kernel: Kernel, loop: ir.OpView, iterations: int, frames: int) -> bool:
+    """Unrolls where the author asks, and where registers could not otherwise be named by constants."""
+    if iterations > _MAX_UNROLLED_ITERATIONS or iterations * frames * len(walk(loop)) > _UNROLL_BUDGET:
+        return False
+    if iterations <= 1 or "tile.unroll" in loop.attributes or "tile.vectorize" in loop.attributes:
+        return True
+    variable = kernel.indices.variable(body(loop).arguments[0])
+    in_registers = [a.op for a in accesses(loop) if a.scope in (FRAGMENT, LOCAL) and a.op.name in ELEMENT_OPS]
+    return any(
+        variable in variables_of(locate_element(op, kernel.indices).coordinates) for op in in_registers
+    )
+
+
+def _are_independent(kernel: Kernel, loop: ir.OpView) -> bool:
+    """Whether a serial loop's iterations may run in any order, because each writes only elements of its own."""
+    if any(is_collective(op) or is_ordered(op) for op in walk(loop)):
+        return False
+    inside = [access for access in accesses(loop) if not is_defined_in(access.base, loop)]
+    if not all(access.op.name in ELEMENT_OPS for access in inside):
+        return False
+    variable = kernel.indices.variable(body(loop).arguments[0])
+
+    def separates(coordinate: Index) -> bool:
+        others = [each for each in coordinate.variables if each not in (variable, kernel.indices.thread)]
+        return bool(coordinate.coefficient(variable)) and not any(
+            is_defined_in(each.source, loop) for each in others
+        )
+
+    for write in (access for access in inside if access.writes):
+        location = locate_element(write.op, kernel.indices)
+        aliases = (
+            locate_element(other.op, kernel.indices) for other in inside if other.may_alias(write.base)
+        )
+        if not any(map(separates, location.coordinates)) or any(other != location for other in aliases):
+            return False
+    return True
+
+
+@rule("scf.while")
+def _while(kernel: Kernel, loop: ir.OpView, frames: list[Frame]) -> None:
+    _refuse_carried_values(loop)
+    test, work = blocks(loop)
+    passed = list(terminator(test).operands)
+    for frame in frames:
+        emitted = scf.WhileOp([], [])
+        with kernel.converged(False):
+            with kernel.builder.inside(emitted.before.blocks.append()):
+                inner = frame.child({})
+                kernel.run(test, [inner])
+                scf.ConditionOp(inner.value(passed[0]), [])
+            with kernel.builder.inside(emitted.after.blocks.append()):
+                kernel.run(work, [frame.child({})])
+                scf.YieldOp([])
+
+
+def _refuse_carried_values(loop: ir.OpView) -> None:
+    if loop.results or (loop.name == "scf.while" and loop.operands):
+        raise UnsupportedError(
+            "a loop in a kernel cannot carry values; keep them in local buffers", source_line(loop.location)
+        )

@@ -1,0 +1,209 @@
+"""Expands the ops that read, write and convert single elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import llvm
+from tilec.analysis.moves import Move, move_into
+from tilec.analysis.views import VIEWS, Location, locate_element
+from tilec.errors import UnsupportedError
+from tilec.ir.buffers import FRAGMENT, LOCAL, SHARED, enum_case, scope_of
+from tilec.ir.context import source_line
+from tilec.ir.scalars import combine, is_narrow_float, is_unsigned
+from tilec.ir.walk import body, enclosing, statements, walk
+from tilec.layout.index import ALWAYS, Guard, Index, guard
+from tilec.passes.expand import vectors
+from tilec.passes.expand.control import COPY_NUMBER
+from tilec.passes.expand.kernel import Frame, Kernel, lowered_type, rule
+from tilec.passes.expand.memory import Memory, address_of
+from tilec.passes.expand.registers import Registers, from_storage, storage_type, to_storage
+
+_ORDERINGS = {"relaxed": "monotonic"}
+_FLOAT_ATOMICS = {"add": "fadd", "max": "fmax", "min": "fmin", "max_nan": "fmaximum", "min_nan": "fminimum"}
+_INTEGER_ATOMICS = {"add": "add", "max": "max", "min": "min", "and": "_and", "or": "_or", "xor": "_xor"}
+
+
+@rule("tile.tensor", *VIEWS)
+def _view(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
+    """Accesses look through these."""
+
+
+@rule("tile.narrow")
+def _narrow(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
+    _bind_each(
+        op, frames, kernel.instructions.narrow([frame.value(op.value) for frame in frames], op.result.type)
+    )
+
+
+@rule("tile.widen")
+def _widen(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
+    _bind_each(
+        op, frames, kernel.instructions.widen([frame.value(op.value) for frame in frames], op.value.type)
+    )
+
+
+def _bind_each(op: ir.OpView, frames: list[Frame], values: Sequence[ir.Value]) -> None:
+    for frame, value in zip(frames, values, strict=True):
+        frame.bind(op.result, value)
+
+
+def _padding(kernel: Kernel, location: Location, element: ir.Type) -> ir.Value:
+    builder, attributes = kernel.builder, location.base.owner.attributes
+    if "padding" not in attributes:
+        return builder.constant(0, storage_type(element))
+    return to_storage(
+        builder, builder.bitcast(builder.constant_attribute(attributes["padding"]), lowered_type(element))
+    )
+
+
+def load_elements(
+    kernel: Kernel, location: Location, element: ir.Type, frames: Sequence[Frame], condition: Guard = ALWAYS
+) -> list[ir.Value]:
+    """Each frame's element at `location`, or zero where `condition` fails."""
+    builder, type = kernel.builder, storage_type(element)
+    if scope_of(location.base) not in (FRAGMENT, LOCAL):
+        values = vectors.load(
+            Memory.at(kernel, location, type), frames, condition, _padding(kernel, location, element)
+        )
+    else:
+        registers, values = Registers(kernel, location, type), []
+        for frame in frames:
+            value, when = registers.load(frame), frame.guard(condition)
+            values.append(builder.select(builder.test(when), value, 0) if when else value)
+    return [from_storage(builder, value, element) for value in values]
+
+
+def _first_copy_only(op: ir.OpView) -> Guard:
+    """An iteration has one effect on memory, however many threads run it."""
+    return ALWAYS if enclosing(op, "tile.parallel") is None else guard([-Index.of(COPY_NUMBER)])
+
+
+def _asynchronous_move(op: ir.OpView) -> Move | None:
+    """The move that `op` is part of, if it is in an asynchronous loop."""
+    loop = enclosing(op, "tile.parallel")
+    if loop is None or "async" not in loop.attributes:
+        return None
+    moves = [(store, move) for store in walk(loop, "tile.store") if (move := move_into(store))]
+    return next((move for store, move in moves if op in (store, move.load)), None)
+
+
+@rule("tile.load")
+def _load(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
+    location, element = locate_element(op, kernel.indices), op.buffer.type.element_type
+    if _asynchronous_move(op):
+        # The store does the work. A placeholder serves any choice that lies between the two.
+        _bind_each(op, frames, [kernel.builder.constant(0, lowered_type(element))] * len(frames))
+    elif "order" in op.attributes:
+        _bind_each(op, frames, [_access_atomically(kernel, op, frame) for frame in frames])
+    else:
+        _bind_each(op, frames, load_elements(kernel, location, element, frames))
+
+
+@rule("tile.store")
+def _store(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
+    location, type = locate_element(op, kernel.indices), storage_type(op.buffer.type.element_type)
+    if move := _asynchronous_move(op):
+        _move(kernel, move, Memory.at(kernel, location, type), frames)
+    elif "order" in op.attributes:
+        for frame in frames:
+            _access_atomically(kernel, op, frame)
+    elif scope_of(location.base) in (FRAGMENT, LOCAL):
+        registers = Registers(kernel, location, type)
+        for frame in frames:
+            registers.store(frame, to_storage(kernel.builder, frame.value(op.value)))
+    else:
+        values = [to_storage(kernel.builder, frame.value(op.value)) for frame in frames]
+        vectors.store(Memory.at(kernel, location, type), frames, values, _first_copy_only(op))
+
+
+def _move(kernel: Kernel, move: Move, target: Memory, frames: list[Frame]) -> None:
+    """Moves each run that is contiguous on both sides without passing through registers, if the target can."""
+    source = Memory.at(kernel, locate_element(move.load, kernel.indices), target.type)
+    condition = ALWAYS if move.choice is None else kernel.indices.condition(move.choice.condition)
+    if move.choice is not None and move.choice.regions:
+        for op in statements(body(move.choice)):
+            kernel.run_op(op, frames)
+    offsets, array = [target.offset(frame) for frame in frames], target.array(frames[0])
+    per_unit = target.unit.width // target.type.width
+
+    left: list[int] = []
+    for when, runs in vectors.find_runs(source, frames, condition).items():
+        for run in runs:
+            start, count = offsets[run.members[0][0]], len(run.members)
+            is_contiguous = [[offsets[each] for each in members] for members in run.members] == [
+                [start + number] for number in range(count)
+            ]
+            arguments = (run.array, run.offset // per_unit, array, start // per_unit, count // per_unit, when)
+            if not (
+                is_contiguous and start.is_multiple_of(count) and kernel.instructions.copy_async(*arguments)
+            ):
+                left += (each for members in run.members for each in members)
+    if left:
+        rest = [frames[each] for each in left]
+        vectors.store(
+            target,
+            rest,
+            vectors.load(source, rest, condition, kernel.builder.constant(0, target.type)),
+            ALWAYS,
+        )
+
+
+@rule("tile.atomic")
+def _atomic(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
+    element = op.buffer.type.element_type
+    if is_narrow_float(element) or element.width < 8:
+        raise UnsupportedError(
+            f"there are no atomics on {element}; use a type of 16 bits or more", source_line(op.location)
+        )
+    if scope_of(op.buffer) != LOCAL:
+        _bind_each(op, frames, [_access_atomically(kernel, op, frame) for frame in frames])
+        return
+    registers = Registers(kernel, locate_element(op, kernel.indices), storage_type(element))
+    for frame in frames:
+        old, value = registers.load(frame), frame.value(op.value)
+        with kernel.builder.when(frame.guard(_first_copy_only(op))):
+            registers.store(frame, combine(enum_case(op.combiner), old, value, element))
+        frame.bind(op.result, old)
+
+
+def _access_atomically(kernel: Kernel, op: ir.OpView, frame: Frame) -> ir.Value:
+    """Expands an atomic, or a load or store with an order."""
+    builder, element = kernel.builder, op.buffer.type.element_type
+    location = locate_element(op, kernel.indices)
+    memory = Memory.at(kernel, location, storage_type(element))
+    order = enum_case(op.attributes["order"]) if "order" in op.attributes else "relaxed"
+    options = {
+        "ordering": llvm.AtomicOrdering[_ORDERINGS.get(order, order)],
+        "syncscope": "block" if scope_of(op.buffer) == SHARED else "device",
+        "alignment": memory.unit.width // 8,
+    }
+    padding = _padding(kernel, location, element)
+    value = None if op.name == "tile.load" else to_storage(builder, frame.value(op.value))
+    array, offset = memory.array(frame), memory.offset(frame)
+
+    def access() -> list[ir.Value]:
+        address = address_of(kernel, array, offset)
+        if op.name == "tile.load":
+            return [llvm.LoadOp(memory.type, address, **options).result]
+        if op.name == "tile.store":
+            llvm.StoreOp(value, address, **options)
+            return [padding]
+        combiner = enum_case(op.combiner)
+        name = (_FLOAT_ATOMICS if isinstance(element, ir.FloatType) else _INTEGER_ATOMICS).get(
+            combiner, "xchg"
+        )
+        name = f"u{name}" if name in ("max", "min") and is_unsigned(element) else name
+        return [llvm.AtomicRMWOp(llvm.AtomicBinOp[name], address, value, **options).result]
+
+    when = frame.guard(memory.bounds + (ALWAYS if op.name == "tile.load" else _first_copy_only(op)))
+    return from_storage(builder, builder.choose(when, [memory.type], access, lambda: [padding])[0], element)
+
+
+@rule("tile.print", "tile.assert")
+def _diagnostic(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
+    for frame in frames:
+        operands = [frame.value(operand) for operand in op.operands]
+        with kernel.builder.when(frame.guard(_first_copy_only(op))):
+            ir.Operation.create(op.name, [], operands, dict(op.attributes.items()))

@@ -1,0 +1,79 @@
+"""What a target supplies to the expansion."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from tilec._mlir import ir
+from tilec.layout.index import Guard, Index
+from tilec.passes.expand import small_floats
+
+if TYPE_CHECKING:
+    from tilec.passes.expand.kernel import Frame, Kernel
+
+#: Gives the position in a flat memref of the element of a shared buffer at some coordinates.
+Addressing = Callable[[Sequence[Index]], Index]
+
+
+class Instructions(ABC):
+    """One instance serves one kernel. Each method emits at the current insertion point."""
+
+    #: The number of the address space of global and of shared memory.
+    global_space: int
+    shared_space: int
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self.builder = kernel.builder
+
+    @abstractmethod
+    def thread_id(self) -> ir.Value: ...
+
+    @abstractmethod
+    def block_id(self, dim: int) -> ir.Value: ...
+
+    @abstractmethod
+    def barrier(self) -> None:
+        """Waits for all the threads that run the kernel's tile operations."""
+
+    @abstractmethod
+    def shuffle_xor(self, value: ir.Value, lane_bit: int) -> ir.Value:
+        """The value of the lane whose number differs in that bit. The whole warp takes part."""
+
+    @abstractmethod
+    def expand(self, op: ir.OpView, frame: Frame) -> None:
+        """Expands an op that has no general rule, such as a gemm or a barrier, and binds its results."""
+
+    @abstractmethod
+    def finish(self, function: ir.OpView) -> int:
+        """Marks `function` as a kernel, and returns the number of threads to launch it with."""
+
+    def load_matrices(
+        self, memory: ir.Value, addressing: Addressing, elements: Sequence[tuple[Index, ...]]
+    ) -> list[ir.Value] | None:
+        """Loads from shared memory with an instruction in which a whole warp cooperates, if one fits."""
+        return None
+
+    def store_matrices(
+        self,
+        memory: ir.Value,
+        addressing: Addressing,
+        elements: Sequence[tuple[Index, ...]],
+        values: Sequence[ir.Value],
+    ) -> bool:
+        return False
+
+    def copy_async(
+        self, source: ir.Value, start: Index, target: ir.Value, position: Index, count: int, guard: Guard
+    ) -> bool:
+        """Starts to move an aligned run of elements to shared memory, or zeros if `guard` fails; if it can."""
+        return False
+
+    def narrow(self, values: Sequence[ir.Value], type: ir.Type) -> list[ir.Value]:
+        """`tile.narrow`. The results are integers that hold the bits."""
+        return [small_floats.narrow(self.builder, value, type) for value in values]
+
+    def widen(self, values: Sequence[ir.Value], type: ir.Type) -> list[ir.Value]:
+        return [small_floats.widen(self.builder, value, type) for value in values]

@@ -1,0 +1,188 @@
+"""The state of one kernel's expansion, and the frames that map its values to emitted ones."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from tilec._mlir import ir, native
+from tilec.analysis.indices import Indices
+from tilec.analysis.uniformity import Uniformity
+from tilec.ir.scalars import convert, is_narrow_float, signless
+from tilec.ir.walk import body, is_defined_in, producer, statements, thread_count
+from tilec.layout.index import Guard, Index, Variable, guard
+from tilec.passes.expand.builder import Builder, integer_type
+from tilec.passes.settings import Settings
+
+Rule = Callable[["Kernel", ir.OpView, "list[Frame]"], None]
+RULES: dict[str, Rule] = {}
+_Key = TypeVar("_Key", bound=Hashable)
+
+
+def rule(*names: str) -> Callable[[Rule], Rule]:
+    """Registers a function that expands the named ops for all the frames that it is given."""
+
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def lowered_type(type: ir.Type) -> ir.Type:
+    """LLVM has no floats of 8 bits or fewer, so integers hold their bits."""
+    return integer_type(type.width) if is_narrow_float(type) else signless(type)
+
+
+def group_by(keys: Iterable[_Key]) -> dict[_Key, list[int]]:
+    """The positions at which each key occurs."""
+    groups: dict[_Key, list[int]] = {}
+    for position, key in enumerate(keys):
+        groups.setdefault(key, []).append(position)
+    return groups
+
+
+class Kernel:
+    def __init__(self, op: ir.OpView, entry: ir.Block, settings: Settings) -> None:
+        self.op, self.entry, self.settings = op, entry, settings
+        self.threads = thread_count(op)
+        self.builder = Builder(entry)
+        self.indices = Indices(op)
+        self.instructions = settings.target.instructions(self)
+        #: The kernel's parameter for each value of the host program that it uses.
+        self.parameters: dict[ir.Value, ir.Value] = {}
+        #: Whether every thread of the block is known to run the code now being emitted, in step.
+        self.is_converged = False
+
+        self.thread_id = self.instructions.thread_id()
+        self.thread = self.builder.variable(self.thread_id, 0, self.threads - 1)
+        self.root = Frame(self, None, {self.indices.thread.source: self.thread})
+        for dim, argument in enumerate(body(op).arguments):
+            self.root.bind(argument, self.instructions.block_id(dim))
+
+    @functools.cached_property
+    def uniformity(self) -> Uniformity:
+        return Uniformity(self.op)
+
+    def parameter(self, value: ir.Value, type: ir.Type | None = None) -> ir.Value:
+        if value not in self.parameters:
+            if type is None and str(value.type) == "!tile.ptr":
+                type = ir.Type.parse(f"!llvm.ptr<{self.instructions.global_space}>")
+            self.parameters[value] = self.entry.add_argument(type or lowered_type(value.type), value.location)
+        return self.parameters[value]
+
+    @contextlib.contextmanager
+    def converged(self, is_converged: bool) -> Iterator[None]:
+        outer, self.is_converged = self.is_converged, is_converged
+        yield
+        self.is_converged = outer
+
+    def run(self, block: ir.Block, frames: list[Frame]) -> None:
+        for op in statements(block):
+            self.run_op(op, frames)
+
+    def run_op(self, op: ir.OpView, frames: list[Frame]) -> None:
+        if _is_emitted_on_demand(op):
+            return
+        with op.location:
+            if op.name in RULES:
+                RULES[op.name](self, op, frames)
+            elif op.name.startswith(("arith.", "math.", "ub.")):
+                copy = _Copier(op)
+                for frame in frames:
+                    frame.bind_results(op, copy(frame))
+            else:
+                for frame in frames:
+                    self.instructions.expand(op, frame)
+
+    def convert(self, values: Sequence[ir.Value], source: ir.Type, target: ir.Type) -> list[ir.Value]:
+        """Converts emitted values between two types of the tile level. The target is not a narrow float."""
+        if is_narrow_float(source) and source != target:
+            values, source = self.instructions.widen(values, source), ir.F32Type.get()
+        return [convert(value, source, target) for value in values]
+
+
+class Frame:
+    """One iteration's view of the kernel's values. What it lacks, it takes from the frame around it."""
+
+    def __init__(self, kernel: Kernel, parent: Frame | None, bound: dict[Any, ir.Value | Index]) -> None:
+        self.kernel, self._parent, self._bound = kernel, parent, bound
+
+    def child(self, bound: dict[Any, ir.Value | Index]) -> Frame:
+        return Frame(self.kernel, self, bound)
+
+    def bind(self, value: ir.Value, emitted: ir.Value | Index) -> None:
+        self._bound[value] = emitted
+
+    def bind_results(self, op: ir.OpView, emitted: Iterable[ir.Value]) -> None:
+        self._bound.update(zip(op.results, emitted, strict=True))
+
+    def value(self, value: ir.Value) -> ir.Value:
+        kernel, found = self.kernel, self._find(value)
+        if isinstance(found, Index):
+            return kernel.builder.integer(found, value.type.width)
+        if found is not None:
+            return found
+        op = producer(value)
+        if op is not None and op.name == "tile.thread_id":
+            return kernel.thread_id
+        if (
+            op is not None
+            and not op.regions
+            and native.is_pure(op)
+            and op.name.startswith(("arith.", "math."))
+        ):
+            with op.location:
+                return kernel.builder.once((self, op), lambda: _Copier(op)(self))[value.result_number]
+        assert not is_defined_in(value, kernel.op), f"{value} is used before it is expanded"
+        return kernel.parameter(value)
+
+    def index(self, index: Index) -> Index:
+        """Translates an index over the kernel's values into one over emitted values."""
+        return Index.of(index.evaluate(self._translate)) if index.terms else index
+
+    def guard(self, condition: Guard) -> Guard:
+        return guard(map(self.index, condition)) if condition else condition
+
+    def _translate(self, variable: Variable) -> Index:
+        found = self._find(variable.source)
+        if isinstance(found, Index):
+            return found
+        value = self.value(variable.source) if found is None else found
+        return self.kernel.builder.variable(value, variable.low, variable.high)
+
+    def _find(self, key: Any) -> ir.Value | Index | None:
+        frame: Frame | None = self
+        while frame is not None:
+            if (found := frame._bound.get(key)) is not None:
+                return found
+            frame = frame._parent
+        return None
+
+
+def _is_emitted_on_demand(op: ir.OpView) -> bool:
+    """Most integer arithmetic ends in an address or a condition, and is emitted from its symbolic form."""
+    if op.name in ("arith.constant", "tile.thread_id"):
+        return True
+    if not op.name.startswith("arith.") or not native.is_pure(op):
+        return False
+    return all(isinstance(value.type, ir.IntegerType) for value in (*op.operands, *op.results))
+
+
+class _Copier:
+    """Emits a scalar op again, with a frame's operands."""
+
+    def __init__(self, op: ir.OpView) -> None:
+        self._name, self._operands = op.name, list(op.operands)
+        self._types = [lowered_type(result.type) for result in op.results]
+        self._attributes = dict(op.attributes.items())
+
+    def __call__(self, frame: Frame) -> list[ir.Value]:
+        builder = frame.kernel.builder
+        if self._name == "arith.constant":
+            return [builder.bitcast(builder.constant_attribute(self._attributes["value"]), self._types[0])]
+        return builder.pure_results(
+            self._name, [*map(frame.value, self._operands)], self._types, self._attributes
+        )

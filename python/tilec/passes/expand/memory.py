@@ -1,0 +1,139 @@
+"""Addresses in global and shared memory, which become flat memrefs."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import llvm, memref, tile
+from tilec.analysis.shared_memory import size_bytes
+from tilec.analysis.views import Location, alignment_bytes, label_of
+from tilec.ir.buffers import SHARED, scope_of, storage_bits
+from tilec.ir.layouts import shared_layout
+from tilec.ir.walk import body, integer_attribute, terminator
+from tilec.layout.index import ALWAYS, Guard, Index, within
+from tilec.passes.expand.builder import integer_type
+from tilec.passes.expand.kernel import Frame, Kernel
+
+SHARED_SYMBOL = "shared"
+
+
+def _space(number: int) -> ir.Attribute:
+    return ir.IntegerAttr.get(integer_type(64), number)
+
+
+def shared_bytes_type(space: int) -> ir.Type:
+    return ir.MemRefType.get([0], integer_type(8), memory_space=_space(space))
+
+
+def shared_array(kernel: Kernel, label: str, offset_bytes: int, count: int, element: ir.Type) -> ir.Value:
+    """A flat memref within the block's shared memory."""
+
+    def emit() -> ir.Value:
+        space = kernel.instructions.shared_space
+        whole = memref.GetGlobalOp(shared_bytes_type(space), SHARED_SYMBOL).result
+        type = ir.MemRefType.get([count], element, memory_space=_space(space))
+        view = memref.ViewOp(type, whole, kernel.builder.position(Index(offset_bytes)), [])
+        view.attributes["tile.name"] = ir.StringAttr.get(label)
+        return view.result
+
+    return kernel.builder.once(("shared", label, offset_bytes, count, element), emit)
+
+
+def address_of(kernel: Kernel, array: ir.Value, position: Index) -> ir.Value:
+    type = ir.Type.parse(f"!llvm.ptr<{array.type.memory_space.value}>")
+    return kernel.builder.pure("tile.address_of", [array, kernel.builder.position(position)], type)
+
+
+class Memory(ABC):
+    """The elements at one location, as `type`. Offsets count elements of that type."""
+
+    #: What the address of offset 0 is a multiple of.
+    alignment_bytes: int
+    #: The condition that the location is in range.
+    bounds: Guard = ALWAYS
+
+    def __init__(self, kernel: Kernel, location: Location, type: ir.Type) -> None:
+        self.kernel, self.location, self.type = kernel, location, type
+        #: The element type of the memref: elements below a byte are packed.
+        self.unit = integer_type(8) if type.width < 8 else type
+
+    @staticmethod
+    def at(kernel: Kernel, location: Location, type: ir.Type) -> Memory:
+        return (SharedMemory if scope_of(location.base) == SHARED else GlobalMemory)(kernel, location, type)
+
+    @abstractmethod
+    def array(self, frame: Frame) -> ir.Value: ...
+
+    @abstractmethod
+    def offset(self, frame: Frame) -> Index: ...
+
+
+class SharedMemory(Memory):
+    def __init__(self, kernel: Kernel, location: Location, type: ir.Type) -> None:
+        super().__init__(kernel, location, type)
+        self.layout = shared_layout(location.base)
+        self.alignment_bytes = self.layout.alignment_bytes
+
+    def array(self, frame: Frame) -> ir.Value:
+        base = self.location.base
+        count = size_bytes(base) * 8 // self.unit.width
+        return shared_array(
+            self.kernel, label_of(base), integer_attribute(base.owner, "offset"), count, self.unit
+        )
+
+    def coordinates(self, frame: Frame) -> tuple[Index, ...]:
+        return tuple(map(frame.index, self.location.coordinates))
+
+    def offset(self, frame: Frame) -> Index:
+        return self.offset_of(frame, self.coordinates(frame))
+
+    def offset_of(self, frame: Frame, coordinates: Sequence[Index], swizzle: bool = True) -> Index:
+        layout, width = self.layout, self.type.width
+        within_stage = Index.of(layout.offset(coordinates, swizzle))
+        if layout.element_bits != width:
+            within_stage = (within_stage * layout.element_bits + frame.index(self.location.bit)) // width
+        return within_stage + frame.index(self.location.stage) * (layout.size_bytes * 8 // width)
+
+
+class GlobalMemory(Memory):
+    def __init__(self, kernel: Kernel, location: Location, type: ir.Type) -> None:
+        super().__init__(kernel, location, type)
+        tensor = location.base.owner
+        sizes, strides = (
+            [kernel.indices.exact(value) for value in values] for values in (tensor.sizes, tensor.strides)
+        )
+        self.alignment_bytes = alignment_bytes(location.base)
+        if kernel.settings.options.bounds_checks:
+            self.bounds = within(location.coordinates, sizes)
+        self._offset = sum(
+            (at * step for at, step in zip(location.coordinates, strides, strict=True)), Index()
+        )
+        self._span = sum(((size - 1) * step for size, step in zip(sizes, strides, strict=True)), Index(1))
+
+    def array(self, frame: Frame) -> ir.Value:
+        base, builder, space = self.location.base, self.kernel.builder, self.kernel.instructions.global_space
+        address, span = frame.value(base.owner.base), frame.index(self._span)
+
+        def emit() -> ir.Value:
+            pointer = address
+            if isinstance(address.type, ir.IntegerType):
+                pointer = llvm.IntToPtrOp(ir.Type.parse(f"!llvm.ptr<{space}>"), address).result
+            count = (span + 1) // 2 if storage_bits(base.type.element_type) == 4 else span
+            type = ir.MemRefType.get(
+                [ir.ShapedType.get_dynamic_size()], self.unit, memory_space=_space(space)
+            )
+            return tile.MemrefAtOp(type, label_of(base), pointer, builder.integer(count, 64)).result
+
+        return builder.once(("global", base, address, span), emit)
+
+    def offset(self, frame: Frame) -> Index:
+        if (remap := self.location.remap) is None:
+            return frame.index(self._offset)
+        block = body(remap)
+        inner = frame.child(
+            dict(zip(block.arguments, map(frame.index, self.location.coordinates), strict=True))
+        )
+        self.kernel.run(block, [inner])
+        return inner.index(self.kernel.indices.of(terminator(block).operands[0]))

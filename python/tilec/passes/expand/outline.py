@@ -1,0 +1,56 @@
+"""Replaces each `tile.kernel` by a function of per-thread code and a `tile.launch` of it."""
+
+from __future__ import annotations
+
+import re
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import llvm, memref, tile
+from tilec.ir import build
+from tilec.ir.walk import body, enclosing, integer_attribute, walk
+from tilec.passes.expand import control, elements, reduce  # noqa: F401 (they register their rules)
+from tilec.passes.expand.kernel import Kernel
+from tilec.passes.expand.memory import SHARED_SYMBOL, shared_bytes_type
+from tilec.passes.settings import Settings
+
+#: Enough for the pattern of any swizzle to start at an offset that is a multiple of its period.
+_SHARED_ALIGNMENT_BYTES = 1024
+
+
+def expand(module: ir.OpView, settings: Settings) -> None:
+    """Assumes that all the other passes have run. The result has no tile operation and no buffer scope."""
+    kernels = walk(module, "tile.kernel")
+    for number, op in enumerate(kernels):
+        program = re.sub(r"\W", "_", enclosing(op, "func.func").attributes["sym_name"].value, flags=re.ASCII)
+        with ir.InsertionPoint(body(module)), op.location:
+            space = _outline(op, f"{program}_kernel{f'_{number}' if number else ''}", settings)
+    if kernels:
+        with ir.InsertionPoint.at_block_begin(body(module)), module.location:
+            type = ir.TypeAttr.get(shared_bytes_type(space))
+            memref.GlobalOp(SHARED_SYMBOL, type, alignment=_SHARED_ALIGNMENT_BYTES)
+    for op in kernels:
+        op.erase()
+
+
+def _outline(op: ir.OpView, name: str, settings: Settings) -> int:
+    function = llvm.LLVMFuncOp(name, _function_type([]))
+    entry = function.regions[0].blocks.append()
+    with ir.InsertionPoint(entry):
+        kernel = Kernel(op, entry, settings)
+        kernel.run(body(op), [kernel.root])
+        llvm.ReturnOp()
+    function.attributes["function_type"] = _function_type([argument.type for argument in entry.arguments])
+    threads = kernel.instructions.finish(function)
+
+    with build.before(op):
+        shared_bytes, is_persistent = integer_attribute(op, "shared_bytes"), "persistent" in op.attributes
+        launch = tile.LaunchOp(
+            name, op.grid, list(kernel.parameters), threads, shared_bytes, persistent=is_persistent
+        )
+    if build.REMARKS in op.attributes:
+        launch.attributes[build.REMARKS] = op.attributes[build.REMARKS]
+    return kernel.instructions.shared_space
+
+
+def _function_type(parameters: list[ir.Type]) -> ir.Attribute:
+    return ir.TypeAttr.get(ir.Type.parse(f"!llvm.func<void ({', '.join(map(str, parameters))})>"))

@@ -1,0 +1,116 @@
+"""Reads and writes fragments and local buffers, which are arrays of the thread's own."""
+
+from __future__ import annotations
+
+import functools
+import math
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import memref
+from tilec.analysis.views import Location
+from tilec.ir.buffers import FRAGMENT, scope_of, shape_of
+from tilec.ir.layouts import distributed_layout
+from tilec.layout.index import Index, flatten
+from tilec.passes.expand.builder import Builder, integer_type
+from tilec.passes.expand.kernel import Frame, Kernel, lowered_type, rule
+
+
+def storage_type(element: ir.Type) -> ir.Type:
+    return integer_type(8) if element.width == 1 else lowered_type(element)
+
+
+def to_storage(builder: Builder, value: ir.Value) -> ir.Value:
+    return builder.resize(value, 8) if value.type.width == 1 else value
+
+
+def from_storage(builder: Builder, value: ir.Value, element: ir.Type) -> ir.Value:
+    return builder.compare("ne", value, 0) if element.width == 1 else value
+
+
+@rule("tile.alloc")
+def _alloc(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
+    if "offset" not in op.attributes:
+        layout = distributed_layout(op)
+        count = layout.register_count if layout else math.prod(shape_of(op.result))
+        for frame in frames:
+            frame.bind(op.result, kernel.builder.registers(count, storage_type(op.result.type.element_type)))
+
+
+def read_register(builder: Builder, array: ir.Value, number: Index | int) -> ir.Value:
+    return memref.LoadOp(array, [builder.position(Index.of(number))]).result
+
+
+def write_register(builder: Builder, array: ir.Value, number: Index | int, value: ir.Value) -> None:
+    memref.StoreOp(value, array, [builder.position(Index.of(number))])
+
+
+class Registers:
+    """The elements at one location, as `type`. If that has another width than the buffer's, bits are moved."""
+
+    def __init__(self, kernel: Kernel, location: Location, type: ir.Type) -> None:
+        self._kernel, self._builder, self._location, self._type = kernel, kernel.builder, location, type
+        self._layout = (
+            distributed_layout(location.base.owner) if scope_of(location.base) == FRAGMENT else None
+        )
+        self._stored = storage_type(location.base.type.element_type)
+        self._in_thread_zero = functools.cache(
+            lambda index: index.substitute(dict.fromkeys(kernel.thread.variables, 0))
+        )
+
+    def load(self, frame: Frame) -> ir.Value:
+        builder, array, number = self._builder, frame.value(self._location.base), self._number(frame)
+        width, unit = self._type.width, self._stored.width
+        if width == unit:
+            return builder.bitcast(read_register(builder, array, number), self._type)
+        units = [self._read_bits(array, number + each) for each in range(max(width // unit, 1))]
+        if width < unit:
+            bits = builder.resize(builder.arithmetic("shrui", units[0], self._shift(frame)), width)
+        else:
+            parts = [
+                builder.arithmetic("shli", builder.resize(each, width), n * unit)
+                for n, each in enumerate(units)
+            ]
+            bits = functools.reduce(functools.partial(builder.arithmetic, "ori"), parts)
+        return builder.bitcast(bits, self._type)
+
+    def store(self, frame: Frame, value: ir.Value) -> None:
+        builder, array, number = self._builder, frame.value(self._location.base), self._number(frame)
+        width, unit, do = self._type.width, self._stored.width, builder.arithmetic
+        units = [value]
+        if width > unit:
+            bits = builder.bitcast(value, integer_type(width))
+            units = [builder.resize(do("shrui", bits, start), unit) for start in range(0, width, unit)]
+        elif width < unit:
+            shift, bits = (
+                self._shift(frame),
+                builder.resize(builder.bitcast(value, integer_type(width)), unit),
+            )
+            mask = do("shli", builder.constant((1 << width) - 1, bits.type), shift)
+            units = [
+                do(
+                    "ori",
+                    do("andi", self._read_bits(array, number), do("xori", mask, -1)),
+                    do("shli", bits, shift),
+                )
+            ]
+        for each, part in enumerate(units):
+            write_register(builder, array, number + each, builder.bitcast(part, self._stored))
+
+    def _number(self, frame: Frame) -> Index:
+        coordinates = [frame.index(coordinate) for coordinate in self._location.coordinates]
+        if self._layout is None:
+            return Index.of(flatten(coordinates, shape_of(self._location.base)))
+        if not self._layout.is_replicated:
+            # Layout inference has checked that every thread uses the register that thread 0 does.
+            coordinates = [self._in_thread_zero(each.varying) + each.constant for each in coordinates]
+        return Index.of(
+            self._layout.register_of([each if each.terms else each.constant for each in coordinates])
+        )
+
+    def _read_bits(self, array: ir.Value, number: Index) -> ir.Value:
+        return self._builder.bitcast(
+            read_register(self._builder, array, number), integer_type(self._stored.width)
+        )
+
+    def _shift(self, frame: Frame) -> ir.Value:
+        return self._builder.resize(self._builder.i32(frame.index(self._location.bit)), self._stored.width)

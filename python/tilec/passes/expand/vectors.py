@@ -1,0 +1,160 @@
+"""Loads and stores many elements of global or shared memory with as few instructions as is provably safe."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import llvm, memref, vector
+from tilec.layout.index import NEVER, Guard, Index, guard, variables_of
+from tilec.layout.shared import CHUNK_BYTES
+from tilec.passes.expand.builder import Builder
+from tilec.passes.expand.kernel import Frame, group_by
+from tilec.passes.expand.memory import Memory, SharedMemory, address_of
+
+
+class Run(NamedTuple):
+    """Adjacent elements from an aligned offset. `members[i]` lists the frames that want the `i`th."""
+
+    array: ir.Value
+    offset: Index
+    members: list[list[int]]
+
+
+def find_runs(memory: Memory, frames: Sequence[Frame], condition: Guard) -> dict[Guard, list[Run]]:
+    """Covers the frames' elements with runs whose length is a power of two, grouped by when they apply."""
+    guards = [frame.guard(guard(memory.bounds + condition)) for frame in frames]
+    offsets = [memory.offset(frame) for frame in frames]
+    arrays = [memory.array(frame) for frame in frames]
+    widest = max(min(CHUNK_BYTES, memory.alignment_bytes) * 8 // memory.type.width, 1)
+    runs: dict[Guard, list[Run]] = {}
+    keys = zip(guards, arrays, (offset.varying for offset in offsets), strict=True)
+    for (when, array, varying), members in group_by(keys).items():
+        wanted: dict[int, list[int]] = {}
+        for member in members:
+            wanted.setdefault(offsets[member].constant, []).append(member)
+        for first in sorted(wanted):
+            if first in wanted:
+                length, start = widest, varying + first
+                while not (start.is_multiple_of(length) and all(first + n in wanted for n in range(length))):
+                    length //= 2
+                runs.setdefault(when, []).append(
+                    Run(array, start, [wanted.pop(first + n) for n in range(length)])
+                )
+    return runs
+
+
+def load(memory: Memory, frames: Sequence[Frame], condition: Guard, otherwise: ir.Value) -> list[ir.Value]:
+    """A frame gets `otherwise` if its element is out of range or `condition` fails."""
+    kernel = memory.kernel
+    if isinstance(memory, SharedMemory) and (elements := _for_whole_warps(memory, frames, condition)):
+        addressing = functools.partial(memory.offset_of, frames[0])
+        if loaded := kernel.instructions.load_matrices(memory.array(frames[0]), addressing, elements):
+            return loaded
+
+    values: dict[int, ir.Value] = {}
+    for when, runs in find_runs(memory, frames, condition).items():
+        for run, elements_of_run in zip(runs, load_runs(memory, runs, when, otherwise), strict=True):
+            for members, value in zip(run.members, elements_of_run, strict=True):
+                values.update(dict.fromkeys(members, value))
+    return [values[member] for member in range(len(frames))]
+
+
+def load_runs(memory: Memory, runs: Sequence[Run], when: Guard, otherwise: ir.Value) -> list[list[ir.Value]]:
+    builder = memory.kernel.builder
+    if when == NEVER:
+        return [[otherwise] * len(run.members) for run in runs]
+    # Values stay packed across the branch, so that they do not each take a register.
+    defaults = [_pack(builder, [otherwise] * len(run.members)) for run in runs] if when else []
+    packed = builder.choose(
+        when,
+        [each.type for each in defaults],
+        lambda: [_load_run(memory, run) for run in runs],
+        lambda: defaults,
+    )
+    return [
+        _unpack(builder, value, memory.type, len(run.members))
+        for run, value in zip(runs, packed, strict=True)
+    ]
+
+
+def store(memory: Memory, frames: Sequence[Frame], values: Sequence[ir.Value], condition: Guard) -> None:
+    kernel = memory.kernel
+    if isinstance(memory, SharedMemory) and (elements := _for_whole_warps(memory, frames, condition)):
+        addressing = functools.partial(memory.offset_of, frames[0])
+        if kernel.instructions.store_matrices(memory.array(frames[0]), addressing, elements, values):
+            return
+    for when, runs in find_runs(memory, frames, condition).items():
+        if when != NEVER:
+            with kernel.builder.when(when):
+                for run in runs:
+                    store_run(memory, run, [values[members[-1]] for members in run.members])
+
+
+def _for_whole_warps(
+    memory: SharedMemory, frames: Sequence[Frame], condition: Guard
+) -> list[tuple[Index, ...]]:
+    """The frames' coordinates if one lane can compute another's from the thread number alone; else nothing."""
+    kernel, location = memory.kernel, memory.location
+    if not kernel.is_converged or memory.layout.element_bits != memory.type.width or not location.coordinates:
+        return []
+    for variable in variables_of(location.coordinates):
+        source = variable.source
+        is_loop_variable = (
+            isinstance(source, ir.BlockArgument) and source.owner.owner.operation.name == "tile.parallel"
+        )
+        if isinstance(source, ir.Value) and not is_loop_variable and kernel.uniformity.varies(source):
+            return []
+    if any(frame.guard(condition) for frame in frames):
+        return []
+    return [memory.coordinates(frame) for frame in frames]
+
+
+def _load_run(memory: Memory, run: Run) -> ir.Value:
+    builder, bits = memory.kernel.builder, len(run.members) * memory.type.width
+    position = builder.position(run.offset // (memory.unit.width // memory.type.width))
+    if bits > memory.unit.width:
+        type = ir.VectorType.get([bits // memory.unit.width], memory.unit)
+        return vector.LoadOp(type, run.array, [position], alignment=bits // 8).result
+    value = memref.LoadOp(run.array, [position]).result
+    if bits < memory.unit.width:
+        return builder.resize(builder.arithmetic("shrui", value, _nibble_shift(builder, run.offset)), bits)
+    return value
+
+
+def store_run(memory: Memory, run: Run, values: Sequence[ir.Value]) -> None:
+    builder, bits = memory.kernel.builder, len(values) * memory.type.width
+    packed, offset = _pack(builder, values), run.offset // (memory.unit.width // memory.type.width)
+    if bits > memory.unit.width:
+        vector.StoreOp(packed, run.array, [builder.position(offset)], alignment=bits // 8)
+    elif bits == memory.unit.width:
+        memref.StoreOp(packed, run.array, [builder.position(offset)])
+    else:
+        # Another thread may own the other half of the byte.
+        address, shift = address_of(memory.kernel, run.array, offset), _nibble_shift(builder, run.offset)
+        others = builder.arithmetic("shrui", builder.constant(0xF0, memory.unit), shift)
+        own = builder.arithmetic("shli", builder.resize(packed, 8), shift)
+        for operation, operand in ((llvm.AtomicBinOp._and, others), (llvm.AtomicBinOp._or, own)):
+            llvm.AtomicRMWOp(operation, address, operand, llvm.AtomicOrdering.monotonic, syncscope="device")
+
+
+def _nibble_shift(builder: Builder, offset: Index) -> ir.Value:
+    return builder.resize(builder.i32(offset % 2 * 4), 8)
+
+
+def _pack(builder: Builder, values: Sequence[ir.Value]) -> ir.Value:
+    if len(values) > 1 and values[0].type.width == 4:
+        wide = [builder.resize(value, 8) for value in values]
+        pairs = zip(wide[::2], wide[1::2], strict=True)
+        values = [builder.arithmetic("ori", low, builder.arithmetic("shli", high, 4)) for low, high in pairs]
+    return builder.pack(values) if len(values) > 1 else values[0]
+
+
+def _unpack(builder: Builder, packed: ir.Value, type: ir.Type, count: int) -> list[ir.Value]:
+    values = builder.unpack(packed) if isinstance(packed.type, ir.VectorType) else [packed]
+    if len(values) < count:
+        halves = ((value, builder.arithmetic("shrui", value, 4)) for value in values)
+        return [builder.resize(half, type.width) for pair in halves for half in pair]
+    return values

@@ -1,0 +1,270 @@
+"""Gives every fragment and every parallel loop a layout. This never fails.
+
+Layouts spread from those that gemms require: a loop runs each iteration where its element of a fragment is,
+and a fragment keeps each element where a loop touches it. What nothing reaches gets a coalesced layout, from
+which spreading goes on. None of that needs to be right. Every access is checked afterwards, and a statement
+with one that is not local to the thread works on a copy of the fragment in shared memory.
+"""
+
+from __future__ import annotations
+
+import math
+
+from tilec._mlir import ir
+from tilec.analysis import ownership
+from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses, is_collective, own_accesses
+from tilec.analysis.indices import Indices
+from tilec.analysis.uniformity import Uniformity
+from tilec.analysis.views import accessors, is_punned, label_of, locate_element, loop_shape, overwrites
+from tilec.ir import build
+from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL, SHARED, scope_of, shape_of, storage_bits
+from tilec.ir.layouts import distributed_layout, set_distributed_layout
+from tilec.ir.walk import enclosing, integer_attribute, is_defined_in, is_inside, parents, thread_count, walk
+from tilec.layout.coalesced import coalesced
+from tilec.layout.distributed import Distributed
+from tilec.layout.reduction import Exchange
+from tilec.layout.shared import CHUNK_BYTES
+from tilec.passes.rewiring import redirect, temporary
+from tilec.passes.settings import Settings
+
+#: A fragment up to this size that single threads index is kept whole in each of them.
+_SMALL_ELEMENTS = 16
+
+
+def infer_layouts(kernel: ir.OpView, settings: Settings) -> None:
+    _Inference(kernel).run()
+    for reduce in walk(kernel, "tile.reduce"):
+        _fit_reduction(reduce, settings.target.warp_size)
+    _localize_accesses(kernel)
+
+
+def _layout_of(buffer: ir.Value) -> Distributed | None:
+    return distributed_layout(buffer.owner)
+
+
+def _needs_one_thread_each(loop: ir.OpView) -> bool:
+    """Whether two threads that ran the same iteration could get different values for their registers."""
+    inside = accesses(loop)
+    if not any(a.writes and a.scope in (FRAGMENT, LOCAL) and not is_defined_in(a.base, loop) for a in inside):
+        return False
+    memory = [access for access in inside if access.scope in (GLOBAL, SHARED)]
+    observed = [
+        a for a in memory if not a.writes and any(True for result in a.op.results for _ in result.uses)
+    ]
+    return any(read.conflicts_with(other) for read in observed for other in memory)
+
+
+class _Inference:
+    def __init__(self, kernel: ir.OpView) -> None:
+        self._kernel = kernel
+        self._indices = Indices(kernel)
+        self._threads = thread_count(kernel)
+        self._fragments = [op.result for op in walk(kernel, "tile.alloc") if scope_of(op.result) == FRAGMENT]
+        self._reductions = walk(kernel, "tile.reduce")
+        # Stores come first: a loop can read a replicated fragment from anywhere, but must write every copy.
+        self._uses = {
+            loop: sorted(
+                (
+                    access
+                    for access in accesses(loop)
+                    if access.scope == FRAGMENT and not is_punned(access.base)
+                ),
+                key=lambda access: not access.writes,
+            )
+            for loop in sorted(walk(kernel, "tile.parallel"), key=self._importance, reverse=True)
+        }
+        self._tried: set[tuple[str, ir.OpView]] = set()
+
+    def run(self) -> None:
+        uniformity = Uniformity(self._kernel)
+        for fragment in self._unassigned():
+            if not shape_of(fragment) or uniformity.is_private(fragment):
+                self._replicate(fragment)
+        self._spread()
+        for fragment in self._unassigned():
+            is_indexed = any(
+                op.name in ELEMENT_OPS and not enclosing(op, "tile.parallel") for op in accessors(fragment)
+            )
+            is_reduced = any(reduce.target == fragment for reduce in self._reductions)
+            if is_indexed and not is_reduced and math.prod(shape_of(fragment)) <= _SMALL_ELEMENTS:
+                self._replicate(fragment)
+        for loop in self._uses:
+            self._spread()
+            if distributed_layout(loop) is None:
+                set_distributed_layout(loop, self._coalesced(loop))
+        for fragment in sorted(self._fragments, key=lambda fragment: -math.prod(shape_of(fragment))):
+            self._spread()
+            if _layout_of(fragment) is None:
+                set_distributed_layout(fragment.owner, _default_layout(fragment))
+
+    def _unassigned(self) -> list[ir.Value]:
+        return [fragment for fragment in self._fragments if _layout_of(fragment) is None]
+
+    def _replicate(self, fragment: ir.Value) -> None:
+        set_distributed_layout(fragment.owner, Distributed.replicated(shape_of(fragment), self._threads))
+
+    def _importance(self, loop: ir.OpView) -> tuple[int, bool]:
+        """Small tiles are cheap to replicate or convert, so large ones choose; global memory breaks ties."""
+        return math.prod(loop_shape(loop, self._indices)), any(a.scope == GLOBAL for a in accesses(loop))
+
+    def _spread(self) -> None:
+        while self._spread_to_reduction() or self._spread_to_fragment() or self._spread_to_loop():
+            pass
+
+    def _is_new(self, direction: str, op: ir.OpView) -> bool:
+        is_new = (direction, op) not in self._tried
+        self._tried.add((direction, op))
+        return is_new
+
+    def _spread_to_reduction(self) -> bool:
+        for reduce in self._reductions:
+            if (source := _layout_of(reduce.source)) and self._is_new("reduce", reduce):
+                if not _layout_of(reduce.target) and (
+                    layout := source.without(integer_attribute(reduce, "dim"))
+                ):
+                    set_distributed_layout(reduce.target.owner, layout)
+                    return True
+        return False
+
+    def _spread_to_fragment(self) -> bool:
+        for loop, uses in self._uses.items():
+            for use in uses if "layout" in loop.attributes else ():
+                if "layout" not in use.base.owner.attributes and self._is_new("fragment", use.op):
+                    if layout := ownership.layout_for_fragment(loop, use.op, self._indices):
+                        set_distributed_layout(use.base.owner, layout)
+                        return True
+        return False
+
+    def _spread_to_loop(self) -> bool:
+        for loop, uses in self._uses.items():
+            for use in () if "layout" in loop.attributes else uses:
+                if "layout" in use.base.owner.attributes and self._is_new("loop", use.op):
+                    layout = self._layout_for_loop(loop, use)
+                    if layout and (layout.copies == 1 or not _needs_one_thread_each(loop)):
+                        set_distributed_layout(loop, layout)
+                        return True
+        return False
+
+    def _layout_for_loop(self, loop: ir.OpView, use: Access) -> Distributed | None:
+        layout, shape = _layout_of(use.base), loop_shape(loop, self._indices)
+        if layout and layout.is_replicated and math.prod(shape) <= math.prod(layout.padded):
+            return Distributed.replicated(shape, self._threads)
+        return ownership.layout_for_loop(loop, use.op, self._indices) if shape_of(use.base) else None
+
+    def _coalesced(self, loop: ir.OpView) -> Distributed:
+        """Runs along the dimension in which the loop's most important access to memory is contiguous."""
+        shape, variables = loop_shape(loop, self._indices), self._indices.loop_variables(loop)
+        memory = [a for a in accesses(loop) if a.scope in (GLOBAL, SHARED) and a.op.name in ELEMENT_OPS]
+        contiguous = []
+        for access in sorted(memory, key=lambda access: (access.scope != GLOBAL, not access.writes)):
+            coordinates = locate_element(access.op, self._indices).coordinates
+            dims = [
+                dim
+                for dim, variable in enumerate(variables)
+                if coordinates and variable in coordinates[-1].variables
+            ]
+            if dims:
+                dim = min(
+                    reversed(dims), key=lambda dim: abs(coordinates[-1].coefficient(variables[dim]) or 1)
+                )
+                contiguous.append((dim, access))
+        if not contiguous:
+            return coalesced(shape, self._threads, CHUNK_BYTES // 4)
+
+        inner = contiguous[0][0]
+        same = [access for dim, access in contiguous if dim == inner]
+        widths = [storage_bits(access.view.type.element_type) for access in same]
+        vector = max(8 * CHUNK_BYTES // max(widths), 32 // min(widths))
+        if any(access.op.name == "tile.atomic" for access in same):
+            vector = 1
+        order = [inner, *(dim for dim in reversed(range(len(shape))) if dim != inner)]
+        return coalesced(shape, self._threads, vector, order)
+
+
+def _default_layout(fragment: ir.Value) -> Distributed:
+    vector = 8 * CHUNK_BYTES // storage_bits(fragment.type.element_type)
+    return coalesced(shape_of(fragment), thread_count(fragment.owner), vector)
+
+
+def _copy_loop(source: ir.Value, target: ir.Value, layout: Distributed) -> None:
+    if not layout.padded:
+        layout = Distributed.replicated([1], layout.thread_count)
+    set_distributed_layout(build.copy_loop(source, target), layout)
+
+
+def _fit_reduction(reduce: ir.OpView, warp_size: int) -> None:
+    """Makes the target's layout the source's without `dim`, and adds the scratch that the threads need."""
+    dim, source, target = integer_attribute(reduce, "dim"), reduce.source, reduce.target
+    layout, wanted = _layout_of(source), _layout_of(target)
+    assert layout is not None and wanted is not None
+    with build.before(reduce):
+        if layout.axes() is None:
+            layout, reduce.operands[0] = _default_layout(source), temporary(source, FRAGMENT)
+            set_distributed_layout(reduce.source.owner, layout)
+            _copy_loop(source, reduce.source, layout)
+        result = layout.without(dim)
+        assert result is not None
+        if result != wanted:
+            reduce.operands[1] = temporary(target, FRAGMENT)
+            set_distributed_layout(reduce.target.owner, result)
+            if "accumulate" in reduce.attributes:
+                _copy_loop(target, reduce.target, result)
+            with build.after(reduce):
+                _copy_loop(reduce.target, target, wanted)
+        if (groups := Exchange.plan(layout, dim, warp_size).groups) > 1:
+            size = math.prod(result.padded) * groups
+            scratch = build.alloc(label_of(target), [size], target.type.element_type, SHARED)
+            ir.Operation.create(reduce.name, [], [*reduce.operands, scratch], dict(reduce.attributes.items()))
+            reduce.erase()
+
+
+def _localize_accesses(kernel: ir.OpView) -> None:
+    """Has each statement that touches another thread's registers work on a copy in shared memory."""
+    indices, uniformity = Indices(kernel), Uniformity(kernel)
+    repairs: dict[tuple[ir.OpView, ir.Value], None] = {}
+    for op in walk(kernel, *ELEMENT_OPS):
+        base, loop = own_accesses(op)[0].base, enclosing(op, "tile.parallel")
+        if scope_of(base) != FRAGMENT:
+            continue
+        layout = _layout_of(base)
+        assert layout is not None
+        if storage_bits(op.buffer.type.element_type) != storage_bits(base.type.element_type):
+            is_local = False
+        elif loop is None:
+            is_local = layout.is_replicated and (
+                op.name == "tile.load" or not any(map(uniformity.varies, op.indices))
+            )
+        else:
+            is_local = ownership.is_local(loop, op, indices)
+        if not is_local:
+            repairs[loop or _outermost_scalar_statement(op, base, kernel), base] = None
+    for statement, fragment in repairs:
+        _stage_in_shared(statement, fragment, indices)
+
+
+def _outermost_scalar_statement(op: ir.OpView, fragment: ir.Value, kernel: ir.OpView) -> ir.OpView:
+    """The largest statement around `op` that holds no tile operation. The whole block reaches it."""
+    for parent in parents(op, kernel):
+        if parent.name == "tile.roles" or any(map(is_collective, walk(parent.opview))):
+            break
+        op = parent.opview
+    if is_inside(fragment.owner, op):
+        fragment.owner.move_before(op)
+    return op
+
+
+def _stage_in_shared(statement: ir.OpView, fragment: ir.Value, indices: Indices) -> None:
+    build.remark(statement, f"`{label_of(fragment)}` passes through shared memory, to reach other threads")
+    layout = _layout_of(fragment)
+    assert layout is not None
+    if is_inside(fragment.owner, statement):
+        fragment.owner.move_before(statement)
+    is_written = any(access.writes and access.base == fragment for access in accesses(statement))
+    with build.before(statement):
+        staged = temporary(fragment, SHARED)
+        if not overwrites(statement, fragment, indices):
+            _copy_loop(fragment, staged, layout)
+    redirect(statement, fragment, staged)
+    if is_written:
+        with build.after(statement):
+            _copy_loop(staged, fragment, layout)

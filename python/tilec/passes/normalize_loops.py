@@ -1,0 +1,92 @@
+"""Gives every parallel loop constant extents and independent iterations."""
+
+from __future__ import annotations
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import arith
+from tilec.analysis.accesses import accesses
+from tilec.analysis.indices import Indices
+from tilec.analysis.views import locate_element, loop_shape
+from tilec.ir import build
+from tilec.ir.buffers import FRAGMENT, LOCAL
+from tilec.ir.scalars import constant_value, i32
+from tilec.ir.walk import body, is_defined_in, statements, thread_count, walk
+from tilec.layout.index import variables_of
+from tilec.passes.settings import Settings
+
+#: A loop of dynamic extent is run in chunks of about this many iterations for each thread.
+_CHUNK_PER_THREAD = 8
+
+
+def normalize_loops(kernel: ir.OpView, settings: Settings) -> None:
+    indices = Indices(kernel)
+    loops = [(loop, loop_shape(loop, indices)) for loop in walk(kernel, "tile.parallel")]
+    for loop, shape in loops:
+        if min(shape) > 0:
+            serial = _accumulating_dims(loop, indices)
+            for dim in reversed(serial):
+                _serialize(loop, dim)
+            _make_static(loop, [1 if dim in serial else extent for dim, extent in enumerate(shape)])
+    for loop, shape in loops:
+        if min(shape) <= 0:
+            loop.erase()
+
+
+def _accumulating_dims(loop: ir.OpView, indices: Indices) -> list[int]:
+    """The dimensions along which iterations update one element, as `j` does in `total[i] += x[i, j]`."""
+    variables = indices.loop_variables(loop)
+    elements = [
+        access for access in accesses(loop) if access.scope != LOCAL and access.op.name != "tile.atomic"
+    ]
+    loaded = [locate_element(access.op, indices) for access in elements if access.op.name == "tile.load"]
+    dims: set[int] = set()
+    for access in elements:
+        if access.op.name == "tile.store" and (location := locate_element(access.op, indices)) in loaded:
+            used = variables_of(location.coordinates)
+            is_computed = [not isinstance(each.source, str | ir.BlockArgument) for each in used]
+            if not any(
+                flag and is_defined_in(each.source, loop)
+                for flag, each in zip(is_computed, used, strict=True)
+            ):
+                dims.update(dim for dim, each in enumerate(variables) if each not in used and each.high > 0)
+    return sorted(dims)
+
+
+def _serialize(loop: ir.OpView, dim: int) -> None:
+    build.remark(
+        loop,
+        f"dimension {dim} of this parallel loop runs serially, because its iterations update one element",
+    )
+    work = statements(body(loop))
+    with ir.InsertionPoint.at_block_terminator(body(loop)), loop.location:
+        with build.serial(i32(0), loop.operands[dim]) as inner:
+            pass
+    build.move_to_end(work, inner.body)
+    build.replace_uses(body(loop).arguments[dim], inner.induction_variable, inner)
+    with build.before(loop):
+        loop.operands[dim] = i32(1)
+
+
+def _make_static(loop: ir.OpView, bounds: list[int]) -> None:
+    """Runs a dynamic dimension up to a constant, under a condition; in chunks, if it has no small bound."""
+    room = thread_count(loop) * _CHUNK_PER_THREAD
+    has_fragments = any(access.scope == FRAGMENT for access in accesses(loop))
+    for dim in reversed(range(len(bounds))):
+        extent, variable = loop.operands[dim], body(loop).arguments[dim]
+        size = bounds[dim]
+        if constant_value(extent) is None:
+            if size > (room if not has_fragments else max(room, 1024)):
+                size = room
+            work = statements(body(loop))
+            with build.before(loop):
+                loop.operands[dim], start = i32(size), i32(0)
+                if size < bounds[dim]:
+                    with build.serial(start, extent, i32(size)) as chunks:
+                        start = chunks.induction_variable
+                    build.move_to_end([loop], chunks.body)
+            with ir.InsertionPoint.at_block_terminator(body(loop)), loop.location:
+                position = arith.addi(start, variable)
+                with build.when(arith.cmpi(arith.CmpIPredicate.slt, position, extent)) as branch:
+                    build.move_to_end(work, body(branch))
+            build.replace_uses(variable, position, branch)
+        room = max(room // size, 1)

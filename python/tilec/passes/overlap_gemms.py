@@ -1,0 +1,125 @@
+"""Waits for asynchronous gemms as late as dependences allow.
+
+A gemm is awaited before the first statement that touches its accumulator or writes an operand. The release of
+an operand's slot moves down to that wait. If a loop has no such statement, its gemms stay in flight into the
+next iteration, so the tensor cores never idle:
+
+    for k:  receive;  gemm;  await all but 1;  if k is not the first: release
+    await all;  if the loop ran: release
+"""
+
+from __future__ import annotations
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import arith, tile
+from tilec.analysis.accesses import accesses, own_accesses
+from tilec.ir import build
+from tilec.ir.buffers import SHARED, scope_of
+from tilec.ir.walk import blocks, body, integer_attribute, is_defined_in, statements, terminator, users, walk
+from tilec.passes.settings import Settings
+
+#: ptxas and its peers serialise matrix instructions that are in flight across these.
+_INTERRUPTIONS = ("tile.exit", "tile.print", "tile.assert")
+
+
+def overlap_gemms(kernel: ir.OpView, settings: Settings) -> None:
+    _schedule(body(kernel))
+
+
+def _is_async_gemm(op: ir.OpView) -> bool:
+    return op.name == "tile.gemm" and "async" in op.attributes
+
+
+def _continues(op: ir.OpView, gemm: ir.OpView) -> bool:
+    """Whether `op` adds to the accumulator of `gemm` in a way that the hardware keeps in order."""
+    return _is_async_gemm(op) and op.c == gemm.c and op.a.type.element_type == gemm.a.type.element_type
+
+
+def _depends_on(op: ir.OpView, flight: list[ir.OpView]) -> bool:
+    for gemm in flight:
+        own = [a for a in accesses(op) if not (_continues(op, gemm) and a.view == gemm.c)]
+        if any(access.conflicts_with(other) for access in own for other in own_accesses(gemm)):
+            return True
+    return False
+
+
+def _must_wait_before(op: ir.OpView, flight: list[ir.OpView], held: list[ir.OpView]) -> bool:
+    if walk(op, *_INTERRUPTIONS) or (op.regions and walk(op, "tile.gemm")) or _depends_on(op, flight):
+        return True
+    # If the producer refills a held slot further down, whatever it loads after that would never arrive.
+    return bool(walk(op, "tile.receive")) and any(len(_releases(release.channel)) > 1 for release in held)
+
+
+def _releases(channel: ir.Value) -> list[ir.OpView]:
+    return [op for op in users(channel) if op.name == "tile.release"]
+
+
+def _accumulators(flight: list[ir.OpView]) -> list[ir.Value]:
+    return list(dict.fromkeys(gemm.c for gemm in flight))
+
+
+def _schedule(block: ir.Block) -> None:
+    flight: list[ir.OpView] = []
+    held: list[ir.OpView] = []
+
+    def drain(op: ir.OpView) -> None:
+        with build.before(op, flight[-1].location):
+            build.wait_for("gemm", 0, _accumulators(flight))
+        for release in held:
+            release.move_before(op)
+        flight.clear()
+        held.clear()
+
+    for op in statements(block):
+        if op.name == "tile.release" and _depends_on(op, flight):
+            held.append(op)
+            continue
+        if flight and _must_wait_before(op, flight, held):
+            drain(op)
+        for inner in blocks(op):
+            _schedule(inner)
+        if _is_async_gemm(op):
+            if any(_continues(op, gemm) for gemm in flight):
+                op.attributes["chained"] = ir.UnitAttr.get()
+            flight.append(op)
+
+    if flight and _can_carry(block.owner, flight, held):
+        _carry(block.owner, flight, held)
+    elif flight:
+        drain(terminator(block))
+
+
+def _can_carry(loop: ir.OpView, flight: list[ir.OpView], held: list[ir.OpView]) -> bool:
+    if loop.name not in ("scf.for", "tile.pipeline") or walk(loop, "tile.gemm") != flight:
+        return False
+    if any(scope_of(gemm.a) != SHARED or is_defined_in(gemm.c, loop) for gemm in flight):
+        return False
+    # The next iteration's slot has to arrive while this one's is still held.
+    if any(
+        integer_attribute(op.channel.owner, "stages") < 2 or len(_releases(op.channel)) > 1 for op in held
+    ):
+        return False
+    return not any(_must_wait_before(op, flight, held) for op in statements(body(loop)) if op not in held)
+
+
+def _carry(loop: ir.OpView, flight: list[ir.OpView], held: list[ir.OpView]) -> None:
+    start, stop = list(loop.operands)[:2]
+
+    def release_if_before(value: ir.Value) -> None:
+        if held:
+            with build.when(arith.cmpi(arith.CmpIPredicate.slt, start, value)):
+                for release in held:
+                    build.clone(release, {})
+
+    for gemm in flight:
+        gemm.attributes["chained"] = ir.UnitAttr.get()
+    with build.before(loop):
+        tile.FenceOp(_accumulators(flight))
+    with build.before(terminator(body(loop)), flight[-1].location):
+        build.wait_for("gemm", len(flight))
+        release_if_before(body(loop).arguments[0])
+    with build.after(loop):
+        build.wait_for("gemm", 0, _accumulators(flight))
+        release_if_before(stop)
+    for release in held:
+        release.erase()

@@ -1,0 +1,86 @@
+"""The passes from traced `tile` IR to per-thread code, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tilec._mlir import ir
+from tilec._mlir.passmanager import PassManager
+from tilec.ir.walk import walk
+from tilec.passes.allocate_shared import allocate_shared
+from tilec.passes.block_order import persist, rasterize
+from tilec.passes.bulk_stores import select_bulk_stores, stage_stores
+from tilec.passes.check_kernels import check_kernel
+from tilec.passes.decompose import decompose, lower_copies
+from tilec.passes.expand import expand
+from tilec.passes.infer_layouts import infer_layouts
+from tilec.passes.insert_barriers import insert_barriers
+from tilec.passes.normalize_loops import normalize_loops
+from tilec.passes.overlap_gemms import overlap_gemms
+from tilec.passes.prefetch_loads import prefetch_loads
+from tilec.passes.select_gemms import select_gemms
+from tilec.passes.settings import Settings
+from tilec.passes.simplify import fold_conditions, hoist_tensors
+from tilec.passes.specialize_warps import specialize_warps
+
+Rewrite = Callable[[ir.OpView, Settings], None]
+
+
+@dataclass(frozen=True)
+class Pass:
+    """`name` is its flag in `tile-opt`, and `run` takes a module."""
+
+    name: str
+    summary: str
+    run: Rewrite
+
+
+def upstream(pipeline: str) -> Rewrite:
+    def run(module: ir.OpView, settings: Settings) -> None:
+        PassManager.parse(f"builtin.module({pipeline})").run(module.operation)
+
+    return run
+
+
+def _on_kernels(rewrite: Rewrite) -> Rewrite:
+    def run(module: ir.OpView, settings: Settings) -> None:
+        for kernel in walk(module, "tile.kernel"):
+            rewrite(kernel, settings)
+
+    return run
+
+
+def _pass(name: str, rewrite: Rewrite, summary: str) -> Pass:
+    return Pass(f"tile-{name}", summary, _on_kernels(rewrite))
+
+
+CLEAN_UP = Pass("tile-clean-up", "fold, and remove repeated and dead ops", upstream("canonicalize,cse"))
+
+PIPELINE = (
+    _pass("fold-conditions", fold_conditions, "decide the branches that ranges decide"),
+    _pass("hoist-tensors", hoist_tensors, "describe tensors on the host"),
+    CLEAN_UP,
+    _pass("check", check_kernel, "refuse tile operations that threads disagree on"),
+    _pass("rasterize", rasterize, "start blocks in bands"),
+    _pass("decompose", decompose, "reduce tile operations to their simplest forms"),
+    _pass("normalize-loops", normalize_loops, "make parallel loops static and independent"),
+    # Schedule. The copy engine needs the shared layouts that gemms choose, but no fragment's.
+    _pass("select-gemms", select_gemms, "choose matrix instructions and their layouts"),
+    _pass("specialize-warps", specialize_warps, "move loads to a producer"),
+    _pass("persist", persist, "loop over the grid within resident blocks"),
+    _pass("select-bulk-stores", select_bulk_stores, "store shared tiles with the copy engine"),
+    _pass("lower-copies", lower_copies, "turn copies and fills into parallel loops"),
+    CLEAN_UP,
+    # Lay out, while each loop body still appears once.
+    _pass("infer-layouts", infer_layouts, "lay out fragments and parallel loops"),
+    _pass("prefetch-loads", prefetch_loads, "software-pipeline the remaining loads"),
+    _pass("stage-stores", stage_stores, "store accumulators through shared memory"),
+    CLEAN_UP,
+    _pass("overlap-gemms", overlap_gemms, "await asynchronous gemms late"),
+    # Hazards are between bytes, so barriers come after allocation.
+    _pass("allocate-shared", allocate_shared, "place shared buffers"),
+    _pass("insert-barriers", insert_barriers, "order accesses to memory"),
+    Pass("tile-expand", "make each kernel a function of per-thread code", expand),
+    CLEAN_UP,
+)

@@ -1,0 +1,97 @@
+"""Software pipelining: each iteration starts the loads of a later one, into another stage of their buffers.
+
+With 3 stages:
+
+    load(0); commit; load(1); commit
+    for k:  await all but 1;  load(k + 2); commit;  use stage k % 3
+    await all
+
+A load is skipped if its iteration does not exist, but its group is still committed, so the counts hold for any
+number of iterations.
+"""
+
+from __future__ import annotations
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import arith, tile
+from tilec.analysis.accesses import accesses
+from tilec.analysis.indices import Indices
+from tilec.analysis.lookahead import Declined, Lifetime, lifetimes, prerequisites
+from tilec.analysis.moves import move_into
+from tilec.analysis.shared_memory import shared_buffers
+from tilec.analysis.views import label_of
+from tilec.ir import build
+from tilec.ir.buffers import GLOBAL
+from tilec.ir.scalars import i32
+from tilec.ir.walk import LOOPS, body, enclosing, integer_attribute, statements, walk
+from tilec.passes.rewiring import redirect
+from tilec.passes.settings import Settings
+
+
+def prefetch_loads(kernel: ir.OpView, settings: Settings) -> None:
+    for loop in reversed(walk(kernel, "tile.pipeline")):
+        if (stages := integer_attribute(loop, "stages")) >= 2 and (loads := _find_loads(loop, kernel)):
+            _pipeline(loop, stages, loads)
+
+
+def _find_loads(loop: ir.OpView, kernel: ir.OpView) -> dict[ir.Value, list[Lifetime]]:
+    indices, found = Indices(kernel), {}
+    written = [a for a in accesses(loop) if a.op.name == "tile.store" and enclosing(a.op, *LOOPS) == loop]
+    for buffer in shared_buffers(kernel):
+        stores = [access.op for access in written if access.base == buffer and move_into(access.op)]
+        if not stores:
+            continue
+        try:
+            if (all_lifetimes := lifetimes(buffer, kernel, indices)) is None:
+                raise Declined("it is not loaded whole before each use")
+            own = [each for each in all_lifetimes if any(store.parent == each.fill for store in stores)]
+            for lifetime in own:
+                prerequisites(lifetime.fill, buffer, loop)
+                if any(access.writes and access.scope == GLOBAL for access in accesses(lifetime.fill)):
+                    raise Declined("its loop does more than load it")
+            if own:
+                found[buffer] = own
+        except Declined as reason:
+            build.remark(stores[0], f"`{label_of(buffer)}` is not loaded ahead, because {reason}")
+    return found
+
+
+def _pipeline(loop: ir.OpView, stages: int, loads: dict[ir.Value, list[Lifetime]]) -> None:
+    iteration = body(loop).arguments[0]
+    with ir.InsertionPoint.at_block_begin(body(loop)), loop.location:
+        stage = arith.remui(arith.subi(iteration, loop.start), i32(stages))
+
+    rings, fills, keep = [], [], set()
+    for buffer, own in loads.items():
+        for lifetime in own:
+            with build.before(loop):
+                ring = build.clone(buffer.owner, {})
+            ring.attributes["stages"] = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), stages)
+            with build.before(lifetime.fill):
+                slot = tile.SlotOp(ring.result, stage).result
+            for statement in (lifetime.fill, *lifetime.statements):
+                redirect(statement, buffer, slot)
+            lifetime.fill.attributes["async"] = ir.UnitAttr.get()
+            keep |= prerequisites(lifetime.fill, ring.result, loop)
+            rings.append(ring.result)
+            fills.append(lifetime.fill)
+
+    original = statements(body(loop))
+
+    def start_loads(now: ir.Value, distance: int) -> None:
+        ahead = arith.addi(now, i32(distance))
+        with build.when(arith.cmpi(arith.CmpIPredicate.slt, ahead, loop.stop)):
+            # The minimum changes nothing, but keeps the loop's range for the bounds checks.
+            build.clone_only(original, keep, {iteration: arith.minsi(ahead, arith.subi(loop.stop, i32(1)))})
+        tile.CommitOp()
+
+    with build.before(loop):
+        for distance in range(stages - 1):
+            start_loads(loop.start, distance)
+    with ir.InsertionPoint.at_block_begin(body(loop)), loop.location:
+        build.wait_for("load", stages - 2, rings)
+        start_loads(iteration, stages - 1)
+    with build.after(loop):
+        build.wait_for("load", 0, rings)
+    for fill in fills:
+        fill.erase()

@@ -1,0 +1,62 @@
+"""Rewrites that several passes share."""
+
+from __future__ import annotations
+
+import math
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import tile
+from tilec.analysis.views import VIEWS, base_of, chain, label_of
+from tilec.ir import build
+from tilec.ir.buffers import SHARED, scope_of, shape_of
+from tilec.ir.layouts import set_panel_bytes, shared_layout
+from tilec.ir.walk import walk
+from tilec.layout.shared import LINE_BYTES, PERIOD_ROWS
+
+
+def rebased(view: ir.Value, base: ir.Value) -> ir.Value:
+    """Builds the same view of another buffer, which has the shape of the old one and may have another scope."""
+    for op in reversed(chain(view)):
+        type = op.result.type
+        type = ir.MemRefType.get(type.shape, type.element_type, memory_space=base.type.memory_space)
+        attributes = dict(op.attributes.items())
+        base = ir.Operation.create(op.name, [type], [base, *list(op.operands)[1:]], attributes).result
+    return base
+
+
+def redirect(statement: ir.OpView, old: ir.Value, new: ir.Value) -> None:
+    """Makes `statement` access `new` wherever it accesses `old`."""
+    for op in walk(statement):
+        for number, operand in enumerate(op.operands):
+            if op.name not in VIEWS and isinstance(operand.type, ir.MemRefType) and base_of(operand) == old:
+                with build.before(op):
+                    op.operands[number] = rebased(operand, new)
+
+
+def temporary(like: ir.Value, scope: str, element: ir.Type | None = None) -> ir.Value:
+    """A new buffer with the shape and label of `like`."""
+    buffer = build.alloc(label_of(like), shape_of(like), element or like.type.element_type, scope)
+    if scope == SHARED:
+        swizzle(buffer)
+    return buffer
+
+
+def swizzle(buffer: ir.Value) -> None:
+    """Swizzles a shared buffer whose columns would otherwise fall into few banks, where that costs no padding."""
+    layout = shared_layout(buffer)
+    if scope_of(buffer) == SHARED and len(layout.shape) >= 2 and layout.shape[-2] % PERIOD_ROWS == 0:
+        panel_bits = math.gcd(layout.shape[-1] * layout.element_bits, 8 * LINE_BYTES)
+        if panel_bits >= 4 * LINE_BYTES:
+            set_panel_bytes(buffer, panel_bits // 8)
+
+
+def route_through(op: ir.OpView, operand: int, buffer: ir.Value, reads: bool, writes: bool) -> None:
+    """Makes `op` use `buffer` in place of an operand, with copies in and out."""
+    original = op.operands[operand]
+    op.operands[operand] = buffer
+    if reads:
+        with build.before(op):
+            tile.CopyOp(original, buffer)
+    if writes:
+        with build.after(op):
+            tile.CopyOp(buffer, original)

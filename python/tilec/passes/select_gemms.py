@@ -1,0 +1,81 @@
+"""Chooses each gemm's instruction, and gives its operands the layouts that the instruction needs."""
+
+from __future__ import annotations
+
+import math
+
+from tilec._mlir import ir
+from tilec.analysis.indices import Indices
+from tilec.analysis.lookahead import Declined
+from tilec.analysis.shared_memory import shared_buffers
+from tilec.analysis.views import base_of
+from tilec.ir import build
+from tilec.ir.buffers import FRAGMENT, enum_case, scope_of
+from tilec.ir.layouts import distributed_layout, set_distributed_layout, set_panel_bytes, shared_layout
+from tilec.ir.walk import walk
+from tilec.layout.distributed import Distributed
+from tilec.layout.shared import CHUNK_BYTES
+from tilec.passes.decompose import is_whole_fragment, multiply_by_elements
+from tilec.passes.rewiring import route_through, swizzle, temporary
+from tilec.passes.settings import Settings
+
+
+def select_gemms(kernel: ir.OpView, settings: Settings) -> None:
+    """Afterwards a gemm's fragments are whole and have their layouts, and every shared buffer has its own.
+
+    A need belongs to a use, not to a buffer: a fragment that already has another layout is copied.
+    """
+    indices = Indices(kernel)
+    gemms = walk(kernel, "tile.gemm")
+    # If each warp has whole rows, then an accumulator can be the next A and rows reduce within a warp.
+    wants_rows = walk(kernel, "tile.reduce") or any(scope_of(gemm.a) == FRAGMENT for gemm in gemms)
+    declined = []
+    for gemm in gemms:
+        policy = enum_case(gemm.policy) if "policy" in gemm.attributes else "square"
+        try:
+            plan = settings.target.plan_gemm(
+                gemm, "rows" if wants_rows and policy == "square" else policy, indices
+            )
+        except Declined as reason:
+            build.remark(gemm, f"this gemm uses no matrix instruction, because {reason}")
+            declined.append(gemm)
+            continue
+        gemm.attributes["instruction"] = ir.StringAttr.get(plan.instruction)
+        gemm.attributes["warps"] = ir.DenseI64ArrayAttr.get(list(plan.warps))
+        if plan.is_async:
+            gemm.attributes["async"] = ir.UnitAttr.get()
+        for number, need in reversed(list(enumerate(plan.needs))):
+            if isinstance(need, Distributed):
+                _require_layout(gemm, number, need)
+            else:
+                _limit_panels(base_of(gemm.operands[number]), need)
+
+    for gemm in declined:
+        multiply_by_elements(gemm)
+    for buffer in shared_buffers(kernel):
+        if "layout" not in buffer.owner.attributes:
+            swizzle(buffer)
+
+
+def _require_layout(gemm: ir.OpView, operand: int, layout: Distributed) -> None:
+    view, is_accumulator = gemm.operands[operand], operand == 2
+    is_also_accumulator = not is_accumulator and base_of(view) == base_of(gemm.c)
+    if (
+        is_also_accumulator
+        or not is_whole_fragment(view)
+        or distributed_layout(view.owner) not in (None, layout)
+    ):
+        with build.before(gemm):
+            view = temporary(view, FRAGMENT)
+        route_through(gemm, operand, view, reads=True, writes=is_accumulator)
+    set_distributed_layout(view.owner, layout)
+
+
+def _limit_panels(buffer: ir.Value, widest_bytes: int) -> None:
+    layout = shared_layout(buffer)
+    if len(layout.shape) >= 2:
+        bits = math.gcd(
+            layout.shape[-1] * layout.element_bits, 8 * widest_bytes, 8 * (layout.panel_bytes or 0)
+        )
+        if bits >= 8 * CHUNK_BYTES:
+            set_panel_bytes(buffer, bits // 8)

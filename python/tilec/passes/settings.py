@@ -1,0 +1,99 @@
+"""What a pass may know besides the IR: the author's options, and the answers of a target."""
+
+from __future__ import annotations
+
+import dataclasses
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from tilec._mlir import ir
+from tilec.analysis.indices import Indices
+from tilec.analysis.views import Box
+from tilec.layout.distributed import Distributed
+from tilec.layout.shared import SharedLayout
+
+if TYPE_CHECKING:
+    from tilec.passes.expand.instructions import Instructions
+    from tilec.passes.expand.kernel import Kernel
+
+_OPTIONS = "tile.options"
+
+
+@dataclass(frozen=True)
+class Options:
+    """They travel in the module's `tile.options` attribute."""
+
+    #: Use approximate math functions and division.
+    fast_math: bool = False
+    warp_specialization: bool = True
+    bulk_copies: bool = True
+    persistence: bool = True
+    #: Without them the author places the barriers for accesses outside tile operations.
+    barriers: bool = True
+    #: Without them the author keeps every global access in range.
+    bounds_checks: bool = True
+
+    @classmethod
+    def of(cls, module: ir.OpView) -> Options:
+        if _OPTIONS not in module.attributes:
+            return cls()
+        stated = module.attributes[_OPTIONS]
+        return cls(
+            **{
+                field.name: stated[field.name].value
+                for field in dataclasses.fields(cls)
+                if field.name in stated
+            }
+        )
+
+    def attach(self, module: ir.OpView) -> None:
+        changed = {
+            name: value for name, value in dataclasses.asdict(self).items() if value != getattr(Options, name)
+        }
+        if changed:
+            module.attributes[_OPTIONS] = ir.DictAttr.get({k: ir.BoolAttr.get(v) for k, v in changed.items()})
+
+
+@dataclass(frozen=True)
+class GemmPlan:
+    """How a target would run a `tile.gemm`."""
+
+    instruction: str
+    is_async: bool
+    #: The number of warps along M and along N.
+    warps: tuple[int, int]
+    #: For A, B and C: the layout that a fragment must have, or the widest panels that a shared buffer may.
+    needs: tuple[Distributed | int, Distributed | int, Distributed]
+
+
+class Target(ABC):
+    """A GPU, as far as the passes need to know it. Its checks raise `Declined` with the reason."""
+
+    name: str
+    warp_size: int
+    #: The most that one block may use.
+    shared_bytes: int
+    has_bulk_copies: bool
+
+    @abstractmethod
+    def plan_gemm(self, gemm: ir.OpView, policy: str, indices: Indices) -> GemmPlan:
+        """Chooses a matrix instruction, or declines if there is none for these types or threads."""
+
+    @abstractmethod
+    def check_bulk_copy(self, box: Box, layout: SharedLayout, indices: Indices, is_store: bool) -> None:
+        """Whether the copy engine can move `box` of a tensor to or from a whole shared buffer."""
+
+    @abstractmethod
+    def check_roles(self, kernel: ir.OpView) -> None:
+        """Whether the block has room for a producer."""
+
+    @abstractmethod
+    def instructions(self, kernel: Kernel) -> Instructions:
+        """What emits this GPU's instructions while `kernel` is expanded."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    target: Target
+    options: Options

@@ -1,0 +1,158 @@
+"""Moves loads from global memory to a producer, which runs ahead of the rest of the kernel.
+
+The producer is the kernel cut down to the chosen copies and what they depend on. Each buffer that it fills
+becomes a ring of stages, handed over through a channel:
+
+    producer                              consumer
+      acquire, then start the copy          receive, before the first statement that reads the buffer
+                                            release, after the last
+
+This cannot deadlock. Both roles follow the program's order; a receive comes after its copy in that order, and
+a release before the next copy into the same buffer. So the earliest operation not yet done can always proceed.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import tile
+from tilec.analysis.accesses import own_accesses
+from tilec.analysis.indices import Indices
+from tilec.analysis.lookahead import Declined, Lifetime, lifetimes, prerequisites
+from tilec.analysis.shared_memory import place, shared_buffers
+from tilec.analysis.views import accessors, base_of, label_of
+from tilec.ir import build
+from tilec.ir.buffers import GLOBAL, scope_of, shape_of, storage_bits
+from tilec.ir.walk import LOOPS, block_of, body, enclosing, integer_attribute, statements, walk
+from tilec.passes.bulk_stores import check_bulk_copy
+from tilec.passes.rewiring import rebased, redirect
+from tilec.passes.settings import Settings
+
+
+@dataclass(frozen=True)
+class _Ring:
+    buffer: ir.Value
+    stages: int
+    lifetimes: list[Lifetime]
+    prerequisites: set[ir.OpView]
+
+
+def specialize_warps(kernel: ir.OpView, settings: Settings) -> None:
+    options, target = settings.options, settings.target
+    if not (options.warp_specialization and options.bulk_copies and target.has_bulk_copies):
+        return
+    if not any(_is_load(copy) and _stages_around(copy) for copy in walk(kernel, "tile.copy")):
+        return
+
+    indices, rings = Indices(kernel), []
+    for buffer in shared_buffers(kernel):
+        if loads := [op for op in accessors(buffer) if _is_load(op)]:
+            try:
+                rings.append(_plan_ring(buffer, kernel, settings, indices))
+            except Declined as reason:
+                build.remark(
+                    loads[-1], f"`{label_of(buffer)}` is not loaded by the copy engine, because {reason}"
+                )
+    if not any(_stages_around(ring.lifetimes[0].fill) for ring in rings):
+        return
+
+    try:
+        target.check_roles(kernel)
+        if walk(kernel, "tile.exit") or any("id" in op.attributes for op in walk(kernel, "tile.barrier")):
+            raise Declined("it ends threads early or numbers its own barriers")
+        if place(kernel, {ring.buffer: ring.stages for ring in rings}).total_bytes > target.shared_bytes:
+            raise Declined("the producer's buffers would not fit in shared memory")
+    except Declined as reason:
+        build.remark(kernel, f"the kernel has no producer warp, because {reason}")
+        return
+    _split_into_roles(kernel, rings)
+
+
+def _is_load(op: ir.OpView) -> bool:
+    return bool(op.name == "tile.copy" and scope_of(op.source) == GLOBAL)
+
+
+def _stages_around(op: ir.OpView) -> int:
+    loop = enclosing(op, *LOOPS)
+    return 0 if loop is None else integer_attribute(loop, "stages")
+
+
+def _plan_ring(buffer: ir.Value, kernel: ir.OpView, settings: Settings, indices: Indices) -> _Ring:
+    found = lifetimes(buffer, kernel, indices)
+    if not found or not all(lifetime.statements for lifetime in found):
+        raise Declined("it is not loaded whole before each use")
+    copies = [lifetime.fill for lifetime in found]
+    writers = [op for op in accessors(buffer) if any(a.writes and a.base == buffer for a in own_accesses(op))]
+    if not all(op in copies and _is_load(op) for op in writers):
+        raise Declined("the kernel also writes it in other ways")
+
+    needed: set[ir.OpView] = set()
+    for copy in copies:
+        check_bulk_copy(copy, settings, indices)
+        needed |= prerequisites(copy, buffer, kernel) - {copy}
+    if any(op.name in ("tile.thread_id", "tile.parallel") for op in needed):
+        raise Declined("its address takes more than one thread to compute")
+    return _Ring(buffer, max(1, *map(_stages_around, copies)), found, needed)
+
+
+def _share_channels(rings: list[_Ring]) -> list[list[_Ring]]:
+    """Groups the rings that are always needed together, so that the consumer waits once for them."""
+    groups: dict[object, list[_Ring]] = {}
+    for ring in rings:
+        uses = ring.lifetimes[0].statements
+        key = (ring.stages, uses[0], uses[-1]) if len(ring.lifetimes) == 1 else ring.buffer
+        groups.setdefault(key, []).append(ring)
+    return list(groups.values())
+
+
+def _split_into_roles(kernel: ir.OpView, rings: list[_Ring]) -> None:
+    with ir.InsertionPoint.at_block_begin(body(kernel)), kernel.location:
+        roles = tile.RolesOp()
+        producer, consumer = build.empty_body(roles, region=0), build.empty_body(roles, region=1)
+    build.move_to_end(statements(body(kernel))[1:], consumer)
+
+    producing: list[ir.OpView] = []
+    for group in _share_channels(rings):
+        for ring in group:
+            ring.buffer.owner.attributes["stages"] = ir.IntegerAttr.get(
+                ir.IntegerType.get_signless(64), ring.stages
+            )
+            ring.buffer.owner.move_before(roles)
+        with build.before(roles):
+            channel = tile.ChannelOp(group[0].stages).result
+        for together in zip(*(ring.lifetimes for ring in group), strict=True):
+            producing += _hand_over(channel, list(together))
+
+    keep = set(producing).union(*(ring.prerequisites for ring in rings))
+    with ir.InsertionPoint.at_block_terminator(producer):
+        build.clone_only(statements(consumer), keep, {})
+    copies = [lifetime.fill for ring in rings for lifetime in ring.lifetimes]
+    for op in reversed(copies + producing):
+        op.erase()
+
+
+def _hand_over(channel: ir.Value, together: list[Lifetime]) -> list[ir.OpView]:
+    """Inserts both sides of the protocol for one slot, and returns the ops that are the producer's."""
+    order = statements(block_of(together[0].fill))
+    copies = sorted((lifetime.fill for lifetime in together), key=order.index)
+    buffers = [base_of(lifetime.fill.target) for lifetime in together]
+    bits = sum(math.prod(shape_of(buffer)) * storage_bits(buffer.type.element_type) for buffer in buffers)
+    with build.before(copies[0]):
+        free = tile.AcquireOp(channel, bits // 8).result
+    for copy in copies:
+        with build.before(copy):
+            slot = tile.SlotOp(base_of(copy.target), free).result
+            tile.BulkLoadOp(copy.source, rebased(copy.target, slot), channel, free)
+    producing = [op for op in statements(block_of(copies[0])) if op not in order]
+
+    with build.before(together[0].statements[0], copies[0].location):
+        full = tile.ReceiveOp(channel).result
+        slots = [tile.SlotOp(buffer, full).result for buffer in buffers]
+    for lifetime, buffer, slot in zip(together, buffers, slots, strict=True):
+        for statement in lifetime.statements:
+            redirect(statement, buffer, slot)
+    with build.after(together[0].statements[-1]):
+        tile.ReleaseOp(channel, buffers)
+    return producing

@@ -1,0 +1,83 @@
+"""Where NVIDIA's matrix instructions keep their operands in registers.
+
+`mma.sync` and wgmma agree on these. A warp holds tiles 16 rows high; the warps take turns down the rows, and
+each has one stretch of the columns. Within a tile, four lanes share a row. A lane's word holds `per_word`
+neighbouring elements along K, so an accumulator cast to 16 bits is already a valid A.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tilec._mlir import ir
+from tilec.ir.buffers import shape_of
+from tilec.layout.distributed import Axis, Distributed
+
+TILE_M, TILE_N = 16, 8
+#: An instruction takes this many words of each row along K.
+TILE_K_WORDS = 8
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """How a gemm's warps divide it. Extents that do not divide are padded."""
+
+    gemm: ir.OpView
+    warps_m: int
+    warps_n: int
+    per_word: int
+
+    @classmethod
+    def chosen_for(cls, gemm: ir.OpView, per_word: int) -> Tiling:
+        warps_m, warps_n = gemm.attributes["warps"]
+        return cls(gemm, warps_m, warps_n, per_word)
+
+    @property
+    def k(self) -> int:
+        return shape_of(self.gemm.a)["transpose_a" not in self.gemm.attributes]
+
+    @property
+    def tiles_m(self) -> int:
+        """How many tiles one warp has along M."""
+        return -(-shape_of(self.gemm.c)[0] // (TILE_M * self.warps_m))
+
+    @property
+    def tiles_n(self) -> int:
+        return -(-shape_of(self.gemm.c)[1] // (TILE_N * self.warps_n))
+
+    @property
+    def tile_k(self) -> int:
+        return TILE_K_WORDS * self.per_word
+
+    @property
+    def tiles_k(self) -> int:
+        return -(-self.k // self.tile_k)
+
+    def accumulator(self) -> Distributed:
+        """Four registers for each tile, with the tiles in row-major order."""
+        m, n = 0, 1
+        lanes = [Axis(4, n, 2), Axis(8, m, 1)]
+        warps = [Axis(self.warps_m, m, TILE_M), Axis(self.warps_n, n, TILE_N * self.tiles_n)]
+        tiles = [Axis(self.tiles_n, n, TILE_N), Axis(self.tiles_m, m, TILE_M * self.warps_m)]
+        return Distributed.from_axes(2, lanes + warps, [Axis(2, n, 1), Axis(2, m, 8), *tiles])
+
+    def a(self) -> Distributed:
+        """Four words for each tile, with K running fastest."""
+        m, k = (1, 0) if "transpose_a" in self.gemm.attributes else (0, 1)
+        threads = [
+            Axis(4, k, self.per_word),
+            Axis(8, m, 1),
+            Axis(self.warps_m, m, TILE_M),
+            Axis(self.warps_n),
+        ]
+        tile = [Axis(self.per_word, k, 1), Axis(2, m, 8), Axis(2, k, self.tile_k // 2)]
+        tiles = [Axis(self.tiles_k, k, self.tile_k), Axis(self.tiles_m, m, TILE_M * self.warps_m)]
+        return Distributed.from_axes(2, threads, tile + tiles)
+
+    def b(self) -> Distributed:
+        """Two words for each tile, with K running fastest."""
+        k, n = (1, 0) if "transpose_b" in self.gemm.attributes else (0, 1)
+        warps = [Axis(self.warps_m), Axis(self.warps_n, n, TILE_N * self.tiles_n)]
+        tile = [Axis(self.per_word, k, 1), Axis(2, k, self.tile_k // 2)]
+        tiles = [Axis(self.tiles_k, k, self.tile_k), Axis(self.tiles_n, n, TILE_N)]
+        return Distributed.from_axes(2, [Axis(4, k, self.per_word), Axis(8, n, 1), *warps], tile + tiles)

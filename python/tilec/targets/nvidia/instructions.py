@@ -1,0 +1,283 @@
+"""Emits NVVM and NVGPU ops for the expansion of one kernel."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import arith, nv, nvgpu, nvvm
+from tilec.errors import InternalError
+from tilec.ir import build
+from tilec.ir.buffers import enum_case
+from tilec.ir.context import source_line
+from tilec.ir.walk import body, integer_attribute, walk
+from tilec.layout.index import ALWAYS, Guard, Index, guard
+from tilec.layout.shared import CHUNK_BYTES
+from tilec.passes.expand.builder import integer_type
+from tilec.passes.expand.instructions import Addressing, Instructions
+from tilec.passes.expand.kernel import Frame, Kernel
+from tilec.targets.nvidia import matrices, mma, roles, wgmma
+from tilec.targets.nvidia.limits import WARP, WARPGROUP, Limits
+from tilec.targets.nvidia.tma import TensorMaps
+
+_FP8_FORMATS = {"f8E4M3FN": "e4m3", "f8E5M2": "e5m2"}
+_SHUFFLE_KINDS = {"index": "idx", "xor": "bfly", "up": "up", "down": "down"}
+#: With a producer in the block, barrier 0 would wait for it too.
+_CONSUMER_BARRIER = 1
+_TENSOR_MAP_ATTRIBUTES = "{llvm.byval = !llvm.array<128 x i8>, llvm.align = 64 : i64, nvvm.grid_constant}"
+
+
+class NvidiaInstructions(Instructions):
+    global_space, shared_space = 1, 3
+
+    def __init__(self, kernel: Kernel, limits: Limits) -> None:
+        super().__init__(kernel)
+        self._limits = limits
+        self._tensor_maps = TensorMaps(kernel)
+        self._channels: dict[ir.Value, roles.Channel] = {}
+        self._registers = roles.plan_registers(kernel, limits) if walk(kernel.op, "tile.roles") else None
+        #: An op that one thread runs when the kernel starts, if it has roles.
+        self._set_up: ir.OpView | None = None
+
+    def thread_id(self) -> ir.Value:
+        return nvvm.ThreadIdXOp(integer_type(32)).result
+
+    def block_id(self, dim: int) -> ir.Value:
+        return (nvvm.BlockIdXOp, nvvm.BlockIdYOp, nvvm.BlockIdZOp)[dim](integer_type(32)).result
+
+    def barrier(self) -> None:
+        if self._registers is None:
+            nvvm.BarrierOp(None)
+        else:
+            i32 = self.builder.i32
+            nvvm.BarrierOp(None, barrierId=i32(_CONSUMER_BARRIER), numberOfThreads=i32(self.kernel.threads))
+
+    def shuffle_xor(self, value: ir.Value, lane_bit: int) -> ir.Value:
+        return self._shuffle("xor", value, self.builder.i32(lane_bit), self.builder.i32(-1), WARP)
+
+    def expand(self, op: ir.OpView, frame: Frame) -> None:
+        expander: Callable[[ir.OpView, Frame], None] | None = getattr(
+            self, f"_{op.name.removeprefix('tile.')}_op", None
+        )
+        if expander is None:
+            raise InternalError(
+                f"{op.name} cannot be expanded; did an earlier pass not run?", source_line(op.location)
+            )
+        expander(op, frame)
+
+    def finish(self, function: ir.OpView) -> int:
+        threads = self.kernel.threads + (WARPGROUP if self._registers else 0)
+        blocks = self._registers.blocks_per_sm if self._registers else 1
+        function.attributes["nvvm.kernel"] = ir.UnitAttr.get()
+        function.attributes["nvvm.maxntid"] = ir.DenseI32ArrayAttr.get([threads, 1, 1])
+        function.attributes["nvvm.minctasm"] = ir.IntegerAttr.get(integer_type(32), blocks)
+        if maps := self._tensor_maps.parameters:
+            texts = [_TENSOR_MAP_ATTRIBUTES if each in maps else "{}" for each in body(function).arguments]
+            function.attributes["arg_attrs"] = ir.ArrayAttr.get([*map(ir.Attribute.parse, texts)])
+        if self._set_up is not None:
+            with build.before(self._set_up):
+                for descriptor in maps:
+                    nvvm.PrefetchOp(descriptor, tensormap=True)
+        return threads
+
+    # Memory
+
+    def load_matrices(
+        self, memory: ir.Value, addressing: Addressing, elements: Sequence[tuple[Index, ...]]
+    ) -> list[ir.Value] | None:
+        return matrices.load(self.kernel, memory, addressing, elements)
+
+    def store_matrices(
+        self,
+        memory: ir.Value,
+        addressing: Addressing,
+        elements: Sequence[tuple[Index, ...]],
+        values: Sequence[ir.Value],
+    ) -> bool:
+        return self._limits.is_hopper and matrices.store(self.kernel, memory, addressing, elements, values)
+
+    def copy_async(
+        self, source: ir.Value, start: Index, target: ir.Value, position: Index, count: int, guard: Guard
+    ) -> bool:
+        builder, size_bytes = self.builder, count * source.type.element_type.width // 8
+        if size_bytes < 4:
+            return False
+        read = (
+            None
+            if guard == ALWAYS
+            else builder.select(builder.test(guard), builder.position(Index(count)), 0)
+        )
+        positions = [builder.position(position)], [builder.position(start)]
+        nvgpu.DeviceAsyncCopyOp(
+            target,
+            positions[0],
+            source,
+            positions[1],
+            count,
+            srcElements=read,
+            bypassL1=size_bytes == CHUNK_BYTES,
+        )
+        return True
+
+    def _commit_op(self, op: ir.OpView, frame: Frame) -> None:
+        nvgpu.DeviceAsyncCreateGroupOp([])
+
+    def _await_op(self, op: ir.OpView, frame: Frame) -> None:
+        queue, pending = enum_case(op.queue), integer_attribute(op, "pending")
+        if queue == "gemm":
+            nv.WgmmaWaitOp(pending, [frame.value(buffer) for buffer in op.buffers])
+        elif queue == "load":
+            # The op waits by count, but insists on a token.
+            token = ir.Operation.create("ub.poison", [ir.Type.parse("!nvgpu.device.async.token")]).result
+            nvgpu.DeviceAsyncWaitOp(token, numGroups=pending)
+        else:
+            with self._first_thread():
+                nvvm.CpAsyncBulkWaitGroupOp(pending, read=True)
+
+    def _fence_op(self, op: ir.OpView, frame: Frame) -> None:
+        if op.accumulators:
+            nv.WgmmaFenceOp([frame.value(accumulator) for accumulator in op.accumulators])
+        else:
+            kind, space = "#nvvm.proxy_kind<async.shared>", "#nvvm.shared_space<cta>"
+            nvvm.FenceProxyOp(ir.Attribute.parse(kind), space=ir.Attribute.parse(space))
+
+    def _bulk_load_op(self, op: ir.OpView, frame: Frame) -> None:
+        stage = frame.index(self.kernel.indices.of(op.stage))
+        self._tensor_maps.load(op, frame, self._channels[op.channel].full(stage))
+
+    def _bulk_store_op(self, op: ir.OpView, frame: Frame) -> None:
+        with self._first_thread():
+            self._tensor_maps.store(op, frame)
+
+    def _first_thread(self) -> AbstractContextManager[None]:
+        return self.builder.when(guard([-self.kernel.thread]))
+
+    # Arithmetic
+
+    def _gemm_op(self, op: ir.OpView, frame: Frame) -> None:
+        if op.instruction.value == wgmma.INSTRUCTION:
+            warp = self.builder.variable(self._warp, 0, self.kernel.threads // WARP - 1)
+            wgmma.expand(self.kernel, op, frame, warp)
+        else:
+            mma.expand(self.kernel, op, frame)
+
+    def narrow(self, values: Sequence[ir.Value], type: ir.Type) -> list[ir.Value]:
+        if not self._limits.has_fp8_conversions or str(type) not in _FP8_FORMATS:
+            return super().narrow(values, type)
+        builder, pair = self.builder, ir.VectorType.get([2], integer_type(8))
+        packed = [nv.pack_f8(_FP8_FORMATS[str(type)], *each) for each in _pairs(values)]
+        return [byte for each in packed for byte in builder.unpack(builder.bitcast(each, pair))][
+            : len(values)
+        ]
+
+    def widen(self, values: Sequence[ir.Value], type: ir.Type) -> list[ir.Value]:
+        if not self._limits.has_fp8_conversions or str(type) not in _FP8_FORMATS:
+            return super().widen(values, type)
+        builder, pair = self.builder, ir.VectorType.get([2], ir.F16Type.get())
+        packed = [builder.bitcast(builder.pack(each), integer_type(16)) for each in _pairs(values)]
+        words = [nv.unpack_f8(_FP8_FORMATS[str(type)], each) for each in packed]
+        halves = [half for word in words for half in builder.unpack(builder.bitcast(word, pair))]
+        return [builder.pure("arith.extf", [half], ir.F32Type.get()) for half in halves[: len(values)]]
+
+    # Threads
+
+    def _grid_size_op(self, op: ir.OpView, frame: Frame) -> None:
+        frame.bind(op.result, nvvm.GridDimXOp(integer_type(32)).result)
+
+    def _barrier_op(self, op: ir.OpView, frame: Frame) -> None:
+        if "warp" in op.attributes:
+            nvvm.SyncWarpOp(self.builder.i32(-1))
+        elif "id" in op.attributes:
+            count = self.builder.i32(integer_attribute(op, "count")) if "count" in op.attributes else None
+            nvvm.BarrierOp(
+                None, barrierId=self.builder.i32(integer_attribute(op, "id")), numberOfThreads=count
+            )
+        else:
+            self.barrier()
+
+    def _exit_op(self, op: ir.OpView, frame: Frame) -> None:
+        nvvm.Exit()
+
+    def _ballot_op(self, op: ir.OpView, frame: Frame) -> None:
+        kind = ir.Attribute.parse("#nvvm<vote_sync_kind ballot>")
+        frame.bind(
+            op.result,
+            nvvm.VoteSyncOp(integer_type(32), frame.value(op.mask), frame.value(op.bit), kind).result,
+        )
+
+    def _shuffle_op(self, op: ir.OpView, frame: Frame) -> None:
+        operands = map(frame.value, (op.value, op.lane, op.mask))
+        frame.bind(
+            op.result, self._shuffle(enum_case(op.mode), *operands, min(integer_attribute(op, "width"), WARP))
+        )
+
+    def _shuffle(self, mode: str, value: ir.Value, lane: ir.Value, mask: ir.Value, width: int) -> ir.Value:
+        builder, bits, i32 = self.builder, value.type.width, integer_type(32)
+        clamp = builder.i32((WARP - width) << 8 | (0 if mode == "up" else WARP - 1))
+        kind = ir.Attribute.parse(f"#nvvm<shfl_kind {_SHUFFLE_KINDS[mode]}>")
+        whole = builder.bitcast(value, integer_type(bits))
+        words = (
+            builder.unpack(builder.bitcast(whole, ir.VectorType.get([2], i32)))
+            if bits > 32
+            else [builder.resize(whole, 32)]
+        )
+        words = [nvvm.ShflOp(i32, mask, word, lane, clamp, kind).result for word in words]
+        return builder.bitcast(
+            builder.pack(words) if bits > 32 else builder.resize(words[0], bits), value.type
+        )
+
+    @functools.cached_property
+    def _warp(self) -> ir.Value:
+        """The warp's number. Taking it from lane 0 tells ptxas that it can live in a uniform register."""
+        builder, thread = self.builder, self.kernel.thread_id
+        with build.after(thread.owner):
+            number = arith.shrui(thread, builder.i32(WARP.bit_length() - 1))
+            return self._shuffle("index", number, builder.i32(0), builder.i32(-1), WARP)
+
+    # Roles
+
+    def _channel_op(self, op: ir.OpView, frame: Frame) -> None:
+        self._channels[op.result] = roles.Channel(self.kernel, op)
+
+    def _acquire_op(self, op: ir.OpView, frame: Frame) -> None:
+        frame.bind(op.result, self._channels[op.channel].acquire(integer_attribute(op, "bytes")))
+
+    def _receive_op(self, op: ir.OpView, frame: Frame) -> None:
+        frame.bind(op.result, self._channels[op.channel].receive())
+
+    def _release_op(self, op: ir.OpView, frame: Frame) -> None:
+        self._channels[op.channel].release()
+
+    def _roles_op(self, op: ir.OpView, frame: Frame) -> None:
+        """The producer is one lane of a warpgroup that follows the kernel's own threads."""
+        kernel, builder, registers = self.kernel, self.builder, self._registers
+        assert registers is not None
+        with builder.when(builder.compare("eq", kernel.thread_id, 0)):
+            for channel in self._channels.values():
+                channel.initialize()
+            self._set_up = nvvm.FenceMbarrierInitOp()
+        nvvm.BarrierOp(None)
+
+        def set_registers(count: int, action: str) -> None:
+            if registers.moves_registers:
+                nvvm.SetMaxRegisterOp(count, ir.Attribute.parse(f"#nvvm<action {action}>"))
+
+        def produce() -> list[ir.Value]:
+            set_registers(registers.producer, "decrease")
+            with builder.when(builder.compare("eq", self._warp, kernel.threads // WARP)):
+                with builder.when(nvvm.ElectSyncOp(integer_type(1)).result):
+                    kernel.run(body(op, 0), [frame.child({})])
+            return []
+
+        def consume() -> list[ir.Value]:
+            set_registers(registers.consumer, "increase")
+            kernel.run(body(op, 1), [frame.child({})])
+            return []
+
+        builder.choose(builder.compare("uge", self._warp, kernel.threads // WARP), [], produce, consume)
+
+
+def _pairs(values: Sequence[ir.Value]) -> list[Sequence[ir.Value]]:
+    return [(values[first], values[min(first + 1, len(values) - 1)]) for first in range(0, len(values), 2)]

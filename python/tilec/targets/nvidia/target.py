@@ -1,0 +1,46 @@
+"""Answers the passes' questions for an NVIDIA GPU."""
+
+from __future__ import annotations
+
+from tilec._mlir import ir
+from tilec.analysis.indices import Indices
+from tilec.analysis.lookahead import Declined
+from tilec.analysis.views import Box
+from tilec.ir import build
+from tilec.ir.walk import thread_count
+from tilec.layout.shared import SharedLayout
+from tilec.passes.expand.kernel import Kernel
+from tilec.passes.settings import GemmPlan, Target
+from tilec.targets.nvidia import mma, tma, wgmma
+from tilec.targets.nvidia.instructions import NvidiaInstructions
+from tilec.targets.nvidia.limits import LIMITS, MAX_THREADS, RESERVED_SHARED_BYTES, WARP, WARPGROUP
+
+
+class Nvidia(Target):
+    warp_size = WARP
+
+    def __init__(self, name: str) -> None:
+        self.name, self.limits = name, LIMITS[name]
+        self.shared_bytes = self.limits.shared_bytes_per_sm - RESERVED_SHARED_BYTES
+        self.has_bulk_copies = self.limits.is_hopper
+
+    def plan_gemm(self, gemm: ir.OpView, policy: str, indices: Indices) -> GemmPlan:
+        if self.limits.is_hopper:
+            try:
+                return wgmma.plan(gemm, indices)
+            except Declined as reason:
+                build.remark(gemm, f"this gemm does not use wgmma, because {reason}")
+        return mma.plan(gemm, policy)
+
+    def check_bulk_copy(self, box: Box, layout: SharedLayout, indices: Indices, is_store: bool) -> None:
+        tma.plan(box, layout, indices, is_store)
+
+    def check_roles(self, kernel: ir.OpView) -> None:
+        threads = thread_count(kernel)
+        if threads % WARPGROUP or threads + WARPGROUP > MAX_THREADS:
+            raise Declined(
+                f"its {threads} threads are not 1 to {MAX_THREADS // WARPGROUP - 1} whole warpgroups"
+            )
+
+    def instructions(self, kernel: Kernel) -> NvidiaInstructions:
+        return NvidiaInstructions(kernel, self.limits)

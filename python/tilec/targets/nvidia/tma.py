@@ -1,0 +1,184 @@
+"""Bulk copies by the Tensor Memory Accelerator, which pads, clips and swizzles as it goes."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import llvm, nv, nvvm
+from tilec.analysis.indices import Indices
+from tilec.analysis.lookahead import Declined
+from tilec.analysis.views import Box, alignment_bytes, box_of, label_of, locate
+from tilec.ir import build
+from tilec.ir.buffers import shape_of
+from tilec.ir.layouts import shared_layout
+from tilec.ir.walk import enclosing
+from tilec.layout.index import Index
+from tilec.layout.shared import CHUNK_BYTES, SharedLayout
+from tilec.passes.expand.kernel import Frame, Kernel
+from tilec.passes.expand.memory import SharedMemory, address_of
+from tilec.passes.expand.registers import storage_type
+
+_MAX_RANK = 5
+_MAX_BOX_EXTENT = 256
+#: Beyond this many instructions for one tile, threads copy it faster.
+_MAX_PIECES = 64
+#: Coordinates are i32. Larger ones are clamped to these, which are still outside any tensor.
+_LOWEST, _HIGHEST = -(1 << 30), (1 << 31) - 1
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One descriptor, and the instructions that cover the tile with its box."""
+
+    #: The tensor's dimensions that the descriptor has, and the box's extent in each.
+    dims: tuple[int, ...]
+    box: tuple[int, ...]
+    swizzle_bytes: int
+    #: For each instruction, where it starts in the shared buffer and, along `dims`, in the tensor.
+    pieces: list[tuple[tuple[int, ...], tuple[Index, ...]]]
+
+
+def plan(box: Box, layout: SharedLayout, indices: Indices, is_store: bool) -> Plan:
+    shape = shape_of(box.base)
+    dims = tuple(d for d, size in enumerate(shape) if size != 1 or box.origin[d] != 0 or box.extents[d] != 1)
+    _check_tensor(box, dims, layout.element_bits, indices, is_store)
+
+    # The two sides differ only in dimensions of extent 1.
+    paired = dict(
+        zip(
+            (dim for dim, extent in enumerate(box.extents) if extent > 1),
+            (dim for dim, extent in enumerate(layout.shape) if extent > 1),
+            strict=True,
+        )
+    )
+    if paired.get(dims[-1]) != len(layout.shape) - 1:
+        raise Declined("the tile's rows do not run along the tensor's last dimension")
+    piece = _piece_shape(layout)
+    starts = list(
+        itertools.product(*(range(0, whole, part) for whole, part in zip(layout.shape, piece, strict=True)))
+    )
+    if len(starts) > _MAX_PIECES:
+        raise Declined(f"it would take {len(starts)} instructions")
+    if any(
+        layout.offset(start, swizzle=False) * layout.element_bits % (8 * layout.alignment_bytes)
+        for start in starts
+    ):
+        raise Declined(f"its pieces would not be aligned to {layout.alignment_bytes} bytes")
+
+    def in_tensor(start: tuple[int, ...]) -> tuple[Index, ...]:
+        return tuple(box.origin[dim] + (start[paired[dim]] if dim in paired else 0) for dim in dims)
+
+    swizzle_bytes = 0 if layout.panel_bytes in (None, CHUNK_BYTES) else layout.panel_bytes or 0
+    extents = tuple(piece[paired[dim]] if dim in paired else 1 for dim in dims)
+    return Plan(dims, extents, swizzle_bytes, [(start, in_tensor(start)) for start in starts])
+
+
+def _check_tensor(box: Box, dims: tuple[int, ...], bits: int, indices: Indices, is_store: bool) -> None:
+    tensor, name = box.base.owner, f"`{label_of(box.base)}`"
+    if bits < 8 or not 1 <= len(dims) <= _MAX_RANK:
+        raise Declined(f"it takes 1 to {_MAX_RANK} dimensions of whole bytes")
+    if enclosing(tensor, "tile.kernel") is not None:
+        raise Declined(f"{name} is described inside the kernel")
+    if "padding" in tensor.attributes and not is_store:
+        raise Declined(f"{name} is padded with another value than zero")
+
+    unit = 8 * CHUNK_BYTES // bits
+    sizes, strides = (
+        [indices.exact(values[dim]) for dim in dims] for values in (tensor.sizes, tensor.strides)
+    )
+    if strides[-1] != 1:
+        raise Declined(f"the last dimension of {name} is not contiguous")
+    if alignment_bytes(box.base) % CHUNK_BYTES or not all(
+        stride.is_multiple_of(unit) for stride in strides[:-1]
+    ):
+        raise Declined(f"the rows of {name} may not start at multiples of {CHUNK_BYTES} bytes")
+    if not box.origin[dims[-1]].is_multiple_of(unit):
+        raise Declined(f"the tile may not start at a multiple of {CHUNK_BYTES} bytes")
+    if any(
+        size.low > _HIGHEST or (size.high > _HIGHEST and tensor.sizes[dim].type.width > 32)
+        for dim, size in zip(dims, sizes, strict=True)
+    ):
+        raise Declined(f"a dimension of {name} may not fit in 32 bits")
+    if is_store and (not sizes[-1].is_multiple_of(unit) or any(start.low < 0 for start in box.origin)):
+        raise Declined(f"the tile may start before {name} does, or end within {CHUNK_BYTES} bytes")
+
+
+def _piece_shape(layout: SharedLayout) -> tuple[int, ...]:
+    """The largest box that is contiguous in the buffer, and whose repetitions stay aligned."""
+
+    def longest(extent: int, unit_bits: int) -> int:
+        fitting = (part for part in range(min(extent, _MAX_BOX_EXTENT), 0, -1) if extent % part == 0)
+        return next(
+            (
+                part
+                for part in fitting
+                if part == extent or part * unit_bits % (8 * layout.alignment_bytes) == 0
+            ),
+            1,
+        )
+
+    columns = longest(layout.panel_columns, layout.element_bits)
+    if columns * layout.element_bits % (8 * CHUNK_BYTES):
+        raise Declined(f"the tile's rows do not divide into multiples of {CHUNK_BYTES} bytes")
+    if len(layout.shape) == 1:
+        return (columns,)
+    rows = longest(layout.shape[-2], columns * layout.element_bits) if columns == layout.panel_columns else 1
+    return (*[1] * (len(layout.shape) - 2), rows, columns)
+
+
+class TensorMaps:
+    """Emits bulk copies, and has the host encode each descriptor that they need."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+        self._known: dict[tuple[ir.Value, tuple[int, ...], tuple[int, ...], int], ir.Value] = {}
+
+    @property
+    def parameters(self) -> list[ir.Value]:
+        return list(self._known.values())
+
+    def load(self, op: ir.OpView, frame: Frame, barrier: ir.Value) -> None:
+        for descriptor, address, coordinates in self._pieces(op.source, op.target, frame, is_store=False):
+            in_cluster = llvm.AddrSpaceCastOp(ir.Type.parse("!llvm.ptr<7>"), address).result
+            nvvm.CpAsyncBulkTensorGlobalToSharedClusterOp(in_cluster, descriptor, coordinates, barrier, [])
+
+    def store(self, op: ir.OpView, frame: Frame) -> None:
+        for descriptor, address, coordinates in self._pieces(op.target, op.source, frame, is_store=True):
+            nvvm.CpAsyncBulkTensorSharedCTAToGlobalOp(descriptor, address, coordinates)
+        nvvm.CpAsyncBulkCommitGroupOp()
+
+    def _pieces(
+        self, tensor: ir.Value, shared: ir.Value, frame: Frame, is_store: bool
+    ) -> list[tuple[ir.Value, ir.Value, list[ir.Value]]]:
+        """The operands of each instruction. It takes its coordinates innermost first."""
+        kernel, box = self._kernel, box_of(tensor, self._kernel.indices)
+        assert box is not None
+        location = locate(shared, [Index()] * len(shape_of(shared)), kernel.indices)
+        memory = SharedMemory(kernel, location, storage_type(shared.type.element_type))
+        found = plan(box, shared_layout(location.base), kernel.indices, is_store)
+        descriptor = self._descriptor(box.base, found)
+        pieces = []
+        for in_shared, in_tensor in found.pieces:
+            offset = memory.offset_of(frame, [*map(Index, in_shared)], swizzle=False)
+            coordinates = [self._coordinate(frame.index(each)) for each in reversed(in_tensor)]
+            pieces.append((descriptor, address_of(kernel, memory.array(frame), offset), coordinates))
+        return pieces
+
+    def _coordinate(self, index: Index) -> ir.Value:
+        builder = self._kernel.builder
+        value = builder.integer(index)
+        if not index.fits(32):
+            value = builder.arithmetic(
+                "minsi", builder.arithmetic("maxsi", value, _LOWEST), _HIGHEST // 1024 * 1024
+            )
+        return builder.resize(value, 32)
+
+    def _descriptor(self, tensor: ir.Value, found: Plan) -> ir.Value:
+        key = (tensor, found.dims, found.box, found.swizzle_bytes)
+        if key not in self._known:
+            with build.before(self._kernel.op):
+                encoded = nv.TensorMapOp(ir.Type.parse("!llvm.ptr"), *key).result
+            self._known[key] = self._kernel.parameter(encoded, encoded.type)
+        return self._known[key]

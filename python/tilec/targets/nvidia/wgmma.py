@@ -1,0 +1,171 @@
+"""Gemms by wgmma, in which each warpgroup multiplies asynchronously, reading shared memory through descriptors."""
+
+from __future__ import annotations
+
+import math
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import llvm, nv, nvvm
+from tilec.analysis.indices import Indices
+from tilec.analysis.lookahead import Declined
+from tilec.analysis.views import box_of, label_of, locate
+from tilec.ir.buffers import FRAGMENT, scope_of, shape_of
+from tilec.ir.walk import thread_count
+from tilec.layout.distributed import Distributed
+from tilec.layout.index import Index, Variable
+from tilec.layout.shared import CHUNK_BYTES, LINE_BYTES, PERIOD_ROWS
+from tilec.passes.expand.builder import integer_type
+from tilec.passes.expand.kernel import Frame, Kernel, lowered_type
+from tilec.passes.expand.memory import SharedMemory, address_of
+from tilec.passes.settings import GemmPlan
+from tilec.targets.nvidia.fragments import TILE_M, TILE_N, Tiling
+from tilec.targets.nvidia.limits import MAX_THREADS, REGISTERS_PER_SM, WARP, WARPGROUP
+from tilec.targets.nvidia.mma import load_operand
+
+INSTRUCTION = "wgmma"
+_WARPS = WARPGROUP // WARP
+_M = _WARPS * TILE_M
+_MAX_N = 256
+#: What ptxas 13.0 needs for one instruction besides its accumulator: 26, and 4 for A.
+_OTHER_REGISTERS = 32
+
+#: For each element type: its name in PTX, the family whose members may be mixed, and the accumulator types.
+_TYPES = {
+    "f16": ("f16", "f16", ("f32", "f16")),
+    "bf16": ("bf16", "bf16", ("f32",)),
+    "f32": ("tf32", "tf32", ("f32",)),
+    "f8E4M3FN": ("e4m3", "fp8", ("f32", "f16")),
+    "f8E5M2": ("e5m2", "fp8", ("f32", "f16")),
+    "i8": ("s8", "int8", ("i32",)),
+    "ui8": ("u8", "int8", ("i32",)),
+}
+#: Bits 62 and 63 of a descriptor, for each width of panel.
+_SWIZZLE_MODES = {16: 0, 128: 1, 64: 2, 32: 3}
+
+
+def _is_mn_major(gemm: ir.OpView, operand: str) -> bool:
+    """Whether the operand's rows run along M or N instead of K."""
+    return ("transpose_a" in gemm.attributes) if operand == "a" else ("transpose_b" not in gemm.attributes)
+
+
+def _instruction_n(tiling: Tiling) -> int:
+    """The widest instruction that divides a warpgroup's columns, and that ptxas takes even beside a producer."""
+    columns, is_integer = TILE_N * tiling.tiles_n, isinstance(tiling.gemm.c.type.element_type, ir.IntegerType)
+    registers = REGISTERS_PER_SM // min(thread_count(tiling.gemm) + WARPGROUP, MAX_THREADS) // 8 * 8
+    sizes = (n for n in range(_MAX_N, 0, -TILE_N) if not is_integer or n <= 32 or n % 16 == 0)
+    return next(n for n in sizes if columns % n == 0 and n // 2 + _OTHER_REGISTERS <= registers)
+
+
+def registers_at_entry(gemm: ir.OpView) -> int:
+    """ptxas refuses a kernel that starts with fewer than this, whatever `setmaxnreg` adds later."""
+    if gemm.instruction.value != INSTRUCTION:
+        return 0
+    return _instruction_n(Tiling.chosen_for(gemm, 1)) // 2 + _OTHER_REGISTERS
+
+
+def plan(gemm: ir.OpView, indices: Indices) -> GemmPlan:
+    a, b, c = (str(view.type.element_type) for view in (gemm.a, gemm.b, gemm.c))
+    if a not in _TYPES or b not in _TYPES or _TYPES[a][1] != _TYPES[b][1] or c not in _TYPES[a][2]:
+        raise Declined(f"it has no form for {a} times {b} into {c}")
+    if scope_of(gemm.b) == FRAGMENT:
+        raise Declined("B is not in shared memory")
+    (m, n), (groups, spare) = shape_of(gemm.c), divmod(thread_count(gemm), WARPGROUP)
+    if spare:
+        raise Declined(f"{thread_count(gemm)} threads are not whole warpgroups")
+    # Dividing M is best, since a warpgroup reads all of its part of B for each 64 rows.
+    groups_m = math.gcd(groups, m // _M)
+    if m % _M or n % (TILE_N * groups // groups_m):
+        raise Declined(f"{groups} x {_M} rows by a multiple of {TILE_N} columns do not tile {m} x {n}")
+    tiling = Tiling(gemm, _WARPS * groups_m, groups // groups_m, 32 // gemm.a.type.element_type.width)
+    if tiling.k % tiling.tile_k:
+        raise Declined(f"K is not a multiple of {tiling.tile_k}")
+
+    a_needs: Distributed | int = (
+        tiling.a() if scope_of(gemm.a) == FRAGMENT else _widest_panel(gemm, "a", _M, indices)
+    )
+    b_needs = _widest_panel(gemm, "b", _instruction_n(tiling), indices)
+    return GemmPlan(
+        INSTRUCTION, True, (tiling.warps_m, tiling.warps_n), (a_needs, b_needs, tiling.accumulator())
+    )
+
+
+def _widest_panel(gemm: ir.OpView, operand: str, extent: int, indices: Indices) -> int:
+    """In bytes. An instruction's part of the operand, `extent` long in M or N, has to start at a panel's edge."""
+    view = getattr(gemm, operand)
+    box, size = box_of(view, indices), view.type.element_type.width // 8
+    if _is_mn_major(gemm, operand) and size != 2:
+        raise Declined(
+            f"the rows of `{label_of(view)}` do not run along K, which only 16-bit types may do without"
+        )
+    if box is None or box.dims != (len(box.origin) - 2, len(box.origin) - 1):
+        raise Declined(f"`{label_of(view)}` is not a box in the last two dimensions of its buffer")
+    columns = [shape_of(box.base)[-1], box.origin[-1].multiple, extent if _is_mn_major(gemm, operand) else 0]
+    panel_bytes = math.gcd(LINE_BYTES, *(count * size for count in columns))
+    if panel_bytes < CHUNK_BYTES or not box.origin[-2].is_multiple_of(PERIOD_ROWS):
+        raise Declined(f"`{label_of(view)}` is not aligned to {PERIOD_ROWS} rows and {CHUNK_BYTES} bytes")
+    return panel_bytes
+
+
+def expand(kernel: Kernel, gemm: ir.OpView, frame: Frame, warp: Index) -> None:
+    """`warp` is the warp's number, in a form that ptxas knows to be the same in all its lanes."""
+    builder, element = kernel.builder, gemm.a.type.element_type
+    tiling = Tiling.chosen_for(gemm, 32 // element.width)
+    n, columns, steps = _instruction_n(tiling), TILE_N * tiling.tiles_n, range(tiling.tiles_k)
+    first_row, first_column = warp % tiling.warps_m // _WARPS * _M, warp // tiling.warps_m * columns
+
+    def a_operand(tile: int, step: int) -> ir.Value:
+        if scope_of(gemm.a) != FRAGMENT:
+            return _descriptor(
+                kernel, frame, gemm, "a", first_row + tile * TILE_M * tiling.warps_m, step * tiling.tile_k
+            )
+        size = 4 * tiling.per_word
+        first = (tile * tiling.tiles_k + step) * size
+        values = load_operand(kernel, frame, gemm.a, tiling.a(), range(first, first + size), element)
+        return nv.pin(builder.bitcast(builder.pack(values), ir.VectorType.get([4], integer_type(32))))
+
+    # Everything that the instructions read is computed before the fence.
+    a = {(tile, step): a_operand(tile, step) for tile in range(tiling.tiles_m) for step in steps}
+    b = {
+        (column, step): _descriptor(kernel, frame, gemm, "b", first_column + column, step * tiling.tile_k)
+        for column in range(0, columns, n)
+        for step in steps
+    }
+    always = builder.constant(1, integer_type(1))
+    keep = always if gemm.clear is None else builder.arithmetic("xori", frame.value(gemm.clear), always)
+    a_type, b_type = (_TYPES[str(view.type.element_type)][0] for view in (gemm.a, gemm.b))
+    transposes = {
+        "transpose_a": scope_of(gemm.a) != FRAGMENT and _is_mn_major(gemm, "a"),
+        "transpose_b": _is_mn_major(gemm, "b"),
+    }
+
+    accumulator = frame.value(gemm.c)
+    nv.WgmmaFenceOp([] if "chained" in gemm.attributes else [accumulator])
+    for step in steps:
+        for tile in range(tiling.tiles_m):
+            for column in range(0, columns, n):
+                first = (tile * columns + column) // 2
+                operands = (a_type, a[tile, step], b_type, b[column, step], accumulator, first)
+                nv.WgmmaOp(n, *operands, keep if step == 0 else always, **transposes)
+    nvvm.WgmmaGroupSyncAlignedOp()
+
+
+def _descriptor(kernel: Kernel, frame: Frame, gemm: ir.OpView, operand: str, mn: Index, k: int) -> ir.Value:
+    """Describes the operand from row or column `mn` and depth `k` on. Its fields count units of 16 bytes."""
+    builder, view, is_mn_major = kernel.builder, getattr(gemm, operand), _is_mn_major(gemm, operand)
+    start = Variable("start along M or N", 0, max(shape_of(view)))
+    at = [Index(k), Index.of(start)] if is_mn_major else [Index.of(start), Index(k)]
+    memory = SharedMemory(kernel, locate(view, at, kernel.indices), lowered_type(view.type.element_type))
+    frame = frame.child({start.source: mn})
+    offset = memory.offset_of(frame, memory.coordinates(frame), swizzle=False)
+
+    width = memory.layout.panel_bytes
+    assert width is not None
+    to_next_rows, to_next_panel = PERIOD_ROWS * width, memory.layout.panel_rows * width
+    is_swapped = is_mn_major and width == CHUNK_BYTES
+    leading, stride = (to_next_rows, to_next_panel) if is_swapped else (to_next_panel, to_next_rows)
+
+    pointer = address_of(kernel, memory.array(frame), offset.varying)
+    address = builder.once(("address", pointer), lambda: llvm.PtrToIntOp(integer_type(32), pointer).result)
+    low = builder.arithmetic("andi", builder.arithmetic("shrui", address, 4), 0x3FFF)
+    low = builder.arithmetic("addi", low, offset.constant * memory.type.width // 128 + (leading >> 4 << 16))
+    return builder.arithmetic("ori", builder.resize(low, 64), stride >> 4 << 32 | _SWIZZLE_MODES[width] << 62)
