@@ -11,6 +11,7 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import json
+import subprocess
 import sys
 from pathlib import Path
 
@@ -43,7 +44,7 @@ def main() -> int:
     for name in arguments.suites:
         try:
             reports[name] = SUITES[name](arguments.rounds)
-        except (WrongResult, tilec.TilecError) as error:
+        except (WrongResult, tilec.TilecError, subprocess.CalledProcessError) as error:
             failures[name] = str(error)
 
     suites = {name: dataclasses.asdict(report) for name, report in reports.items()}

@@ -14,7 +14,6 @@ from timing import compare, host_microseconds
 
 import tilec
 import tilec.language as T
-from tilec.targets.nvidia.toolchain import assemble
 
 GEMM_SHAPES = [
     (2048, 2048, 2048),
@@ -101,9 +100,7 @@ def _random(*shape: int) -> torch.Tensor:
 
 def _resources(kernel: tilec.JITKernel) -> dict[str, Any]:
     """What ptxas says of the program's kernels."""
-    variant = kernel.variant
-    found = [assemble(compiled.ptx, variant.target) for compiled in variant.lowered.kernels.values()]
-    assemblies = [assembly for assembly in found if assembly is not None]
+    assemblies = [each.assembly for each in kernel.variant.lowered.kernels.values() if each.assembly]
     if not assemblies:
         return {}
     return {

@@ -40,7 +40,7 @@ class _Facade(ModuleType):
     def __getattr__(self, name: str) -> Any:
         if name == "__all__":
             return [name for name in self.__dir__() if not name.startswith("_")]
-        if name.startswith("__"):
+        if name.startswith("__") and name.endswith("__"):
             raise AttributeError(name)
         vars(self)[name] = self._find(name)
         return vars(self)[name]

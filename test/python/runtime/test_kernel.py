@@ -214,3 +214,27 @@ def test_importing_needs_neither_torch_nor_the_driver():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "tilec.runtime.kernel" in loaded
     assert not {"torch", "cuda.bindings"} & set(loaded)
+
+
+@pytest.mark.parametrize("depth", [0, 64, 72])
+def test_a_gemm_with_dynamic_sizes_gets_its_tensor_maps_from_the_call(device, depth):
+    m, k = T.dynamic("m"), T.dynamic("k")
+
+    @T.prim_func
+    def gemm(
+        A: T.Tensor((m, k), "float16"), B: T.Tensor((64, k), "float16"), C: T.Tensor((m, 64), "float32")
+    ):
+        with T.Kernel(T.ceildiv(m, 64)) as block:
+            a, b = T.alloc_shared((64, 32), "float16"), T.alloc_shared((64, 32), "float16")
+            c = T.alloc_fragment((64, 64), "float32")
+            T.clear(c)
+            for step in T.Pipelined(T.ceildiv(k, 32), num_stages=2):
+                T.copy(A[block * 64, step * 32], a)
+                T.copy(B[0, step * 32], b)
+                T.gemm(a, b, c, transpose_B=True)
+            T.copy(c, C[block * 64, 0])
+
+    a, b = (torch.randint(-2, 3, (rows, depth), device=device).half() for rows in (300, 64))
+    kernel = tilec.compile(gemm, out_idx=2)
+    assert torch.equal(kernel(a, b), a.float() @ b.float().T)
+    assert ("tensor_map" in kernel.get_host_source()) == (kernel.target == "sm_90a")
