@@ -8,8 +8,6 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import ml_dtypes
-
 from tilec.dtypes import dtype
 from tilec.errors import ArgumentError
 from tilec.ir.host import Formula, Parameter, Signature
@@ -337,6 +335,8 @@ def _float_converter(element: dtype) -> Callable[[Any], float]:
         return lambda value: ctypes.c_float(value).value
     if element.bits > 8:
         return lambda value: rounded(ctypes.c_double(value).value, element)
+
+    import ml_dtypes  # Slow to load, and few programs get here.
 
     largest = float(ml_dtypes.finfo(element.as_numpy()).max)
 
