@@ -33,7 +33,7 @@ with np.errstate(invalid="ignore"):
 
 
 def decode(rows: np.ndarray, format: str) -> np.ndarray:
-    """The numbers in rows of bytes. f32 holds one instruction's sum of 8-bit integers exactly."""
+    """The numbers that the bytes of each row hold. f32 holds one instruction's sum of 8-bit integers exactly."""
     if format == "f64":
         return rows.view(np.float64)
     if format == "tf32":
@@ -43,10 +43,9 @@ def decode(rows: np.ndarray, format: str) -> np.ndarray:
 
 def input_matrices(registers: np.ndarray, format: str, rows: int) -> np.ndarray:
     """Each warp's `rows` x K matrix, from each thread's bytes. Registers go down first, then along K."""
-    per_register = max(4 // FORMATS[format].itemsize, 1)
     warps = len(registers) // WARP
-    pieces = decode(registers, format).reshape(warps, 8, 4, -1, rows // 8, per_register)
-    return pieces.transpose(0, 4, 1, 3, 2, 5).reshape(warps, rows, -1)
+    pieces = registers.view(np.uint64 if format == "f64" else np.uint32).reshape(warps, 8, 4, -1, rows // 8)
+    return decode(pieces.transpose(0, 4, 1, 3, 2).copy().reshape(warps, rows, -1), format)
 
 
 def accumulator_registers(matrices: np.ndarray) -> np.ndarray:

@@ -163,14 +163,12 @@ class _Call:
 
     # Buffers
 
-    def tile_tensor(self, node: Node, frame: Frame, base: Value, *numbers: Value) -> Buffer:
-        op, type, rank = node.op, type_of(node.op.result), len(numbers) // 2
+    def tile_tensor(self, node: Node, frame: Frame, base: Value, *layout: Value) -> Buffer:
+        op, type, rank = node.op, type_of(node.op.result), len(layout) // 2
         padding = (
             constant_of(op.attributes["padding"], type) if "padding" in op.attributes else type.number(0)
         )
-        return Buffer(
-            attribute(op, "label"), type, self._memory, base, numbers[:rank], numbers[rank:], padding
-        )
+        return Buffer(attribute(op, "label"), type, self._memory, base, layout[:rank], layout[rank:], padding)
 
     def tile_scratch(self, node: Node, frame: Frame, size: Value) -> Value:
         size_bytes = int(pick(size, 0))
