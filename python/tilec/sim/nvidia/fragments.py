@@ -33,7 +33,7 @@ with np.errstate(invalid="ignore"):
 
 
 def decode(rows: np.ndarray, format: str) -> np.ndarray:
-    """The numbers that the bytes of each row hold. f32 holds one instruction's sum of 8-bit integers exactly."""
+    """The numbers in each row. f32 holds one instruction's sum of 8-bit integers exactly."""
     if format == "f64":
         return rows.view(np.float64)
     if format == "tf32":
