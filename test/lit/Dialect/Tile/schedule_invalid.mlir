@@ -124,7 +124,7 @@ func.func @await_global(%window: !window) {
 // -----
 
 func.func @fence_operand(%i: i32) {
-  // expected-error @below {{requires zero operands}}
+  // expected-error @below {{must be variadic of fragment}}
   "tile.fence"(%i) : (i32) -> ()
   return
 }
