@@ -76,9 +76,8 @@ def scalar(value: Any) -> Scalar:
 
 def integer(value: Any, what: str) -> Scalar:
     """`value` as an int32 or an int64, for use as `what`."""
-    result = scalar(value)
-    if result.dtype.is_float:
-        raise error(f"{what} must be an integer, but is a {result.dtype}")
+    if not (isinstance(value, Value) or is_number(value)) or (result := scalar(value)).dtype.is_float:
+        raise error(f"{what} must be an integer, but is {describe(value)}")
     return cast(result, INT64 if result.dtype.bits == 64 else INT32)
 
 
@@ -218,7 +217,19 @@ def operate(name: str, *operands: Any) -> Any:
         return NotImplemented
     if name == "div" and all(_is_signed(x) for x in operands):
         raise error("`/` between integers is ambiguous; use `//`, T.truncdiv, or cast one side to a float")
+    if name == "pow" and not _is_small_count(operands[1]) and not any(map(_is_float, operands)):
+        raise error(
+            "`**` between integers needs a constant exponent from 0 to 64; use `<<`, or T.pow for a float"
+        )
     return power(*operands) if name == "pow" else binary(name, *operands)
+
+
+def _is_float(value: Any) -> bool:
+    return (value if isinstance(value, Value) else scalar(value)).dtype.is_float
+
+
+def _is_small_count(value: Any) -> bool:
+    return isinstance(count := plain(value), int) and 0 <= count <= 64
 
 
 def _is_signed(value: Any) -> bool:
@@ -313,7 +324,7 @@ def _fits(value: int, type: dtype) -> bool:
 @lanewise
 def power(base: Any, exponent: Any) -> Scalar:
     count = plain(exponent)
-    if isinstance(count, int) and 0 <= count <= 16:
+    if _is_small_count(count) and (count <= 16 or not _is_float(base)):
         return (
             functools.reduce(operator.mul, [scalar(base)] * count) if count else cast(1, scalar(base).dtype)
         )
@@ -351,4 +362,6 @@ def _plain_if_plain(name: str, a: Any, b: Any) -> Any:
 
 
 def ceildiv(a: Any, b: Any) -> Any:
+    if any(isinstance(x, Value) and x.dtype.is_float for x in (a, b)):
+        raise error("T.ceildiv is for integers; for floats use T.ceil(a / b)")
     return (a + (b - 1)) // b

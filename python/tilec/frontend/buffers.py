@@ -275,6 +275,8 @@ def as_region(operand: Any, what: str) -> Region:
     operand = operand.load() if isinstance(operand, Reference) else operand
     if isinstance(operand, Region):
         return operand
+    if isinstance(operand, Pointer):
+        operand = operand.buffer.read(operand.indices)
     if isinstance(operand, Buffer):
         return Region(operand, (0,) * len(operand.sizes), operand.sizes)
     first = operand.lanes[0] if isinstance(operand, Vector) else operand

@@ -61,7 +61,6 @@ def _is_narrow_float(type: dtype) -> bool:
 
 
 def load(tracer: Tracer, node: Load) -> ir.Value:
-    tracer.require_kernel(f"a read of `{node.buffer.name}`")
     operands = [node.buffer.handle(), *tracer.values(node.operands)]
     return tracer.pure("tile.load", operands, tracer.scalar_type(node.dtype))
 

@@ -67,7 +67,10 @@ def _definition(code: types.CodeType, file: str) -> ast.FunctionDef:
     # An enclosing block accepts any indentation. Dedenting would fail on a string or comment at the margin.
     is_indented = lines[0][0].isspace()
     node: Any = ast.parse("if 1:\n" * is_indented + "".join(lines)).body[0]
-    return ast.increment_lineno(node.body[0] if is_indented else node, first - 1 - is_indented)
+    node = node.body[0] if is_indented else node
+    if getattr(node, "name", None) != code.co_name:
+        raise CompileError(f"the file that defines `{code.co_name}` has changed since it was imported", where)
+    return ast.increment_lineno(node, first - 1 - is_indented)
 
 
 def rewrite(function: Any, activation: object) -> Callable[..., Any]:

@@ -55,7 +55,9 @@ class Scope:
     is_open: bool = True
     values: dict[Scalar, ir.Value] = field(default_factory=dict)
     #: Loads and conditional expressions that have been named since the last effect.
-    waiting: dict[object, Scalar] = field(default_factory=dict)
+    waiting: dict[int, Scalar] = field(default_factory=dict)
+    #: Those loads by their place, so that naming an element twice gives one expression.
+    loads: dict[tuple[int, ...], Load] = field(default_factory=dict)
     #: The flags of the `break` and `continue` statements that belong to this loop.
     flags: dict[str, Buffer] = field(default_factory=dict)
     jumps: int = 0
@@ -191,7 +193,7 @@ class Tracer:
             if node.depth > _DEEPEST:
                 self._emit_from_below(node)
             value = emission.operation(self, node)
-        elif isinstance(node, Load) and self._waiting_load(node.buffer, node.operands) is node:
+        elif isinstance(node, Load) and any(id(node) in scope.waiting for scope in self.scope.outward()):
             value = emission.load(self, node)
         else:
             raise error(
@@ -221,25 +223,27 @@ class Tracer:
         return node
 
     def load(self, buffer: Buffer, indices: Sequence[Scalar]) -> Scalar:
-        node = self._waiting_load(buffer, indices)
-        if node is None:
-            node = self.scope.waiting[_place(buffer, indices)] = Load(buffer, indices)
+        self.require_kernel(f"a read of `{buffer.name}`")
+        place = id(buffer), *map(id, indices)
+        for scope in self.scope.outward():
+            if place in scope.loads:
+                return scope.loads[place]
+        node = self.scope.loads[place] = Load(buffer, indices)
+        self.defer(node)
         return node
 
-    def _waiting_load(self, buffer: Buffer, indices: Sequence[Scalar]) -> Scalar | None:
-        place = _place(buffer, indices)
-        return next((scope.waiting[place] for scope in self.scope.outward() if place in scope.waiting), None)
-
-    def defer(self, choice: Scalar) -> None:
-        """Has a conditional expression settled before the loads in it, so that it guards them."""
-        self.scope.waiting[id(choice)] = choice
+    def defer(self, node: Scalar) -> None:
+        """The last is settled first, so a conditional expression gets to guard the loads in it."""
+        if self.kernel is not None:
+            self.scope.waiting[id(node)] = node
 
     def settle(self) -> None:
         scopes = [scope for scope in self.scope.outward() if scope.waiting]
-        for scope in scopes if self.kernel is not None else ():
+        for scope in scopes:
             self.within(scope, functools.partial(self.values, list(scope.waiting.values())[::-1]))
         for scope in scopes:
             scope.waiting.clear()
+            scope.loads.clear()
 
     # Scopes
 
@@ -288,10 +292,6 @@ class Tracer:
         if self.enclosing(Kind.PARALLEL):
             raise error(f"{what} involves the whole block, so it cannot be inside a T.Parallel loop")
         return self.require_kernel(what)
-
-
-def _place(buffer: Buffer, indices: Sequence[Scalar]) -> tuple[int, ...]:
-    return id(buffer), *map(id, indices)
 
 
 def _attribute(value: Any) -> ir.Attribute:

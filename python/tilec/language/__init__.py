@@ -5,6 +5,7 @@ from tilec.language.atomics import *
 from tilec.language.copies import *
 from tilec.language.debugging import *
 from tilec.language.declarations import *
+from tilec.language.externs import *
 from tilec.language.functions import *
 from tilec.language.hints import *
 from tilec.language.layouts import *

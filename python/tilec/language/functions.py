@@ -22,11 +22,15 @@ __all__ = [
 
 
 def _function(name: str, count: int = 1) -> Callable[..., Any]:
-    def apply(*arguments: Any) -> Any:
+    title = name.removeprefix("math.").removesuffix(APPROXIMATE)
+
+    def apply(*arguments: Any, dtype: Any = None) -> Any:
+        """Older programs state the result's `dtype`, which is the arguments' anyway."""
         if len(arguments) != count:
-            raise error(f"this function takes {count} argument{'s' * (count > 1)}, but got {len(arguments)}")
+            raise error(f"{title} takes {count} argument{'s' * (count > 1)}, but got {len(arguments)}")
         return arithmetic.function(name, *arguments)
 
+    apply.__name__ = apply.__qualname__ = title
     return apply
 
 
@@ -155,9 +159,13 @@ def _ieee(function: Callable[..., Any], count: int) -> Callable[..., Any]:
     return apply
 
 
-ieee_add, ieee_sub, ieee_mul, ieee_fdiv = (
-    _ieee(_function(name, 2), 2) for name in ("add", "sub", "mul", "div")
-)
-ieee_fmaf, ieee_fsqrt = _ieee(fma, 3), _ieee(sqrt, 1)
-ieee_frcp = _ieee(lambda x: arithmetic.function("div", 1, x), 1)
+# The compiler may fuse a plain product with a sum, and approximate a float32 quotient or root. It does
+# neither to an fma or to float64, which has so many digits that rounding twice equals rounding once.
+ieee_add = _ieee(_rounded_once(lambda x, y: fma(x, 1, y)), 2)
+ieee_sub = _ieee(_rounded_once(lambda x, y: fma(y, -1, x)), 2)
+ieee_mul = _ieee(_rounded_once(lambda x, y: fma(x, y, -0.0)), 2)
+ieee_fmaf = _ieee(fma, 3)
+ieee_fdiv = _ieee(_rounded_once(lambda x, y: arithmetic.cast(x, FLOAT64) / y), 2)
+ieee_frcp = _ieee(_rounded_once(lambda x: 1 / arithmetic.cast(x, FLOAT64)), 1)
+ieee_fsqrt = _ieee(_rounded_once(lambda x: sqrt(arithmetic.cast(x, FLOAT64))), 1)
 ieee_frsqrt = _rounded_once(lambda x: 1 / sqrt(arithmetic.cast(x, FLOAT64)))

@@ -6,6 +6,7 @@ buffers and fragments itself, so there a stated one is only checked.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -149,6 +150,11 @@ def _remap(buffer: Buffer, layout: Layout, stored_shape: Sequence[Extent]) -> No
             f"`{buffer.name}` cannot be given a layout: that needs a parameter of scalars, which has none yet"
         )
     size = product(buffer.shape)
+    for corner in itertools.product(*((0, extent - 1) for extent in buffer.shape)):
+        if any(arithmetic.truth(index < 0) is True for index in layout.map_forward_index(corner)):
+            raise error(
+                f"the layout of `{buffer.name}` gives element {format_shape(corner)} a negative index"
+            )
     is_equal = arithmetic.truth(product(stored_shape) == size)
     message = (
         f"a layout on a tensor only reorders it, but this one turns the {format_shape(buffer.shape)} of "

@@ -10,12 +10,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilec._mlir import ir
+from tilec.errors import CompileError
 from tilec.frontend import arithmetic, control
 from tilec.frontend.buffers import Buffer, allocate, as_region, as_shape, new_buffer, same_shape
 from tilec.frontend.source import error
 from tilec.frontend.tracer import Kind, current
 from tilec.frontend.values import Load, Operation, Scalar, as_dtype
 from tilec.ir.buffers import FRAGMENT, LOCAL, SHARED, enum_attribute
+from tilec.ir.context import source_line
 from tilec.language import combiners
 from tilec.language.threads import WARP_SIZE, shfl_down
 
@@ -29,13 +31,17 @@ class Reducer(Buffer):
         self.combiner = combiner
         self.partial = new_buffer(self.shape, self.dtype, LOCAL, "partial results")
         self.is_gathering = False
+        self._earlier_users: set[ir.Operation] = set()
 
     def start(self) -> None:
         tracer = current()
         tracer.require_block("starting a reducer")
         identity = tracer.value(combiners.identity(self.combiner, self.dtype))
         tracer.effect("tile.fill", [identity, self.partial.handle()])
-        self.is_gathering = True
+        self.is_gathering, self._earlier_users = True, self._users()
+
+    def _users(self) -> set[ir.Operation]:
+        return {use.owner.operation for use in self.value.uses}
 
     def contribute(self, place: Sequence[Scalar], value: Any) -> None:
         tracer = current()
@@ -71,6 +77,11 @@ class Reducer(Buffer):
         kernel = tracer.require_block("T.finalize_reducer")
         if not self.is_gathering:
             raise error(f"the reducer `{self.name}` is finalised without having been started")
+        for op in self._users() - self._earlier_users:
+            if op.name != "tile.fill" and (not op.results or any(op.result.uses)):
+                raise CompileError(
+                    f"the reducer `{self.name}` is used before it is finalised", source_line(op.location)
+                )
         warp, lane = divmod(kernel.thread, WARP_SIZE)
         lanes = arithmetic.minimum(kernel.threads - warp * WARP_SIZE, WARP_SIZE)
         is_ragged = kernel.threads % WARP_SIZE != 0

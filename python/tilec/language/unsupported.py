@@ -25,7 +25,7 @@ _REMEDIES = {
     "tilec has no clusters of blocks; use T.Kernel": "ClusterKernel *cluster* clc_*",
     "split the program into two T.Kernel blocks, which run in order": "sync_grid sync_global pdl_*",
     "tilec uses no C compiler; write the function as a @T.macro": (
-        "import_source CUDASourceCodeKernel call_extern call_pure_extern call_intrin call_packed call_llvm_*"
+        "import_source CUDASourceCodeKernel call_intrin call_packed call_llvm_*"
     ),
     "use T.reduce_sum, T.warp_reduce_sum or a T.alloc_reducer": "tvm_thread_allreduce comm_reducer",
     "use T.ballot_sync and the T.shfl_* functions": "activemask match_a*_sync",

@@ -151,6 +151,16 @@ def test_true_division_of_integers(A, n):
     A[0, 0] = n / 2  # here
 
 
+@refusal("between integers needs a constant exponent")
+def test_integer_power_that_a_float_would_round(A, n):
+    A[0, 0] = 3**n  # here
+
+
+@refusal("a negative index")
+def test_layout_that_starts_before_its_tensor(A, n):
+    T.annotate_layout({A: lambda i, j: (2 * i - 63, j)})  # here
+
+
 @refusal("division by zero")
 def test_division_by_zero(A, n):
     A[0, 0] = n // 0  # here
@@ -415,6 +425,20 @@ def test_overwriting_a_reducer(A, n):
     T.clear(sums)
     for i in T.Parallel(4):
         sums[i] = sums[i] * 2  # here
+
+
+@refusal("`sums` is used before it is finalised")
+def test_reading_a_reducer_early(A, n):
+    sums = T.alloc_reducer(4, "float32")
+    T.reducer_init(sums)
+    for i in T.Parallel(4):
+        A[i, 0] = sums[i]  # here
+    T.finalize_reducer(sums)
+
+
+@refusal("T.call_extern of `decode` is not supported", UnsupportedError)
+def test_unknown_device_function(A, n):
+    T.call_extern("handle", "decode", T.address_of(A[0, 0]))  # here
 
 
 @refusal("`tile` is fragment")

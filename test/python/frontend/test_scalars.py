@@ -163,6 +163,21 @@ def test_ldexp_takes_powers_that_are_out_of_range():
     np.testing.assert_array_equal(each(apply, "float32", x, n), np.ldexp(x, n))
 
 
+def test_ieee_operations_round_at_every_step():
+    def formula(x, y):
+        return T.ieee_fdiv(T.ieee_add(T.ieee_mul(x, y), y), T.ieee_sub(T.ieee_fsqrt(x), T.ieee_frcp(y), "rn"))
+
+    x, y = np.random.default_rng(0).uniform(1, 9, (2, 64)).astype(np.float32)
+    np.testing.assert_array_equal(each(formula, "float32", x, y), (x * y + y) / (np.sqrt(x) - 1 / y))
+
+
+def test_known_device_functions():
+    def formula(x):
+        return T.call_extern("int32", "__float_as_int", T.call_extern("sqrtf", x, dtype="float32"))
+
+    assert each(formula, "int32", np.int32([9])).view(np.float32) == 3
+
+
 def test_counting_bits_of_narrow_integers():
     def counts(x):
         return T.popcount(x) * 10 + T.clz(x)
