@@ -15,7 +15,6 @@ accepted. Functions defined in the body stay plain Python.
 from __future__ import annotations
 
 import ast
-import copy
 import functools
 import inspect
 import itertools
@@ -52,9 +51,7 @@ def definition(function: Callable[..., Any]) -> ast.FunctionDef:
     return _definition(function.__code__, function.__code__.co_filename)
 
 
-# Code objects from different files can be equal, so the file is part of each key.
-@functools.lru_cache(maxsize=1024)
-def _definition(code: types.CodeType, file: str) -> ast.FunctionDef:
+def _parse(code: types.CodeType, file: str) -> ast.FunctionDef:
     where = SourceLine(file, code.co_firstlineno)
     if code.co_name == "<lambda>" or code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         raise UnsupportedError("a kernel or macro must be written with a plain `def`", where)
@@ -73,6 +70,10 @@ def _definition(code: types.CodeType, file: str) -> ast.FunctionDef:
     return ast.increment_lineno(node, first - 1 - is_indented)
 
 
+# Code objects from different files can be equal, so the file is part of each key.
+_definition = functools.lru_cache(maxsize=1024)(_parse)
+
+
 def rewrite(function: Any, activation: object) -> Callable[..., Any]:
     """The rewritten function, with the original's globals and closure. All its parameters are positional."""
     definition(function)
@@ -86,7 +87,7 @@ def rewrite(function: Any, activation: object) -> Callable[..., Any]:
 
 @functools.lru_cache(maxsize=1024)
 def _rewritten_code(code: types.CodeType, file: str) -> types.CodeType:
-    original = copy.deepcopy(_definition(code, file))
+    original = _parse(code, file)
     given = original.args
     parameters = [*given.posonlyargs, *given.args, given.vararg, *given.kwonlyargs, given.kwarg]
     rewriter = _Rewriter(file, {*code.co_varnames, *code.co_cellvars, *code.co_freevars})
