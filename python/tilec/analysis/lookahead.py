@@ -53,9 +53,10 @@ def prerequisites(load: ir.OpView, target: ir.Value, scope: ir.OpView) -> set[ir
         for access in own_accesses(op):
             if access.scope == LOCAL and is_defined_in(access.base, scope):
                 pending += (other.op for other in everything if other.writes and other.base == access.base)
-            elif not (access.writes and access.base == target and (op == load or is_inside(op, load))):
-                if is_written(access.base, everything):
-                    raise Declined(f"it depends on `{label_of(access.base)}`, which changes meanwhile")
+            elif access.writes and access.base == target and (op == load or is_inside(op, load)):
+                continue
+            elif is_written(access.base, everything):
+                raise Declined(f"it depends on `{label_of(access.base)}`, which changes meanwhile")
     return needed
 
 

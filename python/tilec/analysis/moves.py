@@ -19,6 +19,10 @@ class Move:
     choice: ir.OpView | None
 
 
+def _is_plain_load(op: ir.OpView) -> bool:
+    return op.name == "tile.load" and "order" not in op.attributes and scope_of(op.buffer) in (GLOBAL, SHARED)
+
+
 def move_into(store: ir.OpView) -> Move | None:
     if store.name != "tile.store" or scope_of(store.buffer) != SHARED or store.parent.name != "tile.parallel":
         return None
@@ -32,7 +36,7 @@ def move_into(store: ir.OpView) -> Move | None:
         else:
             value, otherwise = (terminator(body(choice, region)).operands[0] for region in (0, 1))
             inside = statements(body(choice, 0)) + statements(body(choice, 1))
-            if not all(op == value.owner or native.is_pure(op) for op in inside):
+            if not all(native.is_pure(op) or _is_plain_load(op) for op in inside):
                 return None
         if str(constant_value(otherwise)) not in ("0", "0.0"):
             return None

@@ -92,12 +92,9 @@ def is_local(loop: ir.OpView, op: ir.OpView, indices: Indices) -> bool:
     assert layout is not None and loop_layout is not None
     if op.name == "tile.store" and layout.copies != loop_layout.copies:
         return False
-    if layout.is_replicated:
-        variables = variables_of(location.coordinates)
-        # A register number that differs between threads would put the fragment in local memory.
-        return loop_layout.is_replicated or not any(
-            each in variables for each in indices.loop_variables(loop)
-        )
+    is_by_iteration = any(each in indices.loop_variables(loop) for each in variables_of(location.coordinates))
+    if layout.is_replicated and (loop_layout.is_replicated or not is_by_iteration):
+        return True
     if layout == loop_layout and location.coordinates == tuple(map(Index.of, indices.loop_variables(loop))):
         return True
     if (found := _tabulate_access(loop, op, indices)) is None:

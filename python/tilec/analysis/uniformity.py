@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tilec._mlir import ir
-from tilec.analysis.accesses import own_accesses
+from tilec.analysis.accesses import is_collective, own_accesses
 from tilec.ir.buffers import FRAGMENT, LOCAL
 from tilec.ir.walk import blocks, body, enclosing, parents, terminator, walk
 
@@ -17,6 +17,8 @@ class Uniformity:
         #: The register buffers whose copies differ between threads.
         self._private: set[ir.Value] = set()
         ops = [(op, own_accesses(op)) for op in walk(kernel)[1:]]
+        #: A fragment that a tile operation reads is one tile, whichever threads wrote to it.
+        self._tiles = {a.base for op, own in ops for a in own if not a.writes and _is_for_block(op)}
         known = -1
         while known != (known := len(self._varying) + len(self._private)):
             for op, accesses in ops:
@@ -36,7 +38,7 @@ class Uniformity:
                     self._varying.update(argument for block in blocks(op) for argument in block.arguments)
                 for access in accesses:
                     if (access.writes and access.scope == LOCAL and (varies or self.is_divergent(op))) or (
-                        access.writes and access.scope == FRAGMENT and self._is_private_store(op)
+                        access.writes and access.scope == FRAGMENT and self._makes_private(op, access.base)
                     ):
                         self._private.add(access.base)
 
@@ -59,7 +61,15 @@ class Uniformity:
         """Whether some threads may reach `op` without the others."""
         return any(map(self.branches, parents(op, self._kernel)))
 
-    def _is_private_store(self, op: ir.OpView) -> bool:
-        if op.name != "tile.store" or enclosing(op, "tile.parallel") is not None:
+    def differs(self, store: ir.OpView) -> bool:
+        """Whether threads may not all make the same store."""
+        return any(map(self.varies, store.operands)) or self.is_divergent(store)
+
+    def _makes_private(self, op: ir.OpView, fragment: ir.Value) -> bool:
+        if op.name != "tile.store" or _is_for_block(op) or fragment in self._tiles:
             return False
-        return not any(map(self.varies, op.indices)) and (self.varies(op.value) or self.is_divergent(op))
+        return self.differs(op) and not any(map(self.varies, op.indices))
+
+
+def _is_for_block(op: ir.OpView) -> bool:
+    return is_collective(op) or enclosing(op, "tile.parallel") is not None

@@ -11,7 +11,7 @@ from tilec.analysis.lookahead import Declined
 from tilec.analysis.shared_memory import place
 from tilec.ir import build
 from tilec.ir.scalars import i32
-from tilec.ir.walk import body, integer_attribute, producer, statements, walk
+from tilec.ir.walk import body, integer_attribute, producer, statements, terminator, walk
 from tilec.passes.settings import Settings
 
 
@@ -74,13 +74,15 @@ def persist(kernel: ir.OpView, settings: Settings) -> None:
     (roles,) = walk(new, "tile.roles")
     for role in (body(roles, 0), body(roles, 1)):
         work = statements(role)
-        with ir.InsertionPoint.at_block_terminator(role), kernel.location:
-            with build.serial(block.arguments[0], total, tile.grid_size()) as loop:
-                number, point = loop.induction_variable, []
-                for extent in grid[:-1]:
-                    point.append(arith.remui(number, extent))
-                    number = arith.divui(number, extent)
-                point.append(_below(number, grid[-1]))
+        with (
+            build.before(terminator(role), kernel.location),
+            build.serial(block.arguments[0], total, tile.grid_size()) as loop,
+        ):
+            number, point = loop.induction_variable, []
+            for extent in grid[:-1]:
+                point.append(arith.remui(number, extent))
+                number = arith.divui(number, extent)
+            point.append(_below(number, grid[-1]))
         build.move_to_end(work, loop.body)
         for old, value in zip(body(kernel).arguments, point, strict=True):
             build.replace_uses(old, value, loop)

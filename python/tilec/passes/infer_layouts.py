@@ -9,13 +9,22 @@ with one that is not local to the thread works on a copy of the fragment in shar
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 
 from tilec._mlir import ir
 from tilec.analysis import ownership
-from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses, is_collective, own_accesses
+from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses, is_collective
 from tilec.analysis.indices import Indices
 from tilec.analysis.uniformity import Uniformity
-from tilec.analysis.views import accessors, is_punned, label_of, locate_element, loop_shape, overwrites
+from tilec.analysis.views import (
+    accessors,
+    base_of,
+    is_punned,
+    label_of,
+    locate_element,
+    loop_shape,
+    overwrites,
+)
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL, SHARED, scope_of, shape_of, storage_bits
 from tilec.ir.layouts import distributed_layout, set_distributed_layout
@@ -42,12 +51,15 @@ def _layout_of(buffer: ir.Value) -> Distributed | None:
     return distributed_layout(buffer.owner)
 
 
-def _needs_one_thread_each(loop: ir.OpView) -> bool:
-    """Whether two threads that ran the same iteration could get different values for their registers."""
+def _needs_one_thread_each(loop: ir.OpView, staged: Collection[ir.Value] = ()) -> bool:
+    """Whether two threads that ran the same iteration could get different values for their registers.
+
+    They could if it both reads and writes memory, which the `staged` fragments are about to be.
+    """
     inside = accesses(loop)
     if not any(a.writes and a.scope in (FRAGMENT, LOCAL) and not is_defined_in(a.base, loop) for a in inside):
         return False
-    memory = [access for access in inside if access.scope in (GLOBAL, SHARED)]
+    memory = [access for access in inside if access.scope in (GLOBAL, SHARED) or access.base in staged]
     observed = [
         a for a in memory if not a.writes and any(True for result in a.op.results for _ in result.uses)
     ]
@@ -118,21 +130,19 @@ class _Inference:
 
     def _spread_to_reduction(self) -> bool:
         for reduce in self._reductions:
-            if (source := _layout_of(reduce.source)) and self._is_new("reduce", reduce):
-                if not _layout_of(reduce.target) and (
-                    layout := source.without(integer_attribute(reduce, "dim"))
-                ):
-                    set_distributed_layout(reduce.target.owner, layout)
-                    return True
+            source = None if _layout_of(reduce.target) else _layout_of(reduce.source)
+            if layout := source and source.without(integer_attribute(reduce, "dim")):
+                set_distributed_layout(reduce.target.owner, layout)
+                return True
         return False
 
     def _spread_to_fragment(self) -> bool:
         for loop, uses in self._uses.items():
             for use in uses if "layout" in loop.attributes else ():
-                if "layout" not in use.base.owner.attributes and self._is_new("fragment", use.op):
-                    if layout := ownership.layout_for_fragment(loop, use.op, self._indices):
-                        set_distributed_layout(use.base.owner, layout)
-                        return True
+                is_open = "layout" not in use.base.owner.attributes and self._is_new("fragment", use.op)
+                if is_open and (layout := ownership.layout_for_fragment(loop, use.op, self._indices)):
+                    set_distributed_layout(use.base.owner, layout)
+                    return True
         return False
 
     def _spread_to_loop(self) -> bool:
@@ -218,26 +228,40 @@ def _fit_reduction(reduce: ir.OpView, warp_size: int) -> None:
             reduce.erase()
 
 
+def _is_local(op: ir.OpView, indices: Indices, uniformity: Uniformity) -> bool:
+    base, loop = base_of(op.buffer), enclosing(op, "tile.parallel")
+    layout = _layout_of(base)
+    assert layout is not None
+    if storage_bits(op.buffer.type.element_type) != storage_bits(base.type.element_type):
+        return False
+    if loop is not None:
+        return ownership.is_local(loop, op, indices)
+    return layout.is_replicated and (
+        op.name == "tile.load" or uniformity.is_private(base) or not uniformity.differs(op)
+    )
+
+
 def _localize_accesses(kernel: ir.OpView) -> None:
     """Has each statement that touches another thread's registers work on a copy in shared memory."""
     indices, uniformity = Indices(kernel), Uniformity(kernel)
+
+    def remote_accesses(statement: ir.OpView) -> list[Access]:
+        elements = (a for a in accesses(statement) if a.scope == FRAGMENT and a.op.name in ELEMENT_OPS)
+        return [access for access in elements if not _is_local(access.op, indices, uniformity)]
+
+    for loop in walk(kernel, "tile.parallel"):
+        layout = distributed_layout(loop)
+        if (
+            layout
+            and layout.copies > 1
+            and _needs_one_thread_each(loop, {a.base for a in remote_accesses(loop)})
+        ):
+            set_distributed_layout(loop, coalesced(loop_shape(loop, indices), layout.thread_count))
+
     repairs: dict[tuple[ir.OpView, ir.Value], None] = {}
-    for op in walk(kernel, *ELEMENT_OPS):
-        base, loop = own_accesses(op)[0].base, enclosing(op, "tile.parallel")
-        if scope_of(base) != FRAGMENT:
-            continue
-        layout = _layout_of(base)
-        assert layout is not None
-        if storage_bits(op.buffer.type.element_type) != storage_bits(base.type.element_type):
-            is_local = False
-        elif loop is None:
-            is_local = layout.is_replicated and (
-                op.name == "tile.load" or not any(map(uniformity.varies, op.indices))
-            )
-        else:
-            is_local = ownership.is_local(loop, op, indices)
-        if not is_local:
-            repairs[loop or _outermost_scalar_statement(op, base, kernel), base] = None
+    for access in remote_accesses(kernel):
+        loop = enclosing(access.op, "tile.parallel")
+        repairs[loop or _outermost_scalar_statement(access.op, access.base, kernel), access.base] = None
     for statement, fragment in repairs:
         _stage_in_shared(statement, fragment, indices)
 

@@ -97,7 +97,8 @@ class _Inserter:
 
     def _visit(self, op: ir.OpView, state: _State) -> _State:
         if op.name == "tile.barrier":
-            if not ("warp" in op.attributes or "id" in op.attributes) or self._uniformity.is_divergent(op):
+            # A barrier for some threads is trusted only where none for the whole block could go.
+            if not ("warp" in op.attributes or "id" in op.attributes) or self._is_in_divergent_loop(op):
                 self._pass_barrier(op, state)
         elif op.name == "tile.await":
             if (queue := enum_case(op.queue)) == "load":
@@ -185,9 +186,7 @@ class _Inserter:
     def _needs_barrier_in_divergent_code(self, op: ir.OpView, earlier: Access, later: Access) -> bool:
         if later.scope == GLOBAL:
             return False
-        if not any(
-            self._uniformity.branches(parent) and parent.name in LOOPS for parent in parents(op, self._kernel)
-        ):
+        if not self._is_in_divergent_loop(op):
             return True
         # Threads that run different iterations have no order among them, so only a clear exchange is refused.
         is_exchange = earlier.op.name == "tile.store" and later.op.name == "tile.load"
@@ -202,6 +201,11 @@ class _Inserter:
                 source_line(later.op.location),
             )
         return False
+
+    def _is_in_divergent_loop(self, op: ir.OpView) -> bool:
+        return any(
+            each.name in LOOPS and self._uniformity.branches(each) for each in parents(op, self._kernel)
+        )
 
     def _needs_fence(self, access: Access) -> bool:
         return access.writes and any(overlap(access, read) for read in self._asynchronous_reads)

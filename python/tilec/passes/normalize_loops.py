@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith
-from tilec.analysis.accesses import accesses
+from tilec.analysis.accesses import accesses, is_written
+from tilec.analysis.dataflow import inputs_of
 from tilec.analysis.indices import Indices
 from tilec.analysis.views import locate_element, loop_shape
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, LOCAL
 from tilec.ir.scalars import constant_value, i32
-from tilec.ir.walk import body, is_defined_in, statements, thread_count, walk
-from tilec.layout.index import variables_of
+from tilec.ir.walk import body, statements, terminator, thread_count, walk
 from tilec.passes.settings import Settings
 
 #: A loop of dynamic extent is run in chunks of about this many iterations for each thread.
@@ -34,21 +34,20 @@ def normalize_loops(kernel: ir.OpView, settings: Settings) -> None:
 
 def _accumulating_dims(loop: ir.OpView, indices: Indices) -> list[int]:
     """The dimensions along which iterations update one element, as `j` does in `total[i] += x[i, j]`."""
-    variables = indices.loop_variables(loop)
-    elements = [
-        access for access in accesses(loop) if access.scope != LOCAL and access.op.name != "tile.atomic"
-    ]
+    inside = accesses(loop)
+    elements = [access for access in inside if access.scope != LOCAL and access.op.name != "tile.atomic"]
     loaded = [locate_element(access.op, indices) for access in elements if access.op.name == "tile.load"]
     dims: set[int] = set()
     for access in elements:
-        if access.op.name == "tile.store" and (location := locate_element(access.op, indices)) in loaded:
-            used = variables_of(location.coordinates)
-            is_computed = [not isinstance(each.source, str | ir.BlockArgument) for each in used]
-            if not any(
-                flag and is_defined_in(each.source, loop)
-                for flag, each in zip(is_computed, used, strict=True)
-            ):
-                dims.update(dim for dim, each in enumerate(variables) if each not in used and each.high > 0)
+        if access.op.name == "tile.store" and locate_element(access.op, indices) in loaded:
+            inputs = inputs_of([access.view, *access.op.indices], loop)
+            # An index that is read from what the loop writes may be different in every iteration.
+            reads = (other for other in inside if any(result in inputs for result in other.op.results))
+            if not any(is_written(read.base, inside) for read in reads):
+                shape, variables = loop_shape(loop, indices), body(loop).arguments
+                dims.update(
+                    dim for dim, each in enumerate(variables) if each not in inputs and shape[dim] > 1
+                )
     return sorted(dims)
 
 
@@ -58,9 +57,11 @@ def _serialize(loop: ir.OpView, dim: int) -> None:
         f"dimension {dim} of this parallel loop runs serially, because its iterations update one element",
     )
     work = statements(body(loop))
-    with ir.InsertionPoint.at_block_terminator(body(loop)), loop.location:
-        with build.serial(i32(0), loop.operands[dim]) as inner:
-            pass
+    with (
+        build.before(terminator(body(loop)), loop.location),
+        build.serial(i32(0), loop.operands[dim]) as inner,
+    ):
+        pass
     build.move_to_end(work, inner.body)
     build.replace_uses(body(loop).arguments[dim], inner.induction_variable, inner)
     with build.before(loop):

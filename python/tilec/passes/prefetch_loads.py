@@ -21,9 +21,8 @@ from tilec.analysis.moves import move_into
 from tilec.analysis.shared_memory import shared_buffers
 from tilec.analysis.views import label_of
 from tilec.ir import build
-from tilec.ir.buffers import GLOBAL
 from tilec.ir.scalars import i32
-from tilec.ir.walk import LOOPS, body, enclosing, integer_attribute, statements, walk
+from tilec.ir.walk import LOOPS, body, enclosing, integer_attribute, is_defined_in, statements, walk
 from tilec.passes.rewiring import redirect
 from tilec.passes.settings import Settings
 
@@ -47,7 +46,8 @@ def _find_loads(loop: ir.OpView, kernel: ir.OpView) -> dict[ir.Value, list[Lifet
             own = [each for each in all_lifetimes if any(store.parent == each.fill for store in stores)]
             for lifetime in own:
                 prerequisites(lifetime.fill, buffer, loop)
-                if any(access.writes and access.scope == GLOBAL for access in accesses(lifetime.fill)):
+                others = (a.base for a in accesses(lifetime.fill) if a.writes and a.base != buffer)
+                if not all(is_defined_in(other, lifetime.fill) for other in others):
                     raise Declined("its loop does more than load it")
             if own:
                 found[buffer] = own

@@ -70,10 +70,12 @@ class Builder:
     def i32(self, value: Index | int) -> ir.Value:
         return self.integer(Index.of(value), 32)
 
-    def registers(self, count: int, element: ir.Type) -> ir.Value:
+    def registers(self, label: str, count: int, element: ir.Type) -> ir.Value:
         """An array in the entry block, which LLVM turns into registers if all its indices are constants."""
         type = ir.MemRefType.get([count], element)
-        return memref.AllocaOp(type, [], [], ip=ir.InsertionPoint.at_block_begin(self._entry)).result
+        array = memref.AllocaOp(type, [], [], ip=ir.InsertionPoint.at_block_begin(self._entry))
+        array.attributes["tile.name"] = ir.StringAttr.get(label)
+        return array.result
 
     def pack(self, values: Sequence[ir.Value]) -> ir.Value:
         return self.pure("vector.from_elements", values, ir.VectorType.get([len(values)], values[0].type))
@@ -114,6 +116,7 @@ class Builder:
         key = (value, low, high)
         if key not in self._variables:
             number = constant_value(value)
+            number = number and (abs(number) if value.type.width == 1 else number)
             self._variables[key] = Index.of(Variable(value, low, high) if number is None else int(number))
         return self._variables[key]
 

@@ -8,19 +8,20 @@ from collections.abc import Iterable
 from tilec._mlir import ir
 from tilec._mlir.dialects import scf
 from tilec.analysis.accesses import ELEMENT_OPS, accesses, is_collective, is_ordered
+from tilec.analysis.dataflow import inputs_of
 from tilec.analysis.views import locate_element, loop_shape
 from tilec.errors import UnsupportedError
 from tilec.ir.buffers import FRAGMENT, LOCAL
 from tilec.ir.context import source_line
 from tilec.ir.layouts import distributed_layout
 from tilec.ir.walk import blocks, body, is_defined_in, terminator, walk
-from tilec.layout.index import ALWAYS, NEVER, Index, Variable, guard, variables_of, within
+from tilec.layout.index import ALWAYS, NEVER, Index, Variable, guard, within
 from tilec.passes.expand.kernel import Frame, Kernel, group_by, lowered_type, rule
 
 #: The most iterations that are expanded together. More would only lengthen the lives of registers.
 _BATCH = 32
-#: The most ops that unrolling one serial loop may make.
-_UNROLL_BUDGET = 1 << 15
+#: No loop is unrolled if that would take the kernel past this many ops.
+_UNROLL_BUDGET = 1 << 16
 _MAX_UNROLLED_ITERATIONS = 512
 
 #: The key under which a frame knows which copy of a replicated iteration it is.
@@ -124,21 +125,24 @@ def _counted_loop(kernel: Kernel, loop: ir.OpView, frames: list[Frame]) -> None:
                     body(loop), [frame.child({argument: start + each}) for frame in group for each in batch]
                 )
         else:
-            with kernel.builder.loop(start, stop, step, argument.type.width) as iteration:
-                with kernel.converged(kernel.is_converged and not kernel.uniformity.branches(loop)):
-                    kernel.run(body(loop), [frame.child({argument: iteration}) for frame in group])
+            stays_converged = kernel.is_converged and not kernel.uniformity.branches(loop)
+            with (
+                kernel.builder.loop(start, stop, step, argument.type.width) as iteration,
+                kernel.converged(stays_converged),
+            ):
+                kernel.run(body(loop), [frame.child({argument: iteration}) for frame in group])
 
 
 def _should_unroll(kernel: Kernel, loop: ir.OpView, iterations: int, frames: int) -> bool:
     """Unrolls where the author asks, and where registers could not otherwise be named by constants."""
-    if iterations > _MAX_UNROLLED_ITERATIONS or iterations * frames * len(walk(loop)) > _UNROLL_BUDGET:
+    size = iterations * frames * len(walk(loop))
+    if iterations > _MAX_UNROLLED_ITERATIONS or kernel.ops_expanded + size > _UNROLL_BUDGET:
         return False
     if iterations <= 1 or "tile.unroll" in loop.attributes or "tile.vectorize" in loop.attributes:
         return True
-    variable = kernel.indices.variable(body(loop).arguments[0])
     in_registers = [a.op for a in accesses(loop) if a.scope in (FRAGMENT, LOCAL) and a.op.name in ELEMENT_OPS]
-    return any(
-        variable in variables_of(locate_element(op, kernel.indices).coordinates) for op in in_registers
+    return body(loop).arguments[0] in inputs_of(
+        (each for op in in_registers for each in (op.buffer, *op.indices)), loop
     )
 
 

@@ -124,7 +124,11 @@ def _move(kernel: Kernel, move: Move, target: Memory, frames: list[Frame]) -> No
     condition = ALWAYS if move.choice is None else kernel.indices.condition(move.choice.condition)
     if move.choice is not None and move.choice.regions:
         for op in statements(body(move.choice)):
-            kernel.run_op(op, frames)
+            if op.name != "tile.load":
+                kernel.run_op(op, frames)
+            elif op != move.load:
+                location, element = locate_element(op, kernel.indices), op.buffer.type.element_type
+                _bind_each(op, frames, load_elements(kernel, location, element, frames, condition))
     offsets, array = [target.offset(frame) for frame in frames], target.array(frames[0])
     per_unit = target.unit.width // target.type.width
 
@@ -195,7 +199,15 @@ def _access_atomically(kernel: Kernel, op: ir.OpView, frame: Frame) -> ir.Value:
             combiner, "xchg"
         )
         name = f"u{name}" if name in ("max", "min") and is_unsigned(element) else name
-        return [llvm.AtomicRMWOp(llvm.AtomicBinOp[name], address, value, **options).result]
+        # LLVM 22 drops the order of an `atomicrmw` for NVPTX, so fences give it.
+        fence = llvm.AtomicOrdering["seq_cst" if order == "seq_cst" else "acq_rel"]
+        if order not in ("relaxed", "acquire"):
+            llvm.FenceOp(fence, syncscope=options["syncscope"])
+        relaxed = options | {"ordering": llvm.AtomicOrdering.monotonic}
+        old = llvm.AtomicRMWOp(llvm.AtomicBinOp[name], address, value, **relaxed).result
+        if order not in ("relaxed", "release"):
+            llvm.FenceOp(llvm.AtomicOrdering.acq_rel, syncscope=options["syncscope"])
+        return [old]
 
     when = frame.guard(memory.bounds + (ALWAYS if op.name == "tile.load" else _first_copy_only(op)))
     return from_storage(builder, builder.choose(when, [memory.type], access, lambda: [padding])[0], element)

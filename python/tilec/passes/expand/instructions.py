@@ -39,6 +39,9 @@ class Instructions(ABC):
         """Waits for all the threads that run the kernel's tile operations."""
 
     @abstractmethod
+    def warp_barrier(self) -> None: ...
+
+    @abstractmethod
     def shuffle_xor(self, value: ir.Value, lane_bit: int) -> ir.Value:
         """The value of the lane whose number differs in that bit. The whole warp takes part."""
 
@@ -52,18 +55,14 @@ class Instructions(ABC):
 
     def load_matrices(
         self, memory: ir.Value, addressing: Addressing, elements: Sequence[tuple[Index, ...]]
-    ) -> list[ir.Value] | None:
-        """Loads from shared memory with an instruction in which a whole warp cooperates, if one fits."""
+    ) -> Callable[[], list[ir.Value]] | None:
+        """What loads these shared elements with instructions in which a whole warp cooperates, if those fit."""
         return None
 
     def store_matrices(
-        self,
-        memory: ir.Value,
-        addressing: Addressing,
-        elements: Sequence[tuple[Index, ...]],
-        values: Sequence[ir.Value],
-    ) -> bool:
-        return False
+        self, memory: ir.Value, addressing: Addressing, elements: Sequence[tuple[Index, ...]]
+    ) -> Callable[[Sequence[ir.Value]], None] | None:
+        return None
 
     def copy_async(
         self, source: ir.Value, start: Index, target: ir.Value, position: Index, count: int, guard: Guard

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from tilec._mlir import ir, native
 from tilec.analysis.indices import Indices
 from tilec.analysis.uniformity import Uniformity
-from tilec.ir.scalars import convert, is_narrow_float, signless
+from tilec.ir.scalars import constant_value, convert, is_narrow_float, signless
 from tilec.ir.walk import body, is_defined_in, producer, statements, thread_count
 from tilec.layout.index import Guard, Index, Variable, guard
 from tilec.passes.expand.builder import Builder, integer_type
@@ -19,6 +20,19 @@ from tilec.passes.settings import Settings
 Rule = Callable[["Kernel", ir.OpView, "list[Frame]"], None]
 RULES: dict[str, Rule] = {}
 _Key = TypeVar("_Key", bound=Hashable)
+
+#: In an unrolled loop these become constants, which inner loops' bounds and registers' numbers then are too.
+_FOLDS: dict[str, Callable[..., int | None]] = {
+    "arith.addi": operator.add,
+    "arith.subi": operator.sub,
+    "arith.muli": operator.mul,
+    "arith.andi": operator.and_,
+    "arith.ori": operator.or_,
+    "arith.xori": operator.xor,
+    "arith.shli": lambda a, b: a << b if 0 <= b < 32 else None,
+    "arith.shrsi": lambda a, b: a >> b if 0 <= b < 32 else None,
+    "arith.floordivsi": lambda a, b: a // b if b > 0 else None,
+}
 
 
 def rule(*names: str) -> Callable[[Rule], Rule]:
@@ -55,6 +69,7 @@ class Kernel:
         self.parameters: dict[ir.Value, ir.Value] = {}
         #: Whether every thread of the block is known to run the code now being emitted, in step.
         self.is_converged = False
+        self.ops_expanded = 0
 
         self.thread_id = self.instructions.thread_id()
         self.thread = self.builder.variable(self.thread_id, 0, self.threads - 1)
@@ -86,6 +101,7 @@ class Kernel:
     def run_op(self, op: ir.OpView, frames: list[Frame]) -> None:
         if _is_emitted_on_demand(op):
             return
+        self.ops_expanded += len(frames)
         with op.location:
             if op.name in RULES:
                 RULES[op.name](self, op, frames)
@@ -183,6 +199,8 @@ class _Copier:
         builder = frame.kernel.builder
         if self._name == "arith.constant":
             return [builder.bitcast(builder.constant_attribute(self._attributes["value"]), self._types[0])]
-        return builder.pure_results(
-            self._name, [*map(frame.value, self._operands)], self._types, self._attributes
-        )
+        operands = [*map(frame.value, self._operands)]
+        numbers = [*map(constant_value, operands)] if self._name in _FOLDS else [None]
+        if None not in numbers and (folded := _FOLDS[self._name](*numbers)) is not None:
+            return [builder.constant(folded, self._types[0])]
+        return builder.pure_results(self._name, operands, self._types, self._attributes)

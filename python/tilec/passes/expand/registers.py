@@ -33,7 +33,10 @@ def _alloc(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
         layout = distributed_layout(op)
         count = layout.register_count if layout else math.prod(shape_of(op.result))
         for frame in frames:
-            frame.bind(op.result, kernel.builder.registers(count, storage_type(op.result.type.element_type)))
+            frame.bind(
+                op.result,
+                kernel.builder.registers(op.label.value, count, storage_type(op.result.type.element_type)),
+            )
 
 
 def read_register(builder: Builder, array: ir.Value, number: Index | int) -> ir.Value:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import llvm, memref, vector
-from tilec.layout.index import NEVER, Guard, Index, guard, variables_of
+from tilec.layout.index import NEVER, Guard, Index, Variable, guard, variables_of
 from tilec.layout.shared import CHUNK_BYTES
 from tilec.passes.expand.builder import Builder
 from tilec.passes.expand.kernel import Frame, group_by
@@ -51,8 +52,9 @@ def load(memory: Memory, frames: Sequence[Frame], condition: Guard, otherwise: i
     kernel = memory.kernel
     if isinstance(memory, SharedMemory) and (elements := _for_whole_warps(memory, frames, condition)):
         addressing = functools.partial(memory.offset_of, frames[0])
-        if loaded := kernel.instructions.load_matrices(memory.array(frames[0]), addressing, elements):
-            return loaded
+        if plan := kernel.instructions.load_matrices(memory.array(frames[0]), addressing, elements):
+            with _ordered_within_warp(memory):
+                return plan()
 
     values: dict[int, ir.Value] = {}
     for when, runs in find_runs(memory, frames, condition).items():
@@ -84,8 +86,9 @@ def store(memory: Memory, frames: Sequence[Frame], values: Sequence[ir.Value], c
     kernel = memory.kernel
     if isinstance(memory, SharedMemory) and (elements := _for_whole_warps(memory, frames, condition)):
         addressing = functools.partial(memory.offset_of, frames[0])
-        if kernel.instructions.store_matrices(memory.array(frames[0]), addressing, elements, values):
-            return
+        if plan := kernel.instructions.store_matrices(memory.array(frames[0]), addressing, elements):
+            with _ordered_within_warp(memory):
+                return plan(values)
     for when, runs in find_runs(memory, frames, condition).items():
         if when != NEVER:
             with kernel.builder.when(when):
@@ -98,18 +101,31 @@ def _for_whole_warps(
 ) -> list[tuple[Index, ...]]:
     """The frames' coordinates if one lane can compute another's from the thread number alone; else nothing."""
     kernel, location = memory.kernel, memory.location
-    if not kernel.is_converged or memory.layout.element_bits != memory.type.width or not location.coordinates:
+    is_plain = memory.layout.element_bits == memory.type.width == memory.unit.width
+    if not (kernel.is_converged and is_plain and location.coordinates):
         return []
-    for variable in variables_of(location.coordinates):
-        source = variable.source
-        is_loop_variable = (
-            isinstance(source, ir.BlockArgument) and source.owner.owner.operation.name == "tile.parallel"
-        )
-        if isinstance(source, ir.Value) and not is_loop_variable and kernel.uniformity.varies(source):
-            return []
+    others = (each.source for each in variables_of(location.coordinates) if not _is_parallel(each))
+    if any(isinstance(source, ir.Value) and kernel.uniformity.varies(source) for source in others):
+        return []
     if any(frame.guard(condition) for frame in frames):
         return []
     return [memory.coordinates(frame) for frame in frames]
+
+
+def _is_parallel(variable: Variable) -> bool:
+    source = variable.source
+    return isinstance(source, ir.BlockArgument) and source.owner.owner.operation.name == "tile.parallel"
+
+
+@contextlib.contextmanager
+def _ordered_within_warp(memory: Memory) -> Iterator[None]:
+    """A thread's own elements in parallel loops have no barrier between accesses, yet here its warp moves them."""
+    is_needed = any(map(_is_parallel, variables_of(memory.location.coordinates)))
+    if is_needed:
+        memory.kernel.instructions.warp_barrier()
+    yield
+    if is_needed:
+        memory.kernel.instructions.warp_barrier()
 
 
 def _load_run(memory: Memory, run: Run) -> ir.Value:

@@ -54,6 +54,9 @@ class NvidiaInstructions(Instructions):
             i32 = self.builder.i32
             nvvm.BarrierOp(None, barrierId=i32(_CONSUMER_BARRIER), numberOfThreads=i32(self.kernel.threads))
 
+    def warp_barrier(self) -> None:
+        nvvm.SyncWarpOp(self.builder.i32(-1))
+
     def shuffle_xor(self, value: ir.Value, lane_bit: int) -> ir.Value:
         return self._shuffle("xor", value, self.builder.i32(lane_bit), self.builder.i32(-1), WARP)
 
@@ -86,17 +89,16 @@ class NvidiaInstructions(Instructions):
 
     def load_matrices(
         self, memory: ir.Value, addressing: Addressing, elements: Sequence[tuple[Index, ...]]
-    ) -> list[ir.Value] | None:
-        return matrices.load(self.kernel, memory, addressing, elements)
+    ) -> Callable[[], list[ir.Value]] | None:
+        plan = matrices.plan(self.kernel, memory.type.element_type.width, addressing, elements)
+        return functools.partial(matrices.load, self.kernel, memory, plan) if plan else None
 
     def store_matrices(
-        self,
-        memory: ir.Value,
-        addressing: Addressing,
-        elements: Sequence[tuple[Index, ...]],
-        values: Sequence[ir.Value],
-    ) -> bool:
-        return self._limits.is_hopper and matrices.store(self.kernel, memory, addressing, elements, values)
+        self, memory: ir.Value, addressing: Addressing, elements: Sequence[tuple[Index, ...]]
+    ) -> Callable[[Sequence[ir.Value]], None] | None:
+        width = memory.type.element_type.width
+        plan = matrices.plan(self.kernel, width, addressing, elements) if self._limits.is_hopper else []
+        return functools.partial(matrices.store, self.kernel, memory, plan) if plan else None
 
     def copy_async(
         self, source: ir.Value, start: Index, target: ir.Value, position: Index, count: int, guard: Guard
@@ -188,7 +190,7 @@ class NvidiaInstructions(Instructions):
 
     def _barrier_op(self, op: ir.OpView, frame: Frame) -> None:
         if "warp" in op.attributes:
-            nvvm.SyncWarpOp(self.builder.i32(-1))
+            self.warp_barrier()
         elif "id" in op.attributes:
             count = self.builder.i32(integer_attribute(op, "count")) if "count" in op.attributes else None
             nvvm.BarrierOp(
@@ -266,9 +268,9 @@ class NvidiaInstructions(Instructions):
 
         def produce() -> list[ir.Value]:
             set_registers(registers.producer, "decrease")
-            with builder.when(builder.compare("eq", self._warp, kernel.threads // WARP)):
-                with builder.when(nvvm.ElectSyncOp(integer_type(1)).result):
-                    kernel.run(body(op, 0), [frame.child({})])
+            is_first_warp = builder.compare("eq", self._warp, kernel.threads // WARP)
+            with builder.when(is_first_warp), builder.when(nvvm.ElectSyncOp(integer_type(1)).result):
+                kernel.run(body(op, 0), [frame.child({})])
             return []
 
         def consume() -> list[ir.Value]:

@@ -28,36 +28,29 @@ _QUAD, _ROW = Variable("quad", 0, 3), Variable("row", 0, 7)
 _Point = tuple[Index, ...]
 
 
-class _Instruction(NamedTuple):
+class Instruction(NamedTuple):
     matrices: int
     is_transposed: bool
     #: The start of the row whose address this lane gives.
     offset: Index
 
 
-def load(
-    kernel: Kernel, memory: ir.Value, addressing: Addressing, elements: Sequence[_Point]
-) -> list[ir.Value] | None:
+def load(kernel: Kernel, memory: ir.Value, instructions: list[Instruction]) -> list[ir.Value]:
     type, values = memory.type.element_type, []
-    for matrices, is_transposed, offset in _plan(kernel, type.width, addressing, elements):
+    for matrices, is_transposed, offset in instructions:
         shape = [matrices, 32 // type.width]
         position = kernel.builder.position(offset)
         loaded = nvgpu.LdMatrixOp(ir.VectorType.get(shape, type), memory, [position], is_transposed, matrices)
         values += kernel.builder.unpack(
             vector.ShapeCastOp(ir.VectorType.get([shape[0] * shape[1]], type), loaded).result
         )
-    return values or None
+    return values
 
 
 def store(
-    kernel: Kernel,
-    memory: ir.Value,
-    addressing: Addressing,
-    elements: Sequence[_Point],
-    values: Sequence[ir.Value],
-) -> bool:
-    builder, width = kernel.builder, memory.type.element_type.width
-    instructions, rest = _plan(kernel, width, addressing, elements), iter(values)
+    kernel: Kernel, memory: ir.Value, instructions: list[Instruction], values: Sequence[ir.Value]
+) -> None:
+    builder, width, rest = kernel.builder, memory.type.element_type.width, iter(values)
     for matrices, is_transposed, offset in instructions:
         words = [builder.pack([next(rest) for _ in range(32 // width)]) for _ in range(matrices)]
         nvvm.StMatrixOp(
@@ -67,12 +60,9 @@ def store(
             ir.Attribute.parse("#nvvm.ld_st_matrix_shape<m = 8, n = 8>"),
             ir.Attribute.parse("#nvvm.ld_st_matrix_elt_type<b16>"),
         )
-    return bool(instructions)
 
 
-def _plan(
-    kernel: Kernel, bits: int, addressing: Addressing, elements: Sequence[_Point]
-) -> list[_Instruction]:
+def plan(kernel: Kernel, bits: int, addressing: Addressing, elements: Sequence[_Point]) -> list[Instruction]:
     """Instructions that move all the elements in order, or none."""
     if (
         not 8 <= bits <= 32
@@ -139,7 +129,7 @@ def _plan(
             or addressing((*start[:-1], start[-1] + length - 1)) != offset + length - 1
         ):
             return []
-        instructions.append(_Instruction(count, is_transposed, offset))
+        instructions.append(Instruction(count, is_transposed, offset))
         del rows[:count]
     return instructions
 

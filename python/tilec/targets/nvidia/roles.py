@@ -76,7 +76,7 @@ class Channel:
     def __init__(self, kernel: Kernel, op: ir.OpView) -> None:
         self._kernel, self._builder = kernel, kernel.builder
         self._stages, self._offset = integer_attribute(op, "stages"), integer_attribute(op, "offset")
-        self._place = self._builder.registers(3, integer_type(32))
+        self._place = self._builder.registers("place in channel", 3, integer_type(32))
         for field in range(3):
             write_register(self._builder, self._place, field, self._builder.i32(0))
 
@@ -105,7 +105,7 @@ class Channel:
 
     def release(self) -> None:
         stage, _ = self._step(self._OLDEST)
-        nvvm.SyncWarpOp(self._builder.i32(-1))
+        self._kernel.instructions.warp_barrier()
         with self._builder.when(guard([-(self._kernel.thread % WARP)])):
             nvvm.MBarrierArriveOp(None, self._free(stage))
 

@@ -1,0 +1,25 @@
+"""Which loop variables a value is computed from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from tilec._mlir import ir
+from tilec.ir.walk import blocks, definer, is_defined_in, terminator
+
+
+def inputs_of(values: Iterable[ir.Value], scope: ir.OpView) -> set[ir.Value]:
+    """`values` and all within `scope` that they derive from, by operands, yields and the bounds of inner loops.
+
+    It does not follow values through memory: of a load, it has the buffer and the indices.
+    """
+    found: set[ir.Value] = set()
+    pending = list(values)
+    while pending:
+        value = pending.pop()
+        if value not in found:
+            found.add(value)
+            if is_defined_in(value, scope) and (op := definer(value)) != scope:
+                pending += op.operands
+                pending += (yielded for block in blocks(op) for yielded in terminator(block).operands)
+    return found

@@ -1,0 +1,64 @@
+"""Runs a program on the GPU if there is one, and otherwise in the simulator."""
+
+from dataclasses import dataclass
+
+import torch
+
+import tilec
+
+GUARD_BYTES, GUARD = 256, 0xA5
+
+
+@dataclass
+class Runner:
+    target: str
+    device: str
+
+    def __call__(self, program, *arguments, **options):
+        """Updates the CPU tensors among `arguments` in place, and returns the compiled kernel.
+
+        Each tensor lies between guard bytes, which must survive.
+        """
+        kernel = tilec.compile(program, target=self.target, **options)
+        tensors = {number: each for number, each in enumerate(arguments) if isinstance(each, torch.Tensor)}
+        blocks, placed = {}, list(arguments)
+        for number, tensor in tensors.items():
+            size = tensor.numel() * tensor.element_size()
+            block = torch.full((size + 2 * GUARD_BYTES,), GUARD, dtype=torch.uint8, device=self.device)
+            placed[number] = (
+                block[GUARD_BYTES:-GUARD_BYTES].view(tensor.dtype).view(tensor.shape).copy_(tensor)
+            )
+            blocks[number] = block
+        kernel(*placed)
+        for number, tensor in tensors.items():
+            guards = torch.cat([blocks[number][:GUARD_BYTES], blocks[number][-GUARD_BYTES:]])
+            assert (guards == GUARD).all(), f"the kernel wrote outside argument {number}"
+            tensor.copy_(placed[number])
+        return kernel
+
+    def like_serial_reading(self, program, *arguments, **options):
+        """Also checks that every tensor ends as the reference interpreter leaves it."""
+        expected = [each.clone() if isinstance(each, torch.Tensor) else each for each in arguments]
+        tilec.compile(program, execution_backend="reference")(*expected)
+        kernel = self(program, *arguments, **options)
+        torch.testing.assert_close(list(arguments), expected, rtol=0, atol=0)
+        return kernel
+
+
+def integers(*shape, dtype=torch.float32, limit=2):
+    """Values whose sums and products are exact in every type, so that results can be compared for equality."""
+    low = 0 if dtype == torch.uint8 else -limit
+    return torch.randint(low, limit + 1, shape).to(dtype)
+
+
+def assert_equal(actual, expected):
+    torch.testing.assert_close(actual.double(), expected.double(), rtol=0, atol=0, equal_nan=True)
+
+
+def count(kernel, op):
+    """How many lines of the kernel's per-thread code mention `op`."""
+    return sum(op in line for line in kernel.asm["gpu"].splitlines())
+
+
+def remarks(kernel):
+    return "".join(line for line in kernel.asm["gpu"].splitlines() if "tile.remarks" in line)

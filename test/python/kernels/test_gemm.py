@@ -1,0 +1,222 @@
+import itertools
+
+import pytest
+import torch
+from harness import Runner, assert_equal, count, integers, remarks
+from programs import check_chained_matmul, check_matmul
+
+import tilec.language as T
+
+DTYPES = ["float16", "bfloat16", "float32", "float8_e4m3fn", "float8_e5m2", "int8"]
+TRANSPOSES = list(itertools.product([False, True], repeat=2))
+Policy = T.GemmWarpPolicy
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("transpose_a", "transpose_b"), TRANSPOSES)
+def test_every_type_and_transpose(run, dtype, transpose_a, transpose_b):
+    check_matmul(run, 80, 48, 112, dtype, tile=(64, 32, 32), transpose_a=transpose_a, transpose_b=transpose_b)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("transpose_a", "transpose_b"), TRANSPOSES)
+def test_sizes_that_nothing_divides(hopper, dtype, transpose_a, transpose_b):
+    # The simulator takes seconds for each full size, so there it has one of the four.
+    is_full = hopper.device == "cuda" or (transpose_b and not transpose_a and dtype == "bfloat16")
+    sizes, tile = ((1000, 777, 333), (128, 128, 64)) if is_full else ((100, 77, 33), (64, 32, 32))
+    threads = 256 if transpose_a == transpose_b else 128
+    check_matmul(
+        hopper, *sizes, dtype, tile=tile, threads=threads, transpose_a=transpose_a, transpose_b=transpose_b
+    )
+
+
+@pytest.mark.parametrize("threads", [128, 256])
+@pytest.mark.parametrize("stages", range(6))
+def test_any_trip_count_at_any_depth(run, stages, threads):
+    K = T.dynamic("K")
+
+    @T.prim_func
+    def program(A: T.Tensor((384, K), "float16"), B: T.Tensor((32, K), "float16"), C: T.Tensor((384, 32))):
+        with T.Kernel(3, threads=threads) as bx:
+            a, b = T.alloc_shared((128, 16), "float16"), T.alloc_shared((32, 16), "float16")
+            c = T.alloc_fragment((128, 32), "float32")
+            T.fill(c, 1)
+            for k in T.Pipelined(K // 16, num_stages=stages):
+                T.copy(A[bx * 128, k * 16], a)
+                T.copy(B[0, k * 16], b)
+                T.gemm(a, b, c, transpose_B=True)
+            T.copy(c, C[bx * 128, 0])
+
+    for trips in sorted({0, 1, max(stages - 1, 0), stages, stages + 2}):
+        a, b = (integers(rows, 16 * trips, dtype=torch.float16) for rows in (384, 32))
+        c = torch.zeros(384, 32)
+        run(program, a, b, c)
+        assert_equal(c, a.double() @ b.double().T + 1)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_plain_program_takes_hoppers_fast_path(hopper, dtype):
+    kernel = check_matmul(hopper, 300, 272, 320, dtype, tile=(128, 128, 64), threads=256, stages=3)
+    assert (
+        count(kernel, "nv.wgmma n 128")
+        and count(kernel, "bulk.tensor.shared")
+        and count(kernel, "persistent")
+    )
+    assert count(kernel, "wgmma_wait pending 1") == 1 and not remarks(kernel)
+    (assembly,) = (each.assembly for each in kernel.variant.lowered.kernels.values())
+    assert assembly.stack_bytes == 0 and not assembly.serialized_wgmma
+
+
+@pytest.mark.parametrize(
+    ("tile", "threads"),
+    [
+        ((8, 8, 8), 32),
+        ((16, 24, 24), 32),
+        ((24, 24, 24), 96),
+        ((1, 80, 16), 128),
+        ((64, 24, 16), 128),
+        ((64, 80, 48), 128),
+        ((80, 96, 80), 160),
+        ((128, 96, 32), 256),
+        ((17, 229, 7), 128),
+        ((64, 576, 16), 384),
+        ((64, 16, 576), 256),
+        ((192, 192, 16), 384),
+        ((128, 256, 16), 512),
+        ((20, 12, 10), 48),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("transpose_b", [False, True])
+def test_any_tile_on_any_threads(run, tile, threads, transpose_b):
+    m, n, k = tile
+    check_matmul(
+        run, m + 3, n, 2 * k, tile=tile, threads=threads, transpose_b=transpose_b, stages=1 + (k < 100)
+    )
+
+
+@pytest.mark.parametrize("width", [8, 24, 40])
+@pytest.mark.parametrize("transpose_b", [False, True])
+def test_narrow_warps_load_by_matrices(device, width, transpose_b):
+    tile, policy = (16, 2 * width, 16), Policy.FullCol
+    kernel = check_matmul(
+        Runner("sm_80", device), *tile, tile=tile, threads=64, transpose_b=transpose_b, policy=policy
+    )
+    assert count(kernel, "numTiles = 2") == 1
+    assert count(kernel, "numTiles = 4") == 1 + width // 16
+
+
+@pytest.mark.parametrize(
+    "scopes", [("fragment", "shared"), ("shared", "fragment"), ("fragment", "fragment")], ids=str
+)
+@pytest.mark.parametrize(
+    ("dtype", "transposed", "tile"),
+    [("float16", False, (64, 32, 32)), ("bfloat16", True, (24, 40, 24)), ("int8", False, (64, 32, 32)),
+     ("float32", True, (64, 16, 16)), ("float8_e4m3fn", False, (64, 16, 32))],
+    ids=str,
+)  # fmt: skip
+def test_operands_in_fragments(run, scopes, dtype, transposed, tile):
+    sizes = (tile[0], tile[1], 2 * tile[2])
+    check_matmul(
+        run, *sizes, dtype, tile=tile, scopes=scopes, transpose_a=transposed, transpose_b=not transposed
+    )
+
+
+@pytest.mark.parametrize(
+    ("dtype", "choices"),
+    [
+        ("float64", {}),
+        ("uint8", {}),
+        ("float16", {"accumulator": "float16"}),
+        ("bfloat16", {"accumulator": "bfloat16"}),
+        ("float8_e4m3fn", {"b_dtype": "float8_e5m2"}),
+    ],
+    ids=str,
+)
+def test_other_types(run, dtype, choices):
+    check_matmul(run, 64, 16, 32, dtype, tile=(64, 16, 32), **choices)
+
+
+@pytest.mark.parametrize(
+    "policies",
+    [(Policy.Square,) * 2, (Policy.FullRow, Policy.FullCol), (Policy.FullCol, Policy.FullRow)],
+    ids=str,
+)
+@pytest.mark.parametrize(("m", "n", "threads"), [(64, 128, 128), (64, 32, 256), (24, 40, 96)])
+def test_accumulator_as_the_next_operand(run, policies, m, n, threads):
+    check_chained_matmul(run, m, n, 32, threads, policies)
+
+
+def test_accumulator_becomes_an_operand_without_moving(run):
+    assert "shared memory" not in remarks(check_chained_matmul(run, 128, 64, 32, 256))
+
+
+def test_slices_of_buffers_as_operands(run):
+    @T.prim_func
+    def program(
+        A: T.Tensor((2, 128, 64), "float16"), B: T.Tensor((64, 64), "float16"), C: T.Tensor((64, 32))
+    ):
+        with T.Kernel(1, threads=128):
+            a, b = T.alloc_shared((2, 128, 64), "float16"), T.alloc_shared((64, 64), "float16")
+            c = T.alloc_fragment((64, 32), "float32")
+            T.copy(A, a)
+            T.copy(B, b)
+            for i in T.serial(2):
+                T.gemm(
+                    a[i, i * 64 : i * 64 + 64, 32:64], b[i * 32 : i * 32 + 32, 16:48], c, clear_accum=i == 0
+                )
+            T.gemm(a[1, 3:67, 5:21], b[7:23, 1:33], c)
+            T.copy(c, C)
+
+    a, b, c = (
+        integers(2, 128, 64, dtype=torch.float16),
+        integers(64, 64, dtype=torch.float16),
+        torch.zeros(64, 32),
+    )
+    run(program, a, b, c)
+    a, b = a.double(), b.double()
+    parts = a[0, :64, 32:] @ b[:32, 16:48], a[1, 64:, 32:] @ b[32:, 16:48], a[1, 3:67, 5:21] @ b[7:23, 1:33]
+    assert_equal(c, sum(parts))
+
+
+def test_two_accumulators_share_an_operand(run):
+    @T.prim_func
+    def program(
+        A: T.Tensor((192, 96), "float16"), B: T.Tensor((2, 32, 96), "float16"), C: T.Tensor((192, 32))
+    ):
+        with T.Kernel(3, threads=128) as bx:
+            a = T.alloc_shared((64, 32), "float16")
+            gate, up = T.alloc_shared((32, 32), "float16"), T.alloc_shared((32, 32), "float16")
+            g, u = T.alloc_fragment((64, 32), "float32"), T.alloc_fragment((64, 32), "float32")
+            for k in T.Pipelined(3, num_stages=2):
+                T.copy(A[bx * 64, k * 32], a)
+                T.copy(B[0, 0, k * 32], gate)
+                T.copy(B[1, 0, k * 32], up)
+                T.gemm(a, gate, g, transpose_B=True, clear_accum=k == 0)
+                T.gemm(a, up, u, transpose_B=True, clear_accum=k == 0)
+            for i, j in T.Parallel(64, 32):
+                C[bx * 64 + i, j] = g[i, j] * u[i, j]
+
+    a, b, c = (
+        integers(192, 96, dtype=torch.float16),
+        integers(2, 32, 96, dtype=torch.float16),
+        torch.zeros(192, 32),
+    )
+    run(program, a, b, c)
+    assert_equal(c, (a.double() @ b.double().mT).prod(0))
+
+
+@pytest.mark.parametrize("order", ["row", "column"])
+@pytest.mark.parametrize("panel", [2, 3, 8])
+def test_swizzled_blocks_cover_the_grid_once(run, order, panel):
+    X, Y = T.dynamic("X, Y")
+
+    @T.prim_func
+    def program(Visits: T.Tensor((2, Y, X), "int32")):
+        with T.Kernel(X, Y, 2, threads=1) as (bx, by, bz):
+            T.use_swizzle(panel, order)
+            T.atomic_add(Visits[bz, by, bx], 1)
+
+    visits = torch.zeros(2, 5, 7, dtype=torch.int32)
+    run(program, visits)
+    assert (visits == 1).all()

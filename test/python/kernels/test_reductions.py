@@ -1,0 +1,136 @@
+import pytest
+import torch
+from harness import assert_equal, integers
+
+import tilec.language as T
+
+
+def reduction(
+    operation, shape, dim, threads, dtype="float32", result=None, scopes=("fragment",) * 2, **keywords
+):
+    allocate = {"shared": T.alloc_shared, "fragment": T.alloc_fragment}
+    kept = [extent for number, extent in enumerate(shape) if number != dim] or [1]
+
+    @T.prim_func
+    def program(X: T.Tensor(shape, dtype), Y: T.Tensor(kept, result or dtype)):
+        with T.Kernel(1, threads=threads):
+            x, y = allocate[scopes[0]](shape, dtype), allocate[scopes[1]](kept, result or dtype)
+            T.copy(X, x)
+            T.copy(Y, y)
+            operation(x, y, dim=dim, **keywords)
+            T.copy(y, Y)
+
+    return program
+
+
+@pytest.mark.parametrize(
+    ("size", "threads"), [(48, 48), (1, 32), (33, 33), (229, 128), (80, 96), (576, 384), (100, 7), (5, 1)]
+)
+def test_each_element_counts_once(run, size, threads):
+    total = torch.full((1,), 1000.0)
+    run(reduction(T.reduce_sum, (size,), 0, threads, clear=False), torch.arange(1.0, size + 1), total)
+    assert total.item() == 1000 + size * (size + 1) // 2
+
+
+@pytest.mark.parametrize("dim", range(3))
+@pytest.mark.parametrize("scopes", [("fragment", "shared"), ("shared", "fragment")], ids=str)
+def test_any_dimension_and_scope(run, dim, scopes):
+    x = integers(6, 10, 24, limit=99)
+    y = torch.full_like(x.sum(dim), 5)
+    run(reduction(T.reduce_sum, x.shape, dim, 96, scopes=scopes, clear=False), x, y)
+    assert_equal(y, x.sum(dim) + 5)
+
+
+@pytest.mark.parametrize(
+    ("operation", "dtype", "result", "expected"),
+    [
+        (T.reduce_max, "float16", None, lambda x: x.amax(1)),
+        (T.reduce_min, "bfloat16", None, lambda x: x.amin(1)),
+        (T.reduce_absmax, "float8_e4m3fn", "float32", lambda x: x.abs().amax(1)),
+        (T.reduce_abssum, "int8", "int32", lambda x: x.abs().sum(1)),
+        (T.reduce_max, "int64", None, lambda x: x.amax(1)),
+        (T.reduce_min, "uint8", None, lambda x: x.amin(1)),
+        (T.reduce_sum, "float64", None, lambda x: x.sum(1)),
+        (
+            T.reduce_bitxor,
+            "int32",
+            None,
+            lambda x: sum((x.long() >> bit & 1).sum(1) % 2 << bit for bit in range(32)).int(),
+        ),
+    ],
+    ids=lambda each: getattr(each, "__name__", each),
+)
+@pytest.mark.parametrize("sign", [-1, 1])
+def test_idle_lanes_supply_the_identity(run, operation, dtype, result, expected, sign):
+    x = (torch.randint(2, 9, (3, 229)) * sign).to(T.dtype(dtype).as_torch())
+    y = torch.zeros(3, dtype=T.dtype(result or dtype).as_torch())
+    run(reduction(operation, x.shape, 1, 128, dtype, result), x, y)
+    assert_equal(y, expected(x.double()))
+
+
+@pytest.mark.parametrize("propagates", [False, True])
+def test_nan_in_a_maximum(run, propagates):
+    x, y = integers(2, 80, dtype=torch.float16), torch.zeros(2, dtype=torch.float16)
+    x[0, 41] = torch.nan
+    run(reduction(T.reduce_max, x.shape, 1, 64, "float16", nan_propagate=propagates), x, y)
+    assert_equal(y, (x if propagates else x.nan_to_num(-9)).amax(1))
+
+
+@pytest.mark.parametrize(("dim", "reverse"), [(0, False), (1, False), (1, True)])
+def test_scans(run, dim, reverse):
+    @T.prim_func
+    def program(X: T.Tensor((5, 229)), Sums: T.Tensor((5, 229))):
+        with T.Kernel(1, threads=96):
+            x, sums = T.alloc_shared((5, 229), "float32"), T.alloc_fragment((5, 229), "float32")
+            T.copy(X, x)
+            T.cumsum(x, sums, dim, reverse)
+            T.cummax(x, dim=dim, reverse=reverse)
+            T.copy(sums, Sums)
+            T.copy(x, X)
+
+    x, sums = integers(5, 229, limit=99), torch.zeros(5, 229)
+    flipped = [dim] if reverse else []
+    expected = x.flip(flipped).cumsum(dim).flip(flipped), x.flip(flipped).cummax(dim).values.flip(flipped)
+    run(program, x, sums)
+    assert_equal(torch.stack([sums, x]), torch.stack(expected))
+
+
+@pytest.mark.parametrize("threads", [48, 128])
+def test_reducer_counts_a_replicated_iteration_once(run, threads):
+    @T.prim_func
+    def program(X: T.Tensor((4, 80)), Y: T.Tensor((4,))):
+        with T.Kernel(1, threads=threads):
+            x, largest = T.alloc_fragment((4, 80), "float32"), T.alloc_fragment((4,), "float32")
+            sums = T.alloc_reducer((4,), "float32", op="sum")
+            T.copy(X, x)
+            T.reduce_max(x, largest, dim=1)
+            T.reducer_init(sums)
+            for i, j in T.Parallel(4, 80):
+                T.reducer_update(sums[i], x[i, j])
+            for i in T.Parallel(4):
+                T.reducer_update(sums[i], largest[i])
+            T.finalize_reducer(sums, Y)
+
+    x, y = integers(4, 80, limit=99), torch.zeros(4)
+    run(program, x, y)
+    assert_equal(y, x.sum(1) + x.amax(1))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "int64"])
+def test_shuffles(run, dtype):
+    @T.prim_func
+    def program(X: T.Tensor((64,), dtype), Y: T.Tensor((5, 64), dtype)):
+        with T.Kernel(1, threads=64):
+            tx = T.get_thread_binding()
+            x = X[tx]
+            Y[0, tx], Y[1, tx] = T.shfl_xor(x, 5), T.shfl_sync(x, 3, width=8)
+            Y[2, tx], Y[3, tx] = T.shfl_up(x, 2, width=16), T.shfl_down(x, 1)
+            Y[4, tx] = T.warp_reduce_max(x)
+
+    x, lane = (torch.randperm(64) - 32).to(T.dtype(dtype).as_torch()), torch.arange(64)
+    y = torch.zeros(5, 64, dtype=x.dtype)
+    run(program, x, y)
+    sources = [lane ^ 5, lane // 8 * 8 + 3, lane - 2 * (lane % 16 >= 2), lane + (lane % 32 < 31)]
+    assert_equal(
+        y, torch.stack([*(x[each] for each in sources), x.view(2, 32).amax(1).repeat_interleave(32)])
+    )
