@@ -16,7 +16,7 @@ from tilec._mlir import ir
 from tilec._mlir.passmanager import PassManager
 from tilec.compiler import driver
 from tilec.errors import CompileError, SourceLine, TilecError
-from tilec.ir.context import new_context, source_line
+from tilec.ir.context import new_context, parse, source_line
 from tilec.ir.walk import walk
 from tilec.passes import pipeline
 from tilec.passes.pipeline import Pass
@@ -84,7 +84,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     if arguments.output == "-":
         sys.stdout.buffer.write(output)
     elif not problems:
-        Path(arguments.output).write_bytes(output)
+        try:
+            Path(arguments.output).write_bytes(output)
+        except OSError as error:
+            print(f"tile-opt: error: cannot write {arguments.output}: {error}", file=sys.stderr)
+            return 1
     return 1 if problems else 0
 
 
@@ -158,8 +162,18 @@ def _split(text: str) -> Iterator[str]:
         line += chunk.count("\n")
 
 
+def _parse(text: str) -> ir.Module:
+    try:
+        return ir.Module.parse(text, new_context())
+    except ir.MLIRError:
+        # `parse` reads the barriers that MLIR cannot, but reports only the first error.
+        if "nvvm.barrier" in text:
+            return parse(text)
+        raise
+
+
 def _process(text: str, name: str, arguments: argparse.Namespace, seconds: dict[str, float]) -> bytes:
-    module = ir.Module.parse(text, new_context())
+    module = _parse(text)
     if arguments.target:
         driver.set_target(module, arguments.target)
 
@@ -196,7 +210,7 @@ def _remaining(module: ir.Module, stage: str) -> Sequence[Pass]:
     attributes = module.operation.attributes
     if _LAST_PASS not in attributes:
         return _STAGES[stage][0 if walk(module.operation, "tile.kernel") else len(pipeline.PIPELINE) :]
-    if (last := _OUR_PASSES.get(attributes[_LAST_PASS].value)) is None:
+    if (last := _OUR_PASSES.get(str(attributes[_LAST_PASS]).strip('"'))) is None:
         raise CompileError(f"{_LAST_PASS} names no pass", source_line(module.operation.location))
     return _STAGES[stage][_STAGES["llvm"].index(last) + 1 :]
 
