@@ -4,6 +4,7 @@
 !f_16x64_f16 = memref<16x64xf16, #tile.scope<fragment>>
 !f_16x8_f32 = memref<16x8xf32, #tile.scope<fragment>>
 !f_256_f32 = memref<256xf32, #tile.scope<fragment>>
+!f_32_f32 = memref<32xf32, #tile.scope<fragment>>
 !f_32x32_f32 = memref<32x32xf32, #tile.scope<fragment>>
 !f_4_f32 = memref<4xf32, #tile.scope<fragment>>
 !f_4_i32 = memref<4xi32, #tile.scope<fragment>>
@@ -12,6 +13,7 @@
 !f_f32 = memref<f32, #tile.scope<fragment>>
 !g_16x32_f32 = memref<16x32xf32, #tile.scope<global>>
 !g_16x64_f16 = memref<16x64xf16, #tile.scope<global>>
+!g_4_f32 = memref<4xf32, #tile.scope<global>>
 !g_4_i32 = memref<4xi32, #tile.scope<global>>
 #accumulator = #tile.distributed<padded = [16, 8], threads = [32:2], registers = [2:1, 2:64]>
 #rows = #tile.distributed<padded = [32, 32], threads = [32:32], registers = [32:1]>
@@ -148,6 +150,56 @@ func.func @partial_write_is_copied_in_and_out() {
   tile.kernel [%bx] in [%c1] {
     %f = tile.alloc "f" {layout = #cyclic} : !f_256_f32
     tile.store %one, %f[%c7] : !f_256_f32
+  } {threads = 128}
+  return
+}
+
+// CHECK-LABEL: @store_by_one_thread_reaches_the_others
+// CHECK: scf.if
+// CHECK-NEXT: tile.store %cst, {{.*}}<shared>
+// CHECK: tile.remarks
+func.func @store_by_one_thread_reaches_the_others(%a_ptr: !tile.ptr) {
+  %c1 = arith.constant 1 : i32
+  %c2 = arith.constant 2 : i32
+  %c3 = arith.constant 3 : i32
+  %c4 = arith.constant 4 : i32
+  %one = arith.constant 1.0 : f32
+  %A = tile.tensor "A" %a_ptr : !tile.ptr sizes [%c4] strides [%c1] : !g_4_f32
+  tile.kernel [%bx] in [%c1] {
+    %f = tile.alloc "f" : !f_4_f32
+    %t = tile.thread_id
+    %chosen = arith.cmpi eq, %t, %c3 : i32
+    scf.if %chosen {
+      tile.store %one, %f[%c2] : !f_4_f32
+    }
+    tile.parallel [%i] in [%c4] {
+      %x = tile.load %f[%i] : !f_4_f32
+      tile.store %x, %A[%i] : !g_4_f32
+    }
+  } {threads = 128}
+  return
+}
+
+// A replica could read the staged `other` after the first copy has updated it.
+// CHECK-LABEL: @update_of_a_staged_fragment_is_not_replicated
+// CHECK: arith.addf
+// CHECK-NEXT: tile.store
+// CHECK-NEXT: tile.store
+// CHECK-NEXT: } {layout = {{.*}} threads = [128:1]
+// CHECK: tile.remarks
+func.func @update_of_a_staged_fragment_is_not_replicated() {
+  %c1 = arith.constant 1 : i32
+  %c32 = arith.constant 32 : i32
+  %one = arith.constant 1.0 : f32
+  tile.kernel [%bx] in [%c1] {
+    %f = tile.alloc "f" {layout = #tile.distributed<padded = [32], threads = [32:1, 4:0], registers = []>} : !f_32_f32
+    %other = tile.alloc "other" {layout = #tile.distributed<padded = [32], threads = [4:0, 32:1], registers = []>} : !f_32_f32
+    tile.parallel [%i] in [%c32] {
+      %old = tile.load %other[%i] : !f_32_f32
+      %new = arith.addf %old, %one : f32
+      tile.store %new, %f[%i] : !f_32_f32
+      tile.store %new, %other[%i] : !f_32_f32
+    }
   } {threads = 128}
   return
 }

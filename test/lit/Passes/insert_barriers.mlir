@@ -177,6 +177,28 @@ func.func @warp_barrier_is_not_enough() {
   return
 }
 
+// CHECK-LABEL: @nor_is_it_in_a_divergent_branch
+// CHECK: tile.barrier {warp}
+// CHECK: tile.barrier{{$}}
+// CHECK: tile.load
+func.func @nor_is_it_in_a_divergent_branch() {
+  %c1 = arith.constant 1 : i32
+  %c5 = arith.constant 5 : i32
+  %c96 = arith.constant 96 : i32
+  %zero = arith.constant 0.0 : f32
+  tile.kernel [%bx] in [%c1] {
+    %s = tile.alloc "s" {offset = 0} : !s_128_f32
+    %t = tile.thread_id
+    %some = arith.cmpi slt, %t, %c96 : i32
+    scf.if %some {
+      tile.store %zero, %s[%t] : !s_128_f32
+      tile.barrier {warp}
+      %x = tile.load %s[%c5] : !s_128_f32
+    }
+  } {threads = 128}
+  return
+}
+
 // CHECK-LABEL: @divergent_branch_is_cut_in_two
 // CHECK: %[[SPILLED:.*]] = tile.alloc {{.*}}<local>
 // CHECK: scf.if %[[SOME:.*]] {

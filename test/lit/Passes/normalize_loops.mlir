@@ -2,6 +2,7 @@
 
 !g_64_f32 = memref<64xf32, #tile.scope<global>>
 !g_8_f32 = memref<8xf32, #tile.scope<global>>
+!g_8_i32 = memref<8xi32, #tile.scope<global>>
 !g_8x64_f32 = memref<8x64xf32, #tile.scope<global>>
 !g_n_f32 = memref<?xf32, #tile.scope<global>>
 
@@ -22,6 +23,27 @@ func.func @updates_of_one_element_are_serial(%a_ptr: !tile.ptr, %sums_ptr: !tile
       %old = tile.load %Sums[%i] : !g_8_f32
       %new = arith.addf %old, %x : f32
       tile.store %new, %Sums[%i] : !g_8_f32
+    }
+  } {threads = 128}
+  return
+}
+
+// CHECK-LABEL: @loaded_index_is_the_same_along_a_row
+// CHECK: tile.parallel {{.*}} in [%c8_i32, %c1_i32]
+// CHECK: tile.remarks
+func.func @loaded_index_is_the_same_along_a_row(%rows_ptr: !tile.ptr, %sums_ptr: !tile.ptr) {
+  %c1 = arith.constant 1 : i32
+  %c8 = arith.constant 8 : i32
+  %c64 = arith.constant 64 : i32
+  %one = arith.constant 1.0 : f32
+  %Rows = tile.tensor "Rows" %rows_ptr : !tile.ptr sizes [%c8] strides [%c1] : !g_8_i32
+  %Sums = tile.tensor "Sums" %sums_ptr : !tile.ptr sizes [%c8] strides [%c1] : !g_8_f32
+  tile.kernel [%bx] in [%c1] {
+    tile.parallel [%i, %j] in [%c8, %c64] {
+      %row = tile.load %Rows[%i] : !g_8_i32
+      %old = tile.load %Sums[%row] : !g_8_f32
+      %new = arith.addf %old, %one : f32
+      tile.store %new, %Sums[%row] : !g_8_f32
     }
   } {threads = 128}
   return

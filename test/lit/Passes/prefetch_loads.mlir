@@ -113,6 +113,30 @@ func.func @loaded_in_part(%a_ptr: !tile.ptr) {
   return
 }
 
+// CHECK-LABEL: @loop_also_sets_a_variable
+// CHECK: `s` is not loaded ahead, because its loop does more than load it
+func.func @loop_also_sets_a_variable(%a_ptr: !tile.ptr) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %c8 = arith.constant 8 : i32
+  %c64 = arith.constant 64 : i32
+  %A = tile.tensor "A" %a_ptr : !tile.ptr sizes [%c8, %c64] strides [%c64, %c1] : !g_8x64_f32
+  tile.kernel [%bx] in [%c1] {
+    %s = tile.alloc "s" : !s_64_f32
+    tile.pipeline %k = %c0 to %c8 {
+      %last = tile.alloc "last" : !l_i32
+      tile.parallel [%i] in [%c64] {
+        %x = tile.load %A[%k, %i] : !g_8x64_f32
+        tile.store %x, %s[%i] : !s_64_f32
+        tile.store %i, %last[] : !l_i32
+      }
+      %at = tile.load %last[] : !l_i32
+      %y = tile.load %s[%at] : !s_64_f32
+    } {stages = 2}
+  } {threads = 128}
+  return
+}
+
 // CHECK-LABEL: @address_comes_from_the_last_iteration
 // CHECK: `s` is not loaded ahead, because it depends on `row`, which changes meanwhile
 func.func @address_comes_from_the_last_iteration(%a_ptr: !tile.ptr) {
