@@ -1,7 +1,7 @@
 """The smallest kernel: y = silu(gate) * up, for any number of rows.
 
-`T.dynamic` sizes are read from the arguments, so one compilation serves them all. Accesses outside a tensor are
-dropped, so the last block needs no special care.
+`T.dynamic` sizes are read from the arguments, so one compilation serves them all. Accesses outside a tensor
+are dropped, so the last block needs no special care.
 """
 
 import torch

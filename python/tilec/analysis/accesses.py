@@ -1,4 +1,4 @@
-"""What each op reads and writes. Every question of dependence starts here, from the effects declared in ODS."""
+"""What each op reads and writes. Every dependence starts here, from the effects declared in ODS."""
 
 from __future__ import annotations
 

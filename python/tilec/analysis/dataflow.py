@@ -9,7 +9,7 @@ from tilec.ir.walk import blocks, definer, is_defined_in, terminator
 
 
 def inputs_of(values: Iterable[ir.Value], scope: ir.OpView) -> set[ir.Value]:
-    """`values` and all within `scope` that they derive from, by operands, yields and the bounds of inner loops.
+    """`values` and all within `scope` that they derive from, by operands, yields and loop bounds.
 
     It does not follow values through memory: of a load, it has the buffer and the indices.
     """

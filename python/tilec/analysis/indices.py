@@ -108,8 +108,10 @@ class Indices:
             return self._unknown(argument, start.low, stop.high - 1, math.gcd(start.multiple, step))
         if name == "func.func":
             kind, multiple = (argument_attribute(argument, f"tile.{key}") for key in ("kind", "multiple"))
-            bounds = (0, _MAX_SIZE) if kind is not None and kind.value == "symbol" else ()
-            return self._unknown(argument, *bounds, multiple=1 if multiple is None else multiple.value)
+            low, high = (
+                (0, _MAX_SIZE) if kind is not None and kind.value == "symbol" else (-math.inf, math.inf)
+            )
+            return self._unknown(argument, low, high, 1 if multiple is None else multiple.value)
         return None
 
     def _result(self, op: ir.OpView, value: ir.Value) -> Index | None:

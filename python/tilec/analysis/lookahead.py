@@ -1,4 +1,4 @@
-"""What it takes to run a load ahead of its place in the program, in another thread or an earlier iteration."""
+"""What it takes to run a load ahead of its place, in another thread or an earlier iteration."""
 
 from __future__ import annotations
 

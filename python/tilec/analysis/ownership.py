@@ -44,7 +44,7 @@ def is_counted(variable: Variable) -> bool:
 
 
 def tabulate(loop: ir.OpView | None, expressions: Sequence[Index], indices: Indices) -> Table | None:
-    """Enumerates the variables of `expressions`, which are inside a parallel `loop` with a layout or outside any.
+    """Enumerates the variables of `expressions`, in a parallel `loop` with a layout or outside any.
 
     Variables that are not the loop's take every value in their range. Returns None if that is too many.
     """
@@ -77,7 +77,7 @@ def _tabulate_access(
     if not all(variable in known or is_counted(variable) for variable in variables_of(location.coordinates)):
         return None
     table = tabulate(loop, location.coordinates, indices)
-    return table and (table, [table.evaluate(coordinate) for coordinate in location.coordinates])
+    return None if table is None else (table, [*map(table.evaluate, location.coordinates)])
 
 
 def is_local(loop: ir.OpView, op: ir.OpView, indices: Indices) -> bool:

@@ -17,7 +17,7 @@ class Uniformity:
         #: The register buffers whose copies differ between threads.
         self._private: set[ir.Value] = set()
         ops = [(op, own_accesses(op)) for op in walk(kernel)[1:]]
-        #: A fragment that a tile operation reads is one tile, whichever threads wrote to it.
+        #: If a tile operation reads a fragment, then a store by a few threads was meant for the whole tile.
         self._tiles = {a.base for op, own in ops for a in own if not a.writes and _is_for_block(op)}
         known = -1
         while known != (known := len(self._varying) + len(self._private)):
@@ -66,9 +66,9 @@ class Uniformity:
         return any(map(self.varies, store.operands)) or self.is_divergent(store)
 
     def _makes_private(self, op: ir.OpView, fragment: ir.Value) -> bool:
-        if op.name != "tile.store" or _is_for_block(op) or fragment in self._tiles:
+        if op.name != "tile.store" or _is_for_block(op) or any(map(self.varies, op.indices)):
             return False
-        return self.differs(op) and not any(map(self.varies, op.indices))
+        return fragment not in self._tiles if self.is_divergent(op) else self.varies(op.value)
 
 
 def _is_for_block(op: ir.OpView) -> bool:

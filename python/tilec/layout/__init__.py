@@ -7,7 +7,7 @@ from typing import Any
 
 
 def __getattr__(name: str) -> Any:
-    """Programs expect `Layout`, `Fragment` and `make_swizzled_layout` here, though they belong to the language."""
+    """Programs expect `Layout` and `make_swizzled_layout` here, though they belong to the language."""
     if name in ("Layout", "Fragment") or name.startswith("make_"):
         return getattr(importlib.import_module("tilec.language.layouts"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

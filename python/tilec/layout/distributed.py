@@ -133,7 +133,7 @@ class Distributed:
         return sum(fields, thread * 0)
 
     def axes(self) -> tuple[list[Axis], list[Axis]] | None:
-        """The thread and register digits, cut where they cross dimensions; None if one does not cut evenly."""
+        """The thread and register digits, cut where they cross dimensions; None if one cuts unevenly."""
         threads, registers = (_cut(digits, self.padded) for digits in (self.threads, self.registers))
         if threads is None or registers is None or not self.covers(self.padded):
             return None

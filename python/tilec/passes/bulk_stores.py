@@ -88,7 +88,7 @@ def _accesses_to(view: ir.Value, kernel: ir.OpView) -> list[ir.OpView]:
 
 
 def _check_can_finish_late(op: ir.OpView, box: Box | None, kernel: ir.OpView, indices: Indices) -> None:
-    """Nothing orders a bulk store's writes before the kernel ends, so nothing else may touch their elements."""
+    """Nothing orders a bulk store's writes before the kernel ends, so nothing else may touch the box."""
     assert box is not None
     if _accesses_to(box.base, kernel) != [op] or any("order" in each.attributes for each in walk(kernel)):
         raise Declined("the kernel may depend on when the store finishes")
@@ -207,7 +207,7 @@ def _emit_piece(
             build.clone(value.owner, corner)
         return corner.get(value, value)
 
-    # The previous piece's buffer is the next to be written. Waiting here lets one barrier serve both purposes.
+    # The previous piece's buffer is the next to be written. By waiting here, one barrier serves both.
     build.wait_for("store", 0)
     view, dims = at_corner(store.buffer), _dims_in_view(store.buffer, box)
     tile.BulkStoreOp(

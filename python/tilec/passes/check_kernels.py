@@ -15,19 +15,17 @@ def check_kernel(kernel: ir.OpView, settings: Settings) -> None:
     """Every later pass assumes that the whole block reaches each tile operation, with the same operands."""
     uniformity = Uniformity(kernel)
     for op in filter(is_collective, walk(kernel)):
-        branch = next(filter(uniformity.branches, parents(op, kernel)), None)
-        if branch is not None:
-            where = source_line(branch.location)
+        name, where = op.name.removeprefix("tile."), source_line(op.location)
+        if (branch := next(filter(uniformity.branches, parents(op, kernel)), None)) is not None:
+            culprit, place = "condition" if branch.name == "scf.if" else "loop", source_line(branch.location)
             raise UnsupportedError(
-                f"the whole block must run this {op.name.removeprefix('tile.')} together, but threads may disagree on "
-                f"the {'condition' if branch.name == 'scf.if' else 'loop'}{f' at line {where.line}' if where else ''}; "
-                "move it out, or use a serial loop",
-                source_line(op.location),
+                f"the whole block must run this {name} together, but threads may disagree on the {culprit}"
+                f"{f' at line {place.line}' if place else ''}; move it out, or use a serial loop",
+                where,
             )
-        operands = [op.target] if op.name == "tile.fill" else op.operands
-        if any(map(uniformity.varies, operands)):
+        if any(map(uniformity.varies, [op.target] if op.name == "tile.fill" else op.operands)):
             raise UnsupportedError(
-                f"the whole block runs this {op.name.removeprefix('tile.')} together, but its operands may differ "
-                "between threads; use a serial loop",
-                source_line(op.location),
+                f"the whole block runs this {name} together, but its operands may differ between threads; "
+                "use a serial loop",
+                where,
             )

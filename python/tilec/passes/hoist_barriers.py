@@ -38,8 +38,8 @@ def hoist_barriers(kernel: ir.OpView, required: list[ir.OpView]) -> None:
                 if barrier not in required:
                     break
                 raise CompileError(
-                    "threads exchange values through shared memory here, but only some of them get here, and the "
-                    "barrier that this needs cannot be moved out; put the condition inside the loop",
+                    "only some threads get here to exchange values through shared memory, and the barrier "
+                    "that this needs cannot be moved out; put the condition inside the loop",
                     source_line(barrier.location),
                 )
             uniformity = Uniformity(kernel)
@@ -99,7 +99,7 @@ def _detach_else(branch: ir.OpView) -> None:
 
 
 def _spill(value: ir.Value, readers: list[ir.OpView], branch: ir.OpView) -> None:
-    """Passes `value` to ops that are about to leave its block: through a variable, or a view by rebuilding it."""
+    """Passes `value` to ops that are about to leave its block, through a variable. A view is rebuilt."""
     if not readers:
         return
     if isinstance(value.type, ir.MemRefType):

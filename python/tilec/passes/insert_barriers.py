@@ -1,8 +1,8 @@
 """Inserts the barriers, fences and waits that make a kernel's memory behave as its serial reading says.
 
 The pass carries forward the accesses made since the last barrier, and puts a new barrier before any statement
-that has a hazard with one of them. Loops are repeated until that set stops growing. An asynchronous read joins
-the set only when it is awaited, since no barrier before then covers it.
+that has a hazard with one of them. Loops are repeated until that set stops growing. An asynchronous read
+joins the set only when it is awaited, since no barrier before then covers it.
 """
 
 from __future__ import annotations
@@ -65,6 +65,10 @@ def _queue_of(op: ir.OpView) -> str | None:
     return "gemm" if op.name == "tile.gemm" and "async" in op.attributes else None
 
 
+def _has_named_barrier(op: ir.OpView) -> bool:
+    return any("id" in barrier.attributes for barrier in walk(op, "tile.barrier"))
+
+
 @dataclass
 class _State:
     recent: dict[Access, None] = field(default_factory=dict)
@@ -98,7 +102,7 @@ class _Inserter:
     def _visit(self, op: ir.OpView, state: _State) -> _State:
         if op.name == "tile.barrier":
             # A barrier for some threads is trusted only where none for the whole block could go.
-            if not ("warp" in op.attributes or "id" in op.attributes) or self._is_in_divergent_loop(op):
+            if not ("warp" in op.attributes or "id" in op.attributes) or self._is_beyond_reach(op):
                 self._pass_barrier(op, state)
         elif op.name == "tile.await":
             if (queue := enum_case(op.queue)) == "load":
@@ -108,7 +112,10 @@ class _Inserter:
         elif op.name in LOOPS or op.name == "scf.if":
             # One barrier in front is better than one in each iteration or each branch.
             self._protect(op, self._leading_accesses(op), state)
-            return self._visit_loop(op, state) if op.name in LOOPS else self._visit_branch(op, state)
+            state = self._visit_loop(op, state) if op.name in LOOPS else self._visit_branch(op, state)
+            if self._admits_no_barrier(op):
+                # The author's barriers in there ordered only the threads that passed them.
+                state.recent.update(dict.fromkeys(self._accesses_of(op)))
         elif own := self._accesses_of(op):
             self._protect(op, own, state)
             self._record(op, own, state)
@@ -186,8 +193,10 @@ class _Inserter:
     def _needs_barrier_in_divergent_code(self, op: ir.OpView, earlier: Access, later: Access) -> bool:
         if later.scope == GLOBAL:
             return False
-        if not self._is_in_divergent_loop(op):
+        if not self._is_beyond_reach(op):
             return True
+        if any(map(_has_named_barrier, filter(self._uniformity.branches, parents(op, self._kernel)))):
+            return False
         # Threads that run different iterations have no order among them, so only a clear exchange is refused.
         is_exchange = earlier.op.name == "tile.store" and later.op.name == "tile.load"
         if (
@@ -196,16 +205,19 @@ class _Inserter:
             and enclosing(earlier.op, *LOOPS)
         ):
             raise CompileError(
-                f"this may read what another thread wrote to `{label_of(later.view)}`, in a loop that threads run "
-                "a different number of times, so no barrier can go between; give the loop the same bounds in all",
+                f"this may read what another thread wrote to `{label_of(later.view)}`, in a loop that "
+                "threads run a different number of times, so no barrier can go between; give the loop "
+                "the same bounds in all",
                 source_line(later.op.location),
             )
         return False
 
-    def _is_in_divergent_loop(self, op: ir.OpView) -> bool:
-        return any(
-            each.name in LOOPS and self._uniformity.branches(each) for each in parents(op, self._kernel)
-        )
+    def _admits_no_barrier(self, op: ir.OpView) -> bool:
+        """A branch that threads disagree on can be cut in two, unless the author synchronises its sides."""
+        return self._uniformity.branches(op) and (op.name in LOOPS or _has_named_barrier(op))
+
+    def _is_beyond_reach(self, op: ir.OpView) -> bool:
+        return any(map(self._admits_no_barrier, parents(op, self._kernel)))
 
     def _needs_fence(self, access: Access) -> bool:
         return access.writes and any(overlap(access, read) for read in self._asynchronous_reads)

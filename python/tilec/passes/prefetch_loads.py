@@ -6,8 +6,8 @@ With 3 stages:
     for k:  await all but 1;  load(k + 2); commit;  use stage k % 3
     await all
 
-A load is skipped if its iteration does not exist, but its group is still committed, so the counts hold for any
-number of iterations.
+A load is skipped if its iteration does not exist, but its group is still committed, so the counts hold for
+any number of iterations.
 """
 
 from __future__ import annotations

@@ -15,7 +15,7 @@ from tilec.layout.shared import LINE_BYTES, PERIOD_ROWS
 
 
 def rebased(view: ir.Value, base: ir.Value) -> ir.Value:
-    """Builds the same view of another buffer, which has the shape of the old one and may have another scope."""
+    """Builds the same view of another buffer, which has the same shape and may have another scope."""
     for op in reversed(chain(view)):
         type = op.result.type
         type = ir.MemRefType.get(type.shape, type.element_type, memory_space=base.type.memory_space)
@@ -42,7 +42,7 @@ def temporary(like: ir.Value, scope: str, element: ir.Type | None = None) -> ir.
 
 
 def swizzle(buffer: ir.Value) -> None:
-    """Swizzles a shared buffer whose columns would otherwise fall into few banks, where that costs no padding."""
+    """Swizzles a shared buffer whose columns would fall into few banks, where that costs no padding."""
     layout = shared_layout(buffer)
     if scope_of(buffer) == SHARED and len(layout.shape) >= 2 and layout.shape[-2] % PERIOD_ROWS == 0:
         panel_bits = math.gcd(layout.shape[-1] * layout.element_bits, 8 * LINE_BYTES)

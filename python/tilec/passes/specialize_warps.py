@@ -8,7 +8,7 @@ becomes a ring of stages, handed over through a channel:
                                             release, after the last
 
 This cannot deadlock. Both roles follow the program's order; a receive comes after its copy in that order, and
-a release before the next copy into the same buffer. So the earliest operation not yet done can always proceed.
+a release before the next copy into the same buffer. So the earliest operation not yet done can proceed.
 """
 
 from __future__ import annotations

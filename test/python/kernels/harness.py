@@ -46,7 +46,7 @@ class Runner:
 
 
 def integers(*shape, dtype=torch.float32, limit=2):
-    """Values whose sums and products are exact in every type, so that results can be compared for equality."""
+    """Values whose sums and products are exact in every type, so that results can be equal."""
     low = 0 if dtype == torch.uint8 else -limit
     return torch.randint(low, limit + 1, shape).to(dtype)
 

@@ -7,9 +7,21 @@ import tilec.language as T
 
 
 def matmul(
-    M, N, K, dtype="float16", *, tile=(64, 64, 64), stages=2, threads=128, transpose_a=False, transpose_b=True,
-    scopes=("shared", "shared"), policy=T.GemmWarpPolicy.Square, accumulator=None, b_dtype=None,
-):  # fmt: skip
+    M,
+    N,
+    K,
+    dtype="float16",
+    *,
+    tile=(64, 64, 64),
+    stages=2,
+    threads=128,
+    transpose_a=False,
+    transpose_b=True,
+    scopes=("shared", "shared"),
+    policy=T.GemmWarpPolicy.Square,
+    accumulator=None,
+    b_dtype=None,
+):
     m, n, k = tile
     accumulator = accumulator or {"int8": "int32", "uint8": "int32", "float64": "float64"}.get(
         dtype, "float32"

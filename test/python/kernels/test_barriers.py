@@ -225,3 +225,32 @@ def test_warp_barrier_does_not_order_other_warps(run):
 
     a, out, _ = results(run, body, threads=128)
     assert_equal(out[:96], a[:96].flip(0))
+
+
+def test_one_warp_finishes_a_reduction_that_all_then_read(run):
+    def body(A, Out, s, tx, n):
+        s[tx] = A[tx]
+        if tx < 32:
+            width = T.alloc_var("int32", 16)
+            while width > 0:
+                if tx < width:
+                    s[tx] += s[tx + width]
+                T.sync_warp()
+                width //= 2
+        Out[tx] = s[0]
+
+    a, out, _ = results(run, body, threads=128)
+    assert_equal(out, a[:32].sum().expand(128))
+
+
+def test_sides_of_a_branch_that_meet_at_a_named_barrier(run):
+    def body(A, Out, s, tx, n):
+        if tx < 128:
+            T.sync_threads(1, 256)
+            Out[tx] = s[127 - tx]
+        else:
+            s[tx - 128] = A[tx]
+            T.sync_threads(1, 256)
+
+    a, out, _ = results(run, body, threads=256)
+    assert_equal(out[:128], a[128:].flip(0))

@@ -21,7 +21,7 @@ def bits_type(name):
 
 
 def converted(run, values, target, step=1):
-    """Passes arrays as integers, since PyTorch lacks some of the types. A `step` of 2 defeats vectorisation."""
+    """Passes arrays as integers, since PyTorch lacks some types. A `step` of 2 prevents vectors."""
     source, size = values.dtype.name, len(values)
 
     @T.prim_func

@@ -15,9 +15,11 @@ def around(body, width=WIDTH, threads=128):
 
     @T.prim_func
     def program(
-        A: T.Tensor((3, TILES * ROWS, width)), Table: T.Tensor((TILES,), "int32"), Out: T.Tensor((3, ROWS, width)),
+        A: T.Tensor((3, TILES * ROWS, width)),
+        Table: T.Tensor((TILES,), "int32"),
+        Out: T.Tensor((3, ROWS, width)),
         n: T.int32,
-    ):  # fmt: skip
+    ):
         with T.Kernel(3, threads=threads) as bx:
             tile, total = T.alloc_shared((ROWS, width), "float32"), T.alloc_fragment((ROWS, width), "float32")
             T.clear(total)

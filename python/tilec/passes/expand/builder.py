@@ -136,7 +136,7 @@ class Builder:
         return self.once((index, bits), total)
 
     def position(self, index: Index) -> ir.Value:
-        """An operand for a memref access. The constant is added last, so that it folds into the instruction."""
+        """An operand for a memref access. The constant comes last, so that it folds into the instruction."""
         type = ir.IndexType.get()
         if index.is_constant:
             return self.constant(index.constant, type)

@@ -147,7 +147,7 @@ def _should_unroll(kernel: Kernel, loop: ir.OpView, iterations: int, frames: int
 
 
 def _are_independent(kernel: Kernel, loop: ir.OpView) -> bool:
-    """Whether a serial loop's iterations may run in any order, because each writes only elements of its own."""
+    """Whether a serial loop's iterations may run in any order, since each writes its own elements."""
     if any(is_collective(op) or is_ordered(op) for op in walk(loop)):
         return False
     inside = [access for access in accesses(loop) if not is_defined_in(access.base, loop)]

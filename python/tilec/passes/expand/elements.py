@@ -119,7 +119,7 @@ def _store(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
 
 
 def _move(kernel: Kernel, move: Move, target: Memory, frames: list[Frame]) -> None:
-    """Moves each run that is contiguous on both sides without passing through registers, if the target can."""
+    """Moves each run that is contiguous on both sides without using registers, if the target can."""
     source = Memory.at(kernel, locate_element(move.load, kernel.indices), target.type)
     condition = ALWAYS if move.choice is None else kernel.indices.condition(move.choice.condition)
     if move.choice is not None and move.choice.regions:

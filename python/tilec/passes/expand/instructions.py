@@ -56,7 +56,7 @@ class Instructions(ABC):
     def load_matrices(
         self, memory: ir.Value, addressing: Addressing, elements: Sequence[tuple[Index, ...]]
     ) -> Callable[[], list[ir.Value]] | None:
-        """What loads these shared elements with instructions in which a whole warp cooperates, if those fit."""
+        """What loads these shared elements with instructions for a whole warp, if any fit."""
         return None
 
     def store_matrices(
@@ -67,7 +67,7 @@ class Instructions(ABC):
     def copy_async(
         self, source: ir.Value, start: Index, target: ir.Value, position: Index, count: int, guard: Guard
     ) -> bool:
-        """Starts to move an aligned run of elements to shared memory, or zeros if `guard` fails; if it can."""
+        """If it can, starts to move an aligned run to shared memory; or zeros, where `guard` fails."""
         return False
 
     def narrow(self, values: Sequence[ir.Value], type: ir.Type) -> list[ir.Value]:

@@ -48,7 +48,7 @@ def write_register(builder: Builder, array: ir.Value, number: Index | int, value
 
 
 class Registers:
-    """The elements at one location, as `type`. If that has another width than the buffer's, bits are moved."""
+    """The elements at one location, as `type`. If the buffer's has another width, bits are moved."""
 
     def __init__(self, kernel: Kernel, location: Location, type: ir.Type) -> None:
         self._kernel, self._builder, self._location, self._type = kernel, kernel.builder, location, type

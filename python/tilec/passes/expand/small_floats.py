@@ -58,7 +58,7 @@ def narrow(builder: Builder, value: ir.Value, type: ir.Type) -> ir.Value:
     rounding = do("addi", do("andi", do("shrui", magnitude, dropped), 1), (1 << dropped - 1) - 1)
     normal = do("shrui", do("addi", magnitude, rounding), dropped)
     normal = do("subi", normal, _F32_BIAS - format.bias << format.mantissa_bits)
-    # In a sum with this number, the last place is worth the smallest subnormal, so the adder does the rounding.
+    # In a sum with this number the last place is worth the smallest subnormal, so the adder rounds.
     exponent = 1 - format.bias + dropped
     subnormal = builder.bitcast(do("addf", builder.bitcast(magnitude, f32), math.ldexp(1, exponent)), i32)
     subnormal = do("subi", subnormal, _bits_of(exponent))

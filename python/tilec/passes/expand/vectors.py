@@ -99,7 +99,7 @@ def store(memory: Memory, frames: Sequence[Frame], values: Sequence[ir.Value], c
 def _for_whole_warps(
     memory: SharedMemory, frames: Sequence[Frame], condition: Guard
 ) -> list[tuple[Index, ...]]:
-    """The frames' coordinates if one lane can compute another's from the thread number alone; else nothing."""
+    """The frames' coordinates if one lane can compute another's from the thread number; else nothing."""
     kernel, location = memory.kernel, memory.location
     is_plain = memory.layout.element_bits == memory.type.width == memory.unit.width
     if not (kernel.is_converged and is_plain and location.coordinates):
@@ -119,7 +119,7 @@ def _is_parallel(variable: Variable) -> bool:
 
 @contextlib.contextmanager
 def _ordered_within_warp(memory: Memory) -> Iterator[None]:
-    """A thread's own elements in parallel loops have no barrier between accesses, yet here its warp moves them."""
+    """No barrier separates accesses to a thread's own elements, but here its whole warp moves them."""
     is_needed = any(map(_is_parallel, variables_of(memory.location.coordinates)))
     if is_needed:
         memory.kernel.instructions.warp_barrier()

@@ -210,9 +210,10 @@ class NvidiaInstructions(Instructions):
         )
 
     def _shuffle_op(self, op: ir.OpView, frame: Frame) -> None:
-        operands = map(frame.value, (op.value, op.lane, op.mask))
+        value, lane, mask = map(frame.value, (op.value, op.lane, op.mask))
         frame.bind(
-            op.result, self._shuffle(enum_case(op.mode), *operands, min(integer_attribute(op, "width"), WARP))
+            op.result,
+            self._shuffle(enum_case(op.mode), value, lane, mask, min(integer_attribute(op, "width"), WARP)),
         )
 
     def _shuffle(self, mode: str, value: ir.Value, lane: ir.Value, mask: ir.Value, width: int) -> ir.Value:

@@ -1,4 +1,4 @@
-"""Gemms by `mma.sync`, in which each warp multiplies operands in its registers. Any shape works, by padding."""
+"""Gemms by `mma.sync`, in which each warp multiplies operands in its registers. Odd shapes are padded."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Gemms by wgmma, in which each warpgroup multiplies asynchronously, reading shared memory through descriptors."""
+"""Gemms by wgmma, in which a warpgroup multiplies asynchronously, from descriptors of shared memory."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def _is_mn_major(gemm: ir.OpView, operand: str) -> bool:
 
 
 def _instruction_n(tiling: Tiling) -> int:
-    """The widest instruction that divides a warpgroup's columns, and that ptxas takes even beside a producer."""
+    """The widest instruction that divides a warpgroup's columns, and fits beside a producer."""
     columns, is_integer = TILE_N * tiling.tiles_n, isinstance(tiling.gemm.c.type.element_type, ir.IntegerType)
     registers = REGISTERS_PER_SM // min(thread_count(tiling.gemm) + WARPGROUP, MAX_THREADS) // 8 * 8
     sizes = (n for n in range(_MAX_N, 0, -TILE_N) if not is_integer or n <= 32 or n % 16 == 0)
@@ -90,7 +90,7 @@ def plan(gemm: ir.OpView, indices: Indices) -> GemmPlan:
 
 
 def _widest_panel(gemm: ir.OpView, operand: str, extent: int, indices: Indices) -> int:
-    """In bytes. An instruction's part of the operand, `extent` long in M or N, has to start at a panel's edge."""
+    """In bytes. Each instruction's part, `extent` long in M or N, has to start at a panel's edge."""
     view = getattr(gemm, operand)
     box, size = box_of(view, indices), view.type.element_type.width // 8
     if _is_mn_major(gemm, operand) and size != 2:
