@@ -20,7 +20,8 @@ def Tile_KernelOp : Tile_LoopOp<"kernel"> {
     `row_panel` asks that blocks start in bands that many blocks wide in the
     second dimension, which keeps what they read in cache. `column_panel` does
     so in the first. Passes add `shared_bytes`, and `persistent`, which puts the
-    grid in a loop inside the body; see `tile.grid_size`.
+    grid in a loop inside the body; see `tile.grid_size`. The blocks of a
+    `cooperative` kernel all run at once, so they may wait for each other.
 
     ```mlir
     tile.kernel [%bx, %by] in [%m, %c64] {
@@ -34,7 +35,7 @@ def Tile_KernelOp : Tile_LoopOp<"kernel"> {
     OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$row_panel,
     OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$column_panel,
     OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$shared_bytes,
-    UnitAttr:$persistent);
+    UnitAttr:$persistent, UnitAttr:$cooperative);
 }
 
 def Tile_ParallelOp : Tile_LoopOp<"parallel"> {

@@ -219,7 +219,7 @@ def Tile_LaunchOp : Tile_Op<"launch", [
     FlatSymbolRefAttr:$kernel, Variadic<I32>:$grid, Variadic<AnyType>:$arguments,
     ConfinedAttr<I64Attr, [IntMinValue<1>, IntMaxValue<1024>]>:$threads,
     ConfinedAttr<I64Attr, [IntNonNegative]>:$shared_bytes,
-    UnitAttr:$persistent);
+    UnitAttr:$persistent, UnitAttr:$cooperative);
   let assemblyFormat = [{
     $kernel `grid` ` ` `[` $grid `]` (` ` `(` $arguments^ `:` type($arguments) `)`)?
     attr-dict

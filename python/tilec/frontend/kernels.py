@@ -44,6 +44,8 @@ class Kernel:
         self.block_shape += [1] * (3 - len(counts))
         #: The state of the random number generator, once it is seeded.
         self.random: Any = None
+        #: The counter of `T.sync_grid`, once that is used.
+        self.arrivals: Buffer | None = None
         self._replaced: dict[Buffer, ir.Value] = {}
 
     def __enter__(self) -> Any:

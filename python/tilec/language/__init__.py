@@ -7,6 +7,7 @@ from tilec.language.debugging import *
 from tilec.language.declarations import *
 from tilec.language.externs import *
 from tilec.language.functions import *
+from tilec.language.grids import *
 from tilec.language.hints import *
 from tilec.language.layouts import *
 from tilec.language.loops import *

@@ -23,7 +23,7 @@ _REMEDIES = {
     ),
     "tilec has no 2:4 sparse gemm; use T.gemm on dense tiles": "gemm_sp*",
     "tilec has no clusters of blocks; use T.Kernel": "ClusterKernel *cluster* clc_*",
-    "split the program into two T.Kernel blocks, which run in order": "sync_grid sync_global pdl_*",
+    "split the program into two T.Kernel blocks, which run in order": "sync_global pdl_*",
     "tilec uses no C compiler; write the function as a @T.macro": (
         "import_source CUDASourceCodeKernel call_intrin call_packed call_llvm_*"
     ),

@@ -62,7 +62,13 @@ def simulator_backend(variant: Variant, parameters: Sequence[Parameter]) -> Back
                 if site.is_persistent:
                     grid = (min(grid[0], RESIDENT_BLOCKS), 1, 1)
                 variant.simulator.launch(
-                    site.kernel, grid, site.threads, site.shared_bytes, arguments, allocations
+                    site.kernel,
+                    grid,
+                    site.threads,
+                    site.shared_bytes,
+                    arguments,
+                    allocations,
+                    site.is_cooperative,
                 )
 
     return run

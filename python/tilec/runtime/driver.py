@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import math
 import struct
 import threading
 from collections.abc import Iterator, Sequence
@@ -192,11 +193,19 @@ class Function:
             arguments = [
                 reinterpret(value, "bfloat16", "int16") if type == "bf16" else value for value, type in pairs
             ]
+        if site.is_cooperative and math.prod(grid) > self.resident_blocks:
+            raise DriverError(
+                f"T.sync_grid needs all {math.prod(grid)} blocks to run at once, but {self._device.name} "
+                f"holds {self.resident_blocks} of this kernel's; use a smaller grid and loop in each block",
+                site.where,
+            )
         with self._lock:
             self._layout.pack_into(self._values, 0, *arguments)
-            (status,) = self._launch(
-                self._handle, *grid, site.threads, 1, 1, site.shared_bytes, stream, self._pointers_address, 0
-            )
+            shape = (self._handle, *grid, site.threads, 1, 1, site.shared_bytes, stream)
+            if site.is_cooperative:
+                (status,) = _api().cuLaunchCooperativeKernel(*shape, self._pointers_address)
+            else:
+                (status,) = self._launch(*shape, self._pointers_address, 0)
         if status:
             raise _failure(f"launching {site.kernel}", status)
 

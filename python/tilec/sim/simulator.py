@@ -44,8 +44,12 @@ class Simulator:
         shared_bytes: int,
         arguments: Sequence[float | TensorMap],
         allocations: Sequence[Allocation],
+        cooperative: bool = False,
     ) -> None:
-        """Runs kernel `name` to its end. Pointers are host addresses, within `allocations`."""
+        """Runs kernel `name` to its end. Pointers are host addresses, within `allocations`.
+
+        The blocks of a `cooperative` launch all start at once.
+        """
         if name not in self._kernels:
             raise InternalError(f"the module has no kernel `{name}`")
         kernel, sanitize = self._kernels[name], self._sanitize
@@ -58,7 +62,10 @@ class Simulator:
                 self._programs[name, threads] = Builder(kernel, threads).program
             program, values = self._programs[name, threads], _bind(kernel, arguments)
             memory = GlobalMemory(allocations)
-            _run(Launch(program, grid, values, shared_bytes, memory, nvidia.GROUP_WIDTHS, sanitize))
+            _run(
+                Launch(program, grid, values, shared_bytes, memory, nvidia.GROUP_WIDTHS, sanitize),
+                cooperative,
+            )
 
 
 def _bind(kernel: ir.Operation, arguments: Sequence[float | TensorMap]) -> list[object]:
@@ -71,9 +78,9 @@ def _bind(kernel: ir.Operation, arguments: Sequence[float | TensorMap]) -> list[
     ]
 
 
-def _run(launch: Launch) -> None:
+def _run(launch: Launch, cooperative: bool) -> None:
     indices = (index[::-1] for index in itertools.product(*map(range, reversed(launch.grid))))
-    waiting: list[Block] = []
+    waiting = [Block(launch, index) for index in indices] if cooperative else []
     while True:
         moved = [block.advance() for block in waiting]
         waiting = [block for block in waiting if block.alive]

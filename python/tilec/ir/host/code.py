@@ -47,6 +47,8 @@ class LaunchSite:
     threads: int
     shared_bytes: int
     is_persistent: bool
+    #: Whether the blocks wait for each other, and so must all run at once.
+    is_cooperative: bool
     #: For each argument, `pointer`, `tensor_map`, or the MLIR type of a scalar.
     argument_types: tuple[str, ...]
     where: SourceLine | None
@@ -186,6 +188,7 @@ class _Translator:
             threads=op.attributes["threads"].value,
             shared_bytes=op.attributes["shared_bytes"].value,
             is_persistent="persistent" in op.attributes,
+            is_cooperative="cooperative" in op.attributes,
             argument_types=tuple(kinds.get(str(value.type), str(value.type)) for value in operands[rank:]),
             where=source_line(op.location),
         )

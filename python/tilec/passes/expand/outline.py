@@ -43,12 +43,11 @@ def _outline(op: ir.OpView, name: str, settings: Settings) -> int:
     threads = kernel.instructions.finish(function)
 
     with build.before(op):
-        shared_bytes, is_persistent = integer_attribute(op, "shared_bytes"), "persistent" in op.attributes
-        launch = tile.LaunchOp(
-            name, op.grid, list(kernel.parameters), threads, shared_bytes, persistent=is_persistent
-        )
-    if build.REMARKS in op.attributes:
-        launch.attributes[build.REMARKS] = op.attributes[build.REMARKS]
+        shared_bytes = integer_attribute(op, "shared_bytes")
+        launch = tile.LaunchOp(name, op.grid, list(kernel.parameters), threads, shared_bytes)
+    for key in ("persistent", "cooperative", build.REMARKS):
+        if key in op.attributes:
+            launch.attributes[key] = op.attributes[key]
     return kernel.instructions.shared_space
 
 

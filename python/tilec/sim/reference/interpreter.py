@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +20,7 @@ from tilec.sim.memory import GlobalMemory, Memory
 from tilec.sim.reference import tiles
 from tilec.sim.reference.buffers import Buffer, dense, element_bits
 from tilec.sim.reference.frames import Body, Frame, Node, Variables, pick, read_body
+from tilec.sim.reference.turns import Pause, interleave
 from tilec.sim.scalars import constant_of
 from tilec.sim.values import Value, attribute, type_of
 
@@ -49,17 +51,35 @@ class _Call:
         self._launches: list[tuple[Node, Frame, list[Value]]] = []
         #: Which threads of the running block have not exited. None on the host.
         self._alive: np.ndarray | None = None
+        #: Lets the other blocks of a cooperative kernel run.
+        self._pause: Pause = _run_alone
 
     def run(self, body: Body, arguments: list[Value]) -> None:
         # The host code runs first, so that a failed assertion launches nothing.
         self._run(body, Frame(np.arange(1), np.arange(1)), arguments)
         for node, host, grid in self._launches:
-            threads = attribute(node.op, "threads")
-            for index in itertools.product(*(range(int(size.max())) for size in reversed(grid))):
-                self._alive = np.ones(threads, np.bool_)
-                frame = host.repeat(threads)
-                frame.threads = frame.ids
-                self._run(node.bodies[0], frame, [*map(np.int32, reversed(index))])
+            indices = itertools.product(*(range(int(size.max())) for size in reversed(grid)))
+            blocks = (functools.partial(self._run_block, node, host, index[::-1]) for index in indices)
+            if "cooperative" in node.op.attributes:
+                interleave(blocks)
+            else:
+                for block in blocks:
+                    block(_run_alone)
+
+    def _run_block(self, node: Node, host: Frame, index: Sequence[int], pause: Pause) -> None:
+        threads = attribute(node.op, "threads")
+        self._alive, self._pause = np.ones(threads, np.bool_), pause
+        frame = host.repeat(threads)
+        frame.threads = frame.ids
+        self._run(node.bodies[0], frame, [*map(np.int32, index)])
+
+    def _wait_for_other_blocks(self) -> None:
+        """Returns once another block has changed global memory."""
+        alive, pause, writes = self._alive, self._pause, self._memory.writes
+        pause()
+        self._alive, self._pause = alive, pause
+        if self._memory.writes == writes:
+            raise SimulationError("the loop never ends: it waits for a thread or block that runs later")
 
     def _run(self, body: Body, frame: Frame, arguments: Sequence[Value] = ()) -> Frame:
         """Returns the frame of the instances that reach the end."""
@@ -134,7 +154,7 @@ class _Call:
         while is_running.any():
             last, state = state, [is_running.sum(), *(memory.writes for memory in memories)]
             if state == last:
-                raise SimulationError("the loop never ends: it waits for a thread or block that runs later")
+                self._wait_for_other_blocks()
             inner = self._run(before, frame.where(is_running))
             if len(inner):
                 inner = self._run(after, inner.where(inner[before.yielded[0]]))
@@ -250,6 +270,10 @@ class _Call:
         if not condition.all():
             error = ArgumentError if self._alive is None else SimulationError
             raise error(f"assertion failed: {attribute(node.op, 'message')}")
+
+
+def _run_alone() -> None:
+    """The pause of a block that no other runs beside."""
 
 
 def _nested(node: Node) -> Iterator[Node]:
