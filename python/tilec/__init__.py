@@ -71,7 +71,7 @@ _RUNTIME_MODULES = {
     "jit": "jit",
     "set_log_level": "log",
 }
-_SUBMODULES = ("autotuner", "compat", "language", "layout", "profiler", "testing", "utils")
+_SUBMODULES = ("autotuner", "compat", "kernels", "language", "layout", "profiler", "testing", "utils")
 
 
 def __getattr__(name: str) -> Any:

@@ -15,14 +15,23 @@ import subprocess
 import sys
 from pathlib import Path
 
+import attention_suites
 import gpu_suites
 import torch
 from checks import WrongResult
 from compile_suite import compile_time
+from options import Options
 
 import tilec
 
-GPU_SUITES = {"gemm": gpu_suites.gemm, "bandwidth": gpu_suites.bandwidth, "launch": gpu_suites.launch}
+GPU_SUITES = {
+    "gemm": gpu_suites.gemm,
+    "bandwidth": gpu_suites.bandwidth,
+    "launch": gpu_suites.launch,
+    "attention": attention_suites.attention,
+    "attention-backward": attention_suites.attention_backward,
+    "mla": attention_suites.mla,
+}
 SUITES = {**GPU_SUITES, "compile": compile_time}
 
 
@@ -33,6 +42,9 @@ def main() -> int:
     parser.add_argument("suites", nargs="+", choices=SUITES, metavar="SUITE")
     parser.add_argument("--rounds", type=int, default=5, help="turns for each contender (default: 5)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the JSON there instead")
+    parser.add_argument(
+        "--tilelang", type=Path, metavar="EXAMPLES", help="the examples/ of a TileLang checkout"
+    )
     arguments = parser.parse_args()
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
@@ -43,7 +55,7 @@ def main() -> int:
     reports, failures = {}, {}
     for name in arguments.suites:
         try:
-            reports[name] = SUITES[name](arguments.rounds)
+            reports[name] = SUITES[name](Options(arguments.rounds, arguments.tilelang))
         except (WrongResult, tilec.TilecError, subprocess.CalledProcessError) as error:
             failures[name] = str(error)
 

@@ -14,15 +14,20 @@ class WrongResult(Exception):
     pass
 
 
-def check(name: str, run: Callable[[], torch.Tensor], expected: torch.Tensor) -> float:
-    """Returns the error of the worst row of a bf16 result, relative to that row of `expected`."""
+def check(
+    name: str, run: Callable[[], torch.Tensor], expected: torch.Tensor, tolerance: float = BF16_TOLERANCE
+) -> float:
+    """Returns the error of the result's worst row, relative to that row of `expected`."""
     # The allocator hands this memory to the next run, in which an element left unwritten then stays NaN.
     run().fill_(torch.nan)
-    actual = run()
+    return check_rows(name, run(), expected, tolerance)
+
+
+def check_rows(name: str, actual: torch.Tensor, expected: torch.Tensor, tolerance: float) -> float:
     if actual.shape != expected.shape:
         raise WrongResult(f"{name}: the result has shape {tuple(actual.shape)}, not {tuple(expected.shape)}")
     errors = (actual.to(expected.dtype) - expected).norm(dim=-1) / expected.norm(dim=-1)
     error = errors.max().item()
-    if not error <= BF16_TOLERANCE:
+    if not error <= tolerance:
         raise WrongResult(f"{name}: row {errors.argmax().item()} is off by {error:.2e} of its norm")
     return error

@@ -9,14 +9,15 @@ import sys
 import time
 
 import example
+from options import Options
 from report import Report
 
 SIZE = 4096
 
 
-def compile_time(rounds: int) -> Report:
+def compile_time(options: Options) -> Report:
     command = [sys.executable, __file__]
-    runs = [json.loads(subprocess.check_output(command).splitlines()[-1]) for _ in range(rounds)]
+    runs = [json.loads(subprocess.check_output(command).splitlines()[-1]) for _ in range(options.rounds)]
     report = Report(f"Cold compile of the {SIZE}-cubed bf16 GEMM for sm_90a, seconds")
     for stage in runs[0]:
         times = [run[stage] for run in runs]

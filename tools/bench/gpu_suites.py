@@ -9,6 +9,7 @@ from typing import Any
 import example
 import torch
 from checks import check
+from options import Options
 from report import Report
 from timing import compare, host_microseconds
 
@@ -26,14 +27,16 @@ ROWS, COLUMNS = 16384, 8192
 EPSILON = 1e-6
 
 
-def gemm(rounds: int) -> Report:
+def gemm(options: Options) -> Report:
     matmul = example.load("gemm", "matmul")
     report = Report("GEMM in bf16, TFLOP/s: tilec computes relu(a @ b.T), and cuBLAS a @ b.T")
     for M, N, K in GEMM_SHAPES:
         shape, a, b = f"{M}x{N}x{K}", _random(M, K), _random(N, K)
         kernel = matmul(M, N, K, dtype="bfloat16")
         error = check(f"gemm {shape}", partial(kernel, a, b), torch.relu(a.double() @ b.double().T))
-        times = compare({"tilec": partial(kernel, a, b), "cuBLAS": partial(torch.matmul, a, b.T)}, rounds)
+        times = compare(
+            {"tilec": partial(kernel, a, b), "cuBLAS": partial(torch.matmul, a, b.T)}, options.rounds
+        )
         rates = {name: 2 * M * N * K / time.median_ms / 1e9 for name, time in times.items()}
         spread = max(time.spread for time in times.values())
         figures = {"ratio": rates["tilec"] / rates["cuBLAS"], "spread": spread, "error": error}
@@ -43,7 +46,7 @@ def gemm(rounds: int) -> Report:
     return report
 
 
-def bandwidth(rounds: int) -> Report:
+def bandwidth(options: Options) -> Report:
     x, weight = _random(ROWS, COLUMNS), _random(COLUMNS)
     rms_norm = example.load("rms_norm", "rms_norm")(ROWS, COLUMNS, "bfloat16")
     softmax = example.load("softmax", "softmax")(ROWS, COLUMNS, "bfloat16")
@@ -60,7 +63,8 @@ def bandwidth(rounds: int) -> Report:
     for name, (kernel, inputs, peer) in cases.items():
         error = check(name, partial(kernel, *inputs), peer(*(tensor.double() for tensor in inputs)))
         times = compare(
-            {"tilec": partial(kernel, *inputs), "PyTorch": partial(peer, *inputs), "copy": copy}, rounds
+            {"tilec": partial(kernel, *inputs), "PyTorch": partial(peer, *inputs), "copy": copy},
+            options.rounds,
         )
         rates = {contender: 2 * x.nbytes / time.median_ms / 1e6 for contender, time in times.items()}
         spread = max(time.spread for time in times.values())
@@ -69,7 +73,7 @@ def bandwidth(rounds: int) -> Report:
     return report
 
 
-def launch(rounds: int) -> Report:
+def launch(options: Options) -> Report:
     size = 1024
 
     @T.prim_func
@@ -89,7 +93,7 @@ def launch(rounds: int) -> Report:
     }
     report = Report("Host time to launch a kernel of three tensors, microseconds")
     for output, functions in cases.items():
-        ours, theirs = (host_microseconds(function, rounds=rounds) for function in functions)
+        ours, theirs = (host_microseconds(function, rounds=options.rounds) for function in functions)
         report.rows.append({"output": output, "tilec": ours, "torch.add": theirs})
     return report
 

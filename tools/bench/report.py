@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import statistics
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from timing import Timing
 
 
 @dataclass
@@ -12,6 +17,25 @@ class Report:
     #: Dictionaries with the same keys.
     rows: list[dict[str, Any]] = field(default_factory=list)
     summary: dict[str, Any] = field(default_factory=dict)
+
+    def add_race(
+        self, case: Mapping[str, Any], times: Mapping[str, Timing], work: float | None = None, **figures: Any
+    ) -> None:
+        """Adds each contender's `work` per second, or else its microseconds.
+
+        `ratio` is the speed of the first contender over that of the second.
+        """
+        seconds = {name: time.median_ms / 1e3 for name, time in times.items()}
+        row = {**case, **{name: work / each if work else each * 1e6 for name, each in seconds.items()}}
+        ours, *theirs = seconds.values()
+        if theirs:
+            row["ratio"] = theirs[0] / ours
+        self.rows.append({**row, "spread": max(time.spread for time in times.values()), **figures})
+
+    def with_ratios(self) -> Report:
+        ratios = [row["ratio"] for row in self.rows]
+        self.summary |= {"geometric mean": statistics.geometric_mean(ratios), "lowest": min(ratios)}
+        return self
 
     def __str__(self) -> str:
         cells = [list(self.rows[0]), *([_format(value) for value in row.values()] for row in self.rows)]

@@ -1,0 +1,14 @@
+"""What the command line tells each suite."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Options:
+    #: The turns that each contender gets.
+    rounds: int
+    #: The examples/ folder of a TileLang checkout.
+    tilelang_examples: Path | None
