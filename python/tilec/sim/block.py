@@ -9,11 +9,13 @@ themselves waiting leave as a new strand: that is how producers and consumers co
 from __future__ import annotations
 
 import copy
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 from tilec.errors import SimulationError, SourceLine, TilecError
 from tilec.sim.lanes import Lanes, describe, lanes_of, round_up, span
+from tilec.sim.machine import Machine
 from tilec.sim.memory import GlobalMemory, SharedMemory
 from tilec.sim.program import Program
 from tilec.sim.sanitizer import Sanitizer
@@ -29,9 +31,10 @@ class Launch:
     arguments: list[Value]
     shared_bytes: int
     memory: GlobalMemory
-    #: The sizes of the groups of threads that run together, largest first. The last is a warp.
-    group_widths: tuple[int, ...]
+    machine: Machine
     sanitize: bool
+    #: The cycles lost to bank conflicts so far, by step and by whether it is a "read" or a "write".
+    conflicts: Counter[tuple[int, str]] = field(default_factory=Counter)
 
 
 class Wait(Protocol):
@@ -137,7 +140,7 @@ class Block:
         self.shared = SharedMemory(launch.shared_bytes)
         self.sanitizer: Sanitizer | None = None
         if launch.sanitize:
-            self.sanitizer = Sanitizer(self.shared, launch.program, launch.group_widths[-1])
+            self.sanitizer = Sanitizer(self.shared, launch.program, launch.machine.warp_width)
         values = launch.program.slots.copy()
         values[: len(launch.arguments)] = launch.arguments
         self._strands = [Strand(self, values)]
@@ -170,7 +173,7 @@ class Block:
         return moved
 
     def _split_strand(self) -> bool:
-        for width in self.launch.group_widths:
+        for width in self.launch.machine.group_widths:
             for strand in self._strands:
                 if leaving := strand.alive & ~round_up(strand.held(), width):
                     # Polling may just have ended the wait, and then the strand can stay whole.

@@ -14,7 +14,7 @@ from tilec._mlir import ir
 from tilec.errors import InternalError, SourceLine, TilecError
 from tilec.ir.context import source_line
 from tilec.sim.scalars import FUNCTIONS, Function
-from tilec.sim.values import Value
+from tilec.sim.values import Value, attribute
 
 if TYPE_CHECKING:
     from tilec.sim.block import Strand
@@ -70,7 +70,7 @@ class Builder:
         outer = self._location
         for view in ops:
             op = view.operation
-            self._location, name = op.location, op.name
+            self._location, name = op.location, _name(op)
             try:
                 if name in FUNCTIONS:
                     self.compute(op.result, FUNCTIONS[name](op), op.operands)
@@ -122,6 +122,11 @@ class Builder:
             self.define(result, function(*known))
         else:
             self.emit(_apply(function, sources, self.define(result)))
+
+
+def _name(op: ir.Operation) -> str:
+    """An LLVM intrinsic that has no op of its own goes by its name in LLVM."""
+    return str(attribute(op, "intrin") if op.name == "llvm.call_intrinsic" else op.name)
 
 
 def _apply(function: Function, sources: list[int], target: int) -> Step:

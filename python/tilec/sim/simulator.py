@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import itertools
 import os
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
 from tilec._mlir import ir
-from tilec.errors import InternalError
+from tilec.errors import InternalError, SourceLine
 from tilec.ir.context import parse
 from tilec.plan import Allocation, TensorMap
-from tilec.sim import access, control, nvidia, vectors  # noqa: F401 (they register their ops)
+from tilec.sim import access, amd, control, nvidia, vectors  # noqa: F401 (they register their ops)
 from tilec.sim.block import Block, Launch
 from tilec.sim.memory import GlobalMemory
 from tilec.sim.program import Builder, Program
-from tilec.sim.values import attribute, type_of
+from tilec.sim.values import attribute, target_of, type_of
 
 #: The number of blocks that a persistent launch gets. It is small and odd, so that even in a small
 #: problem blocks take several tiles, and unequal numbers of them.
@@ -35,6 +36,11 @@ class Simulator:
         ops = (view.operation for view in self._module.body.operations)
         self._kernels = {attribute(op, "sym_name"): op for op in ops if op.name.endswith(".func")}
         self._programs: dict[tuple[str, int], Program] = {}
+        target = target_of(self._module.operation)
+        self._machine = amd.machine(target) if target.startswith("gfx") else nvidia.MACHINE
+        #: For each AMD kernel, the cycles that its latest launch lost to bank conflicts in shared memory,
+        #: by source line and by "read" or "write".
+        self.bank_conflicts: dict[str, Counter[tuple[SourceLine | None, str]]] = {}
 
     def launch(
         self,
@@ -56,16 +62,18 @@ class Simulator:
         if sanitize is None:
             sanitize = os.environ.get("TILEC_SANITIZE") == "1"
         grid = (*grid, 1, 1)[:3]
-        nvidia.check_launch(grid, threads, shared_bytes)
+        self._machine.check_launch(grid, threads, shared_bytes)
         with np.errstate(all="ignore"):
             if (name, threads) not in self._programs:
                 self._programs[name, threads] = Builder(kernel, threads).program
             program, values = self._programs[name, threads], _bind(kernel, arguments)
             memory = GlobalMemory(allocations)
-            _run(
-                Launch(program, grid, values, shared_bytes, memory, nvidia.GROUP_WIDTHS, sanitize),
-                cooperative,
-            )
+            launch = Launch(program, grid, values, shared_bytes, memory, self._machine, sanitize)
+            _run(launch, cooperative)
+        if self._machine.count_conflicts:
+            conflicts = self.bank_conflicts[name] = Counter()
+            for (step, kind), cycles in launch.conflicts.items():
+                conflicts[program.line(step), kind] += cycles
 
 
 def _bind(kernel: ir.Operation, arguments: Sequence[float | TensorMap]) -> list[object]:

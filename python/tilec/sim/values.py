@@ -84,6 +84,9 @@ class Type:
         """Likewise, but a float of 8 bits or fewer is passed as its bits."""
         return self.from_bits(np.int64(number)) if self.is_float and self.bits <= 8 else self.number(number)
 
+    def zero(self) -> Value:
+        return np.zeros((1, self.count) if self.shape else (), self.dtype)[()]
+
     def garbage(self) -> Value:
         scalar = self.from_bits(np.int64(-1))
         return np.full((1, self.count), scalar) if self.shape else scalar
@@ -153,3 +156,8 @@ def attribute(op: ir.Operation, name: str, default: Any = None) -> Any:
     """The Python value of a number or string attribute."""
     attributes = op.attributes
     return attributes[name].value if name in attributes else default
+
+
+def target_of(op: ir.Operation) -> str:
+    """The `tile.target` of the module that holds `op`, or an empty string."""
+    return target_of(op.parent) if op.parent is not None else str(attribute(op, "tile.target", ""))

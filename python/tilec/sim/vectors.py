@@ -89,8 +89,7 @@ def _bitcast(op: ir.Operation) -> Function:
 
 @function("llvm.mlir.zero")
 def _zero(op: ir.Operation) -> Function:
-    type = type_of(op.result)
-    return lambda: np.zeros((1, type.count) if type.shape else (), type.dtype)[()]
+    return type_of(op.result).zero
 
 
 @function("llvm.extractvalue")

@@ -1,0 +1,19 @@
+"""AMD's CDNA instructions, one module for each family. Importing a module registers its ops."""
+
+from __future__ import annotations
+
+import functools
+
+from tilec.sim.amd import banks, barriers, buffers, floats, mfma, waves  # noqa: F401
+from tilec.sim.amd.chips import WAVE, find
+from tilec.sim.machine import Machine
+
+
+def machine(target: str) -> Machine:
+    chip = find(target)
+    return Machine((WAVE,), chip.lds_bytes, _max_grid, functools.partial(banks.count_conflicts, chip.banks))
+
+
+def _max_grid(threads: int) -> tuple[int, ...]:
+    """A dispatch counts the threads along each axis in 32 bits."""
+    return (2**32 - 1) // threads, 2**32 - 1, 2**32 - 1
