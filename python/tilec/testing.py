@@ -14,7 +14,9 @@ import numpy as np
 
 from tilec.runtime.arrays import has_torch
 from tilec.runtime.comparison import torch_assert_close as torch_assert_close
-from tilec.runtime.target import current_gpu
+from tilec.runtime.driver.cuda import CudaDevice
+from tilec.runtime.driver.hip import HipDevice
+from tilec.runtime.target import current_gpu, is_amd
 
 
 def main() -> NoReturn:
@@ -38,14 +40,21 @@ def _skip_unless(condition: bool, need: str) -> Any:
 
 
 def requires_cuda(test: Any) -> Any:
-    return _skip_unless(current_gpu() is not None, "an NVIDIA GPU")(test)
+    return _skip_unless(isinstance(current_gpu(), CudaDevice), "an NVIDIA GPU")(test)
 
 
 def requires_rocm(test: Any) -> Any:
-    return _skip_unless(False, "an AMD GPU, which tilec has no target for")(test)
+    return _skip_unless(isinstance(current_gpu(), HipDevice), "an AMD GPU")(test)
 
 
-requires_cdna = requires_gfx950 = requires_rocm
+def requires_cdna(test: Any) -> Any:
+    gpu = current_gpu()
+    return _skip_unless(gpu is not None and is_amd(gpu.best_target), "a CDNA GPU")(test)
+
+
+def requires_gfx950(test: Any) -> Any:
+    gpu = current_gpu()
+    return _skip_unless(gpu is not None and gpu.runs("gfx950"), "a gfx950 GPU")(test)
 
 
 def requires_package(*names: str) -> Any:
@@ -58,7 +67,9 @@ def requires_cuda_compute_version(major_version: int, minor_version: int = 0, mo
     if mode not in ("ge", "gt", "le", "lt", "eq"):
         raise ValueError(f"mode must be ge, gt, le, lt or eq, not {mode!r}")
     gpu = current_gpu()
-    passes = gpu is not None and getattr(operator, mode)(gpu.capability, (major_version, minor_version))
+    passes = isinstance(gpu, CudaDevice) and getattr(operator, mode)(
+        gpu.capability, (major_version, minor_version)
+    )
     return _skip_unless(passes, f"a GPU of compute capability {mode} {major_version}.{minor_version}")
 
 

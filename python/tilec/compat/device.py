@@ -4,13 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
+from tilec.dtypes import dtype
+from tilec.errors import UnsupportedError
 from tilec.runtime import driver
-from tilec.runtime.target import automatic_target, capability_of, current_gpu, requested_target
+from tilec.runtime import target as targets
+from tilec.runtime.driver import cuda, hip
 
 __all__ = [
     "check_cuda_availability",
     "check_hip_availability",
+    "determine_fp8_type",
     "determine_target",
+    "determine_torch_fp8_type",
     "get_device_name",
     "get_max_dynamic_shared_size_bytes",
     "get_num_sms",
@@ -22,13 +27,15 @@ __all__ = [
     "target_is_gfx950",
 ]
 
+_FP8_TYPES = {"e4m3": ("float8_e4m3fn", "float8_e4m3fnuz"), "e5m2": ("float8_e5m2", "float8_e5m2fnuz")}
+
 
 def check_cuda_availability() -> bool:
-    return driver.device_count() > 0
+    return cuda.device_count() > 0
 
 
 def check_hip_availability() -> bool:
-    return False
+    return hip.device_count() > 0
 
 
 def target_is_gfx950(target: Any) -> bool:
@@ -36,13 +43,29 @@ def target_is_gfx950(target: Any) -> bool:
 
 
 def determine_target(target: Any = "auto", return_object: bool = False) -> str:
-    return requested_target(target) or automatic_target()
+    return targets.determine_target(target)
+
+
+def determine_fp8_type(fp8_format: str = "e4m3", device: Any = None) -> dtype:
+    """The encoding of an 8-bit float that the automatic target multiplies natively."""
+    if fp8_format not in _FP8_TYPES:
+        raise ValueError(f"fp8_format must be e4m3 or e5m2, not {fp8_format!r}")
+    standard, fnuz = _FP8_TYPES[fp8_format]
+    return dtype(fnuz if determine_target() == "gfx942" else standard)
+
+
+def determine_torch_fp8_type(fp8_format: str = "e4m3", device: Any = None) -> Any:
+    return determine_fp8_type(fp8_format).as_torch()
 
 
 def get_target_compute_version(target: Any = None) -> str:
     """For example "9.0"."""
-    requested, gpu = requested_target(target), current_gpu()
-    major, minor = gpu.capability if gpu and not requested else capability_of(determine_target(target))
+    name, gpu = determine_target(target), targets.current_gpu()
+    if targets.is_amd(name):
+        raise UnsupportedError(f"only NVIDIA's targets have a compute version, but the target is {name}")
+    major, minor = cuda.capability_of(name)
+    if isinstance(gpu, cuda.CudaDevice) and not targets.requested_target(target):
+        major, minor = gpu.capability
     return f"{major}.{minor}"
 
 

@@ -19,17 +19,6 @@ KernelParam = Parameter
 TILELANG_CACHE_DIR = os.environ.get("TILELANG_CACHE_DIR") or os.path.expanduser("~/.cache/tilec")
 
 
-def determine_fp8_type(fp8_format: str = "e4m3", device: Any = None) -> dtype:
-    """The encoding of that format on NVIDIA GPUs."""
-    if fp8_format not in ("e4m3", "e5m2"):
-        raise ValueError(f"fp8_format must be e4m3 or e5m2, not {fp8_format!r}")
-    return dtype("float8_e4m3fn" if fp8_format == "e4m3" else "float8_e5m2")
-
-
-def determine_torch_fp8_type(fp8_format: str = "e4m3", device: Any = None) -> Any:
-    return determine_fp8_type(fp8_format).as_torch()
-
-
 def simplify_prim_func(function: _Function) -> _Function:
     """Every program is simplified when it is compiled."""
     return function

@@ -9,7 +9,7 @@ _LANGUAGE = "tilec.language"
 _LAYOUTS = "tilec.language.layouts"
 _HELPERS = "tilec.compat.helpers"
 _DEVICE = "tilec.compat.device"
-_FP8 = f"{_HELPERS}:determine_fp8_type,determine_torch_fp8_type"
+_FP8 = f"{_DEVICE}:determine_fp8_type,determine_torch_fp8_type"
 _TIR = (
     "tilec.compat.tir",
     "tilec.language.scalars",
@@ -75,7 +75,7 @@ ADVICE: dict[str, str] = {
     "tilelang.primitives": "use T.gemm",
     "tilelang.quantize": "decode with shifts and T.reinterpret, or declare the tensor as int4 or fp4",
     "tilelang.register_cuda_postproc": "tilec generates no CUDA source; kernel.asm has the PTX",
-    "tilelang.rocm": "tilec compiles for NVIDIA GPUs; use T.gemm and T.copy",
+    "tilelang.rocm": _WARP_LEVEL,
     "tilelang.tileop": "use the operations of tilec.language",
     "tilelang.tools": _INSPECTION,
     "tilelang.transform": "tilec runs its own passes; try them with tile-opt",

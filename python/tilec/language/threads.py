@@ -24,6 +24,7 @@ __all__ = [
     "warp_reduce_bitor", "warp_reduce_max", "warp_reduce_min", "warp_reduce_sum",
 ]  # fmt: skip
 
+#: On every target, so that a program means one thing. An AMD wave holds two warps.
 WARP_SIZE = 32
 _ALL_LANES = 0xFFFFFFFF
 
@@ -214,7 +215,8 @@ def _shuffle(mode: str, operand: Any, lane: Any, width: Any, mask: Any) -> Scala
         return arithmetic.reinterpret(_shuffle(mode, bits, lane, width, mask), value.dtype)
     group = arithmetic.static_integer(width, "`width`")
     if group not in (1, 2, 4, 8, 16, 32):
-        raise error(f"`width` must be a power of two up to {WARP_SIZE}, but is {group}")
+        advice = "; a warp is half a wave on AMD's GPUs" if group == 2 * WARP_SIZE else ""
+        raise error(f"`width` must be a power of two up to {WARP_SIZE}, but is {group}{advice}")
     words = [arithmetic.cast(arithmetic.integer(x, "a lane or mask"), INT32) for x in (lane, mask)]
     attributes = {"mode": enum_attribute("shuffle", mode), "width": group}
     op = tracer.effect(

@@ -29,7 +29,7 @@ def gpu_backend(variant: Variant, place: Place) -> Backend:
     index = place.gpu
     assert index is not None
     device = driver.device(index)
-    functions, sites = variant.functions(device), variant.host.sites
+    functions = variant.functions(device)
     current_stream, encode = _stream_reader(), _encoder(device)
 
     def run(values: list[Any], objects: Sequence[Any]) -> None:
@@ -38,10 +38,7 @@ def gpu_backend(variant: Variant, place: Place) -> Backend:
         launches = variant.plan(services, values)
         stream = current_stream(index)
         for number, grid, arguments in launches:
-            function = functions[number]
-            if sites[number].is_persistent:
-                grid = (min(grid[0], function.resident_blocks), 1, 1)
-            function.launch(grid, arguments, stream)
+            functions[number].launch(grid, arguments, stream)
 
     return run
 

@@ -167,7 +167,10 @@ class Binder:
         subject, element = f"argument `{parameter.name}`", parameter.dtype
         if not _holds(array.dtype, element):
             packed = ", packed along the last dimension of an integer array" if element.bits < 8 else ""
-            raise self._error(f"{subject} must have dtype {element}{packed}, but has {array.dtype}")
+            message = f"{subject} must have dtype {element}{packed}, but has {array.dtype}"
+            if element.startswith("float8") and array.dtype[:11] == element[:11]:
+                message += f", whose bits mean other numbers; convert it, or declare it as {array.dtype}"
+            raise self._error(message)
         if len(array.shape) != len(parameter.shape):
             raise self._error(
                 f"{subject} must have shape {_show(parameter.shape)}, but has {_show(array.shape)}"

@@ -22,7 +22,7 @@ from tilec.runtime.disassembly import disassemble
 from tilec.runtime.log import logger
 from tilec.runtime.options import options_from
 from tilec.runtime.supply import TensorSupplyType
-from tilec.runtime.target import automatic_target, best_target, current_gpu, requested_target, runs_on
+from tilec.runtime.target import automatic_target, current_gpu, is_amd, requested_target
 from tilec.runtime.variant import Variant
 
 if TYPE_CHECKING:
@@ -166,7 +166,7 @@ class JITKernel:
 
     def _usable_gpu(self) -> driver.Device | None:
         gpu = current_gpu()
-        return gpu if gpu and runs_on(self.target, gpu.capability) else None
+        return gpu if gpu and gpu.runs(self.target) else None
 
     def _backend(self, binding: Binding, place: Place) -> tuple[Variant | None, backends.Backend]:
         owners = [*self.binder.inputs, *self.binder.outputs]
@@ -175,8 +175,8 @@ class JITKernel:
 
         if self.execution_backend == "auto" and place.gpu is not None:
             gpu = driver.device(place.gpu)
-            target = self._requested_target or best_target(gpu.capability) or self.target
-            if not runs_on(target, gpu.capability):
+            target = self._requested_target or gpu.best_target or self.target
+            if not gpu.runs(target):
                 raise ArgumentError(
                     f"{self.signature.name} is compiled for {target}, which {place.device} ({gpu.name}) "
                     'cannot run; choose another target, or execution_backend="sim"'
@@ -189,7 +189,7 @@ class JITKernel:
                 names = (f"argument `{p.name}` is" for p in self.binder.inputs if p.is_address and p.is_used)
                 name = next(names, "its outputs would be")
                 raise ArgumentError(
-                    f"{self.signature.name}: {name} on the CPU; pass CUDA tensors, or run in the simulator "
+                    f"{self.signature.name}: {name} on the CPU; pass GPU tensors, or run in the simulator "
                     'with execution_backend="sim" or TILEC_SIMULATE=1'
                 )
             _announce_simulation(self.target)
@@ -212,7 +212,7 @@ class JITKernel:
 
     @property
     def asm(self) -> Mapping[str, Any]:
-        """The program at each stage: `tile`, `gpu`, `llir`, `ptx` and `cubin`."""
+        """Each stage: `tile`, `gpu`, `llir`, then `ptx` and `cubin`, or `amdgcn` and `hsaco`."""
         return self.variant.lowered.asm
 
     def explain(self) -> str:
@@ -220,8 +220,8 @@ class JITKernel:
         return self.variant.lowered.explain()
 
     def get_kernel_source(self, kernel_only: bool = True) -> str:
-        """The PTX."""
-        return str(self.asm["ptx"])
+        """The PTX, or for an AMD target the AMDGCN assembly."""
+        return str(self.asm["amdgcn" if is_amd(self.variant.target) else "ptx"])
 
     def get_host_source(self) -> str:
         """The Python function that works out each call's launches."""
@@ -231,7 +231,9 @@ class JITKernel:
     host_source = property(get_host_source)
 
     def get_sass(self) -> str:
-        """The machine code, from nvdisasm."""
+        """The machine code, from nvdisasm. AMDGCN assembly is machine code already."""
+        if is_amd(self.variant.target):
+            return self.get_kernel_source()
         return "\n".join(disassemble(kernel.cubin) for kernel in self.variant.lowered.kernels.values())
 
     def show_source(self, which: str = "kernel") -> None:

@@ -10,15 +10,26 @@ from typing import Any
 
 from tilec.errors import UnsupportedError
 from tilec.runtime import driver
+from tilec.runtime.driver.cuda import best_target as best_target
 from tilec.targets import NAMES
 
-#: What `auto` means on a machine without a GPU.
-DEFAULT = "sm_90a"
+#: What `auto` and `hip` mean on a machine without such a GPU.
+DEFAULT, DEFAULT_AMD = "sm_90a", "gfx942"
+
+
+def is_amd(target: str | None) -> bool:
+    return target is not None and target.startswith("gfx")
 
 
 def requested_target(target: Any) -> str | None:
     """The target that `target` names, or else TILEC_TARGET. None leaves the choice to the device."""
-    return _parse(target) or _parse(os.environ.get("TILEC_TARGET") or None)
+    given = _parse(target)
+    if given in NAMES:
+        return given
+    preset = _parse(os.environ.get("TILEC_TARGET") or None)
+    if "hip" in (given, preset):
+        return next(filter(is_amd, (preset, automatic_target())), DEFAULT_AMD)
+    return preset
 
 
 def current_gpu() -> driver.Device | None:
@@ -29,40 +40,29 @@ def current_gpu() -> driver.Device | None:
     return driver.device(torch.cuda.current_device() if torch and torch.cuda.is_initialized() else 0)
 
 
-def best_target(capability: tuple[int, int]) -> str | None:
-    """The newest target whose code runs on a GPU of this compute capability."""
-    return max((name for name in NAMES if runs_on(name, capability)), key=capability_of, default=None)
-
-
 def automatic_target() -> str:
     gpu = current_gpu()
-    return (gpu and best_target(gpu.capability)) or DEFAULT
+    return (gpu and gpu.best_target) or DEFAULT
 
 
-def runs_on(target: str, capability: tuple[int, int]) -> bool:
-    """Later GPUs can compile a target's PTX, unless it ends in `a` and so belongs to one generation."""
-    return (
-        capability_of(target) == capability if target.endswith("a") else capability_of(target) <= capability
-    )
-
-
-def shares_machine_code(target: str, capability: tuple[int, int]) -> bool:
-    return runs_on(target, capability) and capability_of(target)[0] == capability[0]
-
-
-def capability_of(target: str) -> tuple[int, int]:
-    return divmod(int(target.removeprefix("sm_").removesuffix("a")), 10)
+def determine_target(target: Any = "auto") -> str:
+    """What `compile` would choose for `target`, before it sees any tensor."""
+    return requested_target(target) or automatic_target()
 
 
 def _parse(target: Any) -> str | None:
-    """Also reads TileLang's `cuda`, `cuda -arch=sm_90` and `{"kind": "cuda", "arch": "sm_90"}`."""
+    """A target's name, `hip` for any of AMD's, or None for any at all.
+
+    TileLang also writes `cuda -arch=sm_90`, `hip -mcpu=gfx942` and `{"kind": "cuda", "arch": "sm_90"}`.
+    """
     text = " ".join(map(str, target.values())) if isinstance(target, Mapping) else str(target)
-    words = re.split(r"[\s=]+", text.strip())
-    archs = [word for word in words if re.fullmatch(r"sm_\d+[af]?", word)]
-    is_cuda = any(word in ("cuda", "cutedsl", "nvptx") for word in words)
-    if target is None or words == ["auto"] or (is_cuda and not archs):
+    words = re.split(r"[\s=:]+", text.strip())
+    archs = [word for word in words if re.fullmatch(r"sm_\d+[af]?|gfx\w+", word)]
+    if target is None or words == ["auto"] or (not archs and {"cuda", "cutedsl", "nvptx"} & {*words}):
         return None
+    if not archs and {"hip", "rocm"} & {*words}:
+        return "hip"
     for name in NAMES:
-        if archs and archs[0] in (name, name.removesuffix("a")):
+        if archs and name == {"sm_90": "sm_90a"}.get(archs[0], archs[0]):
             return name
     raise UnsupportedError(f"cannot compile for target {target!r}; the targets are auto, {', '.join(NAMES)}")

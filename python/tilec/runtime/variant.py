@@ -11,7 +11,6 @@ from tilec.errors import ArgumentError
 from tilec.ir.context import parse
 from tilec.ir.host import Launch, LaunchSite, Services, Signature, translate_host_code
 from tilec.runtime import driver
-from tilec.runtime.target import shares_machine_code
 
 _MAX_GRID_YZ = 65535
 
@@ -49,11 +48,8 @@ class Variant:
     def functions(self, device: driver.Device) -> list[driver.Function]:
         """The kernel of each launch site, loaded on `device`."""
         if device.index not in self._functions:
-            is_native = shares_machine_code(self.target, device.capability)
-            kernels = [(site, self.lowered.kernels[site.kernel]) for site in self.host.sites]
             self._functions[device.index] = [
-                driver.Function(device, site, kernel.ptx, kernel.cubin if is_native else None)
-                for site, kernel in kernels
+                device.load(site, self.lowered.kernels[site.kernel], self.target) for site in self.host.sites
             ]
         return self._functions[device.index]
 

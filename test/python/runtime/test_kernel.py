@@ -1,6 +1,7 @@
 """Compiled kernels, run on the GPU or in the simulator."""
 
 import logging
+import re
 import subprocess
 import sys
 
@@ -12,8 +13,9 @@ import tilec
 import tilec.language as T
 from tilec import ArgumentError, CompileError, PassConfigKey, UnsupportedError
 from tilec.compiler import Options
+from tilec.runtime.driver.cuda import best_target
 from tilec.runtime.options import options_from
-from tilec.runtime.target import best_target, requested_target
+from tilec.runtime.target import requested_target
 
 
 def scaler():
@@ -32,7 +34,7 @@ def test_a_kernel_runs_on_each_target(target, device):
     kernel, a = tilec.compile(scaler(), out_idx=-1, target=target), torch.randn(256, device=device)
     assert torch.equal(kernel(a, 2.0), a * 2)
     assert torch.equal(kernel(a, -0.5), a * -0.5)
-    assert f".target {target}" in kernel.get_kernel_source()
+    assert re.search(rf"target .*{target}", kernel.get_kernel_source())
 
 
 def test_a_call_that_breaks_an_assumption_gets_a_variant(device):
@@ -184,7 +186,7 @@ def test_spellings_of_targets(monkeypatch, spelling, expected):
     assert requested_target(spelling) == (expected or "sm_86")
 
 
-@pytest.mark.parametrize("spelling", ["hip", "sm_75", "llvm", "sm_80a", ""])
+@pytest.mark.parametrize("spelling", ["gfx90", "hip -mcpu=gfx1100", "sm_75", "llvm", "sm_80a", ""])
 def test_an_unknown_target_is_refused(spelling):
     with pytest.raises(UnsupportedError, match="the targets are auto, sm_80"):
         requested_target(spelling)

@@ -8,7 +8,7 @@ from tilec._mlir import ir
 from tilec.sim.amd.chips import chip_of, format_of
 from tilec.sim.memory import as_bytes
 from tilec.sim.scalars import Function, function
-from tilec.sim.values import GARBAGE_BYTE, Type, Value, attribute, reinterpret, type_of
+from tilec.sim.values import GARBAGE_BYTE, Type, Value, attribute, choose, reinterpret, type_of
 from tilec.sim.vectors import from_elements
 
 _UNDEFINED_REGISTER = np.full((1, 4), GARBAGE_BYTE, np.uint8)
@@ -75,6 +75,6 @@ def _median(op: ir.Operation) -> Function:
 
     def median(a: Value, b: Value, c: Value) -> Value:
         middle = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
-        return np.where(np.isnan(middle), np.fmin(np.fmin(a, b), c), middle)[()]
+        return choose(np.isnan(middle), np.fmin(np.fmin(a, b), c), middle)
 
     return median

@@ -12,6 +12,7 @@ import numpy as np
 
 from tilec._mlir import ir
 from tilec.errors import SimulationError
+from tilec.ir.scalars import constant_value
 from tilec.sim.block import Block, Strand
 from tilec.sim.lanes import describe, groups, lanes_of, lowest
 from tilec.sim.memory import SHARED_BASE, Claim, Registers, SharedMemory, as_bytes
@@ -91,6 +92,8 @@ def _wgmma(builder: Builder, op: ir.Operation) -> None:
     transposes_a, transposes_b = "transpose_a" in op.attributes, "transpose_b" in op.attributes
     uniform = [b, keep] if isinstance(op.operands[0].type, ir.VectorType) else [b, keep, a]
     line = functools.partial(builder.program.line, len(builder.program.steps))
+    # Such an instruction gets fresh registers, so earlier writes do not concern it.
+    replaces = constant_value(op.operands[3]) == 0
 
     def issue(strand: Strand, threads: int, registers: Registers) -> None:
         block, values = strand.block, strand.values
@@ -138,6 +141,8 @@ def _wgmma(builder: Builder, op: ir.Operation) -> None:
     def step(strand: Strand) -> None:
         require_whole_warpgroups(strand, "wgmma")
         unit, registers = strand.block.unit(_Multiplies), strand.values[accumulator]
+        if replaces:
+            registers.written &= ~strand.active
         if strand.active & (registers.written | ~unit.fenced):
             raise SimulationError(f"wgmma needs a fence after the last write to {registers.name}")
         for warpgroup in groups(strand.active, WARPGROUP):

@@ -1,0 +1,186 @@
+"""NVIDIA's GPUs, through the CUDA driver's Python bindings."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tilec.errors import DriverError
+from tilec.ir.host import LaunchSite
+from tilec.plan import TensorMap
+from tilec.runtime.driver.interface import TENSOR_MAP_BYTES, Device, Function, aligned_buffer
+from tilec.runtime.log import logger
+from tilec.targets import NAMES
+
+
+def capability_of(target: str) -> tuple[int, int]:
+    return divmod(int(target.removeprefix("sm_").removesuffix("a")), 10)
+
+
+def runs_on(target: str, capability: tuple[int, int]) -> bool:
+    """Later GPUs can compile a target's PTX, unless it ends in `a` and so belongs to one generation."""
+    if not target.startswith("sm_"):
+        return False
+    return (
+        capability_of(target) == capability if target.endswith("a") else capability_of(target) <= capability
+    )
+
+
+def best_target(capability: tuple[int, int]) -> str | None:
+    return max((name for name in NAMES if runs_on(name, capability)), key=capability_of, default=None)
+
+
+@functools.cache
+def _api() -> Any:
+    from cuda.bindings import driver
+
+    return driver
+
+
+def _call(function: str, *arguments: Any) -> Any:
+    """Calls the driver and returns its first result, if it has one."""
+    status, *results = getattr(_api(), function)(*arguments)
+    if status:
+        raise _failure(function, status)
+    return results[0] if results else None
+
+
+def _failure(request: str, status: int) -> DriverError:
+    status = _api().CUresult(status)
+    _, description = _api().cuGetErrorString(status)
+    return DriverError(f"{request} failed with {status.name}: {(description or b'').decode()}")
+
+
+@functools.cache
+def device_count() -> int:
+    try:
+        # Most machines without a GPU stop here, which saves importing the bindings.
+        ctypes.CDLL("libcuda.so.1")
+        _call("cuInit", 0)
+    except (OSError, ImportError, RuntimeError) as error:
+        logger.info("tilec: no NVIDIA GPU: %s", error)
+        return 0
+    return int(_call("cuDeviceGetCount"))
+
+
+class CudaDevice(Device):
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self._handle = _call("cuDeviceGet", index)
+        self.name = _call("cuDeviceGetName", 256, self._handle).partition(b"\0")[0].decode()
+        self.capability = (
+            self.attribute("COMPUTE_CAPABILITY_MAJOR"),
+            self.attribute("COMPUTE_CAPABILITY_MINOR"),
+        )
+        self.multiprocessors = self.attribute("MULTIPROCESSOR_COUNT")
+
+    def attribute(self, name: str) -> int:
+        attribute = getattr(_api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(_call("cuDeviceGetAttribute", attribute, self._handle))
+
+    @functools.cached_property
+    def context(self) -> Any:
+        """The primary context, which PyTorch and every other user of the CUDA runtime share."""
+        return _call("cuDevicePrimaryCtxRetain", self._handle)
+
+    @contextlib.contextmanager
+    def activated(self) -> Iterator[None]:
+        _call("cuCtxPushCurrent", self.context)
+        try:
+            yield
+        finally:
+            _call("cuCtxPopCurrent")
+
+    def runs(self, target: str) -> bool:
+        return runs_on(target, self.capability)
+
+    @property
+    def best_target(self) -> str | None:
+        return best_target(self.capability)
+
+    def load(self, site: LaunchSite, kernel: Any, target: str) -> Function:
+        is_native = capability_of(target)[0] == self.capability[0]
+        return _Function(self, site, kernel.ptx, kernel.cubin if is_native else None)
+
+    def encode(self, tensor_map: TensorMap) -> bytes:
+        api, rank = _api(), len(tensor_map.sizes)
+        # Copies move bits, so only the width of the element type matters.
+        element = getattr(
+            api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * tensor_map.element_bytes}"
+        )
+        swizzle = f"{tensor_map.swizzle_bytes}B" if tensor_map.swizzle_bytes else "NONE"
+        memory, address = aligned_buffer(TENSOR_MAP_BYTES)
+        with self.activated():
+            # The driver lists dimensions innermost first, and has no stride for that one.
+            status = _encode_tiled()(
+                address,
+                element,
+                rank,
+                tensor_map.address,
+                (ctypes.c_uint64 * rank)(*tensor_map.sizes[::-1]),
+                (ctypes.c_uint64 * rank)(*tensor_map.strides_bytes[-2::-1]),
+                (ctypes.c_uint32 * rank)(*tensor_map.box[::-1]),
+                (ctypes.c_uint32 * rank)(*[1] * rank),
+                api.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+                getattr(api.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
+                api.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                api.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+            )
+        if status:
+            raise _failure(f"encoding {tensor_map}", status)
+        return bytes(memory)
+
+
+device = functools.cache(CudaDevice)
+
+
+class _Function(Function):
+    def __init__(self, device: CudaDevice, site: LaunchSite, ptx: str, cubin: bytes | None) -> None:
+        super().__init__(device, site)
+        with device.activated():
+            self._handle = _call("cuModuleGetFunction", _load_module(ptx, cubin), site.kernel.encode())
+            limit = _api().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            _call("cuFuncSetAttribute", self._handle, limit, site.shared_bytes)
+            per_multiprocessor = _call(
+                "cuOccupancyMaxActiveBlocksPerMultiprocessor", self._handle, site.threads, site.shared_bytes
+            )
+        self.resident_blocks = max(1, per_multiprocessor * device.multiprocessors)
+        self._device, self._context, self._current_context = (
+            device,
+            int(device.context),
+            _api().cuCtxGetCurrent,
+        )
+        self._launch = _api().cuLaunchCooperativeKernel if site.is_cooperative else _api().cuLaunchKernel
+        self._parameters = (
+            (self._arguments.pointers,) if site.is_cooperative else (self._arguments.pointers, 0)
+        )
+
+    def _start(self, grid: Sequence[int], stream: int) -> None:
+        if int(self._current_context()[1] or 0) != self._context:
+            with self._device.activated():
+                return self._start(grid, stream)
+        site = self._site
+        (status,) = self._launch(
+            self._handle, *grid, site.threads, 1, 1, site.shared_bytes, stream, *self._parameters
+        )
+        if status:
+            raise _failure(f"launching {site.kernel}", status)
+
+
+def _load_module(ptx: str, cubin: bytes | None) -> Any:
+    if cubin is not None:
+        # A driver older than ptxas refuses the cubin, and may still compile the PTX.
+        with contextlib.suppress(DriverError):
+            return _call("cuModuleLoadData", cubin)
+    return _call("cuModuleLoadData", ptx.encode() + b"\0")
+
+
+@functools.cache
+def _encode_tiled() -> Any:
+    """`cuTensorMapEncodeTiled` itself: the bindings give it memory without the alignment it asks for."""
+    pointer, word = ctypes.c_void_p, ctypes.c_uint32
+    prototype = ctypes.CFUNCTYPE(ctypes.c_int, pointer, word, word, *[pointer] * 5, *[word] * 4)
+    return prototype(int(_call("cuGetProcAddress", b"cuTensorMapEncodeTiled", 12000, 0)))

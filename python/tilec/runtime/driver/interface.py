@@ -1,0 +1,130 @@
+"""What the runtime asks of a GPU, whoever made it. Nothing here waits for the GPU."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import struct
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from tilec.errors import DriverError
+from tilec.ir.host import LaunchSite
+from tilec.ir.host.arithmetic import reinterpret
+from tilec.plan import TensorMap
+
+TENSOR_MAP_BYTES = 128
+_FORMATS = {
+    "pointer": "q",
+    "tensor_map": f"{TENSOR_MAP_BYTES}s",
+    "i1": "?",
+    "i4": "b",
+    "i8": "b",
+    "i16": "h",
+    "i32": "i",
+    "i64": "q",
+    "index": "q",
+    "f16": "e",
+    "bf16": "h",
+    "f32": "f",
+    "f64": "d",
+}
+
+
+class Device(ABC):
+    index: int
+    name: str
+    #: NVIDIA's SMs, or AMD's compute units.
+    multiprocessors: int
+
+    @abstractmethod
+    def attribute(self, name: str) -> int:
+        """A limit, by its name in CUDA's `CUdevice_attribute`, such as `L2_CACHE_SIZE`."""
+
+    @abstractmethod
+    def runs(self, target: str) -> bool:
+        """Whether code for `target` runs here."""
+
+    @property
+    @abstractmethod
+    def best_target(self) -> str | None:
+        """The newest target that runs here."""
+
+    @abstractmethod
+    def load(self, site: LaunchSite, kernel: Any, target: str) -> Function:
+        """Loads one of `Lowered.kernels` for good: a captured graph may launch it when its owner is gone."""
+
+    def encode(self, tensor_map: TensorMap) -> bytes:
+        """The bytes that a kernel takes for `tensor_map`."""
+        raise DriverError(f"{self.name} has no tensor maps")
+
+
+class Arguments:
+    """Room for a kernel's arguments, which lie in order, each at its natural alignment."""
+
+    def __init__(self, types: Sequence[str]) -> None:
+        formats = [_FORMATS[type] for type in types]
+        self._layout = struct.Struct("".join(formats))
+        self.sizes = [struct.calcsize(format) for format in formats]
+        self.offsets = [
+            struct.calcsize("".join(formats[: n + 1])) - size for n, size in enumerate(self.sizes)
+        ]
+        self._values, start = aligned_buffer(self._layout.size)
+        self._pointers = (ctypes.c_void_p * len(formats))(*(start + offset for offset in self.offsets))
+        #: The address of an array of pointers to the arguments, which is what a driver takes.
+        self.pointers = ctypes.addressof(self._pointers) if formats else 0
+        self._bfloats = [number for number, type in enumerate(types) if type == "bf16"]
+
+    def write(self, values: Sequence[Any]) -> None:
+        if self._bfloats:
+            values = list(values)
+            for number in self._bfloats:
+                values[number] = reinterpret(values[number], "bfloat16", "int16")
+        self._layout.pack_into(self._values, 0, *values)
+
+
+class Function(ABC):
+    """A kernel that is loaded on a device."""
+
+    #: How many blocks the device runs at once. If that is none, it is 1, and a launch reports why.
+    resident_blocks: int
+
+    def __init__(self, device: Device, site: LaunchSite) -> None:
+        available = device.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        if site.shared_bytes > available:
+            raise DriverError(
+                f"the kernel needs {site.shared_bytes} bytes of shared memory, "
+                f"but {device.name} has {available}",
+                site.where,
+            )
+        self._site, self._device_name = site, device.name
+        self._arguments = Arguments(site.argument_types)
+        # Other threads run while the driver reads the arguments.
+        self._lock = threading.Lock()
+
+    def launch(self, grid: Sequence[int], arguments: Sequence[Any], stream: int) -> None:
+        site = self._site
+        if site.is_persistent:
+            grid = (min(grid[0], self.resident_blocks), 1, 1)
+        if site.is_cooperative and math.prod(grid) > self.resident_blocks:
+            raise DriverError(
+                f"T.sync_grid needs all {math.prod(grid)} blocks to run at once, but {self._device_name} "
+                f"holds {self.resident_blocks} of this kernel's; use a smaller grid and loop in each block",
+                site.where,
+            )
+        with self._lock:
+            self._arguments.write(arguments)
+            self._start(grid, stream)
+
+    @abstractmethod
+    def _start(self, grid: Sequence[int], stream: int) -> None:
+        """Launches with the arguments that were last written, and keeps the thread's current device."""
+
+
+def aligned_buffer(size_bytes: int) -> tuple[memoryview, int]:
+    """Zeroed memory on a 128-byte boundary, and its address."""
+    memory = ctypes.create_string_buffer(size_bytes + 128)
+    skip = -ctypes.addressof(memory) % 128
+    return memoryview(memory).cast("B")[skip : skip + size_bytes], ctypes.addressof(memory) + skip
