@@ -10,7 +10,6 @@ from typing import Any
 
 from tilec.errors import UnsupportedError
 from tilec.runtime import driver
-from tilec.runtime.driver.cuda import best_target as best_target
 from tilec.targets import NAMES
 
 #: What `auto` and `hip` mean on a machine without such a GPU.

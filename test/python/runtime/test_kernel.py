@@ -16,6 +16,7 @@ from tilec.compiler import Options
 from tilec.runtime.driver.cuda import best_target
 from tilec.runtime.options import options_from
 from tilec.runtime.target import requested_target
+from tilec.targets import NAMES
 
 
 def scaler():
@@ -184,6 +185,25 @@ def test_spellings_of_targets(monkeypatch, spelling, expected):
     assert requested_target(spelling) == expected
     monkeypatch.setenv("TILEC_TARGET", "sm_86")
     assert requested_target(spelling) == (expected or "sm_86")
+
+
+@pytest.mark.skipif("gfx942" not in NAMES, reason="this build has no AMD target")
+@pytest.mark.parametrize(
+    ("spelling", "expected"),
+    [
+        ("hip", None),
+        ({"kind": "hip"}, None),
+        ("gfx90a", "gfx90a"),
+        ("hip -mcpu=gfx942:sramecc+:xnack-", "gfx942"),
+        ({"kind": "hip", "mcpu": "gfx90a"}, "gfx90a"),
+    ],
+)
+def test_spellings_of_amds_targets(monkeypatch, spelling, expected):
+    monkeypatch.setattr("tilec.runtime.target.current_gpu", lambda: None)
+    monkeypatch.setenv("TILEC_TARGET", "sm_86")
+    assert requested_target(spelling) == (expected or "gfx942")
+    monkeypatch.setenv("TILEC_TARGET", "gfx950")
+    assert requested_target(spelling) == (expected or "gfx950")
 
 
 @pytest.mark.parametrize("spelling", ["gfx90", "hip -mcpu=gfx1100", "sm_75", "llvm", "sm_80a", ""])

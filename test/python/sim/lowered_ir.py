@@ -27,7 +27,7 @@ def aligned(array):
     return copy
 
 
-def kernel_text(body, tensors, maps, shared):
+def kernel_text(body, tensors, maps, shared, target="sm_90a"):
     """The body sees `%t` and `%i` (the thread, as i32 and index), `%block`, and each buffer by its name.
 
     `%c5` is the i32 5, `%x5` the index 5, and `$A` the type of `%A`. `@5` puts an op on line 5.
@@ -54,32 +54,38 @@ def kernel_text(body, tensors, maps, shared):
         f"%{kind}{n} = arith.constant {n} : {'i32' if kind == 'c' else 'index'}"
         for kind, n in sorted(set(re.findall(r"%([cx])(-?\d+)\b", body)))
     )
-    text = f"""
+    thread, block = ("nvvm.read.ptx.sreg.tid.x", "nvvm.read.ptx.sreg.ctaid.x")
+    if target.startswith("gfx"):
+        thread, block = "rocdl.workitem.id.x", "rocdl.workgroup.id.x"
+    text = f"""module attributes {{tile.target = "{target}"}} {{
         memref.global @shared : memref<0xi8, 3>
         func.func @kernel({", ".join(parameters)}) {{
           {constants}
           %true = arith.constant true
           %false = arith.constant false
-          %t = nvvm.read.ptx.sreg.tid.x : i32
+          %t = {thread} : i32
           %i = arith.index_cast %t : i32 to index
-          %block = nvvm.read.ptx.sreg.ctaid.x : i32
+          %block = {block} : i32
           %shared = memref.get_global @shared : memref<0xi8, 3>
           {body}
           return
+        }}
         }}"""
     return text, offset
 
 
-def run(body, threads=32, blocks=1, shared=None, maps=None, sanitize=False, **tensors):
-    """Updates `tensors` in place. `maps` gives each tensor map's tensor, box and swizzle."""
+def run(body, threads=32, blocks=1, shared=None, maps=None, sanitize=False, target="sm_90a", **tensors):
+    """Updates `tensors` and returns the simulator. `maps` gives each tensor map's tensor, box and swizzle."""
     copies, maps = {name: aligned(array) for name, array in tensors.items()}, maps or {}
-    text, shared_bytes = kernel_text(body, copies, maps, shared or {})
+    text, shared_bytes = kernel_text(body, copies, maps, shared or {}, target)
     arguments = [array.ctypes.data for array in copies.values()]
     arguments += [tensor_map(copies[name], *rest) for name, *rest in maps.values()]
     allocations = [Allocation(name, array.ctypes.data, array.nbytes) for name, array in copies.items()]
-    Simulator(text, sanitize).launch("kernel", (blocks, 1, 1), threads, shared_bytes, arguments, allocations)
+    simulator = Simulator(text, sanitize)
+    simulator.launch("kernel", (blocks, 1, 1), threads, shared_bytes, arguments, allocations)
     for name, array in tensors.items():
         array[...] = copies[name]
+    return simulator
 
 
 def only(condition, body, otherwise=None):

@@ -182,14 +182,13 @@ class _Translator:
         operands = list(op.operands)
         grid = _tuple([*(self.texts[extent] for extent in operands[:rank]), "1", "1", "1"][:3])
         arguments = _tuple(self.texts[argument] for argument in operands[rank:])
-        kinds = {"!tile.ptr": "pointer", "!llvm.ptr": "tensor_map"}
         site = LaunchSite(
             kernel=op.attributes["kernel"].value,
             threads=op.attributes["threads"].value,
             shared_bytes=op.attributes["shared_bytes"].value,
             is_persistent="persistent" in op.attributes,
             is_cooperative="cooperative" in op.attributes,
-            argument_types=tuple(kinds.get(str(value.type), str(value.type)) for value in operands[rank:]),
+            argument_types=tuple(_argument_type(value.type) for value in operands[rank:]),
             where=source_line(op.location),
         )
         self._emit(f"launches.append(({len(self.sites)}, {grid}, {arguments}))  # {site.kernel!r}")
@@ -205,6 +204,12 @@ _RULES: dict[str, Callable[[_Translator, ir.OpView], None]] = {
     "tile.launch": _Translator._launch,
     "nv.tensor_map": _Translator._tensor_map,
 }
+
+
+def _argument_type(type: ir.Type) -> str:
+    if isinstance(type, ir.FloatType) and type.width <= 8:
+        return "i8"  # Such a float travels as its bits.
+    return {"!tile.ptr": "pointer", "!llvm.ptr": "tensor_map"}.get(str(type), str(type))
 
 
 def _tuple(items: Iterable[str]) -> str:

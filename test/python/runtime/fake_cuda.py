@@ -51,6 +51,7 @@ class State:
     launch_status: int = 0
     contexts: list = field(default_factory=list)
     launches: list = field(default_factory=list)
+    cooperative_launches: list = field(default_factory=list)
     tensor_maps: list = field(default_factory=list)
 
 
@@ -149,7 +150,16 @@ def cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks, function, threads, share
 
 
 @_entry(c_void_p, *[c_uint] * 7, c_void_p, POINTER(c_void_p), c_void_p)
-def cuLaunchKernel(handle, x, y, z, width, height, depth, shared_bytes, stream, pointers, extra):
+def cuLaunchKernel(*arguments):
+    return _launch(state.launches, *arguments)
+
+
+@_entry(c_void_p, *[c_uint] * 7, c_void_p, POINTER(c_void_p))
+def cuLaunchCooperativeKernel(*arguments):
+    return _launch(state.cooperative_launches, *arguments)
+
+
+def _launch(launches, handle, x, y, z, width, height, depth, shared_bytes, stream, pointers, extra=None):
     function = _functions[handle - 1]
     if state.contexts[-1:] != [context_of(function.device)]:
         return INVALID_CONTEXT
@@ -159,9 +169,7 @@ def cuLaunchKernel(handle, x, y, z, width, height, depth, shared_bytes, stream, 
         struct.unpack(format, ctypes.string_at(pointers[number], struct.calcsize(format)))[0]
         for number, format in enumerate(state.formats)
     ]
-    state.launches.append(
-        Launch(function, (x, y, z), (width, height, depth), shared_bytes, stream or 0, arguments)
-    )
+    launches.append(Launch(function, (x, y, z), (width, height, depth), shared_bytes, stream or 0, arguments))
     return state.launch_status
 
 

@@ -1,78 +1,28 @@
-"""The GPU path, from a call down to the driver's C interface. test_driver.py runs this file.
-
-The programs are written at the `gpu` stage, so that these tests do not depend on what the passes choose.
-"""
+"""The CUDA path, from a call down to the driver's C interface. test_driver.py runs this file."""
 
 import threading
-from types import SimpleNamespace
 
-import fake_driver
+import fake_cuda
 import pytest
 import torch
+from gpu_calls import TENSOR, build, pretend_to_have_gpus, rows, skip_the_compiler, with_scalars
 
 import tilec
-from tilec import compiler
 
 CUBIN, PTX = b"\x7fELF", ".entry kernel"
-TENSOR = "memref<?x64xf16, #tile.scope<global>>"
-ROWS = f"""
-  %c1 = arith.constant 1 : i32
-  %c64 = arith.constant 64 : i32
-  %a = tile.tensor "A" %A : !tile.ptr sizes [%m, %c64] strides [%c64, %c1] : {TENSOR}
-"""
 
 
 @pytest.fixture(scope="module", autouse=True)
 def loaded(tmp_path_factory):
-    fake_driver.load(tmp_path_factory.mktemp("driver"), "cc")
+    fake_cuda.load(tmp_path_factory.mktemp("driver"), "cc")
 
 
 @pytest.fixture(autouse=True)
 def state(monkeypatch):
-    def lower(text, target, options, multiples):
-        return SimpleNamespace(asm={"gpu": text}, kernels={"kernel": SimpleNamespace(ptx=PTX, cubin=CUBIN)})
-
-    def empty_strided(shape, strides, dtype, device, real=torch.empty_strided):
-        return on_gpu(real(shape, strides, dtype=dtype), device.index)
-
-    monkeypatch.setattr(compiler, "lower", lower)
-    monkeypatch.setattr(torch, "empty_strided", empty_strided)
-    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda index: 0x500 + index, raising=False)
-    monkeypatch.setattr(fake_driver, "state", fake_driver.State())
-    monkeypatch.setenv("TILELANG_DISABLE_CACHE", "1")
-    for variable in ("TILEC_TARGET", "TILEC_SIMULATE"):
-        monkeypatch.delenv(variable, raising=False)
-    return fake_driver.state
-
-
-class GpuTensor(torch.Tensor):
-    """Host memory that claims to be on a GPU."""
-
-    device = property(lambda self: torch.device("cuda", self.gpu))
-
-
-def on_gpu(tensor, index=0):
-    tensor = tensor.as_subclass(GpuTensor)
-    tensor.gpu = index
-    return tensor
-
-
-def rows(count, index=0):
-    return on_gpu(torch.zeros(count, 64, dtype=torch.float16), index)
-
-
-def build(
-    operands="(%A, %m : !tile.ptr, i32)", body="", scalars="", attributes="shared_bytes = 0", **options
-):
-    text = f"""
-      func.func @main(%A: !tile.ptr {{tile.name = "A", tile.kind = "tensor"}}, {scalars}
-                      %m: i32 {{tile.name = "m", tile.kind = "symbol"}}) {{
-        {ROWS} {body}
-        tile.launch @kernel grid [%m] {operands} {{threads = 256, {attributes}}}
-        return
-      }}
-      func.func private @kernel()"""
-    return tilec.compile(SimpleNamespace(name="main", text=text), **options)
+    pretend_to_have_gpus(monkeypatch)
+    skip_the_compiler(monkeypatch, ptx=PTX, cubin=CUBIN)
+    monkeypatch.setattr(fake_cuda, "state", fake_cuda.State())
+    return fake_cuda.state
 
 
 def with_tensor_map():
@@ -90,12 +40,16 @@ def test_a_launch_has_its_grid_arguments_and_stream(state):
 
 
 def test_scalars_arrive_in_their_own_formats(state):
-    types = {"p": "i1", "q": "f64", "r": "i8", "s": "bf16", "t": "i64", "u": "f16", "v": "f32", "w": "i16"}
-    scalars = "".join(f'%{name}: {type} {{tile.name = "{name}"}}, ' for name, type in types.items())
-    operands = f"({', '.join('%' + name for name in types)} : {', '.join(types.values())})"
+    kernel = with_scalars(["i1", "f64", "i8", "bf16", "i64", "f16", "f32", "i16"])
     state.formats = list("BdbHqefh")
-    build(operands, scalars=scalars)(rows(1), True, 0.1, -3, -1.5, -(2**40), 1e9, 2.5, -300)
+    kernel(rows(1), True, 0.1, -3, -1.5, -(2**40), 1e9, 2.5, -300)
     assert state.launches[0].arguments == [1, 0.1, -3, 0xBFC0, -(2**40), float("inf"), 2.5, -300]
+
+
+def test_floats_of_8_bits_or_fewer_arrive_as_their_bits(state):
+    state.formats = list("BBB")
+    with_scalars(["f8E4M3FN", "f8E4M3FNUZ", "f4E2M1FN"])(rows(1), -1.0, -1.0, -1.0)
+    assert state.launches[0].arguments == [0xB8, 0xC0, 0x0A]
 
 
 def test_a_kernel_may_take_no_arguments(state):
@@ -104,15 +58,15 @@ def test_a_kernel_may_take_no_arguments(state):
 
 
 def test_the_tensors_choose_the_device_and_the_current_context_is_kept(state):
-    state.contexts, kernel = [fake_driver.context_of(0)], build()
+    state.contexts, kernel = [fake_cuda.context_of(0)], build()
     kernel(rows(1, index=1))
     kernel(rows(1, index=0))
     assert [(launch.function.device, launch.stream) for launch in state.launches] == [(1, 0x501), (0, 0x500)]
-    assert state.contexts == [fake_driver.context_of(0)]
+    assert state.contexts == [fake_cuda.context_of(0)]
 
 
 def test_threads_that_share_a_kernel_keep_their_arguments_apart(state):
-    state.formats, state.contexts, kernel = ["Q", "i"], [fake_driver.context_of(0)], build()
+    state.formats, state.contexts, kernel = ["Q", "i"], [fake_cuda.context_of(0)], build()
     kernel(rows(1))
 
     def work(a):
@@ -175,6 +129,21 @@ def test_more_shared_memory_than_the_device_has_is_refused():
 def test_a_persistent_launch_starts_only_the_blocks_that_fit(state, count, blocks):
     build(attributes="shared_bytes = 100000, persistent")(rows(count))
     assert state.launches[0].grid == (blocks, 1, 1)
+
+
+def test_a_cooperative_launch_must_fit_on_the_device(state):
+    state.formats, a, kernel = ["Q", "i"], rows(264), build(attributes="shared_bytes = 0, cooperative")
+    kernel(a)
+    with pytest.raises(tilec.DriverError, match="all 265 blocks to run at once, but Fake GPU holds 264"):
+        kernel(rows(265))
+    (launch,) = state.cooperative_launches
+    assert (launch.grid, launch.stream, launch.arguments) == ((264, 1, 1), 0x500, [a.data_ptr(), 264])
+    assert state.launches == []
+
+
+def test_code_for_an_amd_gpu_is_refused():
+    with pytest.raises(tilec.ArgumentError, match=r"compiled for gfx942, which cuda:0 .* cannot run"):
+        build(target="hip")(rows(1))
 
 
 def test_an_empty_grid_launches_nothing(state):

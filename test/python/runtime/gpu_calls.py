@@ -1,0 +1,77 @@
+"""Calls that take the GPU path on a machine without one.
+
+The programs are written at the `gpu` stage, so that tests do not depend on what the passes choose.
+"""
+
+from types import SimpleNamespace
+
+import torch
+
+import tilec
+from tilec import compiler
+
+TENSOR = "memref<?x64xf16, #tile.scope<global>>"
+ROWS = f"""
+  %c1 = arith.constant 1 : i32
+  %c64 = arith.constant 64 : i32
+  %a = tile.tensor "A" %A : !tile.ptr sizes [%m, %c64] strides [%c64, %c1] : {TENSOR}
+"""
+
+
+def pretend_to_have_gpus(monkeypatch):
+    """Outputs become `GpuTensor`s, and the current stream of GPU `i` is `0x500 + i`."""
+
+    def empty_strided(shape, strides, dtype, device, real=torch.empty_strided):
+        return on_gpu(real(shape, strides, dtype=dtype), device.index)
+
+    monkeypatch.setattr(torch, "empty_strided", empty_strided)
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda index: 0x500 + index, raising=False)
+    monkeypatch.setenv("TILELANG_DISABLE_CACHE", "1")
+    for variable in ("TILEC_TARGET", "TILEC_SIMULATE"):
+        monkeypatch.delenv(variable, raising=False)
+
+
+def skip_the_compiler(monkeypatch, **images):
+    def lower(text, target, options, multiples):
+        return SimpleNamespace(asm={"gpu": text}, kernels={"kernel": SimpleNamespace(**images)})
+
+    monkeypatch.setattr(compiler, "lower", lower)
+
+
+class GpuTensor(torch.Tensor):
+    """Host memory that claims to be on a GPU."""
+
+    device = property(lambda self: torch.device("cuda", self.gpu))
+
+
+def on_gpu(tensor, index=0):
+    tensor = tensor.as_subclass(GpuTensor)
+    tensor.gpu = index
+    return tensor
+
+
+def rows(count, index=0):
+    return on_gpu(torch.zeros(count, 64, dtype=torch.float16), index)
+
+
+def build(
+    operands="(%A, %m : !tile.ptr, i32)", body="", scalars="", attributes="shared_bytes = 0", **options
+):
+    text = f"""
+      func.func @main(%A: !tile.ptr {{tile.name = "A", tile.kind = "tensor"}}, {scalars}
+                      %m: i32 {{tile.name = "m", tile.kind = "symbol"}}) {{
+        {ROWS} {body}
+        tile.launch @kernel grid [%m] {operands} {{threads = 256, {attributes}}}
+        return
+      }}
+      func.func private @kernel()"""
+    return tilec.compile(SimpleNamespace(name="main", text=text), **options)
+
+
+def with_scalars(types):
+    """A kernel that takes a scalar of each of these MLIR types."""
+    names = [f"s{number}" for number in range(len(types))]
+    scalars = "".join(
+        f'%{name}: {type} {{tile.name = "{name}"}}, ' for name, type in zip(names, types, strict=True)
+    )
+    return build(f"({', '.join('%' + name for name in names)} : {', '.join(types)})", scalars=scalars)
