@@ -89,7 +89,8 @@ def NV_WgmmaFenceOp : NV_Op<"wgmma_fence", [NV_Ordered]> {
   let summary = "`wgmma.fence`, after all earlier writes to `accumulators`";
   let description = [{
     An accumulator that only wgmmas have touched since its last fence need not be
-    listed, and must not be while one of them is in flight.
+    listed, and must not be while one of them is in flight. Nor need one that a
+    wgmma replaces, with a `keep` that is the constant false.
 
     ```mlir
     nv.wgmma_fence %flat : memref<128xf32>

@@ -174,6 +174,10 @@ def Tile_ReduceOp : Tile_Op<"reduce", [
     unspecified order. With `accumulate`, so is the target's old value. A pass
     adds `scratch` when threads must exchange values through shared memory.
 
+    A sum can be made in two steps. With `partial`, each thread leaves its own
+    part in its copy of the target. With `finish`, the threads only add up those
+    parts, and the source serves to say which threads they are.
+
     ```mlir
     tile.reduce <max> %fragment to %rows dim 1
         : memref<64x64xf32, #tile.scope<fragment>> to memref<64xf32, #tile.scope<fragment>>
@@ -182,7 +186,8 @@ def Tile_ReduceOp : Tile_Op<"reduce", [
   let arguments = (ins Tile_CombinerAttr:$combiner, Tile_Tile:$source,
                        Tile_Tile:$target, I64Attr:$dim,
                        Optional<Tile_Shared>:$scratch,
-                       UnitAttr:$absolute, UnitAttr:$accumulate);
+                       UnitAttr:$absolute, UnitAttr:$accumulate,
+                       UnitAttr:$partial, UnitAttr:$finish);
   let assemblyFormat = [{
     $combiner $source `to` $target `dim` $dim
     (`scratch` `(` $scratch^ `:` type($scratch) `)`)? attr-dict

@@ -9,6 +9,7 @@
 
 #include "mlir/Conversion/LLVMCommon/Pattern.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/IR/Matchers.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -26,6 +27,11 @@ public:
   std::string output(Type type) {
     outputs.push_back(type);
     return "$" + std::to_string(outputs.size() - 1);
+  }
+
+  std::string outputsLike(ValueRange values) {
+    auto add = [&](Type type) { return output(type); };
+    return llvm::join(llvm::map_to_vector(values.getTypes(), add), ", ");
   }
 
   /// Adds outputs that start as `values`, in the same registers.
@@ -159,7 +165,11 @@ struct WgmmaLowering : ConvertOpToLLVMPattern<nv::WgmmaOp> {
     accumulator.load(type, adaptor.getAccumulator(), op.getFirst(),
                      op.getN() / 2);
     Assembly assembly(rewriter, loc);
-    std::string d = assembly.tie(accumulator.values);
+    // A tie to values that are about to be replaced would keep them alive, and
+    // ptxas may then run short of registers and serialise.
+    std::string d = matchPattern(op.getKeep(), m_Zero())
+                        ? assembly.outputsLike(accumulator.values)
+                        : assembly.tie(accumulator.values);
     std::string a =
         inRegisters
             ? "{" + assembly.input(unpack(rewriter, loc, adaptor.getA())) + "}"

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from tilec._mlir import ir, native
 from tilec.analysis.views import base_of
-from tilec.ir.buffers import GLOBAL, LOCAL, scope_of
-from tilec.ir.walk import walk
+from tilec.ir.buffers import GLOBAL, LOCAL, enum_case, scope_of
+from tilec.ir.walk import users, walk
 
 ELEMENT_OPS = ("tile.load", "tile.store", "tile.atomic")
 
@@ -62,3 +62,11 @@ def is_collective(op: ir.OpView) -> bool:
     if op.name in ("tile.copy", "tile.fill"):
         return all(access.scope != LOCAL for access in own_accesses(op))
     return op.name in ("tile.parallel", "tile.gemm", "tile.reduce", "tile.scan")
+
+
+def is_plain_addition(op: ir.OpView) -> bool:
+    """Whether `op` is a relaxed atomic addition of floats to global memory, whose old value nothing uses."""
+    if op.name != "tile.atomic" or enum_case(op.combiner) != "add" or scope_of(op.buffer) != GLOBAL:
+        return False
+    is_relaxed = "order" not in op.attributes or enum_case(op.order) == "relaxed"
+    return is_relaxed and isinstance(op.result.type, ir.FloatType) and not users(op.result)

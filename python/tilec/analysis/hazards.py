@@ -13,14 +13,16 @@ from tilec.analysis.ownership import is_counted, tabulate
 from tilec.analysis.shared_memory import size_bytes
 from tilec.analysis.uniformity import Uniformity
 from tilec.analysis.views import locate_element
-from tilec.ir.buffers import SHARED, storage_bits
+from tilec.ir.buffers import BAND, SHARED, storage_bits
 from tilec.ir.layouts import distributed_layout
 from tilec.ir.walk import LOOPS, block_of, body, enclosing, integer_attribute, is_defined_in, parents
 from tilec.layout.index import Index, Variable, variables_of
 
 
 def overlap(a: Access, b: Access) -> bool:
-    """Whether the two buffers share bytes, once shared memory is allocated."""
+    """Whether the two buffers share bytes that different warps touch, once shared memory is allocated."""
+    if a.base == b.base and BAND in a.base.owner.attributes:
+        return False
     if a.scope != SHARED or b.scope != SHARED:
         return a.may_alias(b.base)
     starts = [integer_attribute(access.base.owner, "offset") for access in (a, b)]

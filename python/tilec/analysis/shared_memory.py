@@ -25,7 +25,7 @@ from tilec.layout.shared import round_up
 #: A slot of a channel has two barriers of 8 bytes: one for "full" and one for "free".
 CHANNEL_SLOT_BYTES = 16
 #: A buffer up to this size shares no bytes, since the barriers would cost more than the room is worth.
-_PRIVATE_BYTES = 256
+_PRIVATE_BYTES = 512
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,11 @@ def place(kernel: ir.OpView, rings: Mapping[ir.Value, int] | None = None, repeat
         uses = [op for op in uses if op.name != "tile.bulk_load"]
         if not uses:
             return range(0)
+        if uses[-1].name == "tile.bulk_store":
+            # The store goes on reading until it is awaited.
+            later = [op for op in ops[position[uses[-1]] :] if block_of(op) == block_of(uses[-1])]
+            waits = [op for op in later if op.name == "tile.await" and integer_attribute(op, "pending") == 0]
+            uses.append(waits[0] if waits else later[-1])
         if size_bytes(buffer) <= _PRIVATE_BYTES:
             return range(len(ops))
         first, last = _span(buffer, uses, is_ring, indices)

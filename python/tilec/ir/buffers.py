@@ -8,6 +8,9 @@ from tilec._mlir import ir
 
 GLOBAL, SHARED, FRAGMENT, LOCAL = "global", "shared", "fragment", "local"
 
+#: On a shared buffer: the warps take turns to own this many rows. Each writes and bulk-stores only its own.
+BAND = "tile.band"
+
 
 def enum_attribute(mnemonic: str, case: str) -> ir.Attribute:
     """For example `#tile.combiner<max>`."""

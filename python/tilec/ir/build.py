@@ -10,7 +10,7 @@ from tilec._mlir.dialects import scf, tile
 from tilec.ir.buffers import buffer_type, enum_attribute, scope_of, shape_of
 from tilec.ir.context import source_line
 from tilec.ir.scalars import convert, i32
-from tilec.ir.walk import body, enclosing, terminator, walk
+from tilec.ir.walk import body, enclosing, is_defined_in, terminator, walk
 
 REMARKS = "tile.remarks"
 
@@ -40,6 +40,15 @@ def clone_only(
             pairs = zip(walk(op), walk(clone(op, mapping)), strict=True)
             for copy in reversed([copy for original, copy in pairs if original not in keep]):
                 copy.erase()
+
+
+def recompute(value: ir.Value, scope: ir.OpView, mapping: dict[ir.Value, ir.Value]) -> ir.Value:
+    """Clones the ops within `scope` that lead to `value` from those in `mapping`, and adds them to it."""
+    if value not in mapping and is_defined_in(value, scope):
+        for operand in value.owner.operands:
+            recompute(operand, scope, mapping)
+        clone(value.owner, mapping)
+    return mapping.get(value, value)
 
 
 def move_to_end(ops: Sequence[ir.OpView], block: ir.Block) -> None:

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import functools
+import math
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, tile
 from tilec.analysis.accesses import is_ordered
+from tilec.analysis.dataflow import inputs_of
 from tilec.analysis.lookahead import Declined
 from tilec.analysis.shared_memory import place
 from tilec.ir import build
-from tilec.ir.scalars import i32
-from tilec.ir.walk import body, integer_attribute, producer, statements, terminator, walk
+from tilec.ir.scalars import constant_value, i32
+from tilec.ir.walk import body, integer_attribute, is_produced_by, statements, terminator, walk
 from tilec.passes.settings import Settings
+
+#: Marks a loop each of whose iterations is another block of the grid.
+OVER_BLOCKS = "tile.over_blocks"
+_LEAST_OCCUPANCY = 0.9
 
 
 def rasterize(kernel: ir.OpView, settings: Settings) -> None:
@@ -51,11 +57,13 @@ def persist(kernel: ir.OpView, settings: Settings) -> None:
     """Has each resident block of a kernel with roles loop over the grid.
 
     The producer then loads the next block's tiles while the consumer finishes the last one's. The grid is
-    dealt out in advance, so this is done only if all blocks have the same amount of work.
+    dealt out in advance, so the shares must be equal. If the work grows or shrinks along one dimension, as
+    under a causal mask, each block is dealt out together with its mirror image in that dimension.
     """
     if not settings.options.persistence or not walk(kernel, "tile.roles"):
         return
     try:
+        mirrored = _uneven_dimension(kernel, settings)
         _check_can_persist(kernel, settings)
     except Declined as reason:
         build.remark(kernel, f"the kernel is not persistent, because {reason}")
@@ -63,7 +71,11 @@ def persist(kernel: ir.OpView, settings: Settings) -> None:
 
     grid = list(kernel.grid)
     with build.before(kernel):
-        total = functools.reduce(arith.muli, grid)
+        dealt = [
+            arith.divui(arith.addi(each, i32(1)), i32(2)) if dim == mirrored else each
+            for dim, each in enumerate(grid)
+        ]
+        total = functools.reduce(arith.muli, dealt)
         new = ir.Operation.create(
             "tile.kernel", [], [total], dict(kernel.attributes.items()), regions=1
         ).opview
@@ -78,36 +90,58 @@ def persist(kernel: ir.OpView, settings: Settings) -> None:
             build.before(terminator(role), kernel.location),
             build.serial(block.arguments[0], total, tile.grid_size()) as loop,
         ):
+            loop.attributes[OVER_BLOCKS] = ir.UnitAttr.get()
             number, point = loop.induction_variable, []
-            for extent in grid[:-1]:
+            for extent in dealt[:-1]:
                 point.append(arith.remui(number, extent))
                 number = arith.divui(number, extent)
-            point.append(_below(number, grid[-1]))
+            point.append(_below(number, dealt[-1]))
+            if mirrored is not None:
+                loop, point[mirrored] = _visit_with_mirror(point[mirrored], grid[mirrored])
         build.move_to_end(work, loop.body)
         for old, value in zip(body(kernel).arguments, point, strict=True):
             build.replace_uses(old, value, loop)
     kernel.erase()
 
 
+def _visit_with_mirror(near: ir.Value, extent: ir.Value) -> tuple[ir.OpView, ir.Value]:
+    """A loop whose value is `extent - 1 - near` and then `near`, unless the two are one."""
+    far = arith.subi(arith.subi(extent, i32(1)), near)
+    count = arith.select(arith.cmpi(arith.CmpIPredicate.eq, near, far), i32(1), i32(2))
+    with build.serial(i32(0), count) as loop:
+        loop.attributes[OVER_BLOCKS] = ir.UnitAttr.get()
+        is_first = arith.cmpi(arith.CmpIPredicate.eq, loop.induction_variable, i32(0))
+        return loop, _below(arith.select(is_first, far, near), extent)
+
+
 def _below(value: ir.Value, extent: ir.Value) -> ir.Value:
     """Changes nothing, but lets the range analysis see that `value` is in the grid."""
-    return arith.minsi(arith.maxsi(value, i32(0)), arith.subi(extent, i32(1)))
+    return arith.maxsi(arith.minsi(value, arith.subi(extent, i32(1))), i32(0))
+
+
+def _uneven_dimension(kernel: ir.OpView, settings: Settings) -> int | None:
+    """The dimension of the grid on which the amount of work depends, if there is one."""
+    heavy = [
+        op
+        for op in walk(kernel, "scf.for", "scf.if", "tile.pipeline")
+        if walk(op, "tile.bulk_load", "tile.gemm")
+    ]
+    inputs = inputs_of((operand for op in heavy for operand in op.operands), kernel)
+    dims = [dim for dim, argument in enumerate(body(kernel).arguments) if argument in inputs]
+    is_from_data = any(is_produced_by(value, "tile.load") for value in inputs)
+    if not walk(kernel, "scf.while") and not is_from_data:
+        if not dims:
+            return None
+        waves = (
+            math.prod(constant_value(extent) or 0 for extent in kernel.grid) / 2 / settings.target.processors
+        )
+        # Pairs are twice as coarse, so the last wave of them has to be nearly full.
+        if len(dims) == 1 and waves > _LEAST_OCCUPANCY * math.ceil(waves):
+            return dims[0]
+    raise Declined("its blocks may have different amounts of work")
 
 
 def _check_can_persist(kernel: ir.OpView, settings: Settings) -> None:
-    block_ids = set(body(kernel).arguments)
-
-    @functools.cache
-    def is_same_for_all(value: ir.Value) -> bool:
-        op = producer(value)
-        if op is None:
-            return value not in block_ids
-        return op.name != "tile.load" and not op.regions and all(map(is_same_for_all, op.operands))
-
-    for op in walk(kernel, "scf.for", "scf.if", "scf.while", "tile.pipeline"):
-        has_work = walk(op, "tile.bulk_load", "tile.gemm")
-        if op.name == "scf.while" or (has_work and not all(map(is_same_for_all, op.operands))):
-            raise Declined("its blocks may have different amounts of work")
     if any(map(is_ordered, walk(kernel, "tile.load", "tile.store", "tile.atomic"))):
         raise Declined("its blocks may wait for each other")
     if place(kernel, repeats=True).total_bytes > settings.target.shared_bytes:

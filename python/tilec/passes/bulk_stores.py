@@ -6,6 +6,8 @@ import dataclasses
 import itertools
 import math
 
+import numpy as np
+
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, tile
 from tilec.analysis.accesses import accesses
@@ -14,12 +16,13 @@ from tilec.analysis.lookahead import Declined
 from tilec.analysis.shared_memory import place
 from tilec.analysis.views import Box, base_of, box_of, box_swept_by, label_of, loop_shape
 from tilec.ir import build
-from tilec.ir.buffers import GLOBAL, SHARED, scope_of, storage_bits
+from tilec.ir.buffers import BAND, GLOBAL, SHARED, scope_of, storage_bits
 from tilec.ir.layouts import distributed_layout, set_distributed_layout, set_panel_bytes, shared_layout
 from tilec.ir.scalars import i32
 from tilec.ir.walk import LOOPS, body, is_defined_in, is_produced_by, parents, statements, walk
 from tilec.layout.distributed import Distributed
-from tilec.layout.shared import CHUNK_BYTES, LINE_BYTES, SharedLayout
+from tilec.layout.shared import CHUNK_BYTES, LINE_BYTES, PERIOD_ROWS, SharedLayout
+from tilec.passes.block_order import OVER_BLOCKS
 from tilec.passes.settings import Settings
 
 
@@ -62,7 +65,8 @@ def stage_stores(kernel: ir.OpView, settings: Settings) -> None:
     """Sends scattered stores, such as an accumulator's, through shared memory and the copy engine.
 
     The tile goes in pieces one panel wide, through two buffers in turn. A buffer for all of it would often
-    cost a stage of the main loop.
+    cost a stage of the main loop. If each warp holds whole rows then it stores them by itself, and so waits
+    for no other.
     """
     if not _wants_bulk_stores(kernel, settings):
         return
@@ -93,9 +97,7 @@ def _check_can_finish_late(op: ir.OpView, box: Box | None, kernel: ir.OpView, in
     if _accesses_to(box.base, kernel) != [op] or any("order" in each.attributes for each in walk(kernel)):
         raise Declined("the kernel may depend on when the store finishes")
     for loop in parents(op, kernel):
-        if loop.name not in LOOPS or (
-            loop.name == "scf.for" and is_produced_by(loop.operands[2], "tile.grid_size")
-        ):
+        if loop.name not in LOOPS or OVER_BLOCKS in loop.attributes:
             continue
         if loop.name == "scf.while" or not (trip_count(loop) == 1 or _moves_past_itself(box, loop, indices)):
             raise Declined("a later iteration may store to the same elements")
@@ -153,7 +155,7 @@ def _stage(loop: ir.OpView, store: ir.OpView, kernel: ir.OpView, settings: Setti
     staging = SharedLayout((rows, width), bits, panel_bytes)
     settings.target.check_bulk_copy(dataclasses.replace(box, shape=staging.shape), staging, indices, True)
 
-    pieces = columns // width
+    pieces, band = columns // width, _rows_of_each_warp(piece_layout, rows, settings.target.warp_size)
     original = statements(loop.operation.block)
     with build.before(loop):
         buffers = [
@@ -161,8 +163,21 @@ def _stage(loop: ir.OpView, store: ir.OpView, kernel: ir.OpView, settings: Setti
         ]
         for buffer in buffers:
             set_panel_bytes(buffer, panel_bytes)
+            if band:
+                buffer.owner.attributes[BAND] = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), band)
         for piece, buffer in zip(range(pieces), itertools.cycle(buffers)):
-            _emit_piece(loop, store, box, piece * width, piece_layout, buffer)
+            if band:
+                # The buffer was last used two pieces ago; or, for the first of an odd number, by the last.
+                build.wait_for("store", 0 if piece == 0 and pieces % 2 else 1)
+                tile.BarrierOp(warp=True)
+            _write_piece(loop, store, piece * width, piece_layout, buffer)
+            if band:
+                tile.FenceOp([])
+                tile.BarrierOp(warp=True)
+            else:
+                # The other buffer is the next to be written. By waiting here, one barrier serves both.
+                build.wait_for("store", 0)
+            _store_piece(loop, store, box, piece * width, buffer)
     added = [op for op in statements(loop.operation.block) if op not in original]
     if place(kernel).total_bytes > settings.target.shared_bytes:
         for op in reversed(added):
@@ -185,8 +200,20 @@ def _first_columns(layout: Distributed, width: int) -> Distributed | None:
     return piece if piece.padded[1] == width else None
 
 
-def _emit_piece(
-    loop: ir.OpView, store: ir.OpView, box: Box, first_column: int, layout: Distributed, buffer: ir.Value
+def _rows_of_each_warp(layout: Distributed, rows: int, warp_size: int) -> int | None:
+    """The height of the bands that the warps hold in turn, if they hold whole rows of the tile like that."""
+    row = layout.table()[0]
+    warps, spare = divmod(layout.thread_count, warp_size)
+    if spare or layout.padded[0] != rows or layout.copies > 1:
+        return None
+    band = int(row[warp_size, 0]) if warps > 1 else rows
+    owner = np.arange(layout.thread_count)[:, None] // warp_size
+    is_banded = 0 < band <= 64 and band % PERIOD_ROWS == 0 and (row // band % warps == owner).all()
+    return band if is_banded and rows % (band * warps) == 0 else None
+
+
+def _write_piece(
+    loop: ir.OpView, store: ir.OpView, first_column: int, layout: Distributed, buffer: ir.Value
 ) -> None:
     row, column = body(loop).arguments
     with build.parallel(buffer.type.shape) as (piece, variables):
@@ -198,21 +225,11 @@ def _emit_piece(
             else:
                 build.clone(op, mapping)
 
-    corner = {row: i32(0), column: i32(first_column)}
 
-    def at_corner(value: ir.Value) -> ir.Value:
-        if value not in corner and is_defined_in(value, loop):
-            for operand in value.owner.operands:
-                at_corner(operand)
-            build.clone(value.owner, corner)
-        return corner.get(value, value)
-
-    # The previous piece's buffer is the next to be written. By waiting here, one barrier serves both.
-    build.wait_for("store", 0)
-    view, dims = at_corner(store.buffer), _dims_in_view(store.buffer, box)
-    tile.BulkStoreOp(
-        buffer, build.sliced(view, [at_corner(index) for index in store.indices], dims, buffer.type.shape)
-    )
+def _store_piece(loop: ir.OpView, store: ir.OpView, box: Box, first_column: int, buffer: ir.Value) -> None:
+    corner = dict(zip(body(loop).arguments, (i32(0), i32(first_column)), strict=True))
+    view, *origin = (build.recompute(value, loop, corner) for value in (store.buffer, *store.indices))
+    tile.BulkStoreOp(buffer, build.sliced(view, origin, _dims_in_view(store.buffer, box), buffer.type.shape))
 
 
 def _dims_in_view(view: ir.Value, box: Box) -> list[int]:

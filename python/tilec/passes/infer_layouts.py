@@ -13,7 +13,7 @@ from collections.abc import Collection
 
 from tilec._mlir import ir
 from tilec.analysis import ownership
-from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses, is_collective
+from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses, is_collective, is_plain_addition
 from tilec.analysis.indices import Indices
 from tilec.analysis.uniformity import Uniformity
 from tilec.analysis.views import (
@@ -34,14 +34,14 @@ from tilec.layout.distributed import Distributed
 from tilec.layout.reduction import Exchange
 from tilec.layout.shared import CHUNK_BYTES
 from tilec.passes.rewiring import redirect, temporary
-from tilec.passes.settings import Settings
+from tilec.passes.settings import Settings, Target
 
 #: A fragment up to this size that single threads index is kept whole in each of them.
 _SMALL_ELEMENTS = 16
 
 
 def infer_layouts(kernel: ir.OpView, settings: Settings) -> None:
-    _Inference(kernel).run()
+    _Inference(kernel, settings.target).run()
     for reduce in walk(kernel, "tile.reduce"):
         _fit_reduction(reduce, settings.target.warp_size)
     _localize_accesses(kernel)
@@ -67,8 +67,8 @@ def _needs_one_thread_each(loop: ir.OpView, staged: Collection[ir.Value] = ()) -
 
 
 class _Inference:
-    def __init__(self, kernel: ir.OpView) -> None:
-        self._kernel = kernel
+    def __init__(self, kernel: ir.OpView, target: Target) -> None:
+        self._kernel, self._target = kernel, target
         self._indices = Indices(kernel)
         self._threads = thread_count(kernel)
         self._fragments = [op.result for op in walk(kernel, "tile.alloc") if scope_of(op.result) == FRAGMENT]
@@ -185,8 +185,8 @@ class _Inference:
         same = [access for dim, access in contiguous if dim == inner]
         widths = [storage_bits(access.view.type.element_type) for access in same]
         vector = max(8 * CHUNK_BYTES // max(widths), 32 // min(widths))
-        if any(access.op.name == "tile.atomic" for access in same):
-            vector = 1
+        for op in (access.op for access in same if access.op.name == "tile.atomic"):
+            vector = min(vector, self._target.atomic_lanes(op.result.type) if is_plain_addition(op) else 1)
         order = [inner, *(dim for dim in reversed(range(len(shape))) if dim != inner)]
         return coalesced(shape, self._threads, vector, order)
 

@@ -14,8 +14,18 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import arith, tile
 from tilec.analysis.accesses import accesses, own_accesses
 from tilec.ir import build
-from tilec.ir.buffers import SHARED, scope_of
-from tilec.ir.walk import blocks, body, integer_attribute, is_defined_in, statements, terminator, users, walk
+from tilec.ir.buffers import FRAGMENT, SHARED, scope_of
+from tilec.ir.walk import (
+    block_of,
+    blocks,
+    body,
+    integer_attribute,
+    is_defined_in,
+    statements,
+    terminator,
+    users,
+    walk,
+)
 from tilec.passes.settings import Settings
 
 #: ptxas and its peers serialise matrix instructions that are in flight across these.
@@ -43,39 +53,58 @@ def _depends_on(op: ir.OpView, flight: list[ir.OpView]) -> bool:
     return False
 
 
-def _must_wait_before(op: ir.OpView, flight: list[ir.OpView], held: list[ir.OpView]) -> bool:
-    if walk(op, *_INTERRUPTIONS) or (op.regions and walk(op, "tile.gemm")) or _depends_on(op, flight):
-        return True
+def _gemms_to_finish(op: ir.OpView, flight: list[ir.OpView], held: list[ir.OpView]) -> int:
+    """How many of the gemms in flight, oldest first, have to finish before `op`."""
+    if walk(op, *_INTERRUPTIONS) or (op.regions and walk(op, "tile.gemm")):
+        return len(flight)
     # If the producer refills a held slot further down, whatever it loads after that would never arrive.
-    return bool(walk(op, "tile.receive")) and any(len(_releases(release.channel)) > 1 for release in held)
+    if walk(op, "tile.receive") and any(_is_filled_twice(release.channel) for release in held):
+        return len(flight)
+    return max((count for count, gemm in enumerate(flight, 1) if _depends_on(op, [gemm])), default=0)
 
 
-def _releases(channel: ir.Value) -> list[ir.OpView]:
-    return [op for op in users(channel) if op.name == "tile.release"]
+def _is_filled_twice(channel: ir.Value) -> bool:
+    return sum(op.name == "tile.acquire" for op in users(channel)) > 1
 
 
 def _accumulators(flight: list[ir.OpView]) -> list[ir.Value]:
     return list(dict.fromkeys(gemm.c for gemm in flight))
 
 
+def _computed_meanwhile(gemm: ir.OpView, op: ir.OpView) -> list[ir.Value]:
+    """The f32 fragments that `op` reads and that were written since `gemm` started."""
+    ops = list(block_of(op).operations)
+    between = [
+        each for each in ops[ops.index(gemm) : ops.index(op)] if each.name not in ("tile.gemm", "tile.await")
+    ]
+    written = [access.base for each in between for access in accesses(each) if access.writes]
+    read = dict.fromkeys(a.base for a in accesses(op) if a.scope == FRAGMENT and not a.writes)
+    return [each for each in read if each in written and isinstance(each.type.element_type, ir.F32Type)]
+
+
 def _schedule(block: ir.Block) -> None:
     flight: list[ir.OpView] = []
     held: list[ir.OpView] = []
 
-    def drain(op: ir.OpView) -> None:
-        with build.before(op, flight[-1].location):
-            build.wait_for("gemm", 0, _accumulators(flight))
-        for release in held:
+    def finish(count: int, op: ir.OpView) -> None:
+        # Naming what was computed meanwhile stops LLVM from sinking that work below the wait.
+        meanwhile = _computed_meanwhile(flight[count - 1], op)
+        buffers = dict.fromkeys(_accumulators(flight[:count]) + meanwhile)
+        with build.before(op, flight[count - 1].location):
+            del flight[:count]
+            build.wait_for(
+                "gemm", len(flight), [each for each in buffers if each not in _accumulators(flight)]
+            )
+        for release in [each for each in held if not _depends_on(each, flight)]:
             release.move_before(op)
-        flight.clear()
-        held.clear()
+            held.remove(release)
 
     for op in statements(block):
         if op.name == "tile.release" and _depends_on(op, flight):
             held.append(op)
             continue
-        if flight and _must_wait_before(op, flight, held):
-            drain(op)
+        if flight and (count := _gemms_to_finish(op, flight, held)):
+            finish(count, op)
         for inner in blocks(op):
             _schedule(inner)
         if _is_async_gemm(op):
@@ -86,7 +115,7 @@ def _schedule(block: ir.Block) -> None:
     if flight and _can_carry(block.owner, flight, held):
         _carry(block.owner, flight, held)
     elif flight:
-        drain(terminator(block))
+        finish(len(flight), terminator(block))
 
 
 def _can_carry(loop: ir.OpView, flight: list[ir.OpView], held: list[ir.OpView]) -> bool:
@@ -95,11 +124,9 @@ def _can_carry(loop: ir.OpView, flight: list[ir.OpView], held: list[ir.OpView]) 
     if any(scope_of(gemm.a) != SHARED or is_defined_in(gemm.c, loop) for gemm in flight):
         return False
     # The next iteration's slot has to arrive while this one's is still held.
-    if any(
-        integer_attribute(op.channel.owner, "stages") < 2 or len(_releases(op.channel)) > 1 for op in held
-    ):
+    if any(integer_attribute(op.channel.owner, "stages") < 2 or _is_filled_twice(op.channel) for op in held):
         return False
-    return not any(_must_wait_before(op, flight, held) for op in statements(body(loop)) if op not in held)
+    return not any(_gemms_to_finish(op, flight, held) for op in statements(body(loop)) if op not in held)
 
 
 def _carry(loop: ir.OpView, flight: list[ir.OpView], held: list[ir.OpView]) -> None:

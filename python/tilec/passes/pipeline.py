@@ -13,15 +13,18 @@ from tilec.passes.block_order import persist, rasterize
 from tilec.passes.bulk_stores import select_bulk_stores, stage_stores
 from tilec.passes.check_kernels import check_kernel
 from tilec.passes.decompose import decompose, lower_copies
+from tilec.passes.defer_sums import defer_sums
 from tilec.passes.expand import expand
 from tilec.passes.infer_layouts import infer_layouts
 from tilec.passes.insert_barriers import insert_barriers
 from tilec.passes.normalize_loops import normalize_loops
 from tilec.passes.overlap_gemms import overlap_gemms
 from tilec.passes.prefetch_loads import prefetch_loads
+from tilec.passes.rotate_loops import rotate_loops
 from tilec.passes.select_gemms import select_gemms
 from tilec.passes.settings import Settings
 from tilec.passes.simplify import fold_conditions, hoist_tensors
+from tilec.passes.skip_masks import skip_masks
 from tilec.passes.specialize_warps import specialize_warps
 
 Rewrite = Callable[[ir.OpView, Settings], None]
@@ -74,9 +77,12 @@ PIPELINE = (
     CLEAN_UP,
     # Lay out, while each loop body still appears once.
     _pass("infer-layouts", infer_layouts, "lay out fragments and parallel loops"),
+    _pass("defer-sums", defer_sums, "exchange a loop's sums between threads only after it"),
+    _pass("skip-masks", skip_masks, "drop the masks and fills that a step does not need"),
     _pass("prefetch-loads", prefetch_loads, "software-pipeline the remaining loads"),
     _pass("stage-stores", stage_stores, "store accumulators through shared memory"),
     CLEAN_UP,
+    _pass("rotate-loops", rotate_loops, "delay a loop's last gemm by one iteration"),
     _pass("overlap-gemms", overlap_gemms, "await asynchronous gemms late"),
     # Hazards are between bytes, so barriers come after allocation.
     _pass("allocate-shared", allocate_shared, "place shared buffers"),

@@ -29,6 +29,9 @@ class Options:
     warp_specialization: bool = True
     bulk_copies: bool = True
     persistence: bool = True
+    loop_rotation: bool = True
+    mask_skipping: bool = True
+    deferred_sums: bool = True
     #: Without them the author places the barriers for accesses outside tile operations.
     barriers: bool = True
     #: Without them the author keeps every global access in range.
@@ -75,6 +78,16 @@ class Target(ABC):
     #: The most that one block may use.
     shared_bytes: int
     has_bulk_copies: bool
+    #: How many blocks, at the least, a typical card runs at once.
+    processors: int = 1
+
+    def register_limit(self, threads: int) -> int:
+        """How many registers each of that many threads can have, beside a producer."""
+        return 0
+
+    def atomic_lanes(self, element: ir.Type) -> int:
+        """How many neighbouring elements of global memory one instruction can add to."""
+        return 1
 
     @abstractmethod
     def plan_gemm(self, gemm: ir.OpView, policy: str, indices: Indices) -> GemmPlan:

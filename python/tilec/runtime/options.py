@@ -21,6 +21,9 @@ class PassConfigKey(enum.StrEnum):
     TL_DISABLE_THREAD_STORAGE_SYNC = "tl.disable_thread_storage_sync"
     TL_DISABLE_SAFE_MEMORY_ACCESS = "tl.disable_safe_memory_legalize"
     TILEC_DISABLE_PERSISTENCE = "tilec.disable_persistence"
+    TILEC_DISABLE_LOOP_ROTATION = "tilec.disable_loop_rotation"
+    TILEC_DISABLE_MASK_SKIPPING = "tilec.disable_mask_skipping"
+    TILEC_DISABLE_DEFERRED_SUMS = "tilec.disable_deferred_sums"
 
     # The rest steer parts of TileLang that tilec does not have. They are accepted and change nothing.
     CUDA_KERNELS_OUTPUT_DIR = "cuda.kernels_output_dir"
@@ -97,6 +100,9 @@ def options_from(pass_configs: Mapping[str, Any], compile_flags: Sequence[str] |
         fast_math=bool(pass_configs.get(PassConfigKey.TL_ENABLE_FAST_MATH) or flags & _FAST_MATH_FLAGS),
         warp_specialization=not pass_configs.get(PassConfigKey.TL_DISABLE_WARP_SPECIALIZED),
         bulk_copies=not pass_configs.get(PassConfigKey.TL_DISABLE_TMA_LOWER),
+        loop_rotation=not pass_configs.get(PassConfigKey.TILEC_DISABLE_LOOP_ROTATION),
+        mask_skipping=not pass_configs.get(PassConfigKey.TILEC_DISABLE_MASK_SKIPPING),
+        deferred_sums=not pass_configs.get(PassConfigKey.TILEC_DISABLE_DEFERRED_SUMS),
         persistence=not pass_configs.get(PassConfigKey.TILEC_DISABLE_PERSISTENCE),
         barriers=not pass_configs.get(PassConfigKey.TL_DISABLE_THREAD_STORAGE_SYNC),
         bounds_checks=not pass_configs.get(PassConfigKey.TL_DISABLE_SAFE_MEMORY_ACCESS),

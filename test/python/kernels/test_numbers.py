@@ -216,3 +216,13 @@ def test_math_functions(run, dtype, is_fast):
     # PTX promises a relative error of 2**-11 for `tanh.approx`, which is the least exact.
     torch.testing.assert_close(y, wanted, **({"rtol": 2**-11, "atol": 1e-6} if is_fast else {}))
     assert ("tanh.approx" in kernel.asm["ptx"]) == is_fast
+
+
+def test_scalar_argument_of_4_bits(run):
+    @T.prim_func
+    def program(Y: T.Tensor((1,), "int32"), x: T.int4):
+        with T.Kernel(1, threads=1):
+            Y[0] = x
+
+    y = torch.zeros(1, dtype=torch.int32)
+    assert ".u4" not in run(program, y, -3).get_kernel_source() and y.item() == -3

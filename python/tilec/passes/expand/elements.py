@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import llvm
+from tilec._mlir.dialects import arith, llvm
+from tilec.analysis.accesses import is_plain_addition
 from tilec.analysis.moves import Move, move_into
 from tilec.analysis.views import VIEWS, Location, locate_element
 from tilec.errors import UnsupportedError
@@ -68,10 +70,10 @@ def load_elements(
             Memory.at(kernel, location, type), frames, condition, _padding(kernel, location, element)
         )
     else:
-        registers, values = Registers(kernel, location, type), []
-        for frame in frames:
-            value, when = registers.load(frame), frame.guard(condition)
-            values.append(builder.select(builder.test(when), value, 0) if when else value)
+        values = Registers(kernel, location, type).load_all(frames)
+        for number, frame in enumerate(frames):
+            if when := frame.guard(condition):
+                values[number] = builder.select(builder.test(when), values[number], 0)
     return [from_storage(builder, value, element) for value in values]
 
 
@@ -109,13 +111,12 @@ def _store(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
     elif "order" in op.attributes:
         for frame in frames:
             _access_atomically(kernel, op, frame)
-    elif scope_of(location.base) in (FRAGMENT, LOCAL):
-        registers = Registers(kernel, location, type)
-        for frame in frames:
-            registers.store(frame, to_storage(kernel.builder, frame.value(op.value)))
     else:
         values = [to_storage(kernel.builder, frame.value(op.value)) for frame in frames]
-        vectors.store(Memory.at(kernel, location, type), frames, values, _first_copy_only(op))
+        if scope_of(location.base) in (FRAGMENT, LOCAL):
+            Registers(kernel, location, type).store_all(frames, values)
+        else:
+            vectors.store(Memory.at(kernel, location, type), frames, values, _first_copy_only(op))
 
 
 def _move(kernel: Kernel, move: Move, target: Memory, frames: list[Frame]) -> None:
@@ -161,6 +162,9 @@ def _atomic(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
         raise UnsupportedError(
             f"there are no atomics on {element}; use a type of 16 bits or more", source_line(op.location)
         )
+    if is_plain_addition(op) and kernel.settings.target.atomic_lanes(element) > 1:
+        _add_runs(kernel, op, frames)
+        return
     if scope_of(op.buffer) != LOCAL:
         _bind_each(op, frames, [_access_atomically(kernel, op, frame) for frame in frames])
         return
@@ -170,6 +174,32 @@ def _atomic(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
         with kernel.builder.when(frame.guard(_first_copy_only(op))):
             registers.store(frame, combine(enum_case(op.combiner), old, value, element))
         frame.bind(op.result, old)
+
+
+def _add_runs(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
+    """Adds to neighbouring elements with one instruction. Values for the same element are summed first."""
+    builder, element = kernel.builder, op.buffer.type.element_type
+    memory = Memory.at(kernel, locate_element(op, kernel.indices), element)
+    values, lanes = [frame.value(op.value) for frame in frames], kernel.settings.target.atomic_lanes(element)
+    for when, runs in vectors.find_runs(memory, frames, _first_copy_only(op), lanes).items():
+        with builder.when(when):
+            for run in runs:
+                sums = [
+                    functools.reduce(arith.addf, (values[each] for each in members))
+                    for members in run.members
+                ]
+                address, value = (
+                    address_of(kernel, run.array, run.offset),
+                    builder.pack(sums) if sums[1:] else sums[0],
+                )
+                llvm.AtomicRMWOp(
+                    llvm.AtomicBinOp.fadd,
+                    address,
+                    value,
+                    llvm.AtomicOrdering.monotonic,
+                    syncscope="device",
+                    alignment=len(sums) * element.width // 8,
+                )
 
 
 def _access_atomically(kernel: Kernel, op: ir.OpView, frame: Frame) -> ir.Value:

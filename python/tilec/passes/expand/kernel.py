@@ -153,6 +153,8 @@ class Frame:
             with op.location:
                 return kernel.builder.once((self, op), lambda: _Copier(op)(self))[value.result_number]
         assert not is_defined_in(value, kernel.op), f"{value} is used before it is expanded"
+        if getattr(value.type, "width", None) == 4:
+            return kernel.builder.resize(kernel.parameter(value, integer_type(8)), 4)
         return kernel.parameter(value)
 
     def index(self, index: Index) -> Index:

@@ -38,7 +38,13 @@ def _reduce(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
     exchange = Exchange.plan(layout, integer_attribute(op, "dim"), kernel.settings.target.warp_size)
     both = functools.partial(combine, enum_case(op.combiner), type=element)
 
-    partials = [_combine_all(both, values) for values in _own_values(kernel, op, frame)]
+    target = frame.value(op.target)
+    if "partial" in op.attributes:
+        exchange = Exchange((), ())
+    if "finish" in op.attributes:
+        partials = [read_register(builder, target, number) for number in range(target.type.shape[0])]
+    else:
+        partials = [_combine_all(both, values) for values in _own_values(kernel, op, frame)]
     for bit in exchange.lane_bits:
         partials = [both(value, kernel.instructions.shuffle_xor(value, bit)) for value in partials]
     if exchange.groups > 1:
@@ -46,7 +52,6 @@ def _reduce(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
             _combine_all(both, values) for values in _gather_groups(kernel, op, frame, exchange, partials)
         ]
 
-    target = frame.value(op.target)
     for register, value in enumerate(partials):
         if "accumulate" in op.attributes:
             value = both(from_storage(builder, read_register(builder, target, register), element), value)

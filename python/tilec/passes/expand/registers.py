@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import memref
+from tilec._mlir.dialects import memref, vector
 from tilec.analysis.views import Location
 from tilec.ir.buffers import FRAGMENT, scope_of, shape_of
 from tilec.ir.layouts import distributed_layout
 from tilec.layout.index import Index, flatten
 from tilec.passes.expand.builder import Builder, integer_type
-from tilec.passes.expand.kernel import Frame, Kernel, lowered_type, rule
+from tilec.passes.expand.kernel import Frame, Kernel, group_by, lowered_type, rule
 
 
 def storage_type(element: ir.Type) -> ir.Type:
@@ -59,6 +60,47 @@ class Registers:
         self._in_thread_zero = functools.cache(
             lambda index: index.substitute(dict.fromkeys(kernel.thread.variables, 0))
         )
+
+    def load_all(self, frames: Sequence[Frame]) -> list[ir.Value]:
+        builder, values = self._builder, {}
+        for array, first, members in self._whole_words(frames):
+            type = ir.VectorType.get([len(members)], self._stored)
+            word = vector.LoadOp(type, array, [builder.position(Index(first))]).result
+            values.update(zip(members, builder.unpack(word), strict=True))
+        return [
+            values[number] if number in values else self.load(frame) for number, frame in enumerate(frames)
+        ]
+
+    def store_all(self, frames: Sequence[Frame], values: Sequence[ir.Value]) -> None:
+        builder, left = self._builder, dict(enumerate(frames))
+        for array, first, members in self._whole_words(frames):
+            vector.StoreOp(
+                builder.pack([values[each] for each in members]), array, [builder.position(Index(first))]
+            )
+            for each in members:
+                del left[each]
+        for number, frame in left.items():
+            self.store(frame, values[number])
+
+    def _whole_words(self, frames: Sequence[Frame]) -> list[tuple[ir.Value, int, list[int]]]:
+        """The frames that together have 32 bits of narrow elements, and the array and number of the first.
+
+        LLVM keeps what is accessed by words in words. Otherwise each element would take a whole register.
+        """
+        if self._layout is None or self._type != self._stored or self._type.width not in (8, 16):
+            return []
+        numbers, per_word = [self._number(frame) for frame in frames], 32 // self._type.width
+        if not all(number.is_constant for number in numbers):
+            return []
+        words = group_by(
+            (frame.value(self._location.base), n.constant // per_word)
+            for frame, n in zip(frames, numbers, strict=True)
+        )
+        return [
+            (array, word * per_word, sorted(members, key=lambda each: numbers[each].constant))
+            for (array, word), members in words.items()
+            if len({numbers[each] for each in members}) == len(members) == per_word
+        ]
 
     def load(self, frame: Frame) -> ir.Value:
         builder, array, number = self._builder, frame.value(self._location.base), self._number(frame)

@@ -24,7 +24,9 @@ class Run(NamedTuple):
     members: list[list[int]]
 
 
-def find_runs(memory: Memory, frames: Sequence[Frame], condition: Guard) -> dict[Guard, list[Run]]:
+def find_runs(
+    memory: Memory, frames: Sequence[Frame], condition: Guard, longest: int = 8 * CHUNK_BYTES
+) -> dict[Guard, list[Run]]:
     """Covers the frames' elements with runs whose length is a power of two, grouped by when they apply."""
     guards = [frame.guard(guard(memory.bounds + condition)) for frame in frames]
     offsets = [memory.offset(frame) for frame in frames]
@@ -38,7 +40,7 @@ def find_runs(memory: Memory, frames: Sequence[Frame], condition: Guard) -> dict
             wanted.setdefault(offsets[member].constant, []).append(member)
         for first in sorted(wanted):
             if first in wanted:
-                length, start = widest, varying + first
+                length, start = min(widest, longest), varying + first
                 while not (start.is_multiple_of(length) and all(first + n in wanted for n in range(length))):
                     length //= 2
                 runs.setdefault(when, []).append(

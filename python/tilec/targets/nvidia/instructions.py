@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, nv, nvgpu, nvvm
+from tilec.analysis.views import base_of
 from tilec.errors import InternalError
 from tilec.ir import build
-from tilec.ir.buffers import enum_case
+from tilec.ir.buffers import BAND, enum_case
 from tilec.ir.context import source_line
 from tilec.ir.walk import body, integer_attribute, walk
 from tilec.layout.index import ALWAYS, Guard, Index, guard
@@ -135,8 +135,7 @@ class NvidiaInstructions(Instructions):
             token = ir.Operation.create("ub.poison", [ir.Type.parse("!nvgpu.device.async.token")]).result
             nvgpu.DeviceAsyncWaitOp(token, numGroups=pending)
         else:
-            with self._first_thread():
-                nvvm.CpAsyncBulkWaitGroupOp(pending, read=True)
+            nvvm.CpAsyncBulkWaitGroupOp(pending, read=True)
 
     def _fence_op(self, op: ir.OpView, frame: Frame) -> None:
         if op.accumulators:
@@ -150,18 +149,15 @@ class NvidiaInstructions(Instructions):
         self._tensor_maps.load(op, frame, self._channels[op.channel].full(stage))
 
     def _bulk_store_op(self, op: ir.OpView, frame: Frame) -> None:
-        with self._first_thread():
-            self._tensor_maps.store(op, frame)
-
-    def _first_thread(self) -> AbstractContextManager[None]:
-        return self.builder.when(guard([-self.kernel.thread]))
+        band, thread = integer_attribute(base_of(op.source).owner, BAND), self.kernel.thread
+        with self.builder.when(guard([-(thread % WARP if band else thread)])):
+            self._tensor_maps.store(op, frame, band, self._warp_index() if band else Index())
 
     # Arithmetic
 
     def _gemm_op(self, op: ir.OpView, frame: Frame) -> None:
         if op.instruction.value == wgmma.INSTRUCTION:
-            warp = self.builder.variable(self._warp, 0, self.kernel.threads // WARP - 1)
-            wgmma.expand(self.kernel, op, frame, warp)
+            wgmma.expand(self.kernel, op, frame, self._warp_index())
         else:
             mma.expand(self.kernel, op, frame)
 
@@ -230,6 +226,9 @@ class NvidiaInstructions(Instructions):
         return builder.bitcast(
             builder.pack(words) if bits > 32 else builder.resize(words[0], bits), value.type
         )
+
+    def _warp_index(self) -> Index:
+        return self.builder.variable(self._warp, 0, self.kernel.threads // WARP - 1)
 
     @functools.cached_property
     def _warp(self) -> ir.Value:

@@ -21,7 +21,7 @@ from tilec.targets.nvidia.limits import REGISTERS_PER_SM, RESERVED_SHARED_BYTES,
 _SUSPEND_TIME = 10_000_000
 #: A guess at the registers that a consumer needs besides its fragments.
 _OTHER_REGISTERS = 40
-_MOST_REGISTERS = 240
+FEWEST_REGISTERS, _MOST_REGISTERS = 24, 240
 _MOST_BLOCKS = 3
 
 
@@ -39,6 +39,13 @@ class RegisterPlan:
         return self.producer < self.at_entry < self.consumer
 
 
+def share_registers(consumers: int, blocks: int, producer: int) -> RegisterPlan:
+    threads = consumers + WARPGROUP
+    at_entry = REGISTERS_PER_SM // (blocks * threads) // 8 * 8
+    consumer = (at_entry * threads - producer * WARPGROUP) // consumers // 8 * 8
+    return RegisterPlan(blocks, at_entry, producer, min(consumer, _MOST_REGISTERS))
+
+
 def plan_registers(kernel: Kernel, limits: Limits) -> RegisterPlan:
     """Aims for as many resident blocks as fit in shared memory, unless their consumers would then spill."""
     needed = _OTHER_REGISTERS
@@ -46,20 +53,14 @@ def plan_registers(kernel: Kernel, limits: Limits) -> RegisterPlan:
         if scope_of(op.result) == FRAGMENT and (layout := distributed_layout(op)):
             needed += layout.register_count * op.result.type.element_type.width // 32
     at_entry = max(map(wgmma.registers_at_entry, walk(kernel.op, "tile.gemm")), default=0)
-    threads = kernel.threads + WARPGROUP
     fitting = limits.shared_bytes_per_sm // (
         integer_attribute(kernel.op, "shared_bytes") + RESERVED_SHARED_BYTES
     )
 
-    def with_blocks(blocks: int, producer: int) -> RegisterPlan:
-        at_entry = REGISTERS_PER_SM // (blocks * threads) // 8 * 8
-        consumer = (at_entry * threads - producer * WARPGROUP) // kernel.threads // 8 * 8
-        return RegisterPlan(blocks, at_entry, producer, min(consumer, _MOST_REGISTERS))
-
     plans = [
-        with_blocks(blocks, producer)
+        share_registers(kernel.threads, blocks, producer)
         for blocks in range(min(fitting, _MOST_BLOCKS), 0, -1)
-        for producer in (40, 24)
+        for producer in (40, FEWEST_REGISTERS)
     ]
     return next((plan for plan in plans if plan.consumer >= needed and plan.at_entry >= at_entry), plans[-1])
 

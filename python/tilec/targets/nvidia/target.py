@@ -11,7 +11,7 @@ from tilec.ir.walk import thread_count
 from tilec.layout.shared import SharedLayout
 from tilec.passes.expand.kernel import Kernel
 from tilec.passes.settings import GemmPlan, Target
-from tilec.targets.nvidia import mma, tma, wgmma
+from tilec.targets.nvidia import mma, roles, tma, wgmma
 from tilec.targets.nvidia.instructions import NvidiaInstructions
 from tilec.targets.nvidia.limits import LIMITS, MAX_THREADS, RESERVED_SHARED_BYTES, WARP, WARPGROUP
 
@@ -22,6 +22,7 @@ class Nvidia(Target):
     def __init__(self, name: str) -> None:
         self.name, self.limits = name, LIMITS[name]
         self.shared_bytes = self.limits.shared_bytes_per_sm - RESERVED_SHARED_BYTES
+        self.processors = self.limits.processors
         self.has_bulk_copies = self.limits.is_hopper
 
     def plan_gemm(self, gemm: ir.OpView, policy: str, indices: Indices) -> GemmPlan:
@@ -31,6 +32,14 @@ class Nvidia(Target):
             except Declined as reason:
                 build.remark(gemm, f"this gemm does not use wgmma, because {reason}")
         return mma.plan(gemm, policy)
+
+    def register_limit(self, threads: int) -> int:
+        return roles.share_registers(threads, blocks=1, producer=roles.FEWEST_REGISTERS).consumer
+
+    def atomic_lanes(self, element: ir.Type) -> int:
+        if self.limits.is_hopper and str(element) in ("f32", "f16", "bf16"):
+            return 128 // int(element.width)
+        return 2 if str(element) == "f16" else 1
 
     def check_bulk_copy(self, box: Box, layout: SharedLayout, indices: Indices, is_store: bool) -> None:
         tma.plan(box, layout, indices, is_store)

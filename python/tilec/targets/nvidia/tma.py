@@ -19,6 +19,7 @@ from tilec.layout.shared import CHUNK_BYTES, SharedLayout
 from tilec.passes.expand.kernel import Frame, Kernel
 from tilec.passes.expand.memory import SharedMemory, address_of
 from tilec.passes.expand.registers import storage_type
+from tilec.targets.nvidia.limits import WARP
 
 _MAX_RANK = 5
 _MAX_BOX_EXTENT = 256
@@ -40,7 +41,8 @@ class Plan:
     pieces: list[tuple[tuple[int, ...], tuple[Index, ...]]]
 
 
-def plan(box: Box, layout: SharedLayout, indices: Indices, is_store: bool) -> Plan:
+def plan(box: Box, layout: SharedLayout, indices: Indices, is_store: bool, band: int = 0) -> Plan:
+    """With a `band`, each instruction takes that many rows, and the warps share the instructions out."""
     shape = shape_of(box.base)
     dims = tuple(d for d, size in enumerate(shape) if size != 1 or box.origin[d] != 0 or box.extents[d] != 1)
     _check_tensor(box, dims, layout.element_bits, indices, is_store)
@@ -55,11 +57,11 @@ def plan(box: Box, layout: SharedLayout, indices: Indices, is_store: bool) -> Pl
     )
     if paired.get(dims[-1]) != len(layout.shape) - 1:
         raise Declined("the tile's rows do not run along the tensor's last dimension")
-    piece = _piece_shape(layout)
+    piece = (band, layout.panel_columns) if band else _piece_shape(layout)
     starts = list(
         itertools.product(*(range(0, whole, part) for whole, part in zip(layout.shape, piece, strict=True)))
     )
-    if len(starts) > _MAX_PIECES:
+    if len(starts) > _MAX_PIECES and not band:
         raise Declined(f"it would take {len(starts)} instructions")
     if any(
         layout.offset(start, swizzle=False) * layout.element_bits % (8 * layout.alignment_bytes)
@@ -140,30 +142,36 @@ class TensorMaps:
         return list(self._known.values())
 
     def load(self, op: ir.OpView, frame: Frame, barrier: ir.Value) -> None:
-        for descriptor, address, coordinates in self._pieces(op.source, op.target, frame, is_store=False):
+        for descriptor, address, coordinates in self._pieces(op.source, op.target, frame, False, 0, Index()):
             in_cluster = llvm.AddrSpaceCastOp(ir.Type.parse("!llvm.ptr<7>"), address).result
             nvvm.CpAsyncBulkTensorGlobalToSharedClusterOp(in_cluster, descriptor, coordinates, barrier, [])
 
-    def store(self, op: ir.OpView, frame: Frame) -> None:
-        for descriptor, address, coordinates in self._pieces(op.target, op.source, frame, is_store=True):
+    def store(self, op: ir.OpView, frame: Frame, band: int, warp: Index) -> None:
+        """With a `band`, stores only the rows of that warp."""
+        for descriptor, address, coordinates in self._pieces(op.target, op.source, frame, True, band, warp):
             nvvm.CpAsyncBulkTensorSharedCTAToGlobalOp(descriptor, address, coordinates)
         nvvm.CpAsyncBulkCommitGroupOp()
 
     def _pieces(
-        self, tensor: ir.Value, shared: ir.Value, frame: Frame, is_store: bool
+        self, tensor: ir.Value, shared: ir.Value, frame: Frame, is_store: bool, band: int, warp: Index
     ) -> list[tuple[ir.Value, ir.Value, list[ir.Value]]]:
         """The operands of each instruction. It takes its coordinates innermost first."""
         kernel, box = self._kernel, box_of(tensor, self._kernel.indices)
         assert box is not None
         location = locate(shared, [Index()] * len(shape_of(shared)), kernel.indices)
         memory = SharedMemory(kernel, location, storage_type(shared.type.element_type))
-        found = plan(box, shared_layout(location.base), kernel.indices, is_store)
+        found = plan(box, shared_layout(location.base), kernel.indices, is_store, band)
         descriptor = self._descriptor(box.base, found)
         pieces = []
         for in_shared, in_tensor in found.pieces:
-            offset = memory.offset_of(frame, [*map(Index, in_shared)], swizzle=False)
-            coordinates = [self._coordinate(frame.index(each)) for each in reversed(in_tensor)]
-            pieces.append((descriptor, address_of(kernel, memory.array(frame), offset), coordinates))
+            here, there = [*map(Index, in_shared)], [*map(frame.index, in_tensor)]
+            if band:
+                if in_shared[0] % (band * kernel.threads // WARP):
+                    continue
+                here[0] += warp * band
+                there[found.dims.index(box.dims[0])] += warp * band
+            address = address_of(kernel, memory.array(frame), memory.offset_of(frame, here, swizzle=False))
+            pieces.append((descriptor, address, [*map(self._coordinate, reversed(there))]))
         return pieces
 
     def _coordinate(self, index: Index) -> ir.Value:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tilec._mlir import ir
-from tilec._mlir.dialects import arith, llvm
+from tilec._mlir import ir, native
+from tilec._mlir.dialects import arith, llvm, vector
 from tilec.ir import build
 from tilec.ir.context import source_line
 from tilec.ir.scalars import constant
-from tilec.ir.walk import body, parents, walk
+from tilec.ir.walk import block_of, body, parents, statements, walk
 from tilec.passes.pipeline import Pass, upstream
 from tilec.passes.settings import Settings
 
@@ -72,6 +72,8 @@ _OPS = (
     "tile.print",
     "tile.assert",
     "nvgpu.device_async_wait",
+    "llvm.atomicrmw",
+    "nvvm.mbarrier.arrive",
 )
 
 
@@ -98,6 +100,12 @@ def _replace(op: ir.OpView, calls: _Calls, is_fast: bool) -> bool:
     elif op.name == "tile.assert":
         with build.when(arith.xori(op.condition, constant(1, op.condition.type))):
             calls.fail(op.message.value, op.location)
+    elif op.name == "nvvm.mbarrier.arrive":
+        return _predicate_arrival(op)
+    elif op.name == "llvm.atomicrmw":
+        if not isinstance(op.result.type, ir.VectorType):
+            return False
+        _add_vector(*op.operands)
     elif op.name == "nvgpu.device_async_wait":
         ir.Operation.create("nvvm.cp.async.wait.group", attributes={"n": op.attributes["numGroups"]})
     elif (value := _compute(op, calls, is_fast or "afn" in str(op.attributes.get("fastmath")))) is not None:
@@ -122,6 +130,39 @@ def _compute(op: ir.OpView, calls: _Calls, may_approximate: bool) -> ir.Value | 
     operands = [arith.extf(wide, each) if each.type == type != wide else each for each in op.operands]
     result = calls.call(f"__nv_{_LIBDEVICE[op.name]}{'f' if wide.width == 32 else ''}", wide, operands)
     return result if wide == type else arith.truncf(type, result)
+
+
+def _predicate_arrival(arrive: ir.OpView) -> bool:
+    """Turns a branch around one lane's arrival into a predicate.
+
+    LLVM threads such branches through the exit of a loop. ptxas then takes the whole loop to be divergent,
+    and keeps its descriptors out of uniform registers.
+    """
+    branch = arrive.parent.opview
+    if branch.name != "scf.if" or block_of(arrive) != body(branch):
+        return False
+    others = [op for op in statements(body(branch)) if op != arrive]
+    if not all(map(native.is_pure, others)):
+        return False
+    for op in others:
+        op.move_before(branch)
+    with build.before(branch, arrive.location):
+        operands = [llvm.PtrToIntOp(ir.IntegerType.get_signless(32), arrive.addr).result, branch.condition]
+        text = "@$1 mbarrier.arrive.shared.b64 _, [$0];"
+        llvm.InlineAsmOp(None, operands, text, "r,b,~{memory}", has_side_effects=True)
+    return True
+
+
+def _add_vector(address: ir.Value, value: ir.Value) -> None:
+    """LLVM 22 would expand an atomic addition of a vector into a loop of compare-and-swap."""
+    element, i32 = value.type.element_type, ir.IntegerType.get_signless(32)
+    words = value.type.shape[0] * element.width // 32
+    operands = vector.ToElementsOp(vector.bitcast(ir.VectorType.get([words], i32), value)).results
+    names = ", ".join(f"${number + 1}" for number in range(words))
+    shape, data = (f".v{words}", f"{{{names}}}") if words > 1 else ("", names)
+    kind = f"{shape}.f32" if element.width == 32 else f".noftz{shape}.{element}x2"
+    text, constraints = f"red.global.add{kind} [$0], {data};", ",".join(["l", *"r" * words, "~{memory}"])
+    llvm.InlineAsmOp(None, [address, *operands], text, constraints, has_side_effects=True)
 
 
 def _instruction(name: str, operand: ir.Value) -> ir.Value:

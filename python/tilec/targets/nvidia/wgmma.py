@@ -10,6 +10,7 @@ from tilec.analysis.indices import Indices
 from tilec.analysis.lookahead import Declined
 from tilec.analysis.views import box_of, label_of, locate
 from tilec.ir.buffers import FRAGMENT, scope_of, shape_of
+from tilec.ir.scalars import constant_value
 from tilec.ir.walk import thread_count
 from tilec.layout.distributed import Distributed
 from tilec.layout.index import Index, Variable
@@ -139,7 +140,8 @@ def expand(kernel: Kernel, gemm: ir.OpView, frame: Frame, warp: Index) -> None:
     }
 
     accumulator = frame.value(gemm.c)
-    nv.WgmmaFenceOp([] if "chained" in gemm.attributes else [accumulator])
+    is_replaced = gemm.clear is not None and constant_value(gemm.clear)
+    nv.WgmmaFenceOp([] if "chained" in gemm.attributes or is_replaced else [accumulator])
     for step in steps:
         for tile in range(tiling.tiles_m):
             for column in range(0, columns, n):

@@ -36,7 +36,7 @@ func.func @one_instruction_for_each_panel(%a_ptr: !tile.ptr {tile.multiple = 16}
 !s_512x8_f32 = memref<512x8xf32, #tile.scope<shared>>
 
 // A box has at most 256 rows. Both stores use one descriptor.
-// CHECK-LABEL: func.func @first_thread_stores_and_waits
+// CHECK-LABEL: func.func @first_thread_stores
 // CHECK: nv.tensor_map %{{.*}} dims [0, 1] box [256, 8] swizzle 0
 // CHECK: llvm.func
 // CHECK: %[[THREAD:.*]] = nvvm.read.ptx.sreg.tid.x
@@ -45,9 +45,9 @@ func.func @one_instruction_for_each_panel(%a_ptr: !tile.ptr {tile.multiple = 16}
 // CHECK: nvvm.cp.async.bulk.tensor.global.shared.cta {{.*}} box[%c0_i32, %c0_i32]
 // CHECK: nvvm.cp.async.bulk.tensor.global.shared.cta {{.*}} box[%c0_i32, %c256_i32]
 // CHECK-NEXT: nvvm.cp.async.bulk.commit.group
-// CHECK: scf.if %[[FIRST]]
+// CHECK-NEXT: }
 // CHECK-NEXT: nvvm.cp.async.bulk.wait_group 0 {read}
-func.func @first_thread_stores_and_waits(%a_ptr: !tile.ptr {tile.multiple = 16}) {
+func.func @first_thread_stores(%a_ptr: !tile.ptr {tile.multiple = 16}) {
   %c1 = arith.constant 1 : i32
   %c8 = arith.constant 8 : i32
   %c512 = arith.constant 512 : i32

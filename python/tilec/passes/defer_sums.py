@@ -1,0 +1,132 @@
+"""Lets threads keep their own parts of a sum through a loop, and exchange them once, after it.
+
+That is right if the loop only adds such sums together and scales them, since both distribute over the parts:
+
+    for k:  total = total * decay + sum(row)
+"""
+
+from __future__ import annotations
+
+from tilec._mlir import ir
+from tilec.analysis.accesses import accesses
+from tilec.analysis.dataflow import inputs_of
+from tilec.analysis.indices import Indices
+from tilec.analysis.views import accessors, base_of, label_of, overwrites
+from tilec.ir import build
+from tilec.ir.buffers import FRAGMENT, enum_case, scope_of
+from tilec.ir.layouts import distributed_layout
+from tilec.ir.scalars import constant_value
+from tilec.ir.walk import block_of, body, is_defined_in, is_inside, producer, statements, walk
+from tilec.passes.settings import Settings
+
+
+def defer_sums(kernel: ir.OpView, settings: Settings) -> None:
+    if not settings.options.deferred_sums:
+        return
+    indices, deferred = Indices(kernel), []
+    for reduce in walk(kernel, "tile.reduce"):
+        loop = reduce.parent.opview
+        if loop.name not in ("scf.for", "tile.pipeline") or not _is_exchanged_sum(reduce):
+            continue
+        parts = _fragments_that_hold_parts(reduce, loop)
+        carried = [each for each in parts if not _starts_afresh(each, loop, indices)]
+        if carried and all(_is_zero_before(each, loop, indices) for each in carried):
+            deferred.append((reduce, loop, parts))
+
+    for reduce, loop, parts in deferred:
+        build.remark(
+            reduce, f"threads exchange their parts of `{label_of(reduce.target)}` only after the loop"
+        )
+        attributes = {name: value for name, value in reduce.attributes.items() if name in ("combiner", "dim")}
+        with build.after(loop):
+            for fragment in parts:
+                if not all(is_inside(op, loop) for op in accessors(fragment)):
+                    operands = [reduce.source, fragment, *list(reduce.operands)[2:]]
+                    ir.Operation.create(reduce.name, [], operands, attributes | {"finish": ir.UnitAttr.get()})
+        for value in reduce.operands:
+            if is_defined_in(value, loop):
+                value.owner.move_before(loop)
+        with build.before(reduce):
+            attributes = dict(reduce.attributes.items()) | {"partial": ir.UnitAttr.get()}
+            ir.Operation.create(reduce.name, [], [reduce.source, reduce.target], attributes)
+    for reduce, _, _ in deferred:
+        reduce.erase()
+
+
+def _is_exchanged_sum(reduce: ir.OpView) -> bool:
+    source, target = (distributed_layout(each.owner) for each in (reduce.source, reduce.target))
+    assert source is not None and target is not None
+    is_wide_sum = enum_case(reduce.combiner) == "add" and reduce.target.type.element_type.width >= 32
+    return is_wide_sum and target.copies > source.copies == 1
+
+
+def _fragments_that_hold_parts(reduce: ir.OpView, loop: ir.OpView) -> list[ir.Value]:
+    """The target and whatever the loop computes from it, if all of that is linear in them; else nothing."""
+    parts, inside, layout = [reduce.target], accesses(loop), distributed_layout(reduce.target.owner)
+    stores = [access.op for access in inside if access.op.name == "tile.store"]
+
+    def loads_of_parts(values: list[ir.Value]) -> list[ir.OpView]:
+        loads = (
+            op for value in inputs_of(values, loop) if (op := producer(value)) and op.name == "tile.load"
+        )
+        return [op for op in loads if base_of(op.buffer) in parts]
+
+    def is_linear(value: ir.Value) -> bool:
+        op = producer(value)
+        if op is None or op.name == "arith.constant":
+            return constant_value(value) == 0
+        if op.name == "arith.mulf":
+            return any(
+                is_linear(a) and not loads_of_parts([b]) for a, b in ([*op.operands], [*op.operands][::-1])
+            )
+        if op.name in ("arith.addf", "arith.subf", "arith.addi"):
+            return all(map(is_linear, op.operands))
+        return op.name == "tile.load" and op.buffer in parts and not loads_of_parts([*op.indices])
+
+    while new := [op.buffer for op in stores if op.buffer not in parts and loads_of_parts([op.value])]:
+        parts += dict.fromkeys(new)
+    if reduce.source in parts or not all(_is_like(each, reduce.target) for each in parts):
+        return []
+
+    updates = [op for op in stores if op.buffer in parts]
+    if not all(distributed_layout(op.parent) == layout and is_linear(op.value) for op in updates):
+        return []
+    # Parts must flow nowhere but into those updates.
+    linear = inputs_of([op.value for op in updates], loop)
+    for op in walk(loop):
+        is_part_of_update = op in updates or (op.results and not op.regions and op.results[0] in linear)
+        if op != reduce and not is_part_of_update and loads_of_parts([*op.operands]):
+            return []
+    allowed = [reduce, *updates, *loads_of_parts([op.value for op in updates])]
+    return parts if all(access.op in allowed for access in inside if access.base in parts) else []
+
+
+def _is_like(view: ir.Value, fragment: ir.Value) -> bool:
+    is_whole = base_of(view) == view and scope_of(view) == FRAGMENT and view.type == fragment.type
+    return is_whole and distributed_layout(view.owner) == distributed_layout(fragment.owner)
+
+
+def _touching(fragment: ir.Value, ops: list[ir.OpView]) -> list[ir.OpView]:
+    return [op for op in ops if any(access.base == fragment for access in accesses(op))]
+
+
+def _starts_afresh(fragment: ir.Value, loop: ir.OpView, indices: Indices) -> bool:
+    """Whether each iteration overwrites `fragment`, and nothing outside the loop sees it."""
+    first = _touching(fragment, statements(body(loop)))[0]
+    is_overwritten = (
+        "accumulate" not in first.attributes
+        if first.name == "tile.reduce"
+        else overwrites(first, fragment, indices)
+    )
+    return is_overwritten and all(is_inside(op, loop) for op in accessors(fragment))
+
+
+def _is_zero_before(fragment: ir.Value, loop: ir.OpView, indices: Indices) -> bool:
+    """Zero is the one value that is also its own parts."""
+    ops = statements(block_of(loop))
+    earlier = _touching(fragment, ops[: ops.index(loop)])
+    if not earlier or not overwrites(earlier[-1], fragment, indices):
+        return False
+    return all(
+        constant_value(op.value) == 0 for op in walk(earlier[-1], "tile.store") if op.buffer == fragment
+    )

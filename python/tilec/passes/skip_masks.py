@@ -1,0 +1,159 @@
+"""Spares a loop's steps the masks that they do not need, and the fills that a gemm can do for nothing.
+
+A mask is a choice of a constant for some elements of a tile. If its condition is linear in the element's
+position, then testing one corner tells whether it leaves the whole tile alone, as it does in all but the last
+step or two of a causal or ragged loop.
+"""
+
+from __future__ import annotations
+
+import functools
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import arith, scf, tile
+from tilec.analysis.accesses import accesses
+from tilec.analysis.dataflow import inputs_of
+from tilec.analysis.indices import Indices
+from tilec.analysis.uniformity import Uniformity
+from tilec.analysis.views import base_of, locate_element, overwrites
+from tilec.ir import build
+from tilec.ir.scalars import constant, constant_value, i32
+from tilec.ir.walk import (
+    LOOPS,
+    block_of,
+    body,
+    enclosing,
+    is_defined_in,
+    is_produced_by,
+    statements,
+    terminator,
+    walk,
+)
+from tilec.passes.settings import Settings
+
+
+def skip_masks(kernel: ir.OpView, settings: Settings) -> None:
+    if not settings.options.mask_skipping:
+        return
+    indices, uniformity, replaced = Indices(kernel), Uniformity(kernel), []
+    for loop in walk(kernel, "tile.parallel"):
+        stores = [access.op for access in accesses(loop) if access.writes]
+        if (
+            len(stores) == 1
+            and _is_zero(stores[0].value)
+            and (gemm := _gemm_that_adds_to(loop, stores[0], indices))
+        ):
+            with build.before(gemm):
+                _clear_if(gemm, constant(1, ir.IntegerType.get_signless(1)))
+            replaced += (loop, gemm)
+        elif enclosing(loop, *LOOPS) is not None:
+            replaced += _skip_mask(loop, stores, indices, uniformity)
+    for op in replaced:
+        op.erase()
+
+
+def _is_zero(value: ir.Value) -> bool:
+    return str(constant_value(value)) in ("0", "0.0")
+
+
+def _sides(choice: ir.OpView) -> list[ir.Value]:
+    """The values for a true and a false condition."""
+    if choice.name == "arith.select":
+        return [choice.true_value, choice.false_value]
+    return [terminator(body(choice, region)).operands[0] for region in (0, 1)]
+
+
+def _usual_outcome(choice: ir.OpView) -> bool | None:
+    """The condition's value for the elements that a mask leaves alone; None if `choice` is no mask."""
+    if choice.name not in ("arith.select", "scf.if") or len(choice.results) != 1:
+        return None
+    is_kept = [constant_value(side) is None for side in _sides(choice)]
+    is_kept = is_kept if any(is_kept) else [*map(_is_zero, _sides(choice))]
+    return is_kept[0] if isinstance(choice.result.type, ir.FloatType) and is_kept[0] != is_kept[1] else None
+
+
+def _skip_mask(
+    loop: ir.OpView, stores: list[ir.OpView], indices: Indices, uniformity: Uniformity
+) -> list[ir.OpView]:
+    """Returns the ops that it has replaced."""
+    masks = [(op, usual) for op in statements(body(loop)) if (usual := _usual_outcome(op)) is not None]
+    if len(masks) != 1 or not walk(enclosing(loop, *LOOPS), "tile.gemm"):
+        return []
+    ((mask, usual),) = masks
+    with build.before(loop):
+        is_unmasked = _holds_throughout(mask.condition, usual, loop, indices, uniformity)
+    if is_unmasked is None:
+        return []
+    build.remark(loop, "this mask runs only in the steps that need it")
+
+    kept = _sides(mask)[not usual]
+    store = stores[0] if len(stores) == 1 and stores[0].value == mask.result else None
+    gemm = store and _is_zero(kept) and _gemm_that_adds_to(loop, store, indices)
+    is_idle = store is not None and store.name == "tile.store" and is_produced_by(kept, "tile.load")
+    is_idle = is_idle and locate_element(kept.owner, indices) == locate_element(store, indices)
+    with build.before(loop):
+        outcome, branch = constant(usual, is_unmasked.type), scf.IfOp(is_unmasked, has_else=True)
+        for block in (branch.then_block, branch.else_block):
+            scf.YieldOp([], ip=ir.InsertionPoint(block))
+        if not gemm and not is_idle:
+            with ir.InsertionPoint.at_block_terminator(branch.then_block):
+                plain = build.clone(loop, {})
+            statements(body(plain))[statements(body(loop)).index(mask)].operands[0] = outcome
+    build.move_to_end([loop], branch.else_block)
+    if not gemm:
+        return []
+    with build.before(gemm):
+        _clear_if(gemm, is_unmasked)
+    return [gemm]
+
+
+def _holds_throughout(
+    condition: ir.Value, wanted: bool, loop: ir.OpView, indices: Indices, uniformity: Uniformity
+) -> ir.Value | None:
+    """Builds a test, the same in all threads, that implies `condition == wanted` in every iteration."""
+    op = condition.owner if is_produced_by(condition, "arith.andi", "arith.ori", "arith.cmpi") else None
+    if op is not None and op.name != "arith.cmpi":
+        parts = [_holds_throughout(each, wanted, loop, indices, uniformity) for each in op.operands]
+        known = [part for part in parts if part is not None]
+        if (op.name == "arith.andi") == wanted:
+            return arith.andi(*known) if len(known) == 2 else None
+        return functools.reduce(arith.ori, known) if known else None
+
+    inputs, variables = inputs_of([condition], loop), list(body(loop).arguments)
+    inner = [value for value in inputs if is_defined_in(value, loop) and value not in variables]
+    if any(uniformity.varies(value) for value in inputs if not is_defined_in(value, loop)):
+        return None
+    if not all(
+        is_produced_by(value, "arith.addi", "arith.subi", "arith.muli", "arith.cmpi") for value in inner
+    ):
+        return None
+    corner = {}
+    if any(variable in inputs for variable in variables):
+        predicate = None if op is None else arith.CmpIPredicate(op.predicate.value).name
+        if op is None or predicate not in ("slt", "sle", "sgt", "sge"):
+            return None
+        excess = indices.of(op.lhs) - indices.of(op.rhs)
+        for argument, variable in zip(variables, indices.loop_variables(loop), strict=True):
+            if (step := excess.coefficient(variable)) is None:
+                return None
+            is_worst_when_largest = (predicate in ("slt", "sle")) == wanted
+            corner[argument] = i32(variable.high if (step > 0) == is_worst_when_largest else 0)
+    at_corner = build.recompute(condition, loop, corner)
+    return at_corner if wanted else arith.xori(at_corner, constant(1, condition.type))
+
+
+def _gemm_that_adds_to(loop: ir.OpView, store: ir.OpView, indices: Indices) -> ir.OpView | None:
+    """The gemm that is next to touch the fragment that `loop` sets whole."""
+    fragment, ops = base_of(store.buffer), statements(block_of(loop))
+    later = (op for op in ops[ops.index(loop) + 1 :] if any(each.base == fragment for each in accesses(op)))
+    gemm = next(later, None)
+    if gemm is None or gemm.name != "tile.gemm" or gemm.c != fragment or gemm.clear is not None:
+        return None
+    return gemm if overwrites(loop, fragment, indices) else None
+
+
+def _clear_if(gemm: ir.OpView, condition: ir.Value) -> None:
+    """Builds the replacement of `gemm`."""
+    ir.Operation.create(
+        tile.GemmOp.OPERATION_NAME, [], [*gemm.operands, condition], dict(gemm.attributes.items())
+    )

@@ -1,0 +1,192 @@
+"""Each optimisation fires where it should, stays away where it must, and changes no result."""
+
+import pytest
+import torch
+from harness import assert_equal, count, integers, remarks
+
+import tilec.language as T
+from tilec import PassConfigKey as Key
+
+SWITCHES = [
+    Key.TILEC_DISABLE_LOOP_ROTATION,
+    Key.TILEC_DISABLE_MASK_SKIPPING,
+    Key.TILEC_DISABLE_DEFERRED_SUMS,
+    Key.TILEC_DISABLE_PERSISTENCE,
+    Key.TL_DISABLE_WARP_SPECIALIZED,
+    Key.TL_DISABLE_TMA_LOWER,
+]
+M, N, D, STEPS = 64, 16, 16, 6
+ROTATED, SKIPPED, DEFERRED = (
+    "runs during the next step",
+    "only in the steps that need it",
+    "only after the loop",
+)
+
+
+def two_gemms(middle, stages=2, threads=128, reuses_keys=False, start=None):
+    """Like attention, in small integers. `middle(s, total, k, bx)` changes the scores between the gemms."""
+    middle, start = T.macro(middle), start and T.macro(start)
+
+    @T.prim_func
+    def program(
+        Q: T.Tensor((3 * M, D), "float16"),
+        K: T.Tensor((STEPS * N, D), "float16"),
+        V: T.Tensor((STEPS * N, D), "float16"),
+        Out: T.Tensor((3 * M, D)),
+        Totals: T.Tensor((3 * M,)),
+        steps: T.int32,
+    ):
+        with T.Kernel(3, threads=threads) as bx:
+            q, keys = T.alloc_shared((M, D), "float16"), T.alloc_shared((N, D), "float16")
+            values = keys if reuses_keys else T.alloc_shared((N, D), "float16")
+            s, p = T.alloc_fragment((M, N), "float32"), T.alloc_fragment((M, N), "float16")
+            out, total = T.alloc_fragment((M, D), "float32"), T.alloc_fragment((M,), "float32")
+            T.copy(Q[bx * M, 0], q)
+            T.clear(out)
+            T.clear(total)
+            for k in T.Pipelined(steps, num_stages=stages):
+                T.copy(K[k * N, 0], keys)
+                if not reuses_keys:
+                    T.copy(V[k * N, 0], values)
+                if start:
+                    start(s, out, k, bx)
+                else:
+                    T.clear(s)
+                T.gemm(q, keys, s, transpose_B=True)
+                middle(s, total, k, bx)
+                T.copy(s, p)
+                for i, j in T.Parallel(M, D):
+                    out[i, j] = -out[i, j]
+                T.gemm(p, values, out)
+            T.copy(out, Out[bx * M, 0])
+            T.copy(total, Totals[bx * M])
+
+    return program
+
+
+def check(run, program, trips=(STEPS,), **options):
+    for steps in trips:
+        inputs = [integers(rows, D, dtype=torch.float16) for rows in (3 * M, STEPS * N, STEPS * N)]
+        kernel = run.like_serial_reading(
+            program, *inputs, torch.zeros(3 * M, D), torch.zeros(3 * M), steps, **options
+        )
+    return remarks(kernel)
+
+
+def mask_and_sum(s, total, k, bx):
+    for i, j in T.Parallel(M, N):
+        s[i, j] = s[i, j] if k * N + j <= bx * 20 + i else -3
+    for i in T.Parallel(M):
+        total[i] *= 2
+    T.reduce_sum(s, total, dim=1, clear=False)
+
+
+@pytest.mark.parametrize("threads", [128, 256])
+def test_all_together_at_any_trip_count(run, threads):
+    said = check(run, two_gemms(mask_and_sum, threads=threads), trips=(0, 1, 2, STEPS))
+    assert SKIPPED in said and DEFERRED in said and (ROTATED in said) == (run.target == "sm_90a")
+
+
+@pytest.mark.parametrize("switch", SWITCHES, ids=lambda key: key.name)
+def test_each_switched_off(hopper, switch):
+    said = check(hopper, two_gemms(mask_and_sum), pass_configs={switch: True})
+    for remark, its_switch in zip((ROTATED, SKIPPED, DEFERRED), SWITCHES, strict=False):
+        assert remark not in said or switch != its_switch
+
+
+@pytest.mark.parametrize(
+    ("stages", "reuses_keys", "rotates"), [(1, False, False), (2, True, False), (3, True, True)]
+)
+def test_rotation_needs_a_free_stage(hopper, stages, reuses_keys, rotates):
+    program = two_gemms(mask_and_sum, stages, reuses_keys=reuses_keys)
+    assert (ROTATED in check(hopper, program, trips=(1, 2, STEPS))) == rotates
+
+
+def test_no_rotation_if_a_step_starts_from_the_last_result(hopper):
+    def start(s, out, k, bx):
+        for i, j in T.Parallel(M, N):
+            s[i, j] = T.max(T.min(out[i, j], 2), -2)
+
+    assert ROTATED not in check(hopper, two_gemms(mask_and_sum, start=start))
+
+
+@pytest.mark.parametrize(
+    ("condition", "is_skipped"),
+    [
+        (lambda i, j, k, bx: bx * 20 + i >= k * N + j, True),
+        (lambda i, j, k, bx: (k * N + j < 70) & (k * N + j > i - 40), True),
+        (lambda i, j, k, bx: (k > 3) | (j - i < 20 * k - 30), True),
+        (lambda i, j, k, bx: (i + j + k) % 7 != 0, False),
+        (lambda i, j, k, bx: i * j < 200 * k, False),
+    ],
+)
+@pytest.mark.parametrize("is_inverted", [False, True])
+def test_masks_before_the_gemm(hopper, condition, is_skipped, is_inverted):
+    def start(s, out, k, bx):
+        for i, j in T.Parallel(M, N):
+            holds = condition(i, j, k, bx)
+            s[i, j] = T.if_then_else(holds, -9.0, 0.0) if is_inverted else T.if_then_else(holds, 0.0, -9.0)
+
+    def middle(s, total, k, bx):
+        T.reduce_max(s, total, dim=1, clear=False)
+
+    assert (SKIPPED in check(hopper, two_gemms(middle, start=start))) == is_skipped
+
+
+def test_mask_within_other_work(run):
+    def middle(s, total, k, bx):
+        for i, j in T.Parallel(M, N):
+            s[i, j] = T.Select(k * N + j < 50, s[i, j] * 2, 0.0) + 1
+
+    assert SKIPPED in check(run, two_gemms(middle))
+
+
+def adds_a_constant(s, total, k, bx):
+    T.reduce_sum(s, total, dim=1, clear=False)
+    for i in T.Parallel(M):
+        total[i] += 1
+
+
+def reads_the_sum(s, total, k, bx):
+    T.reduce_sum(s, total, dim=1, clear=False)
+    for i, j in T.Parallel(M, N):
+        s[i, j] = T.Select(total[i] > 0, s[i, j], -s[i, j])
+
+
+def squares_the_sum(s, total, k, bx):
+    row = T.alloc_fragment((M,), "float32")
+    T.reduce_sum(s, row, dim=1)
+    for i in T.Parallel(M):
+        total[i] += row[i] * row[i]
+
+
+def scales_and_adds(s, total, k, bx):
+    row = T.alloc_fragment((M,), "float32")
+    T.reduce_sum(s, row, dim=1)
+    for i in T.Parallel(M):
+        total[i] = total[i] * (k - 2) - row[i]
+
+
+@pytest.mark.parametrize("middle", [adds_a_constant, reads_the_sum, squares_the_sum, scales_and_adds])
+def test_only_linear_uses_let_a_sum_wait(hopper, middle):
+    assert (DEFERRED in check(hopper, two_gemms(middle, threads=256))) == (middle is scales_and_adds)
+
+
+@pytest.mark.parametrize("rows", [7, 8])
+def test_blocks_of_unequal_work_are_dealt_out_in_pairs(hopper, rows):
+    @T.prim_func
+    def program(X: T.Tensor((rows * 4, 32)), Out: T.Tensor((36, rows, 4, 32))):
+        with T.Kernel(rows, 36 if rows == 7 else 32, threads=128) as (bx, by):
+            tile, total = T.alloc_shared((4, 32), "float32"), T.alloc_fragment((4, 32), "float32")
+            T.fill(total, by)
+            for k in T.Pipelined(bx // 3, num_stages=2):
+                T.copy(X[k * 4, 0], tile)
+                for i, j in T.Parallel(4, 32):
+                    total[i, j] += tile[i, j]
+            for i, j in T.Parallel(4, 32):
+                Out[by, bx, i, j] += total[i, j] + bx
+
+    x, out = integers(rows * 4, 32), torch.zeros(36, rows, 4, 32)
+    assert count(hopper(program, x, out), "{persistent")
+    sums = torch.stack([x.view(rows, 4, 32)[: bx // 3].sum(0) + bx for bx in range(rows)])
+    assert_equal(out[:32], sums + torch.arange(32).view(-1, 1, 1, 1))
