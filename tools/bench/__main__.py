@@ -1,22 +1,33 @@
 """Checks tilec's results, then times it beside its peers. Prints JSON, and then a table for each suite.
 
-gemm       the GEMM example against cuBLAS
-bandwidth  the RMSNorm and softmax examples against a device copy
-launch     the host's time for one call, against torch.add
-compile    a cold compile of the GEMM example, by stage; needs no GPU
+gemm                bf16, against cuBLAS
+gemm-small          the same with 16, 128 and 1000 rows
+gemm-fp8            fast and promoted accumulation, against cuBLAS
+gemm-block-scaled   against cuBLAS without block scales
+w4a16               against cuBLAS in fp16
+attention           against cuDNN
+attention-backward  against cuDNN
+mla                 against TileLang's example, if there is --tilelang
+tilelang            TileLang's examples under both compilers; needs --tilelang
+bandwidth           RMSNorm and softmax, against PyTorch and a device copy
+launch              the host's time for one call, against PyTorch
+compile             a cold compile of the GEMM example, by stage; needs no GPU
 """
 
 from __future__ import annotations
 
 import argparse
 import dataclasses
+import importlib.util
 import json
 import subprocess
 import sys
 from pathlib import Path
 
 import attention_suites
-import gpu_suites
+import matmul_suites
+import small_suites
+import tilelang_suite
 import torch
 from checks import WrongResult
 from compile_suite import compile_time
@@ -25,12 +36,17 @@ from options import Options
 import tilec
 
 GPU_SUITES = {
-    "gemm": gpu_suites.gemm,
-    "bandwidth": gpu_suites.bandwidth,
-    "launch": gpu_suites.launch,
+    "gemm": matmul_suites.gemm,
+    "gemm-small": matmul_suites.gemm_small,
+    "gemm-fp8": matmul_suites.gemm_fp8,
+    "gemm-block-scaled": matmul_suites.gemm_block_scaled,
+    "w4a16": matmul_suites.w4a16,
     "attention": attention_suites.attention,
     "attention-backward": attention_suites.attention_backward,
     "mla": attention_suites.mla,
+    "tilelang": tilelang_suite.tilelang,
+    "bandwidth": small_suites.bandwidth,
+    "launch": small_suites.launch,
 }
 SUITES = {**GPU_SUITES, "compile": compile_time}
 
@@ -48,6 +64,12 @@ def main() -> int:
     arguments = parser.parse_args()
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
+    if "tilelang" in arguments.suites and arguments.tilelang is None:
+        parser.error("the tilelang suite needs --tilelang")
+    if arguments.tilelang and not (arguments.tilelang / "gemm").is_dir():
+        parser.error(f"{arguments.tilelang} is not the examples/ of a TileLang checkout")
+    if arguments.tilelang and importlib.util.find_spec("tilelang") is None:
+        parser.error("--tilelang needs TileLang installed")
     gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else None
     if gpu is None and (needy := [name for name in arguments.suites if name in GPU_SUITES]):
         parser.error(f"PyTorch sees no GPU, which is needed for: {', '.join(needy)}")
@@ -69,7 +91,7 @@ def main() -> int:
     print(f"{gpu or 'No GPU'}, PyTorch {torch.__version__}", *reports.values(), sep="\n\n")
     for name, message in failures.items():
         print(f"\n{name} FAILED: {message}")
-    return 1 if failures else 0
+    return 1 if failures or any(report.failures for report in reports.values()) else 0
 
 
 if __name__ == "__main__":

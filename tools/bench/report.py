@@ -17,6 +17,8 @@ class Report:
     #: Dictionaries with the same keys.
     rows: list[dict[str, Any]] = field(default_factory=list)
     summary: dict[str, Any] = field(default_factory=dict)
+    #: What went wrong in each case that has no row.
+    failures: dict[str, str] = field(default_factory=dict)
 
     def add_race(
         self, case: Mapping[str, Any], times: Mapping[str, Timing], work: float | None = None, **figures: Any
@@ -33,16 +35,20 @@ class Report:
         self.rows.append({**row, "spread": max(time.spread for time in times.values()), **figures})
 
     def with_ratios(self) -> Report:
-        ratios = [row["ratio"] for row in self.rows]
-        self.summary |= {"geometric mean": statistics.geometric_mean(ratios), "lowest": min(ratios)}
+        if ratios := [row["ratio"] for row in self.rows]:
+            self.summary |= {"geometric mean": statistics.geometric_mean(ratios), "lowest": min(ratios)}
         return self
 
     def __str__(self) -> str:
-        cells = [list(self.rows[0]), *([_format(value) for value in row.values()] for row in self.rows)]
+        cells = [
+            *map(list, self.rows[:1]),
+            *([_format(value) for value in row.values()] for row in self.rows),
+        ]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         lines = ["  ".join(map(str.rjust, row, widths)) for row in cells]
         totals = [f"{name}: {_format(value)}" for name, value in self.summary.items()]
-        return "\n".join([self.title, *lines, *totals])
+        failures = [f"{case} FAILED: {message}" for case, message in self.failures.items()]
+        return "\n".join([self.title, *lines, *totals, *failures])
 
 
 def _format(value: Any) -> str:

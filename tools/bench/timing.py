@@ -10,6 +10,7 @@ this folder on `sys.path`:
 
 from __future__ import annotations
 
+import functools
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -19,6 +20,8 @@ from typing import Any
 import torch
 
 from tilec.runtime.timing import cache_flusher, time_with_events
+
+_flusher = functools.cache(cache_flusher)
 
 
 @dataclass(frozen=True)
@@ -36,25 +39,42 @@ class Timing:
         return (max(self.rounds_ms) - min(self.rounds_ms)) / self.median_ms
 
 
+class Turn:
+    """Calling it runs `function` for about `turn_ms`, and returns the median milliseconds of a call."""
+
+    def __init__(self, function: Callable[[], Any], turn_ms: float = 40) -> None:
+        self._function, self._turn_ms = function, turn_ms
+
+    def __call__(self) -> float:
+        return self._median_ms(self._calls)
+
+    @functools.cached_property
+    def _calls(self) -> int:
+        self._function()
+        return min(max(3, round(self._turn_ms / self._median_ms(3))), 200)
+
+    def _median_ms(self, calls: int) -> float:
+        return statistics.median(time_with_events(self._function, _flusher(), calls))
+
+
 def compare(
     contenders: Mapping[str, Callable[[], Any]], rounds: int = 5, turn_ms: float = 40, pause_s: float = 0.05
 ) -> dict[str, Timing]:
-    """`pause_s` before each turn keeps the card from throttling."""
-    flush = cache_flusher()
-    calls = {}
-    for name, function in contenders.items():
-        function()
-        estimate_ms = statistics.median(time_with_events(function, flush, 3))
-        calls[name] = min(max(3, round(turn_ms / estimate_ms)), 200)
+    return take_turns({name: Turn(each, turn_ms) for name, each in contenders.items()}, rounds, pause_s)
 
-    names = list(contenders)
+
+def take_turns(
+    turns: Mapping[str, Callable[[], float]], rounds: int, pause_s: float = 0.05
+) -> dict[str, Timing]:
+    """`pause_s` before each turn keeps the card from throttling."""
+    names = list(turns)
     medians: dict[str, list[float]] = {name: [] for name in names}
     for number in range(rounds):
         # Each round starts with another contender, so that none always follows the same one.
         first = number % len(names)
         for name in names[first:] + names[:first]:
             time.sleep(pause_s)
-            medians[name].append(statistics.median(time_with_events(contenders[name], flush, calls[name])))
+            medians[name].append(turns[name]())
     return {name: Timing(tuple(times)) for name, times in medians.items()}
 
 

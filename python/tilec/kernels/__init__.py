@@ -12,6 +12,7 @@ from typing import Any
 
 #: The module that defines each name. It is imported when the name is first used.
 _HOMES = {
+    "PackedW4": "w4a16",
     "attention": "attention",
     "block_scaled_matmul": "matmul",
     "matmul": "matmul",

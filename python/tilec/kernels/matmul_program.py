@@ -1,0 +1,174 @@
+"""The program behind `matmul` and `block_scaled_matmul`."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import tilec.language as T
+from tilec.kernels import split_k
+
+#: A block scale covers this many elements along K and, for B, along N.
+SCALE_BLOCK = 128
+#: Blocks start in bands of this many rows of tiles, which share their columns of B in the L2 cache.
+BAND = 16
+
+ACTIVATIONS: dict[str | None, Callable[[Any], Any]] = {
+    None: lambda x: x,
+    # Unlike T.max, this lets a NaN through.
+    "relu": lambda x: T.Select(x < 0, 0.0, x),
+    "gelu": lambda x: 0.5 * x * (1 + T.erf(x * math.sqrt(0.5))),
+    "gelu_tanh": lambda x: x * _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x)),
+    "silu": lambda x: x * _sigmoid(x),
+}
+
+#: One scale for the tensor, one for each row of A or column of B, or one for each block.
+Scaling = Literal["tensor", "vector", "block"] | None
+
+
+def _sigmoid(x: Any) -> Any:
+    return T.fast_rcp(1 + T.__exp(-x))
+
+
+@dataclass(frozen=True)
+class Problem:
+    """C = activation(scaled A @ scaled B + bias). M is left to run time."""
+
+    N: int
+    K: int
+    a_dtype: str
+    b_dtype: str
+    c_dtype: str
+    #: The distance between A's rows, and between B's rows or columns.
+    a_stride: int
+    b_stride: int
+    is_b_column_major: bool
+    #: Whether the matrix instructions' sums move to float32 registers after each step along K.
+    promotes: bool = False
+    a_scaling: Scaling = None
+    b_scaling: Scaling = None
+    bias_dtype: str | None = None
+    activation: str | None = None
+
+
+@dataclass(frozen=True)
+class Tiles:
+    m: int
+    n: int
+    k: int
+    stages: int
+    threads: int
+    #: The blocks that share each tile of C.
+    splits: int = 1
+    #: Whether to compute the transpose, B.T @ A.T. Matrix instructions take 64 rows, but as few as 8 columns.
+    is_swapped: bool = False
+    #: 2 promotes a tile in halves, side by side, which needs registers for only one half's product.
+    parts: int = 1
+    #: Whether B is read only about once, so that keeping it in the cache would only push out something else.
+    streams_b: bool = False
+
+
+def program(problem: Problem, tiles: Tiles) -> Any:
+    M, N, K = T.dynamic("m"), problem.N, problem.K
+    grid_m, grid_n = T.ceildiv(M, tiles.m), T.ceildiv(N, tiles.n)
+    steps, part_n = max(T.ceildiv(K, tiles.k * tiles.splits), 1), tiles.n // tiles.parts
+    is_column_major, is_block_scaled = problem.is_b_column_major, problem.a_scaling == "block"
+    assert tiles.parts == 1 or (tiles.parts == 2 and problem.promotes and tiles.splits == 1)
+    assert not is_block_scaled or (tiles.k == SCALE_BLOCK and SCALE_BLOCK % part_n == 0)
+
+    def as_stored(k: Any, n: Any) -> tuple[Any, Any]:
+        return (n, k) if is_column_major else (k, n)
+
+    def as_computed(m: Any, n: Any) -> tuple[Any, Any]:
+        """Also its own inverse."""
+        return (n, m) if tiles.is_swapped else (m, n)
+
+    def multiply(a: Any, b: Any, c: Any, clear: bool) -> None:
+        if tiles.is_swapped:
+            T.gemm(b, a, c, transpose_A=not is_column_major, transpose_B=True, clear_accum=clear)
+        else:
+            T.gemm(a, b, c, transpose_B=is_column_major, clear_accum=clear)
+
+    shape = as_computed(tiles.m, part_n)
+
+    @T.macro
+    def add_promoted(a: Any, b: Any, parts: list[Any], a_scales: Any, b_scales: Any, step: Any) -> None:
+        product = T.alloc_fragment(shape, "float32")
+        for part, c in enumerate(parts):
+            if is_block_scaled:
+                scale = T.alloc_fragment((tiles.m,), "float32")
+                for m in T.Parallel(tiles.m):
+                    scale[m] = a_scales[m] * b_scales[step, part]
+            columns = slice(part * part_n, (part + 1) * part_n)
+            multiply(a, b[as_stored(slice(None), columns)], product, clear=True)
+            for i, j in T.Parallel(*shape):
+                c[i, j] += product[i, j] * scale[as_computed(i, j)[0]] if is_block_scaled else product[i, j]
+
+    def finish(total: Any, ScaleA: Any, ScaleB: Any, bias: Any, m: Any, n: Any) -> Any:
+        for scale, scaling, index in ((ScaleA, problem.a_scaling, m), (ScaleB, problem.b_scaling, n)):
+            if scaling in ("tensor", "vector"):
+                total *= scale[index if scaling == "vector" else 0]
+        return ACTIVATIONS[problem.activation](total + bias[n] if problem.bias_dtype else total)
+
+    a_scale_shape: tuple[Any, ...]
+    b_scale_type: Any
+    if is_block_scaled:
+        k_blocks = T.ceildiv(K, SCALE_BLOCK)
+        a_scale_shape = k_blocks, T.dynamic("padded_m")
+        b_scale_type = T.StridedTensor((k_blocks, T.ceildiv(N, SCALE_BLOCK)), T.dynamic("per_k, per_n"))
+    else:
+        a_scale_shape = (M if problem.a_scaling == "vector" else 1,)
+        b_scale_type = T.Tensor((N if problem.b_scaling == "vector" else 1,))
+
+    @T.prim_func
+    def matmul(
+        A: T.StridedTensor((M, K), (problem.a_stride, 1), problem.a_dtype),
+        B: T.StridedTensor(as_stored(K, N), (problem.b_stride, 1), problem.b_dtype),
+        ScaleA: T.Tensor(a_scale_shape),
+        ScaleB: b_scale_type,
+        bias: T.Tensor((N,), problem.bias_dtype or problem.c_dtype),
+        Arrivals: T.Tensor((split_k.MAX_TILES,), "int32"),
+        C: T.Tensor((M, N), problem.c_dtype),
+    ) -> None:
+        if tiles.splits > 1:
+            Partials = T.alloc_global((grid_m * grid_n, tiles.splits, *shape), "float32")
+
+        with T.Kernel(grid_n, grid_m, tiles.splits, threads=tiles.threads) as (bx, by, split):
+            a = T.alloc_shared((tiles.m, tiles.k), problem.a_dtype)
+            b = T.alloc_shared(as_stored(tiles.k, tiles.n), problem.b_dtype)
+            a_scales = T.alloc_shared((tiles.m,), "float32")
+            b_scales = T.alloc_shared((steps, tiles.parts), "float32")
+            parts = [T.alloc_fragment(shape, "float32") for _ in range(tiles.parts)]
+            first_m, first_n, first_step = by * tiles.m, bx * tiles.n, split * steps
+            T.use_swizzle(BAND)
+
+            if is_block_scaled:
+                for step, part in T.Parallel(steps, tiles.parts):
+                    b_scales[step, part] = ScaleB[first_step + step, (first_n + part * part_n) // SCALE_BLOCK]
+            for c in parts:
+                T.clear(c)
+            for step in T.Pipelined(steps, num_stages=tiles.stages):
+                k = (first_step + step) * tiles.k
+                if is_block_scaled:
+                    T.copy(ScaleA[first_step + step, first_m], a_scales)
+                T.copy(A[first_m, k], a)
+                T.copy(
+                    B[as_stored(k, first_n)], b, eviction_policy="evict_first" if tiles.streams_b else None
+                )
+                if problem.promotes:
+                    add_promoted(a, b, parts, a_scales, b_scales, step)
+                else:
+                    multiply(a, b, parts[0], clear=False)
+
+            is_whole = True
+            if tiles.splits > 1:
+                is_whole = split_k.is_last_to_arrive(parts[0], Partials, Arrivals, by * grid_n + bx, split)
+            if is_whole:
+                for part in T.unroll(tiles.parts):
+                    for i, j in T.Parallel(*shape):
+                        total = T.Select(part == 0, parts[0][i, j], parts[-1][i, j])
+                        m, n = as_computed(i, j)
+                        m, n = first_m + m, first_n + part * part_n + n
+                        C[m, n] = finish(total, ScaleA, ScaleB, bias, m, n)
+
+    return matmul

@@ -1,0 +1,145 @@
+"""TileLang's examples, with the tiles and sizes that their own files use. The "long" cases are larger."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import torch
+
+Shape = tuple[int, ...]
+
+
+class Case(NamedTuple):
+    #: Within the examples/ folder.
+    file: str
+    build: Callable[[ModuleType], Any]
+    inputs: Callable[[], list[torch.Tensor]]
+    #: How many of the last inputs the kernel writes its results to, if it returns none.
+    written: int = 0
+
+
+def _normal(*shapes: Shape, dtype: torch.dtype = torch.float16) -> list[torch.Tensor]:
+    return [torch.randn(shape, device="cuda").to(dtype) for shape in shapes]
+
+
+def _zeros(*shapes: Shape, dtype: torch.dtype = torch.float32) -> list[torch.Tensor]:
+    return [torch.zeros(shape, dtype=dtype, device="cuda") for shape in shapes]
+
+
+def _bytes(shape: Shape, dtype: torch.dtype) -> torch.Tensor:
+    return torch.randint(256, shape, dtype=torch.uint8, device="cuda").view(dtype)
+
+
+def _gemm(M: int, N: int, K: int, m: int, n: int, k: int) -> dict[str, int]:
+    return {"M": M, "N": N, "K": K, "block_M": m, "block_N": n, "block_K": k}
+
+
+def _attention(m: int, n: int, stages: int, threads: int) -> dict[str, int]:
+    return {"block_M": m, "block_N": n, "num_stages": stages, "threads": threads}
+
+
+def _backward_inputs(batch: int, length: int, heads: int, dim: int) -> list[torch.Tensor]:
+    shape, rows = (batch, length, heads, dim), (batch, heads, length)
+    # About the logarithm of a row's sum, which keeps the probabilities in range.
+    norms = torch.full(rows, float(length.bit_length()), device="cuda")
+    gradients = [*_zeros(shape), *_zeros(shape, shape, dtype=torch.float16)]
+    return [*_normal(*[shape] * 4), norms, *_normal(rows, dtype=torch.float32), *gradients]
+
+
+_SQUARE, _PACKED = (4096, 4096), (4096, 2048)
+_E4M3 = torch.float8_e4m3fn
+
+CASES = {
+    "gemm": Case(
+        "gemm/example_gemm.py",
+        lambda m: m.matmul.compile(**_gemm(1024, 1024, 1024, 128, 128, 32)),
+        lambda: _normal((1024, 1024), (1024, 1024)),
+    ),
+    "gemm persistent": Case(
+        "gemm/example_gemm_persistent.py",
+        lambda m: m.matmul_persistent.compile(
+            **_gemm(4096, 4096, 4096, 128, 256, 64), threads=256, num_stages=3
+        ),
+        lambda: _normal(_SQUARE, _SQUARE),
+    ),
+    "gemm split-k": Case(
+        "gemm_splitk/example_tilelang_gemm_splitk.py",
+        lambda m: m.matmul.compile(**_gemm(4096, 4096, 4096, 128, 128, 32), split_k=4),
+        lambda: [*_normal(_SQUARE, _SQUARE), *_zeros(_SQUARE)],
+        written=1,
+    ),
+    "gemm fp8": Case(
+        "gemm_fp8/example_tilelang_gemm_fp8.py",
+        lambda m: m.matmul.compile(**_gemm(4096, 4096, 4096, 128, 128, 64), dtype=m.T.float8_e4m3fn),
+        lambda: [(each / 8).to(_E4M3) for each in _normal(_SQUARE, _SQUARE)],
+    ),
+    "gemm fp8 promoted": Case(
+        "gemm_fp8/example_tilelang_gemm_fp8_2xAcc.py",
+        lambda m: m.matmul.compile(**_gemm(1024, 1024, 8192, 128, 128, 64), dtype=m.T.float8_e4m3fn),
+        lambda: _normal((1024, 8192), (1024, 8192), dtype=_E4M3),
+    ),
+    "mha": Case(
+        "flash_attention/example_mha_fwd_bshd.py",
+        lambda m: m.flashattn(8, 32, 4096, 128, False, **_attention(128, 128, 1, 128)),
+        lambda: _normal(*[(8, 4096, 32, 128)] * 3),
+    ),
+    "mha bhsd": Case(
+        "flash_attention/example_mha_fwd_bhsd.py",
+        lambda m: m.flashattn(1, 32, 256, 256, 64, False, **_attention(128, 128, 2, 256)),
+        lambda: _normal(*[(1, 32, 256, 64)] * 3),
+    ),
+    "mha bhsd, long": Case(
+        "flash_attention/example_mha_fwd_bhsd.py",
+        lambda m: m.flashattn(4, 16, 4096, 4096, 128, False, **_attention(128, 128, 2, 256)),
+        lambda: _normal(*[(4, 16, 4096, 128)] * 3),
+    ),
+    "mha bhsd, long, causal": Case(
+        "flash_attention/example_mha_fwd_bhsd.py",
+        lambda m: m.flashattn(4, 16, 4096, 4096, 128, True, **_attention(128, 128, 2, 256)),
+        lambda: _normal(*[(4, 16, 4096, 128)] * 3),
+    ),
+    "gqa": Case(
+        "flash_attention/example_gqa_fwd_bshd.py",
+        lambda m: m.flashattn(1, 64, 4096, 128, False, groups=16, **_attention(64, 64, 2, 128)),
+        lambda: _normal((1, 4096, 64, 128), (1, 4096, 4, 128), (1, 4096, 4, 128)),
+    ),
+    "mha backward": Case(
+        "flash_attention/example_mha_bwd_bshd.py",
+        lambda m: m.flashattn_bwd(8, 32, 1024, 64, False, 64, 64),
+        lambda: _backward_inputs(8, 1024, 32, 64),
+        written=3,
+    ),
+    "mla": Case(
+        "deepseek_mla/example_mla_decode.py",
+        lambda m: m.flashattn(132, 128, 1, 8192, 512, 64, 64, 64, 1, 576**-0.5),
+        lambda: _normal((132, 128, 512), (132, 128, 64), (132, 8192, 1, 512), (132, 8192, 1, 64)),
+    ),
+    "rms norm": Case(
+        "norm/rms_norm.py",
+        lambda m: m.rms_norm.compile(M=8192, N=8192, blk_m=1),
+        lambda: _normal((8192, 8192), dtype=torch.float32),
+    ),
+    "layer norm": Case(
+        "norm/layernorm.py",
+        lambda m: m._layernorm_fwd(4096, 8192),
+        lambda: _normal((4096, 8192), (8192,), (8192,), dtype=torch.bfloat16),
+    ),
+    "dequantise fp4": Case(
+        "dequantize_gemm/example_dequant_gemm_fp4_hopper.py",
+        lambda m: m.matmul(
+            4096, 4096, 4096, "float16", "float16", "float32",
+            num_bits=4, block_M=128, block_N=128, block_K=128, num_stages=2, threads=256, split=1,
+        ),
+        lambda: [*_normal(_SQUARE), _bytes(_PACKED, torch.uint8)],
+    ),
+    "dequantise w4a8": Case(
+        "dequantize_gemm/example_dequant_gemm_w4a8.py",
+        lambda m: m.matmul_int8xint4(
+            4096, 4096, 4096, "int8", "int32", "int32",
+            num_bits=4, block_M=32, block_N=32, block_K=128, num_stages=1, threads=128,
+        ),
+        lambda: [_bytes(_SQUARE, torch.int8), _bytes(_PACKED, torch.uint8)],
+    ),
+}  # fmt: skip
