@@ -22,6 +22,10 @@ class Machine:
     #: The most that one block may use.
     shared_bytes: int
 
+    @property
+    def has_copy_engine(self) -> bool:
+        return targets.find(self.target).has_bulk_copies
+
 
 @functools.cache
 def machine_of(device: torch.device) -> Machine:

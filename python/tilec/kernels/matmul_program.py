@@ -74,7 +74,10 @@ def program(problem: Problem, tiles: Tiles) -> Any:
     steps, part_n = max(T.ceildiv(K, tiles.k * tiles.splits), 1), tiles.n // tiles.parts
     is_column_major, is_block_scaled = problem.is_b_column_major, problem.a_scaling == "block"
     assert tiles.parts == 1 or (tiles.parts == 2 and problem.promotes and tiles.splits == 1)
-    assert not is_block_scaled or (tiles.k == SCALE_BLOCK and SCALE_BLOCK % part_n == 0)
+    assert not is_block_scaled or (tiles.k == SCALE_BLOCK and tiles.parts == 1)
+    # The columns that are sure to share a block's scale, wherever the tile starts.
+    strip = math.gcd(tiles.n, SCALE_BLOCK)
+    strips = tiles.n // strip
 
     def as_stored(k: Any, n: Any) -> tuple[Any, Any]:
         return (n, k) if is_column_major else (k, n)
@@ -94,15 +97,16 @@ def program(problem: Problem, tiles: Tiles) -> Any:
     @T.macro
     def add_promoted(a: Any, b: Any, parts: list[Any], a_scales: Any, b_scales: Any, step: Any) -> None:
         product = T.alloc_fragment(shape, "float32")
+        if is_block_scaled:
+            scale = T.alloc_fragment((tiles.m, strips), "float32")
+            for m, each in T.Parallel(tiles.m, strips):
+                scale[m, each] = a_scales[m] * b_scales[step, each]
         for part, c in enumerate(parts):
-            if is_block_scaled:
-                scale = T.alloc_fragment((tiles.m,), "float32")
-                for m in T.Parallel(tiles.m):
-                    scale[m] = a_scales[m] * b_scales[step, part]
             columns = slice(part * part_n, (part + 1) * part_n)
             multiply(a, b[as_stored(slice(None), columns)], product, clear=True)
             for i, j in T.Parallel(*shape):
-                c[i, j] += product[i, j] * scale[as_computed(i, j)[0]] if is_block_scaled else product[i, j]
+                m, n = as_computed(i, j)
+                c[i, j] += product[i, j] * scale[m, n // strip] if is_block_scaled else product[i, j]
 
     def finish(total: Any, ScaleA: Any, ScaleB: Any, bias: Any, m: Any, n: Any) -> Any:
         for scale, scaling, index in ((ScaleA, problem.a_scaling, m), (ScaleB, problem.b_scaling, n)):
@@ -137,14 +141,14 @@ def program(problem: Problem, tiles: Tiles) -> Any:
             a = T.alloc_shared((tiles.m, tiles.k), problem.a_dtype)
             b = T.alloc_shared(as_stored(tiles.k, tiles.n), problem.b_dtype)
             a_scales = T.alloc_shared((tiles.m,), "float32")
-            b_scales = T.alloc_shared((steps, tiles.parts), "float32")
+            b_scales = T.alloc_shared((steps, strips), "float32")
             parts = [T.alloc_fragment(shape, "float32") for _ in range(tiles.parts)]
             first_m, first_n, first_step = by * tiles.m, bx * tiles.n, split * steps
             T.use_swizzle(BAND)
 
             if is_block_scaled:
-                for step, part in T.Parallel(steps, tiles.parts):
-                    b_scales[step, part] = ScaleB[first_step + step, (first_n + part * part_n) // SCALE_BLOCK]
+                for step, each in T.Parallel(steps, strips):
+                    b_scales[step, each] = ScaleB[first_step + step, (first_n + each * strip) // SCALE_BLOCK]
             for c in parts:
                 T.clear(c)
             for step in T.Pipelined(steps, num_stages=tiles.stages):

@@ -34,10 +34,12 @@ _LINE_BYTES, _MOST_K_BYTES = 128, 512
 _ENOUGH_STAGES, _MOST_STAGES = 5, 8
 #: Shared memory for barriers and alignment.
 SPARE_BYTES = 1024
-#: A row of the result leaves through two buffers of 128 bytes.
+#: The copy engine takes each row of the result from two buffers of 128 bytes.
 _STAGING_BYTES = 256
 #: The widest tile whose sums and latest product fit in registers together.
 _WIDEST_PROMOTED = 208
+#: The fewest columns of a tile that may share a block scale.
+_LEAST_STRIP = 32
 
 
 def choose_tiles(M: int, problem: Problem, machine: Machine) -> Tiles:
@@ -60,8 +62,9 @@ def _shapes(M: int, problem: Problem) -> Iterator[tuple[int, int, int]]:
         return
     for m, n in itertools.product((ROWS, 2 * ROWS), (32, 48, 64, 96, 112, 128, 160, 192, 208, 224, 256)):
         parts = 2 if problem.promotes and n > _WIDEST_PROMOTED else 1
-        # A part has to lie within one block of B's scales.
-        if n <= 2 * m and (problem.a_scaling != "block" or SCALE_BLOCK % (n // parts) == 0):
+        # Block scales need registers too: some for each strip of columns.
+        has_room = problem.a_scaling != "block" or (parts == 1 and n % _LEAST_STRIP == 0)
+        if n <= 2 * m and has_room:
             yield m, n, parts
 
 
@@ -70,10 +73,14 @@ def _with_pipeline(
 ) -> Tiles | None:
     """The deepest step that leaves enough stages, or else the shallowest. None if two do not fit."""
     size, is_swapped = dtype(problem.a_dtype).bytes, m < ROWS
-    room = machine.shared_bytes - SPARE_BYTES - (m * _STAGING_BYTES if splits == 1 else 0)
+    room = (
+        machine.shared_bytes
+        - SPARE_BYTES
+        - (m * _STAGING_BYTES if splits == 1 and machine.has_copy_engine else 0)
+    )
     scale_bytes = 0
     if problem.a_scaling == "block":
-        room, scale_bytes = room - 4 * parts * cdiv(problem.K, SCALE_BLOCK * splits), 4 * m
+        room, scale_bytes = room - 4 * n // _LEAST_STRIP * cdiv(problem.K, SCALE_BLOCK * splits), 4 * m
 
     def stages(k_bytes: int) -> int:
         return min(room // ((m + n) * k_bytes + scale_bytes), _MOST_STAGES)

@@ -74,6 +74,8 @@ def describe(value: Any) -> Array | None:
 
 def fingerprint(value: Any) -> Any:
     """Equal for two arguments that pass the same checks and need the same code. Runs on every call."""
+    if value is None:
+        return None
     try:
         misalignment = value.data_ptr() % ALIGNMENT_BYTES
         return value.dtype, value.shape, value.stride(), value.device, misalignment, value.is_neg()

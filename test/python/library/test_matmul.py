@@ -8,10 +8,11 @@ import torch.nn.functional as F
 import tilec
 from tilec import kernels, targets
 from tilec.kernels.machine import Machine
-from tilec.kernels.matmul_program import Problem, program
+from tilec.kernels.matmul_program import Problem, Tiles, program
 from tilec.kernels.tiling import choose_tiles
 
 H100 = Machine("sm_90a", 132, 227 * 1024)
+PROMOTED = {"dtype": "float8_e4m3fn", "promotes": True}
 E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
 
 
@@ -122,25 +123,24 @@ def test_block_scales(machine, randn, M):
 
 
 def test_the_tiles_of_large_products(randn, monkeypatch):
-    """Small operands are given the tiles that only operands too large to simulate would get."""
-    chosen = []
-
-    def choose_as_if_large(M, problem, machine):
-        large = Problem(**vars(problem) | {"N": 2048, "K": 2048})
-        chosen.append(choose_tiles(2048, large, H100))
-        return chosen[-1]
-
-    monkeypatch.setattr(sys.modules[kernels.matmul.__module__], "choose_tiles", choose_as_if_large)
+    """Small operands are given tiles that only operands too large to simulate would get."""
     operands, exact = block_scaled_case(randn, 140, 400, 384)
+    a, b = operands[:2]
+
+    def use(tiles):
+        monkeypatch.setattr(sys.modules[kernels.matmul.__module__], "choose_tiles", lambda *_: tiles)
+
+    use(Tiles(128, 192, 128, 2, 256))
     assert_rounded(kernels.block_scaled_matmul(*operands), exact, 2**-11)
-    a, b = (operand.bfloat16() for operand in operands[:2])
-    assert_rounded(kernels.matmul(a, b), a.double() @ b.double())
-    assert [(tiles.m, tiles.n, tiles.parts) for tiles in chosen] == [(128, 256, 2), (128, 256, 1)]
+    use(Tiles(128, 256, 128, 2, 256, parts=2))
+    assert_rounded(kernels.matmul(a, b), a.double() @ b.double(), 2**-11)
+    use(Tiles(128, 224, 64, 2, 256))
+    assert_rounded(kernels.matmul(a.bfloat16(), b.bfloat16()), a.double() @ b.double())
 
 
-@pytest.mark.parametrize("options", [{}, {"dtype": "float8_e4m3fn", "promotes": True}])
+@pytest.mark.parametrize("options", [{}, PROMOTED, PROMOTED | {"a_scaling": "block", "b_scaling": "block"}])
 def test_large_products_take_hoppers_fast_paths(options):
-    problem = plain_problem(2048, 2048, **options)
+    problem = plain_problem(6144, 2048, **options)
     report = tilec.compile(program(problem, choose_tiles(2048, problem, H100)), target="sm_90a").explain()
     assert all(word in report for word in ("persistent", "wgmma", "TMA load", "TMA store", "spills: 0 bytes"))
     assert "serialised" not in report
