@@ -19,7 +19,7 @@ def test_rms_norm(device, shape, dtype):
     torch.testing.assert_close(kernels.rms_norm(x, weight, 0.5), exact.to(dtype))
 
 
-def test_rms_norm_of_a_transpose_without_weights(machine, device):
+def test_rms_norm_of_a_transpose_without_weights(device):
     x = torch.randn(64, 9, device=device).T
     torch.testing.assert_close(kernels.rms_norm(x), torch.nn.functional.rms_norm(x, [64], eps=1e-6))
 
