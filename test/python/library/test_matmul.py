@@ -42,6 +42,7 @@ def plain_problem(N, K, dtype="bfloat16", **options):
         (65, 33, 77, torch.float16, True),
     ],
 )
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a"], indirect=True)
 def test_matmul(machine, randn, M, N, K, dtype, is_column_major):
     a, b = randn(M, K, dtype=dtype), randn(N, K, dtype=dtype).T
     c = kernels.matmul(a, b if is_column_major else b.contiguous())

@@ -26,6 +26,7 @@ def quantized(N, K, groups, dtype, has_zeros, device):
         ((70, 100), 130, 1, torch.float16, True),
     ],
 )
+@pytest.mark.parametrize("target", ["sm_89", "sm_90a"], indirect=True)
 def test_w4a16_matmul(machine, device, shape, N, groups, dtype, has_zeros):
     packed, weights = quantized(N, shape[-1], groups, dtype, has_zeros, device)
     x, bias = torch.randn(shape, device=device).to(dtype), torch.randn(N, device=device)
