@@ -10,6 +10,7 @@
 #include "tilec/Dialect/NV.h"
 #include "tilec/Dialect/Tile.h"
 
+#include "mlir-c/Dialect/AMDGPU.h"
 #include "mlir-c/Dialect/Arith.h"
 #include "mlir-c/Dialect/ControlFlow.h"
 #include "mlir-c/Dialect/Func.h"
@@ -19,10 +20,12 @@
 #include "mlir-c/Dialect/MemRef.h"
 #include "mlir-c/Dialect/NVGPU.h"
 #include "mlir-c/Dialect/NVVM.h"
+#include "mlir-c/Dialect/ROCDL.h"
 #include "mlir-c/Dialect/SCF.h"
 #include "mlir-c/Dialect/UB.h"
 #include "mlir-c/Dialect/Vector.h"
 #include "mlir/CAPI/IR.h"
+#include "mlir/Conversion/AMDGPUToROCDL/AMDGPUToROCDL.h"
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
 #include "mlir/Conversion/ConvertToLLVM/ToLLVMPass.h"
@@ -43,6 +46,7 @@
 #include "mlir/Target/LLVMIR/Dialect/GPU/GPUToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/ROCDL/ROCDLToLLVMIRTranslation.h"
 #include "mlir/Transforms/Passes.h"
 
 using namespace mlir;
@@ -51,6 +55,7 @@ using namespace mlir;
 /// declare every op, are slow to compile.
 static void registerUpstreamDialects(DialectRegistry &registry) {
   for (MlirDialectHandle dialect : {
+           mlirGetDialectHandle__amdgpu__(),
            mlirGetDialectHandle__arith__(),
            mlirGetDialectHandle__cf__(),
            mlirGetDialectHandle__func__(),
@@ -60,6 +65,7 @@ static void registerUpstreamDialects(DialectRegistry &registry) {
            mlirGetDialectHandle__memref__(),
            mlirGetDialectHandle__nvgpu__(),
            mlirGetDialectHandle__nvvm__(),
+           mlirGetDialectHandle__rocdl__(),
            mlirGetDialectHandle__scf__(),
            mlirGetDialectHandle__ub__(),
            mlirGetDialectHandle__vector__(),
@@ -86,6 +92,7 @@ void tilec::registerDialects(DialectRegistry &registry) {
   registerGPUDialectTranslation(registry);
   registerLLVMDialectTranslation(registry);
   registerNVVMDialectTranslation(registry);
+  registerROCDLDialectTranslation(registry);
 }
 
 void tilec::registerPasses() {
@@ -98,6 +105,7 @@ void tilec::registerPasses() {
   registerPass([] { return arith::createArithExpandOpsPass(); });
   registerPass([] { return memref::createExpandStridedMetadataPass(); });
 
+  registerPass([] { return createConvertAMDGPUToROCDLPass(); });
   registerPass([] { return createConvertFuncToLLVMPass(); });
   registerPass([] { return createConvertNVGPUToNVVMPass(); });
   registerPass([] { return createConvertNVVMToLLVMPass(); });

@@ -9,16 +9,30 @@ tilec_link_archives(_mlir
   MLIRCAPIDebug MLIRCAPIInterfaces MLIRCAPIIR MLIRCAPITarget MLIRCAPITransforms
   # Dialects
   MLIRCAPIArith MLIRCAPIControlFlow MLIRCAPIFunc MLIRCAPIGPU MLIRCAPILLVM MLIRCAPIMath MLIRCAPIMemRef
-  MLIRCAPINVGPU MLIRCAPINVVM MLIRCAPISCF MLIRCAPIUB MLIRCAPIVector
+  MLIRCAPIAMDGPU MLIRCAPINVGPU MLIRCAPINVVM MLIRCAPIROCDL MLIRCAPISCF MLIRCAPIUB MLIRCAPIVector
   # Passes
   MLIRArithToLLVM MLIRArithTransforms MLIRControlFlowToLLVM MLIRConvertToLLVMPass MLIRFuncToLLVM
-  MLIRMathToLLVM MLIRMemRefToLLVM MLIRMemRefTransforms MLIRNVGPUToNVVM MLIRNVVMToLLVM
+  MLIRAMDGPUToROCDL MLIRMathToLLVM MLIRMemRefToLLVM MLIRMemRefTransforms MLIRNVGPUToNVVM MLIRNVVMToLLVM
   MLIRReconcileUnrealizedCasts MLIRSCFToControlFlow MLIRUBToLLVM MLIRVectorToLLVMPass
   # Translation to LLVM IR
   MLIRBuiltinToLLVMIRTranslation MLIRGPUToLLVMIRTranslation MLIRLLVMToLLVMIRTranslation
-  MLIRNVVMToLLVMIRTranslation
+  MLIRNVVMToLLVMIRTranslation MLIRROCDLToLLVMIRTranslation
   # LLVM
-  LLVMFrontendOpenMP LLVMIRReader LLVMLinker LLVMNVPTXCodeGen LLVMPasses)
+  LLVMAMDGPUAsmParser LLVMAMDGPUCodeGen LLVMFrontendOpenMP LLVMIRReader LLVMLinker LLVMNVPTXCodeGen
+  LLVMPasses
+  # lld, which makes AMD's code objects
+  lldELF LLVMDTLTO LLVMLTO LLVMOption)
+
+# lld initialises every backend of this LLVM, which would double the size of the module.
+set(skipped ${LLVM_TARGETS_TO_BUILD})
+list(REMOVE_ITEM skipped AMDGPU NVPTX)
+foreach(backend ${skipped})
+  foreach(part TargetInfo Target TargetMC AsmPrinter AsmParser)
+    target_link_options(_mlir PRIVATE LINKER:--defsym=LLVMInitialize${backend}${part}=tilecSkipBackend)
+  endforeach()
+endforeach()
+# Never called, since lld gets no bitcode.
+target_link_options(_mlir PRIVATE LINKER:--defsym=_Z18getPollyPluginInfov=tilecSkipBackend)
 
 # Exporting only the entry points lets the module share a process with other copies of LLVM, such as
 # Triton's.

@@ -10,6 +10,7 @@
 
 #include "tilec/Registration.h"
 #include "tilec/Target/Emit.h"
+#include "tilec/Target/Link.h"
 
 #include "mlir/Bindings/Python/IRCore.h"
 #include "mlir/Bindings/Python/Nanobind.h"
@@ -63,6 +64,18 @@ emit(PyOperationBase &module, std::string triple, std::string cpu,
   tilec::Emission emission =
       valueOrThrow(tilec::emit(std::move(translated), libraries));
   return {std::move(emission.llvmIR), std::move(emission.assembly)};
+}
+
+static nb::bytes assembleAndLink(const std::string &assembly,
+                                 std::string triple, std::string cpu,
+                                 std::string features) {
+  std::string binary;
+  {
+    nb::gil_scoped_release unlocked;
+    binary = valueOrThrow(tilec::assembleAndLink(
+        assembly, {std::move(triple), std::move(cpu), std::move(features)}));
+  }
+  return nb::bytes(binary.data(), binary.size());
 }
 
 static const char *getEffectName(const MemoryEffects::Effect *effect) {
@@ -131,6 +144,8 @@ NB_MODULE(_tilec, m) {
   nb::exception<EmitError>(m, "EmitError", PyExc_RuntimeError);
   m.def("emit", &emit, "module_op"_a, "triple"_a, "cpu"_a, "features"_a,
         "link"_a);
+  m.def("assemble_and_link", &assembleAndLink, "assembly"_a, "triple"_a,
+        "cpu"_a, "features"_a);
 
   m.def("memory_effects", &getMemoryEffects, "op"_a);
   m.def(

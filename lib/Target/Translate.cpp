@@ -6,59 +6,15 @@
 
 #include "tilec/Target/Emit.h"
 
+#include "Backends.h"
+
 #include "mlir/IR/BuiltinAttributes.h"
 #include "mlir/IR/Diagnostics.h"
 #include "mlir/IR/Operation.h"
 #include "mlir/IR/OwningOpRef.h"
 #include "mlir/Target/LLVMIR/Export.h"
-#include "llvm/MC/MCSubtargetInfo.h"
-#include "llvm/MC/TargetRegistry.h"
-#include "llvm/Support/CommandLine.h"
-#include "llvm/Support/TargetSelect.h"
-
-#include <mutex>
 
 using namespace tilec;
-
-static void initializeBackends() {
-  LLVMInitializeNVPTXTargetInfo();
-  LLVMInitializeNVPTXTarget();
-  LLVMInitializeNVPTXTargetMC();
-  LLVMInitializeNVPTXAsmPrinter();
-
-  // A 32-bit pointer to shared memory takes one register instead of two. The
-  // backend offers this only as a flag; our copy of LLVM is private, so setting
-  // it affects nobody else.
-  const char *flags[] = {"tilec", "-nvptx-short-ptr"};
-  llvm::cl::ParseCommandLineOptions(std::size(flags), flags);
-}
-
-static llvm::Expected<std::unique_ptr<llvm::TargetMachine>>
-createTargetMachine(const TargetSpec &spec) {
-  static std::once_flag initialized;
-  std::call_once(initialized, initializeBackends);
-
-  llvm::Triple triple(spec.triple);
-  std::string unused;
-  const llvm::Target *target =
-      llvm::TargetRegistry::lookupTarget(triple, unused);
-  if (!target)
-    return llvm::createStringError("no backend for the triple '" + spec.triple +
-                                   "'");
-
-  // LLVM would only warn, and generate code for its oldest GPU.
-  std::unique_ptr<llvm::MCSubtargetInfo> subtargets(
-      target->createMCSubtargetInfo(triple, /*CPU=*/"", /*Features=*/""));
-  if (!subtargets->isCPUStringValid(spec.cpu))
-    return llvm::createStringError(
-        "'" + spec.cpu + "' is not a processor of '" + spec.triple + "'");
-
-  llvm::TargetOptions options;
-  options.MCOptions.AsmVerbose = true;
-  return std::unique_ptr<llvm::TargetMachine>(target->createTargetMachine(
-      triple, spec.cpu, spec.features, options, llvm::Reloc::PIC_,
-      /*CM=*/std::nullopt, llvm::CodeGenOptLevel::Aggressive));
-}
 
 llvm::Expected<TranslatedModule> tilec::translate(mlir::Operation *module,
                                                   const TargetSpec &target) {

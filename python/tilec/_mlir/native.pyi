@@ -20,6 +20,13 @@ def emit(
         EmitError: also for errors on which LLVM would end the process.
     """
 
+def assemble_and_link(assembly: str, triple: str, cpu: str, features: str) -> bytes:
+    """Turns AMDGPU assembly into the code object that HIP loads. Other Python threads run meanwhile.
+
+    Raises:
+        EmitError: with the assembler's or the linker's message.
+    """
+
 def memory_effects(
     op: ir.Operation | ir.OpView,
 ) -> list[tuple[Literal["read", "write", "allocate", "free"], ir.Value | None]] | None:
