@@ -20,15 +20,11 @@ from tilec.ir.context import new_context, parse, source_line
 from tilec.ir.walk import walk
 from tilec.passes import pipeline
 from tilec.passes.pipeline import Pass
-from tilec.targets.nvidia import to_llvm, toolchain
 
-#: The passes that lead to each stage from `tile` IR.
-_STAGES: dict[str, Sequence[Pass]] = {
-    "tile": (),
-    "gpu": pipeline.PIPELINE,
-    **dict.fromkeys(("llvm", "llir", "ptx", "cubin"), (*pipeline.PIPELINE, *to_llvm.PIPELINE)),
-}
-_OUR_PASSES = {step.name: step for step in _STAGES["llvm"]}
+_BACKENDS = [*map(targets.find_backend, targets.NAMES)]
+_MACHINE_STAGES = dict.fromkeys(name for each in _BACKENDS for name in (each.text_stage, each.binary_stage))
+_STAGES = ("tile", "gpu", "llvm", "llir", *_MACHINE_STAGES)
+_OUR_PASSES = {step.name: step for each in _BACKENDS for step in (*pipeline.PIPELINE, *each.pipeline)}
 _UPSTREAM_PASSES = [
     "canonicalize",
     "cse",
@@ -36,6 +32,7 @@ _UPSTREAM_PASSES = [
     "loop-invariant-code-motion",
     "strip-debuginfo",
     "convert-scf-to-cf",
+    "convert-amdgpu-to-rocdl",
     "convert-nvgpu-to-nvvm",
     "convert-nvvm-to-llvm",
     "convert-vector-to-llvm",
@@ -106,7 +103,7 @@ def _parser() -> argparse.ArgumentParser:
         "--print-pipeline",
         action=_PrintPipeline,
         nargs=0,
-        help="list the passes from tile IR to LLVM, in order",
+        help="list the passes from tile IR to LLVM, in order, for a --target given before",
     )
     add(
         "--split-input-file",
@@ -126,9 +123,19 @@ def _parser() -> argparse.ArgumentParser:
 
 
 class _PrintPipeline(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *unused: object) -> None:  # type: ignore[override]
-        print("\n".join(step.name for step in _STAGES["llvm"]))
+    def __call__(self, parser: argparse.ArgumentParser, given: argparse.Namespace, *unused: object) -> None:  # type: ignore[override]
+        print("\n".join(step.name for step in _passes_to("llvm", given.target or driver.DEFAULT_TARGET)))
         parser.exit()
+
+
+def _passes_to(stage: str, target: str) -> Sequence[Pass]:
+    """The passes that lead to `stage` from `tile` IR."""
+    backend = targets.find_backend(target)
+    if stage in _MACHINE_STAGES and stage not in (backend.text_stage, backend.binary_stage):
+        raise CompileError(
+            f"{target} has no stage {stage}; use {backend.text_stage} or {backend.binary_stage}"
+        )
+    return {"tile": (), "gpu": pipeline.PIPELINE}.get(stage, (*pipeline.PIPELINE, *backend.pipeline))
 
 
 def _find_pass(name: str) -> Pass:
@@ -194,25 +201,24 @@ def _process(text: str, name: str, arguments: argparse.Namespace, seconds: dict[
         run(step)
     for step in _remaining(module, arguments.emit or "tile"):
         run(step)
-    if arguments.emit not in ("llir", "ptx", "cubin"):
+    if arguments.emit not in ("llir", *_MACHINE_STAGES):
         return printed().encode()
 
-    llir, ptx = driver.emit(module)
-    if arguments.emit != "cubin":
-        return (llir if arguments.emit == "llir" else ptx).encode()
-    if (assembly := toolchain.assemble(ptx, driver.target_of(module))) is None:
-        raise CompileError("a cubin needs ptxas; install it with `pip install nvidia-cuda-nvcc`")
-    return assembly.cubin
+    backend, (llir, code) = driver.backend_of(module), driver.emit(module)
+    if arguments.emit != backend.binary_stage:
+        return (llir if arguments.emit == "llir" else code).encode()
+    return backend.binary(backend.assemble(code, driver.target_of(module)), is_required=True) or b""
 
 
 def _remaining(module: ir.Module, stage: str) -> Sequence[Pass]:
     """The passes that `module` has yet to go through to reach `stage`."""
-    attributes = module.operation.attributes
+    attributes, target = module.operation.attributes, driver.target_of(module)
+    passes, everything = _passes_to(stage, target), _passes_to("llvm", target)
     if _LAST_PASS not in attributes:
-        return _STAGES[stage][0 if walk(module.operation, "tile.kernel") else len(pipeline.PIPELINE) :]
-    if (last := _OUR_PASSES.get(str(attributes[_LAST_PASS]).strip('"'))) is None:
+        return passes[0 if walk(module.operation, "tile.kernel") else len(pipeline.PIPELINE) :]
+    if (last := _OUR_PASSES.get(str(attributes[_LAST_PASS]).strip('"'))) not in everything:
         raise CompileError(f"{_LAST_PASS} names no pass", source_line(module.operation.location))
-    return _STAGES[stage][_STAGES["llvm"].index(last) + 1 :]
+    return passes[everything.index(last) + 1 :]
 
 
 def _in_input(location: ir.Location, name: str) -> SourceLine | None:

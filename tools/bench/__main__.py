@@ -12,6 +12,7 @@ tilelang            TileLang's examples under both compilers; needs --tilelang
 bandwidth           RMSNorm and softmax, against PyTorch and a device copy
 launch              the host's time for one call, against PyTorch
 compile             a cold compile of the GEMM example, by stage; needs no GPU
+amd                 gfx942's main loops, against the Triton in $TRITON_PYTHON or this Python; needs no GPU
 """
 
 from __future__ import annotations
@@ -29,6 +30,7 @@ import matmul_suites
 import small_suites
 import tilelang_suite
 import torch
+from amd_suite import amd_loops
 from checks import WrongResult
 from compile_suite import compile_time
 from options import Options
@@ -48,7 +50,7 @@ GPU_SUITES = {
     "bandwidth": small_suites.bandwidth,
     "launch": small_suites.launch,
 }
-SUITES = {**GPU_SUITES, "compile": compile_time}
+SUITES = {**GPU_SUITES, "compile": compile_time, "amd": amd_loops}
 
 
 def main() -> int:

@@ -5,15 +5,16 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from tilec import targets
 from tilec._mlir import ir, native
-from tilec.errors import CompileError, InternalError, TilecError
+from tilec.errors import InternalError, TilecError
 from tilec.ir.context import diagnostics_as
-from tilec.ir.walk import body, walk
+from tilec.ir.walk import walk
 from tilec.passes.pipeline import Pass
 from tilec.passes.settings import Options, Settings
-from tilec.targets.nvidia import toolchain
+from tilec.targets.backend import Backend
 
 DEFAULT_TARGET = "sm_90a"
 _TARGET = "tile.target"
@@ -28,6 +29,10 @@ def set_target(module: ir.Module, target: str) -> None:
 def target_of(module: ir.Module) -> str:
     attributes = module.operation.attributes
     return str(attributes[_TARGET].value) if _TARGET in attributes else DEFAULT_TARGET
+
+
+def backend_of(module: ir.Module) -> Backend[Any]:
+    return targets.find_backend(target_of(module))
 
 
 def set_multiples(module: ir.Module, multiples: Mapping[str, int]) -> None:
@@ -67,17 +72,9 @@ def run_pass(module: ir.Module, step: Pass) -> None:
 
 
 def emit(module: ir.Module) -> tuple[str, str]:
-    """The optimised LLVM IR and the PTX of a module in the LLVM dialect."""
-    functions = [op for op in body(module.operation).operations if op.operation.name == "llvm.func"]
-    libraries = []
-    if any(function.attributes["sym_name"].value.startswith("__nv_") for function in functions):
-        if (libdevice := toolchain.find_libdevice()) is None:
-            raise CompileError(
-                "this kernel's math functions need libdevice; install it with `pip install nvidia-nvvm`"
-            )
-        libraries.append(libdevice)
+    """The optimised LLVM IR and the target's assembly text, for a module in the LLVM dialect."""
     try:
-        return native.emit(module.operation, "nvptx64-nvidia-cuda", target_of(module), "+ptx84", libraries)
+        return backend_of(module).emit(module, target_of(module))
     except native.EmitError as error:
         raise InternalError(f"LLVM failed: {error}") from error
 

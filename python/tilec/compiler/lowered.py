@@ -13,7 +13,6 @@ from tilec.ir.context import parse, to_text
 from tilec.ir.walk import body
 from tilec.passes import pipeline
 from tilec.passes.settings import Options
-from tilec.targets.nvidia import to_llvm, toolchain
 
 
 def lower(
@@ -29,10 +28,11 @@ def lower(
 
 
 class CompiledKernel:
-    """One kernel function of a program."""
+    """One kernel function of a program. It has `ptx` and `cubin`, or `amdgcn` and `hsaco`."""
 
     def __init__(self, program: ir.Module, name: str) -> None:
         self._program, self.name = program, name
+        self._backend = driver.backend_of(program)
 
     @functools.cached_property
     def _emitted(self) -> tuple[str, str]:
@@ -43,7 +43,7 @@ class CompiledKernel:
             for op in self._program.body:
                 if op.operation.name == "memref.global" or op.attributes["sym_name"].value == self.name:
                     op.operation.clone(ir.InsertionPoint(module.body))
-        for step in to_llvm.PIPELINE:
+        for step in self._backend.pipeline:
             driver.run_pass(module, step)
         return driver.emit(module)
 
@@ -52,17 +52,23 @@ class CompiledKernel:
         return self._emitted[0]
 
     @property
-    def ptx(self) -> str:
+    def text(self) -> str:
         return self._emitted[1]
 
     @functools.cached_property
-    def assembly(self) -> toolchain.Assembly | None:
-        """None on a machine without ptxas."""
-        return toolchain.assemble(self.ptx, driver.target_of(self._program))
+    def assembly(self) -> Any:
+        """The backend's record of the machine code and its resources."""
+        return self._backend.assemble(self.text, driver.target_of(self._program))
 
     @property
-    def cubin(self) -> bytes | None:
-        return self.assembly.cubin if self.assembly else None
+    def binary(self) -> bytes | None:
+        """None on a machine without the vendor's assembler."""
+        return self._backend.binary(self.assembly)
+
+    def __getattr__(self, stage: str) -> Any:
+        if not stage.startswith("_") and stage in (self._backend.text_stage, self._backend.binary_stage):
+            return self.text if stage == self._backend.text_stage else self.binary
+        return object.__getattribute__(self, stage)
 
 
 class Lowered:
@@ -77,24 +83,25 @@ class Lowered:
             if op.operation.name == "llvm.func"
         ]
         self.kernels = {name: CompiledKernel(module, name) for name in names}
+        backend = driver.backend_of(module)
         self.asm: Mapping[str, Any] = _Stages(
             tile=lambda: self._tile,
             gpu=lambda: to_text(module),
             llir=lambda: "\n".join(kernel.llir for kernel in self.kernels.values()),
-            ptx=lambda: "\n".join(kernel.ptx for kernel in self.kernels.values()),
-            cubin=self._only_cubin,
+            **{
+                backend.text_stage: lambda: "\n".join(kernel.text for kernel in self.kernels.values()),
+                backend.binary_stage: self._only_binary,
+            },
         )
 
     def explain(self) -> str:
         assemblies = {name: kernel.assembly for name, kernel in self.kernels.items()}
         return report.explain(self._module, assemblies)
 
-    def _only_cubin(self) -> bytes | None:
+    def _only_binary(self) -> bytes | None:
         if len(self.kernels) != 1:
-            raise UnsupportedError(
-                f"this program has {len(self.kernels)} kernels, each with a cubin of its own"
-            )
-        return next(iter(self.kernels.values())).cubin
+            raise UnsupportedError(f"this program has {len(self.kernels)} kernels, each with its own binary")
+        return next(iter(self.kernels.values())).binary
 
 
 class _Stages(Mapping[str, Any]):

@@ -20,6 +20,7 @@ from tilec.passes.insert_barriers import insert_barriers
 from tilec.passes.normalize_loops import normalize_loops
 from tilec.passes.overlap_gemms import overlap_gemms
 from tilec.passes.prefetch_loads import prefetch_loads
+from tilec.passes.prefetch_registers import prefetch_registers
 from tilec.passes.rotate_loops import rotate_loops
 from tilec.passes.select_gemms import select_gemms
 from tilec.passes.settings import Settings
@@ -80,6 +81,7 @@ PIPELINE = (
     _pass("defer-sums", defer_sums, "exchange a loop's sums between threads only after it"),
     _pass("skip-masks", skip_masks, "drop the masks and fills that a step does not need"),
     _pass("prefetch-loads", prefetch_loads, "software-pipeline the remaining loads"),
+    _pass("prefetch-registers", prefetch_registers, "or, without asynchronous copies, load into registers"),
     _pass("stage-stores", stage_stores, "store accumulators through shared memory"),
     CLEAN_UP,
     _pass("rotate-loops", rotate_loops, "delay a loop's last gemm by one iteration"),

@@ -28,6 +28,8 @@ from tilec.passes.settings import Settings
 
 
 def prefetch_loads(kernel: ir.OpView, settings: Settings) -> None:
+    if not settings.target.has_async_copies:
+        return
     for loop in reversed(walk(kernel, "tile.pipeline")):
         if (stages := integer_attribute(loop, "stages")) >= 2 and (loads := _find_loads(loop, kernel)):
             _pipeline(loop, stages, loads)

@@ -78,6 +78,8 @@ class Target(ABC):
     #: The most that one block may use.
     shared_bytes: int
     has_bulk_copies: bool
+    #: Whether a thread can start a copy from global to shared memory and go on.
+    has_async_copies: bool = True
     #: How many blocks, at the least, a typical card runs at once.
     processors: int = 1
 

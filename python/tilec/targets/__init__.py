@@ -2,19 +2,36 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tilec.errors import UnsupportedError
 
 if TYPE_CHECKING:
-    from tilec.targets.nvidia.target import Nvidia
+    from tilec.passes.settings import Target
+    from tilec.targets.backend import Backend
 
-NAMES = ("sm_80", "sm_86", "sm_89", "sm_90a")
+_NVIDIA = ("sm_80", "sm_86", "sm_89", "sm_90a")
+_AMD = ("gfx90a", "gfx942", "gfx950")
+NAMES = (*_NVIDIA, *_AMD)
 
 
-def find(name: str) -> Nvidia:
-    from tilec.targets.nvidia.target import Nvidia
+def find(name: str) -> Target:
+    if name in _AMD:
+        from tilec.targets.amd.target import Amd
 
-    if name not in NAMES:
-        raise UnsupportedError(f"there is no target {name!r}; the targets are {', '.join(NAMES)}")
-    return Nvidia(name)
+        return Amd(name)
+    if name in _NVIDIA:
+        from tilec.targets.nvidia.target import Nvidia
+
+        return Nvidia(name)
+    raise UnsupportedError(f"there is no target {name!r}; the targets are {', '.join(NAMES)}")
+
+
+def find_backend(name: str) -> Backend[Any]:
+    if find(name).name in _AMD:
+        from tilec.targets.amd.backend import AmdBackend
+
+        return AmdBackend()
+    from tilec.targets.nvidia.backend import NvidiaBackend
+
+    return NvidiaBackend()

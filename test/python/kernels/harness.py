@@ -1,10 +1,13 @@
 """Runs a program on the GPU if there is one, and otherwise in the simulator."""
 
+import shutil
+import subprocess
 from dataclasses import dataclass
 
 import torch
 
 import tilec
+from tilec.runtime.target import is_amd
 
 GUARD_BYTES, GUARD = 256, 0xA5
 
@@ -34,6 +37,8 @@ class Runner:
             guards = torch.cat([blocks[number][:GUARD_BYTES], blocks[number][-GUARD_BYTES:]])
             assert (guards == GUARD).all(), f"the kernel wrote outside argument {number}"
             tensor.copy_(placed[number])
+        if is_amd(self.target):
+            check_code_objects(kernel)
         return kernel
 
     def like_serial_reading(self, program, *arguments, **options):
@@ -43,6 +48,14 @@ class Runner:
         kernel = self(program, *arguments, **options)
         torch.testing.assert_close(list(arguments), expected, rtol=0, atol=0)
         return kernel
+
+
+def check_code_objects(kernel):
+    """The simulator stops short of LLVM, and no AMD GPU goes on from there in the tests."""
+    objdump = shutil.which("llvm-objdump-22") or "llvm-objdump"
+    for name, compiled in kernel.variant.lowered.kernels.items():
+        listing = subprocess.check_output([objdump, "--disassemble", "-"], input=compiled.hsaco).decode()
+        assert f"<{name}>:" in listing and "s_endpgm" in listing and "unknown" not in listing
 
 
 def integers(*shape, dtype=torch.float32, limit=2):

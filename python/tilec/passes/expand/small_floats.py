@@ -36,6 +36,10 @@ _FORMATS = {
 }
 
 
+def largest(type: ir.Type) -> float:
+    return _FORMATS[str(type)].largest
+
+
 def _bits_of(power_of_two: int) -> int:
     return power_of_two + _F32_BIAS << _F32_MANTISSA_BITS
 

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import nvgpu, vector
 from tilec.analysis.lookahead import Declined
-from tilec.analysis.views import locate
-from tilec.ir.buffers import FRAGMENT, scope_of, shape_of
+from tilec.ir import build
+from tilec.ir.buffers import FRAGMENT, scope_of
 from tilec.ir.scalars import is_narrow_float, is_unsigned
 from tilec.ir.walk import thread_count
 from tilec.layout.distributed import Distributed
-from tilec.layout.index import Index, Variable, within
 from tilec.layout.shared import LINE_BYTES
 from tilec.passes.expand.builder import Builder, integer_type
-from tilec.passes.expand.elements import load_elements
 from tilec.passes.expand.kernel import Frame, Kernel
+from tilec.passes.expand.operands import load_operand
 from tilec.passes.expand.registers import read_register, write_register
 from tilec.passes.settings import GemmPlan
 from tilec.targets.nvidia.fragments import TILE_M, TILE_N, Tiling
@@ -49,7 +47,11 @@ def plan(gemm: ir.OpView, policy: str) -> GemmPlan:
     warps, spare = divmod(thread_count(gemm), WARP)
     if spare:
         raise Declined(f"{thread_count(gemm)} threads are not whole warps")
-    per_word = _per_word(_input_type(gemm))
+    type = _input_type(gemm)
+    per_word = _per_word(type)
+    for stored in (gemm.a.type.element_type, gemm.b.type.element_type):
+        if str(stored).endswith("FNUZ"):
+            build.remark(gemm, f"{stored} is widened exactly to {type}, which this GPU can multiply")
 
     def cost(tiling: Tiling) -> tuple[int, int]:
         loads = TILE_M * tiling.tiles_m + TILE_N * tiling.tiles_n
@@ -63,25 +65,6 @@ def plan(gemm: ir.OpView, policy: str) -> GemmPlan:
     a = tiling.a() if scope_of(gemm.a) == FRAGMENT else LINE_BYTES
     b = tiling.b() if scope_of(gemm.b) == FRAGMENT else LINE_BYTES
     return GemmPlan(INSTRUCTION, False, (tiling.warps_m, tiling.warps_n), (a, b, tiling.accumulator()))
-
-
-def load_operand(
-    kernel: Kernel, frame: Frame, view: ir.Value, layout: Distributed, registers: Sequence[int], type: ir.Type
-) -> list[ir.Value]:
-    """What those registers hold when `view` is spread by `layout`, as `type`; zero in the padding."""
-    variables = [Variable(f"operand index {dim}", 0, extent - 1) for dim, extent in enumerate(layout.padded)]
-    at = [Index.of(variable) for variable in variables]
-    points = (layout.coordinates(kernel.thread, Index(register)) for register in registers)
-    frames = [
-        frame.child({each.source: value for each, value in zip(variables, point, strict=True)})
-        for point in points
-    ]
-    element = view.type.element_type
-    with kernel.converged(True):
-        values = load_elements(
-            kernel, locate(view, at, kernel.indices), element, frames, within(at, shape_of(view))
-        )
-    return kernel.convert(values, element, type)
 
 
 def expand(kernel: Kernel, gemm: ir.OpView, frame: Frame) -> None:

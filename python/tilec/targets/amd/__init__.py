@@ -1,0 +1,1 @@
+"""AMD's CDNA GPUs, whose waves have 64 lanes."""

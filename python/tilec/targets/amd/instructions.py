@@ -1,0 +1,172 @@
+"""Emits ROCDL and AMDGPU ops for the expansion of one kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import arith, llvm
+from tilec.errors import InternalError, UnsupportedError
+from tilec.ir.buffers import enum_case
+from tilec.ir.context import source_line
+from tilec.ir.walk import integer_attribute
+from tilec.passes.expand import small_floats
+from tilec.passes.expand.builder import integer_type
+from tilec.passes.expand.instructions import Instructions
+from tilec.passes.expand.kernel import Frame, Kernel
+from tilec.targets.amd import mfma
+from tilec.targets.amd.chips import WAVE, Chip
+
+#: What the language calls a warp is an aligned half of a wave.
+_WARP = 32
+_SIMDS = 4
+
+
+def _emit(name: str, type: ir.Type, *operands: ir.Value, **attributes: ir.Attribute) -> ir.Value:
+    return ir.Operation.create(f"rocdl.{name}", [type], operands, attributes).result
+
+
+def intrinsic(name: str, type: ir.Type | None = None, *operands: ir.Value) -> ir.OpView:
+    return llvm.CallIntrinsicOp(type, f"llvm.{name}", operands, [], [])
+
+
+class AmdInstructions(Instructions):
+    global_space, shared_space = 1, 3
+
+    def __init__(self, kernel: Kernel, chip: Chip) -> None:
+        super().__init__(kernel)
+        self._chip = chip
+
+    def thread_id(self) -> ir.Value:
+        return _emit("workitem.id.x", integer_type(32))
+
+    def block_id(self, dim: int) -> ir.Value:
+        return _emit(f"workgroup.id.{'xyz'[dim]}", integer_type(32))
+
+    def barrier(self) -> None:
+        """A block's waves share a cache, so this orders global memory too without waiting for its loads."""
+        ir.Operation.create("rocdl.barrier")
+
+    def warp_barrier(self) -> None:
+        llvm.FenceOp(llvm.AtomicOrdering.release, syncscope="wavefront")
+        intrinsic("amdgcn.wave.barrier")
+        llvm.FenceOp(llvm.AtomicOrdering.acquire, syncscope="wavefront")
+
+    def shuffle_xor(self, value: ir.Value, lane_bit: int) -> ir.Value:
+        if lane_bit >= _WARP:
+            return self._read_lane(value, self.builder.arithmetic("xori", self.kernel.thread_id, lane_bit))
+        # The pattern holds masks of five bits, which the lane's number is and-ed, or-ed and xor-ed with.
+        pattern = self.builder.i32(lane_bit << 10 | _WARP - 1)
+        return self._by_words(value, lambda word: _emit("ds_swizzle", word.type, word, pattern))
+
+    def expand(self, op: ir.OpView, frame: Frame) -> None:
+        expander: Callable[[ir.OpView, Frame], None] | None = getattr(
+            self, f"_{op.name.removeprefix('tile.')}_op", None
+        )
+        if expander is None:
+            raise InternalError(
+                f"{op.name} cannot be expanded; did an earlier pass not run?", source_line(op.location)
+            )
+        expander(op, frame)
+
+    def finish(self, function: ir.OpView) -> int:
+        threads = self.kernel.threads
+        function.attributes["rocdl.kernel"] = ir.UnitAttr.get()
+        function.attributes["rocdl.reqd_work_group_size"] = ir.DenseI32ArrayAttr.get([threads, 1, 1])
+        function.attributes["rocdl.flat_work_group_size"] = ir.StringAttr.get(f"{threads},{threads}")
+        # LLVM cannot see dynamic LDS. Unless told how few waves fit, it saves registers in vain.
+        blocks = self._chip.lds_bytes // max(integer_attribute(self.kernel.op, "shared_bytes"), 1)
+        fewest, most = (-(-count * threads // (WAVE * _SIMDS)) for count in (1, blocks))
+        if fewest <= most < 8:
+            limit = f'[["amdgpu-waves-per-eu", "{fewest},{most}"]]'
+            function.attributes["passthrough"] = ir.Attribute.parse(limit)
+        return threads
+
+    # Arithmetic
+
+    def _gemm_op(self, op: ir.OpView, frame: Frame) -> None:
+        mfma.expand(self.kernel, op, frame, self._chip)
+
+    def narrow(self, values: Sequence[ir.Value], type: ir.Type) -> list[ir.Value]:
+        if (format := self._chip.fp8_formats.get(str(type))) is None:
+            return super().narrow(values, type)
+        builder, codes = self.builder, []
+        bounds = [builder.constant(sign * small_floats.largest(type), values[0].type) for sign in (-1, 1)]
+        # The instruction does not saturate, and the median of a NaN is a number.
+        clamped = [
+            builder.select(
+                arith.cmpf(arith.CmpFPredicate.UNO, each, each),
+                each,
+                _emit("fmed3", each.type, each, *bounds),
+            )
+            for each in values
+        ]
+        for first in range(0, len(values), 4):
+            word, group = builder.i32(0), clamped[first : first + 4]
+            for start in range(0, len(group), 2):
+                pair, half = group[start : start + 2], ir.BoolAttr.get(start > 0)
+                word = _emit(f"cvt.pk.{format}.f32", word.type, pair[0], pair[-1], word, wordSel=half)
+            codes += builder.unpack(builder.bitcast(word, ir.VectorType.get([4], integer_type(8))))
+        return codes[: len(values)]
+
+    def widen(self, values: Sequence[ir.Value], type: ir.Type) -> list[ir.Value]:
+        if (format := self._chip.fp8_formats.get(str(type))) is None:
+            return super().widen(values, type)
+        builder, pair, numbers = self.builder, ir.VectorType.get([2], ir.F32Type.get()), []
+        for first in range(0, len(values), 4):
+            group = values[first : first + 4]
+            word = builder.bitcast(builder.pack([*group, *group[:1] * (4 - len(group))]), integer_type(32))
+            for start in range(0, len(group), 2):
+                half = ir.BoolAttr.get(start > 0)
+                numbers += builder.unpack(_emit(f"cvt.pk.f32.{format}", pair, word, wordSel=half))
+        return numbers[: len(values)]
+
+    # Threads
+
+    def _barrier_op(self, op: ir.OpView, frame: Frame) -> None:
+        if "warp" in op.attributes:
+            self.warp_barrier()
+        elif (
+            "id" in op.attributes
+            and integer_attribute(op, "count", self.kernel.threads) != self.kernel.threads
+        ):
+            raise UnsupportedError(
+                "AMD GPUs have no barrier for some of a block's threads; let all of them reach one",
+                source_line(op.location),
+            )
+        else:
+            self.barrier()
+
+    def _exit_op(self, op: ir.OpView, frame: Frame) -> None:
+        intrinsic("amdgcn.endpgm")
+
+    def _ballot_op(self, op: ir.OpView, frame: Frame) -> None:
+        builder, do = self.builder, self.builder.arithmetic
+        votes = _emit("ballot", integer_type(64), frame.value(op.bit))
+        own_half = do("shrui", votes, builder.resize(do("andi", self.kernel.thread_id, _WARP), 64))
+        frame.bind(op.result, do("andi", builder.resize(own_half, 32), frame.value(op.mask)))
+
+    def _shuffle_op(self, op: ir.OpView, frame: Frame) -> None:
+        """A lane whose source lies past its group of `width` keeps its value; for `up`, before the group."""
+        builder, do, own = self.builder, self.builder.arithmetic, self.kernel.thread_id
+        mode, width = enum_case(op.mode), min(integer_attribute(op, "width"), _WARP)
+        lane, first = do("andi", frame.value(op.lane), _WARP - 1), do("andi", own, -width)
+        if mode == "index":
+            source = do("ori", first, do("andi", lane, width - 1))
+        else:
+            source = do({"up": "subi", "down": "addi", "xor": "xori"}[mode], own, lane)
+            predicate, bound = ("sge", first) if mode == "up" else ("slt", do("addi", first, width))
+            source = builder.select(builder.compare(predicate, source, bound), source, own)
+        frame.bind(op.result, self._read_lane(frame.value(op.value), source))
+
+    def _read_lane(self, value: ir.Value, lane: ir.Value) -> ir.Value:
+        address = self.builder.arithmetic("shli", self.builder.arithmetic("andi", lane, WAVE - 1), 2)
+        return self._by_words(value, lambda word: _emit("ds_bpermute", word.type, address, word))
+
+    def _by_words(self, value: ir.Value, move: Callable[[ir.Value], ir.Value]) -> ir.Value:
+        builder, bits = self.builder, value.type.width
+        whole = builder.bitcast(value, integer_type(bits))
+        if bits <= 32:
+            return builder.bitcast(builder.resize(move(builder.resize(whole, 32)), bits), value.type)
+        words = builder.unpack(builder.bitcast(whole, ir.VectorType.get([2], integer_type(32))))
+        return builder.bitcast(builder.pack([*map(move, words)]), value.type)

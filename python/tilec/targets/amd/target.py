@@ -1,0 +1,38 @@
+"""Answers the passes' questions for an AMD GPU."""
+
+from __future__ import annotations
+
+from tilec._mlir import ir
+from tilec.analysis.indices import Indices
+from tilec.analysis.lookahead import Declined
+from tilec.analysis.views import Box
+from tilec.layout.shared import SharedLayout
+from tilec.passes.expand.kernel import Kernel
+from tilec.passes.settings import GemmPlan, Target
+from tilec.targets.amd import mfma
+from tilec.targets.amd.chips import CHIPS, WAVE
+from tilec.targets.amd.instructions import AmdInstructions
+
+
+class Amd(Target):
+    warp_size = WAVE
+    has_bulk_copies = has_async_copies = False
+
+    def __init__(self, name: str) -> None:
+        self.name, self.chip = name, CHIPS[name]
+        self.shared_bytes, self.processors = self.chip.lds_bytes, self.chip.processors
+
+    def plan_gemm(self, gemm: ir.OpView, policy: str, indices: Indices) -> GemmPlan:
+        return mfma.plan(gemm, policy, self.chip)
+
+    def atomic_lanes(self, element: ir.Type) -> int:
+        return 2 if str(element) == "f16" else 1
+
+    def check_bulk_copy(self, box: Box, layout: SharedLayout, indices: Indices, is_store: bool) -> None:
+        raise Declined(f"{self.name} has no copy engine")
+
+    def check_roles(self, kernel: ir.OpView) -> None:
+        raise Declined(f"{self.name} has no barriers between roles")
+
+    def instructions(self, kernel: Kernel) -> AmdInstructions:
+        return AmdInstructions(kernel, self.chip)

@@ -1,0 +1,89 @@
+"""The last lowering, from per-thread code to the LLVM dialect. It needs no library of ROCm's."""
+
+from __future__ import annotations
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import arith, llvm
+from tilec.errors import UnsupportedError
+from tilec.ir import build
+from tilec.ir.context import source_line
+from tilec.ir.scalars import constant
+from tilec.ir.walk import body, walk
+from tilec.passes.pipeline import Pass, upstream
+from tilec.passes.settings import Settings
+from tilec.targets.amd.functions import expand_math
+from tilec.targets.amd.instructions import intrinsic
+
+_SCOPES = {"block": "workgroup", "device": "agent"}
+_PRIVATE_SPACE = 5
+#: Version 6, LLVM's default, would need ROCm 6.3.
+_MODULE_FLAGS = '[#llvm.mlir.module_flag<error, "amdhsa_code_object_version", 500 : i32>]'
+_LOG2_E, _LN_2, _LOG10_2 = 1.4426950408889634, 0.6931471805599453, 0.30102999566398120
+#: The approximate f32 forms: a factor for the operand, an instruction, and a factor for its result.
+_APPROXIMATIONS = {
+    "math.exp2": (1.0, "exp2", 1.0),
+    "math.exp": (_LOG2_E, "exp2", 1.0),
+    "math.log2": (1.0, "log", 1.0),
+    "math.log": (1.0, "log", _LN_2),
+    "math.log10": (1.0, "log", _LOG10_2),
+    "math.sqrt": (1.0, "sqrt", 1.0),
+    "math.rsqrt": (1.0, "rsq", 1.0),
+}
+
+
+def lower_calls(module: ir.OpView, settings: Settings) -> None:
+    """Drops the host program, and replaces assertions and the math that may be approximate."""
+    for function in walk(module, "func.func"):
+        function.erase()
+    for op in walk(module, "tile.print"):
+        raise UnsupportedError(
+            "a kernel cannot print on an AMD GPU; run it in the simulator, or store the values in a tensor",
+            source_line(op.location),
+        )
+    for op in walk(module, "tile.assert"):
+        with build.before(op), build.when(arith.xori(op.condition, constant(1, op.condition.type))):
+            intrinsic("trap")
+        op.erase()
+    for op in walk(module, "llvm.atomicrmw", "llvm.cmpxchg", "llvm.fence", "llvm.load", "llvm.store"):
+        if "syncscope" in op.attributes:
+            scope = op.attributes["syncscope"].value
+            op.attributes["syncscope"] = ir.StringAttr.get(_SCOPES.get(scope, scope))
+    for op in walk(module, "arith.addf", "arith.subf", "arith.mulf"):
+        op.attributes["fastmath"] = ir.Attribute.parse("#arith.fastmath<contract>")
+    for op in walk(module, "arith.divf", *_APPROXIMATIONS):
+        may_approximate = settings.options.fast_math or "afn" in str(op.attributes.get("fastmath"))
+        if may_approximate and isinstance(op.result.type, ir.F32Type):
+            with build.before(op):
+                op.result.replace_all_uses_with(_approximate(op))
+            op.erase()
+
+
+def _approximate(op: ir.OpView) -> ir.Value:
+    type = op.result.type
+    if op.name == "arith.divf":
+        return arith.mulf(op.lhs, intrinsic("amdgcn.rcp", type, op.rhs).result)
+    before, name, after = _APPROXIMATIONS[op.name]
+    result = intrinsic(f"amdgcn.{name}", type, arith.mulf(op.operands[0], constant(before, type))).result
+    return arith.mulf(result, constant(after, type))
+
+
+def to_llvm(module: ir.OpView, settings: Settings) -> None:
+    upstream(
+        f"canonicalize,convert-amdgpu-to-rocdl{{chipset={settings.target.name}}},convert-scf-to-cf,"
+        "convert-vector-to-llvm,convert-to-llvm,reconcile-unrealized-casts"
+    )(module, settings)
+    for op in walk(module, "llvm.alloca"):
+        generic = op.result.type
+        op.result.set_type(ir.Type.parse(f"!llvm.ptr<{_PRIVATE_SPACE}>"))
+        with build.after(op):
+            cast = llvm.AddrSpaceCastOp(generic, op.result)
+        op.result.replace_all_uses_except(cast.result, cast.operation)
+    with ir.InsertionPoint(body(module)):
+        ir.Operation.create("llvm.module_flags", attributes={"flags": ir.Attribute.parse(_MODULE_FLAGS)})
+
+
+PIPELINE = (
+    Pass("amd-lower-calls", "drop the host program, and use approximate instructions", lower_calls),
+    Pass("amd-expand-math", "build the math functions that LLVM lacks from those that it has", expand_math),
+    Pass("amd-to-llvm", "convert to the LLVM dialect", to_llvm),
+)

@@ -1,0 +1,63 @@
+"""From per-thread code to PTX by LLVM, and on to a cubin by ptxas."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tilec._mlir import ir, native
+from tilec.errors import CompileError
+from tilec.ir.walk import body, integer_attribute, walk
+from tilec.targets.backend import Backend
+from tilec.targets.nvidia import to_llvm, toolchain
+from tilec.targets.nvidia.limits import WARPGROUP
+from tilec.targets.nvidia.toolchain import Assembly
+
+_COUNTED = {
+    "nv.wgmma": "wgmma",
+    "nvgpu.mma.sync": "mma.sync",
+    "nvvm.cp.async.bulk.tensor.shared.cluster.global": "TMA load",
+    "nvvm.cp.async.bulk.tensor.global.shared.cta": "TMA store",
+    "nvgpu.device_async_copy": "cp.async",
+    "nvgpu.ldmatrix": "ldmatrix",
+    "nvvm.stmatrix": "stmatrix",
+    "nvvm.barrier": "barrier",
+}
+
+
+class NvidiaBackend(Backend[Assembly | None]):
+    pipeline, counted = to_llvm.PIPELINE, _COUNTED
+    text_stage, binary_stage = "ptx", "cubin"
+
+    def emit(self, module: ir.Module, target: str) -> tuple[str, str]:
+        functions = [op for op in body(module.operation).operations if op.operation.name == "llvm.func"]
+        libraries = []
+        if any(function.attributes["sym_name"].value.startswith("__nv_") for function in functions):
+            if (libdevice := toolchain.find_libdevice()) is None:
+                raise CompileError(
+                    "this kernel's math functions need libdevice; install it with `pip install nvidia-nvvm`"
+                )
+            libraries.append(libdevice)
+        return native.emit(module.operation, "nvptx64-nvidia-cuda", target, "+ptx84", libraries)
+
+    def assemble(self, text: str, target: str) -> Assembly | None:
+        return toolchain.assemble(text, target)
+
+    def binary(self, assembly: Assembly | None, is_required: bool = False) -> bytes | None:
+        if assembly is None and is_required:
+            raise CompileError("a cubin needs ptxas; install it with `pip install nvidia-cuda-nvcc`")
+        return assembly.cubin if assembly else None
+
+    def describe_threads(self, function: ir.OpView, threads: int) -> str:
+        has_roles = walk(function, "nvvm.elect.sync")
+        return f"{threads} ({threads - WARPGROUP} consumers and a producer)" if has_roles else str(threads)
+
+    def describe_resources(self, function: ir.OpView, assembly: Assembly | None) -> Iterator[str]:
+        if assembly is None:
+            return
+        raised = max(
+            (integer_attribute(op, "regCount") for op in walk(function, "nvvm.setmaxregister")), default=0
+        )
+        yield f"registers: {assembly.registers}{f' at entry, {raised} for consumers' if raised else ''}"
+        yield f"local memory: {assembly.stack_bytes} bytes; spills: {assembly.spill_store_bytes} bytes"
+        if assembly.serialized_wgmma:
+            yield "ptxas serialised the wgmmas"
