@@ -1,0 +1,92 @@
+"""The simulator usually computes `math` ops with NumPy. Here it runs what AMD's backend makes of them."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+import torch
+from harness import Runner, count
+
+import tilec
+import tilec.language as T
+from tilec.passes import pipeline
+from tilec.targets.amd import to_llvm
+
+EDGES = [0.0, 1.0, 0.5, 2.0, 3.0, math.inf, math.nan]
+BOTH = ["expm1", "log1p", "cbrt", "atan", "asin", "acos", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"]
+CASES = [
+    *((name, "float32", 1) for name in [*BOTH, "sin", "cos", "tan", "erf", "erfc"]),
+    *((name, "float64", 8) for name in [*BOTH, "exp", "exp2", "log", "log2", "log10"]),
+]
+
+
+@pytest.fixture(autouse=True)
+def expanded_early(monkeypatch):
+    (step,) = (each for each in to_llvm.PIPELINE if each.name == "amd-expand-math")
+    monkeypatch.setattr(pipeline, "PIPELINE", (*pipeline.PIPELINE, step))
+
+
+def elementwise(function, size, dtype):
+    @T.prim_func
+    def expanded(X: T.Tensor((size,), dtype), Y: T.Tensor((size,), dtype), Z: T.Tensor((size,), dtype)):
+        with T.Kernel(T.ceildiv(size, 1024), threads=1024) as block:
+            at = block * 1024 + T.get_thread_binding()
+            Z[at] = function(X[at], Y[at])
+
+    return expanded
+
+
+def samples(dtype):
+    """Every binade, the stretches where results are ordinary, and the neighbours of 1 and of right angles."""
+    rng, info = np.random.default_rng(0), np.finfo(dtype)
+    binades = 2.0 ** rng.uniform(info.minexp - info.nmant, info.maxexp - 1e-3, 1024)
+    near = [1 + sign * 2.0 ** -np.arange(1, 53) for sign in (-1, 1)]
+    parts = [
+        EDGES,
+        [info.max],
+        binades,
+        *near,
+        np.arange(64) * math.pi / 2,
+        *(rng.uniform(0, end, 512) for end in (1, 12, 760)),
+    ]
+    magnitudes = np.concatenate(parts).astype(dtype)
+    return np.concatenate([magnitudes, -magnitudes])
+
+
+def check(name, function, reference, x, y, ulps):
+    z = np.zeros_like(x)
+    kernel = Runner("gfx942", "cpu")(
+        elementwise(function, len(x), x.dtype.name), *map(torch.from_numpy, (x, y, z))
+    )
+    assert not count(kernel, f"math.{name} ")
+    with np.errstate(all="ignore"):
+        expected = reference(x.astype(np.longdouble), y.astype(np.longdouble)).astype(x.dtype)
+    is_nan = np.isnan(expected)
+    np.testing.assert_array_equal(np.isnan(z), is_nan)
+    np.testing.assert_array_equal(np.signbit(z[~is_nan]), np.signbit(expected[~is_nan]))
+    np.testing.assert_array_equal(np.isinf(z), np.isinf(expected))
+    np.testing.assert_array_max_ulp(z[np.isfinite(z)], expected[np.isfinite(z)], ulps)
+
+
+@pytest.mark.parametrize(("name", "dtype", "ulps"), CASES)
+def test_functions_of_one_argument(name, dtype, ulps):
+    reference = getattr(np, name, None) or np.vectorize(getattr(math, name))
+    x = samples(dtype)
+    check(name, lambda x, _: getattr(T, name)(x), lambda x, _: reference(x), x, x, ulps)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "ulps"), [("pow", "float32", 1), ("atan2", "float32", 1), ("atan2", "float64", 8)]
+)
+def test_functions_of_two_arguments(name, dtype, ulps):
+    edges = np.array([*itertools.product([*EDGES, *(-each for each in EDGES)], repeat=2)], dtype)
+    x = samples(dtype)
+    y = np.random.default_rng(1).permutation(x)
+    x, y = np.concatenate([edges[:, 0], x, x]), np.concatenate([edges[:, 1], y, y.round()])
+    check({"pow": "powf"}.get(name, name), getattr(T, name), getattr(np, name), x, y, ulps)
+
+
+def test_what_would_be_inaccurate_in_float64_is_refused():
+    with pytest.raises(tilec.UnsupportedError, match="sin only up to float32"):
+        tilec.compile(elementwise(lambda x, _: T.sin(x), 1, "float64"), target="gfx942").asm["hsaco"]
