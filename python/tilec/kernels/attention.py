@@ -85,6 +85,9 @@ def forward_tiles(problem: Problem, machine: Machine) -> Tiles:
     if machine.target == "sm_90a" and problem.dim <= 64:
         # Exponentials take as long as the gemms here. Two small blocks on an SM take turns at each.
         choices.insert(0, Tiles(64, 128, 2, 128))
+        # Three warpgroups are better still, if a mask or a ragged end wastes little of their tall tile.
+        if not problem.causal and problem.length >= 16 * 192 and blocks > 4 * machine.multiprocessors:
+            choices.insert(0, Tiles(192, 128, 2, 384))
     return next(
         each
         for each in choices

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import tilec.language as T
+from tilec.kernels import online_softmax
 
 LOG2_E = math.log2(math.e)
 
@@ -72,14 +73,12 @@ def forward(problem: Problem, tiles: Tiles) -> Any:
             k, v = T.alloc_shared((n, dim), dtype), T.alloc_shared((n, dim), dtype)
             scores, weights = T.alloc_fragment((m, n), "float32"), T.alloc_fragment((m, n), dtype)
             out = T.alloc_fragment((m, dim), "float32")
-            largest, decay, total = [T.alloc_fragment((m,), "float32") for _ in range(3)]
+            largest, total = T.alloc_fragment((m,), "float32"), T.alloc_fragment((m,), "float32")
 
             # Under a causal mask the last queries have the most work, so they start first.
             first = (T.ceildiv(problem.length, m) - 1 - bx if problem.causal else bx) * m
             T.copy(Q[b, h, first, 0], q)
-            T.clear(out)
-            T.clear(total)
-            T.fill(largest, -T.infinity("float32"))
+            online_softmax.start(largest, total, out)
 
             visible = T.min(first + m, problem.kv_length) if problem.causal else problem.kv_length
             for step in T.Pipelined(T.ceildiv(visible, n), num_stages=tiles.stages):
@@ -90,18 +89,7 @@ def forward(problem: Problem, tiles: Tiles) -> Any:
                         is_seen = _is_seen(problem, first + i, step * n + j, n)
                         scores[i, j] = scores[i, j] if is_seen else -T.infinity("float32")
 
-                T.copy(largest, decay)
-                T.reduce_max(scores, largest, dim=1, clear=False)
-                for i in T.Parallel(m):
-                    decay[i] = T.exp2((decay[i] - largest[i]) * scale)
-                    total[i] *= decay[i]
-                for i, j in T.Parallel(m, n):
-                    scores[i, j] = T.exp2(scores[i, j] * scale - largest[i] * scale)
-                T.reduce_sum(scores, total, dim=1, clear=False)
-                T.copy(scores, weights)
-
-                for i, j in T.Parallel(m, dim):
-                    out[i, j] *= decay[i]
+                online_softmax.take_in(scores, scale, largest, total, weights, out)
                 T.copy(V[b, h // group, step * n, 0], v)
                 T.gemm(weights, v, out)
 

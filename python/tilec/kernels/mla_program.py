@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import tilec.language as T
+from tilec.kernels import online_softmax
 
 
 @dataclass(frozen=True)
@@ -57,13 +58,11 @@ def decode(problem: Problem, tiles: Tiles) -> Any:
             kv, k_pe = T.alloc_shared((n, dim), dtype), T.alloc_shared((n, pe_dim), dtype)
             scores, weights = T.alloc_fragment((m, n), "float32"), T.alloc_shared((m, n), dtype)
             out = T.alloc_fragment((m, dim), "float32")
-            largest, decay, total = [T.alloc_fragment((m,), "float32") for _ in range(3)]
+            largest, total = T.alloc_fragment((m,), "float32"), T.alloc_fragment((m,), "float32")
 
             T.copy(Q[b, bx * m, 0], q)
             T.copy(Q_pe[b, bx * m, 0], q_pe)
-            T.clear(out)
-            T.clear(total)
-            T.fill(largest, -T.infinity("float32"))
+            online_softmax.start(largest, total, out)
             for step in T.Pipelined(steps, num_stages=tiles.stages):
                 first = (split * steps + step) * n
                 T.copy(KV[b, first, 0], kv)
@@ -74,17 +73,7 @@ def decode(problem: Problem, tiles: Tiles) -> Any:
                     for i, j in T.Parallel(m, n):
                         scores[i, j] = scores[i, j] if first + j < length else -T.infinity("float32")
 
-                T.copy(largest, decay)
-                T.reduce_max(scores, largest, dim=1, clear=False)
-                for i in T.Parallel(m):
-                    decay[i] = T.exp2((decay[i] - largest[i]) * scale)
-                    total[i] *= decay[i]
-                for i, j in T.Parallel(m, n):
-                    scores[i, j] = T.exp2(scores[i, j] * scale - largest[i] * scale)
-                T.copy(scores, weights)
-                T.reduce_sum(scores, total, dim=1, clear=False)
-                for i, j in T.Parallel(m, dim):
-                    out[i, j] *= decay[i]
+                online_softmax.take_in(scores, scale, largest, total, weights, out)
                 T.gemm(weights, kv, out)
 
             for i, j in T.Parallel(m, dim):

@@ -33,7 +33,7 @@ def copy(
     annotations: Any = None,
     loop_layout: Any = None,
 ) -> None:
-    """Copies a tile, converting its elements. Of the hints, only `disable_tma` is needed."""
+    """Copies a tile, converting its elements. Only `disable_tma` and "evict_first" affect the code."""
     source, target = pair(src, dst, "T.copy")
     _require_threads("T.copy", source, target)
     if source.region.is_point and target.region.is_point:
@@ -42,7 +42,8 @@ def copy(
             target.region.buffer.write(place, lane)
     elif source.dims and source.is_box and target.is_box:
         operands = [side.region.operand(side.dims) for side in (source, target)]
-        current().effect("tile.copy", operands, [], {"no_bulk": bool(disable_tma)})
+        hints = {"no_bulk": bool(disable_tma), "evict_first": eviction_policy == "evict_first"}
+        current().effect("tile.copy", operands, [], hints)
     else:
         with each_element(source, target) as offsets:
             target.region.buffer.write(target.place(offsets), source.read(offsets))

@@ -40,6 +40,9 @@ from tilec.ir.walk import (
 )
 from tilec.passes.settings import Settings
 
+#: On the first and last gemm of a rotated step. Groups of threads may take turns to start those between, so
+#: that one group's other work falls while another's gemms run.
+STARTS_TURN, ENDS_TURN = "tile.starts_turn", "tile.ends_turn"
 _AROUND_GEMMS = ("tile.gemm", "tile.receive", "tile.release")
 #: What a thread needs besides its fragments, at the least.
 _OTHER_REGISTERS = 20
@@ -87,7 +90,17 @@ def _split(loop: ir.OpView) -> _Parts | None:
         tail += 1
     if gemms[-1] not in ops[tail:] or any(gemm in ops[middle:tail] for gemm in gemms):
         return None
-    return _Parts(ops[:middle], _sink_dependents(ops[middle:tail], ops[tail:]), ops[tail:])
+    parts = _Parts(ops[:middle], _sink_dependents(ops[middle:tail], ops[tail:]), ops[tail:])
+    # Work on the tail's accumulator goes with it, and so runs under the head's gemm.
+    while parts.middle and _only_prepares(parts.middle[-1], gemms[-1], parts.head):
+        parts.tail.insert(0, parts.middle.pop())
+    return parts
+
+
+def _only_prepares(op: ir.OpView, gemm: ir.OpView, head: list[ir.OpView]) -> bool:
+    own = accesses(op)
+    is_for_gemm = op.name == "tile.parallel" and all(each.base == gemm.c for each in own if each.writes)
+    return is_for_gemm and not _conflict(own, [access for each in head for access in accesses(each)])
 
 
 def _unringed(ops: list[ir.OpView]) -> list[Access]:
@@ -187,6 +200,8 @@ def _rotate(loop: ir.OpView, parts: _Parts) -> None:
             step(loop.start, has_predecessor=False)
             with build.serial(arith.addi(loop.start, i32(1)), loop.stop) as steady:
                 step(steady.induction_variable, has_predecessor=True)
+            gemms = walk(steady, "tile.gemm")
+            gemms[0].attributes[STARTS_TURN] = gemms[-1].attributes[ENDS_TURN] = ir.UnitAttr.get()
         for release in _releases_that_skip(tail, loop):
             release.move_before(loop)
         with build.when(has_steps):

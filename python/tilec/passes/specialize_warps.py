@@ -144,7 +144,9 @@ def _hand_over(channel: ir.Value, together: list[Lifetime]) -> list[ir.OpView]:
     for copy in copies:
         with build.before(copy):
             slot = tile.SlotOp(base_of(copy.target), free).result
-            tile.BulkLoadOp(copy.source, rebased(copy.target, slot), channel, free)
+            load = tile.BulkLoadOp(copy.source, rebased(copy.target, slot), channel, free)
+            if "evict_first" in copy.attributes:
+                load.attributes["evict_first"] = ir.UnitAttr.get()
     producing = [op for op in statements(block_of(copies[0])) if op not in order]
 
     with build.before(together[0].statements[0], copies[0].location):

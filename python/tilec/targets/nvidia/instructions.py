@@ -18,7 +18,8 @@ from tilec.layout.shared import CHUNK_BYTES
 from tilec.passes.expand.builder import integer_type
 from tilec.passes.expand.instructions import Addressing, Instructions
 from tilec.passes.expand.kernel import Frame, Kernel
-from tilec.targets.nvidia import matrices, mma, roles, wgmma
+from tilec.passes.rotate_loops import ENDS_TURN, STARTS_TURN
+from tilec.targets.nvidia import matrices, mma, occupancy, roles, wgmma
 from tilec.targets.nvidia.limits import WARP, WARPGROUP, Limits
 from tilec.targets.nvidia.tma import TensorMaps
 
@@ -37,7 +38,11 @@ class NvidiaInstructions(Instructions):
         self._limits = limits
         self._tensor_maps = TensorMaps(kernel)
         self._channels: dict[ir.Value, roles.Channel] = {}
-        self._registers = roles.plan_registers(kernel, limits) if walk(kernel.op, "tile.roles") else None
+        self._registers = (
+            occupancy.plan_registers(kernel.op, limits) if walk(kernel.op, "tile.roles") else None
+        )
+        has_turns = any(STARTS_TURN in op.attributes for op in walk(kernel.op, "tile.gemm"))
+        self._takes_turns = has_turns and self._registers is not None and kernel.threads > WARPGROUP
         #: An op that one thread runs when the kernel starts, if it has roles.
         self._set_up: ir.OpView | None = None
 
@@ -72,10 +77,15 @@ class NvidiaInstructions(Instructions):
 
     def finish(self, function: ir.OpView) -> int:
         threads = self.kernel.threads + (WARPGROUP if self._registers else 0)
-        blocks = self._registers.blocks_per_sm if self._registers else 1
+        blocks = (
+            self._registers.blocks_per_sm
+            if self._registers
+            else occupancy.resident_blocks(self.kernel.op, self._limits)
+        )
         function.attributes["nvvm.kernel"] = ir.UnitAttr.get()
         function.attributes["nvvm.maxntid"] = ir.DenseI32ArrayAttr.get([threads, 1, 1])
-        function.attributes["nvvm.minctasm"] = ir.IntegerAttr.get(integer_type(32), blocks)
+        if blocks is not None:
+            function.attributes["nvvm.minctasm"] = ir.IntegerAttr.get(integer_type(32), blocks)
         if maps := self._tensor_maps.parameters:
             texts = [_TENSOR_MAP_ATTRIBUTES if each in maps else "{}" for each in body(function).arguments]
             function.attributes["arg_attrs"] = ir.ArrayAttr.get([*map(ir.Attribute.parse, texts)])
@@ -157,7 +167,11 @@ class NvidiaInstructions(Instructions):
 
     def _gemm_op(self, op: ir.OpView, frame: Frame) -> None:
         if op.instruction.value == wgmma.INSTRUCTION:
+            if STARTS_TURN in op.attributes and self._takes_turns:
+                roles.wait_for_turn(self.kernel, self._warp_index())
             wgmma.expand(self.kernel, op, frame, self._warp_index())
+            if ENDS_TURN in op.attributes and self._takes_turns:
+                roles.pass_turn(self.kernel, self._warp_index())
         else:
             mma.expand(self.kernel, op, frame)
 
@@ -275,6 +289,9 @@ class NvidiaInstructions(Instructions):
 
         def consume() -> list[ir.Value]:
             set_registers(registers.consumer, "increase")
+            if self._takes_turns:
+                with builder.when(builder.compare("uge", self._warp, (kernel.threads - WARPGROUP) // WARP)):
+                    roles.pass_turn(kernel, self._warp_index())
             kernel.run(body(op, 1), [frame.child({})])
             return []
 

@@ -2,67 +2,32 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from tilec._mlir import ir
 from tilec._mlir.dialects import nvvm
-from tilec.ir.buffers import FRAGMENT, scope_of
-from tilec.ir.layouts import distributed_layout
-from tilec.ir.walk import integer_attribute, walk
+from tilec.ir.walk import integer_attribute
 from tilec.layout.index import Index, guard
 from tilec.passes.expand.builder import integer_type
 from tilec.passes.expand.kernel import Kernel
 from tilec.passes.expand.memory import address_of, shared_array
 from tilec.passes.expand.registers import read_register, write_register
-from tilec.targets.nvidia import wgmma
-from tilec.targets.nvidia.limits import REGISTERS_PER_SM, RESERVED_SHARED_BYTES, WARP, WARPGROUP, Limits
+from tilec.targets.nvidia.limits import WARP, WARPGROUP
 
 #: How long a thread may sleep in one try of a wait, in nanoseconds. It tries again until the wait succeeds.
 _SUSPEND_TIME = 10_000_000
-#: A guess at the registers that a consumer needs besides its fragments.
-_OTHER_REGISTERS = 40
-FEWEST_REGISTERS, _MOST_REGISTERS = 24, 240
-_MOST_BLOCKS = 3
+#: Barrier 0 is for the whole block, and 1 for all its consumers.
+_FIRST_TURN_BARRIER = 2
 
 
-@dataclass(frozen=True)
-class RegisterPlan:
-    """Registers for each thread. All start with `at_entry`; then the producer's warpgroup gives some up."""
-
-    blocks_per_sm: int
-    at_entry: int
-    producer: int
-    consumer: int
-
-    @property
-    def moves_registers(self) -> bool:
-        return self.producer < self.at_entry < self.consumer
+def wait_for_turn(kernel: Kernel, warp: Index) -> None:
+    """Each warpgroup has a barrier, at which the one before it arrives. The last lets the first begin."""
+    barrier = kernel.builder.i32(warp // (WARPGROUP // WARP) + _FIRST_TURN_BARRIER)
+    nvvm.BarrierOp(None, barrierId=barrier, numberOfThreads=kernel.builder.i32(2 * WARPGROUP))
 
 
-def share_registers(consumers: int, blocks: int, producer: int) -> RegisterPlan:
-    threads = consumers + WARPGROUP
-    at_entry = REGISTERS_PER_SM // (blocks * threads) // 8 * 8
-    consumer = (at_entry * threads - producer * WARPGROUP) // consumers // 8 * 8
-    return RegisterPlan(blocks, at_entry, producer, min(consumer, _MOST_REGISTERS))
-
-
-def plan_registers(kernel: Kernel, limits: Limits) -> RegisterPlan:
-    """Aims for as many resident blocks as fit in shared memory, unless their consumers would then spill."""
-    needed = _OTHER_REGISTERS
-    for op in walk(kernel.op, "tile.alloc"):
-        if scope_of(op.result) == FRAGMENT and (layout := distributed_layout(op)):
-            needed += layout.register_count * op.result.type.element_type.width // 32
-    at_entry = max(map(wgmma.registers_at_entry, walk(kernel.op, "tile.gemm")), default=0)
-    fitting = limits.shared_bytes_per_sm // (
-        integer_attribute(kernel.op, "shared_bytes") + RESERVED_SHARED_BYTES
-    )
-
-    plans = [
-        share_registers(kernel.threads, blocks, producer)
-        for blocks in range(min(fitting, _MOST_BLOCKS), 0, -1)
-        for producer in (40, FEWEST_REGISTERS)
-    ]
-    return next((plan for plan in plans if plan.consumer >= needed and plan.at_entry >= at_entry), plans[-1])
+def pass_turn(kernel: Kernel, warp: Index) -> None:
+    following = (warp // (WARPGROUP // WARP) + 1) % (kernel.threads // WARPGROUP)
+    barrier = kernel.builder.i32(following + _FIRST_TURN_BARRIER)
+    nvvm.BarrierArriveOp(kernel.builder.i32(2 * WARPGROUP), barrierId=barrier)
 
 
 class Channel:

@@ -11,7 +11,7 @@ from tilec.ir.walk import thread_count
 from tilec.layout.shared import SharedLayout
 from tilec.passes.expand.kernel import Kernel
 from tilec.passes.settings import GemmPlan, Target
-from tilec.targets.nvidia import mma, roles, tma, wgmma
+from tilec.targets.nvidia import mma, occupancy, tma, wgmma
 from tilec.targets.nvidia.instructions import NvidiaInstructions
 from tilec.targets.nvidia.limits import LIMITS, MAX_THREADS, RESERVED_SHARED_BYTES, WARP, WARPGROUP
 
@@ -34,7 +34,7 @@ class Nvidia(Target):
         return mma.plan(gemm, policy)
 
     def register_limit(self, threads: int) -> int:
-        return roles.share_registers(threads, blocks=1, producer=roles.FEWEST_REGISTERS).consumer
+        return occupancy.share_registers(threads, blocks=1, producer=occupancy.FEWEST_REGISTERS).consumer
 
     def atomic_lanes(self, element: ir.Type) -> int:
         if self.limits.is_hopper and str(element) in ("f32", "f16", "bf16"):

@@ -15,13 +15,13 @@ from tilec.ir.walk import thread_count
 from tilec.layout.distributed import Distributed
 from tilec.layout.index import Index, Variable
 from tilec.layout.shared import CHUNK_BYTES, LINE_BYTES, PERIOD_ROWS
-from tilec.passes.expand.builder import integer_type
+from tilec.passes.expand.builder import Builder, integer_type
 from tilec.passes.expand.kernel import Frame, Kernel, lowered_type
 from tilec.passes.expand.memory import SharedMemory, address_of
+from tilec.passes.expand.operands import load_operand
 from tilec.passes.settings import GemmPlan
 from tilec.targets.nvidia.fragments import TILE_M, TILE_N, Tiling
 from tilec.targets.nvidia.limits import MAX_THREADS, REGISTERS_PER_SM, WARP, WARPGROUP
-from tilec.targets.nvidia.mma import load_operand
 
 INSTRUCTION = "wgmma"
 _WARPS = WARPGROUP // WARP
@@ -167,7 +167,20 @@ def _descriptor(kernel: Kernel, frame: Frame, gemm: ir.OpView, operand: str, mn:
     leading, stride = (to_next_rows, to_next_panel) if is_swapped else (to_next_panel, to_next_rows)
 
     pointer = address_of(kernel, memory.array(frame), offset.varying)
-    address = builder.once(("address", pointer), lambda: llvm.PtrToIntOp(integer_type(32), pointer).result)
-    low = builder.arithmetic("andi", builder.arithmetic("shrui", address, 4), 0x3FFF)
-    low = builder.arithmetic("addi", low, offset.constant * memory.type.width // 128 + (leading >> 4 << 16))
-    return builder.arithmetic("ori", builder.resize(low, 64), stride >> 4 << 32 | _SWIZZLE_MODES[width] << 62)
+    fields = leading >> 4 << 16 | stride >> 4 << 32 | _SWIZZLE_MODES[width] << 62
+
+    def first() -> ir.Value:
+        address = llvm.PtrToIntOp(integer_type(32), pointer).result
+        units = builder.arithmetic("andi", builder.arithmetic("shrui", address, 4), 0x3FFF)
+        return _opaque(builder, builder.arithmetic("ori", builder.resize(units, 64), fields))
+
+    return builder.arithmetic(
+        "addi", builder.once((gemm, pointer, fields), first), offset.constant * memory.type.width // 128
+    )
+
+
+def _opaque(builder: Builder, descriptor: ir.Value) -> ir.Value:
+    """LLVM would otherwise hoist every descriptor that derives from this one, at two registers each."""
+    pair = builder.pack([descriptor, descriptor])
+    words = builder.bitcast(pair, ir.VectorType.get([4], integer_type(32)))
+    return builder.unpack(builder.bitcast(nv.pin(words), pair.type))[0]

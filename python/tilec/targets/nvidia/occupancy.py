@@ -1,0 +1,76 @@
+"""Divides an SM's registers among the blocks that fit on it, and within a block among its roles."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tilec._mlir import ir
+from tilec.ir.buffers import FRAGMENT, scope_of
+from tilec.ir.layouts import distributed_layout
+from tilec.ir.walk import integer_attribute, thread_count, walk
+from tilec.layout.shared import round_up
+from tilec.targets.nvidia import wgmma
+from tilec.targets.nvidia.limits import REGISTERS_PER_SM, RESERVED_SHARED_BYTES, WARPGROUP, Limits
+
+#: A guess at the registers that a consumer needs besides its fragments.
+_OTHER_REGISTERS = 40
+FEWEST_REGISTERS, _MOST_REGISTERS = 24, 240
+_MOST_BLOCKS = 3
+
+
+@dataclass(frozen=True)
+class RegisterPlan:
+    """Registers for each thread. All start with `at_entry`; then the producer's warpgroup gives some up."""
+
+    blocks_per_sm: int
+    at_entry: int
+    producer: int
+    consumer: int
+
+    @property
+    def moves_registers(self) -> bool:
+        return self.producer < self.at_entry < self.consumer
+
+
+def share_registers(consumers: int, blocks: int, producer: int) -> RegisterPlan:
+    threads = consumers + WARPGROUP
+    at_entry = REGISTERS_PER_SM // (blocks * threads) // 8 * 8
+    consumer = (at_entry * threads - producer * WARPGROUP) // consumers // 8 * 8
+    return RegisterPlan(blocks, at_entry, producer, min(consumer, _MOST_REGISTERS))
+
+
+def plan_registers(kernel: ir.OpView, limits: Limits) -> RegisterPlan:
+    """Aims for as many resident blocks as fit in shared memory, unless their consumers would then spill."""
+    needed = _registers_needed(kernel)
+    at_entry = max(map(wgmma.registers_at_entry, walk(kernel, "tile.gemm")), default=0)
+    plans = [
+        share_registers(thread_count(kernel), blocks, producer)
+        for blocks in range(_blocks_that_fit(kernel, limits), 0, -1)
+        for producer in (40, FEWEST_REGISTERS)
+    ]
+    return next((plan for plan in plans if plan.consumer >= needed and plan.at_entry >= at_entry), plans[-1])
+
+
+def resident_blocks(kernel: ir.OpView, limits: Limits) -> int | None:
+    """How many blocks of a kernel without roles ptxas should leave room for; None to let it choose.
+
+    It chooses well, except that with wgmmas it may end a few registers short of another block.
+    """
+    gemms = walk(kernel, "tile.gemm")
+    if not gemms or not all(gemm.instruction.value == wgmma.INSTRUCTION for gemm in gemms):
+        return None
+    fitting = REGISTERS_PER_SM // (thread_count(kernel) * round_up(_registers_needed(kernel), 8))
+    return max(min(fitting, _blocks_that_fit(kernel, limits)), 1)
+
+
+def _registers_needed(kernel: ir.OpView) -> int:
+    needed = _OTHER_REGISTERS
+    for op in walk(kernel, "tile.alloc"):
+        if scope_of(op.result) == FRAGMENT and (layout := distributed_layout(op)):
+            needed += layout.register_count * op.result.type.element_type.width // 32
+    return needed
+
+
+def _blocks_that_fit(kernel: ir.OpView, limits: Limits) -> int:
+    shared_bytes = integer_attribute(kernel, "shared_bytes") + RESERVED_SHARED_BYTES
+    return min(limits.shared_bytes_per_sm // shared_bytes, _MOST_BLOCKS)
