@@ -3,7 +3,7 @@ import torch
 
 from tilec.runtime.target import current_gpu
 
-TARGETS = ["sm_80", "sm_89", "sm_90a"]
+TARGETS = ["sm_80", "sm_89", "sm_90a", "gfx942"]
 
 
 def pytest_addoption(parser):

@@ -9,7 +9,9 @@ again, which costs less than a branch in every iteration.
 
 from __future__ import annotations
 
-from tilec._mlir import ir
+import itertools
+
+from tilec._mlir import ir, native
 from tilec._mlir.dialects import arith, tile
 from tilec.analysis.accesses import accesses
 from tilec.analysis.indices import Indices
@@ -20,7 +22,16 @@ from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT
 from tilec.ir.layouts import distributed_layout, set_distributed_layout
 from tilec.ir.scalars import i32
-from tilec.ir.walk import LOOPS, body, enclosing, integer_attribute, statement_in, statements, walk
+from tilec.ir.walk import (
+    LOOPS,
+    body,
+    enclosing,
+    integer_attribute,
+    statement_in,
+    statements,
+    terminator,
+    walk,
+)
 from tilec.passes.settings import Settings
 
 
@@ -31,6 +42,7 @@ def prefetch_registers(kernel: ir.OpView, settings: Settings) -> None:
     for loop in reversed(walk(kernel, "tile.pipeline")):
         if integer_attribute(loop, "stages") < 2:
             continue
+        stores = []
         for store in walk(loop, "tile.store"):
             if enclosing(store, *LOOPS) != loop or not move_into(store):
                 continue
@@ -42,10 +54,21 @@ def prefetch_registers(kernel: ir.OpView, settings: Settings) -> None:
             except Declined as reason:
                 build.remark(store, f"`{label_of(buffer)}` is not loaded ahead, because {reason}")
             else:
-                _load_ahead(loop, store, Indices(kernel))
+                stores.append(store)
+        fills = [statement_in(body(loop), store) for store in stores]
+        places = [_after_run(fill, fills, loop) for fill in fills]
+        for store, place in zip(stores, places, strict=True):
+            _load_ahead(loop, store, place, Indices(kernel))
 
 
-def _load_ahead(loop: ir.OpView, store: ir.OpView, indices: Indices) -> None:
+def _after_run(fill: ir.OpView, fills: list[ir.OpView], loop: ir.OpView) -> ir.OpView:
+    """Loads start after all the adjacent fills, since a fill's wait for its load may cover later ones."""
+    block = [*statements(body(loop)), terminator(body(loop))]
+    run = itertools.takewhile(lambda op: op in fills or native.is_pure(op), block[block.index(fill) :])
+    return block[block.index([op for op in run if op in fills][-1]) + 1]
+
+
+def _load_ahead(loop: ir.OpView, store: ir.OpView, place: ir.OpView, indices: Indices) -> None:
     fill, iteration = store.parent.opview, body(loop).arguments[0]
     layout = distributed_layout(fill)
     assert layout is not None
@@ -70,6 +93,6 @@ def _load_ahead(loop: ir.OpView, store: ir.OpView, indices: Indices) -> None:
 
     with build.before(loop), build.when(arith.cmpi(arith.CmpIPredicate.slt, loop.start, loop.stop)):
         load_for(loop.start)
-    with build.after(statement_in(body(loop), fill)):
+    with build.before(place, fill.location):
         load_for(arith.addi(iteration, i32(1)))
     load.erase()

@@ -17,6 +17,10 @@ class Runner:
     target: str
     device: str
 
+    @property
+    def is_amd(self):
+        return is_amd(self.target)
+
     def __call__(self, program, *arguments, **options):
         """Updates the CPU tensors among `arguments` in place, and returns the compiled kernel.
 
@@ -37,7 +41,7 @@ class Runner:
             guards = torch.cat([blocks[number][:GUARD_BYTES], blocks[number][-GUARD_BYTES:]])
             assert (guards == GUARD).all(), f"the kernel wrote outside argument {number}"
             tensor.copy_(placed[number])
-        if is_amd(self.target):
+        if self.is_amd:
             check_code_objects(kernel)
         return kernel
 

@@ -113,14 +113,28 @@ def test_attention_loads_ahead_and_keeps_its_weights_in_registers(monkeypatch):
     torch.testing.assert_close(kernel(q, k, v), expected.half(), rtol=1e-2, atol=2e-3)
 
 
-def test_print_is_refused_at_its_line():
+def test_failed_assertion_stops_the_kernel(gfx942):
+    @T.prim_func
+    def program(X: T.Tensor((1,))):
+        with T.Kernel(1, threads=64):
+            T.device_assert(X[0] > 0, "positive")
+
+    assert "s_trap" in gfx942(program, torch.ones(1)).asm["amdgcn"]
+    with pytest.raises(tilec.SimulationError, match="positive"):
+        gfx942(program, torch.zeros(1))
+
+
+def test_print_is_simulated_but_has_no_machine_code(capfd):
     @T.prim_func
     def program(X: T.Tensor((1,))):
         with T.Kernel(1, threads=64):
             T.print(X[0])
 
+    kernel = tilec.compile(program, target="gfx942")
+    kernel(torch.tensor([1.5]))
+    assert "1.5" in capfd.readouterr().out
     with pytest.raises(tilec.UnsupportedError, match="cannot print on an AMD GPU") as caught:
-        tilec.compile(program, target="gfx942").asm["hsaco"]
+        kernel.asm["hsaco"]
     assert "T.print(X[0])" in str(caught.value)
 
 

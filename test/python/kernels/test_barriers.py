@@ -31,7 +31,7 @@ def test_exchange_between_all_threads(run):
 
     a, out, kernel = results(run, body)
     assert_equal(out, a.flip(0))
-    assert count(kernel, "nvvm.barrier") == 1
+    assert count(kernel, "rocdl.barrier" if run.is_amd else "nvvm.barrier") == 1
 
 
 def test_exchange_between_the_first_48(run):
@@ -115,7 +115,7 @@ def test_elements_of_ones_own_need_no_barrier(run):
 
     a, out, kernel = results(run, body)
     assert_equal(out, a * 6)
-    assert count(kernel, "nvvm.barrier") == 0
+    assert count(kernel, "rocdl.barrier" if run.is_amd else "nvvm.barrier") == 0
 
 
 def test_loop_that_threads_run_a_different_number_of_times(run):

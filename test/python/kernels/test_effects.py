@@ -89,10 +89,16 @@ def test_memory_orders_reach_the_machine_code(run):
             T.atomic_add(Flags[1], T.atomic_load(Flags[0], memory_order="acquire"), memory_order="release")
 
     flags = torch.zeros(3, dtype=torch.int32)
-    ptx = run(program, flags).asm["ptx"]
+    kernel = run(program, flags)
     assert flags.tolist() == [5, 5, 0]
-    assert "st.release.gpu" in ptx and "ld.acquire.gpu" in ptx
-    assert 0 < ptx.index("fence.acq_rel.gpu") < ptx.index("atom.global.add")
+    if run.is_amd:
+        llir = kernel.asm["llir"]
+        assert 'syncscope("agent") release' in llir and 'syncscope("agent") acquire' in llir
+        assert 0 < llir.index('fence syncscope("agent") acq_rel') < llir.index("atomicrmw add")
+    else:
+        ptx = kernel.asm["ptx"]
+        assert "st.release.gpu" in ptx and "ld.acquire.gpu" in ptx
+        assert 0 < ptx.index("fence.acq_rel.gpu") < ptx.index("atom.global.add")
 
 
 def test_variable_from_outside_a_parallel_loop_as_a_temporary(run):
@@ -157,6 +163,9 @@ def test_layout_of_a_tensor_permutes_its_bytes(run):
 
 
 def test_print_and_assert(run, capfd):
+    if run.is_amd:
+        pytest.skip("AMD targets refuse to print")
+
     @T.prim_func
     def program(X: T.Tensor((2,))):
         with T.Kernel(1, threads=32):

@@ -5,6 +5,7 @@ import torch
 from harness import Runner, assert_equal, count, integers, remarks
 from programs import check_chained_matmul, check_matmul
 
+import tilec
 import tilec.language as T
 
 DTYPES = ["float16", "bfloat16", "float32", "float8_e4m3fn", "float8_e5m2", "int8"]
@@ -90,6 +91,8 @@ def test_plain_program_takes_hoppers_fast_path(hopper, dtype):
 @pytest.mark.parametrize("transpose_b", [False, True])
 def test_any_tile_on_any_threads(run, tile, threads, transpose_b):
     m, n, k = tile
+    if 2 * (m + n) * k > tilec.targets.find(run.target).shared_bytes:
+        pytest.skip("the tiles do not fit in this GPU's shared memory")
     check_matmul(
         run, m + 3, n, 2 * k, tile=tile, threads=threads, transpose_b=transpose_b, stages=1 + (k < 100)
     )

@@ -48,6 +48,9 @@ def check(run, body, trips=(0, 1, 2, 3, TILES), width=WIDTH, threads=128):
 
 
 def is_loaded_ahead(kernel):
+    if count(kernel, "rocdl.kernel"):
+        # Only the registers that receive the next tile are named after it.
+        return count(kernel, 'memref.alloca() {tile.name = "tile"}') > 0
     return count(kernel, "bulk.tensor.shared") + count(kernel, "device_async_copy") > 0
 
 
@@ -77,7 +80,8 @@ def test_tile_is_read_before_it_is_refilled(run):
             take_in(tile, total)
             T.copy(A[bx, k * ROWS, 0], tile)
 
-    assert not is_loaded_ahead(check(run, body))
+    # A tile that waits in registers reaches shared memory at its usual time.
+    assert is_loaded_ahead(check(run, body)) == run.is_amd
 
 
 def test_tile_is_read_after_the_loop(run):

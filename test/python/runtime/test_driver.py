@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from tilec.runtime import driver
-from tilec.targets import NAMES
 
 pytestmark = [
     pytest.mark.skipif(driver.device_count() > 0, reason="the real driver is loaded, and other tests use it"),
@@ -34,7 +33,6 @@ def test_launches_against_a_stand_in_for_cuda():
     run("cuda_cases.py")
 
 
-@pytest.mark.skipif("gfx942" not in NAMES, reason="this build has no AMD target")
 def test_launches_against_a_stand_in_for_hip():
     version = Path("/usr/include/hip/hip_version.h")
     if not version.exists() or "HIP_VERSION_MAJOR 5" not in version.read_text():

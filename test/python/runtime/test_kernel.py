@@ -16,7 +16,6 @@ from tilec.compiler import Options
 from tilec.runtime.driver.cuda import best_target
 from tilec.runtime.options import options_from
 from tilec.runtime.target import requested_target
-from tilec.targets import NAMES
 
 
 def scaler():
@@ -187,7 +186,6 @@ def test_spellings_of_targets(monkeypatch, spelling, expected):
     assert requested_target(spelling) == (expected or "sm_86")
 
 
-@pytest.mark.skipif("gfx942" not in NAMES, reason="this build has no AMD target")
 @pytest.mark.parametrize(
     ("spelling", "expected"),
     [

@@ -6,9 +6,6 @@ import pytest
 from lowered_ir import only, run
 
 from tilec.errors import SimulationError
-from tilec.targets import NAMES
-
-pytestmark = pytest.mark.skipif("gfx942" not in NAMES, reason="this build has no AMD target")
 
 THREAD = np.arange(128)
 LANE, WAVE = THREAD % 64, THREAD // 64 * 64

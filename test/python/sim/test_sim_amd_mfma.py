@@ -11,9 +11,6 @@ import pytest
 from lowered_ir import element_of, only, run, small_integers
 
 from tilec.errors import SimulationError
-from tilec.targets import NAMES
-
-pytestmark = pytest.mark.skipif("gfx942" not in NAMES, reason="this build has no AMD target")
 
 #: A folder of `<cdna2|cdna3>_<mnemonic>.csv`, with the columns matrix, lane, element, row and col.
 TABLES = Path(os.environ.get("TILEC_MFMA_TABLES", "no tables"))

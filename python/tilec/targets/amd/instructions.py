@@ -114,7 +114,7 @@ class AmdInstructions(Instructions):
             return super().widen(values, type)
         builder, pair, numbers = self.builder, ir.VectorType.get([2], ir.F32Type.get()), []
         for first in range(0, len(values), 4):
-            group = values[first : first + 4]
+            group = list(values[first : first + 4])
             word = builder.bitcast(builder.pack([*group, *group[:1] * (4 - len(group))]), integer_type(32))
             for start in range(0, len(group), 2):
                 half = ir.BoolAttr.get(start > 0)
