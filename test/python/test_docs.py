@@ -30,5 +30,7 @@ def test_readme(tmp_path, monkeypatch):
 
 def test_links_lead_to_files():
     pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
-    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())]
+    links = [
+        (page, link) for page in pages for link in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
+    ]
     assert links and [link for page, link in links if not (page.parent / link).exists()] == []

@@ -1,5 +1,13 @@
 """What tilec adds to MLIR's bindings: see native.pyi, and lib/Bindings/Native.cpp for the implementation."""
 
-from ._mlir_libs._tilec import EmitError, assemble_and_link, clone, emit, is_effect_free, is_pure, memory_effects
+from ._mlir_libs._tilec import (
+    EmitError,
+    assemble_and_link,
+    clone,
+    emit,
+    is_effect_free,
+    is_pure,
+    memory_effects,
+)
 
 __all__ = ["EmitError", "assemble_and_link", "clone", "emit", "is_effect_free", "is_pure", "memory_effects"]

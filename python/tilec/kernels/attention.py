@@ -14,7 +14,7 @@ from tilec.kernels.attention_programs import Problem, Tiles
 from tilec.kernels.machine import Machine, machine_of
 
 _LARGEST_DIM = 256
-_FAST_MATH = {tilec.PassConfigKey.TL_ENABLE_FAST_MATH: True}
+_FAST_MATH: dict[str, bool] = {tilec.PassConfigKey.TL_ENABLE_FAST_MATH: True}
 
 
 def attention(

@@ -15,7 +15,7 @@ from tilec.kernels.mla_program import Problem, Tiles, decode
 _FEWEST_STEPS = 4
 _SPARE_BYTES = 2048
 #: A block runs for long, so persistence has nothing to hide; on an H100 it costs 1%.
-_PASS_CONFIGS = {
+_PASS_CONFIGS: dict[str, bool] = {
     tilec.PassConfigKey.TL_ENABLE_FAST_MATH: True,
     tilec.PassConfigKey.TILEC_DISABLE_PERSISTENCE: True,
 }

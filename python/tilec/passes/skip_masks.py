@@ -11,7 +11,7 @@ import functools
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, scf, tile
-from tilec.analysis.accesses import accesses
+from tilec.analysis.accesses import accesses, is_ordered
 from tilec.analysis.dataflow import inputs_of
 from tilec.analysis.indices import Indices
 from tilec.analysis.uniformity import Uniformity
@@ -35,8 +35,11 @@ from tilec.passes.settings import Settings
 def skip_masks(kernel: ir.OpView, settings: Settings) -> None:
     if not settings.options.mask_skipping:
         return
-    indices, uniformity, replaced = Indices(kernel), Uniformity(kernel), []
+    indices, uniformity = Indices(kernel), Uniformity(kernel)
+    replaced: list[ir.OpView] = []
     for loop in walk(kernel, "tile.parallel"):
+        if any(map(is_ordered, walk(loop))):
+            continue
         stores = [access.op for access in accesses(loop) if access.writes]
         if (
             len(stores) == 1

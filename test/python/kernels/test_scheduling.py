@@ -23,7 +23,9 @@ ROTATED, SKIPPED, DEFERRED = (
 )
 
 
-def two_gemms(middle, stages=2, threads=128, reuses_keys=False, start=None):
+def two_gemms(
+    middle, stages=2, threads=128, reuses_keys=False, start=None, allocate_weights=T.alloc_fragment
+):
     """Like attention, in small integers. `middle(s, total, k, bx)` changes the scores between the gemms."""
     middle, start = T.macro(middle), start and T.macro(start)
 
@@ -39,7 +41,7 @@ def two_gemms(middle, stages=2, threads=128, reuses_keys=False, start=None):
         with T.Kernel(3, threads=threads) as bx:
             q, keys = T.alloc_shared((M, D), "float16"), T.alloc_shared((N, D), "float16")
             values = keys if reuses_keys else T.alloc_shared((N, D), "float16")
-            s, p = T.alloc_fragment((M, N), "float32"), T.alloc_fragment((M, N), "float16")
+            s, p = T.alloc_fragment((M, N), "float32"), allocate_weights((M, N), "float16")
             out, total = T.alloc_fragment((M, D), "float32"), T.alloc_fragment((M,), "float32")
             T.copy(Q[bx * M, 0], q)
             T.clear(out)
@@ -190,3 +192,17 @@ def test_blocks_of_unequal_work_are_dealt_out_in_pairs(hopper, rows):
     assert count(hopper(program, x, out), "{persistent")
     sums = torch.stack([x.view(rows, 4, 32)[: bx // 3].sum(0) + bx for bx in range(rows)])
     assert_equal(out[:32], sums + torch.arange(32).view(-1, 1, 1, 1))
+
+
+def test_warpgroups_take_no_turns_around_a_barrier(hopper):
+    program = two_gemms(mask_and_sum, threads=256, allocate_weights=T.alloc_shared)
+    assert ROTATED in check(hopper, program, trips=(1, 2, STEPS))
+
+
+def test_mask_that_also_asserts_runs_in_every_step(hopper):
+    def middle(s, total, k, bx):
+        for i, j in T.Parallel(M, N):
+            T.device_assert(s[i, j] < 1000, "the score is small")
+            s[i, j] = s[i, j] if k * N + j < 50 else 0
+
+    assert SKIPPED not in check(hopper, two_gemms(middle))

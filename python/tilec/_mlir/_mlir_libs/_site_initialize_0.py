@@ -8,7 +8,7 @@ from . import _mlir
 
 
 def _load_entry_point(name: str) -> ModuleType:
-    """Imports a further extension module from the shared object of `_mlir`, as if it had a file of its own."""
+    """Imports another extension module from the shared object of `_mlir`, as if it had a file of its own."""
     spec = importlib.util.spec_from_file_location(f"{__package__}.{name}", _mlir.__file__)
     assert spec is not None and spec.loader is not None
     module = importlib.util.module_from_spec(spec)

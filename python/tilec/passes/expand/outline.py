@@ -7,7 +7,7 @@ import re
 from tilec._mlir import ir
 from tilec._mlir.dialects import llvm, memref, tile
 from tilec.ir import build
-from tilec.ir.walk import body, enclosing, integer_attribute, walk
+from tilec.ir.walk import body, integer_attribute, parents, walk
 from tilec.passes.expand import control, elements, pairs, reduce  # noqa: F401 (they register their rules)
 from tilec.passes.expand.kernel import Kernel
 from tilec.passes.expand.memory import SHARED_SYMBOL, shared_bytes_type
@@ -21,7 +21,8 @@ def expand(module: ir.OpView, settings: Settings) -> None:
     """Assumes that all the other passes have run. The result has no tile operation and no buffer scope."""
     kernels = walk(module, "tile.kernel")
     for number, op in enumerate(kernels):
-        program = re.sub(r"\W", "_", enclosing(op, "func.func").attributes["sym_name"].value, flags=re.ASCII)
+        host = next(parent for parent in parents(op) if parent.name == "func.func")
+        program = re.sub(r"\W", "_", host.attributes["sym_name"].value, flags=re.ASCII)
         with ir.InsertionPoint(body(module)), op.location:
             space = _outline(op, f"{program}_kernel{f'_{number}' if number else ''}", settings)
     if kernels:

@@ -62,7 +62,8 @@ class Registers:
         )
 
     def load_all(self, frames: Sequence[Frame]) -> list[ir.Value]:
-        builder, values = self._builder, {}
+        builder = self._builder
+        values: dict[int, ir.Value] = {}
         for array, first, members in self._whole_words(frames):
             type = ir.VectorType.get([len(members)], self._stored)
             word = vector.LoadOp(type, array, [builder.position(Index(first))]).result

@@ -41,8 +41,7 @@ class NvidiaInstructions(Instructions):
         self._registers = (
             occupancy.plan_registers(kernel.op, limits) if walk(kernel.op, "tile.roles") else None
         )
-        has_turns = any(STARTS_TURN in op.attributes for op in walk(kernel.op, "tile.gemm"))
-        self._takes_turns = has_turns and self._registers is not None and kernel.threads > WARPGROUP
+        self._takes_turns = self._registers is not None and roles.can_take_turns(kernel)
         #: An op that one thread runs when the kernel starts, if it has roles.
         self._set_up: ir.OpView | None = None
 
@@ -77,15 +76,11 @@ class NvidiaInstructions(Instructions):
 
     def finish(self, function: ir.OpView) -> int:
         threads = self.kernel.threads + (WARPGROUP if self._registers else 0)
-        blocks = (
-            self._registers.blocks_per_sm
-            if self._registers
-            else occupancy.resident_blocks(self.kernel.op, self._limits)
-        )
+        # Even 1 matters: without it ptxas saves registers by keeping fewer loads in flight.
+        blocks = self._registers.blocks_per_sm if self._registers else 1
         function.attributes["nvvm.kernel"] = ir.UnitAttr.get()
         function.attributes["nvvm.maxntid"] = ir.DenseI32ArrayAttr.get([threads, 1, 1])
-        if blocks is not None:
-            function.attributes["nvvm.minctasm"] = ir.IntegerAttr.get(integer_type(32), blocks)
+        function.attributes["nvvm.minctasm"] = ir.IntegerAttr.get(integer_type(32), blocks)
         if maps := self._tensor_maps.parameters:
             texts = [_TENSOR_MAP_ATTRIBUTES if each in maps else "{}" for each in body(function).arguments]
             function.attributes["arg_attrs"] = ir.ArrayAttr.get([*map(ir.Attribute.parse, texts)])

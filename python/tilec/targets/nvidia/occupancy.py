@@ -8,7 +8,6 @@ from tilec._mlir import ir
 from tilec.ir.buffers import FRAGMENT, scope_of
 from tilec.ir.layouts import distributed_layout
 from tilec.ir.walk import integer_attribute, thread_count, walk
-from tilec.layout.shared import round_up
 from tilec.targets.nvidia import wgmma
 from tilec.targets.nvidia.limits import REGISTERS_PER_SM, RESERVED_SHARED_BYTES, WARPGROUP, Limits
 
@@ -49,18 +48,6 @@ def plan_registers(kernel: ir.OpView, limits: Limits) -> RegisterPlan:
         for producer in (40, FEWEST_REGISTERS)
     ]
     return next((plan for plan in plans if plan.consumer >= needed and plan.at_entry >= at_entry), plans[-1])
-
-
-def resident_blocks(kernel: ir.OpView, limits: Limits) -> int | None:
-    """How many blocks of a kernel without roles ptxas should leave room for; None to let it choose.
-
-    It chooses well, except that with wgmmas it may end a few registers short of another block.
-    """
-    gemms = walk(kernel, "tile.gemm")
-    if not gemms or not all(gemm.instruction.value == wgmma.INSTRUCTION for gemm in gemms):
-        return None
-    fitting = REGISTERS_PER_SM // (thread_count(kernel) * round_up(_registers_needed(kernel), 8))
-    return max(min(fitting, _blocks_that_fit(kernel, limits)), 1)
 
 
 def _registers_needed(kernel: ir.OpView) -> int:

@@ -4,18 +4,30 @@ from __future__ import annotations
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import nvvm
-from tilec.ir.walk import integer_attribute
+from tilec.ir.walk import integer_attribute, walk
 from tilec.layout.index import Index, guard
 from tilec.passes.expand.builder import integer_type
 from tilec.passes.expand.kernel import Kernel
 from tilec.passes.expand.memory import address_of, shared_array
 from tilec.passes.expand.registers import read_register, write_register
+from tilec.passes.rotate_loops import ENDS_TURN, STARTS_TURN
 from tilec.targets.nvidia.limits import WARP, WARPGROUP
 
 #: How long a thread may sleep in one try of a wait, in nanoseconds. It tries again until the wait succeeds.
 _SUSPEND_TIME = 10_000_000
 #: Barrier 0 is for the whole block, and 1 for all its consumers.
 _FIRST_TURN_BARRIER = 2
+
+
+def can_take_turns(kernel: Kernel) -> bool:
+    """A warpgroup must not wait for the others during its turn, since they may be waiting for theirs."""
+    turns, is_in_turn = 0, False
+    for op in walk(kernel.op, "tile.gemm", "tile.barrier"):
+        if op.name == "tile.barrier" and is_in_turn:
+            return False
+        turns += STARTS_TURN in op.attributes
+        is_in_turn = (is_in_turn or STARTS_TURN in op.attributes) and ENDS_TURN not in op.attributes
+    return turns > 0 and kernel.threads > WARPGROUP
 
 
 def wait_for_turn(kernel: Kernel, warp: Index) -> None:
