@@ -97,6 +97,7 @@ def Tile_CopyOp : Tile_Op<"copy"> {
     shape. All of the source is read before any of the target is written. If a
     side is local, each thread makes the whole copy by itself. `layout` is as on
     `tile.parallel`, and `no_bulk` keeps the copy off the bulk copy engine.
+    `evict_first` says that caches need not keep the source.
 
     ```mlir
     tile.copy %shared to %fragment
@@ -106,7 +107,7 @@ def Tile_CopyOp : Tile_Op<"copy"> {
   let arguments = (ins Arg<Tile_Buffer, "", [MemRead]>:$source,
                        Arg<Tile_Buffer, "", [MemWrite]>:$target,
                        OptionalAttr<Tile_DistributedAttr>:$layout,
-                       UnitAttr:$no_bulk);
+                       UnitAttr:$no_bulk, UnitAttr:$evict_first);
   let assemblyFormat = [{
     $source `to` $target attr-dict `:` type($source) `to` type($target)
   }];

@@ -120,7 +120,7 @@ def Tile_BulkLoadOp : Tile_BulkCopyOp<"bulk_load"> {
   let summary = "Starts a copy into a channel's slot";
   let description = [{
     The producer starts it, and the copy engine counts the bytes towards slot
-    `stage` of the channel as they arrive.
+    `stage` of the channel as they arrive. `evict_first` is as on `tile.copy`.
 
     ```mlir
     tile.bulk_load %window to %shared on %channel[%i]
@@ -129,7 +129,8 @@ def Tile_BulkLoadOp : Tile_BulkCopyOp<"bulk_load"> {
   }];
   let arguments = (ins Arg<Tile_Global, "", [MemRead]>:$source,
                        Arg<Tile_Shared, "", [MemWrite]>:$target,
-                       Tile_UsedChannel:$channel, I32:$stage);
+                       Tile_UsedChannel:$channel, I32:$stage,
+                       UnitAttr:$evict_first);
   let assemblyFormat = [{
     $source `to` $target `on` $channel `[` $stage `]` attr-dict
     `:` type($source) `to` type($target)
