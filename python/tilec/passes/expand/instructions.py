@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from tilec._mlir import ir
+from tilec.errors import InternalError
+from tilec.ir.context import source_line
 from tilec.layout.index import Guard, Index
 from tilec.passes.expand import small_floats
 
@@ -45,9 +47,19 @@ class Instructions(ABC):
     def shuffle_xor(self, value: ir.Value, lane_bit: int) -> ir.Value:
         """The value of the lane whose number differs in that bit. The whole warp takes part."""
 
-    @abstractmethod
     def expand(self, op: ir.OpView, frame: Frame) -> None:
-        """Expands an op that has no general rule, such as a gemm or a barrier, and binds its results."""
+        """Expands an op that has no general rule, such as a gemm or a barrier, and binds its results.
+
+        A target handles `tile.name` in a method called `_name_op`.
+        """
+        expander: Callable[[ir.OpView, Frame], None] | None = getattr(
+            self, f"_{op.name.removeprefix('tile.')}_op", None
+        )
+        if expander is None:
+            raise InternalError(
+                f"{op.name} cannot be expanded; did an earlier pass not run?", source_line(op.location)
+            )
+        expander(op, frame)
 
     @abstractmethod
     def finish(self, function: ir.OpView) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, llvm
-from tilec.errors import InternalError, UnsupportedError
+from tilec.errors import UnsupportedError
 from tilec.ir.buffers import enum_case
 from tilec.ir.context import source_line
 from tilec.ir.walk import integer_attribute
@@ -58,16 +58,6 @@ class AmdInstructions(Instructions):
         # The pattern holds masks of five bits, which the lane's number is and-ed, or-ed and xor-ed with.
         pattern = self.builder.i32(lane_bit << 10 | _WARP - 1)
         return self._by_words(value, lambda word: _emit("ds_swizzle", word.type, word, pattern))
-
-    def expand(self, op: ir.OpView, frame: Frame) -> None:
-        expander: Callable[[ir.OpView, Frame], None] | None = getattr(
-            self, f"_{op.name.removeprefix('tile.')}_op", None
-        )
-        if expander is None:
-            raise InternalError(
-                f"{op.name} cannot be expanded; did an earlier pass not run?", source_line(op.location)
-            )
-        expander(op, frame)
 
     def finish(self, function: ir.OpView) -> int:
         threads = self.kernel.threads

@@ -8,10 +8,8 @@ from collections.abc import Callable, Sequence
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, nv, nvgpu, nvvm
 from tilec.analysis.views import base_of
-from tilec.errors import InternalError
 from tilec.ir import build
 from tilec.ir.buffers import BAND, enum_case
-from tilec.ir.context import source_line
 from tilec.ir.walk import body, integer_attribute, walk
 from tilec.layout.index import ALWAYS, Guard, Index, guard
 from tilec.layout.shared import CHUNK_BYTES
@@ -63,16 +61,6 @@ class NvidiaInstructions(Instructions):
 
     def shuffle_xor(self, value: ir.Value, lane_bit: int) -> ir.Value:
         return self._shuffle("xor", value, self.builder.i32(lane_bit), self.builder.i32(-1), WARP)
-
-    def expand(self, op: ir.OpView, frame: Frame) -> None:
-        expander: Callable[[ir.OpView, Frame], None] | None = getattr(
-            self, f"_{op.name.removeprefix('tile.')}_op", None
-        )
-        if expander is None:
-            raise InternalError(
-                f"{op.name} cannot be expanded; did an earlier pass not run?", source_line(op.location)
-            )
-        expander(op, frame)
 
     def finish(self, function: ir.OpView) -> int:
         threads = self.kernel.threads + (WARPGROUP if self._registers else 0)
