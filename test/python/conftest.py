@@ -1,19 +1,39 @@
 import pytest
 import torch
 
+from tilec import PassConfigKey as Key
 from tilec.runtime.target import current_gpu
 
 TARGETS = ["sm_80", "sm_89", "sm_90a", "gfx942"]
+#: What switches each optimisation off.
+SWITCHES = {
+    "producer": {Key.TL_DISABLE_WARP_SPECIALIZED: True},
+    "bulk-copies": {Key.TL_DISABLE_TMA_LOWER: True},
+    "async-loads": {Key.TL_ENABLE_ASYNC_COPY: False},
+    "persistence": {Key.TILEC_DISABLE_PERSISTENCE: True},
+    "rotation": {Key.TILEC_DISABLE_LOOP_ROTATION: True},
+    "mask-skipping": {Key.TILEC_DISABLE_MASK_SKIPPING: True},
+    "deferred-sums": {Key.TILEC_DISABLE_DEFERRED_SUMS: True},
+}
 
 
 def pytest_addoption(parser):
     parser.addoption("--target", action="append", help=f"a target to test, in place of {', '.join(TARGETS)}")
+    parser.addoption(
+        "--each-optimisation-off",
+        action="store_true",
+        help="repeat each kernel test without each optimisation in turn",
+    )
 
 
 def pytest_generate_tests(metafunc):
     marks = metafunc.definition.iter_markers("parametrize")
     if "target" in metafunc.fixturenames and not any("target" in mark.args[0] for mark in marks):
         metafunc.parametrize("target", metafunc.config.getoption("target") or TARGETS, indirect=True)
+    if "switch" in metafunc.fixturenames:
+        metafunc.parametrize("switch", SWITCHES.values(), ids=list(SWITCHES))
+    elif "disabling" in metafunc.fixturenames and metafunc.config.getoption("each_optimisation_off"):
+        metafunc.parametrize("disabling", SWITCHES.values(), ids=[f"no-{name}" for name in SWITCHES])
 
 
 @pytest.fixture(scope="session")
@@ -28,3 +48,9 @@ def target(request, device):
     if device == "cuda" and not current_gpu().runs(request.param):
         pytest.skip(f"this GPU cannot run {request.param}")
     return request.param
+
+
+@pytest.fixture
+def disabling():
+    """The `pass_configs` that a kernel test's results must not depend on."""
+    return {}

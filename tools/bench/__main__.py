@@ -11,7 +11,7 @@ mla                 against TileLang's example, if there is --tilelang
 tilelang            TileLang's examples under both compilers; needs --tilelang
 bandwidth           RMSNorm and softmax, against PyTorch and a device copy
 launch              the host's time for one call, against PyTorch
-compile             a cold compile of the GEMM example, by stage; needs no GPU
+compile             cold compiles of the GEMM and attention examples, by stage; needs no GPU
 amd                 gfx942's main loops, against the Triton in $TRITON_PYTHON or this Python; needs no GPU
 """
 

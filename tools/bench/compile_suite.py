@@ -1,4 +1,4 @@
-"""The time to compile the GEMM example in a process that has compiled nothing. It needs no GPU."""
+"""The time to compile an example in a process that has compiled nothing. It needs no GPU."""
 
 from __future__ import annotations
 
@@ -12,22 +12,26 @@ import example
 from options import Options
 from report import Report
 
-SIZE = 4096
+#: For each example, its function and that function's arguments.
+CASES = {
+    "gemm": ("matmul", {"M": 4096, "N": 4096, "K": 4096, "dtype": "bfloat16"}),
+    "flash_attention": ("attention", {"batch": 4, "heads": 16, "length": 4096, "dim": 128, "causal": True}),
+}
 
 
 def compile_time(options: Options) -> Report:
-    command = [sys.executable, __file__]
-    runs = [json.loads(subprocess.check_output(command).splitlines()[-1]) for _ in range(options.rounds)]
-    report = Report(f"Cold compile of the {SIZE}-cubed bf16 GEMM for sm_90a, seconds")
-    for stage in runs[0]:
-        times = [run[stage] for run in runs]
-        report.rows.append({"stage": stage, "median": statistics.median(times), "highest": max(times)})
-    totals = [sum(seconds for stage, seconds in run.items() if stage != "import") for run in runs]
-    report.summary = {"trace to cubin": statistics.median(totals)}
+    report = Report("Cold compiles for sm_90a, median seconds")
+    for name in CASES:
+        command = [sys.executable, __file__, name]
+        runs = [json.loads(subprocess.check_output(command).splitlines()[-1]) for _ in range(options.rounds)]
+        for run in runs:
+            run["trace to cubin"] = sum(seconds for stage, seconds in run.items() if stage != "import")
+        medians = {stage: statistics.median(run[stage] for run in runs) for stage in runs[0]}
+        report.rows.append({"example": name, **medians})
     return report
 
 
-def _measure() -> dict[str, float]:
+def _measure(name: str) -> dict[str, float]:
     seconds: dict[str, float] = {}
     previous = time.perf_counter()
 
@@ -40,12 +44,13 @@ def _measure() -> dict[str, float]:
 
     finished("import")
     # The example's own imports, such as PyTorch, are no part of compiling.
-    matmul = example.load("gemm", "matmul")
+    function_name, arguments = CASES[name]
+    function = example.load(name, function_name)
     previous = time.perf_counter()
 
-    program = matmul.get_tir(SIZE, SIZE, SIZE, dtype="bfloat16")
+    program = function.get_tir(**arguments)
     finished("trace")
-    kernel = tilec.compile(program, **{**matmul.options, "target": "sm_90a"})
+    kernel = tilec.compile(program, **{**function.options, "target": "sm_90a"})
     finished("passes")
     if not kernel.asm["ptx"]:
         sys.exit("the compiler gave no PTX")
@@ -57,4 +62,4 @@ def _measure() -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(_measure()))
+    print(json.dumps(_measure(sys.argv[1])))

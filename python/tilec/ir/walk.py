@@ -100,6 +100,10 @@ def integer_attribute(op: ir.OpView, name: str, default: int = 0) -> int:
     return int(op.attributes[name].value) if name in op.attributes else default
 
 
+def set_integer_attribute(op: ir.OpView, name: str, value: int) -> None:
+    op.attributes[name] = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), value)
+
+
 def thread_count(op: ir.OpView) -> int:
     """The number of threads in the kernel that is or holds `op`."""
     kernel = op if op.name == "tile.kernel" else enclosing(op, "tile.kernel")

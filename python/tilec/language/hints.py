@@ -6,7 +6,6 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tilec._mlir import ir
 from tilec.frontend import arithmetic
 from tilec.frontend.buffers import Buffer, describe_tensor
 from tilec.frontend.source import error, unsupported
@@ -14,6 +13,7 @@ from tilec.frontend.tracer import current
 from tilec.frontend.values import Constant
 from tilec.ir import scalars
 from tilec.ir.buffers import GLOBAL
+from tilec.ir.walk import set_integer_attribute
 
 __all__ = [
     "annotate_compile_flags", "annotate_consumer_reg_alloc", "annotate_l2_hit_ratio",
@@ -37,7 +37,7 @@ def use_swizzle(panel_size: int, order: str = "row", enable: bool = True) -> Non
         if name in kernel.op.attributes:
             del kernel.op.attributes[name]
     name = "row_panel" if order == "row" else "column_panel"
-    kernel.op.attributes[name] = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), width)
+    set_integer_attribute(kernel.op, name, width)
 
 
 def annotate_safe_value(safe_value_map: Mapping[Buffer, Any]) -> None:

@@ -7,7 +7,7 @@ from tilec.analysis.shared_memory import place, shared_buffers, size_bytes
 from tilec.analysis.views import label_of
 from tilec.errors import CompileError
 from tilec.ir.context import source_line
-from tilec.ir.walk import integer_attribute
+from tilec.ir.walk import integer_attribute, set_integer_attribute
 from tilec.passes.settings import Settings
 
 
@@ -21,10 +21,9 @@ def allocate_shared(kernel: ir.OpView, settings: Settings) -> None:
             f"available on {target.name}; use smaller tiles or fewer stages ({buffers})",
             source_line(kernel.location),
         )
-    i64 = ir.IntegerType.get_signless(64)
     for value, offset in placement.offsets.items():
-        value.owner.attributes["offset"] = ir.IntegerAttr.get(i64, offset)
-    kernel.attributes["shared_bytes"] = ir.IntegerAttr.get(i64, placement.total_bytes)
+        set_integer_attribute(value.owner, "offset", offset)
+    set_integer_attribute(kernel, "shared_bytes", placement.total_bytes)
 
 
 def _describe(buffer: ir.Value) -> str:

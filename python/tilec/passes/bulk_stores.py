@@ -19,7 +19,16 @@ from tilec.ir import build
 from tilec.ir.buffers import BAND, GLOBAL, SHARED, scope_of, storage_bits
 from tilec.ir.layouts import distributed_layout, set_distributed_layout, set_panel_bytes, shared_layout
 from tilec.ir.scalars import i32
-from tilec.ir.walk import LOOPS, body, is_defined_in, is_produced_by, parents, statements, walk
+from tilec.ir.walk import (
+    LOOPS,
+    body,
+    is_defined_in,
+    is_produced_by,
+    parents,
+    set_integer_attribute,
+    statements,
+    walk,
+)
 from tilec.layout.distributed import Distributed
 from tilec.layout.shared import CHUNK_BYTES, LINE_BYTES, PERIOD_ROWS, SharedLayout
 from tilec.passes.block_order import OVER_BLOCKS
@@ -164,7 +173,7 @@ def _stage(loop: ir.OpView, store: ir.OpView, kernel: ir.OpView, settings: Setti
         for buffer in buffers:
             set_panel_bytes(buffer, panel_bytes)
             if band:
-                buffer.owner.attributes[BAND] = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), band)
+                set_integer_attribute(buffer.owner, BAND, band)
         for piece, buffer in zip(range(pieces), itertools.cycle(buffers)):
             if band:
                 # The buffer was last used two pieces ago; or, for the first of an odd number, by the last.

@@ -19,6 +19,7 @@ from tilec.passes.infer_layouts import infer_layouts
 from tilec.passes.insert_barriers import insert_barriers
 from tilec.passes.normalize_loops import normalize_loops
 from tilec.passes.overlap_gemms import overlap_gemms
+from tilec.passes.overlap_loads import overlap_loads
 from tilec.passes.prefetch_loads import prefetch_loads
 from tilec.passes.prefetch_registers import prefetch_registers
 from tilec.passes.rotate_loops import rotate_loops
@@ -86,6 +87,7 @@ PIPELINE = (
     CLEAN_UP,
     _pass("rotate-loops", rotate_loops, "delay a loop's last gemm by one iteration"),
     _pass("overlap-gemms", overlap_gemms, "await asynchronous gemms late"),
+    _pass("overlap-loads", overlap_loads, "make the remaining loads asynchronous, and await them late"),
     # Hazards are between bytes, so barriers come after allocation.
     _pass("allocate-shared", allocate_shared, "place shared buffers"),
     _pass("insert-barriers", insert_barriers, "order accesses to memory"),

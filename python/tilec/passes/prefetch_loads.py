@@ -22,7 +22,16 @@ from tilec.analysis.shared_memory import shared_buffers
 from tilec.analysis.views import label_of
 from tilec.ir import build
 from tilec.ir.scalars import i32
-from tilec.ir.walk import LOOPS, body, enclosing, integer_attribute, is_defined_in, statements, walk
+from tilec.ir.walk import (
+    LOOPS,
+    body,
+    enclosing,
+    integer_attribute,
+    is_defined_in,
+    set_integer_attribute,
+    statements,
+    walk,
+)
 from tilec.passes.rewiring import redirect
 from tilec.passes.settings import Settings
 
@@ -68,7 +77,7 @@ def _pipeline(loop: ir.OpView, stages: int, loads: dict[ir.Value, list[Lifetime]
         for lifetime in own:
             with build.before(loop):
                 ring = build.clone(buffer.owner, {})
-            ring.attributes["stages"] = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), stages)
+            set_integer_attribute(ring, "stages", stages)
             with build.before(lifetime.fill):
                 slot = tile.SlotOp(ring.result, stage).result
             for statement in (lifetime.fill, *lifetime.statements):

@@ -28,6 +28,7 @@ class Options:
     fast_math: bool = False
     warp_specialization: bool = True
     bulk_copies: bool = True
+    async_loads: bool = True
     persistence: bool = True
     loop_rotation: bool = True
     mask_skipping: bool = True

@@ -25,7 +25,16 @@ from tilec.analysis.shared_memory import place, shared_buffers
 from tilec.analysis.views import accessors, base_of, label_of
 from tilec.ir import build
 from tilec.ir.buffers import GLOBAL, scope_of, shape_of, storage_bits
-from tilec.ir.walk import LOOPS, block_of, body, enclosing, integer_attribute, statements, walk
+from tilec.ir.walk import (
+    LOOPS,
+    block_of,
+    body,
+    enclosing,
+    integer_attribute,
+    set_integer_attribute,
+    statements,
+    walk,
+)
 from tilec.passes.bulk_stores import check_bulk_copy
 from tilec.passes.rewiring import rebased, redirect
 from tilec.passes.settings import Settings
@@ -116,9 +125,7 @@ def _split_into_roles(kernel: ir.OpView, rings: list[_Ring]) -> None:
     producing: list[ir.OpView] = []
     for group in _share_channels(rings):
         for ring in group:
-            ring.buffer.owner.attributes["stages"] = ir.IntegerAttr.get(
-                ir.IntegerType.get_signless(64), ring.stages
-            )
+            set_integer_attribute(ring.buffer.owner, "stages", ring.stages)
             ring.buffer.owner.move_before(roles)
         with build.before(roles):
             channel = tile.ChannelOp(group[0].stages).result

@@ -18,6 +18,7 @@ class PassConfigKey(enum.StrEnum):
     TL_ENABLE_FAST_MATH = "tl.enable_fast_math"
     TL_DISABLE_WARP_SPECIALIZED = "tl.disable_warp_specialized"
     TL_DISABLE_TMA_LOWER = "tl.disable_tma_lower"
+    TL_ENABLE_ASYNC_COPY = "tl.enable_async_copy"
     TL_DISABLE_THREAD_STORAGE_SYNC = "tl.disable_thread_storage_sync"
     TL_DISABLE_SAFE_MEMORY_ACCESS = "tl.disable_safe_memory_legalize"
     TILEC_DISABLE_PERSISTENCE = "tilec.disable_persistence"
@@ -56,7 +57,6 @@ class PassConfigKey(enum.StrEnum):
     TL_DYNAMIC_ALIGNMENT = "tl.dynamic_alignment"
     TL_EMIT_LINE_DIRECTIVES = "tl.emit_line_directives"
     TL_ENABLE_AGGRESSIVE_SHARED_MEMORY_MERGE = "tl.enable_aggressive_shared_memory_merge"
-    TL_ENABLE_ASYNC_COPY = "tl.enable_async_copy"
     TL_ENABLE_DUMP_IR = "tl.enable_dump_ir"
     TL_ENABLE_LOWER_LDGSTG = "tl.enable_lower_ldgstg"
     TL_ENABLE_LOWER_LDGSTG_PREDICATED = "tl.enable_lower_ldgstg_predicated"
@@ -100,6 +100,7 @@ def options_from(pass_configs: Mapping[str, Any], compile_flags: Sequence[str] |
         fast_math=bool(pass_configs.get(PassConfigKey.TL_ENABLE_FAST_MATH) or flags & _FAST_MATH_FLAGS),
         warp_specialization=not pass_configs.get(PassConfigKey.TL_DISABLE_WARP_SPECIALIZED),
         bulk_copies=not pass_configs.get(PassConfigKey.TL_DISABLE_TMA_LOWER),
+        async_loads=bool(pass_configs.get(PassConfigKey.TL_ENABLE_ASYNC_COPY, True)),
         loop_rotation=not pass_configs.get(PassConfigKey.TILEC_DISABLE_LOOP_ROTATION),
         mask_skipping=not pass_configs.get(PassConfigKey.TILEC_DISABLE_MASK_SKIPPING),
         deferred_sums=not pass_configs.get(PassConfigKey.TILEC_DISABLE_DEFERRED_SUMS),

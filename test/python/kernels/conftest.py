@@ -11,12 +11,12 @@ def seeded_and_sanitized(monkeypatch):
 
 
 @pytest.fixture
-def run(target, device):
-    return Runner(target, device)
+def run(target, device, disabling):
+    return Runner(target, device, disabling)
 
 
 @pytest.fixture
-def hopper(device):
+def hopper(device, disabling):
     if device == "cuda" and torch.cuda.get_device_capability() != (9, 0):
         pytest.skip("this GPU cannot run sm_90a")
-    return Runner("sm_90a", device)
+    return Runner("sm_90a", device, disabling)

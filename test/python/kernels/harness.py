@@ -2,7 +2,7 @@
 
 import shutil
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 
@@ -16,6 +16,8 @@ GUARD_BYTES, GUARD = 256, 0xA5
 class Runner:
     target: str
     device: str
+    #: The results come from a kernel with these `pass_configs`. The one to inspect is compiled without them.
+    disabling: dict = field(default_factory=dict)
 
     @property
     def is_amd(self):
@@ -27,6 +29,8 @@ class Runner:
         Each tensor lies between guard bytes, which must survive.
         """
         kernel = tilec.compile(program, target=self.target, **options)
+        configs = {**options.get("pass_configs", {}), **self.disabling}
+        variant = tilec.compile(program, target=self.target, **options | {"pass_configs": configs})
         tensors = {number: each for number, each in enumerate(arguments) if isinstance(each, torch.Tensor)}
         blocks, placed = {}, list(arguments)
         for number, tensor in tensors.items():
@@ -36,7 +40,7 @@ class Runner:
                 block[GUARD_BYTES:-GUARD_BYTES].view(tensor.dtype).view(tensor.shape).copy_(tensor)
             )
             blocks[number] = block
-        kernel(*placed)
+        variant(*placed)
         for number, tensor in tensors.items():
             guards = torch.cat([blocks[number][:GUARD_BYTES], blocks[number][-GUARD_BYTES:]])
             assert (guards == GUARD).all(), f"the kernel wrote outside argument {number}"

@@ -4,6 +4,7 @@ import pytest
 import torch
 from harness import assert_equal, count, integers, remarks
 
+import tilec
 import tilec.language as T
 
 ROWS, WIDTH, TILES = 8, 32, 7
@@ -51,6 +52,9 @@ def is_loaded_ahead(kernel):
     if count(kernel, "rocdl.kernel"):
         # Only the registers that receive the next tile are named after it.
         return count(kernel, 'memref.alloca() {tile.name = "tile"}') > 0
+    # A load that is only awaited late uses the same instruction.
+    in_place = {tilec.PassConfigKey.TL_ENABLE_ASYNC_COPY: False}
+    kernel = tilec.compile(kernel.prim_func, target=kernel.target, pass_configs=in_place)
     return count(kernel, "bulk.tensor.shared") + count(kernel, "device_async_copy") > 0
 
 

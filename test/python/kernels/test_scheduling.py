@@ -7,14 +7,6 @@ from harness import assert_equal, count, integers, remarks
 import tilec.language as T
 from tilec import PassConfigKey as Key
 
-SWITCHES = [
-    Key.TILEC_DISABLE_LOOP_ROTATION,
-    Key.TILEC_DISABLE_MASK_SKIPPING,
-    Key.TILEC_DISABLE_DEFERRED_SUMS,
-    Key.TILEC_DISABLE_PERSISTENCE,
-    Key.TL_DISABLE_WARP_SPECIALIZED,
-    Key.TL_DISABLE_TMA_LOWER,
-]
 M, N, D, STEPS = 64, 16, 16, 6
 ROTATED, SKIPPED, DEFERRED = (
     "runs during the next step",
@@ -89,11 +81,11 @@ def test_all_together_at_any_trip_count(run, threads):
     assert SKIPPED in said and DEFERRED in said and (ROTATED in said) == (run.target == "sm_90a")
 
 
-@pytest.mark.parametrize("switch", SWITCHES, ids=lambda key: key.name)
 def test_each_switched_off(hopper, switch):
-    said = check(hopper, two_gemms(mask_and_sum), pass_configs={switch: True})
-    for remark, its_switch in zip((ROTATED, SKIPPED, DEFERRED), SWITCHES, strict=False):
-        assert remark not in said or switch != its_switch
+    said = check(hopper, two_gemms(mask_and_sum), pass_configs=switch)
+    assert ROTATED not in said or Key.TILEC_DISABLE_LOOP_ROTATION not in switch
+    assert SKIPPED not in said or Key.TILEC_DISABLE_MASK_SKIPPING not in switch
+    assert DEFERRED not in said or Key.TILEC_DISABLE_DEFERRED_SUMS not in switch
 
 
 @pytest.mark.parametrize(
@@ -206,3 +198,55 @@ def test_mask_that_also_asserts_runs_in_every_step(hopper):
             s[i, j] = s[i, j] if k * N + j < 50 else 0
 
     assert SKIPPED not in check(hopper, two_gemms(middle))
+
+
+def staged_rows(between):
+    """Loads three rows, of which the second and third are needed only after `between(X, x, y)`."""
+    between = T.macro(between)
+
+    @T.prim_func
+    def program(X: T.Tensor((4, 500)), Out: T.Tensor((512,))):
+        with T.Kernel(1):
+            x, y, z = (T.alloc_shared((512,), "float32") for _ in range(3))
+            T.copy(X[0, 0], x)
+            T.copy(X[1, 0], y)
+            T.copy(X[2, 0], z)
+            between(X, x, y)
+            for i in T.Parallel(512):
+                Out[i] = x[511 - i] + 10 * y[511 - i] + 100 * z[i]
+
+    return program
+
+
+def changes_the_first(X, x, y):
+    for i in T.Parallel(512):
+        x[i] += 1
+
+
+def changes_the_source(X, x, y):
+    T.fill(X[1:3, :], 7)
+
+
+def reloads_the_second(X, x, y):
+    T.copy(X[3, 0], y)
+
+
+def loads_in_a_loop(X, x, y):
+    for k in T.serial(3):
+        T.copy(X[k, 0], x)
+        for i in T.Parallel(512):
+            y[i] += x[511 - i]
+
+
+@pytest.mark.parametrize(
+    "between", [changes_the_first, changes_the_source, reloads_the_second, loads_in_a_loop]
+)
+def test_loads_outside_pipelines_are_in_flight_together(run, between):
+    kernel = run.like_serial_reading(staged_rows(between), integers(4, 500), torch.zeros(512))
+    assert run.is_amd or count(kernel, "device_async_copy") >= 3
+
+
+def test_asynchronous_loads_can_be_switched_off(hopper):
+    arguments = staged_rows(changes_the_first), integers(4, 500), torch.zeros(512)
+    kernel = hopper.like_serial_reading(*arguments, pass_configs={Key.TL_ENABLE_ASYNC_COPY: False})
+    assert count(kernel, "device_async_copy") == 0
