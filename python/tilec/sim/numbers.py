@@ -73,10 +73,19 @@ def to_integer(value: Value, target: Type) -> Value:
     return target.from_bits(np.where(exact >= float(highest), wide(highest), exact.astype(wide))[()])
 
 
+def _halves(x: Value) -> tuple[Value, Value]:
+    """The upper and the lower bits of an f64, as `long double`s, in which their products are exact."""
+    high = (x.view(np.int64) & -(1 << 27)).view(np.float64).astype(np.longdouble)
+    return high, x - high
+
+
 def fused_multiply_add(a: Value, b: Value, c: Value) -> Value:
-    """`a * b + c`, rounded once. For f64 the product keeps only the bits of a C `long double`."""
+    """`a * b + c`, rounded once. For f64 it is first rounded to a C `long double`."""
     if a.dtype == np.float64:
-        return (a.astype(np.longdouble) * b + c).astype(np.float64)
+        (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
+        product = a.astype(np.longdouble) * b
+        lost = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
+        return np.where(abs(lost) > 0, product + c + lost, product + c).astype(np.float64)[()]
     product, addend = a.astype(np.float64) * b.astype(np.float64), c.astype(np.float64)
     total = product + addend
     part = total - product

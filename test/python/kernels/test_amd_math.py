@@ -8,17 +8,19 @@ import pytest
 import torch
 from harness import Runner, count
 
-import tilec
 import tilec.language as T
 from tilec.passes import pipeline
 from tilec.targets.amd import to_llvm
 
 EDGES = [0.0, 1.0, 0.5, 2.0, 3.0, math.inf, math.nan]
 BOTH = ["expm1", "log1p", "cbrt", "atan", "asin", "acos", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"]
+BOTH += ["sin", "cos", "tan", "erf", "erfc"]
 CASES = [
-    *((name, "float32", 1) for name in [*BOTH, "sin", "cos", "tan", "erf", "erfc"]),
+    *((name, "float32", 1) for name in BOTH),
     *((name, "float64", 8) for name in [*BOTH, "exp", "exp2", "log", "log2", "log10"]),
 ]
+#: Of all f64 values, it is the nearest to a multiple of a right angle.
+HARDEST_ANGLE = math.ldexp(6381956970095103, 797)
 
 
 @pytest.fixture(autouse=True)
@@ -44,11 +46,11 @@ def samples(dtype):
     near = [1 + sign * 2.0 ** -np.arange(1, 53) for sign in (-1, 1)]
     parts = [
         EDGES,
-        [info.max],
+        [info.max, min(HARDEST_ANGLE, float(info.max))],
         binades,
         *near,
         np.arange(64) * math.pi / 2,
-        *(rng.uniform(0, end, 512) for end in (1, 12, 760)),
+        *(rng.uniform(0, end, 512) for end in (1, 12, 28, 760)),
     ]
     magnitudes = np.concatenate(parts).astype(dtype)
     return np.concatenate([magnitudes, -magnitudes])
@@ -76,9 +78,8 @@ def test_functions_of_one_argument(name, dtype, ulps):
     check(name, lambda x, _: getattr(T, name)(x), lambda x, _: reference(x), x, x, ulps)
 
 
-@pytest.mark.parametrize(
-    ("name", "dtype", "ulps"), [("pow", "float32", 1), ("atan2", "float32", 1), ("atan2", "float64", 8)]
-)
+@pytest.mark.parametrize("name", ["pow", "atan2"])
+@pytest.mark.parametrize(("dtype", "ulps"), [("float32", 1), ("float64", 8)])
 def test_functions_of_two_arguments(name, dtype, ulps):
     edges = np.array([*itertools.product([*EDGES, *(-each for each in EDGES)], repeat=2)], dtype)
     x = samples(dtype)
@@ -87,6 +88,8 @@ def test_functions_of_two_arguments(name, dtype, ulps):
     check({"pow": "powf"}.get(name, name), getattr(T, name), getattr(np, name), x, y, ulps)
 
 
-def test_what_would_be_inaccurate_in_float64_is_refused():
-    with pytest.raises(tilec.UnsupportedError, match="sin only up to float32"):
-        tilec.compile(elementwise(lambda x, _: T.sin(x), 1, "float64"), target="gfx942").asm["hsaco"]
+def test_powers_whose_exponent_magnifies_the_logarithms_error():
+    rng = np.random.default_rng(2)
+    x = np.concatenate([rng.uniform(0.5, 2, 4096), 1 + rng.uniform(-1, 1, 1024) * 2.0**-30])
+    y = rng.uniform(-745, 709, len(x)) / np.log(x)
+    check("powf", T.pow, np.pow, x, y, 8)

@@ -202,20 +202,17 @@ FUNCTIONS += ["floor", "ceil", "round", "trunc", "abs"]
     ("dtype", "is_fast"), [("float32", False), ("float32", True), ("float64", False), ("float16", False)]
 )
 def test_math_functions(run, dtype, is_fast):
-    is_partial = run.is_amd and dtype == "float64"
-    names = [name for name in FUNCTIONS if not (is_partial and name in ("sin", "cos", "erf"))]
-
     @T.prim_func
-    def program(X: T.Tensor((64,), dtype), Y: T.Tensor((len(names), 64), dtype)):
+    def program(X: T.Tensor((64,), dtype), Y: T.Tensor((len(FUNCTIONS), 64), dtype)):
         with T.Kernel(1, threads=64):
             for i in T.Parallel(64):
-                for row, name in enumerate(names):
+                for row, name in enumerate(FUNCTIONS):
                     Y[row, i] = getattr(T, name)(X[i])
 
     x = torch.linspace(0.1, 3.1, 64).to(T.dtype(dtype).as_torch())
-    y = torch.zeros(len(names), 64, dtype=x.dtype)
+    y = torch.zeros(len(FUNCTIONS), 64, dtype=x.dtype)
     kernel = run(program, x, y, pass_configs={tilec.PassConfigKey.TL_ENABLE_FAST_MATH: is_fast})
-    wanted = torch.stack([getattr(torch, name)(x.double()) for name in names]).to(x.dtype)
+    wanted = torch.stack([getattr(torch, name)(x.double()) for name in FUNCTIONS]).to(x.dtype)
     # PTX promises a relative error of 2**-11 for `tanh.approx`, which is the least exact.
     torch.testing.assert_close(y, wanted, **({"rtol": 2**-11, "atol": 1e-6} if is_fast else {}))
     approximation = "llvm.amdgcn.exp2" if run.is_amd else "tanh.approx"

@@ -1,7 +1,7 @@
 """The math functions that LLVM cannot make for AMD GPUs, without ROCm's device libraries.
 
 All are computed in f64, which CDNA does at about the rate of f32. That leaves an f32 result within one unit
-in the last place, and an f64 result within a few. Those that would be worse in f64 are refused there.
+in the last place, and an f64 result within a few.
 """
 
 from __future__ import annotations
@@ -10,25 +10,26 @@ import functools
 import math
 from collections.abc import Callable
 
-import numpy as np
-
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith
-from tilec.errors import UnsupportedError
 from tilec.ir import build
-from tilec.ir.context import source_line
 from tilec.ir.scalars import convert
 from tilec.ir.walk import enclosing, walk
 from tilec.passes.settings import Settings
+from tilec.targets.amd.angles import Angle, reduce_f32, reduce_f64
+from tilec.targets.amd.constants import ERFC_CENTRE, ERFC_END, ERFC_START, erfc_coefficients
 from tilec.targets.amd.reals import (
+    Pair,
     Real,
     clamp,
     copysign,
     exponent,
     fma,
+    is_odd,
     nearest,
     polynomial,
     power_of_two,
+    real,
     sqrt,
     where,
 )
@@ -36,12 +37,8 @@ from tilec.targets.amd.reals import (
 _LN_2 = math.log(2)
 #: What f64 drops of the logarithm of 2.
 _LN_2_REST = 2.3190468138462996e-17
-#: The first 224 bits of 2 / pi, 28 at a time, so that an f32 times a piece is exact in f64.
-_TWO_OVER_PI = (0xA2F9836, 0xE4E4415, 0x29FC275, 0x7D1F534, 0xDDC0DB6, 0x295993C, 0x439041F, 0xE5163AB)
 #: Above this, 1 is lost beside a square.
 _LARGE = 2.0**28
-#: Above this, erfc is 0 in f32.
-_ERFC_END = 11.0
 
 
 def _small_expm1(x: Real) -> Real:
@@ -55,10 +52,12 @@ def _scaled_exp(x: Real, n: Real) -> Real:
     return (1 + _small_expm1(x)) * power_of_two(half) * power_of_two(n - half)
 
 
-def _exp(x: Real) -> Real:
-    x = clamp(x, -750, 750)
-    n = nearest(x * (1 / _LN_2))
-    return _scaled_exp(fma(n, -_LN_2_REST, fma(n, -_LN_2, x)), n)
+def _exp(x: Real, rest: Real | None = None) -> Real:
+    """Of `x + rest`, where `rest` is what rounding took from `x`."""
+    bounded = clamp(x, -750, 750)
+    n = nearest(bounded * (1 / _LN_2))
+    small = fma(n, -_LN_2_REST, fma(n, -_LN_2, bounded))
+    return _scaled_exp(small if rest is None else small + where(bounded.equals(x), rest, 0), n)
 
 
 def _exp2(x: Real) -> Real:
@@ -71,16 +70,38 @@ def _expm1(x: Real) -> Real:
     return where(abs(x) < _LN_2 / 2, _small_expm1(x), _exp(x) - 1)
 
 
-def _logarithm(x: Real, of_two: float = _LN_2, of_e: float = 1.0) -> Real:
-    """In the base in which 2 and e have those logarithms."""
+def _split(x: Real) -> tuple[Real, Real]:
+    """`(m, n)` such that a positive `x` is `m * 2**n`, with `m` within a factor of the root of 2 from 1."""
     is_tiny = x < 1
     normal = x * where(is_tiny, 2.0**64, 2.0**-64)
     n = exponent(normal * math.sqrt(2))
-    mantissa = normal * power_of_two(-n)
+    return normal * power_of_two(-n), n + where(is_tiny, -64, 64)
+
+
+def _with_edges_of_logarithm(x: Real, result: Real) -> Real:
+    return where(x > 0, where(x < math.inf, result, x), where(x.equals(0), -math.inf, math.nan))
+
+
+def _logarithm(x: Real, of_two: float = _LN_2, of_e: float = 1.0) -> Real:
+    """In the base in which 2 and e have those logarithms."""
+    mantissa, n = _split(x)
     ratio = (mantissa - 1) / (mantissa + 1)
     series = ratio * polynomial(ratio * ratio, [2 * of_e / (2 * k + 1) for k in range(11)])
-    result = fma(n + where(is_tiny, -64, 64), of_two, series)
-    return where(x > 0, where(x < math.inf, result, x), where(x.equals(0), -math.inf, math.nan))
+    return _with_edges_of_logarithm(x, fma(n, of_two, series))
+
+
+def _long_logarithm(x: Real) -> Pair:
+    """The same series, with its first two terms in twice the precision."""
+    mantissa, n = _split(x)
+    above, below = mantissa - 1, Pair.sum(mantissa, real(1))
+    quotient = above / below.high
+    ratio = Pair(quotient, fma(-quotient, below.low, fma(-quotient, below.high, above)) / below.high)
+    square = ratio * ratio
+    tail = square.high * polynomial(square.high, [2 / (2 * k + 1) for k in range(2, 13)])
+    two_thirds = Pair.sum(real(2 / 3), tail + 2.0**-53 / 3)
+    series = ratio * (Pair(real(2), real(0)) + square * two_thirds)
+    total = Pair(n, real(0)) * Pair(real(_LN_2), real(_LN_2_REST)) + series
+    return Pair(_with_edges_of_logarithm(x, total.high), total.low)
 
 
 def _log2(x: Real) -> Real:
@@ -94,13 +115,20 @@ def _log1p(x: Real) -> Real:
     return where(is_itself, x, _logarithm(total) * (x / (total - 1)))
 
 
-def _is_odd(n: Real) -> ir.Value:
-    return abs(n - 2 * nearest(n * 0.5)).equals(1)
+def _power_f32(x: Real, y: Real) -> Real:
+    return _exp2(y * _log2(x))
 
 
-def _pow(x: Real, y: Real) -> Real:
-    magnitude = where(abs(x).equals(1), where(y.equals(y), 1, y), _exp2(y * _log2(abs(x))))
-    result = where(_is_odd(y), copysign(magnitude, x), magnitude)
+def _power_f64(x: Real, y: Real) -> Real:
+    """An exponent near 700 magnifies its own relative error by as much, so it is kept in two parts."""
+    product = _long_logarithm(x) * Pair(y, real(0))
+    return _exp(product.high, product.low)
+
+
+def _pow(x: Real, y: Real, power: Callable[[Real, Real], Real]) -> Real:
+    """Gives C's signs and special cases to a `power` of magnitudes."""
+    magnitude = where(abs(x).equals(1), where(y.equals(y), 1, y), power(abs(x), y))
+    result = where(is_odd(y), copysign(magnitude, x), magnitude)
     is_complex = arith.andi(arith.andi(x < 0, x > -math.inf), abs(y - nearest(y)) > 0)
     return where(arith.ori(y.equals(0), x.equals(1)), 1, where(is_complex, math.nan, result))
 
@@ -109,25 +137,6 @@ def _cbrt(x: Real) -> Real:
     guess = copysign(_exp2(_log2(abs(x)) * (1 / 3)), x)
     is_ordinary = arith.andi(abs(x) > 0, abs(x) < math.inf)
     return where(is_ordinary, guess + (x / (guess * guess) - guess) * (1 / 3), x)
-
-
-def _sine(x: Real, quarter_turns: int = 0) -> Real:
-    """Of an f32 of any size, plus that many right angles. Whole turns leave each exact product at once."""
-    fraction = x * 0
-    quadrant = fraction + quarter_turns
-    for number, piece in enumerate(_TWO_OVER_PI, 1):
-        product = x * math.ldexp(piece, -28 * number)
-        fraction += fma(nearest(product * 0.25), -4, product)
-        whole = nearest(fraction)
-        fraction, quadrant = fraction - whole, quadrant + whole
-    angle = where(x.equals(0), x, fraction * (math.pi / 2))
-    sine, cosine = (
-        polynomial(angle * angle, [(-1) ** k / math.factorial(2 * k + first) for k in range(7)])
-        for first in (1, 0)
-    )
-    is_odd = _is_odd(quadrant)
-    result = where(is_odd, cosine, angle * sine)
-    return where(_is_odd((quadrant - where(is_odd, 1, 0)) * 0.5), -result, result)
 
 
 def _atan(x: Real) -> Real:
@@ -177,45 +186,44 @@ def _acosh(x: Real) -> Real:
     return where(x < 1, math.nan, where(x > _LARGE, _logarithm(x) + _LN_2, near))
 
 
-@functools.cache
-def _erfc_coefficients() -> list[float]:
-    """`erfc(x) * exp(x * x)` as a polynomial in `2 / (2 + x)`, in which it is smooth."""
-    scaled = np.vectorize(lambda t: math.erfc(2 / t - 2) * math.exp((2 / t - 2) ** 2))
-    fit = np.polynomial.Chebyshev.interpolate(scaled, 14, domain=[2 / (2 + _ERFC_END), 1])
-    return [*map(float, fit.convert(kind=np.polynomial.Polynomial).coef)]
+def _erfc_tail(x: Real, terms: int) -> Real:
+    """erfc of the magnitude, if that is at least `ERFC_START`."""
+    size = clamp(abs(x), ERFC_START, ERFC_END)
+    square = Pair.product(-size, size)
+    scaled = polynomial((size - ERFC_CENTRE) / (size + ERFC_CENTRE), erfc_coefficients(terms))
+    return _exp(square.high, square.low) * (scaled / fma(size, 2, 1))
 
 
-def _erfc(x: Real) -> Real:
-    size = clamp(abs(x), 0, _ERFC_END)
-    tail = _exp(-size * size) * polynomial(2 / (2 + size), _erfc_coefficients())
-    return where(x < 0, 2 - tail, tail)
+def _small_erf(x: Real, terms: int) -> Real:
+    series = [2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(terms)]
+    return x * polynomial(x * x, series)
 
 
-def _erf(x: Real) -> Real:
-    terms = [2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(8)]
-    return where(abs(x) < 0.5, x * polynomial(x * x, terms), copysign(1 - _erfc(abs(x)), x))
+def _erfc(x: Real, terms: int) -> Real:
+    tail = _erfc_tail(x, terms)
+    return where(abs(x) < ERFC_START, 1 - _small_erf(x, terms // 2 + 1), where(x < 0, 2 - tail, tail))
 
 
-#: LLVM makes these itself for f32.
-_ONLY_F64: dict[str, Callable[..., Real]] = {
-    "math.exp": _exp,
-    "math.exp2": _exp2,
-    "math.log": _logarithm,
-    "math.log2": _log2,
-    "math.log10": lambda x: _logarithm(x, math.log10(2), math.log10(math.e)),
-}
-_ONLY_F32: dict[str, Callable[..., Real]] = {
-    "math.sin": _sine,
-    "math.cos": lambda x: _sine(x, 1),
-    "math.tan": lambda x: _sine(x) / _sine(x, 1),
-    "math.erf": _erf,
-    "math.erfc": _erfc,
-    "math.powf": _pow,
-    "math.fpowi": _pow,
-}
-_FUNCTIONS: dict[str, Callable[..., Real]] = {
-    **_ONLY_F64,
-    **_ONLY_F32,
+def _erf(x: Real, terms: int) -> Real:
+    return where(abs(x) < ERFC_START, _small_erf(x, terms // 2 + 1), copysign(1 - _erfc_tail(x, terms), x))
+
+
+def _at_precision(
+    reduce: Callable[[Real], Angle], power: Callable[[Real, Real], Real], erf_terms: int
+) -> dict[str, Callable[..., Real]]:
+    """The functions that take much less work if only an f32 is wanted."""
+    return {
+        "math.sin": lambda x: reduce(x).sine(),
+        "math.cos": lambda x: reduce(x).cosine(),
+        "math.tan": lambda x: reduce(x).tangent(),
+        "math.erf": functools.partial(_erf, terms=erf_terms),
+        "math.erfc": functools.partial(_erfc, terms=erf_terms),
+        "math.powf": functools.partial(_pow, power=power),
+        "math.fpowi": functools.partial(_pow, power=power),
+    }
+
+
+_COMMON: dict[str, Callable[..., Real]] = {
     "math.expm1": _expm1,
     "math.log1p": _log1p,
     "math.cbrt": _cbrt,
@@ -230,21 +238,28 @@ _FUNCTIONS: dict[str, Callable[..., Real]] = {
     "math.acosh": _acosh,
     "math.atanh": lambda x: copysign(0.5 * _log1p(2 * abs(x) / (1 - abs(x))), x),
 }
+_UP_TO_F32 = _COMMON | _at_precision(reduce_f32, _power_f32, erf_terms=13)
+_F64: dict[str, Callable[..., Real]] = {
+    **_COMMON,
+    **_at_precision(reduce_f64, _power_f64, erf_terms=22),
+    # LLVM makes these itself for f32.
+    "math.exp": _exp,
+    "math.exp2": _exp2,
+    "math.log": _logarithm,
+    "math.log2": _log2,
+    "math.log10": lambda x: _logarithm(x, math.log10(2), math.log10(math.e)),
+}
 
 
 def expand_math(module: ir.OpView, settings: Settings) -> None:
     """Uses only `arith` and the simplest `math` ops, so the simulator can run the result too."""
     f64 = ir.F64Type.get()
-    for op in walk(module, *_FUNCTIONS):
+    for op in walk(module, *_F64):
         type = op.result.type
-        if enclosing(op, "llvm.func") is None or (type != f64 and op.name in _ONLY_F64):
+        function = (_F64 if type == f64 else _UP_TO_F32).get(op.name)
+        if function is None or enclosing(op, "llvm.func") is None:
             continue
-        if type == f64 and op.name in _ONLY_F32:
-            raise UnsupportedError(
-                f"AMD targets have {op.name.removeprefix('math.')} only up to float32; cast its argument",
-                source_line(op.location),
-            )
         with build.before(op):
-            result = _FUNCTIONS[op.name](*(Real(convert(each, each.type, f64)) for each in op.operands))
+            result = function(*(Real(convert(each, each.type, f64)) for each in op.operands))
             op.result.replace_all_uses_with(convert(result.value, f64, type))
         op.erase()

@@ -52,6 +52,39 @@ class Real:
     __radd__, __rmul__ = __add__, __mul__
 
 
+@dataclass(frozen=True)
+class Pair:
+    """The number `high + low`, which has twice the precision of f64. `low` is far the smaller."""
+
+    high: Real
+    low: Real
+
+    @staticmethod
+    def sum(a: Real, b: Real) -> Pair:
+        """It is exact."""
+        total = a + b
+        part = total - a
+        return Pair(total, (a - (total - part)) + (b - part))
+
+    @staticmethod
+    def product(a: Real, b: Real) -> Pair:
+        """It is exact, unless it overflows or underflows."""
+        product = a * b
+        return Pair(product, fma(a, b, -product))
+
+    def __add__(self, other: Pair) -> Pair:
+        total = Pair.sum(self.high, other.high)
+        return Pair.sum(total.high, total.low + self.low + other.low)
+
+    def __mul__(self, other: Pair) -> Pair:
+        product = Pair.product(self.high, other.high)
+        return Pair(product.high, fma(self.high, other.low, fma(self.low, other.high, product.low)))
+
+
+def real(x: float) -> Real:
+    return Real(_emitted(x))
+
+
 def _emitted(x: Real | float) -> ir.Value:
     return x.value if isinstance(x, Real) else constant(float(x), ir.F64Type.get())
 
@@ -72,6 +105,10 @@ def nearest(x: Real) -> Real:
     return apply("math.roundeven", x)
 
 
+def is_odd(n: Real) -> ir.Value:
+    return abs(n - 2 * nearest(n * 0.5)).equals(1)
+
+
 def copysign(magnitude: Real | float, sign: Real) -> Real:
     return apply("math.copysign", magnitude, sign)
 
@@ -87,7 +124,7 @@ def clamp(x: Real, low: float, high: float) -> Real:
 
 def polynomial(x: Real, coefficients: Sequence[float]) -> Real:
     """The constant term comes first."""
-    total = Real(_emitted(coefficients[-1]))
+    total = real(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = fma(total, x, coefficient)
     return total
