@@ -15,26 +15,26 @@ from report import Report
 
 import tilec
 
-SIZE = 4096
-#: The dtype, the tile and the threads.
+#: The extent of M, N and K, the dtype, the tile and the threads. No tile divides 4000.
 GEMMS = [
-    (dtype, (block_m, 128, block_k), 2 * block_m)
+    (size, dtype, (block_m, 128, block_k), 2 * block_m)
+    for size in (4096, 4000)
     for dtype, block_k in (("float16", 64), ("float8_e4m3fnuz", 128))
     for block_m in (128, 256)
 ]
 
 
 def amd_loops(options: Options) -> Report:
-    report = Report(f"Main loops for gfx942; the GEMM is {SIZE} cubed")
+    report = Report("Main loops of GEMMs for gfx942")
     python, script = (
         os.environ.get("TRITON_PYTHON", sys.executable),
         Path(__file__).with_name("amd_triton.py"),
     )
-    for dtype, tile, threads in GEMMS:
-        program = example.load("fnuz_gemm", "matmul")(SIZE, SIZE, SIZE, dtype, *tile, threads)
+    for size, dtype, tile, threads in GEMMS:
+        program = example.load("fnuz_gemm", "matmul")(size, size, size, dtype, *tile, threads)
         ours = _figures(tilec.compile(program, target="gfx942").asm["amdgcn"])
-        text = subprocess.check_output([python, script, dtype, *map(str, (SIZE, *tile, threads))], text=True)
-        theirs, case = _figures(text), f"{dtype} {'x'.join(map(str, tile))}"
+        text = subprocess.check_output([python, script, dtype, *map(str, (size, *tile, threads))], text=True)
+        theirs, case = _figures(text), f"{size} cubed, {dtype} {'x'.join(map(str, tile))}"
         report.rows.append({"kernel": case, "compiler": "tilec", **ours})
         report.rows.append({"kernel": case, "compiler": text.splitlines()[0].removeprefix("; "), **theirs})
         report.summary[f"{case}, instructions per MFMA over Triton's"] = ours["per MFMA"] / theirs["per MFMA"]

@@ -10,6 +10,7 @@ from tilec._mlir import ir
 from tilec.compiler import driver, report
 from tilec.errors import UnsupportedError
 from tilec.ir.context import parse, to_text
+from tilec.ir.printing import PrintLog
 from tilec.ir.walk import body
 from tilec.passes import pipeline
 from tilec.passes.settings import Options
@@ -64,6 +65,11 @@ class CompiledKernel:
     def binary(self) -> bytes | None:
         """None on a machine without the vendor's assembler."""
         return self._backend.binary(self.assembly)
+
+    @property
+    def print_log(self) -> PrintLog | None:
+        """How a GPU without `printf` records what the kernel prints, if it prints."""
+        return PrintLog.of(ir.SymbolTable(self._program.operation)[self.name])
 
     def __getattr__(self, stage: str) -> Any:
         if not stage.startswith("_") and stage in (self._backend.text_stage, self._backend.binary_stage):

@@ -8,22 +8,25 @@ from tilec.analysis.views import label_of
 from tilec.errors import CompileError
 from tilec.ir.context import source_line
 from tilec.ir.walk import integer_attribute, set_integer_attribute
+from tilec.layout.shared import round_up
 from tilec.passes.settings import Settings
 
 
 def allocate_shared(kernel: ir.OpView, settings: Settings) -> None:
     """Buffers that share bytes make new hazards, so barriers are inserted after this."""
     placement, target = place(kernel), settings.target
-    if placement.total_bytes > target.shared_bytes:
+    reserved = target.reserved_shared_bytes(kernel)
+    total_bytes = round_up(placement.total_bytes, 8) + reserved if reserved else placement.total_bytes
+    if total_bytes > target.shared_bytes:
         buffers = ", ".join(map(_describe, sorted(shared_buffers(kernel), key=size_bytes, reverse=True)))
         raise CompileError(
-            f"the kernel needs {placement.total_bytes} bytes of shared memory, but {target.shared_bytes} are "
+            f"the kernel needs {total_bytes} bytes of shared memory, but {target.shared_bytes} are "
             f"available on {target.name}; use smaller tiles or fewer stages ({buffers})",
             source_line(kernel.location),
         )
     for value, offset in placement.offsets.items():
         set_integer_attribute(value.owner, "offset", offset)
-    set_integer_attribute(kernel, "shared_bytes", placement.total_bytes)
+    set_integer_attribute(kernel, "shared_bytes", total_bytes)
 
 
 def _describe(buffer: ir.Value) -> str:

@@ -88,6 +88,10 @@ class Target(ABC):
         """How many registers each of that many threads can have, beside a producer."""
         return 0
 
+    def reserved_shared_bytes(self, kernel: ir.OpView) -> int:
+        """What the target's own instructions need at the end of shared memory, at a multiple of 8."""
+        return 0
+
     def atomic_lanes(self, element: ir.Type) -> int:
         """How many neighbouring elements of global memory one instruction can add to."""
         return 1

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from tilec._mlir import ir
+from tilec._mlir.dialects.llvm import AtomicOrdering
 from tilec.errors import InternalError, SimulationError
 from tilec.sim import numbers
 from tilec.sim.block import Strand
@@ -203,6 +204,7 @@ def _atomic_step(
         memory, addresses = buffer.memory, buffer.locate(lanes, offset, size, size, "updates")
         if buffer.is_shared and strand.block.sanitizer:
             strand.block.sanitizer.update(strand, lanes.numbers, addresses, size, buffer.name)
+            strand.block.sanitizer.signal(lanes.numbers, addresses, writes=bool(operands))
         inputs = [lanes.take(strand.values[slot]) for slot in operands]
         old = np.empty((lanes.count, size), np.uint8)
         for turn in numbers.turns(addresses):
@@ -267,4 +269,14 @@ def _compare_and_swap(builder: Builder, op: ir.Operation) -> None:
 
 @instruction("llvm.fence")
 def _fence(builder: Builder, op: ir.Operation) -> None:
-    """Ordinary accesses take effect at once and in order."""
+    """Ordinary accesses take effect at once and in order, so this matters only to the sanitizer."""
+    if attribute(op, "syncscope", "").startswith(("singlethread", "wavefront")):
+        return
+    ordering = attribute(op, "ordering")
+    releases, acquires = ordering != AtomicOrdering.acquire, ordering != AtomicOrdering.release
+
+    def step(strand: Strand) -> None:
+        if strand.block.sanitizer:
+            strand.block.sanitizer.fence(strand.active, releases, acquires)
+
+    builder.emit(step)

@@ -12,7 +12,7 @@ import numpy as np
 
 from tilec._mlir import ir
 from tilec.errors import SimulationError
-from tilec.sim import printing
+from tilec.ir import printing
 from tilec.sim.block import Block, Strand, Unit
 from tilec.sim.lanes import describe, mask_of
 from tilec.sim.memory import Registers

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tilec.errors import SimulationError
-from tilec.sim.lanes import lanes_of, lowest
+from tilec.sim.lanes import groups, lanes_of, lowest
 from tilec.sim.memory import SharedMemory
 from tilec.sim.program import Program
 
@@ -33,6 +33,11 @@ _UNFINISHED = 2**31 - 1
 
 # An access is recorded as one integer, so that one NumPy call stores it. Zero is no access.
 _TIME_SHIFT, _STEP_SHIFT, _ATOMIC, _AGENT = 32, 12, 1 << 11, (1 << 11) - 1
+
+
+def _join(clocks: dict[int, Clock], key: int, clock: Clock | None) -> None:
+    if clock is not None:
+        clocks[key] = np.maximum(clock, clocks.get(key, clock))
 
 
 class Sanitizer:
@@ -51,6 +56,11 @@ class Sanitizer:
         #: The last read of each cell, in a row for each warp and then for each engine that reads.
         self._reads = np.zeros((self._warps, len(self._writes)), np.int64)
         self._engine_rows: dict[int, int] = {}
+        #: For each warp, what its last release fence passes on, and what its next acquire fence will learn.
+        self._released: dict[int, Clock] = {}
+        self._observed: dict[int, Clock] = {}
+        #: What atomic writes have left at each address.
+        self._signals: dict[int, Clock] = {}
 
     # Synchronisation
 
@@ -75,6 +85,24 @@ class Sanitizer:
         numbers = lanes_of(threads, self._threads).numbers
         self._clocks[numbers // self._warp_width, _HEARD, numbers] = self._now
         self._now += 1
+
+    def fence(self, threads: int, releases: bool, acquires: bool) -> None:
+        """A release before an atomic write orders what follows an acquire after an atomic read of it."""
+        for members in (group & threads for group in groups(threads, self._warp_width)):
+            warp = lowest(members) // self._warp_width
+            if acquires:
+                self.acquire(members, self._observed.get(warp))
+            if releases:
+                self._released[warp] = self.release(members)
+
+    def signal(self, threads: np.ndarray, addresses: np.ndarray, writes: bool) -> None:
+        """Passes on the clocks of fences, at an atomic access."""
+        if not self._released:
+            return
+        for warp, address in dict.fromkeys(zip(threads // self._warp_width, addresses, strict=True)):
+            _join(self._observed, warp, self._signals.get(address))
+            if writes:
+                _join(self._signals, address, self._released.get(warp))
 
     def fence_proxy(self, threads: int) -> None:
         warps, numbers = self._warps_of(threads), lanes_of(threads, self._threads).numbers

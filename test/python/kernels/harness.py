@@ -1,5 +1,6 @@
 """Runs a program on the GPU if there is one, and otherwise in the simulator."""
 
+import re
 import shutil
 import subprocess
 from dataclasses import dataclass, field
@@ -7,6 +8,7 @@ from dataclasses import dataclass, field
 import torch
 
 import tilec
+from tilec.runtime.driver.interface import Arguments
 from tilec.runtime.target import is_amd
 
 GUARD_BYTES, GUARD = 256, 0xA5
@@ -60,10 +62,22 @@ class Runner:
 
 def check_code_objects(kernel):
     """The simulator stops short of LLVM, and no AMD GPU goes on from there in the tests."""
-    objdump = shutil.which("llvm-objdump-22") or "llvm-objdump"
-    for name, compiled in kernel.variant.lowered.kernels.items():
-        listing = subprocess.check_output([objdump, "--disassemble", "-"], input=compiled.hsaco).decode()
-        assert f"<{name}>:" in listing and "s_endpgm" in listing and "unknown" not in listing
+    for site in kernel.variant.host.sites:
+        compiled = kernel.variant.lowered.kernels[site.kernel]
+        listing = _inspect(compiled.hsaco, "llvm-objdump", "--disassemble")
+        assert f"<{site.kernel}>:" in listing and "s_endpgm" in listing and "unknown" not in listing
+
+        note = _inspect(compiled.hsaco, "llvm-readelf", "--notes")
+        stated = re.findall(r"\.offset: +(\d+)\s+\.size: +(\d+)\s+\.value_kind: +(?!hidden)\w", note)
+        packed = Arguments([*site.argument_types, *["pointer"] * (compiled.print_log is not None)])
+        assert [(int(at), int(size)) for at, size in stated] == [
+            *zip(packed.offsets, packed.sizes, strict=True)
+        ]
+        assert re.search(rf"\.max_flat_workgroup_size: +{site.threads}\n", note)
+
+
+def _inspect(hsaco, tool, flag):
+    return subprocess.check_output([shutil.which(f"{tool}-22") or tool, flag, "-"], input=hsaco).decode()
 
 
 def integers(*shape, dtype=torch.float32, limit=2):

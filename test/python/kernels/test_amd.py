@@ -1,6 +1,7 @@
 """What is particular to AMD's targets. The other files run on them too, with `--target`."""
 
 import csv
+import functools
 import os
 import re
 import runpy
@@ -14,6 +15,11 @@ from programs import check_matmul, matmul
 
 import tilec
 import tilec.language as T
+from tilec.compiler import driver
+from tilec.ir.context import parse, to_text
+from tilec.plan import Allocation
+from tilec.sim import Simulator
+from tilec.targets.amd import to_llvm
 from tilec.targets.amd.chips import CHIPS, WAVE
 from tilec.targets.amd.fragments import Tiling
 
@@ -124,18 +130,44 @@ def test_failed_assertion_stops_the_kernel(gfx942):
         gfx942(program, torch.zeros(1))
 
 
-def test_print_is_simulated_but_has_no_machine_code(capfd):
+@pytest.mark.parametrize("blocks", [1, 65])
+def test_the_log_holds_what_the_simulator_prints(capfd, blocks):
+    """The code that writes the log is simulated here. With 65 blocks it has to stop at the log's end."""
+    threads = 2 if blocks == 1 else 1024
+
     @T.prim_func
-    def program(X: T.Tensor((1,))):
-        with T.Kernel(1, threads=64):
-            T.print(X[0])
+    def program(x: T.float32):
+        with T.Kernel(blocks, threads=threads):
+            tx = T.get_thread_binding()
+            T.print(x * tx, msg="100% of")
+            if blocks == 1:
+                T.print(T.uint32(tx - 1))
+                T.print(T.int64(tx) - 2**40)
+                T.print(-tx, msg="negative")
 
     kernel = tilec.compile(program, target="gfx942")
-    kernel(torch.tensor([1.5]))
-    assert "1.5" in capfd.readouterr().out
-    with pytest.raises(tilec.UnsupportedError, match="cannot print on an AMD GPU") as caught:
-        kernel.asm["hsaco"]
-    assert "T.print(X[0])" in str(caught.value)
+    kernel(1.5)
+    expected, (site,) = capfd.readouterr().out.splitlines(), kernel.variant.host.sites
+    assert expected[1] == "block (0) thread 1: 100% of 1.5"
+
+    log, module = kernel.variant.lowered.kernels[site.kernel].print_log, parse(kernel.asm["gpu"])
+    driver.run_pass(module, next(each for each in to_llvm.PIPELINE if each.name == "amd-lower-prints"))
+    words = np.zeros(log.words, np.int64)
+    memory = [Allocation("log", words.ctypes.data, words.nbytes)]
+    Simulator(to_text(module)).launch(site.kernel, [blocks], threads, 0, [1.5, words.ctypes.data], memory)
+    assert words[0] == len(expected) and capfd.readouterr().out == ""
+    log.show(words[1 : 1 + len(expected) * log.record_words])
+    assert capfd.readouterr().out.splitlines() == expected[: log.capacity]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "int8", FNUZ[0]])
+@pytest.mark.parametrize("k_pack", [1, 2])
+def test_operands_are_read_as_a_k_pack_of_2_asks(gfx942, monkeypatch, dtype, k_pack):
+    """Each read of LDS takes 16 bytes, and serves two MFMAs."""
+    monkeypatch.setattr(T, "gemm", functools.partial(T.gemm, k_pack=k_pack))
+    text = check_matmul(gfx942, 32, 32, 64, dtype, tile=(32, 32, 64), threads=64).asm["amdgcn"]
+    reads = re.findall(r"ds_read\w+", text)
+    assert set(reads) == {"ds_read_b128"} and len(reads) == text.count("v_mfma")
 
 
 def test_linking_leaves_nvidias_code_as_it_was():

@@ -121,8 +121,12 @@ def test_parallel_loop_of_run_time_extent(run, size):
 def test_aligned_copy_moves_16_bytes_at_once(run):
     x = integers(20, 72, dtype=torch.float16)
     kernel = run(tiled_copy((20, 72), (16, 64), "float16", "fragment"), x, torch.zeros_like(x))
-    assert count(kernel, "memref<?xf16, 1>, vector<8xf16>") == 2
-    assert count(kernel, "alignment = 16") == 2
+    if run.is_amd:
+        assert count(kernel, "i32 -> vector<8xf16>") == count(kernel, "vector<8xf16> -> memref") == 1
+        assert count(kernel, "amdgpu.raw_buffer") == 2
+    else:
+        assert count(kernel, "memref<?xf16, 1>, vector<8xf16>") == 2
+        assert count(kernel, "alignment = 16") == 2
 
 
 @pytest.mark.parametrize("index", ["int32", "int64"])

@@ -130,7 +130,7 @@ def test_vectorized_loop_keeps_its_dependences(run):
     x, y = integers(32, 16), torch.zeros(32, 16)
     kernel = run(program, x, y)
     assert_equal(x, y.cumsum(1))
-    assert count(kernel, "vector.store") == 4
+    assert count(kernel, ": vector<4xf32> -> memref" if run.is_amd else "vector.store") == 4
 
 
 def test_kernels_of_one_program_run_in_order(run):
@@ -163,9 +163,6 @@ def test_layout_of_a_tensor_permutes_its_bytes(run):
 
 
 def test_print_and_assert(run, capfd):
-    if run.is_amd:
-        pytest.skip("AMD targets refuse to print")
-
     @T.prim_func
     def program(X: T.Tensor((2,))):
         with T.Kernel(1, threads=32):
@@ -174,7 +171,10 @@ def test_print_and_assert(run, capfd):
                 T.print(X[i], msg="element")
 
     kernel = run(program, torch.tensor([1.5, 2.5]))
-    assert "vprintf" in kernel.asm["ptx"] and "__assertfail" in kernel.asm["ptx"] and kernel.asm["cubin"]
+    if run.is_amd:
+        assert "global_atomic_add_x2" in kernel.asm["amdgcn"] and "s_trap" in kernel.asm["amdgcn"]
+    else:
+        assert "vprintf" in kernel.asm["ptx"] and "__assertfail" in kernel.asm["ptx"] and kernel.asm["cubin"]
     if run.device == "cpu":
         printed = capfd.readouterr().out
         assert printed.count("1.5") == printed.count("2.5") == 1

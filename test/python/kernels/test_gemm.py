@@ -91,11 +91,13 @@ def test_plain_program_takes_hoppers_fast_path(hopper, dtype):
 @pytest.mark.parametrize("transpose_b", [False, True])
 def test_any_tile_on_any_threads(run, tile, threads, transpose_b):
     m, n, k = tile
-    if 2 * (m + n) * k > tilec.targets.find(run.target).shared_bytes:
-        pytest.skip("the tiles do not fit in this GPU's shared memory")
-    check_matmul(
-        run, m + 3, n, 2 * k, tile=tile, threads=threads, transpose_b=transpose_b, stages=1 + (k < 100)
-    )
+    choices = {"tile": tile, "threads": threads, "transpose_b": transpose_b, "stages": 1 + (k < 100)}
+    needed, available = 2 * (m + n) * k, tilec.targets.find(run.target).shared_bytes
+    if needed <= available:
+        check_matmul(run, m + 3, n, 2 * k, **choices)
+    else:
+        with pytest.raises(tilec.CompileError, match=f"needs {needed} bytes .* {available} are available"):
+            check_matmul(run, m + 3, n, 2 * k, **choices)
 
 
 @pytest.mark.parametrize("width", [8, 24, 40])

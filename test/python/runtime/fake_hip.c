@@ -5,6 +5,7 @@
 #define __HIP_PLATFORM_AMD__
 #include <hip/hip_runtime_api.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -31,6 +32,9 @@ char records[1 << 16];
 int argumentSizes[64]; // Ends at a zero. HIP finds the sizes in the module's
                        // metadata.
 char failingFunction[64];
+hipStream_t capturingStream;
+// Stands in for a kernel's work, which happens when its stream is awaited.
+void (*onSynchronize)(void);
 
 static _Thread_local hipError_t lastError;
 static _Thread_local int current;
@@ -52,9 +56,11 @@ const char *hipGetErrorName(hipError_t error) {
   NAME(hipErrorInvalidDevice);
   NAME(hipErrorInvalidImage);
   NAME(hipErrorInvalidValue);
+  NAME(hipErrorLaunchFailure);
   NAME(hipErrorLaunchOutOfResources);
   NAME(hipErrorNoDevice);
   NAME(hipErrorNotFound);
+  NAME(hipErrorOutOfMemory);
   return "hipErrorUnknown";
 }
 
@@ -120,6 +126,42 @@ hipError_t hipModuleOccupancyMaxActiveBlocksPerMultiprocessor(
   REQUIRE(function->module->device == current && threads > 0,
           hipErrorInvalidValue);
   *blocks = sharedBytes > 32 * 1024 ? 1 : kBlocksPerUnit;
+  return hipSuccess;
+}
+
+hipError_t hipMalloc(void **address, size_t size) {
+  REQUIRE((*address = malloc(size)), hipErrorOutOfMemory);
+  memset(*address, 0x55, size);
+  RECORD("{\"request\": \"allocate\", \"device\": %d, \"address\": %zu, "
+         "\"size\": %zu}\n",
+         current, (size_t)*address, size);
+  return hipSuccess;
+}
+
+hipError_t hipMemsetAsync(void *address, int value, size_t size,
+                          hipStream_t stream) {
+  memset(address, value, size);
+  RECORD("{\"request\": \"fill\", \"stream\": %zu}\n", (size_t)stream);
+  return hipSuccess;
+}
+
+hipError_t hipMemcpyDtoH(void *target, hipDeviceptr_t source, size_t size) {
+  memcpy(target, source, size);
+  return hipSuccess;
+}
+
+hipError_t hipStreamIsCapturing(hipStream_t stream,
+                                hipStreamCaptureStatus *status) {
+  *status = stream && stream == capturingStream ? hipStreamCaptureStatusActive
+                                                : hipStreamCaptureStatusNone;
+  return hipSuccess;
+}
+
+hipError_t hipStreamSynchronize(hipStream_t stream) {
+  REQUIRE(1, hipErrorLaunchFailure);
+  RECORD("{\"request\": \"wait\", \"stream\": %zu}\n", (size_t)stream);
+  if (onSynchronize)
+    onSynchronize();
   return hipSuccess;
 }
 

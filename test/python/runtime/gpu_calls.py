@@ -33,7 +33,9 @@ def pretend_to_have_gpus(monkeypatch):
 
 def skip_the_compiler(monkeypatch, **images):
     def lower(text, target, options, multiples):
-        return SimpleNamespace(asm={"gpu": text}, kernels={"kernel": SimpleNamespace(**images)})
+        return SimpleNamespace(
+            asm={"gpu": text}, kernels={"kernel": SimpleNamespace(print_log=None, **images)}
+        )
 
     monkeypatch.setattr(compiler, "lower", lower)
 

@@ -9,6 +9,7 @@ import subprocess
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from gpu_calls import build, on_gpu, pretend_to_have_gpus, rows, skip_the_compiler, with_scalars
@@ -28,7 +29,17 @@ class Hip:
         self._records.value = b""
         self.expect([])
         self.fail("")
+        self.capture(None)
+        self.on_wait(lambda: None)
         library.hipSetDevice(0)
+
+    def capture(self, stream):
+        ctypes.c_void_p.in_dll(self.library, "capturingStream").value = stream
+
+    def on_wait(self, work):
+        self._work = ctypes.CFUNCTYPE(None)(work)
+        address = ctypes.cast(self._work, ctypes.c_void_p).value
+        ctypes.c_void_p.in_dll(self.library, "onSynchronize").value = address
 
     def expect(self, sizes):
         (ctypes.c_int * 64).in_dll(self.library, "argumentSizes")[: len(sizes) + 1] = [*sizes, 0]
@@ -36,9 +47,9 @@ class Hip:
     def fail(self, function):
         (ctypes.c_char * 64).in_dll(self.library, "failingFunction").value = function.encode()
 
-    def requests(self, kind):
+    def requests(self, *kinds):
         records = [SimpleNamespace(**json.loads(line)) for line in self._records.value.splitlines()]
-        return [record for record in records if record.request == kind]
+        return [record for record in records if record.request in kinds]
 
     def current_device(self):
         device = ctypes.c_int()
@@ -85,6 +96,7 @@ def test_a_launch_has_its_grid_arguments_and_stream(hip):
     assert (launch.shared_bytes, launch.stream) == (4096, 0x500)
     assert unpack(launch, "Qi") == [a.data_ptr(), 5]
     assert ctypes.string_at(load.image, len(HSACO)) == HSACO
+    assert hip.requests("wait", "allocate") == []
 
 
 def test_scalars_arrive_in_their_own_formats_at_their_natural_alignment(hip):
@@ -236,3 +248,68 @@ def test_a_compiled_kernels_metadata_agrees_with_its_launch(hip_and_compiler, tm
     assert int(fields["max_flat_workgroup_size"]) >= launch.block[0] == 128
     assert (fields["wavefront_size"], fields["group_segment_fixed_size"]) == ("64", "0")
     assert launch.shared_bytes >= 128 * 8
+
+
+@pytest.fixture
+def printer():
+    @T.prim_func
+    def main(A: T.Tensor((1,))):
+        with T.Kernel(1, threads=2):
+            T.print(A[0], msg="a")
+            T.print("done")
+
+    kernel = tilec.compile(main, target="gfx942")
+    return lambda: kernel(on_gpu(torch.zeros(1), 1))
+
+
+def log_words(hip):
+    (log,) = hip.requests("allocate")
+    return np.ctypeslib.as_array((ctypes.c_int64 * (log.size // 8)).from_address(log.address))
+
+
+def test_a_kernel_that_prints_gets_a_log_which_is_shown_once_it_has_run(hip_and_compiler, printer, capsys):
+    hip = hip_and_compiler
+
+    def work():
+        words = log_words(hip)
+        words[0] += 2
+        words[1:8] = [0, 0, 1, np.float64(-2.5).view(np.int64), 1, 0, 0]
+
+    hip.expect([8, 8])
+    hip.on_wait(work)
+    printer()
+    printer()
+    assert capsys.readouterr().out == "block (0) thread 1: a -2.5\nblock (0) thread 0: done\n" * 2
+    (log,), steps = hip.requests("allocate"), hip.requests("fill", "launch", "wait")
+    assert [(step.request, step.stream) for step in steps[3:]] == [
+        (each, 0x501) for each in ("fill", "launch", "wait")
+    ]
+    assert (log.device, unpack(steps[1], "QQ")[1], hip.current_device()) == (1, log.address, 0)
+
+
+def test_a_full_log_says_how_much_was_lost(hip_and_compiler, printer, capsys, caplog):
+    def work():
+        words = log_words(hip_and_compiler)
+        words[0], words[1:] = 70000, 1
+
+    hip_and_compiler.on_wait(work)
+    printer()
+    assert capsys.readouterr().out == "block (1) thread 1: done\n" * 65536
+    assert "printed 70000 times; only 65536 fit" in caplog.text
+
+
+def test_a_graph_cannot_capture_a_kernel_that_prints(hip_and_compiler, printer):
+    hip_and_compiler.capture(0x501)
+    with pytest.raises(tilec.DriverError, match="a graph cannot capture a kernel that prints"):
+        printer()
+    assert hip_and_compiler.requests("fill", "launch") == []
+
+
+@pytest.mark.parametrize(
+    ("function", "error"), [("hipMalloc", "OutOfMemory"), ("hipStreamSynchronize", "LaunchFailure")]
+)
+def test_a_failure_around_the_log_is_raised(hip_and_compiler, printer, function, error):
+    hip_and_compiler.fail(function)
+    with pytest.raises(tilec.DriverError, match=f"{function} failed with hipError{error}"):
+        printer()
+    assert hip_and_compiler.current_device() == 0

@@ -153,6 +153,40 @@ def test_anything_less_is_a_race(order, distance):
         swap(order, distance)
 
 
+def flag(release, acquire):
+    """Each thread counts itself in, and waits until all 128 have."""
+    return f"""
+        %p = tile.address_of %flag[%x0] : $flag to !llvm.ptr<3>
+        {release}
+        %old = llvm.atomicrmw add %p, %c1 monotonic : !llvm.ptr<3>, i32
+        scf.while : () -> () {{
+          %seen = llvm.load %p atomic monotonic {{alignment = 4}} : !llvm.ptr<3> -> i32
+          %waits = arith.cmpi slt, %seen, %c128 : i32
+          scf.condition(%waits)
+        }} do {{
+          scf.yield
+        }}
+        {acquire}"""
+
+
+def test_a_flag_orders_accesses_only_between_fences():
+    def exchange(release, acquire):
+        body = f"""
+            memref.store %c0, %flag[%x0] : $flag
+            rocdl.barrier
+            memref.store %t, %s[%i] : $s
+            {flag(release, acquire)}
+            %j = arith.xori %i, %x64 : index
+            %r = memref.load %s[%j] : $s"""
+        return each_thread(body, shared={"s": (128, "i32"), "flag": (1, "i32")}, sanitize=True)
+
+    np.testing.assert_array_equal(exchange(RELEASE, ACQUIRE), THREAD ^ 64)
+    narrow = RELEASE.replace("workgroup", "wavefront")
+    for fences in ((RELEASE, ""), ("", ACQUIRE), (ACQUIRE, RELEASE), (narrow, ACQUIRE)):
+        with pytest.raises(SimulationError, match="race on `s`"):
+            exchange(*fences)
+
+
 # Buffers
 
 RESOURCE = """

@@ -14,9 +14,20 @@ from tilec.passes.expand import small_floats
 
 if TYPE_CHECKING:
     from tilec.passes.expand.kernel import Frame, Kernel
+    from tilec.passes.expand.memory import GlobalMemory
 
 #: Gives the position in a flat memref of the element of a shared buffer at some coordinates.
 Addressing = Callable[[Sequence[Index]], Index]
+
+
+class MaskedAccess(ABC):
+    """An access that needs no branch: where its guard fails, it loads zeros or stores nothing."""
+
+    @abstractmethod
+    def load(self, type: ir.Type) -> ir.Value: ...
+
+    @abstractmethod
+    def store(self, value: ir.Value) -> None: ...
 
 
 class Instructions(ABC):
@@ -61,6 +72,9 @@ class Instructions(ABC):
             )
         expander(op, frame)
 
+    def start(self) -> None:  # noqa: B027 (most targets need nothing)
+        """Emits what all threads do before the kernel's body."""
+
     @abstractmethod
     def finish(self, function: ir.OpView) -> int:
         """Marks `function` as a kernel, and returns the number of threads to launch it with."""
@@ -74,6 +88,12 @@ class Instructions(ABC):
     def store_matrices(
         self, memory: ir.Value, addressing: Addressing, elements: Sequence[tuple[Index, ...]]
     ) -> Callable[[Sequence[ir.Value]], None] | None:
+        return None
+
+    def masked_access(
+        self, memory: GlobalMemory, array: ir.Value, position: Index, count: int, guard: Guard
+    ) -> MaskedAccess | None:
+        """The target's own way to access an aligned run of `array` under `guard`, if it has one."""
         return None
 
     def copy_async(

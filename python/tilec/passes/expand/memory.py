@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
@@ -111,6 +112,9 @@ class GlobalMemory(Memory):
             (at * step for at, step in zip(location.coordinates, strides, strict=True)), Index()
         )
         self._span = sum(((size - 1) * step for size, step in zip(sizes, strides, strict=True)), Index(1))
+        is_bounded = kernel.settings.options.bounds_checks and location.remap is None
+        #: Every offset that is within `bounds` is below this, and is not negative.
+        self.largest_span = self._span.high if is_bounded and all(s.low >= 0 for s in strides) else math.inf
 
     def array(self, frame: Frame) -> ir.Value:
         base, builder, space = self.location.base, self.kernel.builder, self.kernel.instructions.global_space

@@ -38,6 +38,7 @@ def _outline(op: ir.OpView, name: str, settings: Settings) -> int:
     entry = function.regions[0].blocks.append()
     with ir.InsertionPoint(entry):
         kernel = Kernel(op, entry, settings)
+        kernel.instructions.start()
         kernel.run(body(op), [kernel.root])
         llvm.ReturnOp()
     function.attributes["function_type"] = _function_type([argument.type for argument in entry.arguments])

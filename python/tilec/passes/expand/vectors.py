@@ -9,11 +9,13 @@ from typing import NamedTuple
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import llvm, memref, vector
+from tilec.ir.scalars import constant_value
 from tilec.layout.index import NEVER, Guard, Index, Variable, guard, variables_of
 from tilec.layout.shared import CHUNK_BYTES
 from tilec.passes.expand.builder import Builder
+from tilec.passes.expand.instructions import MaskedAccess
 from tilec.passes.expand.kernel import Frame, group_by
-from tilec.passes.expand.memory import Memory, SharedMemory, address_of
+from tilec.passes.expand.memory import GlobalMemory, Memory, SharedMemory, address_of
 
 
 class Run(NamedTuple):
@@ -70,14 +72,16 @@ def load_runs(memory: Memory, runs: Sequence[Run], when: Guard, otherwise: ir.Va
     builder = memory.kernel.builder
     if when == NEVER:
         return [[otherwise] * len(run.members) for run in runs]
-    # Values stay packed across the branch, so that they do not each take a register.
-    defaults = [_pack(builder, [otherwise] * len(run.members)) for run in runs] if when else []
-    packed = builder.choose(
-        when,
-        [each.type for each in defaults],
-        lambda: [_load_run(memory, run) for run in runs],
-        lambda: defaults,
-    )
+    has_no_bits = repr(constant_value(otherwise)) in ("0", "0.0")
+    if has_no_bits and (accesses := _masked_accesses(memory, runs, when)):
+        packed = [access.load(_packed_type(memory, run)) for run, access in zip(runs, accesses, strict=True)]
+    else:
+        # Values stay packed across the branch, so that they do not each take a register.
+        defaults = [_pack(builder, [otherwise] * len(run.members)) for run in runs] if when else []
+        types = [each.type for each in defaults]
+        packed = [
+            *builder.choose(when, types, lambda: [_load_run(memory, r) for r in runs], lambda: defaults)
+        ]
     return [
         _unpack(builder, value, memory.type, len(run.members))
         for run, value in zip(runs, packed, strict=True)
@@ -92,10 +96,34 @@ def store(memory: Memory, frames: Sequence[Frame], values: Sequence[ir.Value], c
             with _ordered_within_warp(memory):
                 return plan(values)
     for when, runs in find_runs(memory, frames, condition).items():
-        if when != NEVER:
+        if when == NEVER:
+            continue
+        stored = [[values[members[-1]] for members in run.members] for run in runs]
+        if accesses := _masked_accesses(memory, runs, when):
+            for access, elements_of_run in zip(accesses, stored, strict=True):
+                access.store(_pack(kernel.builder, elements_of_run))
+        else:
             with kernel.builder.when(when):
-                for run in runs:
-                    store_run(memory, run, [values[members[-1]] for members in run.members])
+                for run, elements_of_run in zip(runs, stored, strict=True):
+                    store_run(memory, run, elements_of_run)
+
+
+def _masked_accesses(memory: Memory, runs: Sequence[Run], when: Guard) -> list[MaskedAccess]:
+    """One for each run if the target has them for all; else nothing."""
+    per_unit, accesses = memory.unit.width // memory.type.width, []
+    if not isinstance(memory, GlobalMemory) or any(len(run.members) < per_unit for run in runs):
+        return []
+    for run in runs:
+        place = (run.array, run.offset // per_unit, len(run.members) // per_unit)
+        if (access := memory.kernel.instructions.masked_access(memory, *place, when)) is None:
+            return []
+        accesses.append(access)
+    return accesses
+
+
+def _packed_type(memory: Memory, run: Run) -> ir.Type:
+    units = len(run.members) * memory.type.width // memory.unit.width
+    return ir.VectorType.get([units], memory.unit) if units > 1 else memory.unit
 
 
 def _for_whole_warps(
@@ -134,8 +162,7 @@ def _load_run(memory: Memory, run: Run) -> ir.Value:
     builder, bits = memory.kernel.builder, len(run.members) * memory.type.width
     position = builder.position(run.offset // (memory.unit.width // memory.type.width))
     if bits > memory.unit.width:
-        type = ir.VectorType.get([bits // memory.unit.width], memory.unit)
-        return vector.LoadOp(type, run.array, [position], alignment=bits // 8).result
+        return vector.LoadOp(_packed_type(memory, run), run.array, [position], alignment=bits // 8).result
     value = memref.LoadOp(run.array, [position]).result
     if bits < memory.unit.width:
         return builder.resize(builder.arithmetic("shrui", value, _nibble_shift(builder, run.offset)), bits)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import dataclasses
 import functools
 import importlib.util
 import os
@@ -12,8 +13,11 @@ from ctypes import POINTER, byref, c_char, c_char_p, c_int, c_size_t, c_uint, c_
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tilec.errors import DriverError
 from tilec.ir.host import LaunchSite
+from tilec.ir.printing import PrintLog
 from tilec.runtime.driver.interface import Device, Function
 from tilec.runtime.log import logger
 from tilec.targets import NAMES
@@ -30,12 +34,17 @@ _PARAMETERS: dict[str, tuple[Any, ...]] = {
     "hipGetErrorName": (c_int,),
     "hipGetErrorString": (c_int,),
     "hipGetLastError": (),
+    "hipMalloc": (POINTER(c_void_p), c_size_t),
+    "hipMemcpyDtoH": (c_void_p, c_void_p, c_size_t),
+    "hipMemsetAsync": (c_void_p, c_int, c_size_t, c_void_p),
     "hipModuleGetFunction": (POINTER(c_void_p), c_void_p, c_char_p),
     "hipModuleLaunchCooperativeKernel": _LAUNCH,
     "hipModuleLaunchKernel": (*_LAUNCH, c_void_p),
     "hipModuleLoadData": (POINTER(c_void_p), c_char_p),
     "hipModuleOccupancyMaxActiveBlocksPerMultiprocessor": (POINTER(c_int), c_void_p, c_int, c_size_t),
     "hipSetDevice": (c_int,),
+    "hipStreamIsCapturing": (c_void_p, POINTER(c_int)),
+    "hipStreamSynchronize": (c_void_p,),
 }
 
 
@@ -157,6 +166,8 @@ class HipDevice(Device):
         return self.architecture if self.architecture in NAMES else None
 
     def load(self, site: LaunchSite, kernel: Any, target: str) -> Function:
+        if (log := kernel.print_log) is not None:
+            return _PrintingFunction(self, site, kernel.hsaco, log)
         return _Function(self, site, kernel.hsaco)
 
     @contextlib.contextmanager
@@ -209,3 +220,40 @@ class _Function(Function):
             self._handle, *grid, site.threads, 1, 1, site.shared_bytes, stream, *self._parameters
         ):
             raise _failure(f"launching {site.kernel}", status)
+
+
+class _PrintingFunction(_Function):
+    """Passes a log after the other arguments. To print it, a launch has to wait for the kernel."""
+
+    def __init__(self, device: HipDevice, site: LaunchSite, hsaco: bytes, log: PrintLog) -> None:
+        with_log = dataclasses.replace(site, argument_types=(*site.argument_types, "pointer"))
+        super().__init__(device, with_log, hsaco)
+        self._log = log
+        with device.activated():
+            self._address = _ask("hipMalloc", 8 * log.words)
+
+    def launch(self, grid: Sequence[int], arguments: Sequence[Any], stream: int) -> None:
+        super().launch(grid, (*arguments, self._address), stream)
+
+    def _start(self, grid: Sequence[int], stream: int) -> None:
+        log, is_capturing = self._log, c_int()
+        with self._device.activated():
+            _call("hipStreamIsCapturing", stream, byref(is_capturing))
+            if is_capturing:
+                raise DriverError(
+                    "on an AMD GPU, a graph cannot capture a kernel that prints; remove T.print",
+                    self._site.where,
+                )
+            _call("hipMemsetAsync", self._address, 0, 8, stream)
+            super()._start(grid, stream)
+            _call("hipStreamSynchronize", stream)
+            (count,) = self._read(0, 1)
+            log.show(self._read(1, min(count, log.capacity) * log.record_words))
+        if count > log.capacity:
+            logger.warning("tilec: %s printed %d times; only %d fit", self._site.kernel, count, log.capacity)
+
+    def _read(self, first: int, count: int) -> np.ndarray:
+        words = np.empty(count, np.int64)
+        if count:
+            _call("hipMemcpyDtoH", words.ctypes.data, self._address + 8 * first, words.nbytes)
+        return words

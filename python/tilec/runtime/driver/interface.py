@@ -1,4 +1,4 @@
-"""What the runtime asks of a GPU, whoever made it. Nothing here waits for the GPU."""
+"""What the runtime asks of a GPU, whoever made it. Nothing waits for the GPU, except to print."""
 
 from __future__ import annotations
 

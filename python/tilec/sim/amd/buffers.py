@@ -19,6 +19,7 @@ from tilec.sim.block import Strand
 from tilec.sim.lanes import Lanes, describe, lanes_of, mask_of
 from tilec.sim.memory import Buffer, as_bytes, from_bytes
 from tilec.sim.program import Builder, instruction
+from tilec.sim.scalars import identity
 from tilec.sim.values import Value, attribute, type_of
 
 _WORD_BYTES = 4
@@ -55,6 +56,28 @@ def _make_resource(builder: Builder, op: ir.Operation) -> None:
     builder.emit(step)
 
 
+@instruction("memref.reinterpret_cast")
+def _window(builder: Builder, op: ir.Operation) -> None:
+    """Only buffer accesses may use the result. It may reach outside the memref, so long as they do not."""
+    source, *offset = op.operands
+    element_bytes, (size,) = type_of(source).size_bytes, op.result.type.shape
+    start = builder.slot_or([*offset, None][0], np.int64(op.attributes["static_offsets"][0]))
+    memref, size_bytes = builder.slot(source), _unsigned(np.int64(size * element_bytes))
+    result = builder.define(op.result)
+
+    def step(strand: Strand) -> None:
+        values = strand.values
+        values[result] = _Resource(values[memref], values[start] * element_bytes, size_bytes)
+
+    builder.emit(step)
+
+
+@instruction("memref.cast")
+def _forget_offset(builder: Builder, op: ir.Operation) -> None:
+    """Folding leaves this after a window whose start is a constant."""
+    builder.compute(op.result, identity, op.operands)
+
+
 def _operands(builder: Builder, op: ir.Operation, operands: list[ir.Value]) -> _Operands:
     if op.name.startswith("rocdl"):
         resource, offset, scalar, _ = builder.slots(operands)
@@ -68,7 +91,8 @@ def _operands(builder: Builder, op: ir.Operation, operands: list[ir.Value]) -> _
 
     def read(strand: Strand) -> tuple[_Resource, Value, Value]:
         values = strand.values
-        resource = _Resource(values[buffer], np.int64(0), _unsigned(values[buffer].size_bytes))
+        if isinstance(resource := values[buffer], Buffer):
+            resource = _Resource(resource, np.int64(0), _unsigned(resource.size_bytes))
         return resource, (values[offset] + constant) * element_bytes, values[scalar] * element_bytes
 
     return read

@@ -12,10 +12,11 @@ import numpy as np
 
 from tilec._mlir import ir
 from tilec.errors import ArgumentError, InternalError, SimulationError, TilecError
+from tilec.ir import printing
 from tilec.ir.buffers import LOCAL, enum_case, scope_of
 from tilec.ir.context import parse, source_line
 from tilec.plan import Allocation
-from tilec.sim import numbers, printing
+from tilec.sim import numbers
 from tilec.sim.memory import GlobalMemory, Memory
 from tilec.sim.reference import tiles
 from tilec.sim.reference.buffers import Buffer, dense, element_bits

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 WAVE = 64
+#: What the language calls a warp is an aligned half of a wave.
+WARP = 32
 
 
 @dataclass(frozen=True)

@@ -6,28 +6,22 @@ from collections.abc import Callable, Sequence
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, llvm
-from tilec.errors import UnsupportedError
+from tilec.analysis.lookahead import Declined
+from tilec.analysis.views import label_of
+from tilec.ir import build
 from tilec.ir.buffers import enum_case
-from tilec.ir.context import source_line
 from tilec.ir.walk import integer_attribute
+from tilec.layout.index import Guard, Index
 from tilec.passes.expand import small_floats
 from tilec.passes.expand.builder import integer_type
-from tilec.passes.expand.instructions import Instructions
+from tilec.passes.expand.instructions import Instructions, MaskedAccess
 from tilec.passes.expand.kernel import Frame, Kernel
-from tilec.targets.amd import mfma
-from tilec.targets.amd.chips import WAVE, Chip
+from tilec.passes.expand.memory import GlobalMemory
+from tilec.targets.amd import barriers, buffers, mfma
+from tilec.targets.amd.chips import WARP, WAVE, Chip
+from tilec.targets.amd.waves import ballot, converge, intrinsic, rocdl
 
-#: What the language calls a warp is an aligned half of a wave.
-_WARP = 32
 _SIMDS = 4
-
-
-def _emit(name: str, type: ir.Type, *operands: ir.Value, **attributes: ir.Attribute) -> ir.Value:
-    return ir.Operation.create(f"rocdl.{name}", [type], operands, attributes).result
-
-
-def intrinsic(name: str, type: ir.Type | None = None, *operands: ir.Value) -> ir.OpView:
-    return llvm.CallIntrinsicOp(type, f"llvm.{name}", operands, [], [])
 
 
 class AmdInstructions(Instructions):
@@ -38,10 +32,10 @@ class AmdInstructions(Instructions):
         self._chip = chip
 
     def thread_id(self) -> ir.Value:
-        return _emit("workitem.id.x", integer_type(32))
+        return rocdl("workitem.id.x", integer_type(32))
 
     def block_id(self, dim: int) -> ir.Value:
-        return _emit(f"workgroup.id.{'xyz'[dim]}", integer_type(32))
+        return rocdl(f"workgroup.id.{'xyz'[dim]}", integer_type(32))
 
     def barrier(self) -> None:
         """A block's waves share a cache, so this orders global memory too without waiting for its loads."""
@@ -49,15 +43,18 @@ class AmdInstructions(Instructions):
 
     def warp_barrier(self) -> None:
         llvm.FenceOp(llvm.AtomicOrdering.release, syncscope="wavefront")
-        intrinsic("amdgcn.wave.barrier")
+        converge()
         llvm.FenceOp(llvm.AtomicOrdering.acquire, syncscope="wavefront")
 
     def shuffle_xor(self, value: ir.Value, lane_bit: int) -> ir.Value:
-        if lane_bit >= _WARP:
+        if lane_bit >= WARP:
             return self._read_lane(value, self.builder.arithmetic("xori", self.kernel.thread_id, lane_bit))
         # The pattern holds masks of five bits, which the lane's number is and-ed, or-ed and xor-ed with.
-        pattern = self.builder.i32(lane_bit << 10 | _WARP - 1)
-        return self._by_words(value, lambda word: _emit("ds_swizzle", word.type, word, pattern))
+        pattern = self.builder.i32(lane_bit << 10 | WARP - 1)
+        return self._by_words(value, lambda word: rocdl("ds_swizzle", word.type, word, pattern))
+
+    def start(self) -> None:
+        barriers.clear_counters(self.kernel)
 
     def finish(self, function: ir.OpView) -> int:
         threads = self.kernel.threads
@@ -71,6 +68,19 @@ class AmdInstructions(Instructions):
             limit = f'[["amdgpu-waves-per-eu", "{fewest},{most}"]]'
             function.attributes["passthrough"] = ir.Attribute.parse(limit)
         return threads
+
+    # Memory
+
+    def masked_access(
+        self, memory: GlobalMemory, array: ir.Value, position: Index, count: int, guard: Guard
+    ) -> MaskedAccess | None:
+        try:
+            return buffers.select_access(memory, array, position, count, guard)
+        except Declined as reason:
+            if guard:
+                label = label_of(memory.location.base)
+                build.remark(self.kernel.op, f"branches guard accesses to `{label}`, because {reason}")
+            return None
 
     # Arithmetic
 
@@ -87,7 +97,7 @@ class AmdInstructions(Instructions):
             builder.select(
                 arith.cmpf(arith.CmpFPredicate.UNO, each, each),
                 each,
-                _emit("fmed3", each.type, each, *bounds),
+                rocdl("fmed3", each.type, each, *bounds),
             )
             for each in values
         ]
@@ -95,7 +105,7 @@ class AmdInstructions(Instructions):
             word, group = builder.i32(0), clamped[first : first + 4]
             for start in range(0, len(group), 2):
                 pair, half = group[start : start + 2], ir.BoolAttr.get(start > 0)
-                word = _emit(f"cvt.pk.{format}.f32", word.type, pair[0], pair[-1], word, wordSel=half)
+                word = rocdl(f"cvt.pk.{format}.f32", word.type, pair[0], pair[-1], word, wordSel=half)
             codes += builder.unpack(builder.bitcast(word, ir.VectorType.get([4], integer_type(8))))
         return codes[: len(values)]
 
@@ -108,7 +118,7 @@ class AmdInstructions(Instructions):
             word = builder.bitcast(builder.pack([*group, *group[:1] * (4 - len(group))]), integer_type(32))
             for start in range(0, len(group), 2):
                 half = ir.BoolAttr.get(start > 0)
-                numbers += builder.unpack(_emit(f"cvt.pk.f32.{format}", pair, word, wordSel=half))
+                numbers += builder.unpack(rocdl(f"cvt.pk.f32.{format}", pair, word, wordSel=half))
         return numbers[: len(values)]
 
     # Threads
@@ -116,14 +126,8 @@ class AmdInstructions(Instructions):
     def _barrier_op(self, op: ir.OpView, frame: Frame) -> None:
         if "warp" in op.attributes:
             self.warp_barrier()
-        elif (
-            "id" in op.attributes
-            and integer_attribute(op, "count", self.kernel.threads) != self.kernel.threads
-        ):
-            raise UnsupportedError(
-                "AMD GPUs have no barrier for some of a block's threads; let all of them reach one",
-                source_line(op.location),
-            )
+        elif "id" in op.attributes:
+            barriers.expand_numbered(self.kernel, op)
         else:
             self.barrier()
 
@@ -131,16 +135,14 @@ class AmdInstructions(Instructions):
         intrinsic("amdgcn.endpgm")
 
     def _ballot_op(self, op: ir.OpView, frame: Frame) -> None:
-        builder, do = self.builder, self.builder.arithmetic
-        votes = _emit("ballot", integer_type(64), frame.value(op.bit))
-        own_half = do("shrui", votes, builder.resize(do("andi", self.kernel.thread_id, _WARP), 64))
-        frame.bind(op.result, do("andi", builder.resize(own_half, 32), frame.value(op.mask)))
+        votes = ballot(self.kernel, frame.value(op.bit))
+        frame.bind(op.result, self.builder.arithmetic("andi", votes, frame.value(op.mask)))
 
     def _shuffle_op(self, op: ir.OpView, frame: Frame) -> None:
         """A lane whose source lies past its group of `width` keeps its value; for `up`, before the group."""
         builder, do, own = self.builder, self.builder.arithmetic, self.kernel.thread_id
-        mode, width = enum_case(op.mode), min(integer_attribute(op, "width"), _WARP)
-        lane, first = do("andi", frame.value(op.lane), _WARP - 1), do("andi", own, -width)
+        mode, width = enum_case(op.mode), min(integer_attribute(op, "width"), WARP)
+        lane, first = do("andi", frame.value(op.lane), WARP - 1), do("andi", own, -width)
         if mode == "index":
             source = do("ori", first, do("andi", lane, width - 1))
         else:
@@ -151,7 +153,7 @@ class AmdInstructions(Instructions):
 
     def _read_lane(self, value: ir.Value, lane: ir.Value) -> ir.Value:
         address = self.builder.arithmetic("shli", self.builder.arithmetic("andi", lane, WAVE - 1), 2)
-        return self._by_words(value, lambda word: _emit("ds_bpermute", word.type, address, word))
+        return self._by_words(value, lambda word: rocdl("ds_bpermute", word.type, address, word))
 
     def _by_words(self, value: ir.Value, move: Callable[[ir.Value], ir.Value]) -> ir.Value:
         builder, bits = self.builder, value.type.width

@@ -9,7 +9,7 @@ from tilec.analysis.views import Box
 from tilec.layout.shared import SharedLayout
 from tilec.passes.expand.kernel import Kernel
 from tilec.passes.settings import GemmPlan, Target
-from tilec.targets.amd import mfma
+from tilec.targets.amd import barriers, mfma
 from tilec.targets.amd.chips import CHIPS, WAVE
 from tilec.targets.amd.instructions import AmdInstructions
 
@@ -24,6 +24,9 @@ class Amd(Target):
 
     def plan_gemm(self, gemm: ir.OpView, policy: str, indices: Indices) -> GemmPlan:
         return mfma.plan(gemm, policy, self.chip)
+
+    def reserved_shared_bytes(self, kernel: ir.OpView) -> int:
+        return barriers.counter_bytes(kernel)
 
     def atomic_lanes(self, element: ir.Type) -> int:
         return 2 if str(element) == "f16" else 1

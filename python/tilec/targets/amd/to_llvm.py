@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, llvm
-from tilec.errors import UnsupportedError
 from tilec.ir import build
-from tilec.ir.context import source_line
 from tilec.ir.scalars import constant
 from tilec.ir.walk import body, walk
 from tilec.passes.pipeline import Pass, upstream
 from tilec.passes.settings import Settings
 from tilec.targets.amd.functions import expand_math
-from tilec.targets.amd.instructions import intrinsic
+from tilec.targets.amd.prints import lower_prints
+from tilec.targets.amd.waves import intrinsic
 
 _SCOPES = {"block": "workgroup", "device": "agent"}
 _PRIVATE_SPACE = 5
@@ -35,11 +34,6 @@ def lower_calls(module: ir.OpView, settings: Settings) -> None:
     """Drops the host program, and replaces assertions and the math that may be approximate."""
     for function in walk(module, "func.func"):
         function.erase()
-    for op in walk(module, "tile.print"):
-        raise UnsupportedError(
-            "a kernel cannot print on an AMD GPU; run it in the simulator, or store the values in a tensor",
-            source_line(op.location),
-        )
     for op in walk(module, "tile.assert"):
         with build.before(op), build.when(arith.xori(op.condition, constant(1, op.condition.type))):
             intrinsic("trap")
@@ -84,6 +78,7 @@ def to_llvm(module: ir.OpView, settings: Settings) -> None:
 
 PIPELINE = (
     Pass("amd-lower-calls", "drop the host program, and use approximate instructions", lower_calls),
+    Pass("amd-lower-prints", "write what a kernel prints to a log", lower_prints),
     Pass("amd-expand-math", "build the math functions that LLVM lacks from those that it has", expand_math),
     Pass("amd-to-llvm", "convert to the LLVM dialect", to_llvm),
 )
