@@ -58,7 +58,8 @@ def Tile_AllocOp : Tile_Op<"alloc"> {
   }];
   let arguments = (ins
     StrAttr:$label,
-    OptionalAttr<AnyAttrOf<[Tile_DistributedAttr, Tile_SwizzledAttr]>>:$layout,
+    OptionalAttr<AnyAttrOf<[Tile_DistributedAttr, Tile_SwizzledAttr,
+                            Tile_MappedAttr]>>:$layout,
     OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$stages,
     OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$offset);
   let results = (outs Res<Tile_BufferIn<["Shared", "Fragment", "Local"],

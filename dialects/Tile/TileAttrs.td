@@ -142,6 +142,26 @@ def Tile_SwizzledAttr : AttrDef<Tile_Dialect, "Swizzled"> {
   let genVerifyDecl = 1;
 }
 
+def Tile_MappedAttr : AttrDef<Tile_Dialect, "Mapped"> {
+  let mnemonic = "mapped";
+  let summary = "Any formula for where a shared buffer stores each element";
+  let description = [{
+    The map takes an element's indices, and its last result is the element's
+    offset, which is less than `size`. Both count elements. Symbol `s` stands
+    for the exclusive or of results `2 * s` and `2 * s + 1`, which use only
+    earlier symbols. No two elements may have the same offset.
+
+    Here each of 32 rows has its 32 elements in another order:
+
+    ```mlir
+    #tile.mapped<affine_map<(i, j)[s] -> (i, j, 32 * i + s)>, size = 1024>
+    ```
+  }];
+  let parameters = (ins "::mlir::AffineMapAttr":$map, "int64_t":$size);
+  let assemblyFormat = "`<` $map `,` `size` `=` $size `>`";
+  let genVerifyDecl = 1;
+}
+
 //===----------------------------------------------------------------------===//
 // Types
 //===----------------------------------------------------------------------===//

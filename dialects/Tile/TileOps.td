@@ -21,5 +21,6 @@ def Tile_Ordered
 include "Tile/BufferOps.td"
 include "Tile/ProgramOps.td"
 include "Tile/ScheduleOps.td"
+include "Tile/WarpOps.td"
 
 #endif // TILEC_TILE_OPS

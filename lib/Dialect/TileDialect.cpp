@@ -222,3 +222,19 @@ LogicalResult SwizzledAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                        << bytes;
   return success();
 }
+
+LogicalResult MappedAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                                 AffineMapAttr attribute, int64_t size) {
+  AffineMap map = attribute.getValue();
+  if (size < 1 || size > INT32_MAX)
+    return emitError() << "invalid size " << size;
+  if (map.getNumResults() != 2 * map.getNumSymbols() + 1)
+    return emitError() << "the map needs two results for each symbol, and then "
+                          "the offset";
+  for (auto [number, result] : llvm::enumerate(map.getResults()))
+    for (unsigned symbol = number / 2; symbol < map.getNumSymbols(); ++symbol)
+      if (result.isFunctionOfSymbol(symbol))
+        return emitError() << "result " << number << " uses symbol " << symbol
+                           << " before it is defined";
+  return success();
+}

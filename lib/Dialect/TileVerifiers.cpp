@@ -191,10 +191,14 @@ LogicalResult AllocOp::verify() {
   if (!layout)
     return success();
   auto swizzled = dyn_cast<SwizzledAttr>(layout);
-  if (scope != (swizzled ? Scope::Shared : Scope::Fragment))
+  auto mapped = dyn_cast<MappedAttr>(layout);
+  if (scope != (swizzled || mapped ? Scope::Shared : Scope::Fragment))
     return emitOpError("cannot give a ")
            << stringifyScope(scope) << " buffer the layout " << layout;
   ArrayRef<int64_t> shape = getType().getShape();
+  if (mapped)
+    return verifyRank(*this, getResult(),
+                      mapped.getMap().getValue().getNumDims());
   if (!swizzled)
     return verifyCovers(*this, cast<DistributedAttr>(layout), shape);
   if (shape.size() < 2 || shape.back() * getType().getElementTypeBitWidth() %

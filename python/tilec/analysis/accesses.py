@@ -11,6 +11,8 @@ from tilec.ir.buffers import GLOBAL, LOCAL, enum_case, scope_of
 from tilec.ir.walk import users, walk
 
 ELEMENT_OPS = ("tile.load", "tile.store", "tile.atomic")
+#: Instructions that all the lanes of a warp run together.
+WARP_OPS = ("tile.load_matrices", "tile.mma", "tile.mfma")
 
 
 @dataclass(frozen=True)

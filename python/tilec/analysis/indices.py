@@ -176,13 +176,15 @@ class Indices:
                 value, pick(a.low, b.low), pick(a.high, b.high), math.gcd(a.multiple, b.multiple)
             )
         if name == "andi" and max(a.low, b.low) >= 0:
-            return self._unknown(value, 0, min(side.high for side in (a, b) if side.low >= 0))
+            high = min(side.high for side in (a, b) if side.low >= 0)
+            return self._unknown(value, 0, high, max(side.multiple & -side.multiple for side in (a, b)))
         if name in ("xori", "ori") and min(a.low, b.low) >= 0:
-            return (
-                a ^ b
-                if name == "xori"
-                else self._unknown(value, 0, (1 << max(a.high, b.high).bit_length()) - 1)
-            )
+            if name == "xori":
+                return a ^ b
+            if any(low.high < high.multiple & -high.multiple for low, high in ((a, b), (b, a))):
+                return a + b
+            common = math.gcd(a.multiple, b.multiple)
+            return self._unknown(value, 0, (1 << max(a.high, b.high).bit_length()) - 1, common & -common)
         return None
 
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from tilec._mlir import ir
-from tilec.analysis.accesses import is_collective, own_accesses
+from tilec.analysis.accesses import WARP_OPS, is_collective, own_accesses
 from tilec.ir.buffers import FRAGMENT, LOCAL
 from tilec.ir.walk import blocks, body, enclosing, parents, terminator, walk
 
-_SOURCES = ("tile.thread_id", "tile.shuffle", "tile.ballot", "tile.atomic")
+_SOURCES = ("tile.thread_id", "tile.shuffle", "tile.ballot", "tile.atomic", *WARP_OPS)
 
 
 class Uniformity:

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from tilec._mlir import ir
 from tilec.analysis.indices import Indices, argument_attribute
 from tilec.ir.buffers import shape_of, storage_bits
+from tilec.ir.layouts import distributed_layout
 from tilec.ir.walk import body, is_inside, is_produced_by, users
 from tilec.layout.index import Index, flatten, unflatten
 
-VIEWS = ("tile.slice", "tile.view", "tile.slot", "tile.remap")
+VIEWS = ("tile.slice", "tile.view", "tile.slot", "tile.remap", "tile.registers")
 _SCRATCH_ALIGNMENT_BYTES = 16
 
 
@@ -81,6 +82,10 @@ def locate(view: ir.Value, coordinates: Sequence[Index], indices: Indices) -> Lo
             coordinates, bit = unflatten(bit // width, shape_of(source)), bit % width
         elif op.name == "tile.slot":
             stage = indices.of(op.stage)
+        elif op.name == "tile.registers":
+            layout = distributed_layout(source.owner)
+            assert layout is not None
+            coordinates = layout.coordinates(Index.of(indices.thread), coordinates[0])
         else:
             remap = remap or op
         view = source

@@ -39,6 +39,8 @@ class Buffer:
         self.home = current().scope
         #: A global tensor's address.
         self.base: ir.Value = None
+        #: How many elements of a fragment each thread has, once the program has stated its layout.
+        self.register_count: int | None = None
 
     @property
     def data(self) -> Pointer:

@@ -13,6 +13,7 @@ from tilec.language.layouts import *
 from tilec.language.loops import *
 from tilec.language.matmul import *
 from tilec.language.memory import *
+from tilec.language.pointers import *
 from tilec.language.random import *
 from tilec.language.reducers import *
 from tilec.language.reductions import *
@@ -21,5 +22,6 @@ from tilec.language.scheduling import *
 from tilec.language.threads import *
 from tilec.language.types import *
 from tilec.language.unsupported import lookup as _lookup
+from tilec.language.warps import *
 
 __getattr__ = _lookup

@@ -19,7 +19,7 @@ __all__ = [
     "annotate_compile_flags", "annotate_consumer_reg_alloc", "annotate_l2_hit_ratio",
     "annotate_min_blocks_per_sm", "annotate_pass_configs", "annotate_producer_reg_dealloc",
     "annotate_safe_value", "assume", "disable_warp_group_reg_alloc", "evaluate", "func_attr",
-    "no_set_max_nreg", "ptx_commit_group", "ptx_wait_group", "use_swizzle",
+    "no_set_max_nreg", "use_swizzle",
 ]  # fmt: skip
 
 
@@ -83,5 +83,5 @@ def _unneeded(*arguments: Any, **keywords: Any) -> None:
 assume = func_attr = annotate_l2_hit_ratio = annotate_min_blocks_per_sm = _unneeded
 disable_warp_group_reg_alloc = no_set_max_nreg = _unneeded
 annotate_producer_reg_dealloc = annotate_consumer_reg_alloc = _unneeded
-# An effect happens where it is written, and `T.async_copy` is complete when it returns.
-evaluate = ptx_commit_group = ptx_wait_group = _unneeded
+# An effect happens where it is written.
+evaluate = _unneeded

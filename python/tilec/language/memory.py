@@ -9,7 +9,6 @@ from tilec.frontend import arithmetic
 from tilec.frontend.buffers import (
     Buffer,
     Pointer,
-    as_region,
     as_shape,
     format_shape,
     new_buffer,
@@ -25,8 +24,8 @@ from tilec.frontend.values import INT64, Reference, as_dtype
 from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL, SHARED
 
 __all__ = [
-    "access_ptr", "address_of", "alloc_buffer", "alloc_fragment", "alloc_global", "alloc_local",
-    "alloc_shared", "alloc_var", "make_tensor", "make_tensor_from_addr", "reshape", "view",
+    "alloc_buffer", "alloc_fragment", "alloc_global", "alloc_local", "alloc_shared", "alloc_var",
+    "make_tensor", "make_tensor_from_addr", "reshape", "view",
 ]  # fmt: skip
 
 _SPACES = {
@@ -144,18 +143,3 @@ def view(src: Buffer, shape: Any = None, dtype: Any = None) -> Buffer:
     if is_equal is not True:
         tracer.effect("tile.assert", [tracer.value(is_equal)], [], {"message": message})
     return new_tensor(src.base, extents, type, None, None)
-
-
-def address_of(element: Any) -> Pointer:
-    region = as_region(element, "the operand of T.address_of")
-    return Pointer(region.buffer, region.origin)
-
-
-def access_ptr(
-    base: Any, access_type: str = "r", *extents: Any, offset: Any = 0, extent: Any = None
-) -> Pointer:
-    """The address of an element. The compiler finds the kind and extent of each access by itself."""
-    pointer = address_of(base)
-    return Pointer(
-        pointer.buffer, (*pointer.indices[:-1], *(index + offset for index in pointer.indices[-1:]))
-    )

@@ -228,6 +228,9 @@ class Index:
             return Index(self.constant ^ other.constant)
         if 0 in (self, other):
             return self + other
+        common = math.gcd(self.varying.multiple, other.varying.multiple)
+        if (unit := common & -common) > 1:
+            return (self // unit ^ other // unit) * unit + (self.constant % unit ^ other.constant % unit)
         return Index.of(Xor(self, other))
 
     __rxor__ = __xor__

@@ -73,9 +73,13 @@ def _has_named_barrier(op: ir.OpView) -> bool:
 class _State:
     recent: dict[Access, None] = field(default_factory=dict)
     in_flight: dict[Access, str] = field(default_factory=dict)
+    #: The writes of the author's asynchronous copies. Only the author knows which wait covers each.
+    copies: dict[Access, None] = field(default_factory=dict)
 
     def __or__(self, other: _State) -> _State:
-        return _State(self.recent | other.recent, self.in_flight | other.in_flight)
+        return _State(
+            self.recent | other.recent, self.in_flight | other.in_flight, self.copies | other.copies
+        )
 
     def complete(self, queue: str) -> None:
         for access in [access for access, its_queue in self.in_flight.items() if its_queue == queue]:
@@ -170,6 +174,8 @@ class _Inserter:
         for access in own:
             if queue := _queue_of(op):
                 state.in_flight[access] = queue
+            elif access.writes and op.name == "tile.async_copy":
+                state.copies[access] = None
             elif not (access.writes and (op.name == "tile.reduce" or "async" in op.attributes)):
                 state.recent[access] = None
 
@@ -181,6 +187,13 @@ class _Inserter:
                 with build.before(op):
                     build.wait_for(queue, 0)
                 state.complete(queue)
+        if any(a.base != b.base and b.writes and overlap(a, b) for a in state.copies for b in own):
+            # A copy that the author never waited for must not land in the next buffer to have those bytes.
+            with build.before(op):
+                tile.CommitOp()
+                build.wait_for("load", 0)
+            state.recent |= state.copies
+            state.copies.clear()
 
         hazards = ((a, b) for a in state.recent for b in own if self._hazards.between(a, b))
         if self._uniformity.is_divergent(op):

@@ -9,8 +9,10 @@ from tilec._mlir import ir
 from tilec._mlir.passmanager import PassManager
 from tilec.ir.walk import walk
 from tilec.passes.allocate_shared import allocate_shared
+from tilec.passes.bind_waits import bind_waits
 from tilec.passes.block_order import persist, rasterize
 from tilec.passes.bulk_stores import select_bulk_stores, stage_stores
+from tilec.passes.check_instructions import check_instructions
 from tilec.passes.check_kernels import check_kernel
 from tilec.passes.decompose import decompose, lower_copies
 from tilec.passes.defer_sums import defer_sums
@@ -66,6 +68,8 @@ PIPELINE = (
     _pass("fold-conditions", fold_conditions, "decide the branches that ranges decide"),
     _pass("hoist-tensors", hoist_tensors, "describe tensors on the host"),
     CLEAN_UP,
+    _pass("check-instructions", check_instructions, "refuse instructions that the target lacks"),
+    _pass("bind-waits", bind_waits, "give the author's waits the buffers that they complete"),
     _pass("check", check_kernel, "refuse tile operations that threads disagree on"),
     _pass("rasterize", rasterize, "start blocks in bands"),
     _pass("decompose", decompose, "reduce tile operations to their simplest forms"),

@@ -97,6 +97,10 @@ class Target(ABC):
         return 1
 
     @abstractmethod
+    def require(self, op: ir.OpView) -> None:
+        """Raises `UnsupportedError` if `op` names an instruction that this GPU lacks."""
+
+    @abstractmethod
     def plan_gemm(self, gemm: ir.OpView, policy: str, indices: Indices) -> GemmPlan:
         """Chooses a matrix instruction, or declines if there is none for these types or threads."""
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import scf
-from tilec.analysis.accesses import ELEMENT_OPS, accesses, is_collective, is_ordered
+from tilec.analysis.accesses import ELEMENT_OPS, WARP_OPS, accesses, is_collective, is_ordered
 from tilec.analysis.dataflow import inputs_of
 from tilec.analysis.views import locate_element, loop_shape
 from tilec.errors import UnsupportedError
@@ -23,6 +23,7 @@ _BATCH = 32
 #: No loop is unrolled if that would take the kernel past this many ops.
 _UNROLL_BUDGET = 1 << 16
 _MAX_UNROLLED_ITERATIONS = 512
+_MAX_UNROLLED_STEPS = 16
 
 #: The key under which a frame knows which copy of a replicated iteration it is.
 COPY_NUMBER = Variable("copy number", 0, 1 << 10)
@@ -140,10 +141,19 @@ def _should_unroll(kernel: Kernel, loop: ir.OpView, iterations: int, frames: int
         return False
     if iterations <= 1 or "tile.unroll" in loop.attributes or "tile.vectorize" in loop.attributes:
         return True
-    in_registers = [a.op for a in accesses(loop) if a.scope in (FRAGMENT, LOCAL) and a.op.name in ELEMENT_OPS]
-    return body(loop).arguments[0] in inputs_of(
-        (each for op in in_registers for each in (op.buffer, *op.indices)), loop
-    )
+    if iterations <= _MAX_UNROLLED_STEPS and _is_a_step_of_instructions(loop):
+        return True
+    in_registers = [access for access in accesses(loop) if access.scope in (FRAGMENT, LOCAL)]
+    places = [a.view for a in in_registers if a.op.name in (*ELEMENT_OPS, *WARP_OPS)]
+    places += (index for a in in_registers if a.op.name in ELEMENT_OPS for index in a.op.indices)
+    return body(loop).arguments[0] in inputs_of(places, loop)
+
+
+def _is_a_step_of_instructions(loop: ir.OpView) -> bool:
+    """Whether a loop only issues the author's instructions, whose addresses fold once it is unrolled."""
+    ops = walk(loop)
+    has_instructions = any(op.name in ("tile.async_copy", *WARP_OPS) for op in ops)
+    return has_instructions and not any(is_collective(op) or is_ordered(op) for op in ops)
 
 
 def _are_independent(kernel: Kernel, loop: ir.OpView) -> bool:

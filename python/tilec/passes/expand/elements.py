@@ -130,8 +130,15 @@ def _move(kernel: Kernel, move: Move, target: Memory, frames: list[Frame]) -> No
             elif op != move.load:
                 location, element = locate_element(op, kernel.indices), op.buffer.type.element_type
                 _bind_each(op, frames, load_elements(kernel, location, element, frames, condition))
+    if rest := start_moves(source, target, frames, condition):
+        zero = kernel.builder.constant(0, target.type)
+        vectors.store(target, rest, vectors.load(source, rest, condition, zero), ALWAYS)
+
+
+def start_moves(source: Memory, target: Memory, frames: list[Frame], condition: Guard) -> list[Frame]:
+    """Starts the asynchronous copies that provably fit, and returns the frames whose elements are left."""
     offsets, array = [target.offset(frame) for frame in frames], target.array(frames[0])
-    per_unit = target.unit.width // target.type.width
+    per_unit, copy_async = target.unit.width // target.type.width, target.kernel.instructions.copy_async
 
     left: list[int] = []
     for when, runs in vectors.find_runs(source, frames, condition).items():
@@ -141,18 +148,9 @@ def _move(kernel: Kernel, move: Move, target: Memory, frames: list[Frame]) -> No
                 [start + number] for number in range(count)
             ]
             arguments = (run.array, run.offset // per_unit, array, start // per_unit, count // per_unit, when)
-            if not (
-                is_contiguous and start.is_multiple_of(count) and kernel.instructions.copy_async(*arguments)
-            ):
+            if not (is_contiguous and start.is_multiple_of(count) and copy_async(*arguments)):
                 left += (each for members in run.members for each in members)
-    if left:
-        rest = [frames[each] for each in left]
-        vectors.store(
-            target,
-            rest,
-            vectors.load(source, rest, condition, kernel.builder.constant(0, target.type)),
-            ALWAYS,
-        )
+    return [frames[each] for each in left]
 
 
 @rule("tile.atomic")

@@ -51,11 +51,12 @@ def write_register(builder: Builder, array: ir.Value, number: Index | int, value
 class Registers:
     """The elements at one location, as `type`. If the buffer's has another width, bits are moved."""
 
-    def __init__(self, kernel: Kernel, location: Location, type: ir.Type) -> None:
+    def __init__(self, kernel: Kernel, location: Location, type: ir.Type, by_words: bool = False) -> None:
         self._kernel, self._builder, self._location, self._type = kernel, kernel.builder, location, type
         self._layout = (
             distributed_layout(location.base.owner) if scope_of(location.base) == FRAGMENT else None
         )
+        self._is_by_words = by_words or self._layout is not None
         self._stored = storage_type(location.base.type.element_type)
         self._in_thread_zero = functools.cache(
             lambda index: index.substitute(dict.fromkeys(kernel.thread.variables, 0))
@@ -88,7 +89,7 @@ class Registers:
 
         LLVM keeps what is accessed by words in words. Otherwise each element would take a whole register.
         """
-        if self._layout is None or self._type != self._stored or self._type.width not in (8, 16):
+        if not self._is_by_words or self._type != self._stored or self._type.width not in (8, 16):
             return []
         numbers, per_word = [self._number(frame) for frame in frames], 32 // self._type.width
         if not all(number.is_constant for number in numbers):

@@ -77,14 +77,13 @@ def load_runs(memory: Memory, runs: Sequence[Run], when: Guard, otherwise: ir.Va
         packed = [access.load(_packed_type(memory, run)) for run, access in zip(runs, accesses, strict=True)]
     else:
         # Values stay packed across the branch, so that they do not each take a register.
-        defaults = [_pack(builder, [otherwise] * len(run.members)) for run in runs] if when else []
+        defaults = [pack(builder, [otherwise] * len(run.members)) for run in runs] if when else []
         types = [each.type for each in defaults]
         packed = [
             *builder.choose(when, types, lambda: [_load_run(memory, r) for r in runs], lambda: defaults)
         ]
     return [
-        _unpack(builder, value, memory.type, len(run.members))
-        for run, value in zip(runs, packed, strict=True)
+        unpack(builder, value, memory.type, len(run.members)) for run, value in zip(runs, packed, strict=True)
     ]
 
 
@@ -101,7 +100,7 @@ def store(memory: Memory, frames: Sequence[Frame], values: Sequence[ir.Value], c
         stored = [[values[members[-1]] for members in run.members] for run in runs]
         if accesses := _masked_accesses(memory, runs, when):
             for access, elements_of_run in zip(accesses, stored, strict=True):
-                access.store(_pack(kernel.builder, elements_of_run))
+                access.store(pack(kernel.builder, elements_of_run))
         else:
             with kernel.builder.when(when):
                 for run, elements_of_run in zip(runs, stored, strict=True):
@@ -171,7 +170,7 @@ def _load_run(memory: Memory, run: Run) -> ir.Value:
 
 def store_run(memory: Memory, run: Run, values: Sequence[ir.Value]) -> None:
     builder, bits = memory.kernel.builder, len(values) * memory.type.width
-    packed, offset = _pack(builder, values), run.offset // (memory.unit.width // memory.type.width)
+    packed, offset = pack(builder, values), run.offset // (memory.unit.width // memory.type.width)
     if bits > memory.unit.width:
         vector.StoreOp(packed, run.array, [builder.position(offset)], alignment=bits // 8)
     elif bits == memory.unit.width:
@@ -189,7 +188,7 @@ def _nibble_shift(builder: Builder, offset: Index) -> ir.Value:
     return builder.resize(builder.i32(offset % 2 * 4), 8)
 
 
-def _pack(builder: Builder, values: Sequence[ir.Value]) -> ir.Value:
+def pack(builder: Builder, values: Sequence[ir.Value]) -> ir.Value:
     if len(values) > 1 and values[0].type.width == 4:
         wide = [builder.resize(value, 8) for value in values]
         pairs = zip(wide[::2], wide[1::2], strict=True)
@@ -197,7 +196,7 @@ def _pack(builder: Builder, values: Sequence[ir.Value]) -> ir.Value:
     return builder.pack(values) if len(values) > 1 else values[0]
 
 
-def _unpack(builder: Builder, packed: ir.Value, type: ir.Type, count: int) -> list[ir.Value]:
+def unpack(builder: Builder, packed: ir.Value, type: ir.Type, count: int) -> list[ir.Value]:
     values = builder.unpack(packed) if isinstance(packed.type, ir.VectorType) else [packed]
     if len(values) < count:
         halves = ((value, builder.arithmetic("shrui", value, 4)) for value in values)

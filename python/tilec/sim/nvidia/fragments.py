@@ -38,6 +38,9 @@ def decode(rows: np.ndarray, format: str) -> np.ndarray:
         return rows.view(np.float64)
     if format == "tf32":
         return (rows.view(np.int32) & -(1 << 13)).view(np.float32)
+    if format in ("s4", "u4"):
+        nibbles = np.stack([rows.view(np.uint8) & 15, rows.view(np.uint8) >> 4], axis=-1).astype(np.float32)
+        return (nibbles - 16 * (format == "s4") * (nibbles > 7)).reshape(*rows.shape[:-1], -1)
     return _VALUES[format].take(rows.view(f"u{FORMATS[format].itemsize}"))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Callable
 
@@ -12,13 +13,14 @@ from tilec.errors import InternalError, SimulationError
 from tilec.sim.block import Strand
 from tilec.sim.memory import as_bytes
 from tilec.sim.nvidia import fragments
-from tilec.sim.nvidia.warps import require_whole_warps
+from tilec.sim.nvidia.warps import WARP, require_whole_warps
 from tilec.sim.program import Builder, instruction
-from tilec.sim.values import case_of, type_of
+from tilec.sim.values import attribute, case_of, type_of
 
 _SHAPES = {
     **dict.fromkeys(("f16", "bf16"), ((16, 8, 8), (16, 8, 16))),
     **dict.fromkeys(("s8", "u8"), ((8, 8, 16), (16, 8, 16), (16, 8, 32))),
+    **dict.fromkeys(("s4", "u4"), ((8, 8, 32), (16, 8, 32), (16, 8, 64))),
     **dict.fromkeys(("e4m3", "e5m2"), ((16, 8, 16), (16, 8, 32))),
     "tf32": ((16, 8, 4), (16, 8, 8)),
     "f64": ((8, 8, 4), (16, 8, 4), (16, 8, 8), (16, 8, 16)),
@@ -80,5 +82,40 @@ def _mma_of_registers(builder: Builder, op: ir.Operation) -> None:
         a, b, c = (np.hstack([as_bytes(lanes.take(values[slot])) for slot in slots]) for slots in operands)
         d = lanes.spread(multiply(a, b, c.view(type.dtype)))
         values[result] = tuple(np.hsplit(d, len(operands[2])) if type.shape else d.T)
+
+    builder.emit(step)
+
+
+def _intrinsics() -> dict[str, tuple[tuple[int, ...], str, str, bool]]:
+    """LLVM's names for the forms with inputs of 8 bits or fewer, with the arguments of `_multiplier`."""
+    forms: dict[str, tuple[tuple[int, ...], str, str, bool]] = {}
+    for formats in (("s8", "u8"), ("s4", "u4"), ("e4m3", "e5m2")):
+        for shape, a, b in itertools.product(_SHAPES[formats[0]], formats, formats):
+            stem, types = "llvm.nvvm.mma.m{}n{}k{}.row.col".format(*shape), a if a == b else f"{a}.{b}"
+            if a.startswith("e"):
+                forms[f"{stem}.f32.{a}.{b}.f32"] = shape, a, b, False
+            else:
+                forms[f"{stem}.{types}"] = shape, a, b, False
+                forms[f"{stem}.satfinite.{types}"] = shape, a, b, True
+    return forms
+
+
+_INTRINSICS = _intrinsics()
+
+
+@instruction(*_INTRINSICS)
+def _mma_of_words(builder: Builder, op: ir.Operation) -> None:
+    form = _INTRINSICS[attribute(op, "intrin")]
+    (m, n, _), multiply = form[0], _multiplier(*form)
+    slots, result = builder.slots(op.operands), builder.define(op.result)
+    inputs = len(slots) - m * n // WARP
+    first_of_b = inputs * m // (m + n)
+    operands = slots[:first_of_b], slots[first_of_b:inputs], slots[inputs:]
+
+    def step(strand: Strand) -> None:
+        require_whole_warps(strand, "mma.sync")
+        lanes, values = strand.lanes, strand.values
+        a, b, c = (np.stack([lanes.take(values[slot]) for slot in slots], axis=1) for slots in operands)
+        values[result] = tuple(lanes.spread(multiply(as_bytes(a), as_bytes(b), c)).T)
 
     builder.emit(step)

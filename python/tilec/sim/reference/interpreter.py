@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from tilec._mlir import ir
-from tilec.errors import ArgumentError, InternalError, SimulationError, TilecError
+from tilec.errors import ArgumentError, InternalError, SimulationError, TilecError, UnsupportedError
 from tilec.ir import printing
 from tilec.ir.buffers import LOCAL, enum_case, scope_of
 from tilec.ir.context import parse, source_line
@@ -19,7 +19,7 @@ from tilec.plan import Allocation
 from tilec.sim import numbers
 from tilec.sim.memory import GlobalMemory, Memory
 from tilec.sim.reference import tiles
-from tilec.sim.reference.buffers import Buffer, dense, element_bits
+from tilec.sim.reference.buffers import Buffer, all_indices, dense, element_bits
 from tilec.sim.reference.frames import Body, Frame, Node, Variables, pick, read_body
 from tilec.sim.reference.turns import Pause, interleave
 from tilec.sim.scalars import constant_of
@@ -244,6 +244,22 @@ class _Call:
 
     def tile_barrier(self, node: Node, frame: Frame) -> None:
         """Every op is complete, for all threads, before the next one starts."""
+
+    tile_commit = tile_await = tile_barrier
+
+    def tile_async_copy(
+        self, node: Node, frame: Frame, source: Buffer, target: Buffer, condition: Value = np.True_
+    ) -> None:
+        indices = all_indices(node.op.operands[0].type.shape)
+        target.write(indices, np.where(condition, source.read(indices), source.type.number(0)))
+
+    def tile_load_matrices(self, node: Node, frame: Frame, *operands: Value) -> None:
+        raise UnsupportedError(
+            "the reference interpreter has no matrix instructions or register layouts; "
+            'use execution_backend="sim"'
+        )
+
+    tile_mma = tile_mfma = tile_registers = tile_load_matrices
 
     def tile_exit(self, node: Node, frame: Frame) -> None:
         if self._alive is not None:

@@ -17,7 +17,7 @@ from tilec.passes.expand.builder import integer_type
 from tilec.passes.expand.instructions import Instructions, MaskedAccess
 from tilec.passes.expand.kernel import Frame, Kernel
 from tilec.passes.expand.memory import GlobalMemory
-from tilec.targets.amd import barriers, buffers, mfma
+from tilec.targets.amd import barriers, buffers, explicit, mfma
 from tilec.targets.amd.chips import WARP, WAVE, Chip
 from tilec.targets.amd.waves import ballot, converge, intrinsic, rocdl
 
@@ -86,6 +86,9 @@ class AmdInstructions(Instructions):
 
     def _gemm_op(self, op: ir.OpView, frame: Frame) -> None:
         mfma.expand(self.kernel, op, frame, self._chip)
+
+    def _mfma_op(self, op: ir.OpView, frame: Frame) -> None:
+        explicit.multiply(self.kernel, op, frame)
 
     def narrow(self, values: Sequence[ir.Value], type: ir.Type) -> list[ir.Value]:
         if (format := self._chip.fp8_formats.get(str(type))) is None:

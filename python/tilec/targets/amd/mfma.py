@@ -125,18 +125,16 @@ def expand(kernel: Kernel, gemm: ir.OpView, frame: Frame, chip: Chip) -> None:
         registers = [start + each for start in starts for each in range(tiling.step)]
         values = load_operand(kernel, frame, view, layout, registers, type)
         return _pieces(
-            [_operand(builder, each, type) for each in _pieces(values, inputs)], tiling.step // inputs
+            [operand(builder, each, type) for each in _pieces(values, inputs)], tiling.step // inputs
         )
 
     a_layout, b_layout = _operand_layouts(gemm, tiling)
-    attributes = _attributes(tiling.size, inputs * tiling.turns, is_xf32)
+    form = attributes(tiling.size, inputs * tiling.turns, is_xf32)
     for first in range(0, tiling.depth, tiling.step):
         a, b = tiles(gemm.a, a_layout, types[0], first), tiles(gemm.b, b_layout, types[1], first)
         for part in range(tiling.step // inputs):
             sums = [
-                ir.Operation.create(
-                    "amdgpu.mfma", [c.type], [columns[part], rows[part], c], attributes
-                ).result
+                ir.Operation.create("amdgpu.mfma", [c.type], [columns[part], rows[part], c], form).result
                 for (rows, columns), c in zip(itertools.product(a, b), sums, strict=True)
             ]
     results = [value for tile in sums for value in builder.unpack(tile)]
@@ -148,14 +146,14 @@ def _pieces(values: Sequence[ir.Value], length: int) -> list[list[ir.Value]]:
     return [list(values[first : first + length]) for first in range(0, len(values), length)]
 
 
-def _operand(builder: Builder, values: Sequence[ir.Value], type: ir.Type) -> ir.Value:
+def operand(builder: Builder, values: Sequence[ir.Value], type: ir.Type) -> ir.Value:
     if len(values) == 1:
         return values[0]
     packed, wanted = builder.pack(values), ir.VectorType.get([len(values)], type)
     return packed if packed.type == wanted else builder.pure("vector.bitcast", [packed], wanted)
 
 
-def _attributes(size: int, k: int, is_xf32: bool) -> dict[str, ir.Attribute]:
+def attributes(size: int, k: int, is_xf32: bool) -> dict[str, ir.Attribute]:
     extents = {"m": size, "n": size, "k": k, "blocks": 1}
-    attributes = {name: ir.IntegerAttr.get(integer_type(32), extent) for name, extent in extents.items()}
-    return attributes | ({"reducePrecision": ir.UnitAttr.get()} if is_xf32 else {})
+    shape = {name: ir.IntegerAttr.get(integer_type(32), extent) for name, extent in extents.items()}
+    return shape | ({"reducePrecision": ir.UnitAttr.get()} if is_xf32 else {})

@@ -9,6 +9,7 @@ from tilec.analysis.views import Box
 from tilec.layout.shared import SharedLayout
 from tilec.passes.expand.kernel import Kernel
 from tilec.passes.settings import GemmPlan, Target
+from tilec.targets import availability
 from tilec.targets.amd import barriers, mfma
 from tilec.targets.amd.chips import CHIPS, WAVE
 from tilec.targets.amd.instructions import AmdInstructions
@@ -21,6 +22,9 @@ class Amd(Target):
     def __init__(self, name: str) -> None:
         self.name, self.chip = name, CHIPS[name]
         self.shared_bytes, self.processors = self.chip.lds_bytes, self.chip.processors
+
+    def require(self, op: ir.OpView) -> None:
+        availability.require(op, self.name)
 
     def plan_gemm(self, gemm: ir.OpView, policy: str, indices: Indices) -> GemmPlan:
         return mfma.plan(gemm, policy, self.chip)

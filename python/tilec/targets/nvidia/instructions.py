@@ -17,7 +17,7 @@ from tilec.passes.expand.builder import integer_type
 from tilec.passes.expand.instructions import Addressing, Instructions
 from tilec.passes.expand.kernel import Frame, Kernel
 from tilec.passes.rotate_loops import ENDS_TURN, STARTS_TURN
-from tilec.targets.nvidia import matrices, mma, occupancy, roles, wgmma
+from tilec.targets.nvidia import matrices, mma, occupancy, roles, warps, wgmma
 from tilec.targets.nvidia.limits import WARP, WARPGROUP, Limits
 from tilec.targets.nvidia.tma import TensorMaps
 
@@ -116,6 +116,18 @@ class NvidiaInstructions(Instructions):
         )
         return True
 
+    def _async_copy_op(self, op: ir.OpView, frame: Frame) -> None:
+        warps.copy(self.kernel, op, frame)
+
+    def _load_matrices_op(self, op: ir.OpView, frame: Frame) -> None:
+        i32 = self.builder.i32
+        warps.load_matrices(
+            self.kernel,
+            op,
+            frame,
+            lambda value, lane: self._shuffle("index", value, i32(lane), i32(-1), WARP),
+        )
+
     def _commit_op(self, op: ir.OpView, frame: Frame) -> None:
         nvgpu.DeviceAsyncCreateGroupOp([])
 
@@ -157,6 +169,9 @@ class NvidiaInstructions(Instructions):
                 roles.pass_turn(self.kernel, self._warp_index())
         else:
             mma.expand(self.kernel, op, frame)
+
+    def _mma_op(self, op: ir.OpView, frame: Frame) -> None:
+        warps.multiply(self.kernel, op, frame)
 
     def narrow(self, values: Sequence[ir.Value], type: ir.Type) -> list[ir.Value]:
         if not self._limits.has_fp8_conversions or str(type) not in _FP8_FORMATS:

@@ -94,20 +94,21 @@ def expand(kernel: Kernel, gemm: ir.OpView, frame: Frame) -> None:
         values = load_operand(kernel, frame, view, layout, registers, type)
         return [values[first : first + size] for first in range(0, len(values), size)]
 
-    multiply = _multiply_doubles if type.width == 64 else _multiply
+    add_product = _multiply_doubles if type.width == 64 else multiply
     for step in range(tiling.tiles_k):
         a, b = (
             tiles(gemm.a, tiling.a(), 4, tiling.tiles_m, step),
             tiles(gemm.b, tiling.b(), 2, tiling.tiles_n, step),
         )
         sums = [
-            multiply(builder, *pair, total) for pair, total in zip(itertools.product(a, b), sums, strict=True)
+            add_product(builder, *pair, total)
+            for pair, total in zip(itertools.product(a, b), sums, strict=True)
         ]
     for number, value in enumerate(kernel.convert([value for tile in sums for value in tile], wide, stored)):
         write_register(builder, array, number, value)
 
 
-def _multiply(
+def multiply(
     builder: Builder, a: list[ir.Value], b: list[ir.Value], c: list[ir.Value], m: int = TILE_M
 ) -> list[ir.Value]:
     type = a[0].type
@@ -133,5 +134,5 @@ def _multiply_doubles(
     """The f64 instruction is m8n8k4, so a tile takes four."""
     halves = [c[:2], c[2:]]
     for k, m in itertools.product(range(2), repeat=2):
-        halves[m] = _multiply(builder, [a[2 * k + m]], [b[k]], halves[m], m=TILE_M // 2)
+        halves[m] = multiply(builder, [a[2 * k + m]], [b[k]], halves[m], m=TILE_M // 2)
     return halves[0] + halves[1]

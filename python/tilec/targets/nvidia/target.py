@@ -11,6 +11,7 @@ from tilec.ir.walk import thread_count
 from tilec.layout.shared import SharedLayout
 from tilec.passes.expand.kernel import Kernel
 from tilec.passes.settings import GemmPlan, Target
+from tilec.targets import availability
 from tilec.targets.nvidia import mma, occupancy, tma, wgmma
 from tilec.targets.nvidia.instructions import NvidiaInstructions
 from tilec.targets.nvidia.limits import LIMITS, MAX_THREADS, RESERVED_SHARED_BYTES, WARP, WARPGROUP
@@ -24,6 +25,9 @@ class Nvidia(Target):
         self.shared_bytes = self.limits.shared_bytes_per_sm - RESERVED_SHARED_BYTES
         self.processors = self.limits.processors
         self.has_bulk_copies = self.limits.is_hopper
+
+    def require(self, op: ir.OpView) -> None:
+        availability.require(op, self.name)
 
     def plan_gemm(self, gemm: ir.OpView, policy: str, indices: Indices) -> GemmPlan:
         if self.limits.is_hopper:

@@ -1,0 +1,46 @@
+"""Which targets have the instruction that an explicit op names. Every other op runs on all of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+from tilec._mlir import ir
+from tilec.errors import UnsupportedError
+from tilec.ir.context import source_line
+from tilec.targets.amd import explicit
+from tilec.targets.amd.chips import CHIPS
+from tilec.targets.nvidia import warps
+from tilec.targets.nvidia.limits import LIMITS
+
+
+class Need(NamedTuple):
+    """An instruction, as an author would name it, and the targets that have it."""
+
+    instruction: str
+    targets: Collection[str]
+
+
+NVIDIA = tuple(LIMITS)
+HOPPER = tuple(name for name, limits in LIMITS.items() if limits.is_hopper)
+
+#: By the op's name. A function looks at the op's attributes and types, and gives None if any target will do.
+_NEEDS: dict[str, Need | Callable[[ir.OpView], Need | None]] = {
+    "tile.async_copy": Need("cp.async", NVIDIA),
+    "tile.load_matrices": Need("ldmatrix", NVIDIA),
+    "tile.mfma": lambda op: Need(
+        explicit.describe(op), [n for n in CHIPS if explicit.has_mfma(op, CHIPS[n])]
+    ),
+    "tile.mma": lambda op: Need(warps.describe(op), [n for n in LIMITS if warps.has_mma(op, LIMITS[n])]),
+}
+
+
+def require(op: ir.OpView, target: str) -> None:
+    need = _NEEDS.get(op.name)
+    need = need(op) if callable(need) else need
+    if need is not None and target not in need.targets:
+        others = f"the targets that have it are {', '.join(need.targets)}"
+        raise UnsupportedError(
+            f"{target} has no {need.instruction}; {others if need.targets else 'no target has'}",
+            source_line(op.location),
+        )
