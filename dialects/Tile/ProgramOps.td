@@ -75,7 +75,8 @@ def Tile_PipelineOp : Tile_LoopOp<"pipeline"> {
 
 def Tile_YieldOp : Tile_Op<"yield", [
     Pure, Terminator,
-    ParentOneOf<["KernelOp", "ParallelOp", "PipelineOp", "RemapOp", "RolesOp"]>]> {
+    ParentOneOf<["GroupOp", "KernelOp", "ParallelOp", "PipelineOp", "RemapOp",
+                 "RolesOp"]>]> {
   let summary = "Ends a region";
   let description = [{
     Only `tile.remap` takes a value from it. Elsewhere it is implicit.
@@ -136,7 +137,8 @@ def Tile_GemmOp : Tile_Op<"gemm"> {
     `c[m, n] += sum over k of a[m, k] * b[k, n]`. With `transpose_a`, `a` is
     stored as `[k, m]`; with `transpose_b`, `b` as `[n, k]`. If `clear` is true
     the sum replaces `c`. The order of the sum is unspecified, and f32 inputs
-    may lose their low 13 bits. `policy` affects layouts only.
+    may lose their low 13 bits. `policy` affects layouts only. A `manual` gemm
+    must be asynchronous, and its author awaits it. It is one group of its queue.
 
     Passes add `instruction`, the target's name for the one chosen; `warps`, how
     many share the work along M and along N; and `async`, with which the op is
@@ -158,7 +160,7 @@ def Tile_GemmOp : Tile_Op<"gemm"> {
                        OptionalAttr<StrAttr>:$instruction,
                        OptionalAttr<ConfinedAttr<DenseI64ArrayAttr,
                                                  [DenseArrayCount<2>]>>:$warps,
-                       UnitAttr:$async, UnitAttr:$chained);
+                       UnitAttr:$manual, UnitAttr:$async, UnitAttr:$chained);
   let assemblyFormat = [{
     $a `,` $b `into` $c (`clear` $clear^)? attr-dict
     `:` type($a) `,` type($b) `,` type($c)

@@ -1,4 +1,4 @@
-//===- ScheduleOps.td - Operations that only passes create ---*- tablegen -*-===//
+//===- ScheduleOps.td - Asynchronous work and its lowering ---*- tablegen -*-===//
 //
 // SPDX-License-Identifier: Apache-2.0
 //
@@ -142,6 +142,8 @@ def Tile_BulkStoreOp : Tile_BulkCopyOp<"bulk_store"> {
   let description = [{
     It is one group of the `store` queue. The source is in use until the
     `tile.await` that covers it; the target is written by the end of the kernel.
+    The author awaits one that is `manual`. Threads start it as they would a
+    `tile.bulk_fetch`.
 
     ```mlir
     tile.bulk_store %shared to %window
@@ -149,7 +151,8 @@ def Tile_BulkStoreOp : Tile_BulkCopyOp<"bulk_store"> {
     ```
   }];
   let arguments = (ins Arg<Tile_Shared, "", [MemRead]>:$source,
-                       Arg<Tile_Global, "", [MemWrite]>:$target);
+                       Arg<Tile_Global, "", [MemWrite]>:$target,
+                       UnitAttr:$manual, UnitAttr:$per_thread);
   let assemblyFormat = [{
     $source `to` $target attr-dict `:` type($source) `to` type($target)
   }];
@@ -172,7 +175,8 @@ def Tile_AwaitOp : Tile_Op<"await", [Tile_Ordered]> {
   let description = [{
     Groups finish in order. A thread waits for its own share of the work only,
     so other threads need a barrier before they rely on it. `buffers` are those
-    whose contents the finished groups wrote.
+    whose contents the finished groups wrote. A store has finished once it has
+    read its source, or with `written` once it has written its target.
 
     ```mlir
     tile.await <gemm> pending 0(%fragment : memref<64x64xf32, #tile.scope<fragment>>)
@@ -180,7 +184,8 @@ def Tile_AwaitOp : Tile_Op<"await", [Tile_Ordered]> {
   }];
   let arguments = (ins Tile_QueueAttr:$queue,
                        ConfinedAttr<I64Attr, [IntNonNegative]>:$pending,
-                       Arg<Variadic<Tile_Tile>, "", [MemWrite]>:$buffers);
+                       Arg<Variadic<Tile_Tile>, "", [MemWrite]>:$buffers,
+                       UnitAttr:$written);
   let assemblyFormat = [{
     $queue `pending` $pending (`` `(` $buffers^ `:` type($buffers) `)`)? attr-dict
   }];

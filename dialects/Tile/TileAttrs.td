@@ -176,6 +176,11 @@ def Tile_ChannelType : TypeDef<Tile_Dialect, "Channel"> {
   let summary = "A ring of slots that a producer fills and a consumer frees";
 }
 
+def Tile_MBarriersType : TypeDef<Tile_Dialect, "MBarriers"> {
+  let mnemonic = "mbarriers";
+  let summary = "An array of barriers in shared memory";
+}
+
 class Tile_BufferIn<list<string> scopes, string summary>
     : Type<CPred<"::tilec::tile::isBufferIn($_self, {::tilec::tile::Scope::" #
                  !interleave(scopes, ", ::tilec::tile::Scope::") # "})">,

@@ -24,9 +24,10 @@ def Tile_Dialect : Dialect {
 
     **Threads.** Every thread of a block runs the kernel's body. The *tile
     operations* (`parallel`, `copy`, `fill`, `gemm`, `reduce` and `scan`) happen
-    once for the block, so all its threads must reach them together. A kernel
-    means what its serial reading says: each operation is complete, and visible
-    to the whole block, before the next one starts.
+    once for the block, so all its threads must reach them together, or all
+    those of a `tile.group`. A kernel means what its serial reading says: each
+    operation is complete, and visible to the whole block, before the next one
+    starts.
 
     **Bounds.** An access to global memory is checked in each dimension. Out of
     range, a read gives the tensor's padding and a write is dropped. Other

@@ -20,6 +20,7 @@ def Tile_Ordered
 
 include "Tile/BufferOps.td"
 include "Tile/ProgramOps.td"
+include "Tile/GroupOps.td"
 include "Tile/ScheduleOps.td"
 include "Tile/WarpOps.td"
 

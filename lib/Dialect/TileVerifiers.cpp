@@ -99,6 +99,34 @@ static bool covers(DistributedAttr layout, ArrayRef<int64_t> shape) {
   return last < layout.getNumPositions();
 }
 
+namespace {
+struct ThreadRange {
+  int64_t first, count;
+  StringRef owner;
+};
+} // namespace
+
+/// The threads of the innermost group or kernel around `op`.
+static std::optional<ThreadRange> threadsAround(Operation *op) {
+  if (auto group = op->getParentOfType<GroupOp>())
+    return ThreadRange{group.getFirstAttr().getInt(),
+                       group.getThreadsAttr().getInt(), "group"};
+  if (auto kernel = op->getParentOfType<KernelOp>())
+    return ThreadRange{0, kernel.getThreadsAttr().getInt(), "kernel"};
+  return std::nullopt;
+}
+
+/// An op that reads or writes the buffer that `op` makes; or else `op` itself.
+/// A fragment is spread over the threads that use it, wherever it is allocated.
+static Operation *findAccessor(Operation *op) {
+  for (Operation *user : op->getUsers()) {
+    Operation *found = isa<SliceOp, ViewOp>(user) ? findAccessor(user) : user;
+    if (!isa<SliceOp, ViewOp, AwaitOp>(found))
+      return found;
+  }
+  return op;
+}
+
 static LogicalResult verifyCovers(Operation *op, DistributedAttr layout,
                                   ArrayRef<int64_t> shape) {
   if (!layout)
@@ -109,10 +137,12 @@ static LogicalResult verifyCovers(Operation *op, DistributedAttr layout,
            << describe(padded) << ", which does not cover " << describe(shape);
 
   int64_t threads = layout.getNumThreads();
-  auto kernel = op->getParentOfType<KernelOp>();
-  if (kernel && static_cast<int64_t>(kernel.getThreads()) != threads)
+  std::optional<ThreadRange> range =
+      threadsAround(isa<AllocOp>(op) ? findAccessor(op) : op);
+  if (range && range->count != threads)
     return op->emitOpError("has a layout for ")
-           << threads << " threads in a kernel of " << kernel.getThreads();
+           << threads << " threads in a " << range->owner << " of "
+           << range->count;
   return success();
 }
 
@@ -389,6 +419,24 @@ LogicalResult BarrierOp::verify() {
     return emitOpError("for a warp takes no id or count");
   if (getCount() && !getId())
     return emitOpError("needs an id to go with its count");
+  return success();
+}
+
+LogicalResult GroupOp::verify() {
+  std::optional<ThreadRange> outer = threadsAround(*this);
+  int64_t first = getFirst(), count = getThreads();
+  if (outer &&
+      (first < outer->first || count > outer->first + outer->count - first))
+    return emitOpError("has threads that the ")
+           << outer->owner << " around it lacks";
+  return verifyBlockWide(*this);
+}
+
+LogicalResult MBarriersOp::verify() {
+  if (getCounts().empty() || llvm::any_of(getCounts(), [](int64_t count) {
+        return count < 1 || count >= 1 << 20;
+      }))
+    return emitOpError("needs one or more counts from 1 to 2^20 - 1");
   return success();
 }
 

@@ -15,7 +15,7 @@ DIALECTS = Path(__file__).parents[2] / "dialects"
 # The values that examples use without defining them. The kernel is for ops that need one around them.
 PRELUDE = """
 func.func @example(
-    %ptr: !tile.ptr, %channel: !tile.channel, %address: !llvm.ptr<1>,
+    %ptr: !tile.ptr, %channel: !tile.channel, %mbarriers: !tile.mbarriers, %address: !llvm.ptr<1>,
     %true: i1, %short: i16, %i: i32, %j: i32, %m: i32, %bytes: i64, %index: index,
     %byte: f8E4M3FN, %half: f16, %float: f32, %registers: vector<4xi32>, %flat: memref<128xf32>,
     %tensor: memref<?x64xf16, #tile.scope<global>>, %window: memref<64x64xf16, #tile.scope<global>>,

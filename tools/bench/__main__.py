@@ -9,6 +9,7 @@ attention           against cuDNN
 attention-backward  against cuDNN
 mla                 against TileLang's example, if there is --tilelang
 tilelang            TileLang's examples under both compilers; needs --tilelang
+tilelang-explicit   the same for those with their own warp roles and instructions
 bandwidth           RMSNorm and softmax, against PyTorch and a device copy
 launch              the host's time for one call, against PyTorch
 compile             cold compiles of the GEMM and attention examples, by stage; needs no GPU
@@ -47,6 +48,7 @@ GPU_SUITES = {
     "attention-backward": attention_suites.attention_backward,
     "mla": attention_suites.mla,
     "tilelang": tilelang_suite.tilelang,
+    "tilelang-explicit": tilelang_suite.tilelang_explicit,
     "bandwidth": small_suites.bandwidth,
     "launch": small_suites.launch,
 }
@@ -66,8 +68,8 @@ def main() -> int:
     arguments = parser.parse_args()
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
-    if "tilelang" in arguments.suites and arguments.tilelang is None:
-        parser.error("the tilelang suite needs --tilelang")
+    if any(name.startswith("tilelang") for name in arguments.suites) and arguments.tilelang is None:
+        parser.error("the tilelang suites need --tilelang")
     if arguments.tilelang and not (arguments.tilelang / "gemm").is_dir():
         parser.error(f"{arguments.tilelang} is not the examples/ of a TileLang checkout")
     if arguments.tilelang and importlib.util.find_spec("tilelang") is None:

@@ -48,6 +48,10 @@ def _backward_inputs(batch: int, length: int, heads: int, dim: int) -> list[torc
     return [*_normal(*[shape] * 4), norms, *_normal(rows, dtype=torch.float32), *gradients]
 
 
+def _mla_inputs() -> list[torch.Tensor]:
+    return _normal((132, 128, 512), (132, 128, 64), (132, 8192, 1, 512), (132, 8192, 1, 64))
+
+
 _SQUARE, _PACKED = (4096, 4096), (4096, 2048)
 _E4M3 = torch.float8_e4m3fn
 
@@ -114,7 +118,7 @@ CASES = {
     "mla": Case(
         "deepseek_mla/example_mla_decode.py",
         lambda m: m.flashattn(132, 128, 1, 8192, 512, 64, 64, 64, 1, 576**-0.5),
-        lambda: _normal((132, 128, 512), (132, 128, 64), (132, 8192, 1, 512), (132, 8192, 1, 64)),
+        _mla_inputs,
     ),
     "rms norm": Case(
         "norm/rms_norm.py",
@@ -143,3 +147,52 @@ CASES = {
         lambda: [_bytes(_SQUARE, torch.int8), _bytes(_PACKED, torch.uint8)],
     ),
 }  # fmt: skip
+
+
+def _specialised_gemm(variant: str, function: str, size: int) -> Case:
+    return Case(
+        f"warp_specialize/example_warp_specialize_gemm_{variant}.py",
+        lambda m: getattr(m, function).compile(**_gemm(size, size, size, 128, 128, 64)),
+        lambda: _normal((size, size), (size, size)),
+    )
+
+
+def _unsplit_mla_inputs() -> list[torch.Tensor]:
+    return [*_mla_inputs(), *_zeros((132, 128, 1), (132, 128, 1, 512), dtype=torch.float16)]
+
+
+def _sparse_mla_inputs() -> list[torch.Tensor]:
+    """Each query picks 2048 of the keys that it may see."""
+    q, kv = (each / 10 for each in _normal((1, 4096, 128, 576), (1, 8192, 1, 576), dtype=torch.bfloat16))
+    picked = torch.rand(1, 4096, 1, 4096, device="cuda").argsort()[..., :2048].int().contiguous()
+    return [q, kv, picked, torch.tensor([4096], dtype=torch.int32, device="cuda")]
+
+
+def _sparse_mla(variant: str) -> Case:
+    return Case(
+        f"deepseek_v32/sparse_mla_fwd_{variant}.py",
+        lambda m: lambda *inputs: m.sparse_mla_fwd(*inputs, 128, 512, 64, 2048, 1, CP0=False)[0],
+        _sparse_mla_inputs,
+    )
+
+
+#: The examples that use the explicit hardware level.
+EXPLICIT_CASES = {
+    "gemm, two stages": _specialised_gemm("barrierpipe_stage2", "matmul", 8192),
+    "gemm, soft pipeline": _specialised_gemm("softpipe_stage2", "matmul", 8192),
+    "gemm, group 0 loads": _specialised_gemm("copy_0_gemm_1", "matmul_warp_specialize_copy_0_gemm_1", 4096),
+    "gemm, group 1 loads": _specialised_gemm("copy_1_gemm_0", "matmul_warp_specialize_copy_1_gemm_0", 8192),
+    "gemm, both load": _specialised_gemm("copy_gemm_0_1", "matmul_warp_specialize_copy_gemm_0_1", 4096),
+    "mla, two groups": Case(
+        "warp_specialize/example_warp_specialize_flashmla.py",
+        lambda m: m.flashattn(132, 128, 1, 8192, 512, 64, 64, 64, 1),
+        _unsplit_mla_inputs,
+    ),
+    "mla, three groups": Case(
+        "deepseek_mla/example_mla_decode_ws.py",
+        lambda m: m.flashattn(132, 128, 1, 8192, 512, 64, 64, 64, 1, 576**-0.5),
+        _unsplit_mla_inputs,
+    ),
+    "sparse mla, pipelined": _sparse_mla("pipelined"),
+    "sparse mla, seesaw": _sparse_mla("seesaw"),
+}

@@ -22,7 +22,7 @@ import torch
 from checks import WrongResult
 from options import Options
 from report import Report
-from tilelang_cases import CASES
+from tilelang_cases import CASES, EXPLICIT_CASES
 
 import tilec.compat
 
@@ -37,15 +37,22 @@ _turns: dict[str, Callable[[], float]] = {}
 
 
 def tilelang(options: Options) -> Report:
+    return _race(Report("TileLang's examples, microseconds"), list(CASES), options)
+
+
+def tilelang_explicit(options: Options) -> Report:
+    return _race(Report("TileLang's explicit examples, microseconds"), list(EXPLICIT_CASES), options)
+
+
+def _race(report: Report, names: list[str], options: Options) -> Report:
     assert options.tilelang_examples is not None
-    report = Report("TileLang's examples, microseconds")
     with contextlib.ExitStack() as stack:
         start = partial(ProcessPoolExecutor, 1, multiprocessing.get_context("spawn"), _choose_compiler)
         pairs = [
             {compiler: stack.enter_context(start((compiler,))) for compiler in COMPILERS}
-            for _ in range(min(max((os.cpu_count() or 1) // 2, 1), len(CASES)))
+            for _ in range(min(max((os.cpu_count() or 1) // 2, 1), len(names)))
         ]
-        homes = dict(zip(CASES, itertools.cycle(pairs)))
+        homes = dict(zip(names, itertools.cycle(pairs)))
         results = {
             name: [process.submit(_prepare, options.tilelang_examples, name) for process in pair.values()]
             for name, pair in homes.items()
@@ -84,7 +91,7 @@ def _choose_compiler(compiler: str) -> None:
 
 def _prepare(examples: Path, name: str) -> list[np.ndarray]:
     """Compiles a case, and returns samples of its results."""
-    case = CASES[name]
+    case = (CASES | EXPLICIT_CASES)[name]
     try:
         kernel = case.build(example.load_file(examples / case.file))
         torch.manual_seed(0)

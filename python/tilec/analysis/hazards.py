@@ -114,11 +114,11 @@ class Hazards:
         )
         offsets = [coordinate - start for coordinate, start in zip(location.coordinates, origin, strict=True)]
         bounds = [bound for bound in self._conditions(op) if all(map(is_enumerated, bound.variables))]
-        table = tabulate(loop, [*offsets, *bounds], indices)
+        table = tabulate(op, [*offsets, *bounds], indices)
         if table is None:
             # Nothing is known of the elements, but the conditions may still leave just one thread.
             origin, offsets = (Index.of(Variable(op.buffer, 0, 1)),), [Index()]
-            if (table := tabulate(loop, bounds, indices)) is None:
+            if (table := tabulate(op, bounds, indices)) is None:
                 return None
 
         is_run = table.is_run.copy()
@@ -130,7 +130,7 @@ class Hazards:
         keys = np.zeros(table.thread.shape, np.int64)
         for offset in offsets:
             keys = keys * 1_000_003 + table.evaluate(offset)
-        return _Footprint(origin, keys[is_run], table.thread[is_run])
+        return _Footprint(origin, keys[is_run], table.values[indices.thread][is_run])
 
     def _conditions(self, op: ir.OpView) -> list[Index]:
         """Bounds that are at least zero wherever `op` runs."""

@@ -7,17 +7,21 @@ from dataclasses import dataclass
 from tilec._mlir import ir
 from tilec.analysis.accesses import accesses, is_ordered, is_written, own_accesses
 from tilec.analysis.indices import Indices
+from tilec.analysis.threads import has_own_protocol
 from tilec.analysis.views import accessors, label_of, overwrites
 from tilec.ir.buffers import LOCAL
 from tilec.ir.walk import (
+    are_disjoint,
     block_of,
     blocks,
+    enclosing,
     is_defined_in,
     is_inside,
     parents,
     producer,
     statement_in,
     terminator,
+    threads_of,
     walk,
 )
 
@@ -35,7 +39,16 @@ def prerequisites(load: ir.OpView, target: ir.Value, scope: ir.OpView) -> set[ir
     Raises:
         Declined: if there is no such set.
     """
+    kernel = enclosing(load, "tile.kernel")
+    has_signals = bool(walk(kernel, "tile.group")) and has_own_protocol(kernel)
+    if has_signals and threads_of(load) != threads_of(scope):
+        raise Declined("only some of the loop's threads run it")
     everything = accesses(scope)
+    if has_signals:
+        # Other groups run meanwhile, wherever they stand in the program.
+        everything += (
+            each for each in accesses(kernel) if are_disjoint(threads_of(each.op), threads_of(load))
+        )
     needed: set[ir.OpView] = set()
     pending = walk(load)
     while pending:
@@ -73,6 +86,8 @@ def lifetimes(buffer: ir.Value, kernel: ir.OpView, indices: Indices) -> list[Lif
     position = {op: number for number, op in enumerate(walk(kernel))}
     found: list[Lifetime] = []
     for op in sorted(accessors(buffer), key=position.__getitem__):
+        if op.name == "tile.bulk_store" and "manual" in op.attributes:
+            return None  # It goes on reading until its author's wait.
         unit = next((parent.opview for parent in parents(op) if parent.name == "tile.parallel"), op)
         if overwrites(unit, buffer, indices):
             if found and found[-1].statements and is_inside(unit, found[-1].statements[-1]):

@@ -16,6 +16,7 @@ from tilec.analysis.indices import Indices, trip_count
 from tilec.analysis.views import box_swept_by, locate_element, loop_shape
 from tilec.ir.buffers import shape_of
 from tilec.ir.layouts import distributed_layout
+from tilec.ir.walk import enclosing, threads_of
 from tilec.layout.distributed import Distributed
 from tilec.layout.index import Index, Variable, flatten, variables_of
 
@@ -27,6 +28,7 @@ class Table:
     """The value of each variable, in arrays with one row per thread and one column for each time it runs."""
 
     values: dict[Variable, np.ndarray]
+    #: Counted from the first of the group, as layouts count.
     thread: np.ndarray
     #: False where the loop's layout is padded.
     is_run: np.ndarray
@@ -43,21 +45,22 @@ def is_counted(variable: Variable) -> bool:
     return loop.operation.name in ("scf.for", "tile.pipeline") and trip_count(loop) is not None
 
 
-def tabulate(loop: ir.OpView | None, expressions: Sequence[Index], indices: Indices) -> Table | None:
-    """Enumerates the variables of `expressions`, in a parallel `loop` with a layout or outside any.
+def tabulate(op: ir.OpView, expressions: Sequence[Index], indices: Indices) -> Table | None:
+    """Enumerates the variables of `expressions` at `op`, in a parallel loop with a layout or outside any.
 
     Variables that are not the loop's take every value in their range. Returns None if that is too many.
     """
+    loop, threads = enclosing(op, "tile.parallel"), threads_of(op)
     own = [] if loop is None else indices.loop_variables(loop)
     layout = None if loop is None else distributed_layout(loop)
     free = [each for each in variables_of(expressions) if each not in own and each is not indices.thread]
-    sizes = [indices.thread.high + 1, layout.register_count if layout else 1]
+    sizes = [len(threads), layout.register_count if layout else 1]
     sizes += (variable.high - variable.low + 1 for variable in free)
     if math.prod(sizes) > _MAX_POINTS:
         return None
 
     thread, register, *steps = np.indices(sizes).reshape(len(sizes), sizes[0], -1)
-    values = {indices.thread: thread} | {
+    values = {indices.thread: thread + threads.start} | {
         each: step + each.low for each, step in zip(free, steps, strict=True)
     }
     is_run = np.ones(thread.shape, bool)
@@ -76,7 +79,7 @@ def _tabulate_access(
     known = [*indices.loop_variables(loop), indices.thread]
     if not all(variable in known or is_counted(variable) for variable in variables_of(location.coordinates)):
         return None
-    table = tabulate(loop, location.coordinates, indices)
+    table = tabulate(op, location.coordinates, indices)
     return None if table is None else (table, [*map(table.evaluate, location.coordinates)])
 
 

@@ -22,15 +22,16 @@ from tilec.ir.walk import (
 )
 from tilec.layout.shared import round_up
 
-#: A slot of a channel has two barriers of 8 bytes: one for "full" and one for "free".
-CHANNEL_SLOT_BYTES = 16
+_MBARRIER_BYTES = 8
+#: A slot of a channel has two barriers: one for "full" and one for "free".
+CHANNEL_SLOT_BYTES = 2 * _MBARRIER_BYTES
 #: A buffer up to this size shares no bytes, since the barriers would cost more than the room is worth.
 _PRIVATE_BYTES = 512
 
 
 @dataclass(frozen=True)
 class Placement:
-    """`offsets` has an entry for each shared buffer and each channel."""
+    """`offsets` has an entry for each shared buffer, each channel and each array of barriers."""
 
     offsets: dict[ir.Value, int]
     total_bytes: int
@@ -61,6 +62,8 @@ def place(kernel: ir.OpView, rings: Mapping[ir.Value, int] | None = None, repeat
         uses = [op for op in uses if op.name != "tile.bulk_load"]
         if not uses:
             return range(0)
+        if any(map(_has_no_place_in_order, uses)):
+            return range(len(ops))
         if uses[-1].name == "tile.bulk_store":
             # The store goes on reading until it is awaited.
             later = [op for op in ops[position[uses[-1]] :] if block_of(op) == block_of(uses[-1])]
@@ -88,7 +91,16 @@ def place(kernel: ir.OpView, rings: Mapping[ir.Value, int] | None = None, repeat
     for channel in walk(kernel, "tile.channel"):
         offsets[channel.result] = total
         total += integer_attribute(channel, "stages") * CHANNEL_SLOT_BYTES
+    for barriers in walk(kernel, "tile.mbarriers"):
+        offsets[barriers.result] = total
+        total += len(barriers.counts) * _MBARRIER_BYTES
     return Placement(offsets, total + sum(rings.values()) * CHANNEL_SLOT_BYTES)
+
+
+def _has_no_place_in_order(use: ir.OpView) -> bool:
+    """Whether `use` may touch its buffer while a statement before or after it runs."""
+    is_manual = use.name == "tile.bulk_fetch" or "manual" in use.attributes
+    return is_manual or enclosing(use, "tile.group") is not None
 
 
 def _span(

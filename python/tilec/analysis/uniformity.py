@@ -1,11 +1,11 @@
-"""Which values may differ between the threads of a block, and which ops only some threads reach."""
+"""Which values may differ between the threads of a block or group, and which ops only some of them reach."""
 
 from __future__ import annotations
 
 from tilec._mlir import ir
 from tilec.analysis.accesses import WARP_OPS, is_collective, own_accesses
 from tilec.ir.buffers import FRAGMENT, LOCAL
-from tilec.ir.walk import blocks, body, enclosing, parents, terminator, walk
+from tilec.ir.walk import are_disjoint, blocks, body, covers, enclosing, parents, terminator, threads_of, walk
 
 _SOURCES = ("tile.thread_id", "tile.shuffle", "tile.ballot", "tile.atomic", *WARP_OPS)
 
@@ -19,6 +19,20 @@ class Uniformity:
         ops = [(op, own_accesses(op)) for op in walk(kernel)[1:]]
         #: If a tile operation reads a fragment, then a store by a few threads was meant for the whole tile.
         self._tiles = {a.base for op, own in ops for a in own if not a.writes and _is_for_block(op)}
+        #: The groups that assign to each local buffer. Threads on both sides of a group's edge then differ.
+        writers: dict[ir.Value, set[range]] = {}
+        for access in (a for _, own in ops for a in own if a.writes and a.scope == LOCAL):
+            writers.setdefault(access.base, set()).add(threads_of(access.op))
+        self._varying.update(
+            result
+            for op, own in ops
+            for access in own
+            if any(
+                not (covers(each, threads_of(op)) or are_disjoint(each, threads_of(op)))
+                for each in writers.get(access.base, ())
+            )
+            for result in op.results
+        )
         known = -1
         while known != (known := len(self._varying) + len(self._private)):
             for op, accesses in ops:

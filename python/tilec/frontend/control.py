@@ -36,6 +36,7 @@ class Branch:
         tracer = current()
         tracer.close(self._arm, "scf.yield")
         self._arm = tracer.open(Kind.BRANCH, self._arm.block.owner.regions[1].blocks.append())
+        self._arm.condition = self._condition
         return True
 
     def close(self) -> None:
@@ -48,7 +49,9 @@ class Branch:
 def _open_branch(condition: Scalar, kind: Kind) -> Scope:
     tracer = current()
     op = tracer.effect("scf.if", [tracer.value(condition)], regions=2)
-    return tracer.open(kind, op.regions[0].blocks.append())
+    scope = tracer.open(kind, op.regions[0].blocks.append())
+    scope.condition = condition
+    return scope
 
 
 @contextlib.contextmanager

@@ -16,7 +16,7 @@ from tilec.dtypes import dtype
 from tilec.errors import SourceLine
 from tilec.frontend import emission
 from tilec.frontend.source import error, user_line
-from tilec.frontend.values import Constant, Load, Operation, Result, Scalar, Symbol
+from tilec.frontend.values import Constant, Load, Operation, Result, Scalar, Symbol, leaves
 from tilec.ir import scalars
 
 if TYPE_CHECKING:
@@ -61,6 +61,8 @@ class Scope:
     #: The flags of the `break` and `continue` statements that belong to this loop.
     flags: dict[str, Buffer] = field(default_factory=dict)
     jumps: int = 0
+    #: The condition of the branch that this is a side of.
+    condition: Scalar | None = None
 
     def outward(self) -> Iterator[Scope]:
         scope: Scope | None = self
@@ -263,6 +265,12 @@ class Tracer:
 
     def enclosing(self, *kinds: Kind) -> Scope | None:
         return next((scope for scope in self.scope.outward() if scope.kind in kinds), None)
+
+    def is_on_some_threads(self) -> bool:
+        """Whether this is within a branch on the thread's number."""
+        conditions = (scope.condition for scope in self.scope.outward() if scope.condition is not None)
+        thread = self.kernel.thread if self.kernel else None
+        return any(leaf is thread for condition in conditions for leaf in leaves(condition))
 
     def before(self, scope: Scope) -> ir.InsertionPoint:
         """The end of what `scope` has finished: ops that are put here come before everything still open."""

@@ -1,7 +1,8 @@
 """Finds the way around IR.
 
 A handle to an op or value dangles once that op is erased, and a new op may then compare equal to it. So a
-pass erases last, and keeps no table of handles beyond that.
+pass erases last, and keeps no table of handles beyond that. An op's hash also changes with its attributes
+and operands, so a table of ops does not outlast a change to one of them.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from collections.abc import Iterator
 from tilec._mlir import ir
 
 LOOPS = ("scf.for", "scf.while", "tile.pipeline")
+_THREAD_SCOPES = ("tile.group", "tile.kernel")
 
 
 def walk(root: ir.OpView, *names: str) -> list[ir.OpView]:
@@ -104,7 +106,20 @@ def set_integer_attribute(op: ir.OpView, name: str, value: int) -> None:
     op.attributes[name] = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), value)
 
 
+def threads_of(op: ir.OpView) -> range:
+    """The threads of the innermost group or kernel that is or holds `op`."""
+    scope = op if op.name in _THREAD_SCOPES else enclosing(op, *_THREAD_SCOPES)
+    first = integer_attribute(scope, "first")
+    return range(first, first + integer_attribute(scope, "threads"))
+
+
 def thread_count(op: ir.OpView) -> int:
-    """The number of threads in the kernel that is or holds `op`."""
-    kernel = op if op.name == "tile.kernel" else enclosing(op, "tile.kernel")
-    return integer_attribute(kernel, "threads")
+    return len(threads_of(op))
+
+
+def covers(outer: range, inner: range) -> bool:
+    return outer.start <= inner.start and inner.stop <= outer.stop
+
+
+def are_disjoint(a: range, b: range) -> bool:
+    return a.stop <= b.start or b.stop <= a.start

@@ -12,6 +12,7 @@ from tilec.language.hints import *
 from tilec.language.layouts import *
 from tilec.language.loops import *
 from tilec.language.matmul import *
+from tilec.language.mbarriers import *
 from tilec.language.memory import *
 from tilec.language.pointers import *
 from tilec.language.random import *
@@ -22,6 +23,7 @@ from tilec.language.scheduling import *
 from tilec.language.threads import *
 from tilec.language.types import *
 from tilec.language.unsupported import lookup as _lookup
+from tilec.language.warpgroups import *
 from tilec.language.warps import *
 
 __getattr__ = _lookup

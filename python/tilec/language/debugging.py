@@ -11,6 +11,7 @@ from tilec.frontend.tracer import current
 from tilec.frontend.values import FLOAT64, Reference, Vector
 from tilec.ir.buffers import FRAGMENT, LOCAL, SHARED
 from tilec.language.copies import copy
+from tilec.language.threads import WARP_SIZE
 
 __all__ = ["device_assert", "print"]
 
@@ -29,7 +30,7 @@ def _printf(text: str, values: Sequence[Any]) -> None:
 
 
 def print(obj: Any = None, msg: str = "", warp_group_id: int = 0, warp_id: int = 0) -> None:
-    """Each thread prints a scalar or a local buffer. One thread of each block prints any other buffer."""
+    """Each thread prints a scalar or a local buffer. The first thread of the given warp prints any other."""
     kernel = current().require_kernel("T.print")
     if isinstance(obj, str):
         obj, msg = None, f"{obj} {msg}".strip()
@@ -52,7 +53,8 @@ def print(obj: Any = None, msg: str = "", warp_group_id: int = 0, warp_id: int =
     dims = range(len(region.extents))
     element = f"{region.name}[{', '.join(_SLOT * len(dims))}] = {_SLOT}"
     text = " ".join(filter(None, [f"{thread if is_local else block}:", label, element]))
-    with control.when(is_local or kernel.thread == 0), control.nest(region.extents) as offsets:
+    printer = (4 * warp_group_id + warp_id) * WARP_SIZE
+    with control.when(is_local or kernel.thread == printer), control.nest(region.extents) as offsets:
         value = shown.buffer.read(shown.place(dims, offsets))
         _printf(text, [*kernel.indices, *[kernel.thread] * is_local, *region.place(dims, offsets), value])
 

@@ -30,6 +30,8 @@ def sync_grid() -> None:
     kernel = tracer.require_block("T.sync_grid")
     if tracer.early_return is not None:
         raise error("every thread must reach T.sync_grid, so it cannot follow a `return`")
+    if tracer.is_on_some_threads():
+        raise error("every thread must reach T.sync_grid, so it cannot be in a branch on the thread's number")
     if kernel.arrivals is None:
         kernel.op.attributes["cooperative"] = ir.UnitAttr.get()
         kernel.arrivals = _new_counter()

@@ -64,12 +64,18 @@ def gemm(
     annotations: Any = None,
 ) -> None:
     """`C += A @ B`, or `C = A @ B` where `clear_accum` is true."""
-    tracer = current()
-    tracer.require_block("T.gemm")
     if mbar is not None:
         raise unsupported(
             "T.gemm with `mbar` is not supported; without it, T.gemm completes before it returns"
         )
+    emit_gemm(A, B, C, transpose_A, transpose_B, policy, clear_accum, is_manual=False)
+
+
+def emit_gemm(
+    A: Any, B: Any, C: Any, transpose_A: Any, transpose_B: Any, policy: int, clear_accum: Any, is_manual: bool
+) -> None:
+    tracer = current()
+    tracer.require_block("T.gemm")
     if policy not in _POLICIES:
         raise error(f"`policy` must be a T.GemmWarpPolicy, but is {policy!r}")
     flags = {
@@ -96,7 +102,7 @@ def gemm(
     if clear is not False:
         operands.append(tracer.value(arithmetic.scalar(clear)))
     sharing = enum_attribute("policy", _POLICIES[GemmWarpPolicy(policy)]) if policy else None
-    tracer.effect("tile.gemm", operands, [], {**flags, "policy": sharing})
+    tracer.effect("tile.gemm", operands, [], {**flags, "policy": sharing, "manual": is_manual})
 
 
 def _check_dtypes(a: Region, b: Region, c: Region) -> None:

@@ -91,6 +91,9 @@ class Reducer(Buffer):
         sums = new_buffer(
             (arithmetic.ceildiv(kernel.threads, WARP_SIZE), *self.shape), self.dtype, SHARED, self.name
         )
+        if tracer.is_on_some_threads():
+            nothing = arithmetic.cast(combiners.identity(self.combiner, self.dtype), self.dtype)
+            tracer.effect("tile.fill", [tracer.value(nothing), sums.handle()])
         with control.nest(self.shape, "tile.unroll") as place:
             total = self.partial.read(place)
             for distance in (16, 8, 4, 2, 1):

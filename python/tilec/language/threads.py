@@ -154,21 +154,27 @@ def thread_return() -> None:
 # Barriers
 
 
+def numbered_barrier(barrier_id: int | None, arrive_count: int | None) -> dict[str, int]:
+    """The attributes of an op on one of the hardware's 16 barriers."""
+    threads = _kernel().threads
+    number = arithmetic.static_integer(barrier_id or 0, "`barrier_id`")
+    whole = arithmetic.ceildiv(threads, WARP_SIZE) * WARP_SIZE
+    count = whole if arrive_count is None else arithmetic.static_integer(arrive_count, "`arrive_count`")
+    if not 0 <= number < 16 or not 0 < count <= whole or count % WARP_SIZE:
+        raise error(
+            f"a barrier has an id from 0 to 15 and counts whole warps of the block's {threads} "
+            f"threads, but got id {number} and count {count}"
+        )
+    return {"id": number, "count": count}
+
+
 def sync_threads(barrier_id: int | None = None, arrive_count: int | None = None) -> None:
-    """Waits for the block, or for `arrive_count` threads at one of the hardware's 16 barriers."""
-    kernel = current().require_block("T.sync_threads")
-    attributes = {}
-    if barrier_id is not None or arrive_count is not None:
-        number = arithmetic.static_integer(barrier_id or 0, "`barrier_id`")
-        whole = arithmetic.ceildiv(kernel.threads, WARP_SIZE) * WARP_SIZE
-        count = whole if arrive_count is None else arithmetic.static_integer(arrive_count, "`arrive_count`")
-        if not 0 <= number < 16 or not 0 < count <= whole or count % WARP_SIZE:
-            raise error(
-                f"a barrier has an id from 0 to 15 and counts whole warps of the block's {kernel.threads} "
-                f"threads, but got id {number} and count {count}"
-            )
-        attributes = {"id": number, "count": count}
-    current().effect("tile.barrier", [], [], attributes)
+    """Waits for the block, or for `arrive_count` threads at a numbered barrier."""
+    current().require_block("T.sync_threads")
+    is_numbered = barrier_id is not None or arrive_count is not None
+    current().effect(
+        "tile.barrier", [], [], numbered_barrier(barrier_id, arrive_count) if is_numbered else {}
+    )
 
 
 def sync_warp(mask: Any = None) -> None:
@@ -189,6 +195,8 @@ def syncthreads_count(predicate: Any) -> Any:
     tracer = current()
     kernel = tracer.require_block("T.syncthreads_count")
     votes, total = new_buffer(kernel.threads, INT32, SHARED, "votes"), new_buffer((), INT32, SHARED, "count")
+    if tracer.is_on_some_threads():
+        tracer.effect("tile.fill", [tracer.value(arithmetic.scalar(0)), votes.handle()])
     votes[kernel.thread] = arithmetic.truth(predicate)
     attributes = {"combiner": enum_attribute("combiner", "add"), "dim": 0}
     tracer.effect("tile.reduce", [votes.handle(), total.handle()], [], attributes)

@@ -13,12 +13,11 @@ from tilec.frontend.source import unsupported
 
 # Each remedy, with the patterns of the names that it is for.
 _REMEDIES = {
-    "use T.copy and T.gemm in a T.Pipelined loop; the compiler adds barriers, roles and bulk copies": (
-        "ws ws_op WS* annotate_ws_schedule alloc_barrier barrier_* mbarrier_* named_barrier_arrive "
-        "cp_async_* tma_* create_tma_descriptor *_max_nreg fence_proxy_async shuffle_elect"
+    "use T.ws, T.alloc_barrier and T.tma_copy, or leave them to the compiler with T.copy": (
+        "ws_op WS* annotate_ws_schedule mbarrier_* cp_async_* tma_* create_tma_descriptor"
     ),
     "use T.gemm and T.copy, which choose the instructions": (
-        "wgmma_* wait_wgmma warpgroup_* tcgen05_* *_tmem alloc_*desc* *_descriptor* mma_* ptx_* tvm_mfma* "
+        "wgmma_* warpgroup_* tcgen05_* *_tmem alloc_*desc* *_descriptor* mma_* ptx_* tvm_mfma* "
         "tvm_*_sync ldg* lds* stg* sts* __ldg ds_read_*"
     ),
     "tilec has no 2:4 sparse gemm; use T.gemm on dense tiles": "gemm_sp*",

@@ -7,20 +7,28 @@ from tilec.analysis.accesses import is_collective
 from tilec.analysis.uniformity import Uniformity
 from tilec.errors import UnsupportedError
 from tilec.ir.context import source_line
-from tilec.ir.walk import parents, walk
+from tilec.ir.walk import enclosing, parents, walk
 from tilec.passes.settings import Settings
 
 
 def check_kernel(kernel: ir.OpView, settings: Settings) -> None:
-    """Every later pass assumes that the whole block reaches each tile operation, with the same operands."""
+    """Later passes assume that the whole block or group reaches each tile operation, with equal operands."""
     uniformity = Uniformity(kernel)
-    for op in filter(is_collective, walk(kernel)):
+    for op in walk(kernel, "tile.exit") if walk(kernel, "tile.group") else ():
+        if uniformity.is_divergent(op) or enclosing(op, "tile.group"):
+            raise UnsupportedError(
+                "some threads end here, but the barriers of the kernel's groups of threads would still "
+                "count them; put the rest of their work under a condition",
+                source_line(op.location),
+            )
+    for op in (op for op in walk(kernel) if is_collective(op) or op.name == "tile.set_registers"):
         name, where = op.name.removeprefix("tile."), source_line(op.location)
         if (branch := next(filter(uniformity.branches, parents(op, kernel)), None)) is not None:
             culprit, place = "condition" if branch.name == "scf.if" else "loop", source_line(branch.location)
             raise UnsupportedError(
                 f"the whole block must run this {name} together, but threads may disagree on the {culprit}"
-                f"{f' at line {place.line}' if place else ''}; move it out, or use a serial loop",
+                f"{f' at line {place.line}' if place else ''}; move it out, use a serial loop, "
+                "or select a range of whole warps",
                 where,
             )
         if any(map(uniformity.varies, [op.target] if op.name == "tile.fill" else op.operands)):

@@ -51,6 +51,11 @@ def _layout_of(buffer: ir.Value) -> Distributed | None:
     return distributed_layout(buffer.owner)
 
 
+def _holders(fragment: ir.Value) -> int:
+    """How many threads a fragment is spread over: those that use it, wherever it is allocated."""
+    return thread_count(next(iter(accessors(fragment)), fragment.owner))
+
+
 def _needs_one_thread_each(loop: ir.OpView, staged: Collection[ir.Value] = ()) -> bool:
     """Whether two threads that ran the same iteration could get different values for their registers.
 
@@ -70,7 +75,6 @@ class _Inference:
     def __init__(self, kernel: ir.OpView, target: Target) -> None:
         self._kernel, self._target = kernel, target
         self._indices = Indices(kernel)
-        self._threads = thread_count(kernel)
         self._fragments = [op.result for op in walk(kernel, "tile.alloc") if scope_of(op.result) == FRAGMENT]
         self._reductions = walk(kernel, "tile.reduce")
         # Stores come first: a loop can read a replicated fragment from anywhere, but must write every copy.
@@ -113,7 +117,7 @@ class _Inference:
         return [fragment for fragment in self._fragments if _layout_of(fragment) is None]
 
     def _replicate(self, fragment: ir.Value) -> None:
-        set_distributed_layout(fragment.owner, Distributed.replicated(shape_of(fragment), self._threads))
+        set_distributed_layout(fragment.owner, Distributed.replicated(shape_of(fragment), _holders(fragment)))
 
     def _importance(self, loop: ir.OpView) -> tuple[int, bool]:
         """Small tiles are cheap to replicate or convert, so large ones choose; global memory breaks ties."""
@@ -158,7 +162,7 @@ class _Inference:
     def _layout_for_loop(self, loop: ir.OpView, use: Access) -> Distributed | None:
         layout, shape = _layout_of(use.base), loop_shape(loop, self._indices)
         if layout and layout.is_replicated and math.prod(shape) <= math.prod(layout.padded):
-            return Distributed.replicated(shape, self._threads)
+            return Distributed.replicated(shape, thread_count(loop))
         return ownership.layout_for_loop(loop, use.op, self._indices) if shape_of(use.base) else None
 
     def _coalesced(self, loop: ir.OpView) -> Distributed:
@@ -179,7 +183,7 @@ class _Inference:
                 )
                 contiguous.append((dim, access))
         if not contiguous:
-            return coalesced(shape, self._threads, CHUNK_BYTES // 4)
+            return coalesced(shape, thread_count(loop), CHUNK_BYTES // 4)
 
         inner = contiguous[0][0]
         same = [access for dim, access in contiguous if dim == inner]
@@ -188,12 +192,12 @@ class _Inference:
         for op in (access.op for access in same if access.op.name == "tile.atomic"):
             vector = min(vector, self._target.atomic_lanes(op.result.type) if is_plain_addition(op) else 1)
         order = [inner, *(dim for dim in reversed(range(len(shape))) if dim != inner)]
-        return coalesced(shape, self._threads, vector, order)
+        return coalesced(shape, thread_count(loop), vector, order)
 
 
 def _default_layout(fragment: ir.Value) -> Distributed:
     vector = 8 * CHUNK_BYTES // storage_bits(fragment.type.element_type)
-    return coalesced(shape_of(fragment), thread_count(fragment.owner), vector)
+    return coalesced(shape_of(fragment), _holders(fragment), vector)
 
 
 def _copy_loop(source: ir.Value, target: ir.Value, layout: Distributed) -> None:
@@ -269,7 +273,7 @@ def _localize_accesses(kernel: ir.OpView) -> None:
 def _outermost_scalar_statement(op: ir.OpView, fragment: ir.Value, kernel: ir.OpView) -> ir.OpView:
     """The largest statement around `op` that holds no tile operation. The whole block reaches it."""
     for parent in parents(op, kernel):
-        if parent.name == "tile.roles" or any(map(is_collective, walk(parent.opview))):
+        if parent.name in ("tile.roles", "tile.group") or any(map(is_collective, walk(parent.opview))):
             break
         op = parent.opview
     if is_inside(fragment.owner, op):

@@ -3,16 +3,22 @@
 The pass carries forward the accesses made since the last barrier, and puts a new barrier before any statement
 that has a hazard with one of them. Loops are repeated until that set stops growing. An asynchronous read
 joins the set only when it is awaited, since no barrier before then covers it.
+
+A barrier in a group orders that group alone. So an access is recent separately for each range of threads
+that includes its own, and a hazard gets its barrier in the smallest range that has both accesses.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses
 from tilec.analysis.hazards import Hazards, overlap
+from tilec.analysis.threads import has_own_protocol, side_by_side
 from tilec.analysis.uniformity import Uniformity
 from tilec.analysis.views import accessors, label_of
 from tilec.errors import CompileError
@@ -21,13 +27,16 @@ from tilec.ir.buffers import GLOBAL, SHARED, enum_case
 from tilec.ir.context import source_line
 from tilec.ir.walk import (
     LOOPS,
+    are_disjoint,
     blocks,
     body,
+    covers,
     enclosing,
     integer_attribute,
     parents,
     statements,
     terminator,
+    threads_of,
     walk,
 )
 from tilec.passes.hoist_barriers import hoist_barriers
@@ -35,6 +44,8 @@ from tilec.passes.settings import Settings
 
 #: A channel orders these, or they only mark where an earlier access ends.
 _ORDERED_ELSEWHERE = ("tile.bulk_load", "tile.release", "tile.await")
+#: After these, threads that pass no barrier of this pass's may go on to use what this thread touched.
+_SIGNALS = ("tile.arrive", "tile.arrive_after_loads", "tile.barrier_arrive")
 
 
 def insert_barriers(kernel: ir.OpView, settings: Settings) -> None:
@@ -55,7 +66,19 @@ def insert_barriers(kernel: ir.OpView, settings: Settings) -> None:
         ):
             with build.before(release):
                 tile.FenceOp([])
+    _fence_after_copies(kernel)
     hoist_barriers(kernel, inserter.inserted)
+
+
+def _fence_after_copies(kernel: ir.OpView) -> None:
+    """A thread that arrives only once its copies land cannot fence them, so those that wait for it do."""
+    copied = [a for op in walk(kernel, "tile.async_copy") for a in accesses(op) if a.writes]
+    reads = [a for a in accesses(kernel) if _queue_of(a.op) and any(overlap(a, each) for each in copied)]
+    late = {op.barriers for op in walk(kernel, "tile.arrive_after_loads")} if reads else set()
+    for wait in walk(kernel, "tile.wait"):
+        if wait.barriers in late:
+            with build.after(wait):
+                tile.FenceOp([])
 
 
 def _queue_of(op: ir.OpView) -> str | None:
@@ -65,26 +88,26 @@ def _queue_of(op: ir.OpView) -> str | None:
     return "gemm" if op.name == "tile.gemm" and "async" in op.attributes else None
 
 
+def _is_awaited_by_compiler(op: ir.OpView) -> bool:
+    return _queue_of(op) is not None and "manual" not in op.attributes
+
+
 def _has_named_barrier(op: ir.OpView) -> bool:
     return any("id" in barrier.attributes for barrier in walk(op, "tile.barrier"))
 
 
 @dataclass
 class _State:
-    recent: dict[Access, None] = field(default_factory=dict)
+    #: Each access, with a range of threads that have passed no barrier together since.
+    recent: dict[tuple[Access, range], None] = field(default_factory=dict)
+    #: The accesses that an asynchronous unit does not see in order until their threads pass a fence.
+    unfenced: dict[Access, None] = field(default_factory=dict)
     in_flight: dict[Access, str] = field(default_factory=dict)
     #: The writes of the author's asynchronous copies. Only the author knows which wait covers each.
     copies: dict[Access, None] = field(default_factory=dict)
 
     def __or__(self, other: _State) -> _State:
-        return _State(
-            self.recent | other.recent, self.in_flight | other.in_flight, self.copies | other.copies
-        )
-
-    def complete(self, queue: str) -> None:
-        for access in [access for access, its_queue in self.in_flight.items() if its_queue == queue]:
-            del self.in_flight[access]
-            self.recent[access] = None
+        return _State(*(getattr(self, each.name) | getattr(other, each.name) for each in fields(self)))
 
 
 class _Inserter:
@@ -93,7 +116,15 @@ class _Inserter:
         self._covers_single_threads = covers_single_threads
         self._uniformity = Uniformity(kernel)
         self._hazards = Hazards(kernel, self._uniformity)
-        self._asynchronous_reads = [a for a in accesses(kernel) if a.scope == SHARED and _queue_of(a.op)]
+        self._threads_of = functools.cache(threads_of)
+        self._scopes = list(dict.fromkeys(map(threads_of, walk(kernel, "tile.kernel", "tile.group"))))
+        self._has_own_protocol = has_own_protocol(kernel)
+        #: What asynchronous units touch without a channel to order it.
+        self._asynchronous = [
+            a
+            for a in accesses(kernel)
+            if a.op.name == "tile.bulk_fetch" or (a.scope == SHARED and _queue_of(a.op))
+        ]
         self._accesses: dict[ir.OpView, list[Access]] = {}
         self.inserted: list[ir.OpView] = []
 
@@ -108,18 +139,31 @@ class _Inserter:
             # A barrier for some threads is trusted only where none for the whole block could go.
             if not ("warp" in op.attributes or "id" in op.attributes) or self._is_beyond_reach(op):
                 self._pass_barrier(op, state)
+            elif "id" in op.attributes:
+                self._fence(op, state)
+        elif op.name in _SIGNALS:
+            self._fence(op, state)
+        elif op.name == "tile.fence":
+            if not op.accumulators:
+                self._pass_fence(op, state)
         elif op.name == "tile.await":
             if (queue := enum_case(op.queue)) == "load":
-                state.recent.update(dict.fromkeys(accesses(op)))
-            elif integer_attribute(op, "pending") == 0:
-                state.complete(queue)
+                self._note(accesses(op), state)
+            else:
+                self._complete(op, queue, integer_attribute(op, "pending"), state)
+        elif op.name == "tile.group":
+            # A barrier for all between groups that wait for each other would never open.
+            groups = side_by_side(op) if self._has_own_protocol else [op]
+            if op == groups[0]:
+                self._protect(op, [access for group in groups for access in self._accesses_of(group)], state)
+            state = self.visit_block(body(op), state)
         elif op.name in LOOPS or op.name == "scf.if":
             # One barrier in front is better than one in each iteration or each branch.
             self._protect(op, self._leading_accesses(op), state)
             state = self._visit_loop(op, state) if op.name in LOOPS else self._visit_branch(op, state)
             if self._admits_no_barrier(op):
                 # The author's barriers in there ordered only the threads that passed them.
-                state.recent.update(dict.fromkeys(self._accesses_of(op)))
+                self._note(self._accesses_of(op), state)
         elif own := self._accesses_of(op):
             self._protect(op, own, state)
             self._record(op, own, state)
@@ -150,7 +194,7 @@ class _Inserter:
             ]
             is_left_to_author = not self._covers_single_threads and op.name in ELEMENT_OPS
             self._accesses[op] = [
-                a for a in found if not is_left_to_author and not (a.writes and _queue_of(a.op))
+                a for a in found if not is_left_to_author and not (a.writes and _is_awaited_by_compiler(a.op))
             ]
         return self._accesses[op]
 
@@ -167,41 +211,79 @@ class _Inserter:
             )
         return found
 
+    def _note(self, own: Iterable[Access], state: _State) -> None:
+        for access in own:
+            threads = self._threads_of(access.op)
+            state.recent.update({(access, scope): None for scope in self._scopes if covers(scope, threads)})
+            is_ordinary = not _queue_of(access.op) and access.op.name != "tile.bulk_fetch"
+            if is_ordinary and any(
+                (access.writes or each.writes) and overlap(access, each) for each in self._asynchronous
+            ):
+                state.unfenced[access] = None
+
     def _record(self, op: ir.OpView, own: list[Access], state: _State) -> None:
         if op.name == "tile.reduce":
             # It writes its scratch, passes a barrier without a fence, and reads the scratch.
-            state.recent = dict.fromkeys(filter(self._needs_fence, state.recent))
+            self._forget(op, state)
         for access in own:
             if queue := _queue_of(op):
                 state.in_flight[access] = queue
             elif access.writes and op.name == "tile.async_copy":
                 state.copies[access] = None
-            elif not (access.writes and (op.name == "tile.reduce" or "async" in op.attributes)):
-                state.recent[access] = None
+            elif not (
+                access.writes and (op.name in ("tile.reduce", "tile.bulk_fetch") or "async" in op.attributes)
+            ):
+                self._note([access], state)
+
+    def _complete(self, wait: ir.OpView, queue: str, pending: int, state: _State) -> None:
+        """Only the author knows which of the manual ops a wait covers, so it may cover any."""
+        for access, its_queue in list(state.in_flight.items()):
+            if its_queue == queue and not are_disjoint(self._scope_around(wait), self._threads_of(access.op)):
+                if pending == 0 or "manual" in access.op.attributes:
+                    self._note([access], state)
+                if pending == 0:
+                    del state.in_flight[access]
+
+    def _scope_around(self, op: ir.OpView) -> range:
+        """The threads that a barrier before `op` would wait for."""
+        return self._threads_of(op.parent.opview)
 
     def _protect(self, op: ir.OpView, own: list[Access], state: _State) -> None:
         for earlier, queue in list(state.in_flight.items()):
-            if earlier in state.in_flight and any(
-                access.writes and overlap(earlier, access) for access in own
-            ):
+            is_ours = earlier in state.in_flight and _is_awaited_by_compiler(earlier.op)
+            if is_ours and any(access.writes and overlap(earlier, access) for access in own):
                 with build.before(op):
                     build.wait_for(queue, 0)
-                state.complete(queue)
+                self._complete(op, queue, 0, state)
         if any(a.base != b.base and b.writes and overlap(a, b) for a in state.copies for b in own):
             # A copy that the author never waited for must not land in the next buffer to have those bytes.
             with build.before(op):
                 tile.CommitOp()
                 build.wait_for("load", 0)
-            state.recent |= state.copies
+            self._note(state.copies, state)
             state.copies.clear()
 
-        hazards = ((a, b) for a in state.recent for b in own if self._hazards.between(a, b))
+        scope = self._scope_around(op)
+        pairs = ((a, b) for a, threads in state.recent if threads == scope for b in own)
+        hazards = (
+            pair for pair in pairs if self._is_ordered_in(scope, *pair) and self._hazards.between(*pair)
+        )
         if self._uniformity.is_divergent(op):
             hazards = (pair for pair in hazards if self._needs_barrier_in_divergent_code(op, *pair))
         if next(hazards, None):
             with build.before(op):
                 self.inserted.append(tile.BarrierOp())
             self._pass_barrier(self.inserted[-1], state)
+
+    def _is_ordered_in(self, scope: range, earlier: Access, later: Access) -> bool:
+        """Whether a barrier for `scope` is what would order the two, and not a group's or the author's."""
+        if len(self._scopes) == 1:
+            return True
+        first, second = self._threads_of(earlier.op), self._threads_of(later.op)
+        if self._has_own_protocol and are_disjoint(first, second):
+            return False
+        around = (self._threads_of(each.opview) for each in parents(later.op) if each.name == "tile.group")
+        return not any(len(threads) < len(scope) and covers(threads, first) for threads in around)
 
     def _needs_barrier_in_divergent_code(self, op: ir.OpView, earlier: Access, later: Access) -> bool:
         if later.scope == GLOBAL:
@@ -232,14 +314,25 @@ class _Inserter:
     def _is_beyond_reach(self, op: ir.OpView) -> bool:
         return any(map(self._admits_no_barrier, parents(op, self._kernel)))
 
-    def _needs_fence(self, access: Access) -> bool:
-        return access.writes and any(overlap(access, read) for read in self._asynchronous_reads)
+    def _fence(self, op: ir.OpView, state: _State) -> None:
+        """Puts a fence before `op` if its threads need one."""
+        if any(covers(self._scope_around(op), self._threads_of(access.op)) for access in state.unfenced):
+            with build.before(op):
+                tile.FenceOp([])
+            self._pass_fence(op, state)
+
+    def _pass_fence(self, op: ir.OpView, state: _State) -> None:
+        scope = self._scope_around(op)
+        state.unfenced = {a: None for a in state.unfenced if not covers(scope, self._threads_of(a.op))}
+
+    def _forget(self, barrier: ir.OpView, state: _State) -> None:
+        scope = self._scope_around(barrier)
+        state.recent = {
+            (access, threads): None
+            for access, threads in state.recent
+            if access in state.unfenced or not covers(scope, threads)
+        }
 
     def _pass_barrier(self, barrier: ir.OpView, state: _State) -> None:
-        if any(map(self._needs_fence, state.recent)):
-            siblings = statements(barrier.operation.block)
-            previous = siblings[max(siblings.index(barrier) - 1, 0)]
-            if previous.name != "tile.fence" or previous.accumulators:
-                with build.before(barrier):
-                    tile.FenceOp([])
-        state.recent.clear()
+        self._fence(barrier, state)
+        self._forget(barrier, state)

@@ -30,19 +30,26 @@ from tilec.passes.settings import Settings
 
 #: ptxas and its peers serialise matrix instructions that are in flight across these.
 _INTERRUPTIONS = ("tile.exit", "tile.print", "tile.assert")
+#: These may tell other threads that a gemm's operands are free.
+_SIGNALS = ("tile.arrive", "tile.arrive_after_loads", "tile.barrier_arrive", "tile.group")
 
 
 def overlap_gemms(kernel: ir.OpView, settings: Settings) -> None:
     _schedule(body(kernel))
 
 
-def _is_async_gemm(op: ir.OpView) -> bool:
-    return op.name == "tile.gemm" and "async" in op.attributes
+def is_async_gemm(op: ir.OpView) -> bool:
+    """Whether `op` is a gemm that the compiler has to await."""
+    return op.name == "tile.gemm" and "async" in op.attributes and "manual" not in op.attributes
+
+
+def adds_in_order(later: ir.OpView, gemm: ir.OpView) -> bool:
+    """Whether two gemms add to one accumulator in a way that the hardware keeps in order."""
+    return bool(later.c == gemm.c and later.a.type.element_type == gemm.a.type.element_type)
 
 
 def _continues(op: ir.OpView, gemm: ir.OpView) -> bool:
-    """Whether `op` adds to the accumulator of `gemm` in a way that the hardware keeps in order."""
-    return _is_async_gemm(op) and op.c == gemm.c and op.a.type.element_type == gemm.a.type.element_type
+    return is_async_gemm(op) and adds_in_order(op, gemm)
 
 
 def _depends_on(op: ir.OpView, flight: list[ir.OpView]) -> bool:
@@ -55,7 +62,11 @@ def _depends_on(op: ir.OpView, flight: list[ir.OpView]) -> bool:
 
 def _gemms_to_finish(op: ir.OpView, flight: list[ir.OpView], held: list[ir.OpView]) -> int:
     """How many of the gemms in flight, oldest first, have to finish before `op`."""
-    if walk(op, *_INTERRUPTIONS) or (op.regions and walk(op, "tile.gemm")):
+    if walk(op, *_INTERRUPTIONS, *_SIGNALS) or any(
+        "id" in each.attributes for each in walk(op, "tile.barrier")
+    ):
+        return len(flight)
+    if walk(op, "tile.gemm") and (op.regions or "manual" in op.attributes):
         return len(flight)
     # If the producer refills a held slot further down, whatever it loads after that would never arrive.
     if walk(op, "tile.receive") and any(_is_filled_twice(release.channel) for release in held):
@@ -107,7 +118,7 @@ def _schedule(block: ir.Block) -> None:
             finish(count, op)
         for inner in blocks(op):
             _schedule(inner)
-        if _is_async_gemm(op):
+        if is_async_gemm(op):
             if any(_continues(op, gemm) for gemm in flight):
                 op.attributes["chained"] = ir.UnitAttr.get()
             flight.append(op)

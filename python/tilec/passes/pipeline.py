@@ -17,8 +17,12 @@ from tilec.passes.check_kernels import check_kernel
 from tilec.passes.decompose import decompose, lower_copies
 from tilec.passes.defer_sums import defer_sums
 from tilec.passes.expand import expand
+from tilec.passes.form_groups import form_groups
+from tilec.passes.home_fragments import home_fragments
 from tilec.passes.infer_layouts import infer_layouts
 from tilec.passes.insert_barriers import insert_barriers
+from tilec.passes.manual_copies import check_manual_copies
+from tilec.passes.manual_gemms import track_manual_gemms, unroll_manual_gemms
 from tilec.passes.normalize_loops import normalize_loops
 from tilec.passes.overlap_gemms import overlap_gemms
 from tilec.passes.overlap_loads import overlap_loads
@@ -70,12 +74,21 @@ PIPELINE = (
     CLEAN_UP,
     _pass("check-instructions", check_instructions, "refuse instructions that the target lacks"),
     _pass("bind-waits", bind_waits, "give the author's waits the buffers that they complete"),
+    _pass("form-groups", form_groups, "make groups of the branches on the thread's number"),
+    _pass(
+        "unroll-manual-gemms", unroll_manual_gemms, "unroll the loops around gemms that their author awaits"
+    ),
+    CLEAN_UP,
+    _pass("home-fragments", home_fragments, "give each fragment to one group"),
     _pass("check", check_kernel, "refuse tile operations that threads disagree on"),
     _pass("rasterize", rasterize, "start blocks in bands"),
     _pass("decompose", decompose, "reduce tile operations to their simplest forms"),
     _pass("normalize-loops", normalize_loops, "make parallel loops static and independent"),
     # Schedule. The copy engine needs the shared layouts that gemms choose, but no fragment's.
     _pass("select-gemms", select_gemms, "choose matrix instructions and their layouts"),
+    _pass(
+        "check-manual-copies", check_manual_copies, "have threads make the bulk copies that must be theirs"
+    ),
     _pass("specialize-warps", specialize_warps, "move loads to a producer"),
     _pass("persist", persist, "loop over the grid within resident blocks"),
     _pass("select-bulk-stores", select_bulk_stores, "store shared tiles with the copy engine"),
@@ -92,6 +105,7 @@ PIPELINE = (
     _pass("rotate-loops", rotate_loops, "delay a loop's last gemm by one iteration"),
     _pass("overlap-gemms", overlap_gemms, "await asynchronous gemms late"),
     _pass("overlap-loads", overlap_loads, "make the remaining loads asynchronous, and await them late"),
+    _pass("track-manual-gemms", track_manual_gemms, "find what the author's waits complete"),
     # Hazards are between bytes, so barriers come after allocation.
     _pass("allocate-shared", allocate_shared, "place shared buffers"),
     _pass("insert-barriers", insert_barriers, "order accesses to memory"),

@@ -38,6 +38,7 @@ from tilec.ir.walk import (
     users,
     walk,
 )
+from tilec.passes.overlap_gemms import is_async_gemm
 from tilec.passes.settings import Settings
 
 #: On the first and last gemm of a rotated step. Groups of threads may take turns to start those between, so
@@ -78,7 +79,7 @@ def _is_value(op: ir.OpView) -> bool:
 def _split(loop: ir.OpView) -> _Parts | None:
     ops = [op for op in statements(body(loop)) if not _is_value(op)]
     gemms = walk(loop, "tile.gemm")
-    if len(gemms) < 2 or not all(gemm in ops and "async" in gemm.attributes for gemm in gemms):
+    if len(gemms) < 2 or not all(gemm in ops and is_async_gemm(gemm) for gemm in gemms):
         return None
     middle = ops.index(gemms[0])
     while middle < len(ops) and ops[middle].name in _AROUND_GEMMS:

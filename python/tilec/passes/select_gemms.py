@@ -8,14 +8,15 @@ from tilec._mlir import ir
 from tilec.analysis.indices import Indices
 from tilec.analysis.lookahead import Declined
 from tilec.analysis.shared_memory import shared_buffers
-from tilec.analysis.views import base_of
+from tilec.analysis.views import base_of, box_of
 from tilec.ir import build
-from tilec.ir.buffers import FRAGMENT, enum_case, scope_of
+from tilec.ir.buffers import FRAGMENT, enum_case, scope_of, storage_bits
 from tilec.ir.layouts import distributed_layout, set_distributed_layout, set_panel_bytes, shared_layout
 from tilec.ir.walk import walk
 from tilec.layout.distributed import Distributed
 from tilec.layout.shared import CHUNK_BYTES
 from tilec.passes.decompose import is_whole_fragment, multiply_by_elements
+from tilec.passes.manual_copies import manual_copies
 from tilec.passes.rewiring import route_through, swizzle, temporary
 from tilec.passes.settings import Settings
 
@@ -55,6 +56,11 @@ def select_gemms(kernel: ir.OpView, settings: Settings) -> None:
     for buffer in shared_buffers(kernel):
         if "layout" not in buffer.owner.attributes:
             swizzle(buffer)
+    for _, _, view in manual_copies(kernel):
+        # The copy engine moves whole panels.
+        if (box := box_of(view, indices)) and shared_layout(box.base).panel_bytes:
+            columns = math.gcd(box.extents[-1], box.origin[-1].multiple)
+            _limit_panels(box.base, columns * storage_bits(view.type.element_type) // 8)
 
 
 def _require_layout(gemm: ir.OpView, operand: int, layout: Distributed) -> None:

@@ -105,8 +105,10 @@ class Target(ABC):
         """Chooses a matrix instruction, or declines if there is none for these types or threads."""
 
     @abstractmethod
-    def check_bulk_copy(self, box: Box, layout: SharedLayout, indices: Indices, is_store: bool) -> None:
-        """Whether the copy engine can move `box` of a tensor to or from a whole shared buffer."""
+    def check_bulk_copy(
+        self, box: Box, layout: SharedLayout, indices: Indices, is_store: bool, part: Box | None = None
+    ) -> None:
+        """Whether the copy engine can move `box` of a tensor to or from a shared buffer, or `part` of one."""
 
     @abstractmethod
     def check_roles(self, kernel: ir.OpView) -> None:

@@ -22,6 +22,7 @@ from tilec.analysis.accesses import own_accesses
 from tilec.analysis.indices import Indices
 from tilec.analysis.lookahead import Declined, Lifetime, lifetimes, prerequisites
 from tilec.analysis.shared_memory import place, shared_buffers
+from tilec.analysis.threads import has_own_protocol
 from tilec.analysis.views import accessors, base_of, label_of
 from tilec.ir import build
 from tilec.ir.buffers import GLOBAL, scope_of, shape_of, storage_bits
@@ -36,6 +37,7 @@ from tilec.ir.walk import (
     walk,
 )
 from tilec.passes.bulk_stores import check_bulk_copy
+from tilec.passes.manual_gemms import leave_waits_to_compiler
 from tilec.passes.rewiring import rebased, redirect
 from tilec.passes.settings import Settings
 
@@ -69,14 +71,17 @@ def specialize_warps(kernel: ir.OpView, settings: Settings) -> None:
 
     try:
         target.check_roles(kernel)
-        if walk(kernel, "tile.exit") or any("id" in op.attributes for op in walk(kernel, "tile.barrier")):
-            raise Declined("it ends threads early or numbers its own barriers")
+        if walk(kernel, "tile.exit"):
+            raise Declined("it ends threads early")
+        if walk(kernel, "tile.group", "tile.set_registers") or has_own_protocol(kernel):
+            raise Declined("it has its own groups of threads or its own barriers")
         if place(kernel, {ring.buffer: ring.stages for ring in rings}).total_bytes > target.shared_bytes:
             raise Declined("the producer's buffers would not fit in shared memory")
     except Declined as reason:
         build.remark(kernel, f"the kernel has no producer warp, because {reason}")
         return
     _split_into_roles(kernel, rings)
+    leave_waits_to_compiler(kernel)
 
 
 def _is_load(op: ir.OpView) -> bool:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tilec._mlir import ir
 from tilec.errors import UnsupportedError
+from tilec.ir.buffers import enum_case
 from tilec.ir.context import source_line
 from tilec.targets.amd import explicit
 from tilec.targets.amd.chips import CHIPS
@@ -23,10 +24,18 @@ class Need(NamedTuple):
 
 NVIDIA = tuple(LIMITS)
 HOPPER = tuple(name for name, limits in LIMITS.items() if limits.is_hopper)
+_QUEUES = {"gemm": Need("wgmma", HOPPER), "store": Need("copy engine (TMA)", HOPPER)}
 
 #: By the op's name. A function looks at the op's attributes and types, and gives None if any target will do.
 _NEEDS: dict[str, Need | Callable[[ir.OpView], Need | None]] = {
     "tile.async_copy": Need("cp.async", NVIDIA),
+    "tile.barrier_arrive": Need("barrier that threads can arrive at without waiting", NVIDIA),
+    "tile.mbarriers": Need("mbarrier", HOPPER),
+    "tile.bulk_store": _QUEUES["store"],
+    "tile.fence": Need("proxy fence", HOPPER),
+    "tile.set_registers": Need("setmaxnreg", HOPPER),
+    "tile.gemm": lambda op: _QUEUES["gemm"] if "manual" in op.attributes else None,
+    "tile.await": lambda op: _QUEUES.get(enum_case(op.queue)),
     "tile.load_matrices": Need("ldmatrix", NVIDIA),
     "tile.mfma": lambda op: Need(
         explicit.describe(op), [n for n in CHIPS if explicit.has_mfma(op, CHIPS[n])]

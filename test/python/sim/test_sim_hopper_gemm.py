@@ -159,7 +159,7 @@ def test_sanitizer_accepts_it():
 @pytest.mark.parametrize(
     ("without", "message"),
     [
-        ("wait for empty", "gets 1 arrivals, but phase 0 lacks only 0"),
+        ("wait for empty", "counts 1 arrivals but got 2"),
         ("wait for full", "arrivals|the block ends|deadlock"),
         ("load of b", "(?s)deadlock.*32768 bytes fewer"),
         ("release", "(?s)deadlock.*lacks 2 of 2 arrivals"),

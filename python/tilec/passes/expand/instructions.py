@@ -44,12 +44,17 @@ class Instructions(ABC):
     @abstractmethod
     def thread_id(self) -> ir.Value: ...
 
+    def first_in_warp(self) -> Index:
+        """The number in the block of the warp's first thread."""
+        size, last = self.kernel.settings.target.warp_size, self.kernel.indices.thread.high
+        return self.builder.variable(self.kernel.thread_id, 0, last) // size * size
+
     @abstractmethod
     def block_id(self, dim: int) -> ir.Value: ...
 
     @abstractmethod
     def barrier(self) -> None:
-        """Waits for all the threads that run the kernel's tile operations."""
+        """Waits for all the threads that run the tile operations here: the kernel's or the group's."""
 
     @abstractmethod
     def warp_barrier(self) -> None: ...

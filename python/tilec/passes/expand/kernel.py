@@ -12,7 +12,7 @@ from tilec._mlir import ir, native
 from tilec.analysis.indices import Indices
 from tilec.analysis.uniformity import Uniformity
 from tilec.ir.scalars import constant_value, convert, is_narrow_float, signless
-from tilec.ir.walk import body, is_defined_in, producer, statements, thread_count
+from tilec.ir.walk import body, is_defined_in, producer, statements, thread_count, threads_of
 from tilec.layout.index import Guard, Index, Variable, guard
 from tilec.passes.expand.builder import Builder, integer_type
 from tilec.passes.settings import Settings
@@ -61,6 +61,8 @@ def group_by(keys: Iterable[_Key]) -> dict[_Key, list[int]]:
 class Kernel:
     def __init__(self, op: ir.OpView, entry: ir.Block, settings: Settings) -> None:
         self.op, self.entry, self.settings = op, entry, settings
+        #: The group whose code is now being emitted, if any. `threads` and `thread` count within it.
+        self.group: ir.OpView | None = None
         self.threads = thread_count(op)
         self.builder = Builder(entry)
         self.indices = Indices(op)
@@ -93,6 +95,24 @@ class Kernel:
         outer, self.is_converged = self.is_converged, is_converged
         yield
         self.is_converged = outer
+
+    @contextlib.contextmanager
+    def within_group(self, group: ir.OpView) -> Iterator[None]:
+        outer, first, count = (
+            (self.group, self.threads, self.thread),
+            threads_of(group).start,
+            thread_count(group),
+        )
+        # A mask shows LLVM the number's range, where a subtraction would not.
+        name, operand = (
+            ("andi", count - 1) if count.bit_count() == 1 and first % count == 0 else ("subi", first)
+        )
+        self.group, self.threads = group, count
+        self.thread = self.builder.variable(
+            self.builder.arithmetic(name, self.thread_id, operand), 0, count - 1
+        )
+        yield
+        self.group, self.threads, self.thread = outer
 
     def run(self, block: ir.Block, frames: list[Frame]) -> None:
         for op in statements(block):

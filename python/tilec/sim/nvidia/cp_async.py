@@ -17,7 +17,7 @@ from tilec.sim.values import GARBAGE_BYTE, Value, attribute, type_of
 _TOKEN = np.False_
 
 
-class _Copies(Queue):
+class Copies(Queue):
     pass
 
 
@@ -51,7 +51,7 @@ def _copy(builder: Builder, op: ir.Operation) -> None:
             if block.sanitizer:
                 block.sanitizer.finish_write(addresses[done], size)
 
-        block.unit(_Copies).start(strand.active, complete)
+        block.unit(Copies).start(strand.active, complete)
 
     builder.emit(step)
 
@@ -78,10 +78,10 @@ def _read(strand: Strand, source: Buffer, offset: Value, source_bytes: Value, si
 def _commit(builder: Builder, op: ir.Operation) -> None:
     for token in op.results:
         builder.define(token, _TOKEN)
-    builder.emit(lambda strand: strand.block.unit(_Copies).commit(strand.active))
+    builder.emit(lambda strand: strand.block.unit(Copies).commit(strand.active))
 
 
 @instruction("nvgpu.device_async_wait", "nvvm.cp.async.wait.group")
 def _wait(builder: Builder, op: ir.Operation) -> None:
     pending = attribute(op, "numGroups") or attribute(op, "n", 0)
-    builder.emit(lambda strand: strand.block.unit(_Copies).wait(strand.active, pending))
+    builder.emit(lambda strand: strand.block.unit(Copies).wait(strand.active, pending))

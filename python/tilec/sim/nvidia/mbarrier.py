@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -14,10 +15,11 @@ from tilec.sim.access import Place, pointer_place
 from tilec.sim.block import Block, Strand, Unit
 from tilec.sim.lanes import lanes_of
 from tilec.sim.memory import SHARED_BASE
+from tilec.sim.nvidia.cp_async import Copies
 from tilec.sim.nvidia.warps import predicated
 from tilec.sim.program import Builder, instruction
 from tilec.sim.sanitizer import Clock
-from tilec.sim.values import Value, case_of
+from tilec.sim.values import Value, attribute, case_of
 
 _MAX_COUNT = 2**20 - 1
 # Stands in the barrier's bytes, to show whether anything else has written them.
@@ -34,24 +36,28 @@ class Transfer(NamedTuple):
 
 
 class MBarrier:
-    def __init__(self, address: int, expected: int) -> None:
-        self.address = address
+    def __init__(self, name: str, expected: int) -> None:
+        self.name = name
         self.expected = self.pending = expected
         self.pending_bytes = 0
         self.phase = 0
         self.transfers: deque[Transfer] = deque()
+        #: Each makes the arrivals of threads that are to arrive once their copies have finished.
+        self.late_arrivals: deque[Callable[[], None]] = deque()
         #: What the current phase has gathered for the sanitizer, and what the finished ones did.
         self.gathered: Clock | None = None
         self.published: Clock | None = None
+        #: Where it got more arrivals than it counts. Its phase then never ends.
+        self.overrun_at: SourceLine | None = None
 
     def __str__(self) -> str:
-        return f"the mbarrier at shared byte {self.address - SHARED_BASE}"
+        return f"the mbarrier {self.name}"
 
-    def arrive(self, arrivals: int, size_bytes: int) -> None:
-        if not 0 < arrivals <= self.pending:
-            raise SimulationError(
-                f"{self} gets {arrivals} arrivals, but phase {self.phase} lacks only {self.pending}"
-            )
+    def arrive(self, arrivals: int, size_bytes: int, line: Callable[[], SourceLine | None]) -> None:
+        if arrivals < 0:
+            raise SimulationError(f"{self} cannot get {arrivals} arrivals")
+        if 0 <= self.pending < arrivals:
+            self.overrun_at = line()
         self.pending -= arrivals
         self.pending_bytes += size_bytes
         if size_bytes < 0 or self.pending_bytes > _MAX_COUNT:
@@ -59,7 +65,9 @@ class MBarrier:
         self._end_phase_if_done()
 
     def has_passed(self, parity: int) -> bool:
-        """Transfers complete only here, and only as many as the waiter needs."""
+        """Copies complete only here, and only as many as the waiter needs."""
+        while self.phase % 2 == parity and self.pending > 0 and self.late_arrivals:
+            self.late_arrivals.popleft()()
         while self.phase % 2 == parity and not self.pending and self.transfers:
             transfer = self.transfers.popleft()
             transfer.complete()
@@ -68,6 +76,16 @@ class MBarrier:
                 self.gathered = np.maximum(self.gathered, transfer.clock)
             self._end_phase_if_done()
         return self.phase % 2 != parity
+
+    def state(self) -> str:
+        """What keeps the current phase from ending, to follow the word "which"."""
+        if self.pending < 0:
+            place = f" at {self.overrun_at}" if self.overrun_at else ""
+            return f"counts {self.expected} arrivals but got {self.expected - self.pending}{place}"
+        state = f"lacks {self.pending} of {self.expected} arrivals"
+        if missing := self.pending_bytes - sum(transfer.size_bytes for transfer in self.transfers):
+            state += f", and gets {abs(missing)} bytes {'fewer' if missing > 0 else 'more'} than it expects"
+        return state
 
     def _end_phase_if_done(self) -> None:
         if not self.pending and not self.pending_bytes:
@@ -81,10 +99,10 @@ class MBarriers(Unit):
         super().__init__(block)
         self._barriers: dict[int, MBarrier] = {}
 
-    def initialise(self, address: int, expected: int) -> None:
+    def initialise(self, address: int, expected: int, name: str) -> None:
         if not 1 <= expected <= _MAX_COUNT:
             raise SimulationError(f"an mbarrier expects 1 to {_MAX_COUNT} arrivals, not {expected}")
-        self._barriers[address] = MBarrier(address, expected)
+        self._barriers[address] = MBarrier(name, expected)
         self.block.shared.bytes[address : address + 8] = _MARK
 
     def at(self, address: int) -> MBarrier:
@@ -96,6 +114,10 @@ class MBarriers(Unit):
 
     def finish(self) -> None:
         for barrier in self._barriers.values():
+            if barrier.pending < 0:
+                raise SimulationError(
+                    f"phase {barrier.phase} of {barrier} {barrier.state()}", barrier.overrun_at
+                )
             if barrier.transfers:
                 message = "the block ends while this copy may still be writing its shared memory"
                 raise SimulationError(message, barrier.transfers[0].line())
@@ -132,18 +154,23 @@ def _init(builder: Builder, op: ir.Operation) -> None:
         for _, (address, expected) in _uses(
             strand, issuers(strand), place, strand.values[count], is_init=True
         ):
-            strand.block.unit(MBarriers).initialise(address, expected)
+            array = place(strand)[0]
+            name = array.name
+            if np.ndim(array.size_bytes) == 0 and array.size_bytes > 8:
+                name += f"[{(address - array.address) // 8}]"
+            strand.block.unit(MBarriers).initialise(address, expected, name)
 
     builder.emit(step)
 
 
-@instruction("nvvm.mbarrier.arrive", "nvvm.mbarrier.arrive.expect_tx")
+@instruction("nvvm.mbarrier.arrive", "nvvm.mbarrier.arrive.expect_tx", "nvvm.mbarrier.expect_tx")
 def _arrive(builder: Builder, op: ir.Operation) -> None:
     view = op.opview
     if any(len(list(result.uses)) for result in op.results):
         raise InternalError(f"the simulator does not give the state that {op.name} returns")
     place, issuers = pointer_place(builder, view.addr), predicated(builder, getattr(view, "predicate", None))
-    count = builder.slot_or(getattr(view, "count", None), np.int32(1))
+    count = builder.slot_or(getattr(view, "count", None), np.int32("arrive" in op.name))
+    line = functools.partial(builder.program.line, len(builder.program.steps))
     size = builder.slot_or(getattr(view, "txcount", None), np.int32(0))
 
     def step(strand: Strand) -> bool:
@@ -152,10 +179,33 @@ def _arrive(builder: Builder, op: ir.Operation) -> None:
             strand, issuers(strand), place, values[count], values[size]
         ):
             barrier = block.unit(MBarriers).at(address)
-            if block.sanitizer:
+            if block.sanitizer and n:
                 barrier.gathered = block.sanitizer.release(threads, barrier.gathered)
-            barrier.arrive(n * threads.bit_count(), size_bytes * threads.bit_count())
+            barrier.arrive(n * threads.bit_count(), size_bytes * threads.bit_count(), line)
         # Whoever was waiting goes first, so that a slot released too early is overwritten in time.
+        return True
+
+    builder.emit(step)
+
+
+@instruction("nvvm.cp.async.mbarrier.arrive")
+def _arrive_after_copies(builder: Builder, op: ir.Operation) -> None:
+    if not attribute(op, "noinc"):
+        raise InternalError(f"the simulator knows {op.name} only with `noinc`")
+    place = pointer_place(builder, op.operands[0])
+    line = functools.partial(builder.program.line, len(builder.program.steps))
+
+    def arrive(block: Block, threads: int, barrier: MBarrier, finish_copies: Callable[[], None]) -> None:
+        finish_copies()
+        if block.sanitizer:
+            barrier.gathered = block.sanitizer.release(threads, barrier.gathered)
+        barrier.arrive(threads.bit_count(), 0, line)
+
+    def step(strand: Strand) -> bool:
+        block = strand.block
+        for threads, (address,) in _uses(strand, strand.active, place):
+            barrier, copies = block.unit(MBarriers).at(address), block.unit(Copies).so_far(threads)
+            barrier.late_arrivals.append(functools.partial(arrive, block, threads, barrier, copies))
         return True
 
     builder.emit(step)
@@ -179,11 +229,7 @@ class _Wait:
 
     def reason(self) -> str:
         barrier = self._waiters[0][1]
-        state = f"lacks {barrier.pending} of {barrier.expected} arrivals"
-        missing = barrier.pending_bytes - sum(transfer.size_bytes for transfer in barrier.transfers)
-        if missing:
-            state += f", and gets {abs(missing)} bytes {'fewer' if missing > 0 else 'more'} than it expects"
-        return f"for phase {barrier.phase} of {barrier}, which {state}"
+        return f"for phase {barrier.phase} of {barrier}, which {barrier.state()}"
 
 
 @instruction("nvvm.mbarrier.try_wait.parity")

@@ -146,7 +146,7 @@ def _load(builder: Builder, op: ir.Operation) -> None:
             addresses = barrier_addresses(strand, thread, place)
             barrier = block.unit(MBarriers).at(int(lanes_of(thread, block.threads).take(addresses)[0]))
             if block.sanitizer:
-                engine = block.sanitizer.engine("a bulk load", barrier.address)
+                engine = block.sanitizer.engine("a bulk load", barrier)
                 clock = block.sanitizer.engine_write(strand, thread, engine, box.chunks)
             # The old bytes may go at once, and the new ones may come as late as the wait.
             data = box.read_tensor()

@@ -179,8 +179,14 @@ class _Call:
         tiles.OPERATIONS[node.name](node.op, *operands)
 
     def _require_block(self, node: Node, frame: Frame) -> None:
-        if self._alive is None or len(frame) != self._alive.sum():
-            raise SimulationError(f"{node.name} needs all of a block's threads, but {len(frame)} reach it")
+        first, stop = int(frame.threads.min()), int(frame.threads.max()) + 1
+        is_group = len(frame) == stop - first and first % _WARP == 0
+        if self._alive is None or not (
+            len(frame) == self._alive.sum() or (is_group and (stop % _WARP == 0 or stop == len(self._alive)))
+        ):
+            raise SimulationError(
+                f"{node.name} needs all of a block's threads, or whole warps, but {len(frame)} reach it"
+            )
 
     # Buffers
 
@@ -245,7 +251,16 @@ class _Call:
     def tile_barrier(self, node: Node, frame: Frame) -> None:
         """Every op is complete, for all threads, before the next one starts."""
 
-    tile_commit = tile_await = tile_barrier
+    tile_commit = tile_await = tile_fence = tile_set_registers = tile_barrier
+
+    def tile_bulk_store(self, node: Node, frame: Frame, source: Buffer, target: Buffer) -> None:
+        for instance in range(len(frame) if "per_thread" in node.op.attributes else 1):
+            tiles.copy(node.op, pick(source, instance), pick(target, instance))
+
+    def tile_mbarriers(self, node: Node, frame: Frame) -> None:
+        raise SimulationError("threads that signal to each other have no serial reading; use the simulator")
+
+    tile_barrier_arrive = tile_mbarriers
 
     def tile_async_copy(
         self, node: Node, frame: Frame, source: Buffer, target: Buffer, condition: Value = np.True_

@@ -13,7 +13,16 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import llvm, memref, scf
 from tilec.errors import UnsupportedError
 from tilec.ir.context import source_line
-from tilec.ir.walk import body, integer_attribute, parents, statement_in, thread_count, walk
+from tilec.ir.walk import (
+    body,
+    enclosing,
+    integer_attribute,
+    parents,
+    statement_in,
+    thread_count,
+    threads_of,
+    walk,
+)
 from tilec.layout.index import Index, variables_of
 from tilec.passes.expand.builder import integer_type
 from tilec.passes.expand.kernel import Kernel
@@ -26,21 +35,24 @@ _COUNTER_BYTES = 8
 
 
 def _warps(barrier: ir.OpView) -> int:
-    """How many warps `barrier` waits for."""
+    """How many warps a numbered barrier, or the barrier of a group, waits for."""
     return -(-integer_attribute(barrier, "count", thread_count(barrier)) // WARP)
 
 
 def _is_for_all(barrier: ir.OpView) -> bool:
-    return _warps(barrier) * WARP >= thread_count(barrier)
+    return _warps(barrier) * WARP >= thread_count(enclosing(barrier, "tile.kernel"))
 
 
 def _key(barrier: ir.OpView) -> tuple[int, int]:
-    return integer_attribute(barrier, "id"), _warps(barrier)
+    return integer_attribute(barrier, "barrier" if barrier.name == "tile.group" else "id"), _warps(barrier)
 
 
 def _counters(kernel: ir.OpView) -> list[tuple[int, int]]:
     """The keys of the barriers that need a counter, in the order of their counters."""
-    partial = (op for op in walk(kernel, "tile.barrier") if not _is_for_all(op) and _warps(op) > 1)
+    numbered = (op for op in walk(kernel, "tile.barrier") if "id" in op.attributes)
+    partial = (
+        op for op in (*numbered, *walk(kernel, "tile.group")) if not _is_for_all(op) and _warps(op) > 1
+    )
     return sorted(set(map(_key, partial)))
 
 
@@ -51,6 +63,11 @@ def counter_bytes(kernel: ir.OpView) -> int:
 def _counter_array(kernel: Kernel) -> ir.Value:
     offset = integer_attribute(kernel.op, "shared_bytes") - counter_bytes(kernel.op)
     return shared_array(kernel, "barrier counters", offset, len(_counters(kernel.op)), integer_type(64))
+
+
+def meet_all() -> None:
+    """A block's waves share a cache, so this orders global memory too without waiting for its loads."""
+    ir.Operation.create("rocdl.barrier")
 
 
 def clear_counters(kernel: Kernel) -> None:
@@ -64,9 +81,11 @@ def clear_counters(kernel: Kernel) -> None:
 
 
 def expand_numbered(kernel: Kernel, barrier: ir.OpView) -> None:
-    _check_waves_stay_whole(kernel, barrier)
+    """Expands a `tile.barrier` with an id, or the barrier of a `tile.group`."""
+    if barrier.name == "tile.barrier":
+        _check_waves_stay_whole(kernel, barrier)
     if _is_for_all(barrier):
-        kernel.instructions.barrier()
+        meet_all()
     elif _warps(barrier) == 1:
         kernel.instructions.warp_barrier()
     else:
@@ -113,8 +132,8 @@ def _check_waves_stay_whole(kernel: Kernel, barrier: ir.OpView) -> None:
 
 def _arriving_warps(kernel: Kernel, barrier: ir.OpView) -> set[int] | None:
     """The warps that may reach `barrier`, if only their threads' numbers decide that."""
-    threads = np.arange(kernel.threads)
-    arrives = np.ones(kernel.threads, bool)
+    threads = np.array(threads_of(barrier))
+    arrives = np.ones(len(threads), bool)
     for branch in (each.opview for each in parents(barrier, kernel.op)):
         if not kernel.uniformity.branches(branch):
             continue

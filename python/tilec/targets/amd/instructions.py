@@ -38,8 +38,10 @@ class AmdInstructions(Instructions):
         return rocdl(f"workgroup.id.{'xyz'[dim]}", integer_type(32))
 
     def barrier(self) -> None:
-        """A block's waves share a cache, so this orders global memory too without waiting for its loads."""
-        ir.Operation.create("rocdl.barrier")
+        if self.kernel.group is None:
+            barriers.meet_all()
+        else:
+            barriers.expand_numbered(self.kernel, self.kernel.group)
 
     def warp_barrier(self) -> None:
         llvm.FenceOp(llvm.AtomicOrdering.release, syncscope="wavefront")

@@ -35,7 +35,9 @@ class Amd(Target):
     def atomic_lanes(self, element: ir.Type) -> int:
         return 2 if str(element) == "f16" else 1
 
-    def check_bulk_copy(self, box: Box, layout: SharedLayout, indices: Indices, is_store: bool) -> None:
+    def check_bulk_copy(
+        self, box: Box, layout: SharedLayout, indices: Indices, is_store: bool, part: Box | None = None
+    ) -> None:
         raise Declined(f"{self.name} has no copy engine")
 
     def check_roles(self, kernel: ir.OpView) -> None:

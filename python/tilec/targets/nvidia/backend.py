@@ -48,7 +48,7 @@ class NvidiaBackend(Backend[Assembly | None]):
         return assembly.cubin if assembly else None
 
     def describe_threads(self, function: ir.OpView, threads: int) -> str:
-        has_roles = walk(function, "nvvm.elect.sync")
+        has_roles = any(op.attributes["tile.name"].value == "channel" for op in walk(function, "memref.view"))
         return f"{threads} ({threads - WARPGROUP} consumers and a producer)" if has_roles else str(threads)
 
     def describe_resources(self, function: ir.OpView, assembly: Assembly | None) -> Iterator[str]:

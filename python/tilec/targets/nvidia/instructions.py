@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, nv, nvgpu, nvvm
+from tilec.analysis.accesses import accesses, is_written
+from tilec.analysis.threads import first_to_reach
 from tilec.analysis.views import base_of
 from tilec.ir import build
-from tilec.ir.buffers import BAND, enum_case
-from tilec.ir.walk import body, integer_attribute, walk
+from tilec.ir.buffers import BAND, enum_case, shape_of, storage_bits
+from tilec.ir.walk import body, integer_attribute, threads_of, walk
 from tilec.layout.index import ALWAYS, Guard, Index, guard
-from tilec.layout.shared import CHUNK_BYTES
+from tilec.layout.shared import CHUNK_BYTES, round_up
 from tilec.passes.expand.builder import integer_type
 from tilec.passes.expand.instructions import Addressing, Instructions
 from tilec.passes.expand.kernel import Frame, Kernel
 from tilec.passes.rotate_loops import ENDS_TURN, STARTS_TURN
-from tilec.targets.nvidia import matrices, mma, occupancy, roles, warps, wgmma
+from tilec.targets.nvidia import matrices, mbarriers, mma, occupancy, registers, roles, warps, wgmma
 from tilec.targets.nvidia.limits import WARP, WARPGROUP, Limits
 from tilec.targets.nvidia.tma import TensorMaps
 
@@ -40,7 +44,10 @@ class NvidiaInstructions(Instructions):
             occupancy.plan_registers(kernel.op, limits) if walk(kernel.op, "tile.roles") else None
         )
         self._takes_turns = self._registers is not None and roles.can_take_turns(kernel)
-        #: An op that one thread runs when the kernel starts, if it has roles.
+        self._budget = (
+            registers.plan_budget(kernel.op, limits) if walk(kernel.op, "tile.set_registers") else None
+        )
+        #: An op that one thread runs when the kernel starts, if it has barriers in shared memory.
         self._set_up: ir.OpView | None = None
 
     def thread_id(self) -> ir.Value:
@@ -49,12 +56,19 @@ class NvidiaInstructions(Instructions):
     def block_id(self, dim: int) -> ir.Value:
         return (nvvm.BlockIdXOp, nvvm.BlockIdYOp, nvvm.BlockIdZOp)[dim](integer_type(32)).result
 
+    def first_in_warp(self) -> Index:
+        return self.builder.variable(self._warp, 0, self.kernel.indices.thread.high // WARP) * WARP
+
     def barrier(self) -> None:
-        if self._registers is None:
+        group, threads = self.kernel.group, self.kernel.threads
+        if group is None and self._registers is None:
             nvvm.BarrierOp(None)
+        elif threads == WARP:
+            self.warp_barrier()
         else:
-            i32 = self.builder.i32
-            nvvm.BarrierOp(None, barrierId=i32(_CONSUMER_BARRIER), numberOfThreads=i32(self.kernel.threads))
+            number = _CONSUMER_BARRIER if group is None else integer_attribute(group, "barrier")
+            count = self.builder.i32(round_up(threads, WARP))
+            nvvm.BarrierOp(None, barrierId=self.builder.i32(number), numberOfThreads=count)
 
     def warp_barrier(self) -> None:
         nvvm.SyncWarpOp(self.builder.i32(-1))
@@ -62,10 +76,24 @@ class NvidiaInstructions(Instructions):
     def shuffle_xor(self, value: ir.Value, lane_bit: int) -> ir.Value:
         return self._shuffle("xor", value, self.builder.i32(lane_bit), self.builder.i32(-1), WARP)
 
+    def start(self) -> None:
+        if declarations := walk(self.kernel.op, "tile.mbarriers"):
+            with self._setting_up():
+                for declaration in declarations:
+                    mbarriers.initialize(self.kernel, declaration)
+
+    @contextlib.contextmanager
+    def _setting_up(self) -> Iterator[None]:
+        """One thread runs the body, which initialises barriers, while the whole block waits."""
+        with self.builder.when(self.builder.compare("eq", self.kernel.thread_id, 0)):
+            yield
+            self._set_up = nvvm.FenceMbarrierInitOp()
+        nvvm.BarrierOp(None)
+
     def finish(self, function: ir.OpView) -> int:
         threads = self.kernel.threads + (WARPGROUP if self._registers else 0)
         # Even 1 matters: without it ptxas saves registers by keeping fewer loads in flight.
-        blocks = self._registers.blocks_per_sm if self._registers else 1
+        blocks = plan.blocks_per_sm if (plan := self._registers or self._budget) else 1
         function.attributes["nvvm.kernel"] = ir.UnitAttr.get()
         function.attributes["nvvm.maxntid"] = ir.DenseI32ArrayAttr.get([threads, 1, 1])
         function.attributes["nvvm.minctasm"] = ir.IntegerAttr.get(integer_type(32), blocks)
@@ -140,11 +168,13 @@ class NvidiaInstructions(Instructions):
             token = ir.Operation.create("ub.poison", [ir.Type.parse("!nvgpu.device.async.token")]).result
             nvgpu.DeviceAsyncWaitOp(token, numGroups=pending)
         else:
-            nvvm.CpAsyncBulkWaitGroupOp(pending, read=True)
+            nvvm.CpAsyncBulkWaitGroupOp(pending, read="written" not in op.attributes)
 
     def _fence_op(self, op: ir.OpView, frame: Frame) -> None:
         if op.accumulators:
             nv.WgmmaFenceOp([frame.value(accumulator) for accumulator in op.accumulators])
+        elif self._fetches_own_writes:
+            nvvm.FenceProxyOp(ir.Attribute.parse("#nvvm.proxy_kind<async>"))
         else:
             kind, space = "#nvvm.proxy_kind<async.shared>", "#nvvm.shared_space<cta>"
             nvvm.FenceProxyOp(ir.Attribute.parse(kind), space=ir.Attribute.parse(space))
@@ -153,10 +183,42 @@ class NvidiaInstructions(Instructions):
         stage = frame.index(self.kernel.indices.of(op.stage))
         self._tensor_maps.load(op, frame, self._channels[op.channel].full(stage))
 
+    def _bulk_fetch_op(self, op: ir.OpView, frame: Frame) -> None:
+        size_bytes = math.prod(shape_of(op.target)) * storage_bits(op.target.type.element_type) // 8
+        with self._in_one_thread(op):
+            barrier = mbarriers.barrier_of(op, frame)
+            nvvm.MBarrierExpectTxOp(barrier, self.builder.i32(size_bytes))
+            self._tensor_maps.load(op, frame, barrier)
+
     def _bulk_store_op(self, op: ir.OpView, frame: Frame) -> None:
         band, thread = integer_attribute(base_of(op.source).owner, BAND), self.kernel.thread
-        with self.builder.when(guard([-(thread % WARP if band else thread)])):
+        by_lane = self.builder.when(guard([-(thread % WARP if band else thread)]))
+        with self._in_one_thread(op) if "manual" in op.attributes else by_lane:
             self._tensor_maps.store(op, frame, band, self._warp_index() if band else Index())
+
+    @contextlib.contextmanager
+    def _in_one_thread(self, op: ir.OpView) -> Iterator[None]:
+        """Runs the body where an author's bulk copy starts. After an election its operands stay uniform."""
+        kernel, builder = self.kernel, self.builder
+        if "per_thread" in op.attributes:
+            yield
+        elif kernel.uniformity.is_divergent(op) or kernel.threads < WARP:
+            first = first_to_reach(op, kernel.indices, kernel.uniformity)
+            assert first is not None
+            with builder.when(builder.compare("eq", kernel.thread_id, first)):
+                yield
+        else:
+            with (
+                builder.when(guard([-self._warp_index()])),
+                builder.when(nvvm.ElectSyncOp(integer_type(1)).result),
+            ):
+                yield
+
+    @functools.cached_property
+    def _fetches_own_writes(self) -> bool:
+        """Whether fences have to cover global memory too."""
+        fetches = walk(self.kernel.op, "tile.bulk_fetch")
+        return any(is_written(base_of(op.source), accesses(self.kernel.op)) for op in fetches)
 
     # Arithmetic
 
@@ -207,6 +269,19 @@ class NvidiaInstructions(Instructions):
         else:
             self.barrier()
 
+    def _barrier_arrive_op(self, op: ir.OpView, frame: Frame) -> None:
+        number, count = (self.builder.i32(integer_attribute(op, name)) for name in ("id", "count"))
+        nvvm.BarrierArriveOp(count, barrierId=number)
+
+    def _set_registers_op(self, op: ir.OpView, frame: Frame) -> None:
+        if self._budget and op in self._budget.increases:
+            _set_registers(integer_attribute(op, "count"), self._budget.increases[op])
+
+    def _mbarriers_op(self, op: ir.OpView, frame: Frame) -> None:
+        """`start` has made them ready."""
+
+    _arrive_op = _arrive_after_loads_op = _expect_op = _wait_op = staticmethod(mbarriers.expand)
+
     def _exit_op(self, op: ir.OpView, frame: Frame) -> None:
         nvvm.Exit()
 
@@ -240,7 +315,10 @@ class NvidiaInstructions(Instructions):
         )
 
     def _warp_index(self) -> Index:
-        return self.builder.variable(self._warp, 0, self.kernel.threads // WARP - 1)
+        """The warp's number within the kernel's threads, or within the group."""
+        threads = threads_of(self.kernel.group or self.kernel.op)
+        first, last = threads.start // WARP, (threads.stop - 1) // WARP
+        return self.builder.variable(self._warp, first, last) - first
 
     @functools.cached_property
     def _warp(self) -> ir.Value:
@@ -266,27 +344,23 @@ class NvidiaInstructions(Instructions):
 
     def _roles_op(self, op: ir.OpView, frame: Frame) -> None:
         """The producer is one lane of a warpgroup that follows the kernel's own threads."""
-        kernel, builder, registers = self.kernel, self.builder, self._registers
-        assert registers is not None
-        with builder.when(builder.compare("eq", kernel.thread_id, 0)):
+        kernel, builder, plan = self.kernel, self.builder, self._registers
+        assert plan is not None
+        with self._setting_up():
             for channel in self._channels.values():
                 channel.initialize()
-            self._set_up = nvvm.FenceMbarrierInitOp()
-        nvvm.BarrierOp(None)
-
-        def set_registers(count: int, action: str) -> None:
-            if registers.moves_registers:
-                nvvm.SetMaxRegisterOp(count, ir.Attribute.parse(f"#nvvm<action {action}>"))
 
         def produce() -> list[ir.Value]:
-            set_registers(registers.producer, "decrease")
+            if plan.moves_registers:
+                _set_registers(plan.producer, is_increase=False)
             is_first_warp = builder.compare("eq", self._warp, kernel.threads // WARP)
             with builder.when(is_first_warp), builder.when(nvvm.ElectSyncOp(integer_type(1)).result):
                 kernel.run(body(op, 0), [frame.child({})])
             return []
 
         def consume() -> list[ir.Value]:
-            set_registers(registers.consumer, "increase")
+            if plan.moves_registers:
+                _set_registers(plan.consumer, is_increase=True)
             if self._takes_turns:
                 with builder.when(builder.compare("uge", self._warp, (kernel.threads - WARPGROUP) // WARP)):
                     roles.pass_turn(kernel, self._warp_index())
@@ -294,6 +368,11 @@ class NvidiaInstructions(Instructions):
             return []
 
         builder.choose(builder.compare("uge", self._warp, kernel.threads // WARP), [], produce, consume)
+
+
+def _set_registers(count: int, is_increase: bool) -> None:
+    action = "increase" if is_increase else "decrease"
+    nvvm.SetMaxRegisterOp(count, ir.Attribute.parse(f"#nvvm<action {action}>"))
 
 
 def _pairs(values: Sequence[ir.Value]) -> list[Sequence[ir.Value]]:

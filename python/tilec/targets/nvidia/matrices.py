@@ -21,7 +21,7 @@ from tilec.passes.expand.builder import integer_type
 from tilec.passes.expand.instructions import Addressing
 from tilec.passes.expand.kernel import Kernel
 from tilec.passes.expand.memory import address_of
-from tilec.targets.nvidia.limits import MAX_THREADS, WARP
+from tilec.targets.nvidia.limits import WARP
 
 _QUAD, _ROW = Variable("quad", 0, 3), Variable("row", 0, 7)
 
@@ -71,7 +71,7 @@ def plan(kernel: Kernel, bits: int, addressing: Addressing, elements: Sequence[_
         or len(elements) < 2
     ):
         return []
-    thread, warp = kernel.thread, Variable("warp", 0, min(kernel.threads, MAX_THREADS) // WARP - 1)
+    thread, warp = kernel.thread, Variable("warp", 0, kernel.threads // WARP - 1)
     in_parts = dict.fromkeys(thread.variables, Index.of(warp) * WARP + Index.of(_ROW) * 4 + Index.of(_QUAD))
     split = functools.cache(lambda varying: varying.substitute(in_parts))
     lane_row, lane_matrix = thread % 8, thread // 8 % 4

@@ -31,20 +31,27 @@ class RegisterPlan:
         return self.producer < self.at_entry < self.consumer
 
 
+def registers_at_entry(threads: int, blocks: int) -> int:
+    return REGISTERS_PER_SM // (blocks * threads) // 8 * 8
+
+
+def fewest_at_entry(kernel: ir.OpView) -> int:
+    return max(map(wgmma.registers_at_entry, walk(kernel, "tile.gemm")), default=0)
+
+
 def share_registers(consumers: int, blocks: int, producer: int) -> RegisterPlan:
     threads = consumers + WARPGROUP
-    at_entry = REGISTERS_PER_SM // (blocks * threads) // 8 * 8
+    at_entry = registers_at_entry(threads, blocks)
     consumer = (at_entry * threads - producer * WARPGROUP) // consumers // 8 * 8
     return RegisterPlan(blocks, at_entry, producer, min(consumer, _MOST_REGISTERS))
 
 
 def plan_registers(kernel: ir.OpView, limits: Limits) -> RegisterPlan:
     """Aims for as many resident blocks as fit in shared memory, unless their consumers would then spill."""
-    needed = _registers_needed(kernel)
-    at_entry = max(map(wgmma.registers_at_entry, walk(kernel, "tile.gemm")), default=0)
+    needed, at_entry = _registers_needed(kernel), fewest_at_entry(kernel)
     plans = [
         share_registers(thread_count(kernel), blocks, producer)
-        for blocks in range(_blocks_that_fit(kernel, limits), 0, -1)
+        for blocks in range(blocks_that_fit(kernel, limits), 0, -1)
         for producer in (40, FEWEST_REGISTERS)
     ]
     return next((plan for plan in plans if plan.consumer >= needed and plan.at_entry >= at_entry), plans[-1])
@@ -58,6 +65,6 @@ def _registers_needed(kernel: ir.OpView) -> int:
     return needed
 
 
-def _blocks_that_fit(kernel: ir.OpView, limits: Limits) -> int:
+def blocks_that_fit(kernel: ir.OpView, limits: Limits) -> int:
     shared_bytes = integer_attribute(kernel, "shared_bytes") + RESERVED_SHARED_BYTES
     return min(limits.shared_bytes_per_sm // shared_bytes, _MOST_BLOCKS)

@@ -11,10 +11,9 @@ from tilec.passes.expand.kernel import Kernel
 from tilec.passes.expand.memory import address_of, shared_array
 from tilec.passes.expand.registers import read_register, write_register
 from tilec.passes.rotate_loops import ENDS_TURN, STARTS_TURN
+from tilec.targets.nvidia import mbarriers
 from tilec.targets.nvidia.limits import WARP, WARPGROUP
 
-#: How long a thread may sleep in one try of a wait, in nanoseconds. It tries again until the wait succeeds.
-_SUSPEND_TIME = 10_000_000
 #: Barrier 0 is for the whole block, and 1 for all its consumers.
 _FIRST_TURN_BARRIER = 2
 
@@ -72,13 +71,13 @@ class Channel:
 
     def acquire(self, size_bytes: int) -> Index:
         stage, parity = self._advance()
-        self._wait(self._free(stage), self._builder.arithmetic("xori", parity, 1))
+        mbarriers.wait(self._builder, self._free(stage), self._builder.arithmetic("xori", parity, 1))
         nvvm.MBarrierArriveExpectTxOp(None, self.full(stage), self._builder.i32(size_bytes))
         return stage
 
     def receive(self) -> Index:
         stage, parity = self._advance()
-        self._wait(self.full(stage), parity)
+        mbarriers.wait(self._builder, self.full(stage), parity)
         return stage
 
     def release(self) -> None:
@@ -86,9 +85,6 @@ class Channel:
         self._kernel.instructions.warp_barrier()
         with self._builder.when(guard([-(self._kernel.thread % WARP)])):
             nvvm.MBarrierArriveOp(None, self._free(stage))
-
-    def _wait(self, barrier: ir.Value, parity: ir.Value) -> None:
-        nvvm.MBarrierTryWaitParityOp(barrier, parity, self._builder.i32(_SUSPEND_TIME))
 
     def _advance(self) -> tuple[Index, ir.Value]:
         builder = self._builder

@@ -6,7 +6,9 @@ from tilec._mlir import ir
 from tilec.analysis.indices import Indices
 from tilec.analysis.lookahead import Declined
 from tilec.analysis.views import Box
+from tilec.errors import CompileError
 from tilec.ir import build
+from tilec.ir.context import source_line
 from tilec.ir.walk import thread_count
 from tilec.layout.shared import SharedLayout
 from tilec.passes.expand.kernel import Kernel
@@ -34,6 +36,11 @@ class Nvidia(Target):
             try:
                 return wgmma.plan(gemm, indices)
             except Declined as reason:
+                if "manual" in gemm.attributes:
+                    raise CompileError(
+                        f"T.wgmma_gemm cannot use wgmma, because {reason}; T.gemm takes any tile",
+                        source_line(gemm.location),
+                    ) from None
                 build.remark(gemm, f"this gemm does not use wgmma, because {reason}")
         return mma.plan(gemm, policy)
 
@@ -45,8 +52,10 @@ class Nvidia(Target):
             return 128 // int(element.width)
         return 2 if str(element) == "f16" else 1
 
-    def check_bulk_copy(self, box: Box, layout: SharedLayout, indices: Indices, is_store: bool) -> None:
-        tma.plan(box, layout, indices, is_store)
+    def check_bulk_copy(
+        self, box: Box, layout: SharedLayout, indices: Indices, is_store: bool, part: Box | None = None
+    ) -> None:
+        tma.plan(box, layout, indices, is_store, part)
 
     def check_roles(self, kernel: ir.OpView) -> None:
         threads = thread_count(kernel)

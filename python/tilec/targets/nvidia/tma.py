@@ -40,43 +40,53 @@ class Plan:
     box: tuple[int, ...]
     swizzle_bytes: int
     #: For each instruction, where it starts in the shared buffer and, along `dims`, in the tensor.
-    pieces: list[tuple[tuple[int, ...], tuple[Index, ...]]]
+    pieces: list[tuple[tuple[Index, ...], tuple[Index, ...]]]
 
 
-def plan(box: Box, layout: SharedLayout, indices: Indices, is_store: bool, band: int = 0) -> Plan:
-    """With a `band`, each instruction takes that many rows, and the warps share the instructions out."""
+def plan(
+    box: Box, layout: SharedLayout, indices: Indices, is_store: bool, part: Box | None = None, band: int = 0
+) -> Plan:
+    """The copy is of the whole shared buffer, or of `part`.
+
+    With a `band`, each instruction takes that many rows, and the warps share the instructions out.
+    """
     shape = shape_of(box.base)
     dims = tuple(d for d, size in enumerate(shape) if size != 1 or box.origin[d] != 0 or box.extents[d] != 1)
     _check_tensor(box, dims, layout.element_bits, indices, is_store)
+    origin, tile = (part.origin, part.extents) if part else ((Index(),) * len(layout.shape), layout.shape)
 
     # The two sides differ only in dimensions of extent 1.
     paired = dict(
         zip(
             (dim for dim, extent in enumerate(box.extents) if extent > 1),
-            (dim for dim, extent in enumerate(layout.shape) if extent > 1),
+            (dim for dim, extent in enumerate(tile) if extent > 1),
             strict=True,
         )
     )
-    if paired.get(dims[-1]) != len(layout.shape) - 1:
+    if paired.get(dims[-1]) != len(tile) - 1:
         raise Declined("the tile's rows do not run along the tensor's last dimension")
-    piece = (band, layout.panel_columns) if band else _piece_shape(layout)
-    starts = list(
-        itertools.product(*(range(0, whole, part) for whole, part in zip(layout.shape, piece, strict=True)))
-    )
-    if len(starts) > _MAX_PIECES and not band:
-        raise Declined(f"it would take {len(starts)} instructions")
-    if any(
-        layout.offset(start, swizzle=False) * layout.element_bits % (8 * layout.alignment_bytes)
-        for start in starts
+    width = layout.panel_columns
+    if layout.panel_bytes and (tile[-1] % width or not origin[-1].is_multiple_of(width)):
+        raise Declined(f"the tile's rows are not whole panels of {layout.panel_bytes} bytes")
+    piece = (band, width) if band else _piece_shape(layout, tile)
+    steps = list(itertools.product(*(range(0, whole, size) for whole, size in zip(tile, piece, strict=True))))
+    if len(steps) > _MAX_PIECES and not band:
+        raise Declined(f"it would take {len(steps)} instructions")
+
+    def in_shared(step: tuple[int, ...]) -> tuple[Index, ...]:
+        return tuple(start + offset for start, offset in zip(origin, step, strict=True))
+
+    def in_tensor(step: tuple[int, ...]) -> tuple[Index, ...]:
+        return tuple(box.origin[dim] + (step[paired[dim]] if dim in paired else 0) for dim in dims)
+
+    unit = 8 * layout.alignment_bytes // layout.element_bits
+    if not all(
+        Index.of(layout.offset(in_shared(step), swizzle=False)).is_multiple_of(unit) for step in steps
     ):
         raise Declined(f"its pieces would not be aligned to {layout.alignment_bytes} bytes")
-
-    def in_tensor(start: tuple[int, ...]) -> tuple[Index, ...]:
-        return tuple(box.origin[dim] + (start[paired[dim]] if dim in paired else 0) for dim in dims)
-
     swizzle_bytes = 0 if layout.panel_bytes in (None, CHUNK_BYTES) else layout.panel_bytes or 0
     extents = tuple(piece[paired[dim]] if dim in paired else 1 for dim in dims)
-    return Plan(dims, extents, swizzle_bytes, [(start, in_tensor(start)) for start in starts])
+    return Plan(dims, extents, swizzle_bytes, [(in_shared(step), in_tensor(step)) for step in steps])
 
 
 def _check_tensor(box: Box, dims: tuple[int, ...], bits: int, indices: Indices, is_store: bool) -> None:
@@ -109,8 +119,8 @@ def _check_tensor(box: Box, dims: tuple[int, ...], bits: int, indices: Indices, 
         raise Declined(f"the tile may start before {name} does, or end within {CHUNK_BYTES} bytes")
 
 
-def _piece_shape(layout: SharedLayout) -> tuple[int, ...]:
-    """The largest box that is contiguous in the buffer, and whose repetitions stay aligned."""
+def _piece_shape(layout: SharedLayout, tile: tuple[int, ...]) -> tuple[int, ...]:
+    """The largest box of `tile` that is contiguous in the buffer, and whose repetitions stay aligned."""
 
     def longest(extent: int, unit_bits: int) -> int:
         fitting = (part for part in range(min(extent, _MAX_BOX_EXTENT), 0, -1) if extent % part == 0)
@@ -123,12 +133,12 @@ def _piece_shape(layout: SharedLayout) -> tuple[int, ...]:
             1,
         )
 
-    columns = longest(layout.panel_columns, layout.element_bits)
+    columns = longest(min(layout.panel_columns, tile[-1]), layout.element_bits)
     if columns * layout.element_bits % (8 * CHUNK_BYTES):
         raise Declined(f"the tile's rows do not divide into multiples of {CHUNK_BYTES} bytes")
     if len(layout.shape) == 1:
         return (columns,)
-    rows = longest(layout.shape[-2], columns * layout.element_bits) if columns == layout.panel_columns else 1
+    rows = longest(tile[-2], columns * layout.element_bits) if columns == layout.panel_columns else 1
     return (*[1] * (len(layout.shape) - 2), rows, columns)
 
 
@@ -162,17 +172,18 @@ class TensorMaps:
         self, tensor: ir.Value, shared: ir.Value, frame: Frame, is_store: bool, band: int, warp: Index
     ) -> list[tuple[ir.Value, ir.Value, list[ir.Value]]]:
         """The operands of each instruction. It takes its coordinates innermost first."""
-        kernel, box = self._kernel, box_of(tensor, self._kernel.indices)
-        assert box is not None
+        kernel = self._kernel
+        box, part = box_of(tensor, kernel.indices), box_of(shared, kernel.indices)
+        assert box is not None and part is not None
         location = locate(shared, [Index()] * len(shape_of(shared)), kernel.indices)
         memory = SharedMemory(kernel, location, storage_type(shared.type.element_type))
-        found = plan(box, shared_layout(location.base), kernel.indices, is_store, band)
+        found = plan(box, shared_layout(location.base), kernel.indices, is_store, part, band)
         descriptor = self._descriptor(box.base, found)
         pieces = []
         for in_shared, in_tensor in found.pieces:
-            here, there = [*map(Index, in_shared)], [*map(frame.index, in_tensor)]
+            here, there = [*map(frame.index, in_shared)], [*map(frame.index, in_tensor)]
             if band:
-                if in_shared[0] % (band * kernel.threads // WARP):
+                if in_shared[0].constant % (band * kernel.threads // WARP):
                     continue
                 here[0] += warp * band
                 there[found.dims.index(box.dims[0])] += warp * band

@@ -11,7 +11,7 @@ from tilec.analysis.lookahead import Declined
 from tilec.analysis.views import box_of, label_of, locate
 from tilec.ir.buffers import FRAGMENT, scope_of, shape_of
 from tilec.ir.scalars import constant_value
-from tilec.ir.walk import thread_count
+from tilec.ir.walk import enclosing, thread_count, threads_of
 from tilec.layout.distributed import Distributed
 from tilec.layout.index import Index, Variable
 from tilec.layout.shared import CHUNK_BYTES, LINE_BYTES, PERIOD_ROWS
@@ -52,7 +52,9 @@ def _is_mn_major(gemm: ir.OpView, operand: str) -> bool:
 def _instruction_n(tiling: Tiling) -> int:
     """The widest instruction that divides a warpgroup's columns, and fits beside a producer."""
     columns, is_integer = TILE_N * tiling.tiles_n, isinstance(tiling.gemm.c.type.element_type, ir.IntegerType)
-    registers = REGISTERS_PER_SM // min(thread_count(tiling.gemm) + WARPGROUP, MAX_THREADS) // 8 * 8
+    kernel = enclosing(tiling.gemm, "tile.kernel")
+    threads = thread_count(kernel) + (0 if enclosing(tiling.gemm, "tile.group") else WARPGROUP)
+    registers = REGISTERS_PER_SM // min(threads, MAX_THREADS) // 8 * 8
     sizes = (n for n in range(_MAX_N, 0, -TILE_N) if not is_integer or n <= 32 or n % 16 == 0)
     return next(n for n in sizes if columns % n == 0 and n // 2 + _OTHER_REGISTERS <= registers)
 
@@ -71,7 +73,7 @@ def plan(gemm: ir.OpView, indices: Indices) -> GemmPlan:
     if scope_of(gemm.b) == FRAGMENT:
         raise Declined("B is not in shared memory")
     (m, n), (groups, spare) = shape_of(gemm.c), divmod(thread_count(gemm), WARPGROUP)
-    if spare:
+    if spare or threads_of(gemm).start % WARPGROUP:
         raise Declined(f"{thread_count(gemm)} threads are not whole warpgroups")
     # Dividing M is best, since a warpgroup reads all of its part of B for each 64 rows.
     groups_m = math.gcd(groups, m // _M)

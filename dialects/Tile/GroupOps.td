@@ -1,0 +1,165 @@
+//===- GroupOps.td - Groups of threads, and their signals ---*- tablegen -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0
+//
+//===----------------------------------------------------------------------===//
+
+def Tile_GroupOp : Tile_Op<"group", [
+    RecursiveMemoryEffects, NoRegionArguments,
+    SingleBlockImplicitTerminator<"YieldOp">]> {
+  let summary = "Runs a region on some of the block's warps";
+  let description = [{
+    The `threads` threads from number `first` run the region, and the others go
+    on. Within it they stand for the block: they share its tile operations, its
+    layouts count from `first`, and a `tile.barrier` waits for them alone, on
+    hardware barrier `barrier`. A pass makes groups from branches on the
+    thread's number.
+
+    Groups keep the kernel's serial meaning, unless it has `tile.mbarriers` or
+    numbered barriers. Then only those order two groups with no thread in common.
+
+    ```mlir
+    tile.group first 128 threads 128 barrier 1 {
+      tile.fill %float, %fragment : memref<64x64xf32, #tile.scope<fragment>>
+    }
+    ```
+  }];
+  let arguments = (ins
+    ConfinedAttr<I64Attr, [IntNonNegative]>:$first,
+    ConfinedAttr<I64Attr, [IntPositive]>:$threads,
+    ConfinedAttr<I64Attr, [IntMinValue<1>, IntMaxValue<15>]>:$barrier);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    `first` $first `threads` $threads `barrier` $barrier $region attr-dict
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_SetRegistersOp : Tile_Op<"set_registers", [Tile_Ordered]> {
+  let summary = "Gives up registers, or waits to take more";
+  let description = [{
+    Afterwards each thread has `count` registers, a multiple of 8. All threads
+    of a warpgroup run it together.
+
+    ```mlir
+    tile.set_registers 240 {increase}
+    ```
+  }];
+  let arguments = (ins
+    ConfinedAttr<I64Attr, [IntMinValue<24>, IntMaxValue<256>]>:$count,
+    UnitAttr:$increase);
+  let assemblyFormat = "$count attr-dict";
+}
+
+def Tile_BarrierArriveOp : Tile_Op<"barrier_arrive", [Tile_Ordered]> {
+  let summary = "Counts towards a numbered `tile.barrier` without waiting";
+  let description = [{
+    ```mlir
+    tile.barrier_arrive {id = 2, count = 256}
+    ```
+  }];
+  let arguments = (ins
+    ConfinedAttr<I64Attr, [IntMinValue<0>, IntMaxValue<15>]>:$id,
+    ConfinedAttr<I64Attr, [IntPositive]>:$count);
+  let assemblyFormat = "attr-dict";
+}
+
+//===----------------------------------------------------------------------===//
+// Barriers in shared memory
+//===----------------------------------------------------------------------===//
+
+def Tile_MBarriersOp : Tile_Op<"mbarriers"> {
+  let summary = "Allocates barriers that count arrivals and bytes";
+  let description = [{
+    There is one for each of `counts`, made ready when the kernel starts. A
+    barrier's phase ends when it has had that many arrivals, and all the bytes
+    that it was told to expect. Phases are numbered from 0. `offset` is the
+    position in shared memory.
+
+    ```mlir
+    %full = tile.mbarriers "full" counts [128, 128]
+    ```
+  }];
+  let arguments = (ins StrAttr:$label, DenseI64ArrayAttr:$counts,
+                       OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$offset);
+  let results = (outs Res<Tile_MBarriersType, "", [MemAlloc]>:$result);
+  let assemblyFormat = "$label `counts` $counts attr-dict";
+  let hasVerifier = 1;
+}
+
+def Tile_ArriveOp : Tile_Op<"arrive", [Tile_Ordered]> {
+  let summary = "Counts one arrival for each thread that runs it";
+  let description = [{
+    Whoever waits for the phase then sees what the thread wrote before. With
+    `bytes`, each thread first does as `tile.expect` does.
+
+    ```mlir
+    tile.arrive %mbarriers[%i]
+    ```
+  }];
+  let arguments = (ins Tile_MBarriersType:$barriers, I32:$index,
+                       Optional<I32>:$bytes);
+  let assemblyFormat = "$barriers `[` $index `]` (`bytes` $bytes^)? attr-dict";
+}
+
+def Tile_ArriveAfterLoadsOp : Tile_Op<"arrive_after_loads", [Tile_Ordered]> {
+  let summary = "Arrives once the thread's asynchronous loads so far have finished";
+  let description = [{
+    The thread goes on at once.
+
+    ```mlir
+    tile.arrive_after_loads %mbarriers[%i]
+    ```
+  }];
+  let arguments = (ins Tile_MBarriersType:$barriers, I32:$index);
+  let assemblyFormat = "$barriers `[` $index `]` attr-dict";
+}
+
+def Tile_ExpectOp : Tile_Op<"expect", [Tile_Ordered]> {
+  let summary = "Makes the current phase wait for more bytes, for each thread";
+  let description = [{
+    ```mlir
+    tile.expect %mbarriers[%i] bytes %m
+    ```
+  }];
+  let arguments = (ins Tile_MBarriersType:$barriers, I32:$index, I32:$bytes);
+  let assemblyFormat = "$barriers `[` $index `]` `bytes` $bytes attr-dict";
+}
+
+def Tile_WaitOp : Tile_Op<"wait", [Tile_Ordered]> {
+  let summary = "Waits until the current phase has another parity";
+  let description = [{
+    So it waits for the end of a phase with that `parity`, which is 0 or 1. On a
+    new barrier, 1 passes at once.
+
+    ```mlir
+    tile.wait %mbarriers[%i] parity %j
+    ```
+  }];
+  let arguments = (ins Tile_MBarriersType:$barriers, I32:$index, I32:$parity);
+  let assemblyFormat = "$barriers `[` $index `]` `parity` $parity attr-dict";
+}
+
+def Tile_BulkFetchOp : Tile_Op<"bulk_fetch", [
+    Tile_Ordered, AllShapesMatch<["source", "target"]>,
+    AllElementTypesMatch<["source", "target"]>]> {
+  let summary = "Starts a copy that a barrier's current phase then waits for";
+  let description = [{
+    The lowest of the threads that reach it starts the copy, or with
+    `per_thread` each starts its own. It is no arrival. The target is undefined
+    until the phase has ended. `evict_first` is as on `tile.copy`.
+
+    ```mlir
+    tile.bulk_fetch %window to %shared on %mbarriers[%i]
+        : memref<64x64xf16, #tile.scope<global>> to memref<64x64xf16, #tile.scope<shared>>
+    ```
+  }];
+  let arguments = (ins Arg<Tile_Global, "", [MemRead]>:$source,
+                       Arg<Tile_Shared, "", [MemWrite]>:$target,
+                       Tile_MBarriersType:$barriers, I32:$index,
+                       UnitAttr:$per_thread, UnitAttr:$evict_first);
+  let assemblyFormat = [{
+    $source `to` $target `on` $barriers `[` $index `]` attr-dict
+    `:` type($source) `to` type($target)
+  }];
+}

@@ -1,0 +1,96 @@
+"""Which threads reach an op, where their numbers alone decide that."""
+
+from __future__ import annotations
+
+import operator
+
+import numpy as np
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import arith
+from tilec.analysis.indices import Indices
+from tilec.analysis.uniformity import Uniformity
+from tilec.ir.scalars import constant_value
+from tilec.ir.walk import (
+    are_disjoint,
+    block_of,
+    body,
+    is_produced_by,
+    parents,
+    producer,
+    statements,
+    threads_of,
+    walk,
+)
+
+_BITWISE = {"arith.andi": operator.and_, "arith.ori": operator.or_, "arith.xori": operator.xor}
+_COMPARISONS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
+
+
+def in_each_thread(value: ir.Value, indices: Indices) -> np.ndarray | None:
+    """An integer's value in each of the block's threads, if it follows from their numbers alone."""
+    threads = np.arange(indices.thread.high + 1)
+    if not isinstance(value.type, ir.IntegerType):
+        return None
+    if value.type.width > 1:
+        index = indices.exact(value)
+        is_known = all(variable is indices.thread for variable in index.variables)
+        return np.broadcast_to(index.evaluate(lambda _: threads), threads.shape) if is_known else None
+    if (constant := constant_value(value)) is not None:
+        return np.full(threads.shape, bool(constant))
+    op = producer(value)
+    if op is None or op.name not in ("arith.cmpi", "arith.select", *_BITWISE):
+        return None
+    operands = [table for each in op.operands if (table := in_each_thread(each, indices)) is not None]
+    if len(operands) < len(op.operands):
+        return None
+    if op.name != "arith.cmpi":
+        return np.where(*operands) if op.name == "arith.select" else _BITWISE[op.name](*operands)
+    predicate = arith.CmpIPredicate(op.predicate.value).name
+    if predicate.startswith("u"):
+        operands = [each.astype(np.int64).astype(np.uint64) for each in operands]
+    return _COMPARISONS[predicate[-2:]](*operands)
+
+
+def conjuncts(condition: ir.Value) -> list[ir.Value]:
+    if is_produced_by(condition, "arith.andi"):
+        return [part for operand in condition.owner.operands for part in conjuncts(operand)]
+    return [condition]
+
+
+def first_to_reach(op: ir.OpView, indices: Indices, uniformity: Uniformity) -> int | None:
+    """The lowest thread that reaches `op` whenever any does, if that is known."""
+    threads, is_exact = threads_of(op), True
+    may_reach = np.isin(np.arange(indices.thread.high + 1), threads)
+    for parent in list(parents(op)):
+        if uniformity.branches(parent.opview):
+            is_then = parent.name == "scf.if" and block_of(op) == body(parent)
+            parts = conjuncts(parent.operands[0]) if is_then else parent.operands
+            for part in filter(uniformity.varies, parts):
+                table = in_each_thread(part, indices) if parent.name == "scf.if" else None
+                is_exact &= table is not None
+                may_reach &= True if table is None else table == is_then
+            is_exact &= parent.name == "scf.if"
+        op = parent
+    if not may_reach.any():
+        return threads.start
+    return int(may_reach.argmax()) if is_exact or may_reach.sum() == 1 else None
+
+
+def side_by_side(group: ir.OpView) -> list[ir.OpView]:
+    """The adjacent groups, `group` among them, that have no thread in common and so run at the same time."""
+    run: list[ir.OpView] = []
+    for op in statements(block_of(group)):
+        is_group = op.name == "tile.group"
+        if not is_group or not all(are_disjoint(threads_of(op), threads_of(each)) for each in run):
+            if group in run:
+                break
+            run = []
+        run += [op] * is_group
+    return run
+
+
+def has_own_protocol(kernel: ir.OpView) -> bool:
+    """Whether the author orders groups of threads, so that a barrier between them could deadlock."""
+    signals = walk(kernel, "tile.mbarriers", "tile.barrier_arrive", "tile.barrier")
+    return any(op.name != "tile.barrier" or "id" in op.attributes for op in signals)

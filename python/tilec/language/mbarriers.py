@@ -1,0 +1,111 @@
+"""Barriers in shared memory, by which groups of threads and the copy engine signal to each other."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from tilec._mlir import ir
+from tilec.frontend import arithmetic
+from tilec.frontend.buffers import Buffer
+from tilec.frontend.source import error
+from tilec.frontend.tracer import Kind, current
+from tilec.frontend.values import INT32, UINT64, Scalar
+from tilec.ir.buffers import SHARED
+
+__all__ = [
+    "alloc_barrier", "barrier_arrive", "barrier_wait", "cp_async_barrier_noinc", "mbarrier_arrive",
+    "mbarrier_arrive_expect_tx", "mbarrier_expect_tx", "mbarrier_wait_parity",
+]  # fmt: skip
+
+_MOST_ARRIVALS = 2**20 - 1
+
+
+class Barriers(Buffer):
+    """What `T.alloc_barrier` returns. An array of one also stands for its element."""
+
+    def __getitem__(self, key: Any) -> Barrier:
+        ((index,),) = self._places(self._keys(key))
+        return Barrier(self, arithmetic.cast(index, INT32))
+
+    def handle(self) -> NoReturn:
+        raise error(f"`{self.name}` holds barriers, which can only be arrived at and waited for")
+
+    def operand(self) -> ir.Value:
+        return super().handle()
+
+
+@dataclass(frozen=True, eq=False)
+class Barrier:
+    array: Barriers
+    index: Scalar
+
+
+def barrier_operands(barrier: Any, what: str) -> list[ir.Value]:
+    """The array and the index by which an op names `barrier`."""
+    if isinstance(barrier, Barriers):
+        if barrier.shape != (1,):
+            raise error(f"{what} needs one barrier, but `{barrier.name}` has {barrier.shape[0]}; index it")
+        barrier = barrier[0]
+    if not isinstance(barrier, Barrier):
+        raise error(f"{what} needs a barrier from T.alloc_barrier, but got {barrier!r}")
+    return [barrier.array.operand(), current().value(barrier.index)]
+
+
+def alloc_barrier(arrive_count: int | Sequence[int]) -> Barriers:
+    """One barrier for each count, which is the number of arrivals that ends a phase."""
+    tracer = current()
+    tracer.require_kernel("T.alloc_barrier")
+    given = arrive_count if isinstance(arrive_count, Sequence) else [arrive_count]
+    counts = [arithmetic.static_integer(count, "`arrive_count`") for count in given]
+    if not counts or not all(1 <= count <= _MOST_ARRIVALS for count in counts):
+        raise error(f"a barrier counts 1 to {_MOST_ARRIVALS} arrivals, but got {arrive_count}")
+
+    def build() -> Barriers:
+        barriers = Barriers((len(counts),), UINT64, SHARED)
+        attributes = {"label": "barrier", "counts": ir.DenseI64ArrayAttr.get(counts)}
+        barriers.value = tracer.create(
+            "tile.mbarriers", [], [ir.Type.parse("!tile.mbarriers")], attributes
+        ).result
+        return barriers
+
+    scope = tracer.enclosing(Kind.KERNEL)
+    assert scope is not None
+    return tracer.within(scope, build)
+
+
+def _signal(name: str, what: str, barrier: Any, *numbers: Any) -> None:
+    tracer = current()
+    tracer.require_kernel(what)
+    if tracer.enclosing(Kind.PARALLEL):
+        raise error(f"{what} counts threads and not iterations, so it cannot be inside a T.Parallel loop")
+    words = [arithmetic.cast(arithmetic.integer(each, f"an operand of {what}"), INT32) for each in numbers]
+    tracer.effect(name, [*barrier_operands(barrier, what), *tracer.values(words)])
+
+
+def mbarrier_arrive(mbarrier: Any) -> None:
+    """Counts one arrival for each thread that runs it."""
+    _signal("tile.arrive", "T.barrier_arrive", mbarrier)
+
+
+def mbarrier_wait_parity(mbarrier: Any, parity: Any) -> None:
+    """Waits for a phase of that parity to end. On a new barrier, 1 passes at once."""
+    _signal("tile.wait", "T.barrier_wait", mbarrier, arithmetic.cast(parity, INT32) & 1)
+
+
+barrier_arrive, barrier_wait = mbarrier_arrive, mbarrier_wait_parity
+
+
+def mbarrier_expect_tx(mbarrier: Any, tx: Any) -> None:
+    """Makes the current phase wait for `tx` more bytes, for each thread that runs it."""
+    _signal("tile.expect", "T.mbarrier_expect_tx", mbarrier, tx)
+
+
+def mbarrier_arrive_expect_tx(mbarrier: Any, tx: Any) -> None:
+    _signal("tile.arrive", "T.mbarrier_arrive_expect_tx", mbarrier, tx)
+
+
+def cp_async_barrier_noinc(barrier: Any) -> None:
+    """Each thread arrives once its `T.ptx_cp_async` copies so far have finished, and goes on meanwhile."""
+    _signal("tile.arrive_after_loads", "T.cp_async_barrier_noinc", barrier)

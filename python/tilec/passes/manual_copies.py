@@ -1,0 +1,66 @@
+"""Checks the bulk copies that the author asked for, and has threads make those that the engine cannot."""
+
+from __future__ import annotations
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import tile
+from tilec.analysis.indices import Indices
+from tilec.analysis.lookahead import Declined
+from tilec.analysis.threads import first_to_reach
+from tilec.analysis.uniformity import Uniformity
+from tilec.analysis.views import box_of, label_of
+from tilec.errors import CompileError
+from tilec.ir import build
+from tilec.ir.buffers import enum_case
+from tilec.ir.context import source_line
+from tilec.ir.layouts import shared_layout
+from tilec.ir.walk import set_integer_attribute, walk
+from tilec.passes.settings import Settings
+
+
+def manual_copies(kernel: ir.OpView) -> list[tuple[ir.OpView, ir.Value, ir.Value]]:
+    """Each op, with its side in global memory and its side in shared memory."""
+    return [
+        (op, op.source, op.target) if op.name == "tile.bulk_fetch" else (op, op.target, op.source)
+        for op in walk(kernel, "tile.bulk_fetch", "tile.bulk_store")
+        if op.name == "tile.bulk_fetch" or "manual" in op.attributes
+    ]
+
+
+def check_manual_copies(kernel: ir.OpView, settings: Settings) -> None:
+    """A copy by the threads is complete at once, which is among the things that a bulk copy may be."""
+    if not (copies := manual_copies(kernel)):
+        return
+    indices, uniformity, declined = Indices(kernel), Uniformity(kernel), []
+    for op, tensor, shared in copies:
+        where = source_line(op.location)
+        if "per_thread" not in op.attributes and first_to_reach(op, indices, uniformity) is None:
+            raise CompileError(
+                "one thread starts this copy, but which threads get here is not known until the kernel "
+                "runs; put it under a condition that selects one, such as T.shuffle_elect(0)",
+                where,
+            )
+        try:
+            there, here = box_of(tensor, indices), box_of(shared, indices)
+            if there is None or here is None:
+                raise Declined("the copy reshapes or reorders a buffer")
+            is_store = op.name == "tile.bulk_store"
+            settings.target.check_bulk_copy(there, shared_layout(here.base), indices, is_store, here)
+        except Declined as reason:
+            message = f"`{label_of(shared)}` cannot be copied by the copy engine, because {reason}"
+            if uniformity.is_divergent(op) or any(map(uniformity.varies, op.operands)):
+                raise CompileError(message, where) from None
+            build.remark(op, message)
+            declined.append(op)
+
+    if any(op.name == "tile.bulk_store" for op in declined):
+        # The author's counts included those stores.
+        for wait in walk(kernel, "tile.await"):
+            if enum_case(wait.queue) == "store":
+                set_integer_attribute(wait, "pending", 0)
+    for op in declined:
+        with build.before(op):
+            tile.CopyOp(op.source, op.target, no_bulk=True)
+            # Perhaps only one of the threads arrives at the barrier that tells others of the copy.
+            tile.BarrierOp()
+        op.erase()

@@ -1,0 +1,195 @@
+"""Follows the gemms that their author awaits, so that no register is used while one of them is in flight.
+
+The pass carries forward which gemms may be unfinished, and how many others have surely started since each.
+That tells each wait which accumulators it completes, and each gemm whether it continues another. If a
+statement touches a gemm's registers before any wait is sure to cover it, the pass adds a wait and says so.
+
+When a part of a shared buffer may be overwritten is left to the author, who knows which stage is in use.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import tile
+from tilec.analysis.accesses import Access, accesses, is_collective, own_accesses
+from tilec.analysis.indices import trip_count
+from tilec.analysis.views import chain
+from tilec.ir import build
+from tilec.ir.buffers import FRAGMENT, enum_case
+from tilec.ir.context import source_line
+from tilec.ir.scalars import constant, constant_value
+from tilec.ir.walk import (
+    LOOPS,
+    blocks,
+    body,
+    covers,
+    enclosing,
+    integer_attribute,
+    statements,
+    terminator,
+    threads_of,
+    walk,
+)
+from tilec.passes.overlap_gemms import adds_in_order
+from tilec.passes.settings import Settings
+
+_MOST_UNROLLED = 16
+
+
+def _manual_gemms(op: ir.OpView) -> list[ir.OpView]:
+    return [gemm for gemm in walk(op, "tile.gemm") if "manual" in gemm.attributes]
+
+
+def _is_wait(op: ir.OpView) -> bool:
+    return op.name == "tile.await" and enum_case(op.queue) == "gemm"
+
+
+def unroll_manual_gemms(kernel: ir.OpView, settings: Settings) -> None:
+    """Unrolls now the short loops that would be unrolled later, so that their gemms can be counted."""
+    for loop in reversed(walk(kernel, "scf.for")):
+        trips = trip_count(loop)
+        if "tile.unroll" in loop.attributes and trips and trips <= _MOST_UNROLLED and _manual_gemms(loop):
+            variable = loop.induction_variable
+            with build.before(loop):
+                for value in range(*(int(constant_value(bound) or 0) for bound in loop.operands)):
+                    mapping = {variable: constant(value, variable.type)}
+                    for op in statements(loop.body):
+                        build.clone(op, mapping)
+            loop.erase()
+
+
+def leave_waits_to_compiler(kernel: ir.OpView) -> None:
+    """Makes ordinary gemms of the manual ones, which the compiler will await as late as it can."""
+    for gemm in _manual_gemms(kernel):
+        build.remark(gemm, "the compiler places the wait for this gemm, since its producer loads the tiles")
+        del gemm.attributes["manual"]
+    for wait in filter(_is_wait, walk(kernel)):
+        wait.erase()
+
+
+@dataclass
+class _State:
+    #: For each gemm that may be in flight, the fewest groups that have started after it.
+    ages: dict[ir.OpView, int] = field(default_factory=dict)
+    #: The fragments that ordinary ops may have written since their last gemm.
+    written: set[ir.Value] = field(default_factory=set)
+
+    def __or__(self, other: _State) -> _State:
+        ages = {gemm: min(age, other.ages.get(gemm, age)) for gemm, age in self.ages.items()}
+        return _State(other.ages | ages, self.written | other.written)
+
+    def in_flight_for(self, op: ir.OpView) -> list[ir.OpView]:
+        """The gemms all of whose threads run `op`."""
+        return [gemm for gemm in self.ages if covers(threads_of(op), threads_of(gemm))]
+
+    def complete(self, op: ir.OpView, pending: int) -> list[ir.Value]:
+        """Returns the accumulators that a wait at `op` leaves idle."""
+        finished = [gemm for gemm in self.in_flight_for(op) if self.ages[gemm] >= pending]
+        for gemm in finished:
+            del self.ages[gemm]
+        busy = [gemm.c for gemm in self.ages]
+        return [each for each in dict.fromkeys(gemm.c for gemm in finished) if each not in busy]
+
+
+def track_manual_gemms(kernel: ir.OpView, settings: Settings) -> None:
+    if not _manual_gemms(kernel):
+        return
+    tracker = _Tracker()
+    state = tracker.visit_block(body(kernel), _State(), rewrites=True)
+    if state.ages:
+        with build.before(terminator(body(kernel))):
+            build.wait_for("gemm", 0, state.complete(kernel, 0))
+    for accumulator in tracker.fenced_early:
+        writers = (access.op for access in accesses(kernel) if access.writes and access.base == accumulator)
+        for op in dict.fromkeys(enclosing(each, "tile.parallel") or each for each in writers):
+            if op.name not in ("tile.gemm", "tile.await"):
+                with build.after(op):
+                    tile.FenceOp([accumulator])
+    for gemm in tracker.chained:
+        gemm.attributes["chained"] = ir.UnitAttr.get()
+    for wait in tracker.replaced:
+        wait.erase()
+
+
+class _Tracker:
+    """A loop is visited until its state settles, and only then once more with `rewrites`."""
+
+    def __init__(self) -> None:
+        #: A gemm cannot fence an accumulator that may be in flight, so these are fenced at each write.
+        self.fenced_early: dict[ir.Value, None] = {}
+        self.chained: list[ir.OpView] = []
+        self.replaced: list[ir.OpView] = []
+
+    def visit_block(self, block: ir.Block, entry: _State, rewrites: bool) -> _State:
+        state = entry | _State()
+        for op in statements(block):
+            if _is_wait(op):
+                self._visit_wait(op, state, rewrites)
+            elif is_collective(op) or not any(is_collective(each) or _is_wait(each) for each in walk(op)):
+                self._visit_statement(op, state, rewrites)
+            elif op.name in LOOPS:
+                state = self._visit_loop(op, state, rewrites)
+            else:
+                ends = [self.visit_block(inner, state, rewrites) for inner in blocks(op)]
+                state = ends[0] | (ends[1] if ends[1:] else state) if op.name == "scf.if" else ends[0]
+        return state
+
+    def _visit_loop(self, loop: ir.OpView, entry: _State, rewrites: bool) -> _State:
+        def run_once(rewrites: bool) -> list[_State]:
+            states = [entry]
+            for block in blocks(loop):
+                states.append(self.visit_block(block, states[-1], rewrites))
+            return states
+
+        while (merged := entry | (states := run_once(False))[-1]) != entry:
+            entry = merged
+        if rewrites:
+            run_once(True)
+        return states[1] if loop.name == "scf.while" or trip_count(loop) else entry
+
+    def _visit_wait(self, wait: ir.OpView, state: _State, rewrites: bool) -> None:
+        pending = integer_attribute(wait, "pending")
+        if (idle := state.complete(wait, pending)) and rewrites:
+            with build.before(wait):
+                build.wait_for("gemm", pending, list(dict.fromkeys([*wait.buffers, *idle])))
+            self.replaced.append(wait)
+
+    def _visit_statement(self, op: ir.OpView, state: _State, rewrites: bool) -> None:
+        own = accesses(op)
+        if early := [gemm for gemm in state.in_flight_for(op) if _is_too_early(op, own, gemm)]:
+            pending = min(state.ages[gemm] for gemm in early)
+            idle = state.complete(op, pending)
+            if rewrites:
+                place = source_line(early[0].location)
+                gemm = f"the gemm at line {place.line}" if place else "a gemm"
+                build.remark(op, f"a wait was added, because {gemm} may still be using these buffers")
+                with build.before(op):
+                    build.wait_for("gemm", pending, idle)
+
+        if op.name != "tile.gemm" or "async" not in op.attributes:
+            state.written.update(access.base for access in own if access.writes and access.scope == FRAGMENT)
+            return
+        if rewrites and any(gemm.c == op.c for gemm in state.ages):
+            self.chained.append(op)
+            if op.c in state.written:
+                self.fenced_early[op.c] = None
+        state.written.discard(op.c)
+        for gemm in state.in_flight_for(op):
+            state.ages[gemm] += 1
+        if "manual" in op.attributes:
+            state.ages[op] = 0
+
+
+def _is_too_early(op: ir.OpView, own: list[Access], gemm: ir.OpView) -> bool:
+    if op.name == "tile.bulk_fetch":
+        return False
+    is_chain = op.name == "tile.gemm" and "manual" in op.attributes and adds_in_order(op, gemm)
+    for used in own_accesses(gemm):
+        views = [view.name for view in chain(used.view)]
+        is_authors = used.scope != FRAGMENT and "tile.slice" in views and "tile.slot" not in views
+        is_safe = is_authors or (is_chain and used.view == gemm.c)
+        if not is_safe and any(access.conflicts_with(used) for access in own):
+            return True
+    return False

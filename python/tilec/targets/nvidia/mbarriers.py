@@ -1,0 +1,50 @@
+"""The barriers in shared memory that an author declares, and the instructions on them."""
+
+from __future__ import annotations
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import nvvm
+from tilec.ir.walk import integer_attribute
+from tilec.layout.index import Index
+from tilec.passes.expand.builder import Builder, integer_type
+from tilec.passes.expand.kernel import Frame, Kernel
+from tilec.passes.expand.memory import address_of, shared_array
+
+#: How long a thread may sleep in one try of a wait, in nanoseconds. It tries again until the wait succeeds.
+_SUSPEND_TIME = 10_000_000
+
+
+def wait(builder: Builder, barrier: ir.Value, parity: ir.Value) -> None:
+    nvvm.MBarrierTryWaitParityOp(barrier, parity, builder.i32(_SUSPEND_TIME))
+
+
+def _address(kernel: Kernel, declaration: ir.OpView, index: Index) -> ir.Value:
+    offset, count = integer_attribute(declaration, "offset"), len(declaration.counts)
+    return address_of(
+        kernel, shared_array(kernel, declaration.label.value, offset, count, integer_type(64)), index
+    )
+
+
+def barrier_of(op: ir.OpView, frame: Frame) -> ir.Value:
+    """The address of the barrier that `op` names."""
+    return _address(frame.kernel, op.barriers.owner, frame.index(frame.kernel.indices.of(op.index)))
+
+
+def initialize(kernel: Kernel, declaration: ir.OpView) -> None:
+    for number, count in enumerate(declaration.counts):
+        nvvm.MBarrierInitOp(_address(kernel, declaration, Index(number)), kernel.builder.i32(count))
+
+
+def expand(op: ir.OpView, frame: Frame) -> None:
+    """Expands an arrival, an expectation or a wait."""
+    barrier = barrier_of(op, frame)
+    if op.name == "tile.wait":
+        wait(frame.kernel.builder, barrier, frame.value(op.parity))
+    elif op.name == "tile.arrive_after_loads":
+        nvvm.CpAsyncMBarrierArriveOp(barrier, noinc=True)
+    elif op.name == "tile.expect":
+        nvvm.MBarrierExpectTxOp(barrier, frame.value(op.bytes))
+    elif op.bytes is not None:
+        nvvm.MBarrierArriveExpectTxOp(None, barrier, frame.value(op.bytes))
+    else:
+        nvvm.MBarrierArriveOp(None, barrier)

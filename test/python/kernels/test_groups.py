@@ -1,0 +1,245 @@
+"""Tile operations in a branch on the thread's number keep the kernel's serial meaning."""
+
+import pytest
+import torch
+from harness import assert_equal, count, integers, remarks
+
+import tilec
+import tilec.language as T
+
+ROWS, WIDTH = 64, 32
+
+
+def on_groups(body, threads=256):
+    """`body(tx, X, Y)` reads two tiles and writes two."""
+    body = T.macro(body)
+
+    @T.prim_func
+    def program(X: T.Tensor((2, ROWS, WIDTH), "float16"), Y: T.Tensor((2, ROWS, WIDTH))):
+        with T.Kernel(1, threads=threads):
+            body(T.get_thread_binding(), X, Y)
+
+    return program
+
+
+def check(run, body, threads=256):
+    y = torch.zeros(2, ROWS, WIDTH)
+    kernel = run.like_serial_reading(
+        on_groups(body, threads), integers(2, ROWS, WIDTH, dtype=torch.float16), y
+    )
+    assert y.any()
+    return kernel
+
+
+@T.macro
+def subtract_row_sums(X, Y, which):
+    tile, sums = T.alloc_fragment((ROWS, WIDTH), "float32"), T.alloc_fragment((WIDTH,), "float32")
+    T.copy(X[which, :, :], tile)
+    T.reduce_sum(tile, sums, dim=0)
+    for i, j in T.Parallel(ROWS, WIDTH):
+        Y[which, i, j] = tile[ROWS - 1 - i, j] - sums[j]
+
+
+def if_and_else(tx, X, Y):
+    if tx < 64:
+        subtract_row_sums(X, Y, 0)
+    else:
+        subtract_row_sums(X, Y, 1)
+
+
+def middle_comes_first(tx, X, Y):
+    if tx // 64 == 1:
+        subtract_row_sums(X, Y, 0)
+    elif tx >= 128:
+        subtract_row_sums(X, Y, tx // 128)
+
+
+def with_another_condition(tx, X, Y):
+    for k in T.serial(3):
+        if tx >= 128 and k < 2:
+            subtract_row_sums(X, Y, k)
+
+
+def nested(tx, X, Y):
+    if tx >= 64:
+        subtract_row_sums(X, Y, 0)
+        if tx < 192:
+            subtract_row_sums(X, Y, 1)
+
+
+def hands_over_in_shared_memory(tx, X, Y):
+    tile = T.alloc_shared((ROWS, WIDTH), "float16")
+    for k in T.Pipelined(2, num_stages=2):
+        with T.ws(1):
+            T.copy(X[k, :, :], tile)
+        with T.ws(0):
+            for i, j in T.Parallel(ROWS, WIDTH):
+                Y[k, i, j] = tile[ROWS - 1 - i, j]
+
+
+def hands_over_in_global_memory(tx, X, Y):
+    if tx < 128:
+        T.copy(X[0, :, :], Y[0, :, :])
+    else:
+        for i, j in T.Parallel(ROWS, WIDTH):
+            Y[1, i, j] = Y[0, ROWS - 1 - i, j]
+
+
+def block_clears_and_stores(tx, X, Y):
+    a, b = T.alloc_shared((ROWS, WIDTH), "float16"), T.alloc_shared((WIDTH, WIDTH), "float16")
+    c = T.alloc_fragment((ROWS, WIDTH), "float32")
+    T.clear(c)
+    for k in T.Pipelined(2, num_stages=2):
+        T.copy(X[k, :, :], a)
+        T.copy(X[k, 0, 0], b)
+        with T.ws(1):
+            T.gemm(a, b, c)
+    T.copy(c, Y[0, :, :])
+
+
+def groups_read_what_the_block_wrote(tx, X, Y):
+    tile = T.alloc_fragment((ROWS, WIDTH), "float32")
+    T.copy(X[0, :, :], tile)
+    if tx < 128:
+        T.copy(tile, Y[0, :, :])
+    else:
+        T.copy(tile, Y[1, :, :])
+
+
+def block_reads_what_groups_wrote(tx, X, Y):
+    tile = T.alloc_fragment((ROWS, WIDTH), "float32")
+    if tx < 128:
+        T.copy(X[0, :32, :], tile[:32, :])
+    else:
+        T.copy(X[1, 32:, :], tile[32:, :])
+    T.copy(tile, Y[0, :, :])
+
+
+def each_group_keeps_a_variable(tx, X, Y):
+    which = T.alloc_var("int32")
+    with T.ws(1):
+        which = 1
+    with T.ws(0):
+        subtract_row_sums(X, Y, which)
+    with T.ws(1):
+        subtract_row_sums(X, Y, which)
+
+
+def reducer_and_vote(tx, X, Y):
+    with T.ws(1):
+        total = T.alloc_reducer((WIDTH,), "float32", "max", replication="all")
+        T.fill(total, -9)
+        for i, j in T.Parallel(ROWS, WIDTH):
+            total[j] = T.max(total[j], X[0, i, j] - 5)
+        T.finalize_reducer(total)
+        T.copy(total, Y[0, 0, :])
+        Y[1, 0, 0] = T.syncthreads_count(tx % 4 == 0)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        if_and_else,
+        middle_comes_first,
+        with_another_condition,
+        nested,
+        hands_over_in_shared_memory,
+        hands_over_in_global_memory,
+        block_clears_and_stores,
+        groups_read_what_the_block_wrote,
+        block_reads_what_groups_wrote,
+        each_group_keeps_a_variable,
+        reducer_and_vote,
+    ],
+)
+def test_serial_meaning(run, body):
+    check(run, body)
+
+
+def test_last_group_may_end_in_part_of_a_warp(run):
+    check(run, if_and_else, threads=112)
+
+
+def test_independent_groups_never_wait_for_the_block(hopper):
+    kernel = check(hopper, if_and_else)
+    assert count(kernel, "nvvm.barrier") == count(kernel, "number_of_threads") > 0
+
+
+def test_accumulator_stays_in_the_registers_of_its_group(hopper):
+    kernel = check(hopper, block_clears_and_stores)
+    assert count(kernel, "nv.wgmma n") and "shared memory" not in remarks(kernel)
+
+
+def test_disjoint_groups_have_their_own_copies_of_a_fragment(run):
+    def body(tx, X, Y):
+        tile = T.alloc_fragment((ROWS, WIDTH), "float32")
+        T.fill(tile, 3)
+        for which in (0, 1):
+            with T.ws(which):
+                for i, j in T.Parallel(ROWS, WIDTH):
+                    tile[i, j] += X[which, i, j]
+                T.copy(tile, Y[which, :, :])
+
+    x, y = integers(2, ROWS, WIDTH, dtype=torch.float16), torch.zeros(2, ROWS, WIDTH)
+    run(on_groups(body), x, y)
+    assert_equal(y, x + 3)
+
+
+def part_of_a_warp(tx, X, Y):
+    if tx < 48:
+        T.copy(X[0, :, :], Y[0, :, :])
+
+
+def with_a_gap(tx, X, Y):
+    with T.ws(0, 2):
+        T.copy(X[0, :, :], Y[0, :, :])
+
+
+def fragment_of_another_group(tx, X, Y):
+    tile = T.alloc_fragment((ROWS, WIDTH), "float32")
+    with T.ws(0):
+        T.copy(X[0, :, :], tile)
+    with T.ws(1):
+        T.copy(tile, Y[0, :, :])
+
+
+def variable_of_another_group(tx, X, Y):
+    which = T.alloc_var("int32")
+    with T.ws(1):
+        which = 1
+    T.copy(X[which, :, :], Y[0, :, :])
+
+
+def no_such_group(tx, X, Y):
+    with T.ws(3):
+        T.clear(Y)
+
+
+def some_threads_end(tx, X, Y):
+    if tx % 2 == 1:
+        T.thread_return()
+    with T.ws(1):
+        T.clear(Y)
+
+
+def grid_waits_in_a_group(tx, X, Y):
+    with T.ws(1):
+        T.sync_grid()
+
+
+@pytest.mark.parametrize(
+    ("body", "message", "line"),
+    [
+        (part_of_a_warp, "a range of whole warps", "T.copy(X"),
+        (with_a_gap, "a range of whole warps", "T.copy(X"),
+        (fragment_of_another_group, "threads 128 to 255 read `tile`, but only other", "T.copy(tile"),
+        (variable_of_another_group, "operands may differ between threads", "T.copy(X"),
+        (no_such_group, "has warpgroups 0 to 2", "T.ws(3)"),
+        (some_threads_end, "would still count them", "T.thread_return"),
+        (grid_waits_in_a_group, "every thread must reach", "T.sync_grid"),
+    ],
+)
+def test_refused_at_its_line(body, message, line):
+    with pytest.raises(tilec.CompileError, match=message) as caught:
+        tilec.compile(on_groups(body, threads=384), target="sm_90a")
+    assert line in str(caught.value)
