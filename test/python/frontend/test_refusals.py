@@ -486,7 +486,16 @@ def test_parameter_without_a_type():
 
 @pytest.mark.parametrize(
     "name",
-    ["gemm_sp", "pdl_sync", "ws", "tma_copy", "alloc_tmem", "ptx_mma_sp", "import_source", "ClusterKernel"],
+    [
+        "gemm_sp",
+        "pdl_sync",
+        "annotate_ws_schedule",
+        "tma_gather4",
+        "alloc_tmem",
+        "ptx_mma_sp",
+        "import_source",
+        "ClusterKernel",
+    ],
 )
 def test_missing_features_are_named_when_used(name):
     feature = getattr(T, name)
