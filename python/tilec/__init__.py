@@ -71,7 +71,17 @@ _RUNTIME_MODULES = {
     "jit": "jit",
     "set_log_level": "log",
 }
-_SUBMODULES = ("autotuner", "compat", "kernels", "language", "layout", "profiler", "testing", "utils")
+_SUBMODULES = (
+    "autotuner",
+    "compat",
+    "intrinsics",
+    "kernels",
+    "language",
+    "layout",
+    "profiler",
+    "testing",
+    "utils",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -10,6 +10,7 @@ attention-backward  against cuDNN
 mla                 against TileLang's example, if there is --tilelang
 tilelang            TileLang's examples under both compilers; needs --tilelang
 tilelang-explicit   the same for those with their own warp roles and instructions
+thread-level        a GEMM written in ldmatrix and mma.sync, against T.gemm with the same tiles
 bandwidth           RMSNorm and softmax, against PyTorch and a device copy
 launch              the host's time for one call, against PyTorch
 compile             cold compiles of the GEMM and attention examples, by stage; needs no GPU
@@ -35,6 +36,7 @@ from amd_suite import amd_loops
 from checks import WrongResult
 from compile_suite import compile_time
 from options import Options
+from thread_suite import thread_level
 
 import tilec
 
@@ -49,6 +51,7 @@ GPU_SUITES = {
     "mla": attention_suites.mla,
     "tilelang": tilelang_suite.tilelang,
     "tilelang-explicit": tilelang_suite.tilelang_explicit,
+    "thread-level": thread_level,
     "bandwidth": small_suites.bandwidth,
     "launch": small_suites.launch,
 }

@@ -7,6 +7,16 @@ VERSION = "0.1.13"
 
 _LANGUAGE = "tilec.language"
 _LAYOUTS = "tilec.language.layouts"
+_INTRINSICS, _LEGACY = "tilec.intrinsics", "tilec.intrinsics.legacy"
+_WARP_MODULES = """
+    cuda.intrinsics cuda.intrinsics.layout.mma_layout cuda.intrinsics.layout.utils cuda.intrinsics.macro
+    cuda.intrinsics.macro.mma_macro_generator rocm.intrinsics rocm.intrinsics.mfma_layout
+    rocm.intrinsics.mfma_macro_generator rocm.intrinsics.utils
+"""
+_OLDER_WARP_MODULES = """
+    intrinsics intrinsics.macro_generator intrinsics.mfma_layout intrinsics.mfma_macro_generator
+    intrinsics.mma_layout intrinsics.mma_macro_generator intrinsics.utils
+"""
 _HELPERS = "tilec.compat.helpers"
 _DEVICE = "tilec.compat.device"
 _FP8 = f"{_DEVICE}:determine_fp8_type,determine_torch_fp8_type"
@@ -49,10 +59,10 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "tilelang.utils": ("tilec.utils", _FP8),
     "tilelang.utils.target": (f"{_DEVICE}:check_cuda_availability,check_hip_availability,determine_target",),
     "tilelang.utils.tensor": ("tilec.utils.tensor",),
-    **dict.fromkeys(
-        ("tilelang.intrinsics", "tilelang.cuda.intrinsics", "tilelang.cuda.intrinsics.layout.mma_layout"),
-        (f"{_LAYOUTS}:make_mma_swizzle_layout",),
-    ),
+    **dict.fromkeys((f"tilelang.{each}" for each in _WARP_MODULES.split()), (_INTRINSICS,)),
+    **dict.fromkeys((f"tilelang.{each}" for each in _OLDER_WARP_MODULES.split()), (_LEGACY, _INTRINSICS)),
+    "tilelang.cuda.language": (_LANGUAGE,),
+    "tilelang.rocm.language": (_LANGUAGE,),
     "tvm": (f"{_HELPERS}:DataType",),
     "tvm.runtime": (f"{_HELPERS}:DataType", "tilec.compat.tir:const"),
     "tvm.testing": ("tilec.testing",),
@@ -60,7 +70,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "tvm.tirx": _TIR,
 }
 
-_WARP_LEVEL = "use T.gemm and T.copy, for which the compiler chooses the warp instructions"
+_WARP_LEVEL = "use the emitters and index functions of tilec.intrinsics, or T.gemm and T.copy"
 _INSPECTION = "use kernel.explain() and kernel.asm"
 
 #: Below these modules, every name that `SOURCES` does not give imports, and raises this advice when used.

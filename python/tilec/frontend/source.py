@@ -11,7 +11,14 @@ from typing import Any
 from tilec.errors import CompileError, SourceLine, UnsupportedError
 
 # Modules that stand between a kernel's line and the tracer. Kernels that ship with tilec are not among them.
-_PLUMBING = ("tilec.frontend", "tilec.language", "tilec.dtypes", "tilec.runtime", "tilec.compat")
+_PLUMBING = (
+    "tilec.frontend",
+    "tilec.language",
+    "tilec.intrinsics",
+    "tilec.dtypes",
+    "tilec.runtime",
+    "tilec.compat",
+)
 
 
 def _user_frame() -> FrameType:

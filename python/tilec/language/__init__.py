@@ -1,6 +1,7 @@
 """Everything that a kernel calls, usually imported as `T`. See docs/language.md."""
 
 # ruff: noqa: F403
+from tilec.language.allreduce import *
 from tilec.language.atomics import *
 from tilec.language.copies import *
 from tilec.language.debugging import *

@@ -10,6 +10,8 @@ from tilec.frontend.source import error
 from tilec.frontend.tracer import current
 from tilec.frontend.values import Vector
 from tilec.ir.buffers import GLOBAL, LOCAL
+from tilec.ir.layouts import STATED
+from tilec.language.layouts import loop_attribute
 from tilec.language.pairing import Side, each_element, pair
 from tilec.language.reducers import Reducer
 
@@ -33,7 +35,10 @@ def copy(
     annotations: Any = None,
     loop_layout: Any = None,
 ) -> None:
-    """Copies a tile, converting its elements. Only `disable_tma` and "evict_first" affect the code."""
+    """Copies a tile, converting its elements.
+
+    Only `disable_tma`, `loop_layout` and "evict_first" affect the code.
+    """
     source, target = pair(src, dst, "T.copy")
     _require_threads("T.copy", source, target)
     if source.region.is_point and target.region.is_point:
@@ -43,7 +48,9 @@ def copy(
     elif source.dims and source.is_box and target.is_box:
         operands = [side.region.operand(side.dims) for side in (source, target)]
         hints = {"no_bulk": bool(disable_tma), "evict_first": eviction_policy == "evict_first"}
-        current().effect("tile.copy", operands, [], hints)
+        op = current().effect("tile.copy", operands, [], hints)
+        if loop_layout is not None and LOCAL not in (source.region.buffer.space, target.region.buffer.space):
+            op.attributes[STATED] = loop_attribute(loop_layout, source.extents)
     else:
         with each_element(source, target) as offsets:
             target.region.buffer.write(target.place(offsets), source.read(offsets))

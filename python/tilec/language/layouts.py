@@ -1,7 +1,7 @@
 """Layouts, as a program states them.
 
-On a global tensor a layout is part of the program's meaning. The compiler chooses the layouts of shared
-buffers and fragments itself, so there a stated one is only checked.
+On a global tensor a layout is part of the program's meaning. Elsewhere it changes only where elements are
+kept, unless the program names a fragment's registers.
 """
 
 from __future__ import annotations
@@ -10,12 +10,17 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from tilec._mlir import ir
 from tilec.frontend import arithmetic, ranges
 from tilec.frontend.buffers import Buffer, Extent, as_region, as_shape, format_shape, product, same_shape
 from tilec.frontend.source import error
 from tilec.frontend.tracer import Kind, current
 from tilec.frontend.values import INT32, INT64, Constant, Operation, Result, Scalar, leaves
-from tilec.ir.buffers import FRAGMENT, GLOBAL
+from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL, SHARED
+from tilec.ir.layouts import STATED
+from tilec.language import stated
+from tilec.layout.index import flatten
+from tilec.layout.shared import CHUNK_BYTES, LINE_BYTES, PERIOD_ROWS, panel_bytes_of, swizzled
 
 __all__ = ["Fragment", "Layout", "annotate_layout"]
 
@@ -77,7 +82,7 @@ def _greatest(index: Scalar, last: Mapping[int, Extent]) -> Extent:
 class Fragment(Layout):
     """Maps a tile's indices to a thread and a slot in its registers.
 
-    With replicas, the copy's number follows.
+    With replicas, the copy's number follows. With no function for the slot, slots are in row-major order.
     """
 
     def __init__(
@@ -88,12 +93,14 @@ class Fragment(Layout):
         replicate: int = 1,
         forward_index_fn: Callable[..., Any] | None = None,
     ) -> None:
-        self.replicate_size = replicate
+        self.replicate_size = arithmetic.static_integer(replicate, "`replicate`")
+        if self.replicate_size < 1:
+            raise error(f"`replicate` must be positive, but is {replicate}")
         replica = [0] * (replicate > 1)
         self._thread: Callable[..., Any]
         if forward_fn is not None:
-            self._thread = lambda *indices: forward_fn(*indices)[0]
-            super().__init__(shape, lambda *indices: forward_fn(*indices, *replica)[1])
+            self._thread = lambda *indices: _thread_and_slot(forward_fn(*indices))[0]
+            super().__init__(shape, lambda *indices: _thread_and_slot(forward_fn(*indices, *replica))[1])
         elif forward_thread_fn is not None:
             self._thread = forward_thread_fn
             super().__init__(shape, forward_index_fn or (lambda *indices: indices))
@@ -101,11 +108,58 @@ class Fragment(Layout):
             raise error("T.Fragment needs `forward_fn` or `forward_thread_fn`")
 
     def map_forward_thread(self, indices: Sequence[Any]) -> Any:
-        return self._thread(*indices, *[0] * (self.replicate_size > 1 and len(indices) == len(self.shape)))
+        replica = [0] * (self.replicate_size > 1 and len(indices) == len(self.shape))
+        return Layout(self.shape, self._thread)(*indices, *replica)[0]
 
     def get_thread_size(self) -> Extent:
         replicas = [self.replicate_size] * (self.replicate_size > 1)
         return Layout([*self.shape, *replicas], self._thread).get_output_shape()[0]
+
+    def _holder(self, indices: Sequence[Any], copy: Any) -> Any:
+        return self.map_forward_thread([*indices, *[copy] * (self.replicate_size > 1)])
+
+    def repeat(
+        self, repeats: Sequence[int], repeat_on_thread: bool = False, lower_dim_first: bool = True
+    ) -> Fragment:
+        """A grid of these tiles, in further slots or further threads. By default it is row-major."""
+        if len(repeats) != len(self.shape):
+            raise error(f"a layout for shape {format_shape(self.shape)} cannot repeat {repeats} times")
+        order, threads = slice(None, None, 1 if lower_dim_first else -1), self.get_thread_size()
+
+        def forward(*indices: Any) -> tuple[Any, list[Any]]:
+            tile, within = zip(*map(divmod, indices, self.shape), strict=False)
+            number, thread = flatten(tile[order], repeats[order]), self._holder(within, indices[-1])
+            slot = self.map_forward_index(within)
+            return (thread + number * threads, slot) if repeat_on_thread else (thread, [number, *slot])
+
+        shape = [extent * count for extent, count in zip(self.shape, repeats, strict=True)]
+        return Fragment(shape, forward, replicate=self.replicate_size)
+
+    def replicate(self, replicate: int) -> Fragment:
+        """That many copies, in further threads."""
+        threads, rank = self.get_thread_size(), len(self.shape)
+
+        def forward(*indices: Any) -> tuple[Any, list[Any]]:
+            new, old = divmod(indices[rank] if indices[rank:] else 0, self.replicate_size)
+            return self._holder(indices[:rank], old) + new * threads, self.map_forward_index(indices[:rank])
+
+        return Fragment(self.shape, forward, replicate=self.replicate_size * replicate)
+
+    def attribute(self, shape: tuple[int, ...], name: str) -> tuple[ir.Attribute, int | None]:
+        """See `stated.distributed`. Any leading dimensions of `shape` go in further slots."""
+        leading = len(shape) - len(self.shape)
+
+        def place(*indices: Any) -> list[Any]:
+            own = indices[leading:-1]
+            return [self._holder(own, indices[-1]), *indices[:leading], *self.map_forward_index(own)]
+
+        return stated.distributed(place, shape, self.replicate_size, name)
+
+
+def _thread_and_slot(result: Any) -> Sequence[Any]:
+    if not isinstance(result, (list, tuple)) or len(result) != 2:
+        raise error("the `forward_fn` of a T.Fragment must give a thread and a slot")
+    return result
 
 
 def make_linear_layout(buffer: Any, *options: Any, **keywords: Any) -> Layout:
@@ -118,10 +172,40 @@ def make_linear_layout(buffer: Any, *options: Any, **keywords: Any) -> Layout:
     return Layout(shape, lambda *indices: indices)
 
 
-# These ask for a layout without bank conflicts, which every shared buffer gets anyway.
-make_swizzled_layout = make_wgmma_swizzled_layout = make_mma_swizzle_layout = make_linear_layout
-make_full_bank_swizzled_layout = make_half_bank_swizzled_layout = make_linear_layout
-make_quarter_bank_swizzled_layout = make_linear_layout
+def _swizzle_maker(widest_bytes: int) -> Callable[..., Layout]:
+    def make(buffer: Any, *options: Any, **keywords: Any) -> Layout:
+        """Panels whose chunks are swizzled, as wide as the rows allow; or row-major if they allow none."""
+        linear = make_linear_layout(buffer)
+        if isinstance(buffer, (list, tuple)) or len(linear.shape) < 2:
+            return linear
+        whole = as_region(buffer, "the operand of a layout").buffer
+        bits = whole.dtype.bits * whole.dtype.lanes
+        if whole.space != SHARED or whole.shape[-2] % PERIOD_ROWS or bits > 8 * CHUNK_BYTES:
+            return linear
+        panel_bytes = min(panel_bytes_of(whole.shape[-1] * bits), widest_bytes)
+        if panel_bytes <= CHUNK_BYTES:
+            return linear
+        return Layout(whole.shape, lambda *at: [*at[:-2], *swizzled(at[-2], at[-1], bits, panel_bytes)])
+
+    return make
+
+
+make_full_bank_swizzled_layout = _swizzle_maker(LINE_BYTES)
+make_swizzled_layout = make_wgmma_swizzled_layout = make_full_bank_swizzled_layout
+make_half_bank_swizzled_layout = _swizzle_maker(LINE_BYTES // 2)
+make_quarter_bank_swizzled_layout = _swizzle_maker(LINE_BYTES // 4)
+
+
+def loop_attribute(layout: Any, extents: Sequence[Extent]) -> ir.Attribute:
+    """The attribute for a `loop_layout`."""
+    if not isinstance(layout, Fragment):
+        raise error(f"`loop_layout` must be a T.Fragment, but is {layout!r}")
+    if not same_shape(extents, layout.shape) or not all(isinstance(extent, int) for extent in layout.shape):
+        raise error(
+            f"a layout for shape {format_shape(layout.shape)} does not fit a loop over "
+            f"{format_shape(extents)}"
+        )
+    return layout.attribute(layout.shape, "the loop")[0]
 
 
 def annotate_layout(layout_map: Mapping[Buffer, Any]) -> None:
@@ -137,9 +221,35 @@ def annotate_layout(layout_map: Mapping[Buffer, Any]) -> None:
         leading = len(buffer.shape) - len(layout.shape) if buffer.space != GLOBAL else 0
         if not same_shape(buffer.shape[max(leading, 0) :], layout.shape):
             raise error(f"a layout for shape {format_shape(layout.shape)} does not fit {buffer}")
-        stored_shape = layout.get_output_shape()
         if buffer.space == GLOBAL:
-            _remap(buffer, layout, stored_shape)
+            stated.check_tensor(layout, buffer.shape, f"`{buffer.name}`")
+            _remap(buffer, layout, layout.get_output_shape())
+        else:
+            _state(buffer, layout, leading)
+
+
+def _state(buffer: Buffer, layout: Layout, leading: int) -> None:
+    op, name, lanes = buffer.handle().owner, f"`{buffer.name}`", buffer.dtype.lanes
+
+    def place(*indices: Any) -> list[Any]:
+        if lanes == 1:
+            return [*indices[:leading], *layout(*indices[leading:])]
+        *outer, last = indices
+        element = [*outer, last // lanes][: len(buffer.shape)]
+        return [*element[:leading], *layout(*element[leading:]), last % lanes]
+
+    if isinstance(layout, Fragment):
+        attribute, count = layout.attribute(buffer.shape, name)
+    else:
+        attribute, count = stated.shared_attribute(place, buffer.sizes, buffer.dtype.bits, name), None
+    if op.name != "tile.alloc" or (buffer.space == FRAGMENT and lanes > 1):
+        while op.name != "tile.alloc":
+            op = op.operands[0].owner
+        attribute, count = ir.StringAttr.get("it is for another shape or type than the one allocated"), None
+    if "layout" in op.attributes and op.attributes["layout"] != attribute:
+        raise error(f"{name} cannot be given another layout once its registers have been named")
+    if buffer.space != LOCAL:
+        op.attributes[STATED], buffer.register_count = attribute, count
 
 
 def _remap(buffer: Buffer, layout: Layout, stored_shape: Sequence[Extent]) -> None:

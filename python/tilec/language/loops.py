@@ -9,6 +9,9 @@ from typing import Any
 from tilec.frontend import arithmetic, control
 from tilec.frontend.control import Loop
 from tilec.frontend.source import error
+from tilec.frontend.tracer import current
+from tilec.ir.layouts import STATED
+from tilec.language.layouts import loop_attribute
 
 __all__ = [
     "Parallel", "Pipelined", "Serial", "Unroll", "Vectorized", "grid", "loop_break", "parallel", "serial",
@@ -80,11 +83,19 @@ def Parallel(
 ) -> Loop:
     """Independent iterations, spread over the block.
 
-    The keywords are hints that the compiler does not need.
+    `loop_layout` says which thread runs which. The other keywords are hints that the compiler does not need.
     """
     if not extents:
         raise error("T.Parallel needs at least one extent")
-    return Loop(lambda: _bare_if_single(control.parallel(extents)))
+
+    @contextlib.contextmanager
+    def open_loop() -> Iterator[list[Any]]:
+        with control.parallel(extents) as variables:
+            if loop_layout is not None:
+                current().scope.block.owner.attributes[STATED] = loop_attribute(loop_layout, extents)
+            yield variables
+
+    return Loop(lambda: _bare_if_single(open_loop()))
 
 
 def Pipelined(

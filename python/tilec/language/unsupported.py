@@ -26,11 +26,10 @@ _REMEDIES = {
     "tilec uses no C compiler; write the function as a @T.macro": (
         "import_source CUDASourceCodeKernel call_intrin call_packed call_llvm_*"
     ),
-    "use T.reduce_sum, T.warp_reduce_sum or a T.alloc_reducer": "tvm_thread_allreduce comm_reducer",
     "use T.ballot_sync and the T.shfl_* functions": "activemask match_a*_sync",
     "tilec assumes that tensors do not overlap where one is written": "annotate_restrict_buffers",
     "it builds TVM's own IR; use the statements of the tile language": (
-        "attr block sblock *block_attr axis reads writes init let Let LetStmt launch_thread env_thread Ramp "
+        "block sblock *block_attr axis reads writes init let Let LetStmt launch_thread env_thread Ramp "
         "Shuffle allocate decl_buffer meta_class BaseTileScheduler *_let_value tvm_*"
     ),
     "use one of the documented dtypes": "float6_* float4_e2m1_unpacked float8_e3m4 float8_e4m3b11fnuz",

@@ -15,7 +15,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -278,6 +278,13 @@ class Index:
 
 def _operands(atom: Field | Xor | Product) -> tuple[Index, ...]:
     return (atom.base,) if isinstance(atom, Field) else (atom.left, atom.right)
+
+
+def atoms_of(indices: Iterable[Index]) -> Iterator[Atom]:
+    """The atoms at every depth, each after those within it."""
+    for atom in (atom for index in indices for atom in index.terms):
+        yield from () if isinstance(atom, Variable) else atoms_of(_operands(atom))
+        yield atom
 
 
 def variables_of(indices: Iterable[Index]) -> tuple[Variable, ...]:

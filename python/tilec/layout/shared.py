@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tilec.layout.index import flatten
+import numpy as np
+
+from tilec.layout.index import Index, Variable, flatten
 
 #: A swizzle moves chunks of this many bytes, and leaves the bytes within one in order.
 CHUNK_BYTES = 16
@@ -15,15 +17,39 @@ CHUNK_BYTES = 16
 PERIOD_ROWS = 8
 #: The bytes that one pass over all the banks covers, and so the widest useful panel.
 LINE_BYTES = 128
+PANEL_BYTES = (16, 32, 64, 128)
+
+
+@dataclass(frozen=True, eq=False)
+class Mapped:
+    """See `#tile.mapped`. The source of each variable in `offset` is the number of a dimension."""
+
+    offset: Index
+    size: int
+
+    @classmethod
+    def row_major(cls, shape: Sequence[int]) -> Mapped:
+        indices = [Index.of(Variable(dim, 0, extent - 1)) for dim, extent in enumerate(shape)]
+        return cls(Index.of(flatten(indices, shape)), math.prod(shape))
+
+    def offset_of(self, coordinates: Sequence[Any]) -> Any:
+        return self.offset.evaluate(lambda variable: coordinates[variable.source])
 
 
 @dataclass(frozen=True)
 class SharedLayout:
-    """Row-major, or with `panel_bytes` as `#tile.swizzled` describes."""
+    """Row-major, or with `panel_bytes` as `#tile.swizzled` describes, or `mapped`."""
 
     shape: tuple[int, ...]
     element_bits: int
     panel_bytes: int | None = None
+    mapped: Mapped | None = None
+
+    @property
+    def is_row_major(self) -> bool:
+        """Whether that is so of every element, however the layout says it."""
+        grid = np.indices(self.shape, sparse=True)
+        return bool(np.all(self.offset(grid) == flatten(grid, self.shape)))
 
     @property
     def panel_columns(self) -> int:
@@ -41,21 +67,36 @@ class SharedLayout:
     def size_bytes(self) -> int:
         """The distance from one stage of a buffer to the next."""
         shape = (*self.shape[:-2], self.panel_rows, self.shape[-1]) if self.panel_bytes else self.shape
-        return round_up(round_up(math.prod(shape) * self.element_bits, 8) // 8, self.alignment_bytes)
+        count = self.mapped.size if self.mapped else math.prod(shape)
+        return round_up(round_up(count * self.element_bits, 8) // 8, self.alignment_bytes)
 
     def offset(self, coordinates: Sequence[Any], swizzle: bool = True) -> Any:
         """The element's position, in elements. Hardware that swizzles by itself takes `swizzle=False`."""
+        if self.mapped:
+            return self.mapped.offset_of(coordinates)
         if not self.panel_bytes:
             return flatten(coordinates, self.shape)
         *outer, row, column = coordinates
         width = self.panel_columns
-        panel, column = column // width, column % width
-        if swizzle:
-            chunk = CHUNK_BYTES * 8 // self.element_bits
-            phase = row // (LINE_BYTES // self.panel_bytes) % (self.panel_bytes // CHUNK_BYTES)
-            column = ((column // chunk) ^ phase) * chunk + column % chunk
+        place = (
+            swizzled(row, column, self.element_bits, self.panel_bytes)
+            if swizzle
+            else (column // width, row, column % width)
+        )
         shape = (*self.shape[:-2], self.shape[-1] // width, self.panel_rows, width)
-        return flatten((*outer, panel, row, column), shape)
+        return flatten((*outer, *place), shape)
+
+
+def swizzled(row: Any, column: Any, element_bits: int, panel_bytes: int) -> tuple[Any, Any, Any]:
+    """An element's panel, and its row and column there."""
+    width, chunk = panel_bytes * 8 // element_bits, CHUNK_BYTES * 8 // element_bits
+    phase = row // (LINE_BYTES // panel_bytes) % (panel_bytes // CHUNK_BYTES)
+    return column // width, row, ((column % width // chunk) ^ phase) * chunk + column % width % chunk
+
+
+def panel_bytes_of(row_bits: int) -> int:
+    """The widest panel that divides a row. It may be too narrow to swizzle."""
+    return math.gcd(row_bits, 8 * LINE_BYTES) // 8
 
 
 def round_up(number: int, unit: int) -> int:

@@ -9,6 +9,7 @@ from tilec._mlir import ir
 from tilec._mlir.passmanager import PassManager
 from tilec.ir.walk import walk
 from tilec.passes.allocate_shared import allocate_shared
+from tilec.passes.apply_layouts import apply_layouts
 from tilec.passes.bind_waits import bind_waits
 from tilec.passes.block_order import persist, rasterize
 from tilec.passes.bulk_stores import select_bulk_stores, stage_stores
@@ -92,6 +93,7 @@ PIPELINE = (
     _pass("specialize-warps", specialize_warps, "move loads to a producer"),
     _pass("persist", persist, "loop over the grid within resident blocks"),
     _pass("select-bulk-stores", select_bulk_stores, "store shared tiles with the copy engine"),
+    _pass("apply-layouts", apply_layouts, "use the author's layouts where nothing needs another"),
     _pass("lower-copies", lower_copies, "turn copies and fills into parallel loops"),
     CLEAN_UP,
     # Lay out, while each loop body still appears once.

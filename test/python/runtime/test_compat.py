@@ -51,10 +51,10 @@ def test_the_usual_imports_give_tilecs_objects(installed):
 
 def test_what_tilec_lacks_imports_and_names_its_replacement_when_used(installed):
     from tilelang.carver.template import MatmulTemplate
-    from tilelang.cuda.intrinsics.macro.mma_macro_generator import TensorCoreIntrinEmitter
+    from tilelang.cuda.intrinsics.macro.mma_macro_generator import TensorCoreIntrinEmitterWithLadderTransform
     from tilelang.tools.cuda import iket
 
-    class Emitter(TensorCoreIntrinEmitter):
+    class Emitter(TensorCoreIntrinEmitterWithLadderTransform):
         pass
 
     for use, advice in [

@@ -131,7 +131,7 @@ def _for_whole_warps(
     """The frames' coordinates if one lane can compute another's from the thread number; else nothing."""
     kernel, location = memory.kernel, memory.location
     is_plain = memory.layout.element_bits == memory.type.width == memory.unit.width
-    if not (kernel.is_converged and is_plain and location.coordinates):
+    if not (kernel.is_converged and is_plain and location.coordinates) or memory.layout.mapped:
         return []
     others = (each.source for each in variables_of(location.coordinates) if not _is_parallel(each))
     if any(isinstance(source, ir.Value) and kernel.uniformity.varies(source) for source in others):

@@ -1,0 +1,25 @@
+"""Helpers for writing a gemm from the instructions of single warps. See docs/threads.md."""
+
+from tilec.intrinsics.indices import (
+    get_ldmatrix_offset,
+    get_mma_micro_size,
+    get_swizzle_layout,
+    make_mfma_swizzle_layout,
+    make_mma_swizzle_layout,
+    mfma_store_index_map,
+    mma_store_index_map,
+)
+from tilec.intrinsics.matrix_cores import MatrixCoreIntrinEmitter
+from tilec.intrinsics.tensor_cores import TensorCoreIntrinEmitter
+
+__all__ = [
+    "MatrixCoreIntrinEmitter",
+    "TensorCoreIntrinEmitter",
+    "get_ldmatrix_offset",
+    "get_mma_micro_size",
+    "get_swizzle_layout",
+    "make_mfma_swizzle_layout",
+    "make_mma_swizzle_layout",
+    "mfma_store_index_map",
+    "mma_store_index_map",
+]
