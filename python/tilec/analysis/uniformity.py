@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tilec._mlir import ir
 from tilec.analysis.accesses import WARP_OPS, is_collective, own_accesses
-from tilec.ir.buffers import FRAGMENT, LOCAL
+from tilec.ir.buffers import FRAGMENT, LOCAL, scope_of
 from tilec.ir.walk import are_disjoint, blocks, body, covers, enclosing, parents, terminator, threads_of, walk
 
 _SOURCES = ("tile.thread_id", "tile.shuffle", "tile.ballot", "tile.atomic", *WARP_OPS)
@@ -51,7 +51,9 @@ class Uniformity:
                 if op.name == "tile.parallel" or (varies and self.branches(op)):
                     self._varying.update(argument for block in blocks(op) for argument in block.arguments)
                 for access in accesses:
-                    if (access.writes and access.scope == LOCAL and (varies or self.is_divergent(op))) or (
+                    if (
+                        access.writes and scope_of(access.base) == LOCAL and (varies or self.is_divergent(op))
+                    ) or (
                         access.writes and access.scope == FRAGMENT and self._makes_private(op, access.base)
                     ):
                         self._private.add(access.base)

@@ -85,7 +85,8 @@ def locate(view: ir.Value, coordinates: Sequence[Index], indices: Indices) -> Lo
         elif op.name == "tile.registers":
             layout = distributed_layout(source.owner)
             assert layout is not None
-            coordinates = layout.coordinates(Index.of(indices.thread), coordinates[0])
+            # Every thread uses the register that thread 0 does, so its element stands for theirs.
+            coordinates = layout.coordinates(Index(), coordinates[0])
         else:
             remap = remap or op
         view = source

@@ -18,6 +18,7 @@ from tilec.frontend.tracer import Kind, current
 from tilec.frontend.values import INT32, INT64, Constant, Operation, Result, Scalar, leaves
 from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL, SHARED
 from tilec.ir.layouts import STATED
+from tilec.ir.walk import users
 from tilec.language import stated
 from tilec.layout.index import flatten
 from tilec.layout.shared import CHUNK_BYTES, LINE_BYTES, PERIOD_ROWS, panel_bytes_of, swizzled
@@ -246,7 +247,7 @@ def _state(buffer: Buffer, layout: Layout, leading: int) -> None:
         while op.name != "tile.alloc":
             op = op.operands[0].owner
         attribute, count = ir.StringAttr.get("it is for another shape or type than the one allocated"), None
-    if "layout" in op.attributes and op.attributes["layout"] != attribute:
+    if any(user.name == "tile.registers" for user in users(op.result)) and op.attributes[STATED] != attribute:
         raise error(f"{name} cannot be given another layout once its registers have been named")
     if buffer.space != LOCAL:
         op.attributes[STATED], buffer.register_count = attribute, count

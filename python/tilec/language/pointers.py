@@ -16,7 +16,6 @@ from tilec.frontend.source import error
 from tilec.frontend.tracer import current
 from tilec.frontend.values import as_dtype
 from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL
-from tilec.ir.layouts import STATED
 from tilec.language.memory import view
 from tilec.layout.index import flatten
 
@@ -111,7 +110,6 @@ def _own_registers(fragment: Buffer, indices: tuple[Any, ...], what: str) -> Buf
             f"{what} is the fragment `{fragment.name}`, whose registers can be named only by an offset from "
             "its `data`, after T.annotate_layout has given it a regular T.Fragment; or use T.alloc_local"
         )
-    fragment.value.owner.attributes["layout"] = fragment.value.owner.attributes[STATED]
     own = Buffer([fragment.register_count], fragment.dtype.element, LOCAL, fragment.name)
     own.value = current().pure("tile.registers", [fragment.handle()], own.memref(own.sizes))
     return own

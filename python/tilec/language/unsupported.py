@@ -16,8 +16,8 @@ _REMEDIES = {
     "use T.ws, T.alloc_barrier and T.tma_copy, or leave them to the compiler with T.copy": (
         "ws_op WS* annotate_ws_schedule mbarrier_* cp_async_* tma_* create_tma_descriptor"
     ),
-    "use T.gemm and T.copy, which choose the instructions": (
-        "wgmma_* warpgroup_* tcgen05_* *_tmem alloc_*desc* *_descriptor* mma_* ptx_* tvm_mfma* "
+    "use T.gemm and T.copy, or the instructions in docs/threads.md": (
+        "wgmma_* warpgroup_* tcgen05_* *_tmem alloc_*desc* *_descriptor* mma_* ptx_* tvm_mfma_* "
         "tvm_*_sync ldg* lds* stg* sts* __ldg ds_read_*"
     ),
     "tilec has no 2:4 sparse gemm; use T.gemm on dense tiles": "gemm_sp*",

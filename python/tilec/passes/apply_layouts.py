@@ -1,7 +1,7 @@
 """Gives buffers and loops the layouts that the author stated, except where a gemm or the copy engine rules.
 
 No program can tell where an element is kept, so keeping the compiler's layout costs only a remark. A fragment
-whose registers the program names is different, and has had its layout from the start.
+whose registers the program names is different: it gets its layout first, and a gemm then works on a copy.
 """
 
 from __future__ import annotations
@@ -14,8 +14,10 @@ from tilec.analysis.indices import Indices
 from tilec.analysis.lookahead import Declined
 from tilec.analysis.shared_memory import place, shared_buffers, size_bytes
 from tilec.analysis.views import accessors, is_punned, label_of, locate, loop_shape
+from tilec.errors import CompileError
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, SHARED, scope_of, shape_of
+from tilec.ir.context import source_line
 from tilec.ir.layouts import STATED, distributed_layout, set_distributed_layout, shared_layout
 from tilec.ir.walk import integer_attribute, thread_count, walk
 from tilec.layout.distributed import Digit, Distributed
@@ -31,6 +33,19 @@ _FOR_ANY_LAYOUT = (
     "tile.load_matrices",
     "tile.await",
 )
+
+
+def pin_layouts(kernel: ir.OpView, settings: Settings) -> None:
+    for view in walk(kernel, "tile.registers"):
+        if STATED in view.source.owner.attributes:
+            try:
+                _apply_to_fragment(view.source.owner)
+            except Declined as reason:
+                raise CompileError(
+                    f"this needs `{label_of(view.source)}` to have the stated layout, but {reason}",
+                    source_line(view.location),
+                ) from None
+            del view.source.owner.attributes[STATED]
 
 
 def apply_layouts(kernel: ir.OpView, settings: Settings) -> None:
@@ -103,9 +118,9 @@ def _staged_bytes(kernel: ir.OpView, stages: int) -> int:
     return max(stages - 1, 0) * sum(size_bytes(each) for each in single if each in written)
 
 
-def _for_all_threads(op: ir.OpView) -> Distributed:
+def _for_all_threads(op: ir.OpView, threads: int) -> Distributed:
     """The stated layout, repeated over the threads that it does not name."""
-    layout, threads = distributed_layout(op, STATED), thread_count(op)
+    layout = distributed_layout(op, STATED)
     assert layout is not None
     if threads % layout.thread_count:
         raise Declined(f"it is for {layout.thread_count} threads, and there are {threads}")
@@ -115,14 +130,16 @@ def _for_all_threads(op: ir.OpView) -> Distributed:
 
 
 def _apply_to_fragment(op: ir.OpView) -> None:
-    layout = _for_all_threads(op)
+    if not (holders := accessors(op.result)):
+        return
+    layout = _for_all_threads(op, thread_count(holders[0]))
     if distributed_layout(op) not in (None, layout):
         raise Declined("a gemm needs another")
     set_distributed_layout(op, layout)
 
 
 def _apply_to_loop(op: ir.OpView, indices: Indices) -> None:
-    layout = _for_all_threads(op)
+    layout = _for_all_threads(op, thread_count(op))
     shape = loop_shape(op, indices) if op.name == "tile.parallel" else shape_of(op.target)
     if shape != layout.padded:
         raise Declined("some of its dimensions run serially")

@@ -9,7 +9,7 @@ from tilec._mlir import ir
 from tilec._mlir.passmanager import PassManager
 from tilec.ir.walk import walk
 from tilec.passes.allocate_shared import allocate_shared
-from tilec.passes.apply_layouts import apply_layouts
+from tilec.passes.apply_layouts import apply_layouts, pin_layouts
 from tilec.passes.bind_waits import bind_waits
 from tilec.passes.block_order import persist, rasterize
 from tilec.passes.bulk_stores import select_bulk_stores, stage_stores
@@ -82,6 +82,7 @@ PIPELINE = (
     CLEAN_UP,
     _pass("home-fragments", home_fragments, "give each fragment to one group"),
     _pass("check", check_kernel, "refuse tile operations that threads disagree on"),
+    _pass("pin-layouts", pin_layouts, "lay out the fragments whose registers the author names"),
     _pass("rasterize", rasterize, "start blocks in bands"),
     _pass("decompose", decompose, "reduce tile operations to their simplest forms"),
     _pass("normalize-loops", normalize_loops, "make parallel loops static and independent"),

@@ -7,8 +7,10 @@ import math
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.analysis.views import VIEWS, base_of, chain, label_of
+from tilec.errors import UnsupportedError
 from tilec.ir import build
-from tilec.ir.buffers import SHARED, scope_of, shape_of
+from tilec.ir.buffers import FRAGMENT, SHARED, scope_of, shape_of
+from tilec.ir.context import source_line
 from tilec.ir.layouts import set_panel_bytes, shared_layout
 from tilec.ir.walk import walk
 from tilec.layout.shared import LINE_BYTES, PERIOD_ROWS
@@ -18,7 +20,14 @@ def rebased(view: ir.Value, base: ir.Value) -> ir.Value:
     """Builds the same view of another buffer, which has the same shape and may have another scope."""
     for op in reversed(chain(view)):
         type = op.result.type
-        type = ir.MemRefType.get(type.shape, type.element_type, memory_space=base.type.memory_space)
+        if op.name != "tile.registers":
+            type = ir.MemRefType.get(type.shape, type.element_type, memory_space=base.type.memory_space)
+        elif scope_of(base) != FRAGMENT:
+            raise UnsupportedError(
+                f"this names the registers of `{label_of(view)}`, which other threads also use here; "
+                "give them a copy in a shared buffer",
+                source_line(op.location),
+            )
         attributes = dict(op.attributes.items())
         base = ir.Operation.create(op.name, [type], [base, *list(op.operands)[1:]], attributes).result
     return base

@@ -1,4 +1,4 @@
-// RUN: tile-opt %s --target=sm_80 --tile-select-gemms --tile-apply-layouts | FileCheck %s
+// RUN: tile-opt %s --target=sm_80 --tile-pin-layouts --tile-select-gemms --tile-apply-layouts | FileCheck %s
 
 !shared = memref<16x32xf16, #tile.scope<shared>>
 !row = memref<8xf16, #tile.scope<shared>>
@@ -18,7 +18,9 @@ func.func @stated_layouts_replace_the_compilers(%blocks: i32) {
     %columns = tile.alloc "columns" {tile.stated_layout = #columns} : !shared
     %rows = tile.alloc "rows" {tile.stated_layout = #rows} : !shared
     %sums = tile.alloc "sums" {tile.stated_layout = #halves} : !sums
+    %zero = arith.constant 0.0 : f32
     tile.copy %columns to %rows : !shared to !shared
+    tile.fill %zero, %sums : !sums
   } {threads = 64}
   return
 }
@@ -51,6 +53,20 @@ func.func @the_author_swizzles_the_indices(%blocks: i32) {
     %j = arith.muli %chunk, %c8 : i32
     %row = tile.slice %a[%i, %j] dims [1] : !shared to !row
     tile.load_matrices %row to %own : !row to !own
+  } {threads = 32}
+  return
+}
+
+// CHECK-LABEL: @named_registers_keep_their_layout
+// CHECK: %[[C:.*]] = tile.alloc "c" {layout = #tile.distributed<padded = [16, 16], threads = [32:8], registers = [8:1]>} :
+// CHECK: tile.gemm {{.*}} into %[[COPY:[0-9]+]]
+// CHECK-NEXT: tile.copy %[[COPY]] to %[[C]]
+func.func @named_registers_keep_their_layout(%blocks: i32) {
+  tile.kernel [%bx] in [%blocks] {
+    %a = tile.alloc "a" : !shared
+    %c = tile.alloc "c" {tile.stated_layout = #halves} : !sums
+    tile.gemm %a, %a into %c {transpose_b} : !shared, !shared, !sums
+    %own = tile.registers %c : !sums to memref<8xf32, #tile.scope<local>>
   } {threads = 32}
   return
 }

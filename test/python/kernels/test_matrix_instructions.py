@@ -283,6 +283,32 @@ def test_instructions_take_a_gemms_result_and_give_a_reduction_theirs(run):
     assert_equal(sums, (first + first @ b.float().T).sum(1))
 
 
+def test_instructions_in_a_group_of_threads(nvidia):
+    @T.prim_func
+    def main(A: T.Tensor((32, 32), "float16"), C: T.Tensor((32, 32), "float32")):
+        with T.Kernel(1, threads=96):
+            tx = T.get_thread_binding()
+            emitter = TensorCoreIntrinEmitter(
+                "float16", "float16", "float32", False, True, 2, 1, 16, 32, 32, thread_var=tx - 32
+            )
+            shared, c = T.alloc_shared((32, 32), "float16"), T.alloc_fragment((32, 32), "float32")
+            a, b = T.alloc_local(8, "float16"), T.alloc_local(16, "float16")
+            T.annotate_layout({c: emitter.make_mma_store_layout(c)})
+            T.clear(c)
+            if tx < 32:
+                T.copy(A, shared)
+            if tx >= 32:
+                for ki in T.serial(2):
+                    emitter.ldmatrix_a(a, shared, ki)
+                    emitter.ldmatrix_b(b, shared, ki)
+                    emitter.mma(a, b, c)
+                T.copy(c, C)
+
+    a, c = integers(32, 32, dtype=torch.float16), torch.zeros(32, 32)
+    assert "shuffles" not in remarks(nvidia(main, a, c))
+    assert_equal(c, a.float() @ a.float().T)
+
+
 def test_older_helpers(nvidia):
     macros = legacy.TensorCorePTXMacroGenerator(
         "float16", "float16", "float32", False, True, 1, 1, 16, 16, 128, threads=32
