@@ -193,6 +193,18 @@ EXPLICIT_CASES = {
         lambda m: m.flashattn(132, 128, 1, 8192, 512, 64, 64, 64, 1, 576**-0.5),
         _unsplit_mla_inputs,
     ),
+    "gemm, by an emitter": Case(
+        "gemm/example_gemm_intrinsics.py",
+        lambda m: m.tl_matmul.compile(
+            M=4096, N=4096, K=4096, in_dtype="float16", out_dtype="float16", accum_dtype="float32"
+        ),
+        lambda: _normal((4096, 4096), (4096, 4096)),
+    ),
+    "gemv, all-reduce": Case(
+        "gemv/example_gemv.py",
+        lambda m: m.splitk_gemv_vectorized_tvm.compile(N=4096, K=4096, BLOCK_N=2, reduce_threads=32),
+        lambda: _normal((4096,), (4096, 4096)),
+    ),
     "sparse mla, pipelined": _sparse_mla("pipelined"),
     "sparse mla, seesaw": _sparse_mla("seesaw"),
 }

@@ -30,8 +30,14 @@ def _describe(backend: Backend[Any], launch: ir.OpView, function: ir.OpView, ass
     yield f"threads: {threads}{', persistent' if 'persistent' in launch.attributes else ''}"
     yield f"shared memory: {integer_attribute(launch, 'shared_bytes')} bytes"
     yield from backend.describe_resources(function, assembly)
-    counts = Counter(backend.counted[op.name] for op in walk(function, *backend.counted))
+    names = map(_instruction, walk(function, "llvm.call_intrinsic", *backend.counted))
+    counts = Counter(backend.counted[name] for name in names if name in backend.counted)
     if counts:
         yield "instructions: " + ", ".join(f"{count} {name}" for name, count in counts.items())
     if REMARKS in launch.attributes:
         yield from (remark.value for remark in launch.attributes[REMARKS])
+
+
+def _instruction(op: ir.OpView) -> str:
+    """An op's name, or the family of the intrinsic that it calls, such as `llvm.nvvm.mma`."""
+    return ".".join(op.intrin.value.split(".")[:3]) if op.name == "llvm.call_intrinsic" else str(op.name)

@@ -46,6 +46,9 @@ class Buffer:
     def data(self) -> Pointer:
         return Pointer(self, (0,) * len(self.sizes))
 
+    def access_ptr(self, access_mask: Any = "rw", *, offset: Any = 0, extent: Any = None) -> Pointer:
+        return self.data.advanced(arithmetic.integer(offset, "`offset`"))
+
     @property
     def ndim(self) -> int:
         return len(self.shape)
@@ -188,6 +191,18 @@ class Pointer:
 
     buffer: Buffer
     indices: tuple[Any, ...]
+
+    def advanced(self, offset: Scalar) -> Pointer:
+        """The element that is `offset` later in row-major order."""
+        indices, carry = list(self.indices), offset * self.buffer.dtype.lanes
+        if ranges.bounds(carry) == (0, 0) or not indices:
+            return self
+        # A tensor's bounds are checked in each dimension. Elsewhere the last index may run on.
+        first = 0 if self.buffer.space == GLOBAL else len(indices) - 1
+        for dim in range(len(indices) - 1, first, -1):
+            carry, indices[dim] = divmod(indices[dim] + carry, self.buffer.sizes[dim])
+        indices[first] += carry
+        return Pointer(self.buffer, tuple(indices))
 
 
 @dataclass(frozen=True, eq=False)

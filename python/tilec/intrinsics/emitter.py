@@ -19,6 +19,7 @@ from tilec.frontend.tracer import current
 from tilec.frontend.values import as_dtype
 from tilec.ir.buffers import FRAGMENT
 from tilec.language.layouts import Fragment
+from tilec.language.pointers import slots_of
 from tilec.layout.distributed import Axis
 
 
@@ -120,30 +121,33 @@ class Emitter:
         self, A_local_buf: Buffer, A_shared_buf: Any, ki: Any, rk: Any = 0, *, thread_bindings: Any = None
     ) -> None:
         """Loads the warp's rows of A for step `ki` of chunk `rk`."""
-        lane, _, warp = self._thread(thread_bindings)
-        with unrolled(self.warp_rows) as (tile,):
-            row = warp * self.warp_row_tiles + tile * self.micro_size_x
-            self._load("A", A_local_buf, tile, A_shared_buf, row, rk * self.chunk + ki * self._step_k(), lane)
+        self._load_step("A", A_local_buf, A_shared_buf, ki, rk, thread_bindings)
 
     def ldmatrix_b(
         self, B_local_buf: Buffer, B_shared_buf: Any, ki: Any, rk: Any = 0, *, thread_bindings: Any = None
     ) -> None:
-        lane, warp, _ = self._thread(thread_bindings)
-        with unrolled(self.warp_cols) as (tile,):
-            column = warp * self.warp_col_tiles + tile * self.micro_size_y
-            self._load(
-                "B", B_local_buf, tile, B_shared_buf, column, rk * self.chunk + ki * self._step_k(), lane
-            )
+        self._load_step("B", B_local_buf, B_shared_buf, ki, rk, thread_bindings)
+
+    def _load_step(self, matrix: str, local: Buffer, source: Any, ki: Any, rk: Any, thread: Any) -> None:
+        lane, warp_n, warp_m = self._thread(thread)
+        warp, tiles, extent = (
+            (warp_m, self.warp_rows, self.micro_size_x)
+            if matrix == "A"
+            else (warp_n, self.warp_cols, self.micro_size_y)
+        )
+        slots, region = slots_of(local, f"matrix {matrix}"), self._matrix(source, f"the source of {matrix}")
+        with unrolled(tiles) as (tile,):
+            start, k = (warp * tiles + tile) * extent, rk * self.chunk + ki * self._step_k()
+            self._load(matrix, slots, self._first_slot(matrix, local, tile, ki), region, start, k, lane)
 
     def _load(
-        self, matrix: str, local: Buffer, tile: Any, source: Any, start: Any, k: Any, lane: Any
+        self, matrix: str, slots: Buffer, first: Any, source: Region, start: Any, k: Any, lane: Any
     ) -> None:
-        micro, region = self.tiles[matrix], self._matrix(source, f"the source of {matrix}")
+        """Loads the micro tile at `(start, k)` into the slots from `first`."""
+        micro = self.tiles[matrix]
         with control.serial(0, micro.size, hint="tile.vectorize") as slot:
             along, within_k = micro.element(lane, slot)
-            local[tile * micro.size + slot] = region.buffer.read(
-                self._place(matrix, region, start + along, k + within_k)
-            )
+            slots[first + slot] = source.buffer.read(self._place(matrix, source, start + along, k + within_k))
 
     @staticmethod
     def _matrix(operand: Any, what: str) -> Region:
@@ -177,7 +181,7 @@ class Emitter:
         lane, warp_n, warp_m = self._thread(thread_bindings)
         if pid_m is not None and pid_n is not None:
             warp_m, warp_n = warp_m + pid_m * self.block_row_warps, warp_n + pid_n * self.block_col_warps
-        run = micro.slots[0].radix
+        run, sums = micro.slots[0].radix, slots_of(C_local_buf, "matrix C")
         with (
             unrolled(self.warp_rows, self.warp_cols, micro.size // run) as (i, j, piece),
             control.serial(0, run, hint="tile.vectorize") as step,
@@ -191,9 +195,7 @@ class Emitter:
                 place = region.place(
                     (-2, -1), (down * self.micro_size_x + row, across * self.micro_size_y + column)
                 )
-            region.buffer.write(
-                place, C_local_buf[(i * self.warp_cols + j) * micro.size + piece * run + step]
-            )
+            region.buffer.write(place, sums[(i * self.warp_cols + j) * micro.size + piece * run + step])
 
     # Layouts
 

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from tilec.frontend.buffers import Buffer, Pointer
+from tilec.frontend.buffers import Buffer, Pointer, Region
 from tilec.frontend.source import error
 from tilec.frontend.values import as_dtype
 from tilec.intrinsics.emitter import Emitter, MicroTile, unrolled
 from tilec.intrinsics.indices import get_mma_micro_size
 from tilec.ir.buffers import SHARED
 from tilec.language.layouts import Fragment
-from tilec.language.pointers import pointer
 from tilec.language.warps import ptx_ldmatrix, ptx_mma
 from tilec.layout.distributed import Axis
 
@@ -54,19 +53,18 @@ class TensorCoreIntrinEmitter(Emitter):
         }
 
     def _load(
-        self, matrix: str, local: Buffer, tile: Any, source: Any, start: Any, k: Any, lane: Any
+        self, matrix: str, slots: Buffer, first: Any, source: Region, start: Any, k: Any, lane: Any
     ) -> None:
-        micro, region = self.tiles[matrix], self._matrix(source, f"the source of {matrix}")
-        bits, transposes = self.a_dtype.bits, self._is_k_first(matrix)
-        is_plain = region.buffer.space == SHARED and region.dtype == local.dtype and local.dtype.bits == bits
+        micro, bits, transposes = self.tiles[matrix], self.a_dtype.bits, self._is_k_first(matrix)
+        is_plain = source.buffer.space == SHARED and source.dtype == slots.dtype and slots.dtype.bits == bits
         if not is_plain or bits > 32 or (transposes and bits != 16):
-            return super()._load(matrix, local, tile, source, start, k, lane)
+            return super()._load(matrix, slots, first, source, start, k, lane)
         # Each word of the lane's slots is one matrix, whose rows come from eight lanes.
         word = micro.slots[0].radix
         along, within_k = micro.element(0, lane // _ROWS * word)
         along, within_k = (along, within_k + lane % _ROWS) if transposes else (along + lane % _ROWS, within_k)
-        row = Pointer(region.buffer, tuple(self._place(matrix, region, start + along, k + within_k)))
-        ptx_ldmatrix(transposes, micro.size // word, row, pointer(local, matrix, tile * micro.size))
+        row = Pointer(source.buffer, tuple(self._place(matrix, source, start + along, k + within_k)))
+        ptx_ldmatrix(transposes, micro.size // word, row, slots.access_ptr(offset=first))
 
     def mma(self, A_local_buf: Buffer, B_local_buf: Buffer, C_local_buf: Buffer, k_inner: Any = 0) -> None:
         """Adds one step's product to the sums. `k_inner` is that step, for an operand that is a fragment."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from tilec.errors import CompileError
 from tilec.frontend import arithmetic
 from tilec.frontend.source import error
 from tilec.frontend.values import INT32, Constant, Operation, Result, Scalar
-from tilec.layout.index import Index, Variable
+from tilec.layout.index import Index, Variable, flatten
 
 _WHAT = "an index of a layout"
 
@@ -33,9 +34,13 @@ class Formula:
         return tuple(map(int, np.unravel_index(position, self.shape)))
 
     def collision(self) -> tuple[int, int] | None:
-        """The positions of two elements with the same results."""
-        order = np.lexsort(self.table[::-1]) if len(self.table) else np.arange(self.table.shape[1])
-        repeats = np.flatnonzero((np.diff(self.table[:, order]) == 0).all(axis=0))
+        """The positions of two elements with the same results, none of which may be negative."""
+        extents = [int(row.max()) + 1 for row in self.table]
+        keys = self.table
+        if math.prod(extents) < 1 << 63:
+            keys = np.broadcast_to(flatten([*self.table], extents), (1, self.table.shape[1]))
+        order = np.lexsort(keys)
+        repeats = np.flatnonzero((np.diff(keys[:, order]) == 0).all(axis=0))
         return (int(order[repeats[0]]), int(order[repeats[0] + 1])) if len(repeats) else None
 
 

@@ -69,24 +69,16 @@ def pointer(operand: Any, what: str, offset: Any = 0) -> Pointer:
             )
         region = as_region(operand, what)
         operand = Pointer(region.buffer, region.origin)
-    buffer, indices = operand.buffer, list(operand.indices)
-    carry = arithmetic.integer(offset, f"the offset of {what}") * buffer.dtype.lanes
-    if ranges.bounds(carry) == (0, 0) or not indices:
-        return operand
-    if buffer.space == GLOBAL:
-        for dim in range(len(indices) - 1, 0, -1):
-            carry, indices[dim] = divmod(indices[dim] + carry, buffer.sizes[dim])
-        indices[0] += carry
-    else:
-        indices[-1] += carry
-    return Pointer(buffer, tuple(indices))
+    return operand.advanced(arithmetic.integer(offset, f"the offset of {what}"))
 
 
 def run_at(start: Pointer, count: int, type: dtype, space: str, what: str) -> ir.Value:
     """The operand that is the `count` elements of `type` from `start`, which must be in `space`."""
     buffer, indices = start.buffer, start.indices
     if buffer.space == FRAGMENT and space == LOCAL:
-        buffer, indices = _own_registers(buffer, indices, what), indices[-1:]
+        if any(ranges.bounds(each) != (0, 0) for each in indices[:-1]):
+            raise error(f"{what} is in the fragment `{buffer.name}`, so it must be an offset from its `data`")
+        buffer, indices = slots_of(buffer, what), indices[-1:]
     if buffer.space != space:
         raise error(f"{what} must be in {space} memory, but `{buffer.name}` is {buffer.space}")
     stored = buffer.dtype.element
@@ -99,17 +91,25 @@ def run_at(start: Pointer, count: int, type: dtype, space: str, what: str) -> ir
         least, greatest = ranges.bounds(position)
         if space == GLOBAL or greatest < 0 or least + count > size:
             raise error(f"{what} is {count} elements of {type}, which leave {start.buffer}")
-        name, buffer, indices = buffer.name, view(buffer, size, type), (position,)
-        buffer.name = name
+        buffer, indices = _flat(buffer, size, type), (position,)
     return Region(buffer, indices, (*[1] * (len(indices) - 1), count)).operand([len(indices) - 1])
 
 
-def _own_registers(fragment: Buffer, indices: tuple[Any, ...], what: str) -> Buffer:
-    if fragment.register_count is None or any(ranges.bounds(each) != (0, 0) for each in indices[:-1]):
+def slots_of(buffer: Buffer, what: str) -> Buffer:
+    """The thread's own elements of a local buffer or a fragment, in one dimension."""
+    if buffer.space != FRAGMENT:
+        return buffer if buffer.ndim == 1 else _flat(buffer, math.prod(buffer.shape), buffer.dtype)
+    if buffer.register_count is None:
         raise error(
-            f"{what} is the fragment `{fragment.name}`, whose registers can be named only by an offset from "
-            "its `data`, after T.annotate_layout has given it a regular T.Fragment; or use T.alloc_local"
+            f"{what} is the fragment `{buffer.name}`, whose registers can be named only after "
+            "T.annotate_layout has given it a regular T.Fragment; or use T.alloc_local"
         )
-    own = Buffer([fragment.register_count], fragment.dtype.element, LOCAL, fragment.name)
-    own.value = current().pure("tile.registers", [fragment.handle()], own.memref(own.sizes))
+    own = Buffer([buffer.register_count], buffer.dtype.element, LOCAL, buffer.name)
+    own.value = current().pure("tile.registers", [buffer.handle()], own.memref(own.sizes))
     return own
+
+
+def _flat(buffer: Buffer, size: int, type: dtype) -> Buffer:
+    flat = view(buffer, size, type)
+    flat.name = buffer.name
+    return flat

@@ -228,7 +228,7 @@ class _Inserter:
         for access in own:
             if queue := _queue_of(op):
                 state.in_flight[access] = queue
-            elif access.writes and op.name == "tile.async_copy":
+            elif access.writes and access.op.name == "tile.async_copy":
                 state.copies[access] = None
             elif not (
                 access.writes and (op.name in ("tile.reduce", "tile.bulk_fetch") or "async" in op.attributes)
@@ -293,7 +293,7 @@ class _Inserter:
         if any(map(_has_named_barrier, filter(self._uniformity.branches, parents(op, self._kernel)))):
             return False
         # Threads that run different iterations have no order among them, so only a clear exchange is refused.
-        is_exchange = earlier.op.name == "tile.store" and later.op.name == "tile.load"
+        is_exchange = earlier.op.name == "tile.store" and later.op.name in ("tile.load", "tile.load_matrices")
         if (
             is_exchange
             and not self._hazards.have_equal_indices(earlier, later)

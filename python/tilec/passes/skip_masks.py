@@ -38,7 +38,7 @@ def skip_masks(kernel: ir.OpView, settings: Settings) -> None:
     indices, uniformity = Indices(kernel), Uniformity(kernel)
     replaced: list[ir.OpView] = []
     for loop in walk(kernel, "tile.parallel"):
-        if any(map(is_ordered, walk(loop))):
+        if any(map(is_ordered, walk(loop))) or walk(loop, "tile.async_copy"):
             continue
         stores = [access.op for access in accesses(loop) if access.writes]
         if (

@@ -100,6 +100,22 @@ def test_older_form_counts_bytes_and_offsets_run_on_across_rows(nvidia):
     assert_equal(y, x.view(64, 4))
 
 
+def test_copies_in_a_parallel_loop(nvidia):
+    @T.prim_func
+    def main(X: T.Tensor((64, 64), "float16"), Y: T.Tensor((64, 64), "float16")):
+        with T.Kernel(1):
+            shared = T.alloc_shared((64, 64), "float16")
+            for i, j in T.Parallel(64, 8):
+                T.ptx_cp_async(T.address_of(shared[i, j * 8]), X.access_ptr("r", offset=i * 64 + j * 8), 8)
+            T.ptx_commit_group()
+            T.ptx_wait_group(0)
+            T.transpose(shared, Y)
+
+    x, y = integers(64, 64, dtype=torch.float16, limit=100), torch.zeros(64, 64, dtype=torch.float16)
+    assert count(nvidia(main, x, y), "nvgpu.device_async_copy") == 4
+    assert_equal(y, x.T)
+
+
 def test_a_copy_that_is_never_awaited_does_not_land_in_the_next_buffer(nvidia):
     @T.prim_func
     def main(X: T.Tensor((512,), "float32"), Y: T.Tensor((512,), "float32")):

@@ -309,6 +309,74 @@ def test_instructions_in_a_group_of_threads(nvidia):
     assert_equal(c, a.float() @ a.float().T)
 
 
+def test_a_pipeline_by_hand_over_padded_rows_and_any_depth(hopper):
+    emitter, K = (
+        TensorCoreIntrinEmitter("float16", "float16", "float32", False, True, 2, 2, 16, 16, 32),
+        T.dynamic("K"),
+    )
+
+    @T.macro
+    def fetch(A, shared, step):
+        row, column = divmod(T.get_thread_binding() * 8, 32)
+        T.ptx_cp_async(
+            T.address_of(shared[step % 3, row, column]), T.address_of(A[row, step * 32 + column]), 8
+        )
+        T.ptx_commit_group()
+
+    @T.prim_func
+    def main(A: T.Tensor((32, K), "float16"), C: T.Tensor((32, 32), "float32")):
+        with T.Kernel(1, threads=128):
+            shared, stage = T.alloc_shared((3, 32, 32), "float16"), T.alloc_var("int32")
+            a, b = T.alloc_fragment((32, 32), "float16"), T.alloc_local((2, 4), "float16")
+            c = T.alloc_fragment((32, 32), "float32")
+            T.annotate_layout({shared: T.Layout((32, 32), lambda i, j: i * 40 + j)})
+            T.annotate_layout({a: emitter.make_mma_load_layout(a), c: emitter.make_mma_store_layout(c)})
+            T.clear(c)
+            for step in T.unroll(2):
+                fetch(A, shared, step)
+            for step in T.serial(T.ceildiv(K, 32)):
+                T.ptx_wait_group(1)
+                fetch(A, shared, step + 2)
+                for ki in T.serial(2):
+                    emitter.ldmatrix_a(a, shared[stage, :, :], ki)
+                    emitter.ldmatrix_b(b, shared[stage, :, :], ki)
+                    emitter.mma(a, b, c, ki)
+                stage = (stage + 1) % 3
+            emitter.stmatrix(c, C)
+
+    for depth in (37, 16, 160):
+        a, c = integers(32, depth, dtype=torch.float16), torch.zeros(32, 32)
+        kernel = hopper(main, a, c)
+        assert_equal(c, a.float() @ a.float().T)
+    assert remarks(kernel) == "" and "local memory: 0 bytes" in kernel.explain()
+
+
+@pytest.mark.parametrize(
+    ("statement", "message"),
+    [
+        (
+            lambda X, s, own, f: T.ptx_ldmatrix(False, 4, X.data, own.data),
+            "in shared memory, but `X` is global",
+        ),
+        (lambda X, s, own, f: T.ptx_ldmatrix(False, 4, s.data, f.data), "only after T.annotate_layout"),
+        (lambda X, s, own, f: T.ptx_ldmatrix(False, 4, s.data, T.address_of(own[4])), "which leave .*`own`"),
+        (lambda X, s, own, f: T.ptx_ldmatrix(False, 3, s.data, own.data), "1, 2 or 4 matrices"),
+        (lambda X, s, own, f: T.ptx_ldmatrix(False, 4, s.data, own.data), "only 16 of threads 32 to 63"),
+        (lambda X, s, own, f: T.ptx_cp_async(s.data, X.data, 3), "4, 8 or 16 bytes, but got 6"),
+        (lambda X, s, own, f: T.tvm_thread_allreduce(1, own[0], True, own[1], 0), "inside `with T.attr"),
+    ],
+)
+def test_bad_operands_are_refused_at_their_line(statement, message):
+    def main(X: T.Tensor((16, 16), "float16")):
+        with T.Kernel(1, threads=48):
+            own = T.alloc_local(8, "float16")
+            statement(X, T.alloc_shared(X.shape, X.dtype), own, T.alloc_fragment(X.shape, X.dtype))
+
+    with pytest.raises(tilec.CompileError, match=message) as caught:
+        tilec.compile(T.prim_func(main), target="sm_80")
+    assert "lambda X" in str(caught.value)
+
+
 def test_older_helpers(nvidia):
     macros = legacy.TensorCorePTXMacroGenerator(
         "float16", "float16", "float32", False, True, 1, 1, 16, 16, 128, threads=32

@@ -15,6 +15,7 @@ from tilec.targets.nvidia.toolchain import Assembly
 _COUNTED = {
     "nv.wgmma": "wgmma",
     "nvgpu.mma.sync": "mma.sync",
+    "llvm.nvvm.mma": "mma.sync",
     "nvvm.cp.async.bulk.tensor.shared.cluster.global": "TMA load",
     "nvvm.cp.async.bulk.tensor.global.shared.cta": "TMA store",
     "nvgpu.device_async_copy": "cp.async",
