@@ -63,6 +63,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     **dict.fromkeys((f"tilelang.{each}" for each in _OLDER_WARP_MODULES.split()), (_LEGACY, _INTRINSICS)),
     "tilelang.cuda.language": (_LANGUAGE,),
     "tilelang.rocm.language": (_LANGUAGE,),
+    "tilelang.rocm.language.tir": (_LANGUAGE,),
     "tvm": (f"{_HELPERS}:DataType",),
     "tvm.runtime": (f"{_HELPERS}:DataType", "tilec.compat.tir:const"),
     "tvm.testing": ("tilec.testing",),

@@ -9,12 +9,14 @@ from tilec.intrinsics.indices import (
     mfma_store_index_map,
     mma_store_index_map,
 )
+from tilec.intrinsics.legacy import TensorCorePTXMacroGenerator
 from tilec.intrinsics.matrix_cores import MatrixCoreIntrinEmitter
 from tilec.intrinsics.tensor_cores import TensorCoreIntrinEmitter
 
 __all__ = [
     "MatrixCoreIntrinEmitter",
     "TensorCoreIntrinEmitter",
+    "TensorCorePTXMacroGenerator",
     "get_ldmatrix_offset",
     "get_mma_micro_size",
     "get_swizzle_layout",

@@ -49,6 +49,17 @@ def test_the_usual_imports_give_tilecs_objects(installed):
     assert tvm.DataType("float16").bits == 16
 
 
+def test_the_module_path_picks_the_older_or_newer_index_functions(installed):
+    from tilelang import intrinsics as older
+    from tilelang.cuda import intrinsics as newer
+
+    assert older.get_swizzle_layout(3, 81, 128, "float16") == (3, 73)
+    assert newer.get_swizzle_layout(3, 81, 128, "float16") == (1, 3, 9)
+    assert older.get_ldmatrix_offset("B", 9, 0, 32, "float16", True) == 40
+    assert newer.get_ldmatrix_offset("B", 9, 0, 32, "float16", True) == (1, 8)
+    assert older.TensorCoreIntrinEmitter is newer.TensorCoreIntrinEmitter
+
+
 def test_what_tilec_lacks_imports_and_names_its_replacement_when_used(installed):
     from tilelang.carver.template import MatmulTemplate
     from tilelang.cuda.intrinsics.macro.mma_macro_generator import TensorCoreIntrinEmitterWithLadderTransform
