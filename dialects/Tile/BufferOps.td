@@ -151,7 +151,8 @@ def Tile_LoadOp : Tile_Op<"load", [
     ```
   }];
   let arguments = (ins Tile_Buffer:$buffer, Variadic<Tile_Index>:$indices,
-                       OptionalAttr<Tile_OrderAttr>:$order);
+                       OptionalAttr<Tile_OrderAttr>:$order,
+                       OptionalAttr<Tile_EvictionAttr>:$eviction);
   let results = (outs Tile_Scalar:$result);
   let assemblyFormat = [{
     $buffer `` custom<Indices>($indices, type($indices)) attr-dict
@@ -173,7 +174,8 @@ def Tile_StoreOp : Tile_Op<"store", [Tile_ElementOf<"value", "buffer">]> {
   let arguments = (ins Tile_Scalar:$value,
                        Arg<Tile_Buffer, "", [MemWrite]>:$buffer,
                        Variadic<Tile_Index>:$indices,
-                       OptionalAttr<Tile_OrderAttr>:$order);
+                       OptionalAttr<Tile_OrderAttr>:$order,
+                       OptionalAttr<Tile_EvictionAttr>:$eviction);
   let assemblyFormat = [{
     $value `,` $buffer `` custom<Indices>($indices, type($indices)) attr-dict
     `:` type($buffer)

@@ -147,7 +147,11 @@ def Tile_BulkFetchOp : Tile_Op<"bulk_fetch", [
   let description = [{
     The lowest of the threads that reach it starts the copy, or with
     `per_thread` each starts its own. It is no arrival. The target is undefined
-    until the phase has ended. `evict_first` is as on `tile.copy`.
+    until the phase has ended. `eviction` is as on `tile.copy`.
+
+    `multicast` has a bit for each rank of the cluster. The blocks that it names
+    all run the op, and the lowest copies for them all, to the same buffer and
+    barrier in each. Any other block copies for itself.
 
     ```mlir
     tile.bulk_fetch %window to %shared on %mbarriers[%i]
@@ -157,9 +161,10 @@ def Tile_BulkFetchOp : Tile_Op<"bulk_fetch", [
   let arguments = (ins Arg<Tile_Global, "", [MemRead]>:$source,
                        Arg<Tile_Shared, "", [MemWrite]>:$target,
                        Tile_MBarriersType:$barriers, I32:$index,
-                       UnitAttr:$per_thread, UnitAttr:$evict_first);
+                       Optional<I32>:$multicast, UnitAttr:$per_thread,
+                       OptionalAttr<Tile_EvictionAttr>:$eviction);
   let assemblyFormat = [{
-    $source `to` $target `on` $barriers `[` $index `]` attr-dict
-    `:` type($source) `to` type($target)
+    $source `to` $target `on` $barriers `[` $index `]`
+    (`multicast` $multicast^)? attr-dict `:` type($source) `to` type($target)
   }];
 }

@@ -21,7 +21,8 @@ def Tile_KernelOp : Tile_LoopOp<"kernel"> {
     second dimension, which keeps what they read in cache. `column_panel` does
     so in the first. Passes add `shared_bytes`, and `persistent`, which puts the
     grid in a loop inside the body; see `tile.grid_size`. The blocks of a
-    `cooperative` kernel all run at once, so they may wait for each other.
+    `cooperative` kernel all run at once, so they may wait for each other. So do
+    those of a `cluster`, a box of the grid; its extents divide the grid's.
 
     ```mlir
     tile.kernel [%bx, %by] in [%m, %c64] {
@@ -35,7 +36,8 @@ def Tile_KernelOp : Tile_LoopOp<"kernel"> {
     OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$row_panel,
     OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$column_panel,
     OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$shared_bytes,
-    UnitAttr:$persistent, UnitAttr:$cooperative);
+    UnitAttr:$persistent, UnitAttr:$cooperative,
+    OptionalAttr<Tile_ClusterShape>:$cluster);
 }
 
 def Tile_ParallelOp : Tile_LoopOp<"parallel"> {
@@ -63,6 +65,11 @@ def Tile_PipelineOp : Tile_LoopOp<"pipeline"> {
     Computes what `scf.for` with step 1 does. The compiler may keep the loads of
     up to `stages` iterations in shared memory at once.
 
+    A manual schedule has an entry in `statement_stages` and `statement_order`
+    for each statement of the body. Step `t` runs the statements in that order,
+    each for iteration `t` less its stage. -1 in both marks a load that runs ahead
+    by `stages`. The first pass applies the schedule and removes it.
+
     ```mlir
     tile.pipeline %k = %c1 to %m {
       tile.fill %half, %shared : memref<64x64xf16, #tile.scope<shared>>
@@ -70,7 +77,9 @@ def Tile_PipelineOp : Tile_LoopOp<"pipeline"> {
     ```
   }];
   let arguments = (ins I32:$start, I32:$stop,
-                       ConfinedAttr<I64Attr, [IntNonNegative]>:$stages);
+                       ConfinedAttr<I64Attr, [IntNonNegative]>:$stages,
+                       OptionalAttr<DenseI64ArrayAttr>:$statement_stages,
+                       OptionalAttr<DenseI64ArrayAttr>:$statement_order);
 }
 
 def Tile_YieldOp : Tile_Op<"yield", [
@@ -98,7 +107,7 @@ def Tile_CopyOp : Tile_Op<"copy"> {
     shape. All of the source is read before any of the target is written. If a
     side is local, each thread makes the whole copy by itself. `layout` is as on
     `tile.parallel`, and `no_bulk` keeps the copy off the bulk copy engine.
-    `evict_first` says that caches need not keep the source.
+    `eviction` is a hint for the side that is in global memory.
 
     ```mlir
     tile.copy %shared to %fragment
@@ -108,7 +117,8 @@ def Tile_CopyOp : Tile_Op<"copy"> {
   let arguments = (ins Arg<Tile_Buffer, "", [MemRead]>:$source,
                        Arg<Tile_Buffer, "", [MemWrite]>:$target,
                        OptionalAttr<Tile_DistributedAttr>:$layout,
-                       UnitAttr:$no_bulk, UnitAttr:$evict_first);
+                       UnitAttr:$no_bulk,
+                       OptionalAttr<Tile_EvictionAttr>:$eviction);
   let assemblyFormat = [{
     $source `to` $target attr-dict `:` type($source) `to` type($target)
   }];

@@ -120,7 +120,7 @@ def Tile_BulkLoadOp : Tile_BulkCopyOp<"bulk_load"> {
   let summary = "Starts a copy into a channel's slot";
   let description = [{
     The producer starts it, and the copy engine counts the bytes towards slot
-    `stage` of the channel as they arrive. `evict_first` is as on `tile.copy`.
+    `stage` of the channel as they arrive. `eviction` is as on `tile.copy`.
 
     ```mlir
     tile.bulk_load %window to %shared on %channel[%i]
@@ -130,7 +130,7 @@ def Tile_BulkLoadOp : Tile_BulkCopyOp<"bulk_load"> {
   let arguments = (ins Arg<Tile_Global, "", [MemRead]>:$source,
                        Arg<Tile_Shared, "", [MemWrite]>:$target,
                        Tile_UsedChannel:$channel, I32:$stage,
-                       UnitAttr:$evict_first);
+                       OptionalAttr<Tile_EvictionAttr>:$eviction);
   let assemblyFormat = [{
     $source `to` $target `on` $channel `[` $stage `]` attr-dict
     `:` type($source) `to` type($target)
@@ -152,7 +152,8 @@ def Tile_BulkStoreOp : Tile_BulkCopyOp<"bulk_store"> {
   }];
   let arguments = (ins Arg<Tile_Shared, "", [MemRead]>:$source,
                        Arg<Tile_Global, "", [MemWrite]>:$target,
-                       UnitAttr:$manual, UnitAttr:$per_thread);
+                       UnitAttr:$manual, UnitAttr:$per_thread,
+                       OptionalAttr<Tile_EvictionAttr>:$eviction);
   let assemblyFormat = [{
     $source `to` $target attr-dict `:` type($source) `to` type($target)
   }];
@@ -215,7 +216,8 @@ def Tile_LaunchOp : Tile_Op<"launch", [
   let summary = "Launches a kernel function";
   let description = [{
     What remains of a `tile.kernel` in the program once its body is a function
-    of per-thread code. The attributes are as on `tile.kernel`.
+    of per-thread code. The attributes are as on `tile.kernel`. A `dependent`
+    kernel may start early; see `tile.pdl_sync`.
 
     ```mlir
     tile.launch @kernel grid [%m] (%ptr, %m : !tile.ptr, i32) {shared_bytes = 0, threads = 128}
@@ -225,7 +227,8 @@ def Tile_LaunchOp : Tile_Op<"launch", [
     FlatSymbolRefAttr:$kernel, Variadic<I32>:$grid, Variadic<AnyType>:$arguments,
     ConfinedAttr<I64Attr, [IntMinValue<1>, IntMaxValue<1024>]>:$threads,
     ConfinedAttr<I64Attr, [IntNonNegative]>:$shared_bytes,
-    UnitAttr:$persistent, UnitAttr:$cooperative);
+    UnitAttr:$persistent, UnitAttr:$cooperative, UnitAttr:$dependent,
+    OptionalAttr<Tile_ClusterShape>:$cluster);
   let assemblyFormat = [{
     $kernel `grid` ` ` `[` $grid `]` (` ` `(` $arguments^ `:` type($arguments) `)`)?
     attr-dict

@@ -77,6 +77,19 @@ def Tile_Shuffle : Tile_Enum<"Shuffle", "which lane a shuffle reads", [
   I32EnumAttrCase<"Down", 3, "down">]>;
 def Tile_ShuffleAttr : Tile_EnumAttr<Tile_Shuffle, "shuffle">;
 
+def Tile_Eviction : Tile_Enum<"Eviction", "how soon the L2 cache drops data", [
+  I32EnumAttrCase<"First", 0, "first">,
+  I32EnumAttrCase<"Last", 1, "last">]>;
+def Tile_EvictionAttr : Tile_EnumAttr<Tile_Eviction, "eviction"> {
+  let description = [{
+    A hint on an access to global memory: `first` suits data that is used once,
+    and `last` data that is used again and again.
+  }];
+}
+
+def Tile_ClusterShape : ConfinedAttr<DenseI64ArrayAttr, [
+    DenseArrayCount<3>, DenseArrayStrictlyPositive<DenseI64ArrayAttr>]>;
+
 def Tile_Queue : Tile_Enum<"Queue", "a kind of asynchronous work", [
   I32EnumAttrCase<"Gemm", 0, "gemm">,
   I32EnumAttrCase<"Load", 1, "load">,

@@ -46,6 +46,19 @@ struct AddressOfLowering : ConvertOpToLLVMPattern<tile::AddressOfOp> {
   }
 };
 
+/// Expansion has removed those that ask for another target's instruction set.
+struct HasIsaLowering : ConvertOpToLLVMPattern<tile::HasIsaOp> {
+  using ConvertOpToLLVMPattern::ConvertOpToLLVMPattern;
+
+  LogicalResult
+  matchAndRewrite(tile::HasIsaOp op, OpAdaptor,
+                  ConversionPatternRewriter &rewriter) const override {
+    rewriter.replaceOpWithNewOp<LLVM::ConstantOp>(op,
+                                                  rewriter.getBoolAttr(true));
+    return success();
+  }
+};
+
 template <auto populate>
 struct ToLLVMInterface : ConvertToLLVMPatternInterface {
   using ConvertToLLVMPatternInterface::ConvertToLLVMPatternInterface;
@@ -65,7 +78,7 @@ struct ToLLVMInterface : ConvertToLLVMPatternInterface {
 
 void tilec::populateTileToLLVMPatterns(const LLVMTypeConverter &converter,
                                        RewritePatternSet &patterns) {
-  patterns.add<MemrefAtLowering, AddressOfLowering>(converter);
+  patterns.add<MemrefAtLowering, AddressOfLowering, HasIsaLowering>(converter);
 }
 
 void tilec::registerConversions(DialectRegistry &registry) {

@@ -334,6 +334,9 @@ LogicalResult ParallelOp::verify() {
 }
 
 LogicalResult PipelineOp::verify() {
+  if (getStatementStages().value_or(ArrayRef<int64_t>()).size() !=
+      getStatementOrder().value_or(ArrayRef<int64_t>()).size())
+    return emitOpError("needs a stage and an order for each statement");
   return failure(failed(verifyVariables(*this, 1)) ||
                  failed(verifyBlockWide(*this)));
 }

@@ -59,6 +59,13 @@ def is_ordered(op: ir.OpView) -> bool:
     return "order" in op.attributes or any(view is None for _, view in effects)
 
 
+def admits_other_writers(op: ir.OpView) -> bool:
+    """Whether any tensor may change at `op`, by writes that the kernel does not show."""
+    if op.name == "tile.inline_asm":
+        return "pure" not in op.attributes
+    return op.name in ("tile.pdl_sync", "tile.cluster_wait", "tile.memory_fence")
+
+
 def is_collective(op: ir.OpView) -> bool:
     """Whether `op` is a tile operation, which happens once for the whole block."""
     if op.name in ("tile.copy", "tile.fill"):

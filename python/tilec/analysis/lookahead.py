@@ -5,16 +5,18 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tilec._mlir import ir
-from tilec.analysis.accesses import accesses, is_ordered, is_written, own_accesses
+from tilec.analysis.accesses import accesses, admits_other_writers, is_ordered, is_written, own_accesses
 from tilec.analysis.indices import Indices
 from tilec.analysis.threads import has_own_protocol
 from tilec.analysis.views import accessors, label_of, overwrites
 from tilec.ir.buffers import LOCAL
 from tilec.ir.walk import (
+    LOOPS,
     are_disjoint,
     block_of,
     blocks,
     enclosing,
+    integer_attribute,
     is_defined_in,
     is_inside,
     parents,
@@ -24,6 +26,15 @@ from tilec.ir.walk import (
     threads_of,
     walk,
 )
+
+#: On a load, from a manual schedule: it takes the place of its loop's `stages`.
+DEPTH = "tile.depth"
+
+
+def depth_of(load: ir.OpView) -> int:
+    """How many iterations' worth of a copy or a parallel loop may be in shared memory at once."""
+    loop = enclosing(load, *LOOPS)
+    return integer_attribute(load, DEPTH, 0 if loop is None else integer_attribute(loop, "stages"))
 
 
 class Declined(Exception):
@@ -51,12 +62,17 @@ def prerequisites(load: ir.OpView, target: ir.Value, scope: ir.OpView) -> set[ir
         )
     needed: set[ir.OpView] = set()
     pending = walk(load)
+    if fences := list(filter(admits_other_writers, walk(scope))):
+        if unknown := [op for op in fences if op.name != "tile.pdl_sync" or scope.name != "tile.kernel"]:
+            raise Declined(f"it must not pass a {unknown[0].name}")
+        # Waiting again does no harm, so whoever runs the load ahead waits too.
+        pending += fences
     while pending:
         op = pending.pop()
         if op in needed or not is_inside(op, scope):
             continue
         needed.add(op)
-        if is_ordered(op):
+        if is_ordered(op) and op.name != "tile.pdl_sync":
             raise Declined(f"it depends on a {op.name}")
         pending.append(op.parent.opview)
         pending += map(terminator, blocks(op))

@@ -22,9 +22,9 @@ from tilec.ir.walk import (
 )
 from tilec.layout.shared import round_up
 
-_MBARRIER_BYTES = 8
+MBARRIER_BYTES = 8
 #: A slot of a channel has two barriers: one for "full" and one for "free".
-CHANNEL_SLOT_BYTES = 2 * _MBARRIER_BYTES
+CHANNEL_SLOT_BYTES = 2 * MBARRIER_BYTES
 #: A buffer up to this size shares no bytes, since the barriers would cost more than the room is worth.
 _PRIVATE_BYTES = 512
 
@@ -35,6 +35,8 @@ class Placement:
 
     offsets: dict[ir.Value, int]
     total_bytes: int
+    #: For each buffer, the positions in the kernel's `walk` at which it holds something of use.
+    live: dict[ir.Value, range]
 
 
 def shared_buffers(kernel: ir.OpView) -> list[ir.Value]:
@@ -93,8 +95,8 @@ def place(kernel: ir.OpView, rings: Mapping[ir.Value, int] | None = None, repeat
         total += integer_attribute(channel, "stages") * CHANNEL_SLOT_BYTES
     for barriers in walk(kernel, "tile.mbarriers"):
         offsets[barriers.result] = total
-        total += len(barriers.counts) * _MBARRIER_BYTES
-    return Placement(offsets, total + sum(rings.values()) * CHANNEL_SLOT_BYTES)
+        total += len(barriers.counts) * MBARRIER_BYTES
+    return Placement(offsets, total + sum(rings.values()) * CHANNEL_SLOT_BYTES, live)
 
 
 def _has_no_place_in_order(use: ir.OpView) -> bool:

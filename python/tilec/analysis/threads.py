@@ -23,6 +23,14 @@ from tilec.ir.walk import (
     walk,
 )
 
+#: After these, other threads may go on to use what this one touched, without passing a barrier with it.
+SIGNALS = (
+    "tile.arrive",
+    "tile.arrive_after_loads",
+    "tile.arrive_in_block",
+    "tile.barrier_arrive",
+    "tile.cluster_arrive",
+)
 _BITWISE = {"arith.andi": operator.and_, "arith.ori": operator.or_, "arith.xori": operator.xor}
 _COMPARISONS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 

@@ -43,6 +43,7 @@ class Uniformity:
                 varies = (
                     op.name in _SOURCES
                     or "order" in op.attributes
+                    or (op.name == "tile.inline_asm" and not op.pure)
                     or any(value in self._varying for value in inputs)
                     or any(access.base in self._private for access in accesses if not access.writes)
                 )

@@ -28,6 +28,10 @@ def explain(module: ir.Module, assemblies: Mapping[str, Any]) -> str:
 def _describe(backend: Backend[Any], launch: ir.OpView, function: ir.OpView, assembly: Any) -> Iterator[str]:
     threads = backend.describe_threads(function, integer_attribute(launch, "threads"))
     yield f"threads: {threads}{', persistent' if 'persistent' in launch.attributes else ''}"
+    if launch.cluster is not None:
+        yield f"cluster: {' x '.join(map(str, launch.cluster))} blocks"
+    if launch.dependent:
+        yield "it may start before the previous kernel ends"
     yield f"shared memory: {integer_attribute(launch, 'shared_bytes')} bytes"
     yield from backend.describe_resources(function, assembly)
     names = map(_instruction, walk(function, "llvm.call_intrinsic", *backend.counted))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tilec._mlir import ir
@@ -221,11 +221,13 @@ def parallel(extents: Sequence[Any]) -> Iterator[list[Any]]:
 
 
 @contextlib.contextmanager
-def pipeline(start: Any, stop: Any, stages: int) -> Iterator[Any]:
+def pipeline(start: Any, stop: Any, stages: int, schedule: Mapping[str, ir.Attribute]) -> Iterator[Any]:
     tracer = current()
     tracer.require_block("T.Pipelined")
     start, stop = _word(start, "a loop bound"), _word(stop, "a loop bound")
-    op = tracer.effect("tile.pipeline", tracer.values([start, stop]), [], {"stages": stages}, regions=1)
+    op = tracer.effect(
+        "tile.pipeline", tracer.values([start, stop]), [], {"stages": stages, **schedule}, regions=1
+    )
     with _body(op, Kind.LOOP, [(start, stop)]) as (variable,):
         yield variable
 

@@ -16,6 +16,7 @@ from tilec.frontend.tracer import Kind, current
 from tilec.frontend.values import INT32, Result, Scalar
 
 _MOST_THREADS = 1024
+_MOST_BLOCKS_IN_CLUSTER = 16
 
 
 class BlockIndex(Result):
@@ -25,10 +26,20 @@ class BlockIndex(Result):
         yield self
 
 
+def _cluster_shape(dims: Any) -> list[int]:
+    given = dims if isinstance(dims, (tuple, list)) else [dims]
+    shape = [arithmetic.static_integer(extent, "`cluster_dims`") for extent in given]
+    if not 1 <= len(shape) <= 3 or min(shape) < 1 or math.prod(shape) > _MOST_BLOCKS_IN_CLUSTER:
+        raise error(
+            f"a cluster has 1 to {_MOST_BLOCKS_IN_CLUSTER} blocks in at most 3 dimensions, but got {dims}"
+        )
+    return [*shape, 1, 1][:3]
+
+
 class Kernel:
     """The context manager that `T.Kernel` returns."""
 
-    def __init__(self, grid: Sequence[Any], threads: Any) -> None:
+    def __init__(self, grid: Sequence[Any], threads: Any, cluster: Any = None) -> None:
         if not 1 <= len(grid) <= 3:
             raise error(f"a grid has 1 to 3 dimensions, but got {len(grid)}")
         self.grid = [arithmetic.cast(arithmetic.integer(size, "a grid size"), INT32) for size in grid]
@@ -42,6 +53,10 @@ class Kernel:
                 f"a block has 1 to {_MOST_THREADS} threads in at most 3 dimensions, but got {threads}"
             )
         self.block_shape += [1] * (3 - len(counts))
+        self.cluster = _cluster_shape(1 if cluster is None else cluster)
+        self.cluster_size = math.prod(self.cluster)
+        #: The `tile.cache_window` of this launch.
+        self.cache_window: ir.Operation | None = None
         #: The state of the random number generator, once it is seeded.
         self.random: Any = None
         #: The counter of `T.sync_grid`, once that is used.
@@ -55,9 +70,10 @@ class Kernel:
             raise error("a T.Kernel cannot be inside another")
         if tracer.early_return is not None:
             raise CompileError("only the program's last kernel can `return` early", tracer.early_return)
-        self.op = tracer.effect(
-            "tile.kernel", tracer.values(self.grid), [], {"threads": self.threads}, regions=1
-        )
+        self._check_whole_clusters()
+        cluster = ir.DenseI64ArrayAttr.get(self.cluster) if self.cluster_size > 1 else None
+        attributes = {"threads": self.threads, "cluster": cluster}
+        self.op = tracer.effect("tile.kernel", tracer.values(self.grid), [], attributes, regions=1)
         word = tracer.scalar_type(INT32)
         block = self.op.regions[0].blocks.append(
             *[word] * len(self.grid), arg_locs=[self.op.location] * len(self.grid)
@@ -74,8 +90,19 @@ class Kernel:
             tracer = current()
             tracer.close(self._scope, "tile.yield")
             tracer.kernel = None
+            if self.cache_window is not None:
+                self.cache_window.move_before(self.op)
             for buffer, value in self._replaced.items():
                 buffer.value = value
+
+    def _check_whole_clusters(self) -> None:
+        for dim, (size, extent) in enumerate(zip([*self.grid, 1, 1][:3], self.cluster, strict=True)):
+            divides = extent == 1 or arithmetic.truth(size % extent == 0)
+            rule = f"dimension {dim} of the grid must be a multiple of the cluster's {extent} blocks"
+            if divides is False:
+                raise error(f"{rule}, but is {size}; round it up")
+            if divides is not True:
+                current().effect("tile.assert", [current().value(divides)], [], {"message": rule})
 
     def thread_index(self, dim: int) -> Scalar:
         index = self.thread // math.prod(self.block_shape[:dim])

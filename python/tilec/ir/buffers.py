@@ -10,6 +10,8 @@ GLOBAL, SHARED, FRAGMENT, LOCAL = "global", "shared", "fragment", "local"
 
 #: On a shared buffer: the warps take turns to own this many rows. Each writes and bulk-stores only its own.
 BAND = "tile.band"
+#: On a load or store of a flat memref: the `eviction` of the op that it came from.
+EVICTION = "tile.eviction"
 
 
 def enum_attribute(mnemonic: str, case: str) -> ir.Attribute:

@@ -2,6 +2,7 @@
 
 # ruff: noqa: F403
 from tilec.language.allreduce import *
+from tilec.language.assembly import *
 from tilec.language.atomics import *
 from tilec.language.copies import *
 from tilec.language.debugging import *
@@ -10,6 +11,7 @@ from tilec.language.externs import *
 from tilec.language.functions import *
 from tilec.language.grids import *
 from tilec.language.hints import *
+from tilec.language.launches import *
 from tilec.language.layouts import *
 from tilec.language.loops import *
 from tilec.language.matmul import *

@@ -120,6 +120,10 @@ atomic_max, atomic_min, atomic_and, atomic_or, atomic_xor = map(
 )
 
 
+def exchange(dst: Region, value: Any) -> Scalar:
+    return _update("exchange", _element(dst, "an exchange").buffer, dst.origin, value, None)
+
+
 def _add_adjacent(count: int, dst: Any, value: Any, return_prev: bool) -> Any:
     def run(region: Region) -> Region:
         if not region.origin:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from tilec._mlir import ir
 from tilec.frontend import arithmetic, control, ranges
 from tilec.frontend.buffers import Buffer, Region, as_region, format_shape, same_shape
 from tilec.frontend.source import error
 from tilec.frontend.tracer import current
 from tilec.frontend.values import Vector
-from tilec.ir.buffers import GLOBAL, LOCAL
+from tilec.ir.buffers import GLOBAL, LOCAL, enum_attribute
 from tilec.ir.layouts import STATED
 from tilec.language.layouts import loop_attribute
 from tilec.language.pairing import Side, each_element, pair
@@ -21,6 +22,16 @@ __all__ = ["async_copy", "c2d_im2col", "clear", "copy", "fill", "im2col", "trans
 def _require_threads(what: str, *sides: Side) -> None:
     is_per_thread = not sides[0].dims or any(side.region.buffer.space == LOCAL for side in sides)
     (current().require_kernel if is_per_thread else current().require_block)(what)
+
+
+def eviction_hint(policy: Any) -> ir.Attribute | None:
+    if policy not in (None, "evict_normal", "evict_first", "evict_last"):
+        raise error(f'`eviction_policy` is "evict_normal", "evict_first" or "evict_last", but got {policy!r}')
+    return (
+        None
+        if policy in (None, "evict_normal")
+        else enum_attribute("eviction", policy.removeprefix("evict_"))
+    )
 
 
 def copy(
@@ -37,9 +48,10 @@ def copy(
 ) -> None:
     """Copies a tile, converting its elements.
 
-    Only `disable_tma`, `loop_layout` and "evict_first" affect the code.
+    Only `disable_tma`, `loop_layout` and `eviction_policy` affect the code.
     """
     source, target = pair(src, dst, "T.copy")
+    hints = {"no_bulk": bool(disable_tma), "eviction": eviction_hint(eviction_policy)}
     _require_threads("T.copy", source, target)
     if source.region.is_point and target.region.is_point:
         lanes = [source.region.buffer.read(place) for place in source.region.lanes()]
@@ -47,7 +59,6 @@ def copy(
             target.region.buffer.write(place, lane)
     elif source.dims and source.is_box and target.is_box:
         operands = [side.region.operand(side.dims) for side in (source, target)]
-        hints = {"no_bulk": bool(disable_tma), "evict_first": eviction_policy == "evict_first"}
         op = current().effect("tile.copy", operands, [], hints)
         if loop_layout is not None and LOCAL not in (source.region.buffer.space, target.region.buffer.space):
             op.attributes[STATED] = loop_attribute(loop_layout, source.extents)

@@ -10,8 +10,10 @@ from tilec.frontend import arithmetic, control
 from tilec.frontend.control import Loop
 from tilec.frontend.source import error
 from tilec.frontend.tracer import current
+from tilec.ir import build
 from tilec.ir.layouts import STATED
 from tilec.language.layouts import loop_attribute
+from tilec.language.schedules import schedule_attributes
 
 __all__ = [
     "Parallel", "Pipelined", "Serial", "Unroll", "Vectorized", "grid", "loop_break", "parallel", "serial",
@@ -110,13 +112,24 @@ def Pipelined(
 ) -> Loop:
     """A serial loop whose loads may run `num_stages` iterations ahead.
 
-    A manual schedule gives only its depth.
+    `order` and `stage` are a manual schedule, with an entry for each statement, or for each `group` of them.
     """
     stages = arithmetic.static_integer(num_stages, "`num_stages`")
     if stages < 0:
         raise error(f"`num_stages` cannot be negative, but is {stages}")
     start, stop = (0, start) if stop is None else (start, stop)
-    return Loop(lambda: control.pipeline(start, stop, stages or max(stage or [-1]) + 1))
+    schedule = schedule_attributes(order, stage, group, sync)
+
+    @contextlib.contextmanager
+    def open_loop() -> Iterator[Any]:
+        with control.pipeline(start, stop, stages, schedule) as variable:
+            if sync:
+                build.remark(
+                    current().scope.block.owner, "`sync` is not followed: the compiler places the waits"
+                )
+            yield variable
+
+    return Loop(open_loop)
 
 
 def loop_break() -> None:

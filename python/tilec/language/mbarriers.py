@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from tilec._mlir import ir
-from tilec.frontend import arithmetic
+from tilec.frontend import arithmetic, ranges
 from tilec.frontend.buffers import Buffer
 from tilec.frontend.source import error
 from tilec.frontend.tracer import Kind, current
@@ -15,8 +15,8 @@ from tilec.frontend.values import INT32, UINT64, Scalar
 from tilec.ir.buffers import SHARED
 
 __all__ = [
-    "alloc_barrier", "barrier_arrive", "barrier_wait", "cp_async_barrier_noinc", "mbarrier_arrive",
-    "mbarrier_arrive_expect_tx", "mbarrier_expect_tx", "mbarrier_wait_parity",
+    "alloc_barrier", "alloc_cluster_barrier", "barrier_arrive", "barrier_wait", "cp_async_barrier_noinc",
+    "mbarrier_arrive", "mbarrier_arrive_expect_tx", "mbarrier_expect_tx", "mbarrier_wait_parity",
 ]  # fmt: skip
 
 _MOST_ARRIVALS = 2**20 - 1
@@ -75,6 +75,10 @@ def alloc_barrier(arrive_count: int | Sequence[int]) -> Barriers:
     return tracer.within(scope, build)
 
 
+# Other blocks of the cluster can arrive at any barrier.
+alloc_cluster_barrier = alloc_barrier
+
+
 def _signal(name: str, what: str, barrier: Any, *numbers: Any) -> None:
     tracer = current()
     tracer.require_kernel(what)
@@ -84,9 +88,16 @@ def _signal(name: str, what: str, barrier: Any, *numbers: Any) -> None:
     tracer.effect(name, [*barrier_operands(barrier, what), *tracer.values(words)])
 
 
-def mbarrier_arrive(mbarrier: Any) -> None:
-    """Counts one arrival for each thread that runs it."""
-    _signal("tile.arrive", "T.barrier_arrive", mbarrier)
+def mbarrier_arrive(mbarrier: Any, cta_id: Any = None) -> None:
+    """Counts one arrival for each thread that runs it: here, or in the block whose rank is `cta_id`."""
+    size = current().require_kernel("T.barrier_arrive").cluster_size
+    least, greatest = ranges.bounds(arithmetic.integer(0 if cta_id is None else cta_id, "`cta_id`"))
+    if greatest < 0 or least >= size:
+        raise error(f"the cluster's blocks have ranks 0 to {size - 1}, but `cta_id` is {cta_id}")
+    if cta_id is None or size == 1:
+        _signal("tile.arrive", "T.barrier_arrive", mbarrier)
+    else:
+        _signal("tile.arrive_in_block", "T.barrier_arrive", mbarrier, cta_id)
 
 
 def mbarrier_wait_parity(mbarrier: Any, parity: Any) -> None:

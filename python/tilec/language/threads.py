@@ -45,9 +45,7 @@ def Kernel(
         raise unsupported(
             'CPU kernels are not supported; any kernel runs on a CPU with execution_backend="sim"'
         )
-    if cluster_dims is not None:
-        raise unsupported("clusters of blocks are not supported")
-    return kernels.Kernel(blocks or (1,), 128 if threads is None else threads)
+    return kernels.Kernel(blocks or (1,), 128 if threads is None else threads, cluster_dims)
 
 
 def _kernel() -> kernels.Kernel:

@@ -21,8 +21,8 @@ _REMEDIES = {
         "tvm_*_sync ldg* lds* stg* sts* __ldg ds_read_*"
     ),
     "tilec has no 2:4 sparse gemm; use T.gemm on dense tiles": "gemm_sp*",
-    "tilec has no clusters of blocks; use T.Kernel": "ClusterKernel *cluster* clc_*",
-    "split the program into two T.Kernel blocks, which run in order": "sync_global pdl_*",
+    "share tiles in a cluster with T.tma_copy(cluster_mask=), or through global memory": "copy_cluster clc_*",
+    "split the program into two T.Kernel blocks, which run in order": "sync_global",
     "tilec uses no C compiler; write the function as a @T.macro": (
         "import_source CUDASourceCodeKernel call_intrin call_packed call_llvm_*"
     ),

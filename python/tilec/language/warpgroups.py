@@ -8,10 +8,12 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
-from tilec.frontend import arithmetic, control
+from tilec.frontend import arithmetic, control, ranges
 from tilec.frontend.source import error
 from tilec.frontend.tracer import current
+from tilec.frontend.values import INT32, Scalar
 from tilec.ir.buffers import GLOBAL, SHARED, enum_attribute
+from tilec.language.copies import eviction_hint
 from tilec.language.matmul import GemmWarpPolicy, emit_gemm
 from tilec.language.mbarriers import barrier_operands
 from tilec.language.pairing import pair
@@ -87,6 +89,7 @@ def tma_copy(
     dst: Any,
     *,
     barrier: Any = None,
+    cluster_mask: Any = None,
     leader_scope_threads: int | None = None,
     eviction_policy: str | None = None,
     annotations: Any = None,
@@ -94,7 +97,7 @@ def tma_copy(
     """Has one thread start a copy, or the first of every `leader_scope_threads`.
 
     A load adds its bytes to the current phase of `barrier`, but does not arrive there. A store is one group
-    for `T.tma_store_wait`.
+    for `T.tma_store_wait`. The blocks whose ranks are in `cluster_mask` all get the lowest one's load.
     """
     tracer = current()
     tracer.require_block("T.tma_copy")
@@ -112,16 +115,34 @@ def tma_copy(
     is_load = spaces[0] == GLOBAL
     if is_load != (barrier is not None):
         raise error("T.tma_copy needs `barrier` for a load, and takes none for a store")
+    if cluster_mask is not None and not is_load:
+        raise error("`cluster_mask` is for loads only")
+    masks = _multicast(cluster_mask)
 
     with control.when(leader_scope_threads is None or shuffle_elect(leader_scope_threads)):
         operands = [side.region.operand(side.dims) for side in (source, target)]
-        attributes = {"per_thread": leader_scope_threads is not None}
+        attributes = {
+            "per_thread": leader_scope_threads is not None,
+            "eviction": eviction_hint(eviction_policy),
+        }
         if is_load:
-            operands += barrier_operands(barrier, "T.tma_copy")
-            attributes["evict_first"] = eviction_policy == "evict_first"
+            operands += [*barrier_operands(barrier, "T.tma_copy"), *tracer.values(masks)]
             tracer.effect("tile.bulk_fetch", operands, [], attributes)
         else:
             tracer.effect("tile.bulk_store", operands, [], attributes | {"manual": True})
+
+
+def _multicast(cluster_mask: Any) -> list[Scalar]:
+    """The op's optional operand."""
+    if cluster_mask is None:
+        return []
+    mask = arithmetic.integer(cluster_mask, "`cluster_mask`")
+    size, (least, greatest) = current().require_kernel("T.tma_copy").cluster_size, ranges.bounds(mask)
+    if greatest < 1 or least >= 1 << size:
+        raise error(
+            f"`cluster_mask` has a bit for each of the cluster's {size} blocks, but is {cluster_mask}"
+        )
+    return [arithmetic.cast(mask, INT32)] if size > 1 else []
 
 
 def tma_store_wait(count: int = 0, read: bool = True) -> None:

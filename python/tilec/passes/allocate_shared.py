@@ -10,6 +10,7 @@ from tilec.ir.context import source_line
 from tilec.ir.walk import integer_attribute, set_integer_attribute
 from tilec.layout.shared import round_up
 from tilec.passes.settings import Settings
+from tilec.passes.shared_plan import describe_plan
 
 
 def allocate_shared(kernel: ir.OpView, settings: Settings) -> None:
@@ -17,6 +18,8 @@ def allocate_shared(kernel: ir.OpView, settings: Settings) -> None:
     placement, target = place(kernel), settings.target
     reserved = target.reserved_shared_bytes(kernel)
     total_bytes = round_up(placement.total_bytes, 8) + reserved if reserved else placement.total_bytes
+    if settings.options.shared_plan:
+        print(describe_plan(kernel, placement, target.shared_bytes))
     if total_bytes > target.shared_bytes:
         buffers = ", ".join(map(_describe, sorted(shared_buffers(kernel), key=size_bytes, reverse=True)))
         raise CompileError(

@@ -29,6 +29,8 @@ def rasterize(kernel: ir.OpView, settings: Settings) -> None:
         0 2 4
         1 3 5
         6 7 8
+
+    A cluster moves as a whole, so its blocks keep their ranks.
     """
     for name, banded in (("row_panel", 1), ("column_panel", 0)):
         if not (panel := integer_attribute(kernel, name)):
@@ -37,17 +39,24 @@ def rasterize(kernel: ir.OpView, settings: Settings) -> None:
         if len(kernel.grid) < 2:
             continue
         old, original = list(body(kernel).arguments), statements(body(kernel))
-        across, along = kernel.grid[banded], kernel.grid[1 - banded]
+        wide = {dim: extent for dim, extent in zip((0, 1), kernel.cluster or (), strict=False) if extent > 1}
         with ir.InsertionPoint.at_block_begin(body(kernel)), kernel.location:
-            number = arith.addi(old[0], arith.muli(old[1], kernel.grid[0]))
+            grid, point = list(kernel.grid), list(old)
+            for dim, extent in wide.items():
+                grid[dim], point[dim] = (arith.divui(each[dim], i32(extent)) for each in (grid, point))
+            across, along = grid[banded], grid[1 - banded]
+            number = arith.addi(point[0], arith.muli(point[1], grid[0]))
             band_size = arith.muli(along, i32(panel))
             first = arith.muli(arith.divui(number, band_size), i32(panel))
             within = arith.remui(number, band_size)
             width = arith.minsi(arith.subi(across, first), i32(panel))
             new = {
-                banded: _below(arith.addi(first, arith.remui(within, width)), across),
-                1 - banded: _below(arith.divui(within, width), along),
+                banded: arith.addi(first, arith.remui(within, width)),
+                1 - banded: arith.divui(within, width),
             }
+            for dim, extent in wide.items():
+                new[dim] = arith.addi(arith.muli(new[dim], i32(extent)), arith.remui(old[dim], i32(extent)))
+            new = {dim: _below(value, kernel.grid[dim]) for dim, value in new.items()}
         for op in original:
             for dim, value in new.items():
                 build.replace_uses(old[dim], value, op)
@@ -63,6 +72,8 @@ def persist(kernel: ir.OpView, settings: Settings) -> None:
     if not settings.options.persistence or not walk(kernel, "tile.roles"):
         return
     try:
+        if kernel.cluster is not None:
+            raise Declined("its blocks are in clusters")
         mirrored = _uneven_dimension(kernel, settings)
         _check_can_persist(kernel, settings)
     except Declined as reason:

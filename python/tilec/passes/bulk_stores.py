@@ -66,7 +66,7 @@ def select_bulk_stores(kernel: ir.OpView, settings: Settings) -> None:
                 )
     for copy in chosen:
         with build.before(copy):
-            tile.BulkStoreOp(copy.source, copy.target)
+            tile.BulkStoreOp(copy.source, copy.target, eviction=copy.eviction)
         copy.erase()
 
 
@@ -103,13 +103,17 @@ def _accesses_to(view: ir.Value, kernel: ir.OpView) -> list[ir.OpView]:
 def _check_can_finish_late(op: ir.OpView, box: Box | None, kernel: ir.OpView, indices: Indices) -> None:
     """Nothing orders a bulk store's writes before the kernel ends, so nothing else may touch the box."""
     assert box is not None
-    if _accesses_to(box.base, kernel) != [op] or any("order" in each.attributes for each in walk(kernel)):
+    if _accesses_to(box.base, kernel) != [op] or any(map(_may_signal, walk(kernel))):
         raise Declined("the kernel may depend on when the store finishes")
     for loop in parents(op, kernel):
         if loop.name not in LOOPS or OVER_BLOCKS in loop.attributes:
             continue
         if loop.name == "scf.while" or not (trip_count(loop) == 1 or _moves_past_itself(box, loop, indices)):
             raise Declined("a later iteration may store to the same elements")
+
+
+def _may_signal(op: ir.OpView) -> bool:
+    return "order" in op.attributes or (op.name == "tile.inline_asm" and not op.pure)
 
 
 def _moves_past_itself(box: Box, loop: ir.OpView, indices: Indices) -> bool:
@@ -238,7 +242,8 @@ def _write_piece(
 def _store_piece(loop: ir.OpView, store: ir.OpView, box: Box, first_column: int, buffer: ir.Value) -> None:
     corner = dict(zip(body(loop).arguments, (i32(0), i32(first_column)), strict=True))
     view, *origin = (build.recompute(value, loop, corner) for value in (store.buffer, *store.indices))
-    tile.BulkStoreOp(buffer, build.sliced(view, origin, _dims_in_view(store.buffer, box), buffer.type.shape))
+    piece = build.sliced(view, origin, _dims_in_view(store.buffer, box), buffer.type.shape)
+    tile.BulkStoreOp(buffer, piece, eviction=store.eviction)
 
 
 def _dims_in_view(view: ir.Value, box: Box) -> list[int]:

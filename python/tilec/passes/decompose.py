@@ -5,11 +5,12 @@ from __future__ import annotations
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, tile
 from tilec.analysis.accesses import is_collective, own_accesses
+from tilec.analysis.lookahead import DEPTH
 from tilec.analysis.views import label_of
 from tilec.ir import build
-from tilec.ir.buffers import FRAGMENT, LOCAL, SHARED, enum_case, scope_of, shape_of
+from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL, SHARED, enum_case, scope_of, shape_of
 from tilec.ir.layouts import distributed_layout, set_distributed_layout
-from tilec.ir.scalars import combine, constant, i32, is_narrow_float
+from tilec.ir.scalars import combine, constant, convert, i32, is_narrow_float
 from tilec.ir.walk import integer_attribute, is_produced_by, walk
 from tilec.passes.rewiring import route_through, temporary
 from tilec.passes.settings import Settings
@@ -68,10 +69,16 @@ def lower_copies(kernel: ir.OpView, settings: Settings) -> None:
 def lower_copy(op: ir.OpView) -> ir.OpView | None:
     """Returns the parallel loop that replaces `op`, or None if each thread runs it by itself."""
 
+    def hint(view: ir.Value) -> ir.Attribute | None:
+        return op.attributes.get("eviction") if scope_of(view) == GLOBAL else None
+
     def assign(indices: list[ir.Value]) -> None:
-        is_fill = op.name == "tile.fill"
-        value = op.value if is_fill else build.load(op.source, indices, op.target.type.element_type)
-        tile.StoreOp(value, op.target, indices)
+        if op.name == "tile.fill":
+            value = op.value
+        else:
+            loaded = tile.LoadOp(op.source, indices, eviction=hint(op.source)).result
+            value = convert(loaded, op.source.type.element_type, op.target.type.element_type)
+        tile.StoreOp(value, op.target, indices, eviction=hint(op.target))
 
     def nest(indices: list[ir.Value]) -> None:
         if len(indices) == len(shape):
@@ -87,6 +94,8 @@ def lower_copy(op: ir.OpView) -> ir.OpView | None:
                 assign(indices)
             if layout := distributed_layout(op):
                 set_distributed_layout(loop, layout)
+            if DEPTH in op.attributes:
+                loop.attributes[DEPTH] = op.attributes[DEPTH]
         else:
             nest([])
     op.erase()

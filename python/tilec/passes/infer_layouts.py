@@ -59,11 +59,14 @@ def _holders(fragment: ir.Value) -> int:
 def _needs_one_thread_each(loop: ir.OpView, staged: Collection[ir.Value] = ()) -> bool:
     """Whether two threads that ran the same iteration could get different values for their registers.
 
-    They could if it both reads and writes memory, which the `staged` fragments are about to be.
+    They could if it both reads and writes memory, which the `staged` fragments are about to be, or if it
+    runs assembly with effects.
     """
     inside = accesses(loop)
     if not any(a.writes and a.scope in (FRAGMENT, LOCAL) and not is_defined_in(a.base, loop) for a in inside):
         return False
+    if any(op.results and not op.pure for op in walk(loop, "tile.inline_asm")):
+        return True
     memory = [access for access in inside if access.scope in (GLOBAL, SHARED) or access.base in staged]
     observed = [
         a for a in memory if not a.writes and any(True for result in a.op.results for _ in result.uses)

@@ -18,7 +18,7 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses
 from tilec.analysis.hazards import Hazards, overlap
-from tilec.analysis.threads import has_own_protocol, side_by_side
+from tilec.analysis.threads import SIGNALS, has_own_protocol, side_by_side
 from tilec.analysis.uniformity import Uniformity
 from tilec.analysis.views import accessors, label_of
 from tilec.errors import CompileError
@@ -44,8 +44,6 @@ from tilec.passes.settings import Settings
 
 #: A channel orders these, or they only mark where an earlier access ends.
 _ORDERED_ELSEWHERE = ("tile.bulk_load", "tile.release", "tile.await")
-#: After these, threads that pass no barrier of this pass's may go on to use what this thread touched.
-_SIGNALS = ("tile.arrive", "tile.arrive_after_loads", "tile.barrier_arrive")
 
 
 def insert_barriers(kernel: ir.OpView, settings: Settings) -> None:
@@ -141,7 +139,7 @@ class _Inserter:
                 self._pass_barrier(op, state)
             elif "id" in op.attributes:
                 self._fence(op, state)
-        elif op.name in _SIGNALS:
+        elif op.name in SIGNALS:
             self._fence(op, state)
         elif op.name == "tile.fence":
             if not op.accumulators:

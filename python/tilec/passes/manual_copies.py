@@ -48,7 +48,8 @@ def check_manual_copies(kernel: ir.OpView, settings: Settings) -> None:
             settings.target.check_bulk_copy(there, shared_layout(here.base), indices, is_store, here)
         except Declined as reason:
             message = f"`{label_of(shared)}` cannot be copied by the copy engine, because {reason}"
-            if uniformity.is_divergent(op) or any(map(uniformity.varies, op.operands)):
+            is_multicast = op.name == "tile.bulk_fetch" and op.multicast is not None
+            if is_multicast or uniformity.is_divergent(op) or any(map(uniformity.varies, op.operands)):
                 raise CompileError(message, where) from None
             build.remark(op, message)
             declined.append(op)

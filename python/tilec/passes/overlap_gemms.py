@@ -13,6 +13,7 @@ from __future__ import annotations
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, tile
 from tilec.analysis.accesses import accesses, own_accesses
+from tilec.analysis.threads import SIGNALS
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, SHARED, scope_of
 from tilec.ir.walk import (
@@ -31,7 +32,7 @@ from tilec.passes.settings import Settings
 #: ptxas and its peers serialise matrix instructions that are in flight across these.
 _INTERRUPTIONS = ("tile.exit", "tile.print", "tile.assert")
 #: These may tell other threads that a gemm's operands are free.
-_SIGNALS = ("tile.arrive", "tile.arrive_after_loads", "tile.barrier_arrive", "tile.group")
+_SIGNALS = (*SIGNALS, "tile.group")
 
 
 def overlap_gemms(kernel: ir.OpView, settings: Settings) -> None:

@@ -10,6 +10,7 @@ from tilec._mlir.passmanager import PassManager
 from tilec.ir.walk import walk
 from tilec.passes.allocate_shared import allocate_shared
 from tilec.passes.apply_layouts import apply_layouts, pin_layouts
+from tilec.passes.apply_schedules import apply_schedules
 from tilec.passes.bind_waits import bind_waits
 from tilec.passes.block_order import persist, rasterize
 from tilec.passes.bulk_stores import select_bulk_stores, stage_stores
@@ -17,6 +18,7 @@ from tilec.passes.check_instructions import check_instructions
 from tilec.passes.check_kernels import check_kernel
 from tilec.passes.decompose import decompose, lower_copies
 from tilec.passes.defer_sums import defer_sums
+from tilec.passes.enclose_clusters import enclose_clusters
 from tilec.passes.expand import expand
 from tilec.passes.form_groups import form_groups
 from tilec.passes.home_fragments import home_fragments
@@ -70,6 +72,7 @@ def _pass(name: str, rewrite: Rewrite, summary: str) -> Pass:
 CLEAN_UP = Pass("tile-clean-up", "fold, and remove repeated and dead ops", upstream("canonicalize,cse"))
 
 PIPELINE = (
+    _pass("apply-schedules", apply_schedules, "reorder and skew the loops that have a manual schedule"),
     _pass("fold-conditions", fold_conditions, "decide the branches that ranges decide"),
     _pass("hoist-tensors", hoist_tensors, "describe tensors on the host"),
     CLEAN_UP,
@@ -83,6 +86,7 @@ PIPELINE = (
     _pass("home-fragments", home_fragments, "give each fragment to one group"),
     _pass("check", check_kernel, "refuse tile operations that threads disagree on"),
     _pass("pin-layouts", pin_layouts, "lay out the fragments whose registers the author names"),
+    _pass("enclose-clusters", enclose_clusters, "keep blocks that signal to each other alive together"),
     _pass("rasterize", rasterize, "start blocks in bands"),
     _pass("decompose", decompose, "reduce tile operations to their simplest forms"),
     _pass("normalize-loops", normalize_loops, "make parallel loops static and independent"),

@@ -7,7 +7,8 @@ With 3 stages:
     await all
 
 A load is skipped if its iteration does not exist, but its group is still committed, so the counts hold for
-any number of iterations.
+any number of iterations. Loads that a manual schedule gives different depths share the groups, and the wait
+suits the shallowest.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import arith, tile
 from tilec.analysis.accesses import accesses
 from tilec.analysis.indices import Indices
-from tilec.analysis.lookahead import Declined, Lifetime, lifetimes, prerequisites
+from tilec.analysis.lookahead import Declined, Lifetime, depth_of, lifetimes, prerequisites
 from tilec.analysis.moves import move_into
 from tilec.analysis.shared_memory import shared_buffers
 from tilec.analysis.views import label_of
@@ -40,8 +41,8 @@ def prefetch_loads(kernel: ir.OpView, settings: Settings) -> None:
     if not settings.target.has_async_copies:
         return
     for loop in reversed(walk(kernel, "tile.pipeline")):
-        if (stages := integer_attribute(loop, "stages")) >= 2 and (loads := _find_loads(loop, kernel)):
-            _pipeline(loop, stages, loads)
+        if integer_attribute(loop, "stages") >= 2 and (loads := _find_loads(loop, kernel)):
+            _pipeline(loop, loads)
 
 
 def _find_loads(loop: ir.OpView, kernel: ir.OpView) -> dict[ir.Value, list[Lifetime]]:
@@ -49,7 +50,7 @@ def _find_loads(loop: ir.OpView, kernel: ir.OpView) -> dict[ir.Value, list[Lifet
     written = [a for a in accesses(loop) if a.op.name == "tile.store" and enclosing(a.op, *LOOPS) == loop]
     for buffer in shared_buffers(kernel):
         stores = [access.op for access in written if access.base == buffer and move_into(access.op)]
-        if not stores:
+        if not (stores := [store for store in stores if depth_of(store.parent) >= 2]):
             continue
         try:
             if (all_lifetimes := lifetimes(buffer, kernel, indices)) is None:
@@ -67,41 +68,46 @@ def _find_loads(loop: ir.OpView, kernel: ir.OpView) -> dict[ir.Value, list[Lifet
     return found
 
 
-def _pipeline(loop: ir.OpView, stages: int, loads: dict[ir.Value, list[Lifetime]]) -> None:
+def _pipeline(loop: ir.OpView, loads: dict[ir.Value, list[Lifetime]]) -> None:
     iteration = body(loop).arguments[0]
+    depths = sorted({depth_of(lifetime.fill) for own in loads.values() for lifetime in own})
     with ir.InsertionPoint.at_block_begin(body(loop)), loop.location:
-        stage = arith.remui(arith.subi(iteration, loop.start), i32(stages))
+        stage = {depth: arith.remui(arith.subi(iteration, loop.start), i32(depth)) for depth in depths}
 
-    rings, fills, keep = [], [], set()
+    rings, fills, keep = [], [], {depth: set[ir.OpView]() for depth in depths}
     for buffer, own in loads.items():
         for lifetime in own:
             with build.before(loop):
                 ring = build.clone(buffer.owner, {})
-            set_integer_attribute(ring, "stages", stages)
+            depth = depth_of(lifetime.fill)
+            set_integer_attribute(ring, "stages", depth)
             with build.before(lifetime.fill):
-                slot = tile.SlotOp(ring.result, stage).result
+                slot = tile.SlotOp(ring.result, stage[depth]).result
             for statement in (lifetime.fill, *lifetime.statements):
                 redirect(statement, buffer, slot)
             lifetime.fill.attributes["async"] = ir.UnitAttr.get()
-            keep |= prerequisites(lifetime.fill, ring.result, loop)
+            keep[depth] |= prerequisites(lifetime.fill, ring.result, loop)
             rings.append(ring.result)
             fills.append(lifetime.fill)
 
     original = statements(body(loop))
 
-    def start_loads(now: ir.Value, distance: int) -> None:
-        ahead = arith.addi(now, i32(distance))
-        with build.when(arith.cmpi(arith.CmpIPredicate.slt, ahead, loop.stop)):
-            # The minimum changes nothing, but keeps the loop's range for the bounds checks.
-            build.clone_only(original, keep, {iteration: arith.minsi(ahead, arith.subi(loop.stop, i32(1)))})
+    def start_loads(now: ir.Value, offset: int) -> None:
+        """Those of the step that is `offset` from iteration `now`. The steps before the loop are negative."""
+        for depth in (depth for depth in depths if offset + depth > 0):
+            ahead = arith.addi(now, i32(offset + depth - 1))
+            with build.when(arith.cmpi(arith.CmpIPredicate.slt, ahead, loop.stop)):
+                # The minimum changes nothing, but keeps the loop's range for the bounds checks.
+                clamped = arith.minsi(ahead, arith.subi(loop.stop, i32(1)))
+                build.clone_only(original, keep[depth], {iteration: clamped})
         tile.CommitOp()
 
     with build.before(loop):
-        for distance in range(stages - 1):
-            start_loads(loop.start, distance)
+        for offset in range(1 - depths[-1], 0):
+            start_loads(loop.start, offset)
     with ir.InsertionPoint.at_block_begin(body(loop)), loop.location:
-        build.wait_for("load", stages - 2, rings)
-        start_loads(iteration, stages - 1)
+        build.wait_for("load", depths[0] - 2, rings)
+        start_loads(iteration, 0)
     with build.after(loop):
         build.wait_for("load", 0, rings)
     for fill in fills:

@@ -15,7 +15,7 @@ from tilec._mlir import ir, native
 from tilec._mlir.dialects import arith, tile
 from tilec.analysis.accesses import accesses
 from tilec.analysis.indices import Indices
-from tilec.analysis.lookahead import Declined, prerequisites
+from tilec.analysis.lookahead import DEPTH, Declined, depth_of, prerequisites
 from tilec.analysis.moves import move_into
 from tilec.analysis.views import base_of, label_of, loop_shape
 from tilec.ir import build
@@ -44,7 +44,7 @@ def prefetch_registers(kernel: ir.OpView, settings: Settings) -> None:
             continue
         stores = []
         for store in walk(loop, "tile.store"):
-            if enclosing(store, *LOOPS) != loop or not move_into(store):
+            if enclosing(store, *LOOPS) != loop or not move_into(store) or depth_of(store.parent) < 2:
                 continue
             fill, buffer = store.parent.opview, base_of(store.buffer)
             try:
@@ -55,6 +55,10 @@ def prefetch_registers(kernel: ir.OpView, settings: Settings) -> None:
                 build.remark(store, f"`{label_of(buffer)}` is not loaded ahead, because {reason}")
             else:
                 stores.append(store)
+                if integer_attribute(fill, DEPTH) > 2:
+                    build.remark(
+                        store, f"`{label_of(buffer)}` is loaded only one iteration ahead, in registers"
+                    )
         fills = [statement_in(body(loop), store) for store in stores]
         places = [_after_run(fill, fills, loop) for fill in fills]
         for store, place in zip(stores, places, strict=True):

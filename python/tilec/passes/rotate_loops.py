@@ -38,6 +38,7 @@ from tilec.ir.walk import (
     users,
     walk,
 )
+from tilec.passes.apply_schedules import BY_HAND
 from tilec.passes.overlap_gemms import is_async_gemm
 from tilec.passes.settings import Settings
 
@@ -145,6 +146,8 @@ def _sink_dependents(middle: list[ir.OpView], tail: list[ir.OpView]) -> list[ir.
 
 
 def _check(loop: ir.OpView, parts: _Parts, settings: Settings) -> None:
+    if BY_HAND in loop.attributes:
+        raise Declined("its author chose the order of its statements")
     if any(map(is_ordered, walk(loop)[1:])):
         raise Declined("its loads do not all come from a producer, or it has effects that keep their order")
     if _conflict(_unringed(parts.head), _unringed(parts.tail)):

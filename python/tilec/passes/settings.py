@@ -37,6 +37,8 @@ class Options:
     barriers: bool = True
     #: Without them the author keeps every global access in range.
     bounds_checks: bool = True
+    #: Print where each shared buffer is placed.
+    shared_plan: bool = False
 
     @classmethod
     def of(cls, module: ir.OpView) -> Options:

@@ -20,18 +20,15 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.analysis.accesses import own_accesses
 from tilec.analysis.indices import Indices
-from tilec.analysis.lookahead import Declined, Lifetime, lifetimes, prerequisites
+from tilec.analysis.lookahead import Declined, Lifetime, depth_of, lifetimes, prerequisites
 from tilec.analysis.shared_memory import place, shared_buffers
 from tilec.analysis.threads import has_own_protocol
 from tilec.analysis.views import accessors, base_of, label_of
 from tilec.ir import build
 from tilec.ir.buffers import GLOBAL, scope_of, shape_of, storage_bits
 from tilec.ir.walk import (
-    LOOPS,
     block_of,
     body,
-    enclosing,
-    integer_attribute,
     set_integer_attribute,
     statements,
     walk,
@@ -54,7 +51,7 @@ def specialize_warps(kernel: ir.OpView, settings: Settings) -> None:
     options, target = settings.options, settings.target
     if not (options.warp_specialization and options.bulk_copies and target.has_bulk_copies):
         return
-    if not any(_is_load(copy) and _stages_around(copy) for copy in walk(kernel, "tile.copy")):
+    if not any(_is_load(copy) and depth_of(copy) for copy in walk(kernel, "tile.copy")):
         return
 
     indices, rings = Indices(kernel), []
@@ -66,7 +63,7 @@ def specialize_warps(kernel: ir.OpView, settings: Settings) -> None:
                 build.remark(
                     loads[-1], f"`{label_of(buffer)}` is not loaded by the copy engine, because {reason}"
                 )
-    if not any(_stages_around(ring.lifetimes[0].fill) for ring in rings):
+    if not any(depth_of(ring.lifetimes[0].fill) for ring in rings):
         return
 
     try:
@@ -75,6 +72,8 @@ def specialize_warps(kernel: ir.OpView, settings: Settings) -> None:
             raise Declined("it ends threads early")
         if walk(kernel, "tile.group", "tile.set_registers") or has_own_protocol(kernel):
             raise Declined("it has its own groups of threads or its own barriers")
+        if walk(kernel, "tile.cluster_arrive"):
+            raise Declined("the cluster's barrier would wait for the producer too")
         if place(kernel, {ring.buffer: ring.stages for ring in rings}).total_bytes > target.shared_bytes:
             raise Declined("the producer's buffers would not fit in shared memory")
     except Declined as reason:
@@ -86,11 +85,6 @@ def specialize_warps(kernel: ir.OpView, settings: Settings) -> None:
 
 def _is_load(op: ir.OpView) -> bool:
     return bool(op.name == "tile.copy" and scope_of(op.source) == GLOBAL)
-
-
-def _stages_around(op: ir.OpView) -> int:
-    loop = enclosing(op, *LOOPS)
-    return 0 if loop is None else integer_attribute(loop, "stages")
 
 
 def _plan_ring(buffer: ir.Value, kernel: ir.OpView, settings: Settings, indices: Indices) -> _Ring:
@@ -108,7 +102,7 @@ def _plan_ring(buffer: ir.Value, kernel: ir.OpView, settings: Settings, indices:
         needed |= prerequisites(copy, buffer, kernel) - {copy}
     if any(op.name in ("tile.thread_id", "tile.parallel") for op in needed):
         raise Declined("its address takes more than one thread to compute")
-    return _Ring(buffer, max(1, *map(_stages_around, copies)), found, needed)
+    return _Ring(buffer, max(1, *map(depth_of, copies)), found, needed)
 
 
 def _share_channels(rings: list[_Ring]) -> list[list[_Ring]]:
@@ -156,9 +150,7 @@ def _hand_over(channel: ir.Value, together: list[Lifetime]) -> list[ir.OpView]:
     for copy in copies:
         with build.before(copy):
             slot = tile.SlotOp(base_of(copy.target), free).result
-            load = tile.BulkLoadOp(copy.source, rebased(copy.target, slot), channel, free)
-            if "evict_first" in copy.attributes:
-                load.attributes["evict_first"] = ir.UnitAttr.get()
+            tile.BulkLoadOp(copy.source, rebased(copy.target, slot), channel, free, eviction=copy.eviction)
     producing = [op for op in statements(block_of(copies[0])) if op not in order]
 
     with build.before(together[0].statements[0], copies[0].location):

@@ -37,8 +37,8 @@ def gpu_backend(variant: Variant, place: Place) -> Backend:
         services = _Services(place, encode)
         launches = variant.plan(services, values)
         stream = current_stream(index)
-        for number, grid, arguments in launches:
-            functions[number].launch(grid, arguments, stream)
+        for number, grid, arguments, window in launches:
+            functions[number].launch(grid, arguments, stream, window)
 
     return run
 
@@ -54,7 +54,7 @@ def simulator_backend(variant: Variant, parameters: Sequence[Parameter]) -> Back
             allocations += [
                 Allocation("scratch", array.ctypes.data, array.nbytes) for array in services.memory
             ]
-            for number, grid, arguments in launches:
+            for number, grid, arguments, _ in launches:
                 site = variant.host.sites[number]
                 if site.is_persistent:
                     grid = (min(grid[0], RESIDENT_BLOCKS), 1, 1)
@@ -66,6 +66,7 @@ def simulator_backend(variant: Variant, parameters: Sequence[Parameter]) -> Back
                     arguments,
                     allocations,
                     site.is_cooperative,
+                    site.cluster,
                 )
 
     return run

@@ -21,6 +21,7 @@ class PassConfigKey(enum.StrEnum):
     TL_ENABLE_ASYNC_COPY = "tl.enable_async_copy"
     TL_DISABLE_THREAD_STORAGE_SYNC = "tl.disable_thread_storage_sync"
     TL_DISABLE_SAFE_MEMORY_ACCESS = "tl.disable_safe_memory_legalize"
+    TL_DEBUG_MERGE_SHARED_MEMORY_ALLOCATIONS = "tl.debug_merge_shared_memory_allocations"
     TILEC_DISABLE_PERSISTENCE = "tilec.disable_persistence"
     TILEC_DISABLE_LOOP_ROTATION = "tilec.disable_loop_rotation"
     TILEC_DISABLE_MASK_SKIPPING = "tilec.disable_mask_skipping"
@@ -40,7 +41,6 @@ class PassConfigKey(enum.StrEnum):
     TIR_USE_ASYNC_COPY = "tirx.use_async_copy"
     TL_AST_PRINT_ENABLE = "tl.ast_print_enable"
     TL_CONFIG_INDEX_BITWIDTH = "tl.config_index_bitwidth"
-    TL_DEBUG_MERGE_SHARED_MEMORY_ALLOCATIONS = "tl.debug_merge_shared_memory_allocations"
     TL_DEVICE_COMPILE_FLAGS = "tl.device_compile_flags"
     TL_DISABLE_BUFFER_INIT_CHECK = "tl.disable_buffer_init_check"
     TL_DISABLE_DATA_RACE_CHECK = "tl.disable_data_race_check"
@@ -107,6 +107,7 @@ def options_from(pass_configs: Mapping[str, Any], compile_flags: Sequence[str] |
         persistence=not pass_configs.get(PassConfigKey.TILEC_DISABLE_PERSISTENCE),
         barriers=not pass_configs.get(PassConfigKey.TL_DISABLE_THREAD_STORAGE_SYNC),
         bounds_checks=not pass_configs.get(PassConfigKey.TL_DISABLE_SAFE_MEMORY_ACCESS),
+        shared_plan=bool(pass_configs.get(PassConfigKey.TL_DEBUG_MERGE_SHARED_MEMORY_ALLOCATIONS)),
     )
 
 

@@ -40,7 +40,7 @@ class Variant:
             raise ArgumentError(
                 "with these arguments, host code divides by zero", self._signature.where
             ) from None
-        for _, (x, y, z), _ in launches:
+        for _, (x, y, z), _, _ in launches:
             if not (x > 0 and 0 < y <= _MAX_GRID_YZ and 0 < z <= _MAX_GRID_YZ):
                 return [launch for launch in launches if _has_blocks(self.host.sites[launch[0]], launch[1])]
         return launches

@@ -9,6 +9,7 @@ themselves waiting leave as a new strand: that is how producers and consumers co
 from __future__ import annotations
 
 import copy
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
@@ -18,7 +19,7 @@ from tilec.sim.lanes import Lanes, describe, lanes_of, round_up, span
 from tilec.sim.machine import Machine
 from tilec.sim.memory import GlobalMemory, SharedMemory
 from tilec.sim.program import Program
-from tilec.sim.sanitizer import Sanitizer
+from tilec.sim.sanitizer import Clock, Sanitizer
 from tilec.sim.values import Value
 
 
@@ -33,6 +34,7 @@ class Launch:
     memory: GlobalMemory
     machine: Machine
     sanitize: bool
+    cluster: tuple[int, ...] = (1, 1, 1)
     #: The cycles lost to bank conflicts so far, by step and by whether it is a "read" or a "write".
     conflicts: Counter[tuple[int, str]] = field(default_factory=Counter)
 
@@ -132,15 +134,18 @@ class Strand:
 
 
 class Block:
-    def __init__(self, launch: Launch, index: tuple[int, ...]) -> None:
+    def __init__(self, launch: Launch, index: tuple[int, ...], cluster: list[Block], rank: int) -> None:
         self.launch = launch
         self.index = index
+        #: The blocks of its cluster, by rank.
+        self.cluster, self.rank = cluster, rank
         self.threads = launch.program.threads
         self.alive = span(0, self.threads)
         self.shared = SharedMemory(launch.shared_bytes)
         self.sanitizer: Sanitizer | None = None
         if launch.sanitize:
-            self.sanitizer = Sanitizer(self.shared, launch.program, launch.machine.warp_width)
+            blocks = math.prod(launch.cluster)
+            self.sanitizer = Sanitizer(self.shared, launch.program, launch.machine.warp_width, blocks)
         values = launch.program.slots.copy()
         values[: len(launch.arguments)] = launch.arguments
         self._strands = [Strand(self, values)]
@@ -150,6 +155,19 @@ class Block:
         if kind not in self._units:
             self._units[kind] = kind(self)
         return self._units[kind]
+
+    def peer(self, rank: int) -> Block:
+        """A block of the cluster, whose shared memory is about to be touched."""
+        if not 0 <= rank < len(self.cluster):
+            raise SimulationError(f"the cluster's blocks have ranks 0 to {len(self.cluster) - 1}, not {rank}")
+        if not self.cluster[rank].alive:
+            raise SimulationError(f"this reaches into block {self.cluster[rank].index}, which has ended")
+        return self.cluster[rank]
+
+    def release_to(self, peer: Block, threads: int) -> Clock:
+        """What `threads` have done and heard of, as the sanitizer of `peer` numbers the agents."""
+        assert self.sanitizer is not None
+        return self.sanitizer.received(self.sanitizer.release(threads), self.rank - peer.rank)
 
     def advance(self) -> bool:
         """Runs until every thread has ended or is waiting. True if anything ran."""

@@ -7,6 +7,8 @@ thread or the later one's warp has heard of the earlier.
 
 A second vector says up to what time each agent's writes have also passed a proxy fence, which
 engines need before they read what threads wrote.
+
+In a cluster the vectors go on, after the block's own agents, to those of the blocks of the next ranks.
 """
 
 from __future__ import annotations
@@ -41,14 +43,14 @@ def _join(clocks: dict[int, Clock], key: int, clock: Clock | None) -> None:
 
 
 class Sanitizer:
-    def __init__(self, memory: SharedMemory, program: Program, warp_width: int) -> None:
+    def __init__(self, memory: SharedMemory, program: Program, warp_width: int, blocks: int = 1) -> None:
         self._memory = memory
         self._program = program
         self._warp_width = warp_width
         self._threads = program.threads
         self._warps = -(-program.threads // warp_width)
         self._now = 1
-        self._clocks = np.zeros((self._warps, 2, program.threads + _MAX_ENGINES), np.int32)
+        self._clocks = np.zeros((self._warps, 2, blocks * (program.threads + _MAX_ENGINES)), np.int32)
         self._engines: dict[tuple[str, Hashable], int] = {}
         # Records are kept for cells, which are as wide as the narrowest access so far.
         self._cell_bytes = 16
@@ -79,6 +81,10 @@ class Sanitizer:
         if clock is not None:
             warps = self._warps_of(threads)
             self._clocks[warps] = np.maximum(self._clocks[warps], clock)
+
+    def received(self, clock: Clock, ranks_on: int) -> Clock:
+        """The `clock` of the block whose rank is `ranks_on` more, as this block numbers the agents."""
+        return np.roll(clock, ranks_on * (self._threads + _MAX_ENGINES), axis=-1)
 
     def converge(self, threads: int) -> None:
         """Synchronises those of `threads` that share a warp."""
@@ -204,6 +210,19 @@ class Sanitizer:
         cells, thread = self._cells(addresses.ravel(), 16), np.array([[lowest(issuer)]])
         self._check(self._writes[cells], thread, cells, "starts an asynchronous write to", "write", None)
         self._check(self._reads[:, cells], thread, cells, "starts an asynchronous write to", "read", None)
+        self._writes[cells] = self._record(strand, engine)
+        return self._completion(engine)
+
+    def multicast_write(self, strand: Strand, heard: Clock, engine: int, addresses: np.ndarray) -> Clock:
+        """An engine's write that another block starts, which has `heard` that much."""
+        cells = self._cells(addresses.ravel(), 16)
+        for noun, records in (("write", self._writes[cells]), ("read", self._reads[:, cells])):
+            if (is_race := heard[_HEARD, records & _AGENT] < records >> _TIME_SHIFT).any():
+                name = self._name(np.broadcast_to(cells, is_race.shape)[is_race][0], None)
+                raise SimulationError(
+                    f"race on {name}: a multicast writes it in another block, but nothing orders that "
+                    f"after the {self._describe(records[is_race][0], noun)} there"
+                )
         self._writes[cells] = self._record(strand, engine)
         return self._completion(engine)
 

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import itertools
+import operator
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from tilec._mlir import ir
-from tilec.errors import InternalError, SourceLine
+from tilec.errors import InternalError, SimulationError, SourceLine
 from tilec.ir.context import parse
 from tilec.plan import Allocation, TensorMap
-from tilec.sim import access, amd, control, nvidia, vectors  # noqa: F401 (they register their ops)
+from tilec.sim import access, amd, assembly, control, nvidia, vectors  # noqa: F401 (they register their ops)
 from tilec.sim.block import Block, Launch
 from tilec.sim.memory import GlobalMemory
 from tilec.sim.program import Builder, Program
@@ -51,24 +52,27 @@ class Simulator:
         arguments: Sequence[float | TensorMap],
         allocations: Sequence[Allocation],
         cooperative: bool = False,
+        cluster: Sequence[int] | None = None,
     ) -> None:
         """Runs kernel `name` to its end. Pointers are host addresses, within `allocations`.
 
-        The blocks of a `cooperative` launch all start at once.
+        The blocks of a `cooperative` launch all start at once, and so do those of a `cluster`.
         """
         if name not in self._kernels:
             raise InternalError(f"the module has no kernel `{name}`")
         kernel, sanitize = self._kernels[name], self._sanitize
         if sanitize is None:
             sanitize = os.environ.get("TILEC_SANITIZE") == "1"
-        grid = (*grid, 1, 1)[:3]
+        grid, cluster = (*grid, 1, 1)[:3], tuple(cluster or (1, 1, 1))
+        if any(map(operator.mod, grid, cluster)):
+            raise SimulationError(f"the grid {grid} is not made of whole clusters of {cluster}")
         self._machine.check_launch(grid, threads, shared_bytes)
         with np.errstate(all="ignore"):
             if (name, threads) not in self._programs:
                 self._programs[name, threads] = Builder(kernel, threads).program
             program, values = self._programs[name, threads], _bind(kernel, arguments)
             memory = GlobalMemory(allocations)
-            launch = Launch(program, grid, values, shared_bytes, memory, self._machine, sanitize)
+            launch = Launch(program, grid, values, shared_bytes, memory, self._machine, sanitize, cluster)
             _run(launch, cooperative)
         if self._machine.count_conflicts:
             conflicts = self.bank_conflicts[name] = Counter()
@@ -86,17 +90,32 @@ def _bind(kernel: ir.Operation, arguments: Sequence[float | TensorMap]) -> list[
     ]
 
 
+def _points(stops: Sequence[int], steps: Sequence[int] = (1, 1, 1)) -> Iterator[tuple[int, ...]]:
+    """The first dimension counts fastest."""
+    axes = [range(0, stop, step) for stop, step in zip(stops, steps, strict=True)]
+    return (point[::-1] for point in itertools.product(*reversed(axes)))
+
+
+def _start_cluster(launch: Launch, corner: tuple[int, ...]) -> list[Block]:
+    cluster: list[Block] = []
+    for rank, within in enumerate(_points(launch.cluster)):
+        cluster.append(Block(launch, tuple(map(operator.add, corner, within)), cluster, rank))
+    return cluster
+
+
 def _run(launch: Launch, cooperative: bool) -> None:
-    indices = (index[::-1] for index in itertools.product(*map(range, reversed(launch.grid))))
-    waiting = [Block(launch, index) for index in indices] if cooperative else []
+    corners = _points(launch.grid, launch.cluster)
+    waiting = [block for corner in corners for block in _start_cluster(launch, corner)] if cooperative else []
     while True:
         moved = [block.advance() for block in waiting]
         waiting = [block for block in waiting if block.alive]
         if any(moved):
             continue
-        index = next(indices, None) if len(waiting) < _MAX_WAITING_BLOCKS else None
-        if waiting and (index is None or not waiting[-1].polls_memory()):
-            raise waiting[-1].deadlock()
-        if index is None:
+        corner = next(corners, None) if len(waiting) < _MAX_WAITING_BLOCKS else None
+        stuck = [block for block in waiting[-1].cluster if block.alive] if waiting else []
+        if stuck and (corner is None or not any(block.polls_memory() for block in stuck)):
+            reports = [block.deadlock() for block in stuck]
+            raise SimulationError("\n".join(report.message for report in reports), reports[0].where)
+        if corner is None:
             return
-        waiting.append(Block(launch, index))
+        waiting += _start_cluster(launch, corner)

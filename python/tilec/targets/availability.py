@@ -36,6 +36,11 @@ _NEEDS: dict[str, Need | Callable[[ir.OpView], Need | None]] = {
     "tile.set_registers": Need("setmaxnreg", HOPPER),
     "tile.gemm": lambda op: _QUEUES["gemm"] if "manual" in op.attributes else None,
     "tile.await": lambda op: _QUEUES.get(enum_case(op.queue)),
+    "tile.kernel": lambda op: Need("clusters", HOPPER) if "cluster" in op.attributes else None,
+    **dict.fromkeys(
+        ("tile.cluster_arrive", "tile.cluster_rank", "tile.cluster_wait"), Need("clusters", HOPPER)
+    ),
+    **dict.fromkeys(("tile.pdl_sync", "tile.pdl_trigger"), Need("dependent launch", HOPPER)),
     "tile.load_matrices": Need("ldmatrix", NVIDIA),
     "tile.mfma": lambda op: Need(
         explicit.describe(op), [n for n in CHIPS if explicit.has_mfma(op, CHIPS[n])]

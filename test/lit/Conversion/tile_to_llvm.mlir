@@ -29,3 +29,10 @@ func.func @address_in_a_view(%offset: index, %index: index) -> !llvm.ptr<3> {
   %2 = tile.address_of %1[%index] : memref<4xi64, 3> to !llvm.ptr<3>
   return %2 : !llvm.ptr<3>
 }
+
+// CHECK-LABEL: @a_gpu_has_its_own_instruction_set
+// CHECK-NEXT: llvm.mlir.constant(true)
+func.func @a_gpu_has_its_own_instruction_set() -> i1 {
+  %0 = tile.has_isa "ptx"
+  return %0 : i1
+}

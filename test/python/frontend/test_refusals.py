@@ -488,13 +488,13 @@ def test_parameter_without_a_type():
     "name",
     [
         "gemm_sp",
-        "pdl_sync",
+        "sync_global",
         "annotate_ws_schedule",
         "tma_gather4",
         "alloc_tmem",
         "ptx_mma_sp",
         "import_source",
-        "ClusterKernel",
+        "copy_cluster",
     ],
 )
 def test_missing_features_are_named_when_used(name):

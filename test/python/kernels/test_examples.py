@@ -14,7 +14,8 @@ def test_example_checks_itself_and_keeps_its_fragments_in_registers(path, target
     needs_more_shared_memory = {"gemm": ("sm_80", "sm_89"), "flash_attention": ("sm_89",)}
     if target in needs_more_shared_memory.get(path.stem, ()):
         pytest.skip("its default tiles are for a GPU with more shared memory")
-    if target not in {"warp_gemm": ("sm_80", "sm_90a"), "emitter_gemm": ("sm_80",)}.get(path.stem, (target,)):
+    only_for = {"warp_gemm": ("sm_80", "sm_90a"), "emitter_gemm": ("sm_80",), "multicast_gemm": ("sm_90a",)}
+    if target not in only_for.get(path.stem, (target,)):
         pytest.skip("it names its own instructions")
     monkeypatch.setenv("TILEC_TARGET", target)
     runpy.run_path(str(path), run_name="__main__")

@@ -181,6 +181,59 @@ def test_an_empty_tensor_has_a_map_that_the_driver_accepts(state):
     assert state.tensor_maps[0]["sizes"] == [1, 1]
 
 
+def test_a_plain_launch_has_no_attributes(state):
+    build()(rows(1))
+    assert state.launches[0].attributes is None and state.persisting_bytes == [0]
+
+
+@pytest.mark.parametrize(
+    ("asked", "attributes"),
+    [
+        ("dependent", {"programmaticStreamSerializationAllowed": (1,)}),
+        ("cluster = array<i64: 16, 1, 1>", {"clusterDim": (16, 1, 1)}),
+        ("cooperative, cluster = array<i64: 2, 1, 1>", {"cooperative": (1,), "clusterDim": (2, 1, 1)}),
+    ],
+)
+def test_attributes_go_with_each_launch(state, asked, attributes):
+    state.formats, state.contexts = ["Q", "i"], [fake_cuda.context_of(0)]
+    kernel, a = build(attributes=f"shared_bytes = 512, {asked}"), rows(32, index=1)
+    kernel(rows(16))
+    kernel(a)
+    assert [launch.attributes for launch in state.launches] == [attributes] * 2
+    launch = state.launches[1]
+    assert (launch.grid, launch.block, launch.shared_bytes) == ((32, 1, 1), (256, 1, 1), 512)
+    assert (launch.stream, launch.arguments) == (0x501, [a.data_ptr(), 32])
+
+
+def with_window():
+    """128 bytes for each row after the first."""
+    body = """
+      %c128 = arith.constant 128 : i32
+      %others = arith.subi %m, %c1 : i32
+      %size = arith.muli %others, %c128 : i32
+      %bytes = arith.extsi %size : i32 to i64
+      tile.cache_window %A : !tile.ptr, %bytes hit_ratio 0.5"""
+    return build(body=body)
+
+
+def test_the_l2_window_follows_the_tensor_within_the_devices_limits(state):
+    kernel, tensors = with_window(), [rows(count) for count in (5, 3, 1, 100)]
+    for tensor in tensors:
+        kernel(tensor)
+    persisting, streaming = 2, 1
+    assert [launch.attributes.get("accessPolicyWindow") for launch in state.launches] == [
+        size and (tensor.data_ptr(), size, 0.5, persisting, streaming)
+        for tensor, size in zip(tensors, [512, 256, None, fake_cuda.WIDEST_WINDOW_BYTES], strict=True)
+    ]
+    assert state.persisting_bytes == [0, 256, fake_cuda.MOST_PERSISTING_BYTES]
+
+
+def test_the_cache_is_not_set_aside_while_a_graph_is_captured(state):
+    state.is_capturing = True
+    with_window()(rows(5, index=1))
+    assert state.persisting_bytes == [0] and "accessPolicyWindow" in state.launches[0].attributes
+
+
 def test_a_failed_launch_raises_the_drivers_error(state):
     state.launch_status = 701
     with pytest.raises(

@@ -19,8 +19,15 @@ int cuGetProcAddress_v2(const char *name, void **function, int version, unsigned
 }
 """
 
-INVALID_VALUE, INVALID_IMAGE, INVALID_CONTEXT = 1, 200, 201
+INVALID_VALUE, INVALID_IMAGE, INVALID_CONTEXT, INVALID_CLUSTER_SIZE = 1, 200, 201, 912
+_LAUNCH_ATTRIBUTES = {
+    1: ("accessPolicyWindow", "QQfii"),
+    2: ("cooperative", "i"),
+    4: ("clusterDim", "III"),
+    6: ("programmaticStreamSerializationAllowed", "i"),
+}
 MULTIPROCESSORS, BLOCKS_PER_MULTIPROCESSOR = 132, 2
+MOST_PERSISTING_BYTES, WIDEST_WINDOW_BYTES = 1000, 4096
 #: Each device's compute capability, and the shared memory that a block may ask for.
 DEVICES = [((9, 0), 232448), ((9, 0), 232448), ((8, 6), 101376)]
 
@@ -31,6 +38,7 @@ class Function:
     image: bytes
     device: int
     shared_limit: int = 48 * 1024
+    largest_cluster: int = 8
 
 
 @dataclass
@@ -41,6 +49,8 @@ class Launch:
     shared_bytes: int
     stream: int
     arguments: list
+    #: Those of `cuLaunchKernelEx`, by their names in cuda.h.
+    attributes: dict | None = None
 
 
 @dataclass
@@ -49,6 +59,9 @@ class State:
     formats: list = field(default_factory=list)
     refuses_cubins: bool = False
     launch_status: int = 0
+    is_capturing: bool = False
+    #: Each value that the limit on persisting lines has had.
+    persisting_bytes: list = field(default_factory=lambda: [0])
     contexts: list = field(default_factory=list)
     launches: list = field(default_factory=list)
     cooperative_launches: list = field(default_factory=list)
@@ -98,7 +111,8 @@ def cuDeviceGetName(name, length, device):
 @_entry(POINTER(c_int), c_int, c_int)
 def cuDeviceGetAttribute(value, attribute, device):
     (major, minor), shared_bytes = DEVICES[device]
-    value[0] = {16: MULTIPROCESSORS, 75: major, 76: minor, 97: shared_bytes}[attribute]
+    cache = {108: MOST_PERSISTING_BYTES, 109: WIDEST_WINDOW_BYTES}
+    value[0] = {16: MULTIPROCESSORS, 75: major, 76: minor, 97: shared_bytes, **cache}[attribute]
 
 
 @_entry(POINTER(c_void_p), c_int)
@@ -139,9 +153,29 @@ def cuModuleGetFunction(function, module, name):
 
 @_entry(c_void_p, c_int, c_int)
 def cuFuncSetAttribute(function, attribute, value):
-    if attribute != 8:
+    if attribute == 8:
+        _functions[function - 1].shared_limit = value
+    elif attribute == 14:
+        _functions[function - 1].largest_cluster = 16 if value else 8
+    else:
         return INVALID_VALUE
-    _functions[function - 1].shared_limit = value
+
+
+@_entry(POINTER(c_size_t), c_int)
+def cuCtxGetLimit(value, limit):
+    value[0] = {6: state.persisting_bytes[-1]}[limit]
+
+
+@_entry(c_int, c_size_t)
+def cuCtxSetLimit(limit, value):
+    if limit != 6 or value > MOST_PERSISTING_BYTES or not state.contexts:
+        return INVALID_VALUE
+    state.persisting_bytes.append(value)
+
+
+@_entry(c_void_p, POINTER(c_int))
+def cuStreamIsCapturing(stream, status):
+    status[0] = state.is_capturing
 
 
 @_entry(POINTER(c_int), c_void_p, c_int, c_size_t)
@@ -157,6 +191,24 @@ def cuLaunchKernel(*arguments):
 @_entry(c_void_p, *[c_uint] * 7, c_void_p, POINTER(c_void_p))
 def cuLaunchCooperativeKernel(*arguments):
     return _launch(state.cooperative_launches, *arguments)
+
+
+@_entry(c_void_p, c_void_p, POINTER(c_void_p), c_void_p)
+def cuLaunchKernelEx(config, handle, pointers, extra):
+    *shape, stream, first, count = struct.unpack("7IQQI", ctypes.string_at(config, 52))
+    attributes = {}
+    for kind, value in struct.iter_unpack("i4x64s", ctypes.string_at(first, 72 * count)):
+        if kind:
+            name, format = _LAUNCH_ATTRIBUTES[kind]
+            attributes[name] = struct.unpack_from(format, value)
+    x, y, z = attributes.get("clusterDim", (1, 1, 1))
+    if x * y * z > _functions[handle - 1].largest_cluster or shape[0] % x or shape[1] % y or shape[2] % z:
+        return INVALID_CLUSTER_SIZE
+    if not 0 < attributes.get("accessPolicyWindow", (0, 1))[1] <= WIDEST_WINDOW_BYTES:
+        return INVALID_VALUE
+    if status := _launch(state.launches, handle, *shape, stream, pointers, extra):
+        return status
+    state.launches[-1].attributes = attributes
 
 
 def _launch(launches, handle, x, y, z, width, height, depth, shared_bytes, stream, pointers, extra=None):

@@ -35,7 +35,7 @@ def launch(values="", types=""):
 
 
 def plan(module, *values):
-    return translate_host_code(module).plan(Services(), *values)
+    return [launch[:3] for launch in translate_host_code(module).plan(Services(), *values)]
 
 
 def literal(value, type):

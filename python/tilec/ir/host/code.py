@@ -7,7 +7,7 @@ checked before the first of them:
         launches = []
         _1 = i32(m + 127)
         _2 = i32(_1 // 128)
-        launches.append((0, (_2, 1, 1), (A, B, m)))  # 'main_kernel'
+        launches.append((0, (_2, 1, 1), (A, B, m), None))  # 'main_kernel'
         return launches
 """
 
@@ -25,8 +25,8 @@ from tilec.ir.context import source_line
 from tilec.ir.host import arithmetic
 from tilec.ir.host.signature import argument_names, host_function, tensor_layout
 
-#: The number of a `LaunchSite`, the grid, and the kernel's arguments.
-Launch = tuple[int, tuple[int, int, int], tuple[Any, ...]]
+#: The number of a `LaunchSite`, the grid, the kernel's arguments, and the address and bytes to keep in L2.
+Launch = tuple[int, tuple[int, int, int], tuple[Any, ...], tuple[int, int] | None]
 
 
 class Services(Protocol):
@@ -52,6 +52,11 @@ class LaunchSite:
     #: For each argument, `pointer`, `tensor_map`, or the MLIR type of a scalar.
     argument_types: tuple[str, ...]
     where: SourceLine | None
+    #: Whether it may start before the previous kernel on its stream has ended.
+    is_dependent: bool = False
+    cluster: tuple[int, ...] | None = None
+    #: The share of its window that is to persist in the L2 cache, if it has a window.
+    hit_ratio: float | None = None
 
 
 @dataclass(frozen=True)
@@ -90,6 +95,8 @@ class _Translator:
         self.texts: dict[ir.Value, str] = {}
         self._taken = {*arithmetic.NAMESPACE, *keyword.kwlist, "services", "launches", "fail"}
         self._depth = 0
+        #: The `tile.cache_window` that waits for the next launch.
+        self._window: ir.OpView | None = None
 
     def identifier(self, wanted: str) -> str:
         name = wanted if wanted.isidentifier() and wanted.isascii() else "unnamed"
@@ -177,7 +184,11 @@ class _Translator:
         ]
         self._emit(f"{self._define(op.result)} = services.tensor_map({', '.join(fields)})")
 
+    def _cache_window(self, op: ir.OpView) -> None:
+        self._window = op
+
     def _launch(self, op: ir.OpView) -> None:
+        window, self._window = self._window, None
         rank = op.attributes["operandSegmentSizes"][0]
         operands = list(op.operands)
         grid = _tuple([*(self.texts[extent] for extent in operands[:rank]), "1", "1", "1"][:3])
@@ -190,8 +201,12 @@ class _Translator:
             is_cooperative="cooperative" in op.attributes,
             argument_types=tuple(_argument_type(value.type) for value in operands[rank:]),
             where=source_line(op.location),
+            is_dependent="dependent" in op.attributes,
+            cluster=tuple(op.attributes["cluster"]) if "cluster" in op.attributes else None,
+            hit_ratio=None if window is None else window.attributes["hit_ratio"].value,
         )
-        self._emit(f"launches.append(({len(self.sites)}, {grid}, {arguments}))  # {site.kernel!r}")
+        span = None if window is None else _tuple(self.texts[operand] for operand in window.operands)
+        self._emit(f"launches.append(({len(self.sites)}, {grid}, {arguments}, {span}))  # {site.kernel!r}")
         self.sites.append(site)
 
 
@@ -201,6 +216,7 @@ _RULES: dict[str, Callable[[_Translator, ir.OpView], None]] = {
     "tile.assert": _Translator._assert,
     "tile.scratch": _Translator._scratch,
     "tile.tensor": _Translator._tensor,
+    "tile.cache_window": _Translator._cache_window,
     "tile.launch": _Translator._launch,
     "nv.tensor_map": _Translator._tensor_map,
 }

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, llvm
@@ -11,7 +12,7 @@ from tilec.analysis.accesses import is_plain_addition
 from tilec.analysis.moves import Move, move_into
 from tilec.analysis.views import VIEWS, Location, locate_element
 from tilec.errors import UnsupportedError
-from tilec.ir.buffers import FRAGMENT, LOCAL, SHARED, enum_case, scope_of
+from tilec.ir.buffers import EVICTION, FRAGMENT, LOCAL, SHARED, enum_case, scope_of
 from tilec.ir.context import source_line
 from tilec.ir.scalars import combine, is_narrow_float, is_unsigned
 from tilec.ir.walk import body, enclosing, statements, walk
@@ -77,7 +78,7 @@ def load_elements(
     return [from_storage(builder, value, element) for value in values]
 
 
-def _first_copy_only(op: ir.OpView) -> Guard:
+def first_copy_only(op: ir.OpView) -> Guard:
     """An iteration has one effect on memory, however many threads run it."""
     return ALWAYS if enclosing(op, "tile.parallel") is None else guard([-Index.of(COPY_NUMBER)])
 
@@ -100,7 +101,8 @@ def _load(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
     elif "order" in op.attributes:
         _bind_each(op, frames, [_access_atomically(kernel, op, frame) for frame in frames])
     else:
-        _bind_each(op, frames, load_elements(kernel, location, element, frames))
+        with _hinted(op):
+            _bind_each(op, frames, load_elements(kernel, location, element, frames))
 
 
 @rule("tile.store")
@@ -116,7 +118,24 @@ def _store(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
         if scope_of(location.base) in (FRAGMENT, LOCAL):
             Registers(kernel, location, type).store_all(frames, values)
         else:
-            vectors.store(Memory.at(kernel, location, type), frames, values, _first_copy_only(op))
+            with _hinted(op):
+                vectors.store(Memory.at(kernel, location, type), frames, values, first_copy_only(op))
+
+
+@contextlib.contextmanager
+def _hinted(op: ir.OpView) -> Iterator[None]:
+    """Passes the `eviction` of a load or store on to the accesses that are emitted for it."""
+    if op.eviction is None:
+        yield
+        return
+    block = ir.InsertionPoint.current.block
+    earlier = set(block.operations)
+    yield
+    kind = op.name.removeprefix("tile.")
+    for emitted in (each for each in block.operations if each not in earlier):
+        for access in walk(emitted, f"vector.{kind}", f"memref.{kind}"):
+            if access.operands[-2].type.memory_space is not None:
+                access.attributes[EVICTION] = op.eviction
 
 
 def _move(kernel: Kernel, move: Move, target: Memory, frames: list[Frame]) -> None:
@@ -169,7 +188,7 @@ def _atomic(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
     registers = Registers(kernel, locate_element(op, kernel.indices), storage_type(element))
     for frame in frames:
         old, value = registers.load(frame), frame.value(op.value)
-        with kernel.builder.when(frame.guard(_first_copy_only(op))):
+        with kernel.builder.when(frame.guard(first_copy_only(op))):
             registers.store(frame, combine(enum_case(op.combiner), old, value, element))
         frame.bind(op.result, old)
 
@@ -179,7 +198,7 @@ def _add_runs(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
     builder, element = kernel.builder, op.buffer.type.element_type
     memory = Memory.at(kernel, locate_element(op, kernel.indices), element)
     values, lanes = [frame.value(op.value) for frame in frames], kernel.settings.target.atomic_lanes(element)
-    for when, runs in vectors.find_runs(memory, frames, _first_copy_only(op), lanes).items():
+    for when, runs in vectors.find_runs(memory, frames, first_copy_only(op), lanes).items():
         with builder.when(when):
             for run in runs:
                 sums = [
@@ -237,7 +256,7 @@ def _access_atomically(kernel: Kernel, op: ir.OpView, frame: Frame) -> ir.Value:
             llvm.FenceOp(llvm.AtomicOrdering.acq_rel, syncscope=options["syncscope"])
         return [old]
 
-    when = frame.guard(memory.bounds + (ALWAYS if op.name == "tile.load" else _first_copy_only(op)))
+    when = frame.guard(memory.bounds + (ALWAYS if op.name == "tile.load" else first_copy_only(op)))
     return from_storage(builder, builder.choose(when, [memory.type], access, lambda: [padding])[0], element)
 
 
@@ -245,5 +264,5 @@ def _access_atomically(kernel: Kernel, op: ir.OpView, frame: Frame) -> ir.Value:
 def _diagnostic(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
     for frame in frames:
         operands = [frame.value(operand) for operand in op.operands]
-        with kernel.builder.when(frame.guard(_first_copy_only(op))):
+        with kernel.builder.when(frame.guard(first_copy_only(op))):
             ir.Operation.create(op.name, [], operands, dict(op.attributes.items()))

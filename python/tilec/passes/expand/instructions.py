@@ -36,6 +36,8 @@ class Instructions(ABC):
     #: The number of the address space of global and of shared memory.
     global_space: int
     shared_space: int
+    #: The name of the instruction set, as on `tile.inline_asm`.
+    isa: str
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel

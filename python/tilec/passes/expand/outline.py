@@ -8,7 +8,7 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import llvm, memref, tile
 from tilec.ir import build
 from tilec.ir.walk import body, integer_attribute, parents, walk
-from tilec.passes.expand import control, elements, groups, pairs, reduce  # noqa: F401 (they register their rules)
+from tilec.passes.expand import assembly, control, elements, groups, pairs, reduce  # noqa: F401 (they register their rules)
 from tilec.passes.expand.kernel import Kernel
 from tilec.passes.expand.memory import SHARED_SYMBOL, shared_bytes_type
 from tilec.passes.settings import Settings
@@ -47,9 +47,12 @@ def _outline(op: ir.OpView, name: str, settings: Settings) -> int:
     with build.before(op):
         shared_bytes = integer_attribute(op, "shared_bytes")
         launch = tile.LaunchOp(name, op.grid, list(kernel.parameters), threads, shared_bytes)
-    for key in ("persistent", "cooperative", build.REMARKS):
+    for key in ("persistent", "cooperative", "cluster", build.REMARKS):
         if key in op.attributes:
             launch.attributes[key] = op.attributes[key]
+    # A cooperative kernel relies on the one before it, which resets its counter, from its start.
+    if walk(op, "tile.pdl_sync") and "cooperative" not in op.attributes:
+        launch.attributes["dependent"] = ir.UnitAttr.get()
     return kernel.instructions.shared_space
 
 

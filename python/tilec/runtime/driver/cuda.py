@@ -5,15 +5,20 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tilec.errors import DriverError
 from tilec.ir.host import LaunchSite
 from tilec.plan import TensorMap
+from tilec.runtime.driver.cuda_attributes import LaunchConfig, needs_attributes
 from tilec.runtime.driver.interface import TENSOR_MAP_BYTES, Device, Function, aligned_buffer
 from tilec.runtime.log import logger
 from tilec.targets import NAMES
+
+#: A kernel has to ask before its clusters may be larger.
+_PORTABLE_CLUSTER_BLOCKS = 8
 
 
 def capability_of(target: str) -> tuple[int, int]:
@@ -76,6 +81,8 @@ class CudaDevice(Device):
             self.attribute("COMPUTE_CAPABILITY_MINOR"),
         )
         self.multiprocessors = self.attribute("MULTIPROCESSOR_COUNT")
+        #: The most that `set_aside` has been asked for.
+        self._persisting_bytes = 0
 
     def attribute(self, name: str) -> int:
         attribute = getattr(_api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
@@ -94,6 +101,21 @@ class CudaDevice(Device):
         finally:
             _call("cuCtxPopCurrent")
 
+    def set_aside(self, size_bytes: int, stream: int) -> None:
+        """Grows the part of the L2 cache in which lines may persist. Others use whatever is free in it."""
+        if size_bytes <= self._persisting_bytes:
+            return
+        with self.activated():
+            # Changing a limit may wait for the device, which would spoil a graph that is being captured.
+            if _call("cuStreamIsCapturing", stream):
+                return
+            self._persisting_bytes, limit = size_bytes, _api().CUlimit.CU_LIMIT_PERSISTING_L2_CACHE_SIZE
+            wanted = min(size_bytes, self.attribute("MAX_PERSISTING_L2_CACHE_SIZE"))
+            # A GPU that is partitioned or shared refuses.
+            with contextlib.suppress(DriverError):
+                if _call("cuCtxGetLimit", limit) < wanted:
+                    _call("cuCtxSetLimit", limit, wanted)
+
     def runs(self, target: str) -> bool:
         return runs_on(target, self.capability)
 
@@ -103,7 +125,8 @@ class CudaDevice(Device):
 
     def load(self, site: LaunchSite, kernel: Any, target: str) -> Function:
         is_native = capability_of(target)[0] == self.capability[0]
-        return _Function(self, site, kernel.ptx, kernel.cubin if is_native else None)
+        kind = _FunctionWithAttributes if needs_attributes(site) else _Function
+        return kind(self, site, kernel.ptx, kernel.cubin if is_native else None)
 
     def encode(self, tensor_map: TensorMap) -> bytes:
         api, rank = _api(), len(tensor_map.sizes)
@@ -154,7 +177,7 @@ class _Function(Function):
             _api().cuCtxGetCurrent,
         )
         self._launch = _api().cuLaunchCooperativeKernel if site.is_cooperative else _api().cuLaunchKernel
-        self._parameters = (
+        self._parameters: tuple[Any, ...] = (
             (self._arguments.pointers,) if site.is_cooperative else (self._arguments.pointers, 0)
         )
 
@@ -168,6 +191,40 @@ class _Function(Function):
         )
         if status:
             raise _failure(f"launching {site.kernel}", status)
+
+
+class _FunctionWithAttributes(_Function):
+    """The attributes belong to each launch, so they leave nothing behind on its stream."""
+
+    def __init__(self, device: CudaDevice, site: LaunchSite, ptx: str, cubin: bytes | None) -> None:
+        super().__init__(device, site, ptx, cubin)
+        if math.prod(site.cluster or ()) > _PORTABLE_CLUSTER_BLOCKS:
+            allowed = _api().CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+            with device.activated():
+                _call("cuFuncSetAttribute", self._handle, allowed, 1)
+        self._widest_window = device.attribute("MAX_ACCESS_POLICY_WINDOW_SIZE")
+        self._config = LaunchConfig(site)
+        self._launch = _api().cuLaunchKernelEx
+        self._parameters = (
+            _api().CUlaunchConfig(self._config.address),
+            self._handle,
+            self._arguments.pointers,
+            0,
+        )
+
+    def _keep_in_cache(self, address: int, size_bytes: int, stream: int) -> None:
+        size_bytes = min(size_bytes, self._widest_window)
+        self._device.set_aside(math.ceil(size_bytes * (self._site.hit_ratio or 0)), stream)
+        self._config.set_window(address, size_bytes)
+
+    def _start(self, grid: Sequence[int], stream: int) -> None:
+        if int(self._current_context()[1] or 0) != self._context:
+            with self._device.activated():
+                return self._start(grid, stream)
+        self._config.set_launch(grid, stream)
+        (status,) = self._launch(*self._parameters)
+        if status:
+            raise _failure(f"launching {self._site.kernel}", status)
 
 
 def _load_module(ptx: str, cubin: bytes | None) -> Any:

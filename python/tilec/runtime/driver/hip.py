@@ -232,7 +232,13 @@ class _PrintingFunction(_Function):
         with device.activated():
             self._address = _ask("hipMalloc", 8 * log.words)
 
-    def launch(self, grid: Sequence[int], arguments: Sequence[Any], stream: int) -> None:
+    def launch(
+        self,
+        grid: Sequence[int],
+        arguments: Sequence[Any],
+        stream: int,
+        window: tuple[int, int] | None = None,
+    ) -> None:
         super().launch(grid, (*arguments, self._address), stream)
 
     def _start(self, grid: Sequence[int], stream: int) -> None:

@@ -104,7 +104,13 @@ class Function(ABC):
         # Other threads run while the driver reads the arguments.
         self._lock = threading.Lock()
 
-    def launch(self, grid: Sequence[int], arguments: Sequence[Any], stream: int) -> None:
+    def launch(
+        self,
+        grid: Sequence[int],
+        arguments: Sequence[Any],
+        stream: int,
+        window: tuple[int, int] | None = None,
+    ) -> None:
         site = self._site
         if site.is_persistent:
             grid = (min(grid[0], self.resident_blocks), 1, 1)
@@ -116,7 +122,12 @@ class Function(ABC):
             )
         with self._lock:
             self._arguments.write(arguments)
+            if window:
+                self._keep_in_cache(*window, stream)
             self._start(grid, stream)
+
+    def _keep_in_cache(self, address: int, size_bytes: int, stream: int) -> None:  # noqa: B027
+        """Sets the window of the next launch. It is a hint, which a GPU may ignore."""
 
     @abstractmethod
     def _start(self, grid: Sequence[int], stream: int) -> None:

@@ -168,6 +168,9 @@ def _arrive(builder: Builder, op: ir.Operation) -> None:
     view = op.opview
     if any(len(list(result.uses)) for result in op.results):
         raise InternalError(f"the simulator does not give the state that {op.name} returns")
+    if isinstance(view.addr, ir.OpResult) and view.addr.owner.name == "nvvm.mapa":
+        pointer, rank = view.addr.owner.operands
+        return _arrive_in_block(builder, pointer, rank, view.count)
     place, issuers = pointer_place(builder, view.addr), predicated(builder, getattr(view, "predicate", None))
     count = builder.slot_or(getattr(view, "count", None), np.int32("arrive" in op.name))
     line = functools.partial(builder.program.line, len(builder.program.steps))
@@ -183,6 +186,30 @@ def _arrive(builder: Builder, op: ir.Operation) -> None:
                 barrier.gathered = block.sanitizer.release(threads, barrier.gathered)
             barrier.arrive(n * threads.bit_count(), size_bytes * threads.bit_count(), line)
         # Whoever was waiting goes first, so that a slot released too early is overwritten in time.
+        return True
+
+    builder.emit(step)
+
+
+@instruction("nvvm.mapa")
+def _address_in_block(builder: Builder, op: ir.Operation) -> None:
+    if any(use.owner.name != "nvvm.mbarrier.arrive" for use in op.result.uses):
+        raise InternalError("the simulator knows another block's addresses only as barriers to arrive at")
+
+
+def _arrive_in_block(builder: Builder, pointer: ir.Value, rank: ir.Value, count: ir.Value | None) -> None:
+    place, slots = pointer_place(builder, pointer), (builder.slot(rank), builder.slot_or(count, np.int32(1)))
+    line = functools.partial(builder.program.line, len(builder.program.steps))
+
+    def step(strand: Strand) -> bool:
+        block, operands = strand.block, [strand.values[slot] for slot in slots]
+        for threads, (address, target, n) in _uses(strand, strand.active, place, *operands):
+            peer = block.peer(target)
+            barrier = peer.unit(MBarriers).at(address)
+            if block.sanitizer:
+                clock = block.release_to(peer, threads)
+                barrier.gathered = clock if barrier.gathered is None else np.maximum(barrier.gathered, clock)
+            barrier.arrive(n * threads.bit_count(), 0, line)
         return True
 
     builder.emit(step)

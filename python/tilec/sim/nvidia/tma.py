@@ -135,24 +135,34 @@ def _boxes(
 
 @instruction("nvvm.cp.async.bulk.tensor.shared.cluster.global")
 def _load(builder: Builder, op: ir.Operation) -> None:
-    if op.opview.multicastMask is not None:
-        raise InternalError("the simulator does not know multicast")
     boxes, place = _boxes(builder, op, op.opview.dstMem, "writes"), pointer_place(builder, op.opview.mbar)
     line = functools.partial(builder.program.line, len(builder.program.steps))
+    mask = None if op.opview.multicastMask is None else builder.slot(op.opview.multicastMask)
+
+    def deliver(strand: Strand, thread: int, box: _Box, block: Block, address: int) -> None:
+        barrier, clock = block.unit(MBarriers).at(address), None
+        if sanitizer := block.sanitizer:
+            engine = sanitizer.engine("a bulk load", barrier)
+            if block is strand.block:
+                clock = sanitizer.engine_write(strand, thread, engine, box.chunks)
+            else:
+                clock = sanitizer.multicast_write(
+                    strand, strand.block.release_to(block, thread), engine, box.chunks
+                )
+        # The old bytes may go at once, and the new ones may come as late as the wait.
+        data = box.read_tensor()
+        block.shared.write(box.chunks, np.full_like(data, GARBAGE_BYTE), CHUNK_BYTES)
+        complete = functools.partial(block.shared.write, box.chunks, data, CHUNK_BYTES)
+        barrier.transfers.append(Transfer(box.size_bytes, complete, clock, line))
 
     def step(strand: Strand) -> None:
-        block, clock = strand.block, None
+        block = strand.block
         for thread, box in boxes(strand):
-            addresses = barrier_addresses(strand, thread, place)
-            barrier = block.unit(MBarriers).at(int(lanes_of(thread, block.threads).take(addresses)[0]))
-            if block.sanitizer:
-                engine = block.sanitizer.engine("a bulk load", barrier)
-                clock = block.sanitizer.engine_write(strand, thread, engine, box.chunks)
-            # The old bytes may go at once, and the new ones may come as late as the wait.
-            data = box.read_tensor()
-            block.shared.write(box.chunks, np.full_like(data, GARBAGE_BYTE), CHUNK_BYTES)
-            complete = functools.partial(block.shared.write, box.chunks, data, CHUNK_BYTES)
-            barrier.transfers.append(Transfer(box.size_bytes, complete, clock, line))
+            lanes = lanes_of(thread, block.threads)
+            address = int(lanes.take(barrier_addresses(strand, thread, place))[0])
+            ranks = 1 << block.rank if mask is None else int(lanes.take(strand.values[mask])[0]) & 0xFFFF
+            for rank in (rank for rank in range(ranks.bit_length()) if ranks >> rank & 1):
+                deliver(strand, thread, box, block.peer(rank), address)
 
     builder.emit(step)
 

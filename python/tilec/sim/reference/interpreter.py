@@ -17,9 +17,11 @@ from tilec.ir.buffers import LOCAL, enum_case, scope_of
 from tilec.ir.context import parse, source_line
 from tilec.plan import Allocation
 from tilec.sim import numbers
+from tilec.sim.assembly import refuse_assembly
 from tilec.sim.memory import GlobalMemory, Memory
 from tilec.sim.reference import tiles
 from tilec.sim.reference.buffers import Buffer, all_indices, dense, element_bits
+from tilec.sim.reference.clusters import Member, clusters
 from tilec.sim.reference.frames import Body, Frame, Node, Variables, pick, read_body
 from tilec.sim.reference.turns import Pause, interleave
 from tilec.sim.scalars import constant_of
@@ -54,32 +56,46 @@ class _Call:
         self._alive: np.ndarray | None = None
         #: Lets the other blocks of a cooperative kernel run.
         self._pause: Pause = _run_alone
+        self._member = Member((), [], 0)
 
     def run(self, body: Body, arguments: list[Value]) -> None:
         # The host code runs first, so that a failed assertion launches nothing.
         self._run(body, Frame(np.arange(1), np.arange(1)), arguments)
         for node, host, grid in self._launches:
-            indices = itertools.product(*(range(int(size.max())) for size in reversed(grid)))
-            blocks = (functools.partial(self._run_block, node, host, index[::-1]) for index in indices)
+            shape = list(node.op.attributes.get("cluster", (1, 1, 1)))[: len(grid)]
+            groups = (
+                [functools.partial(self._run_block, node, host, member) for member in cluster]
+                for cluster in clusters(
+                    [int(size.max()) for size in grid], shape, attribute(node.op, "threads")
+                )
+            )
             if "cooperative" in node.op.attributes:
-                interleave(blocks)
-            else:
-                for block in blocks:
-                    block(_run_alone)
+                interleave(itertools.chain.from_iterable(groups))
+                continue
+            for blocks in groups:
+                if len(blocks) > 1:
+                    interleave(blocks)
+                else:
+                    blocks[0](_run_alone)
 
-    def _run_block(self, node: Node, host: Frame, index: Sequence[int], pause: Pause) -> None:
+    def _run_block(self, node: Node, host: Frame, member: Member, pause: Pause) -> None:
         threads = attribute(node.op, "threads")
-        self._alive, self._pause = np.ones(threads, np.bool_), pause
+        self._alive, self._pause, self._member = np.ones(threads, np.bool_), pause, member
         frame = host.repeat(threads)
         frame.threads = frame.ids
-        self._run(node.bodies[0], frame, [*map(np.int32, index)])
+        self._run(node.bodies[0], frame, [*map(np.int32, member.index)])
+        member.has_ended = True
+
+    def _let_others_run(self) -> bool:
+        """True if a block changed global memory meanwhile, or came further at its cluster's barrier."""
+        alive, pause, member = self._alive, self._pause, self._member
+        before = self._memory.writes, member.progress()
+        pause()
+        self._alive, self._pause, self._member = alive, pause, member
+        return before != (self._memory.writes, member.progress())
 
     def _wait_for_other_blocks(self) -> None:
-        """Returns once another block has changed global memory."""
-        alive, pause, writes = self._alive, self._pause, self._memory.writes
-        pause()
-        self._alive, self._pause = alive, pause
-        if self._memory.writes == writes:
+        if not self._let_others_run():
             raise SimulationError("the loop never ends: it waits for a thread or block that runs later")
 
     def _run(self, body: Body, frame: Frame, arguments: Sequence[Value] = ()) -> Frame:
@@ -294,6 +310,27 @@ class _Call:
         votes = np.zeros(warps.max() + 1, np.int64)
         np.bitwise_or.at(votes, warps, bit.astype(np.int64) << lanes)
         return votes[warps].astype(np.int32) & mask
+
+    def tile_cluster_rank(self, node: Node, frame: Frame) -> Value:
+        return np.int32(self._member.cluster.index(self._member))
+
+    def tile_cluster_arrive(self, node: Node, frame: Frame) -> None:
+        self._member.arrivals[frame.threads] += 1
+
+    def tile_cluster_wait(self, node: Node, frame: Frame) -> None:
+        """A block that this waits for either comes here, ends, or reports that it is stuck."""
+        while self._member.must_wait(frame.threads):
+            self._let_others_run()
+
+    def tile_memory_fence(self, node: Node, frame: Frame, *operands: Value) -> None:
+        """Accesses happen in order, kernels do too, and there is no cache."""
+
+    tile_pdl_sync = tile_pdl_trigger = tile_cache_window = tile_memory_fence
+
+    def tile_has_isa(self, node: Node, frame: Frame) -> Value:
+        return np.False_
+
+    tile_inline_asm = refuse_assembly
 
     def tile_print(self, node: Node, frame: Frame, *values: Value) -> None:
         printing.printf(attribute(node.op, "format"), [frame.each(value) for value in values], len(frame))

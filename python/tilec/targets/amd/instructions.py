@@ -26,6 +26,7 @@ _SIMDS = 4
 
 class AmdInstructions(Instructions):
     global_space, shared_space = 1, 3
+    isa = "amdgcn"
 
     def __init__(self, kernel: Kernel, chip: Chip) -> None:
         super().__init__(kernel)

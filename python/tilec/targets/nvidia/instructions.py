@@ -18,10 +18,11 @@ from tilec.ir.walk import body, integer_attribute, threads_of, walk
 from tilec.layout.index import ALWAYS, Guard, Index, guard
 from tilec.layout.shared import CHUNK_BYTES, round_up
 from tilec.passes.expand.builder import integer_type
-from tilec.passes.expand.instructions import Addressing, Instructions
+from tilec.passes.expand.instructions import Addressing
 from tilec.passes.expand.kernel import Frame, Kernel
 from tilec.passes.rotate_loops import ENDS_TURN, STARTS_TURN
 from tilec.targets.nvidia import matrices, mbarriers, mma, occupancy, registers, roles, warps, wgmma
+from tilec.targets.nvidia.launches import LaunchInstructions
 from tilec.targets.nvidia.limits import WARP, WARPGROUP, Limits
 from tilec.targets.nvidia.tma import TensorMaps
 
@@ -32,8 +33,9 @@ _CONSUMER_BARRIER = 1
 _TENSOR_MAP_ATTRIBUTES = "{llvm.byval = !llvm.array<128 x i8>, llvm.align = 64 : i64, nvvm.grid_constant}"
 
 
-class NvidiaInstructions(Instructions):
+class NvidiaInstructions(LaunchInstructions):
     global_space, shared_space = 1, 3
+    isa = "ptx"
 
     def __init__(self, kernel: Kernel, limits: Limits) -> None:
         super().__init__(kernel)
@@ -188,7 +190,8 @@ class NvidiaInstructions(Instructions):
         with self._in_one_thread(op):
             barrier = mbarriers.barrier_of(op, frame)
             nvvm.MBarrierExpectTxOp(barrier, self.builder.i32(size_bytes))
-            self._tensor_maps.load(op, frame, barrier)
+            with self._multicasting(op, frame) as receivers:
+                self._tensor_maps.load(op, frame, barrier, receivers)
 
     def _bulk_store_op(self, op: ir.OpView, frame: Frame) -> None:
         band, thread = integer_attribute(base_of(op.source).owner, BAND), self.kernel.thread

@@ -19,6 +19,7 @@ from tilec.layout.shared import CHUNK_BYTES, SharedLayout
 from tilec.passes.expand.kernel import Frame, Kernel
 from tilec.passes.expand.memory import SharedMemory, address_of
 from tilec.passes.expand.registers import storage_type
+from tilec.targets.nvidia import eviction
 from tilec.targets.nvidia.limits import WARP
 
 _MAX_RANK = 5
@@ -27,8 +28,6 @@ _MAX_BOX_EXTENT = 256
 _MAX_PIECES = 64
 #: Coordinates are i32. Larger ones are clamped to these, which are still outside any tensor.
 _LOWEST, _HIGHEST = -(1 << 30), (1 << 31) - 1
-#: The cache policy that `createpolicy.fractional.L2::evict_first` gives for a fraction of 1.
-_EVICT_FIRST = 0x12F0_0000_0000_0000
 
 
 @dataclass(frozen=True)
@@ -153,19 +152,19 @@ class TensorMaps:
     def parameters(self) -> list[ir.Value]:
         return list(self._known.values())
 
-    def load(self, op: ir.OpView, frame: Frame, barrier: ir.Value) -> None:
-        builder = self._kernel.builder
-        hint = builder.integer(Index(_EVICT_FIRST), 64) if "evict_first" in op.attributes else None
+    def load(self, op: ir.OpView, frame: Frame, barrier: ir.Value, receivers: ir.Value | None = None) -> None:
+        hint = eviction.policy(op.eviction)
         for descriptor, address, coordinates in self._pieces(op.source, op.target, frame, False, 0, Index()):
             in_cluster = llvm.AddrSpaceCastOp(ir.Type.parse("!llvm.ptr<7>"), address).result
             nvvm.CpAsyncBulkTensorGlobalToSharedClusterOp(
-                in_cluster, descriptor, coordinates, barrier, [], l2CacheHint=hint
+                in_cluster, descriptor, coordinates, barrier, [], multicastMask=receivers, l2CacheHint=hint
             )
 
     def store(self, op: ir.OpView, frame: Frame, band: int, warp: Index) -> None:
         """With a `band`, stores only the rows of that warp."""
+        hint = eviction.policy(op.eviction)
         for descriptor, address, coordinates in self._pieces(op.target, op.source, frame, True, band, warp):
-            nvvm.CpAsyncBulkTensorSharedCTAToGlobalOp(descriptor, address, coordinates)
+            nvvm.CpAsyncBulkTensorSharedCTAToGlobalOp(descriptor, address, coordinates, l2CacheHint=hint)
         nvvm.CpAsyncBulkCommitGroupOp()
 
     def _pieces(

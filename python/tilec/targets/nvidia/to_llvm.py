@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from tilec._mlir import ir, native
 from tilec._mlir.dialects import arith, llvm, vector
 from tilec.ir import build
+from tilec.ir.buffers import EVICTION
 from tilec.ir.context import source_line
 from tilec.ir.scalars import constant
 from tilec.ir.walk import block_of, body, parents, statements, walk
 from tilec.passes.pipeline import Pass, upstream
 from tilec.passes.settings import Settings
+from tilec.targets.nvidia import eviction
 
 #: The math ops that are not single instructions, and libdevice's name for the f64 version of each.
 _LIBDEVICE = {
@@ -90,6 +92,11 @@ def lower_calls(module: ir.OpView, settings: Settings) -> None:
         with build.before(op):
             if _replace(op, calls, settings.options.fast_math):
                 replaced.append(op)
+    for op in walk(module, "vector.load", "vector.store", "memref.load", "memref.store"):
+        if EVICTION in op.attributes:
+            with build.before(op):
+                eviction.lower_access(op, op.attributes[EVICTION])
+            replaced.append(op)
     for op in replaced:
         op.erase()
 
@@ -142,13 +149,14 @@ def _predicate_arrival(arrive: ir.OpView) -> bool:
     if branch.name != "scf.if" or block_of(arrive) != body(branch):
         return False
     others = [op for op in statements(body(branch)) if op != arrive]
-    if not all(map(native.is_pure, others)):
+    if not all(native.is_pure(op) or op.name == "nvvm.mapa" for op in others):
         return False
     for op in others:
         op.move_before(branch)
     with build.before(branch, arrive.location):
         operands = [llvm.PtrToIntOp(ir.IntegerType.get_signless(32), arrive.addr).result, branch.condition]
-        text = "@$1 mbarrier.arrive.shared.b64 _, [$0];"
+        space = "shared::cluster" if str(arrive.addr.type) == "!llvm.ptr<7>" else "shared"
+        text = f"@$1 mbarrier.arrive.{space}.b64 _, [$0];"
         llvm.InlineAsmOp(None, operands, text, "r,b,~{memory}", has_side_effects=True)
     return True
 

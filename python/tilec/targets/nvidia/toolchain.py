@@ -12,7 +12,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tilec.errors import InternalError
+from tilec.errors import CompileError, InternalError, SourceLine
+from tilec.passes.expand.assembly import ORIGIN
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ def assemble(ptx: str, arch: str) -> Assembly | None:
         )
         log = result.stdout.strip()
         if result.returncode != 0:
+            _blame_inline_assembly(ptx, log)
             raise InternalError(f"{ptxas} failed for {arch} with status {result.returncode}:\n{log}")
         cubin = Path(folder, "kernel.cubin").read_bytes()
 
@@ -76,6 +78,16 @@ def assemble(ptx: str, arch: str) -> Assembly | None:
         serialized_wgmma="wgmma.mma_async instructions are serialized" in log,
         log=log,
     )
+
+
+def _blame_inline_assembly(ptx: str, log: str) -> None:
+    """Raises at the author's line if the first thing that ptxas refused is in a `T.inline_asm`."""
+    if refused := re.search(r"line (\d+); (?:error|fatal) *: (.*)", log):
+        before = "\n".join(ptx.splitlines()[: int(refused[1]) - 1]).rpartition("// end inline asm")[2]
+        if origin := re.search(rf"{re.escape(ORIGIN)}(.*):(\d+)$", before, re.MULTILINE):
+            raise CompileError(
+                f"ptxas refuses this assembly: {refused[2]}", SourceLine(origin[1], int(origin[2]))
+            )
 
 
 def _find(relative_path: str) -> Path | None:
