@@ -81,8 +81,7 @@ def _settle(fragment: ir.Value, groups: dict[range, ir.OpView], kernel: ir.OpVie
 def _copy_into(like: ir.OpView, statement: ir.OpView) -> ir.OpView:
     """Repeats `statement` in a new group with the same threads as `like`."""
     with build.before(statement):
-        group = ir.Operation.create(like.name, attributes=dict(like.attributes.items()), regions=1).opview
-        build.empty_body(group)
+        group = build.group_like(like)
     with ir.InsertionPoint.at_block_terminator(body(group)):
         return build.clone(statement, {})
 

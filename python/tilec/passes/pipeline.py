@@ -33,6 +33,7 @@ from tilec.passes.prefetch_loads import prefetch_loads
 from tilec.passes.prefetch_registers import prefetch_registers
 from tilec.passes.rotate_loops import rotate_loops
 from tilec.passes.select_gemms import select_gemms
+from tilec.passes.separate_roles import separate_roles, share_registers
 from tilec.passes.settings import Settings
 from tilec.passes.simplify import fold_conditions, hoist_tensors
 from tilec.passes.skip_masks import skip_masks
@@ -86,6 +87,7 @@ PIPELINE = (
     _pass("home-fragments", home_fragments, "give each fragment to one group"),
     _pass("check", check_kernel, "refuse tile operations that threads disagree on"),
     _pass("pin-layouts", pin_layouts, "lay out the fragments whose registers the author names"),
+    _pass("separate-roles", separate_roles, "give each group its own copy of the loops around it"),
     _pass("enclose-clusters", enclose_clusters, "keep blocks that signal to each other alive together"),
     _pass("rasterize", rasterize, "start blocks in bands"),
     _pass("decompose", decompose, "reduce tile operations to their simplest forms"),
@@ -116,6 +118,7 @@ PIPELINE = (
     # Hazards are between bytes, so barriers come after allocation.
     _pass("allocate-shared", allocate_shared, "place shared buffers"),
     _pass("insert-barriers", insert_barriers, "order accesses to memory"),
+    _pass("share-registers", share_registers, "move registers from a group that only loads"),
     Pass("tile-expand", "make each kernel a function of per-thread code", expand),
     CLEAN_UP,
 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -89,6 +90,12 @@ class Target(ABC):
     def register_limit(self, threads: int) -> int:
         """How many registers each of that many threads can have, beside a producer."""
         return 0
+
+    def registers_for_roles(
+        self, kernel: ir.OpView, groups: Sequence[ir.OpView], loader: ir.OpView
+    ) -> tuple[int, int] | None:
+        """The registers for a thread of `loader` and of the other `groups`, if moving them gains anything."""
+        return None
 
     def reserved_shared_bytes(self, kernel: ir.OpView) -> int:
         """What the target's own instructions need at the end of shared memory, at a multiple of 8."""

@@ -93,6 +93,32 @@ def test_registers_move_between_warpgroups(hopper):
     assert count(kernel, "setmaxregister") == 2 and "168 at entry" in kernel.explain()
 
 
+def test_roles_within_one_loop_are_separated_and_share_registers(hopper):
+    @T.prim_func
+    def program(A: T.Tensor((3, 128, 128), "float16"), C: T.Tensor((128, 128))):
+        with T.Kernel(1, threads=256):
+            loaded, released, phase = T.alloc_barrier(128), T.alloc_barrier(128), T.alloc_var("int32")
+            c = T.alloc_fragment((128, 128), "float32")
+            T.clear(c)
+            for k in T.serial(3):
+                a = T.alloc_shared((128, 128), "float16")
+                with T.ws(0):
+                    T.barrier_wait(released, phase ^ 1)
+                    T.tma_copy(A[k, :, :], a, barrier=loaded)
+                    T.barrier_arrive(loaded)
+                with T.ws(1):
+                    T.barrier_wait(loaded, phase)
+                    T.gemm(a, a, c)
+                    T.barrier_arrive(released)
+                phase ^= 1
+            T.copy(c, C)
+
+    a, c = integers(3, 128, 128, dtype=torch.float16), torch.zeros(128, 128)
+    kernel = hopper(program, a, c)
+    assert_equal(c, (a.float() @ a.float()).sum(0))
+    assert "128 at entry, 216 for consumers" in kernel.explain() and "spills: 0" in kernel.explain()
+
+
 def test_registers_that_would_never_come_are_refused():
     with pytest.raises(tilec.CompileError, match=r"240 \+ 240 \+ 40 registers.*504") as caught:
         tilec.compile(pipelined(128, 64, consumers=2, registers=(40, 240)), target="sm_90a")

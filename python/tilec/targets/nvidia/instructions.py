@@ -43,7 +43,9 @@ class NvidiaInstructions(LaunchInstructions):
         self._tensor_maps = TensorMaps(kernel)
         self._channels: dict[ir.Value, roles.Channel] = {}
         self._registers = (
-            occupancy.plan_registers(kernel.op, limits) if walk(kernel.op, "tile.roles") else None
+            occupancy.plan_registers(kernel.op, limits, kernel.threads)
+            if walk(kernel.op, "tile.roles")
+            else None
         )
         self._takes_turns = self._registers is not None and roles.can_take_turns(kernel)
         self._budget = (

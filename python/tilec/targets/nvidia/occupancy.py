@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tilec._mlir import ir
 from tilec.ir.buffers import FRAGMENT, scope_of
 from tilec.ir.layouts import distributed_layout
-from tilec.ir.walk import integer_attribute, thread_count, walk
+from tilec.ir.walk import integer_attribute, walk
 from tilec.targets.nvidia import wgmma
 from tilec.targets.nvidia.limits import REGISTERS_PER_SM, RESERVED_SHARED_BYTES, WARPGROUP, Limits
 
@@ -46,11 +46,11 @@ def share_registers(consumers: int, blocks: int, producer: int) -> RegisterPlan:
     return RegisterPlan(blocks, at_entry, producer, min(consumer, _MOST_REGISTERS))
 
 
-def plan_registers(kernel: ir.OpView, limits: Limits) -> RegisterPlan:
+def plan_registers(kernel: ir.OpView, limits: Limits, consumers: int) -> RegisterPlan:
     """Aims for as many resident blocks as fit in shared memory, unless their consumers would then spill."""
     needed, at_entry = _registers_needed(kernel), fewest_at_entry(kernel)
     plans = [
-        share_registers(thread_count(kernel), blocks, producer)
+        share_registers(consumers, blocks, producer)
         for blocks in range(blocks_that_fit(kernel, limits), 0, -1)
         for producer in (40, FEWEST_REGISTERS)
     ]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tilec._mlir import ir
 from tilec.analysis.indices import Indices
 from tilec.analysis.lookahead import Declined
@@ -46,6 +48,15 @@ class Nvidia(Target):
 
     def register_limit(self, threads: int) -> int:
         return occupancy.share_registers(threads, blocks=1, producer=occupancy.FEWEST_REGISTERS).consumer
+
+    def registers_for_roles(
+        self, kernel: ir.OpView, groups: Sequence[ir.OpView], loader: ir.OpView
+    ) -> tuple[int, int] | None:
+        are_whole = thread_count(loader) == WARPGROUP and not any(thread_count(g) % WARPGROUP for g in groups)
+        if not self.limits.is_hopper or not are_whole:
+            return None
+        plan = occupancy.plan_registers(kernel, self.limits, thread_count(kernel) - WARPGROUP)
+        return (plan.producer, plan.consumer) if plan.moves_registers else None
 
     def atomic_lanes(self, element: ir.Type) -> int:
         if self.limits.is_hopper and str(element) in ("f32", "f16", "bf16"):
