@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -69,7 +70,19 @@ def split_statements(loop: ir.OpView) -> list[Statement]:
             found[-1].ops.append(op)
         else:
             found.append(Statement([op]))
+    _pin_early_reads(loop, found)
     return found
+
+
+def _pin_early_reads(loop: ir.OpView, found: list[Statement]) -> None:
+    """Another thread may write after a synchronisation, so a read that is used beyond one has to stay."""
+    position = {op: number for number, op in enumerate(statements(body(loop)))}
+    placed = {op for statement in found for op in statement.ops}
+    for read in (op for op in position if op not in placed and accesses(op)):
+        later = [each for each in found if position[each.ops[-1]] > position[read]]
+        beyond = list(itertools.dropwhile(lambda each: not each.is_ordered, later))[1:]
+        if any(read in each.sources for each in beyond):
+            found[found.index(later[0])] = Statement(sorted([read, *later[0].ops], key=position.__getitem__))
 
 
 def _goes_on(last: ir.OpView, op: ir.OpView) -> bool:

@@ -43,7 +43,7 @@ class Uniformity:
                 varies = (
                     op.name in _SOURCES
                     or "order" in op.attributes
-                    or (op.name == "tile.inline_asm" and not op.pure)
+                    or (op.name == "tile.inline_asm" and _may_know_its_thread(op))
                     or any(value in self._varying for value in inputs)
                     or any(access.base in self._private for access in accesses if not access.writes)
                 )
@@ -86,6 +86,11 @@ class Uniformity:
         if op.name != "tile.store" or _is_for_block(op) or any(map(self.varies, op.indices)):
             return False
         return fragment not in self._tiles if self.is_divergent(op) else self.varies(op.value)
+
+
+def _may_know_its_thread(assembly: ir.OpView) -> bool:
+    """PTX's special registers start with `%`, and any of AMD's instructions may tell lanes apart."""
+    return not assembly.pure or "%" in assembly.text.value or assembly.isa.value != "ptx"
 
 
 def _is_for_block(op: ir.OpView) -> bool:

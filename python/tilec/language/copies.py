@@ -27,11 +27,9 @@ def _require_threads(what: str, *sides: Side) -> None:
 def eviction_hint(policy: Any) -> ir.Attribute | None:
     if policy not in (None, "evict_normal", "evict_first", "evict_last"):
         raise error(f'`eviction_policy` is "evict_normal", "evict_first" or "evict_last", but got {policy!r}')
-    return (
-        None
-        if policy in (None, "evict_normal")
-        else enum_attribute("eviction", policy.removeprefix("evict_"))
-    )
+    if policy in (None, "evict_normal"):
+        return None
+    return enum_attribute("eviction", policy.removeprefix("evict_"))
 
 
 def copy(

@@ -81,11 +81,11 @@ def _define_math() -> None:
 
 def _define_half_precision() -> None:
     """float16 and bfloat16 share these names, so the arguments keep their types."""
-    arithmetical = {"add": functions.ieee_add, "sub": functions.ieee_sub, "mul": functions.ieee_mul}
+    arithmetical = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
     for name, function in {**arithmetical, "max": scalars.max, "min": scalars.min}.items():
         _define(f"__h{name} __h{name}2", "any any", _of_floats(function))
     _define("__hdiv __h2div", "any any", _of_floats(operator.truediv))
-    _define("__hfma __hfma2", "any any any", _of_floats(functions.fma))
+    _define("__hfma __hfma2", "any any any", _of_floats(intrinsics.hfma))
     _define("__hneg __hneg2", _ANY, _of_floats(operator.neg))
     _define("__habs __habs2", _ANY, _of_floats(scalars.abs))
     for name in ("eq", "lt", "le", "gt", "ge"):

@@ -1,4 +1,4 @@
-"""CUDA's integer intrinsics. Where LLVM would not find the one instruction, it is named in assembly."""
+"""CUDA's intrinsics. Where LLVM would not find the one instruction, it is named in assembly."""
 
 from __future__ import annotations
 
@@ -103,6 +103,16 @@ def dp4a(x: Any, y: Any, total: Any) -> Any:
     return _instruction(f"dp4a.{suffix}.{suffix}")(_dot_of_bytes)(
         *(cast(each, type) for each in (x, y, total))
     )
+
+
+def _fused(x: Any, y: Any, z: Any) -> Any:
+    """In float32, the sum would be rounded a first time."""
+    return cast(cast(x, "float64") * cast(y, "float64") + cast(z, "float64"), z.dtype)
+
+
+def hfma(x: Any, y: Any, z: Any) -> Any:
+    """For 16-bit floats, and pairs of them."""
+    return _instruction(f"fma.rn.{z.dtype.replace('float', 'f')}")(_fused)(x, y, z)
 
 
 def nanosleep(duration: Any) -> None:

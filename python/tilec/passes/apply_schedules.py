@@ -94,12 +94,12 @@ def _without_assignments(
     loop: ir.OpView, found: list[Statement], given: list[tuple[int, int]]
 ) -> list[tuple[int, int]]:
     """Older programs also have an entry for each line that only names a value."""
-    starts = {statement.ops[0] for statement in found}
+    ends = {statement.ops[-1] for statement in found}
     seen = {source_line(op.location) for statement in found for op in walk(statement.ops[-1])}
     counts = []
     for op in statements(body(loop)):
-        if op in starts or source_line(op.location) not in seen:
-            counts.append(op in starts)
+        if op in ends or source_line(op.location) not in seen:
+            counts.append(op in ends)
             seen.add(source_line(op.location))
     if len(counts) != len(given):
         listing = "".join(f"\n  {number}: {statement}" for number, statement in enumerate(found))

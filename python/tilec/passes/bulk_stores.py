@@ -10,7 +10,7 @@ import numpy as np
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, tile
-from tilec.analysis.accesses import accesses
+from tilec.analysis.accesses import accesses, admits_other_writers
 from tilec.analysis.indices import Indices, trip_count
 from tilec.analysis.lookahead import Declined
 from tilec.analysis.shared_memory import place
@@ -113,7 +113,9 @@ def _check_can_finish_late(op: ir.OpView, box: Box | None, kernel: ir.OpView, in
 
 
 def _may_signal(op: ir.OpView) -> bool:
-    return "order" in op.attributes or (op.name == "tile.inline_asm" and not op.pure)
+    return "order" in op.attributes or (
+        admits_other_writers(op) and op.name in ("tile.inline_asm", "tile.memory_fence")
+    )
 
 
 def _moves_past_itself(box: Box, loop: ir.OpView, indices: Indices) -> bool:

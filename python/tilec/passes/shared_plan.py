@@ -24,8 +24,10 @@ def describe_plan(kernel: ir.OpView, placement: Placement, available_bytes: int)
         span = live.get(value, range(len(ops)))
         if len(span) == len(ops):
             return "throughout"
-        lines = [where.line for n in span if (where := _own_line(ops[n], kernel))]
-        return f"lines {min(lines)}-{max(lines)}" if lines else "in part"
+        lines = {where.line for n in span if (where := _own_line(ops[n], kernel))}
+        if len(lines) > 1:
+            return f"lines {min(lines)}-{max(lines)}"
+        return f"line {lines.pop()}" if lines else "in part"
 
     def sharers(value: ir.Value) -> str:
         own = extents[value]

@@ -77,6 +77,20 @@ def test_assembly_takes_addresses_and_happens_once_for_each_iteration(run):
     assert_equal(out, torch.arange(8, 16)[:, None] + torch.arange(63, -1, -1))
 
 
+def test_assembly_that_reads_a_special_register_may_differ_between_threads(run):
+    @T.prim_func
+    def main(A: T.Tensor((32,), "int32")):
+        with T.Kernel(1, threads=32):
+            lanes = T.alloc_shared((32,), "int32")
+            lane = T.inline_asm("mov.u32 $0, %laneid;", results="int32", pure=True, meaning=T.get_lane_idx)
+            lanes[lane] = lane
+            A[lane] = lanes[31 - lane]
+
+    a = torch.zeros(32, dtype=torch.int32)
+    assert assembles(run(main, a))
+    assert_equal(a, torch.arange(31, -1, -1))
+
+
 def statement(emit):
     @T.prim_func
     def main(A: T.Tensor((1,), "float32")):
@@ -227,6 +241,7 @@ FLOAT_FUNCTIONS = {
         lambda x: np.where(np.isnan(x), np.nan, x.astype(np.float16).view(np.uint16)),
     ),
     "__hmul": ("float16", 2, in_half(operator.mul)),
+    "__hfma": ("float16", 3, in_half(lambda x, y, z: x * y + z)),
     "__hmax": ("float16", 2, in_half(np.fmax)),
     "__hlt": ("float16", 2, in_half(operator.lt)),
 }
@@ -241,7 +256,7 @@ def test_float_functions_round_and_saturate_as_cudas_do(run):
                 Out[row, i] = T.call_extern("float64", name, *[T.cast(X[n, i], dtype) for n in range(arity)])
             pair = T.call_extern("float16x2", "__floats2half2_rn", X[0, i], X[1, i])
             Out[-2, i] = T.call_extern(
-                "float32", "__high2float", T.call_extern("float16x2", "__hadd2", pair, pair)
+                "float32", "__high2float", T.call_extern("float16x2", "__hfma2", pair, T.float16x2(1), pair)
             )
             Out[-1, i] = T.call_extern("float32", "__fdividef", X[1, i], X[2, i])
 

@@ -120,6 +120,27 @@ def test_statements_that_may_depend_on_each_other_keep_their_order(run):
     )
 
 
+def test_a_read_stays_before_the_barrier_after_which_another_block_overwrites_it(hopper):
+    @T.prim_func
+    def main(Turn: T.Tensor((1,), "int32"), Seen: T.Tensor((3,), "int32")):
+        with T.ClusterKernel(2, cluster_dims=2, threads=1) as block:
+            if block == 1:
+                for k in T.Pipelined(3, order=[0, 1, 2], stage=[0, 0, 0]):
+                    turn = Turn[0]
+                    T.cluster_sync()
+                    T.cluster_sync()
+                    Seen[k] = turn
+            else:
+                for k in T.serial(3):
+                    T.cluster_sync()
+                    Turn[0] = k + 1
+                    T.cluster_sync()
+
+    seen = torch.ones(3, dtype=torch.int32)
+    hopper.like_serial_reading(main, torch.zeros(1, dtype=torch.int32), seen)
+    assert seen.tolist() == [0, 1, 2]
+
+
 def test_two_gemms_of_different_iterations_overlap(run):
     """The schedule of FlashAttention-3: the next scores start before the last step's values are added."""
     schedule = {"order": [-1, 0, 2, -1, 1], "stage": [-1, 0, 0, -1, 1], "group": [[0], [1, 2], [3], [4], [5]]}
