@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from tilec.runtime.options import PassConfigKey
     from tilec.runtime.profiler import Profiler
     from tilec.runtime.supply import TensorSupplyType
+    from tilec.runtime.torch_ops import custom_op
 
 __version__ = "0.1.0"
 
@@ -50,6 +51,7 @@ __all__ = [
     "autotune",
     "cdiv",
     "compile",
+    "custom_op",
     "disable_cache",
     "enable_cache",
     "is_cache_enabled",
@@ -65,6 +67,7 @@ _RUNTIME_MODULES = {
     "TensorSupplyType": "supply",
     "autotune": "autotuner",
     "compile": "kernel",
+    "custom_op": "torch_ops",
     "disable_cache": "cache",
     "enable_cache": "cache",
     "is_cache_enabled": "cache",

@@ -28,6 +28,13 @@ def test_readme(tmp_path, monkeypatch):
     assert torch.equal(run_python_blocks("README.md", tmp_path)["matmul"](a, b), a @ b.T)
 
 
+def test_pytorch_page(tmp_path, monkeypatch):
+    monkeypatch.setenv("TILEC_SIMULATE", "1")
+    x = torch.ones(5, requires_grad=True)
+    run_python_blocks("docs/pytorch.md", tmp_path)["op"](x, 3.0).sum().backward()
+    assert x.grad.tolist() == [3] * 5
+
+
 def test_links_lead_to_files():
     pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
     links = [

@@ -27,7 +27,7 @@ def spec_of(name: str, tensor: torch.Tensor) -> Spec:
     if not isinstance(tensor, torch.Tensor):
         raise refusal(f"`{name}` must be a PyTorch tensor, not {type(tensor).__name__}")
     if tensor.requires_grad and torch.is_grad_enabled():
-        raise refusal(f"`{name}` requires a gradient, which this kernel lacks; call it under torch.no_grad()")
+        raise refusal(f"`{name}` requires a gradient, which this call lacks; call it under torch.no_grad()")
     return Spec(tensor.shape, tensor.stride(), tensor.dtype, tensor.device)
 
 
@@ -47,6 +47,11 @@ def check(
         raise refusal(f"`{name}` must have shape {one_of(map(str, shapes))}, but has {tuple(spec.shape)}")
 
 
+def like_first(tensor: torch.Tensor, *_: object) -> torch.Tensor:
+    """The `shapes` of an operator whose result is like its first argument, but contiguous."""
+    return tensor.new_empty(tensor.shape)
+
+
 def name_of(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
@@ -59,6 +64,6 @@ def one_of(names: Iterable[str]) -> str:
 def refusal(message: str) -> ArgumentError:
     """An error at the line that called the library."""
     frame = sys._getframe(1)
-    while frame.f_back is not None and frame.f_globals.get("__package__") == __package__:
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith(("tilec.", "torch.")):
         frame = frame.f_back
     return ArgumentError(message, SourceLine(frame.f_code.co_filename, frame.f_lineno))

@@ -12,6 +12,7 @@ from tilec.kernels import attention_programs as programs
 from tilec.kernels.arguments import HALVES, Spec, check, name_of, refusal, spec_of
 from tilec.kernels.attention_programs import Problem, Tiles
 from tilec.kernels.machine import Machine, machine_of
+from tilec.runtime.torch_ops import custom_op, is_traced, needs_gradient
 
 _LARGEST_DIM = 256
 _FAST_MATH: dict[str, bool] = {tilec.PassConfigKey.TL_ENABLE_FAST_MATH: True}
@@ -25,31 +26,62 @@ def attention(
     `k` and `v` may have another length, and fewer heads, each of which then serves a group of the queries'.
     With `causal`, query `i` sees keys 0 to `i`. The default `scale` is `dim ** -0.5`.
     """
-    with torch.no_grad():
-        specs = spec_of("q", q), spec_of("k", k), spec_of("v", v)
-    problem = _problem(*specs, bool(causal), scale)
+    is_operator = is_traced(q, k, v) or needs_gradient(q, k, v)
+    return (_operator if is_operator else _attention)(q, k, v, bool(causal), scale)[0]
+
+
+def _attention(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool, scale: float | None
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The result, and for each query the logarithm of its sum, which the gradient needs."""
+    problem = _problem(spec_of("q", q), spec_of("k", k), spec_of("v", v), causal, scale)
     if q.numel() == 0 or k.numel() == 0:
-        return q * 0 + (k.sum() + v.sum()) * 0
-    if torch.is_grad_enabled() and (q.requires_grad or k.requires_grad or v.requires_grad):
-        return _Attention.apply(q, k, v, problem)
-    return _forward(problem, machine_of(q.device))(q, k, v)[0]
+        out, norms = _results(q)
+        return out.zero_(), norms.zero_()
+    out, norms = _forward(problem, machine_of(q.device))(q, k, v)
+    return out, norms
 
 
-class _Attention(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        context: Any, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, problem: Problem
-    ) -> torch.Tensor:
-        out, norms = _forward(problem, machine_of(q.device))(q, k, v)
-        context.problem = problem
-        context.save_for_backward(q, k, v, out, norms)
-        return out
+def _attention_to_keep(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool, scale: float | None
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """An operator's results must be defined throughout, but the kernel leaves the padding unwritten."""
+    out, norms = _attention(q, k, v, causal, scale)
+    norms[..., q.shape[2] :] = 0
+    return out, norms
 
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(context: Any, upstream: torch.Tensor) -> tuple[Any, ...]:
-        kernel = _backward(context.problem, machine_of(upstream.device))
-        return *kernel(*(each.detach() for each in context.saved_tensors), upstream.contiguous()), None
+
+def _results(q: torch.Tensor, *_: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    return q.new_empty(q.shape), q.new_empty(programs.rows_shape(*q.shape[:3]), dtype=torch.float32)
+
+
+def _attention_backward(
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    out: torch.Tensor,
+    norms: torch.Tensor,
+    upstream: torch.Tensor,
+    causal: bool,
+    scale: float | None,
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    problem = _problem(spec_of("q", q), spec_of("k", k), spec_of("v", v), causal, scale)
+    if q.numel() == 0 or k.numel() == 0:
+        return q.new_zeros(q.shape), k.new_zeros(k.shape), v.new_zeros(v.shape)
+    dq, dk, dv = _backward(problem, machine_of(q.device))(q, k, v, out, norms, upstream.contiguous())
+    return dq, dk, dv
+
+
+def _gradients(context: Any, upstream: torch.Tensor, _: torch.Tensor) -> tuple[Any, ...]:
+    return *_backward_operator(*context.saved_tensors, upstream, *context.scalars), None, None
+
+
+_operator = custom_op("tilec::attention", _attention_to_keep, shapes=_results, backward=_gradients)
+_backward_operator = custom_op(
+    "tilec::attention_backward",
+    _attention_backward,
+    shapes=lambda q, k, v, *_: tuple(each.new_empty(each.shape) for each in (q, k, v)),
+)
 
 
 @functools.lru_cache(maxsize=1024)

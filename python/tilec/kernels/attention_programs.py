@@ -10,6 +10,11 @@ from tilec.kernels import online_softmax
 LOG2_E = math.log2(math.e)
 
 
+def rows_shape(batch: int, heads: int, length: int) -> tuple[int, ...]:
+    """For one number of each query. Padding keeps every tile of them aligned and in range."""
+    return batch, heads, (length + 383) // 384 * 384
+
+
 @dataclass(frozen=True)
 class Problem:
     batch: int
@@ -34,8 +39,7 @@ class Problem:
 
     @property
     def rows_shape(self) -> tuple[int, ...]:
-        """For one number of each query. Padding keeps every tile of them aligned and in range."""
-        return self.batch, self.heads, T.ceildiv(self.length, 384) * 384
+        return rows_shape(self.batch, self.heads, self.length)
 
     def input_types(self) -> list[Any]:
         shapes = self.shape, self.kv_shape, self.kv_shape

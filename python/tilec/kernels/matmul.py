@@ -6,16 +6,18 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
 import tilec
-from tilec.kernels import split_k
+from tilec.kernels import gradients, split_k
 from tilec.kernels.arguments import FLOATS, HALVES, Spec, check, name_of, one_of, refusal, spec_of
 from tilec.kernels.machine import machine_of
 from tilec.kernels.matmul_program import ACTIVATIONS, SCALE_BLOCK, Problem, Scaling, Tiles, program
 from tilec.kernels.tiling import choose_tiles
 from tilec.math import cdiv
+from tilec.runtime.torch_ops import custom_op, is_traced, needs_gradient
 
 #: The formats in each pair may be mixed.
 _FP8 = (torch.float8_e4m3fn, torch.float8_e5m2), (torch.float8_e4m3fnuz, torch.float8_e5m2fnuz)
@@ -46,6 +48,24 @@ def matmul(
         out_dtype: by default the inputs' type, or bfloat16 for 8-bit inputs.
         fast_accumulation: leaves sums of 8-bit products in the tensor cores. Hopper's keep about 14 bits.
     """
+    is_differentiable = scale_a is None and scale_b is None and getattr(a, "dtype", None) in HALVES
+    is_operator = is_traced(a, b, bias, scale_a, scale_b) or (
+        is_differentiable and needs_gradient(a, b, bias)
+    )
+    run = _matmul_operator if is_operator else _matmul
+    return run(a, b, bias, activation, scale_a, scale_b, out_dtype, fast_accumulation)
+
+
+def _matmul(
+    a: torch.Tensor,
+    b: torch.Tensor,
+    bias: torch.Tensor | None,
+    activation: str | None,
+    scale_a: torch.Tensor | None,
+    scale_b: torch.Tensor | None,
+    out_dtype: torch.dtype | None,
+    fast_accumulation: bool,
+) -> torch.Tensor:
     run = _plan_matmul(
         spec_of("a", a),
         spec_of("b", b),
@@ -75,6 +95,19 @@ def block_scaled_matmul(
         scale_a: (..., ceil(K / 128)). It is copied unless it is column-major, with a multiple of 4 rows.
         scale_b: (ceil(K / 128), ceil(N / 128)).
     """
+    run = _block_scaled_operator if is_traced(a, b, scale_a, scale_b, bias) else _block_scaled_matmul
+    return run(a, b, bias, activation, scale_a, scale_b, out_dtype)
+
+
+def _block_scaled_matmul(
+    a: torch.Tensor,
+    b: torch.Tensor,
+    bias: torch.Tensor | None,
+    activation: str | None,
+    scale_a: torch.Tensor,
+    scale_b: torch.Tensor,
+    out_dtype: torch.dtype | None,
+) -> torch.Tensor:
     run = _plan_block_scaled(
         spec_of("a", a),
         spec_of("b", b),
@@ -89,6 +122,25 @@ def block_scaled_matmul(
     if padding := -by_step.shape[1] % 4:
         by_step = torch.nn.functional.pad(by_step, (0, padding))
     return run(a, b, by_step.contiguous(), scale_b, _flat(bias))
+
+
+def _result_dtype(inputs: torch.dtype, requested: torch.dtype | None) -> torch.dtype:
+    return requested or (inputs if inputs in HALVES else torch.bfloat16)
+
+
+def _result(a: torch.Tensor, b: torch.Tensor, *others: Any) -> torch.Tensor:
+    _bias, _activation, _scale_a, _scale_b, out_dtype, *_ = others
+    return a.new_empty((*a.shape[:-1], b.shape[-1]), dtype=_result_dtype(a.dtype, out_dtype))
+
+
+_matmul_operator = custom_op(
+    "tilec::matmul",
+    _matmul,
+    shapes=_result,
+    backward=functools.partial(gradients.of_matmul, matmul),
+    setup_context=gradients.save_arguments,
+)
+_block_scaled_operator = custom_op("tilec::block_scaled_matmul", _block_scaled_matmul, shapes=_result)
 
 
 def _flat(tensor: torch.Tensor | None) -> torch.Tensor | None:
@@ -170,7 +222,7 @@ def _problem(
         K,
         name_of(a.dtype),
         name_of(b.dtype),
-        name_of(out_dtype or (a.dtype if a.dtype in HALVES else torch.bfloat16)),
+        name_of(_result_dtype(a.dtype, out_dtype)),
         a_stride,
         strides[0] if _has_rows(shape, strides) else shape[1],
         is_column_major,

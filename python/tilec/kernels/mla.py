@@ -7,9 +7,10 @@ import functools
 import torch
 
 import tilec
-from tilec.kernels.arguments import HALVES, Spec, check, name_of, refusal, spec_of
+from tilec.kernels.arguments import HALVES, Spec, check, like_first, name_of, refusal, spec_of
 from tilec.kernels.machine import Machine, machine_of
 from tilec.kernels.mla_program import Problem, Tiles, decode
+from tilec.runtime.torch_ops import custom_op, is_traced
 
 #: Fewer steps than this do not repay a block's partial result.
 _FEWEST_STEPS = 4
@@ -29,9 +30,18 @@ def mla_decode(
     `q` is (batch, heads, dim) and `kv` (batch, length, dim). `q_pe` and `k_pe` are their positional parts,
     with a last dimension of their own. The default `scale` is `(dim + pe_dim) ** -0.5`.
     """
+    return (_operator if is_traced(q, q_pe, kv, k_pe) else _mla_decode)(q, q_pe, kv, k_pe, scale)
+
+
+def _mla_decode(
+    q: torch.Tensor, q_pe: torch.Tensor, kv: torch.Tensor, k_pe: torch.Tensor, scale: float | None
+) -> torch.Tensor:
     tensors = {"q": q, "q_pe": q_pe, "kv": kv, "k_pe": k_pe}
     kernel = _kernel(*(spec_of(name, tensor) for name, tensor in tensors.items()), scale)
-    return kernel(*(tensor.contiguous() for tensor in tensors.values())) if kernel else torch.zeros_like(q)
+    return kernel(*(tensor.contiguous() for tensor in tensors.values())) if kernel else q.new_zeros(q.shape)
+
+
+_operator = custom_op("tilec::mla_decode", _mla_decode, shapes=like_first)
 
 
 def choose_tiles(problem: Problem, machine: Machine) -> Tiles:

@@ -12,8 +12,10 @@ import torch
 
 import tilec
 import tilec.language as T
-from tilec.kernels.arguments import FLOATS, Spec, check, name_of, refusal, spec_of
+from tilec.kernels import gradients
+from tilec.kernels.arguments import FLOATS, Spec, check, like_first, name_of, refusal, spec_of
 from tilec.kernels.machine import machine_of
+from tilec.runtime.torch_ops import custom_op, is_traced, needs_gradient
 
 #: Each thread holds up to this many elements. Short rows share a block, to give it that much to load.
 _PER_THREAD = 32
@@ -29,13 +31,34 @@ class _Tile(NamedTuple):
 
 def rms_norm(x: torch.Tensor, weight: torch.Tensor | None = None, eps: float = 1e-6) -> torch.Tensor:
     """`x / sqrt(mean(x**2) + eps) * weight`, computed in float32."""
-    run = _plan(_rms_norm, spec_of("x", x), None if weight is None else spec_of("weight", weight))
-    return run(x, None if weight is None else weight.contiguous(), eps)
+    is_operator = is_traced(x, weight) or needs_gradient(x, weight)
+    return (_rms_norm_operator if is_operator else _run_rms_norm)(x, weight, eps)
 
 
 def softmax(x: torch.Tensor) -> torch.Tensor:
     """`exp(x) / sum(exp(x))`, computed in float32."""
+    return (_softmax_operator if is_traced(x) or needs_gradient(x) else _run_softmax)(x)
+
+
+def _run_rms_norm(x: torch.Tensor, weight: torch.Tensor | None, eps: float) -> torch.Tensor:
+    run = _plan(_rms_norm, spec_of("x", x), None if weight is None else spec_of("weight", weight))
+    return run(x, None if weight is None else weight.contiguous(), eps)
+
+
+def _run_softmax(x: torch.Tensor) -> torch.Tensor:
     return _plan(_softmax, spec_of("x", x), None)(x)
+
+
+_rms_norm_operator = custom_op(
+    "tilec::rms_norm",
+    _run_rms_norm,
+    shapes=like_first,
+    backward=gradients.of_rms_norm,
+    setup_context=gradients.save_arguments,
+)
+_softmax_operator = custom_op(
+    "tilec::softmax", _run_softmax, shapes=like_first, backward=gradients.of_softmax
+)
 
 
 @functools.lru_cache(_PLANS)
@@ -44,7 +67,7 @@ def _plan(program: Callable[..., Any], x: Spec, weight: Spec | None) -> Callable
     if not x.shape:
         raise refusal("`x` must have at least one dimension")
     if 0 in x.shape:
-        return lambda x, *_: torch.empty_like(x)
+        return lambda x, *_: like_first(x)
     N, dtypes = x.shape[-1], [name_of(x.dtype)]
     if weight is not None:
         check("weight", weight, FLOATS, x.device, [(N,)])

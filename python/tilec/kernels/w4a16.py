@@ -16,6 +16,7 @@ from tilec.kernels.machine import Machine, machine_of
 from tilec.kernels.tiling import ROWS, SPARE_BYTES, THREADS
 from tilec.kernels.w4a16_program import BIASES, STEP, STEP_WORDS, Problem, Tiles, program, words_from
 from tilec.math import cdiv, next_power_of_2
+from tilec.runtime.torch_ops import custom_op, is_traced
 
 _LEAST_GROUP = 32
 #: Rows of scales are padded to a multiple of this, so that each starts at a multiple of 16 bytes.
@@ -74,10 +75,27 @@ def w4a16_matmul(x: torch.Tensor, weights: PackedW4, bias: torch.Tensor | None =
     """`x @ weights.T + bias` for `x` of (..., K). Each weight is first rounded to the type of `x`."""
     if not isinstance(weights, PackedW4):
         raise refusal(f"`weights` must come from pack_w4, but is a {type(weights).__name__}")
-    words, scales, zeros, K = weights
+    return (_operator if is_traced(x, *weights, bias) else _w4a16_matmul)(x, *weights, bias)
+
+
+def _w4a16_matmul(
+    x: torch.Tensor,
+    words: torch.Tensor,
+    scales: torch.Tensor,
+    zeros: torch.Tensor | None,
+    K: int,
+    bias: torch.Tensor | None,
+) -> torch.Tensor:
     bias_spec = None if bias is None else spec_of("bias", bias)
     run = _plan(spec_of("x", x), words.shape[1], K, spec_of("weights", scales), zeros is not None, bias_spec)
     return run(x, words, scales, zeros, None if bias is None else bias.contiguous())
+
+
+_operator = custom_op(
+    "tilec::w4a16_matmul",
+    _w4a16_matmul,
+    shapes=lambda x, words, *_: x.new_empty((*x.shape[:-1], words.shape[1])),
+)
 
 
 def _check_integers(

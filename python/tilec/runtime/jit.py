@@ -254,6 +254,13 @@ class Eager(JITFunction):
     def get_tir(self, *arguments: Any, **keywords: Any) -> Program:
         return self._trace(self._bind(arguments, keywords))
 
+    def run_time_types(self, **compile_time: Any) -> dict[str, Any]:
+        """The type of each parameter that a launch takes, in order."""
+        values = {**self._defaults, **compile_time}
+        if missing := [name for name in self._compile_time if name not in values]:
+            raise self._wrong_call(f"the argument `{missing[0]}` is missing")
+        return dict(program.probe(self.func, self._types, values).types)
+
     def _kernel(self, call: _Call) -> JITKernel:
         return self._kernels.get(call.key) or self._build(call.key, self._trace(call))
 

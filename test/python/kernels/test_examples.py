@@ -6,7 +6,9 @@ from programs import matmul
 
 import tilec
 
-EXAMPLES = sorted((Path(__file__).parents[3] / "examples").glob("*.py"))
+FOLDER = Path(__file__).parents[3] / "examples"
+# The library's tests run the one that trains a model.
+EXAMPLES = sorted({*FOLDER.glob("*.py")} - {FOLDER / "train_transformer.py"})
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
@@ -14,7 +16,12 @@ def test_example_checks_itself_and_keeps_its_fragments_in_registers(path, target
     needs_more_shared_memory = {"gemm": ("sm_80", "sm_89"), "flash_attention": ("sm_89",)}
     if target in needs_more_shared_memory.get(path.stem, ()):
         pytest.skip("its default tiles are for a GPU with more shared memory")
-    only_for = {"warp_gemm": ("sm_80", "sm_90a"), "emitter_gemm": ("sm_80",), "multicast_gemm": ("sm_90a",)}
+    only_for = {
+        "warp_gemm": ("sm_80", "sm_90a"),
+        "emitter_gemm": ("sm_80",),
+        "multicast_gemm": ("sm_90a",),
+        "warp_specialized_gemm": ("sm_90a",),
+    }
     if target not in only_for.get(path.stem, (target,)):
         pytest.skip("it names its own instructions")
     monkeypatch.setenv("TILEC_TARGET", target)

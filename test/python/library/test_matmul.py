@@ -176,7 +176,10 @@ HALF, BYTE = torch.ones(8, 8).half(), torch.ones(8, 8).to(E4M3)
         (lambda: kernels.matmul(HALF, HALF, HALF[0, :4]), r"`bias` must have shape \(8,\), but has \(4,\)"),
         (lambda: kernels.matmul(HALF, HALF, activation="tanh"), "or 'silu', but is 'tanh'"),
         (lambda: kernels.matmul(HALF, HALF, out_dtype=torch.int8), "`out_dtype` must be"),
-        (lambda: kernels.matmul(HALF, HALF.clone().requires_grad_()), "`b` requires a gradient"),
+        (
+            lambda: kernels.matmul(HALF, HALF.clone().requires_grad_(), scale_a=torch.ones(1)),
+            "`b` requires a gradient",
+        ),
         (lambda: kernels.matmul(BYTE, BYTE, scale_a=torch.ones(8)), r"\(1,\) or \(8, 1\), but has \(8,\)"),
         (lambda: kernels.block_scaled_matmul(HALF, HALF, HALF, HALF), "`a` must be float8_e4m3fn"),
         (lambda: kernels.block_scaled_matmul(BYTE, BYTE, torch.ones(8, 1), torch.ones(2, 1)), "`scale_b`"),

@@ -1,0 +1,259 @@
+"""Registers kernels as PyTorch operators, which autograd and `torch.compile` can see."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from tilec.dtypes import dtype
+from tilec.errors import ArgumentError
+from tilec.frontend.rewrite import definition
+from tilec.ir.host import Formula, Parameter
+from tilec.runtime.jit import Eager, Factory
+from tilec.runtime.kernel import JITKernel
+
+_OPERATORS = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.FloorDiv: operator.floordiv,
+}
+_FUNCTIONS = {"min": torch.sym_min, "max": torch.sym_max}
+_PLAIN = (torch.Tensor, torch.nn.Parameter, type(None))
+
+
+def custom_op(
+    name: str,
+    kernel: Callable[..., Any],
+    *,
+    mutates_args: Sequence[str] | None = None,
+    shapes: Callable[..., Any] | None = None,
+    backward: Callable[..., Any] | None = None,
+    setup_context: Callable[..., Any] | None = None,
+    **constants: Any,
+) -> torch.library.CustomOpDef:
+    """Defines the operator `name`, such as "mylib::add", and returns it.
+
+    Args:
+        kernel: a compiled kernel, an eager `@jit` function, or any function with PyTorch's type annotations.
+        mutates_args: the arguments that are written in place. A compiled kernel knows its own.
+        shapes: takes the same arguments, and returns empty tensors like the results. Kernels know their own.
+        backward: takes a context and a gradient for each result, and returns one or None for each argument.
+        setup_context: as in `torch.library.register_autograd`. By default the context's `saved_tensors` are
+            the tensor arguments and then the results, and its `scalars` are the other arguments.
+        constants: the compile-time arguments of an eager function.
+    """
+    if constants and not isinstance(kernel, Eager):
+        raise ArgumentError(f"only an eager function takes compile-time arguments such as `{min(constants)}`")
+    if isinstance(kernel, JITKernel):
+        op = _from_kernel(name, kernel, mutates_args)
+    elif isinstance(kernel, Eager):
+        op = _from_eager(name, kernel, mutates_args or (), constants)
+    elif isinstance(kernel, Factory):
+        raise ArgumentError(
+            f"`{kernel.func.__name__}` makes kernels; call it, and pass the one that it returns"
+        )
+    elif shapes is None:
+        raise ArgumentError(f"{name} needs `shapes`, since its function is not a kernel")
+    else:
+        op = torch.library.custom_op(name, kernel, mutates_args=mutates_args or ())
+    if shapes is not None:
+        op.register_fake(shapes)
+    if backward is not None:
+        op.register_autograd(backward, setup_context=setup_context or _save_everything)
+    return op
+
+
+def is_traced(*arguments: Any) -> bool:
+    """Whether PyTorch must see a call with these arguments. If not, it can skip the dispatcher."""
+    if torch.compiler.is_compiling():
+        return True
+    if torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active():
+        return True
+    return any(type(each) not in _PLAIN and isinstance(each, torch.Tensor) for each in arguments)
+
+
+def needs_gradient(*arguments: Any) -> bool:
+    return torch.is_grad_enabled() and any(getattr(each, "requires_grad", False) for each in arguments)
+
+
+def _save_everything(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+    results = output if isinstance(output, (tuple, list)) else [output]
+    ctx.save_for_backward(*(each for each in (*inputs, *results) if isinstance(each, torch.Tensor)))
+    ctx.scalars = tuple(each for each in inputs if not isinstance(each, torch.Tensor))
+
+
+def _from_kernel(name: str, kernel: JITKernel, declared: Sequence[str] | None) -> torch.library.CustomOpDef:
+    inputs = kernel.binder.inputs
+    mutated = [each.name for each in inputs if each.is_written] if declared is None else declared
+    _check_mutations(kernel, mutated)
+    types = {
+        each.name: _scalar_type(each.dtype)
+        if not each.is_address
+        else "Tensor"
+        if each.is_used
+        else "Tensor?"
+        for each in inputs
+    }
+    return _define(name, types, mutated, len(kernel.binder.outputs), kernel, lambda *_: kernel)
+
+
+def _from_eager(
+    name: str, function: Eager, mutated: Sequence[str], constants: Mapping[str, Any]
+) -> torch.library.CustomOpDef:
+    """Each new value of a `T.const` is another kernel, so tracing fixes the sizes of the tensors."""
+    types = {
+        parameter: _scalar_type(type) if isinstance(type, dtype) and type != "handle" else "Tensor"
+        for parameter, type in function.run_time_types(**constants).items()
+    }
+
+    def compile(*arguments: Any) -> JITKernel:
+        kernel = function.compile(**dict(zip(types, arguments, strict=True)), **constants)
+        _check_mutations(kernel, mutated)
+        return kernel
+
+    def compile_for_fakes(*arguments: Any) -> JITKernel:
+        return compile(
+            *(_with_fixed_sizes(each) if isinstance(each, torch.Tensor) else each for each in arguments)
+        )
+
+    last = definition(function.func).body[-1]
+    results = last.value if isinstance(last, ast.Return) else None
+    count = len(results.elts) if isinstance(results, (ast.Tuple, ast.List)) else int(results is not None)
+    return _define(name, types, mutated, count, lambda *each: compile(*each)(*each), compile_for_fakes)
+
+
+def _with_fixed_sizes(fake: torch.Tensor) -> torch.Tensor:
+    shape, strides = [*map(int, fake.shape)], [*map(int, fake.stride())]
+    with torch.utils._python_dispatch._disable_current_modes():
+        return torch.empty_strided(shape, strides, dtype=fake.dtype, device="meta")
+
+
+def _scalar_type(element: dtype) -> str:
+    return "bool" if element == "bool" else "float" if element.is_float else "SymInt"
+
+
+def _check_mutations(kernel: JITKernel, declared: Sequence[str]) -> None:
+    for parameter in kernel.binder.inputs:
+        if parameter.is_written and parameter.name not in declared:
+            raise ArgumentError(
+                f"{kernel.signature.name} writes `{parameter.name}`, so `mutates_args` must name it"
+            )
+
+
+def _define(
+    name: str,
+    types: Mapping[str, str],
+    mutated: Sequence[str],
+    results: int,
+    run: Callable[..., Any],
+    kernel_for: Callable[..., JITKernel],
+) -> torch.library.CustomOpDef:
+    """`run` and `kernel_for` take an argument for each of `types`. The second takes fake tensors."""
+    parameters = (
+        f"{type.replace('Tensor', f'Tensor(a{number}!)') if parameter in mutated else type} {parameter}"
+        for number, (parameter, type) in enumerate(types.items())
+    )
+    returned = "Tensor" if results == 1 else f"({', '.join(['Tensor'] * results)})"
+    schema = f"({', '.join(parameters)}) -> {returned}"
+
+    def as_results(outputs: Any) -> Any:
+        return (
+            outputs
+            if not isinstance(outputs, list)
+            else outputs[0]
+            if results == 1
+            else tuple(outputs) or None
+        )
+
+    op = torch.library.custom_op(
+        name, lambda *each: as_results(run(*each)), mutates_args=mutated, schema=schema
+    )
+    op.register_fake(lambda *each: as_results(_empty_outputs(kernel_for(*each), each)))
+    return op
+
+
+def _empty_outputs(kernel: JITKernel, arguments: Sequence[Any]) -> list[torch.Tensor]:
+    """What a call would allocate. Sizes may be symbolic, and the arguments are not checked."""
+    parameters = kernel.signature.parameters
+    values: dict[int, Any] = {}
+    equations: list[tuple[int | Formula, Any]] = []
+    for parameter, argument in zip(kernel.binder.inputs, arguments, strict=True):
+        if not parameter.is_address:
+            values[parameter.number] = argument
+        elif argument is not None and parameter.kind == "tensor":
+            if argument.ndim != len(parameter.shape):
+                raise ArgumentError(
+                    f"argument `{parameter.name}` must have {len(parameter.shape)} dimensions, "
+                    f"but has {argument.ndim}"
+                )
+            packing = _packing(parameter.dtype, argument.element_size())
+            sizes = [*argument.shape[:-1], *(size * packing for size in argument.shape[-1:])]
+            equations[:0] = zip(parameter.shape, sizes, strict=True)
+            equations += zip(
+                parameter.strides[:-1], (step * packing for step in argument.stride()), strict=False
+            )
+            equations += zip(parameter.strides[-1:], argument.stride()[-1:], strict=True)
+
+    def evaluate(extent: int | Formula, known: Mapping[int, Any]) -> Any:
+        return extent if isinstance(extent, int) else _evaluate(extent, known, parameters)
+
+    for _ in equations:
+        for formula, actual in equations:
+            unknown = (
+                formula.reads - values.keys()
+                if isinstance(formula, Formula) and formula.is_polynomial
+                else ()
+            )
+            if len(unknown) == 1:
+                (number,) = unknown
+                start, next_ = (evaluate(formula, values | {number: guess}) for guess in (0, 1))
+                values[number] = (actual - start) // (next_ - start)
+
+    device = next((each.device for each in arguments if isinstance(each, torch.Tensor)), None)
+    outputs = []
+    for output in kernel.binder.outputs:
+        shape, strides = (
+            [evaluate(each, values) for each in part] for part in (output.shape, output.strides)
+        )
+        if output.dtype.bits < 8 and shape:
+            shape[-1], strides[:-1] = (shape[-1] + 1) // 2, [stride // 2 for stride in strides[:-1]]
+        place = device or kernel.default_place().device
+        outputs.append(torch.empty_strided(shape, strides, dtype=output.dtype.as_torch(), device=place))
+    return outputs
+
+
+def _packing(element: dtype, item_bytes: int) -> int:
+    return 8 * item_bytes // element.bits if element.bits < 8 else 1
+
+
+def _evaluate(formula: Formula, values: Mapping[int, Any], parameters: Sequence[Parameter]) -> Any:
+    """Keeps symbolic sizes symbolic through the usual arithmetic. Any other fixes them."""
+    if unknown := formula.reads - values.keys():
+        raise ArgumentError(f"the arguments' sizes give no value of `{parameters[min(unknown)].name}`")
+    named = {parameters[number].name: values[number] for number in formula.reads}
+
+    def visit(node: ast.expr) -> Any:
+        match node:
+            case ast.Constant(int(number)):
+                return number
+            case ast.Name(name):
+                return named[name]
+            case ast.UnaryOp(ast.USub(), operand):
+                return -visit(operand)
+            case ast.BinOp(left, op, right):
+                return _OPERATORS[type(op)](visit(left), visit(right))
+            case ast.Call(ast.Name(name), operands):
+                return _FUNCTIONS[name](*map(visit, operands))
+        raise KeyError(node)
+
+    try:
+        return visit(ast.parse(formula.text, mode="eval").body)
+    except (KeyError, SyntaxError):
+        return formula.evaluate(
+            [int(values[each.number]) if each.number in formula.reads else 0 for each in parameters]
+        )
