@@ -1,3 +1,7 @@
+import os
+import tempfile
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -26,6 +30,15 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_configure(config):
+    """Whatever compiles outside a test keeps out of the user's cache too."""
+    folder = tempfile.TemporaryDirectory(prefix="tilec-cache-")
+    config.add_cleanup(folder.cleanup)
+    os.environ["TILEC_CACHE_DIR"] = folder.name
+    for variable in ("TILEC_CACHE_SIZE_MB", "TILELANG_DISABLE_CACHE"):
+        os.environ.pop(variable, None)
+
+
 def pytest_generate_tests(metafunc):
     marks = metafunc.definition.iter_markers("parametrize")
     if "target" in metafunc.fixturenames and not any("target" in mark.args[0] for mark in marks):
@@ -34,6 +47,14 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("switch", SWITCHES.values(), ids=list(SWITCHES))
     elif "disabling" in metafunc.fixturenames and metafunc.config.getoption("each_optimisation_off"):
         metafunc.parametrize("disabling", SWITCHES.values(), ids=[f"no-{name}" for name in SWITCHES])
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(monkeypatch):
+    """Each test has its own, so one that patches the compiler neither gets nor leaves stale entries."""
+    folder = tempfile.mkdtemp(dir=os.environ["TILEC_CACHE_DIR"])
+    monkeypatch.setenv("TILEC_CACHE_DIR", folder)
+    return Path(folder)
 
 
 @pytest.fixture(scope="session")

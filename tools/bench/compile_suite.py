@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 
 import example
@@ -20,18 +22,41 @@ CASES = {
 
 
 def compile_time(options: Options) -> Report:
-    report = Report("Cold compiles for sm_90a, median seconds")
+    report = Report("Compiles for sm_90a in a new process, median seconds")
     for name in CASES:
-        command = [sys.executable, __file__, name]
-        runs = [json.loads(subprocess.check_output(command).splitlines()[-1]) for _ in range(options.rounds)]
-        for run in runs:
-            run["trace to cubin"] = sum(seconds for stage, seconds in run.items() if stage != "import")
+        runs = [_run_processes(name) for _ in range(options.rounds)]
         medians = {stage: statistics.median(run[stage] for run in runs) for stage in runs[0]}
         report.rows.append({"example": name, **medians})
     return report
 
 
-def _measure(name: str) -> dict[str, float]:
+def _run_processes(name: str) -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as folder:
+
+        def run(measurement: str, is_cached: bool) -> dict[str, float]:
+            variables = {"TILEC_CACHE_DIR": folder, "TILELANG_DISABLE_CACHE": str(int(not is_cached))}
+            command = [sys.executable, __file__, measurement, name]
+            return json.loads(subprocess.check_output(command, env=os.environ | variables).splitlines()[-1])
+
+        cold = run("stages", is_cached=False)
+        cold["trace to cubin"] = sum(seconds for stage, seconds in cold.items() if "import" not in stage)
+        run("whole", is_cached=True)
+        return {**cold, "cache hit": run("whole", is_cached=True)["seconds"]}
+
+
+def _measure_whole(name: str) -> dict[str, float]:
+    """From calling the example's function, which traces it, to having all that the driver is given."""
+    os.environ["TILEC_TARGET"] = "sm_90a"
+    function_name, arguments = CASES[name]
+    function = example.load(name, function_name)
+    start = time.perf_counter()
+    variant = function.compile(**arguments).variant
+    if not (variant.host.plan and all(each.ptx and each.cubin for each in variant.lowered.kernels.values())):
+        sys.exit("there is no ptxas to time")
+    return {"seconds": time.perf_counter() - start}
+
+
+def _measure_stages(name: str) -> dict[str, float]:
     seconds: dict[str, float] = {}
     previous = time.perf_counter()
 
@@ -40,9 +65,16 @@ def _measure(name: str) -> dict[str, float]:
         now = time.perf_counter()
         seconds[stage], previous = now - previous, now
 
+    import tilec
+
+    finished("import tilec")
+    import tilec.language
     import tilec.runtime.jit
 
-    finished("import")
+    finished("import T, jit")
+    import tilec.compiler.stages
+
+    finished("import passes")
     # The example's own imports, such as PyTorch, are no part of compiling.
     function_name, arguments = CASES[name]
     function = example.load(name, function_name)
@@ -62,4 +94,4 @@ def _measure(name: str) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(_measure(sys.argv[1])))
+    print(json.dumps({"stages": _measure_stages, "whole": _measure_whole}[sys.argv[1]](sys.argv[2])))

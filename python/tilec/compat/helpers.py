@@ -15,7 +15,7 @@ _Function = TypeVar("_Function")
 DataType = dtype
 KernelParam = Parameter
 
-#: Programs keep files of their own here. tilec writes none.
+#: Programs keep files of their own here.
 TILELANG_CACHE_DIR = os.environ.get("TILELANG_CACHE_DIR") or os.path.expanduser("~/.cache/tilec")
 
 

@@ -1,6 +1,9 @@
-"""Takes a traced program through the passes to machine code."""
+"""Takes a traced program through the passes to machine code.
+
+Importing this package loads neither the passes nor the native module: a stage that was stored needs none.
+"""
 
 from tilec.compiler.lowered import CompiledKernel, Lowered, lower
-from tilec.passes.settings import Options
+from tilec.passes.options import Options
 
 __all__ = ["CompiledKernel", "Lowered", "Options", "lower"]

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
-from collections.abc import Iterator, Mapping
+import threading
+from collections.abc import Mapping
 from typing import Any
 
 from tilec import targets
@@ -12,8 +12,9 @@ from tilec._mlir import ir, native
 from tilec.errors import InternalError, TilecError
 from tilec.ir.context import diagnostics_as
 from tilec.ir.walk import walk
+from tilec.passes.options import OPTIONS, Options
 from tilec.passes.pipeline import Pass
-from tilec.passes.settings import Options, Settings
+from tilec.passes.settings import Settings
 from tilec.targets.backend import Backend
 
 DEFAULT_TARGET = "sm_90a"
@@ -33,6 +34,12 @@ def target_of(module: ir.Module) -> str:
 
 def backend_of(module: ir.Module) -> Backend[Any]:
     return targets.find_backend(target_of(module))
+
+
+def set_options(module: ir.Module, options: Options) -> None:
+    with module.context:
+        if changed := {name: ir.BoolAttr.get(value) for name, value in options.changed.items()}:
+            module.operation.attributes[OPTIONS] = ir.DictAttr.get(changed)
 
 
 def set_multiples(module: ir.Module, multiples: Mapping[str, int]) -> None:
@@ -57,7 +64,7 @@ def set_multiples(module: ir.Module, multiples: Mapping[str, int]) -> None:
 
 def run_pass(module: ir.Module, step: Pass) -> None:
     """Runs one pass and verifies its result. A failure that is not the program's is an `InternalError`."""
-    with module.context, module.operation.location, _deep_recursion():
+    with module.context, module.operation.location, _deep_recursion:
         settings = Settings(targets.find(target_of(module)), Options.of(module.operation))
         try:
             with diagnostics_as(InternalError):
@@ -79,11 +86,24 @@ def emit(module: ir.Module) -> tuple[str, str]:
         raise InternalError(f"LLVM failed: {error}") from error
 
 
-@contextlib.contextmanager
-def _deep_recursion() -> Iterator[None]:
-    limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
-    try:
-        yield
-    finally:
-        sys.setrecursionlimit(limit)
+class _DeepRecursion:
+    """The limit belongs to the process, so it stays raised until the last thread has left."""
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._limit = threading.Lock(), 0, 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._users == 0:
+                self._limit = sys.getrecursionlimit()
+                sys.setrecursionlimit(max(self._limit, _RECURSION_LIMIT))
+            self._users += 1
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if self._users == 0:
+                sys.setrecursionlimit(self._limit)
+
+
+_deep_recursion = _DeepRecursion()

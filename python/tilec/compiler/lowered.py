@@ -1,117 +1,195 @@
-"""A program at every stage of its compilation. Each stage is made when it is first asked for."""
+"""A program at every stage of its compilation. Each stage is fetched or made when it is first asked for."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+import json
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
-from tilec._mlir import ir
-from tilec.compiler import driver, report
+from tilec import targets
 from tilec.errors import UnsupportedError
-from tilec.ir.context import parse, to_text
+from tilec.ir.host import HostCode
+from tilec.ir.host.encoding import decode_host_code
 from tilec.ir.printing import PrintLog
-from tilec.ir.walk import body
-from tilec.passes import pipeline
-from tilec.passes.settings import Options
+from tilec.passes.options import Options
+
+if TYPE_CHECKING:
+    from tilec._mlir import ir
+
+Record = Mapping[str, bytes]
+#: Given everything that a step depends on, and the step, it returns the step's record, perhaps a stored one.
+Fetch = Callable[[Sequence[str | bytes], Callable[[], Record]], Record]
 
 
 def lower(
-    text: str, target: str, options: Options | None = None, multiples: Mapping[str, int] | None = None
+    text: str,
+    target: str,
+    options: Options | None = None,
+    multiples: Mapping[str, int] | None = None,
+    fetch: Fetch | None = None,
 ) -> Lowered:
-    """Compiles printed `tile` IR. `multiples` says what arguments' addresses or values are multiples of."""
-    module = parse(text)
-    driver.set_target(module, target)
-    driver.set_multiples(module, multiples or {})
-    with module.context:
-        (options or Options()).attach(module.operation)
-    return Lowered(module)
+    """Compiles printed `tile` IR. `multiples` says what arguments' addresses or values are multiples of.
+
+    It goes as far as the `gpu` stage at once, which finds what is wrong with a program.
+    """
+    steps = _Steps(target, fetch or (lambda inputs, step: step()))
+    record = steps.run_passes(text, options or Options(), multiples or {})
+    program = json.loads(record["program"])
+    kernels = {
+        name: _KernelInProgress(target, name, log and PrintLog(tuple(log["formats"]), log["capacity"]), steps)
+        for name, log in program["kernels"].items()
+    }
+    stages = {
+        "tile": lambda: record["tile"].decode(),
+        "gpu": lambda: record["gpu"].decode(),
+        "llir": lambda: "\n".join(kernel.llir for kernel in kernels.values()),
+    }
+
+    def explain() -> str:
+        return steps.explain({name: kernel.assembly for name, kernel in kernels.items()})
+
+    return Lowered(target, decode_host_code(program["host"]), kernels, stages, explain)
 
 
 class CompiledKernel:
     """One kernel function of a program. It has `ptx` and `cubin`, or `amdgcn` and `hsaco`."""
 
-    def __init__(self, program: ir.Module, name: str) -> None:
-        self._program, self.name = program, name
-        self._backend = driver.backend_of(program)
-
-    @functools.cached_property
-    def _emitted(self) -> tuple[str, str]:
-        with self._program.context, self._program.operation.location:
-            module = ir.Module.create()
-            for name, value in self._program.operation.attributes.items():
-                module.operation.attributes[name] = value
-            for op in self._program.body:
-                if op.operation.name == "memref.global" or op.attributes["sym_name"].value == self.name:
-                    op.operation.clone(ir.InsertionPoint(module.body))
-        for step in self._backend.pipeline:
-            driver.run_pass(module, step)
-        return driver.emit(module)
-
-    @property
-    def llir(self) -> str:
-        return self._emitted[0]
+    def __init__(self, target: str, name: str, print_log: PrintLog | None) -> None:
+        self.target, self.name = target, name
+        #: How a GPU without `printf` records what the kernel prints, if it prints.
+        self.print_log = print_log
 
     @property
     def text(self) -> str:
-        return self._emitted[1]
-
-    @functools.cached_property
-    def assembly(self) -> Any:
-        """The backend's record of the machine code and its resources."""
-        return self._backend.assemble(self.text, driver.target_of(self._program))
+        raise NotImplementedError
 
     @property
     def binary(self) -> bytes | None:
-        """None on a machine without the vendor's assembler."""
-        return self._backend.binary(self.assembly)
-
-    @property
-    def print_log(self) -> PrintLog | None:
-        """How a GPU without `printf` records what the kernel prints, if it prints."""
-        return PrintLog.of(ir.SymbolTable(self._program.operation)[self.name])
+        """None if there was no assembler, so that the driver has to compile the text."""
+        raise NotImplementedError
 
     def __getattr__(self, stage: str) -> Any:
-        if not stage.startswith("_") and stage in (self._backend.text_stage, self._backend.binary_stage):
-            return self.text if stage == self._backend.text_stage else self.binary
+        if "target" in vars(self) and stage in (stages := targets.last_stages(self.target)):
+            return self.text if stage == stages[0] else self.binary
         return object.__getattribute__(self, stage)
 
 
 class Lowered:
-    def __init__(self, module: ir.Module) -> None:
-        self._tile = to_text(module)
-        for step in pipeline.PIPELINE:
-            driver.run_pass(module, step)
-        self._module = module
-        names = [
-            op.attributes["sym_name"].value
-            for op in body(module.operation)
-            if op.operation.name == "llvm.func"
-        ]
-        self.kernels = {name: CompiledKernel(module, name) for name in names}
-        backend = driver.backend_of(module)
+    def __init__(
+        self,
+        target: str,
+        host: HostCode,
+        kernels: Mapping[str, CompiledKernel],
+        stages: Mapping[str, Callable[[], str]],
+        explain: Callable[[], str],
+    ) -> None:
+        """`stages` gives those before the target's assembly text."""
+        self.host, self.kernels, self.explain = host, kernels, explain
+        text_stage, binary_stage = targets.last_stages(target)
         self.asm: Mapping[str, Any] = _Stages(
-            tile=lambda: self._tile,
-            gpu=lambda: to_text(module),
-            llir=lambda: "\n".join(kernel.llir for kernel in self.kernels.values()),
-            **{
-                backend.text_stage: lambda: "\n".join(kernel.text for kernel in self.kernels.values()),
-                backend.binary_stage: self._only_binary,
-            },
+            {
+                **stages,
+                text_stage: lambda: "\n".join(kernel.text for kernel in kernels.values()),
+                binary_stage: lambda: _only_binary(kernels),
+            }
         )
 
-    def explain(self) -> str:
-        assemblies = {name: kernel.assembly for name, kernel in self.kernels.items()}
-        return report.explain(self._module, assemblies)
 
-    def _only_binary(self) -> bytes | None:
-        if len(self.kernels) != 1:
-            raise UnsupportedError(f"this program has {len(self.kernels)} kernels, each with its own binary")
-        return next(iter(self.kernels.values())).binary
+def _only_binary(kernels: Mapping[str, CompiledKernel]) -> bytes | None:
+    if len(kernels) != 1:
+        raise UnsupportedError(f"this program has {len(kernels)} kernels, each with its own binary")
+    return next(iter(kernels.values())).binary
+
+
+class _Steps:
+    """Fetches the records of one program. Only a step that has to run loads the compiler.
+
+    A step's inputs are the text of the stage before it. So records agree with each other even when different
+    processes made them.
+    """
+
+    def __init__(self, target: str, fetch: Fetch) -> None:
+        self._target, self._fetch = target, fetch
+        self._lowered: Record = {}
+        self._module: ir.Module | None = None
+        #: An MLIR context serves one thread at a time.
+        self._lock = threading.Lock()
+
+    def run_passes(self, text: str, options: Options, multiples: Mapping[str, int]) -> Record:
+        def step() -> Record:
+            from tilec.compiler import stages
+
+            self._module, record = stages.run_passes(text, self._target, options, multiples)
+            return record
+
+        inputs = "passes", text, self._target, repr(options), repr(sorted(multiples.items()))
+        # The plan of shared memory is printed by a pass.
+        self._lowered = step() if options.shared_plan else self._fetch(inputs, step)
+        return self._lowered
+
+    def emit(self, name: str) -> Record:
+        def step() -> Record:
+            from tilec.compiler import stages
+
+            with self._lock:
+                return stages.emit(self._parsed(), name)
+
+        return self._fetch(("emit", self._lowered["gpu"], name), step)
+
+    def assemble(self, text: str) -> Record:
+        def step() -> Record:
+            from tilec.compiler import stages
+
+            return stages.assemble(text, self._target)
+
+        return self._fetch(("assemble", text, self._target), step)
+
+    def explain(self, assemblies: Mapping[str, Any]) -> str:
+        from tilec.compiler import report
+
+        with self._lock:
+            return report.explain(self._parsed(), assemblies)
+
+    def _parsed(self) -> ir.Module:
+        from tilec.ir.context import parse
+
+        if self._module is None:
+            self._module = parse(self._lowered["gpu"].decode())
+        return self._module
+
+
+class _KernelInProgress(CompiledKernel):
+    def __init__(self, target: str, name: str, print_log: PrintLog | None, steps: _Steps) -> None:
+        super().__init__(target, name, print_log)
+        # In Python 3.11, `cached_property` would let only one thread of the process compile at a time.
+        emitted = self._emitted = functools.cache(lambda: steps.emit(name))
+        text = self._text = functools.cache(lambda: emitted()["text"].decode())
+        self._assembled = functools.cache(lambda: steps.assemble(text()))
+
+    @property
+    def llir(self) -> str:
+        return self._emitted()["llir"].decode()
+
+    @property
+    def text(self) -> str:
+        return self._text()
+
+    @property
+    def binary(self) -> bytes | None:
+        return self._assembled().get("binary")
+
+    @property
+    def assembly(self) -> Any:
+        """The backend's record of the machine code and its resources."""
+        from tilec.compiler import stages
+
+        return stages.assembly_of(self._assembled(), self.target)
 
 
 class _Stages(Mapping[str, Any]):
-    def __init__(self, **makers: Callable[[], Any]) -> None:
+    def __init__(self, makers: Mapping[str, Callable[[], Any]]) -> None:
         self._makers = {stage: functools.cache(make) for stage, make in makers.items()}
 
     def __getitem__(self, stage: str) -> Any:

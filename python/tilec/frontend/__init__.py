@@ -4,7 +4,3 @@
 `kernels`) through the `tracer`. Scalars are expressions (`values`, `arithmetic`, `ranges`) until a statement
 needs them as ops (`emission`). `program` drives all this, and `signature` gives the result its arguments.
 """
-
-from tilec.frontend.program import Program
-
-__all__ = ["Program"]

@@ -6,11 +6,12 @@ import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tilec._mlir import ir
-from tilec.ir.walk import walk
+if TYPE_CHECKING:
+    from tilec._mlir import ir
 
 _CONVERSION = re.compile(r"%([-+ #0-9.]*)l*([a-zA-Z%])")
 _ARGUMENT = re.compile(r"%%|%[-+ #0-9.]*(l*[a-zA-Z])")
@@ -45,6 +46,8 @@ class PrintLog:
     @staticmethod
     def of(kernel: ir.OpView) -> PrintLog | None:
         """The log of a function of per-thread code, if that prints."""
+        from tilec.ir.walk import walk  # A saved kernel prints without the native module.
+
         formats = tuple(dict.fromkeys(op.format.value for op in walk(kernel, "tile.print")))
         return PrintLog(formats) if formats else None
 

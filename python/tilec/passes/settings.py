@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,53 +12,11 @@ from tilec.analysis.indices import Indices
 from tilec.analysis.views import Box
 from tilec.layout.distributed import Distributed
 from tilec.layout.shared import SharedLayout
+from tilec.passes.options import Options
 
 if TYPE_CHECKING:
     from tilec.passes.expand.instructions import Instructions
     from tilec.passes.expand.kernel import Kernel
-
-_OPTIONS = "tile.options"
-
-
-@dataclass(frozen=True)
-class Options:
-    """They travel in the module's `tile.options` attribute."""
-
-    #: Use approximate math functions and division.
-    fast_math: bool = False
-    warp_specialization: bool = True
-    bulk_copies: bool = True
-    async_loads: bool = True
-    persistence: bool = True
-    loop_rotation: bool = True
-    mask_skipping: bool = True
-    deferred_sums: bool = True
-    #: Without them the author places the barriers for accesses outside tile operations.
-    barriers: bool = True
-    #: Without them the author keeps every global access in range.
-    bounds_checks: bool = True
-    #: Print where each shared buffer is placed.
-    shared_plan: bool = False
-
-    @classmethod
-    def of(cls, module: ir.OpView) -> Options:
-        if _OPTIONS not in module.attributes:
-            return cls()
-        stated = module.attributes[_OPTIONS]
-        return cls(
-            **{
-                field.name: stated[field.name].value
-                for field in dataclasses.fields(cls)
-                if field.name in stated
-            }
-        )
-
-    def attach(self, module: ir.OpView) -> None:
-        changed = {
-            name: value for name, value in dataclasses.asdict(self).items() if value != getattr(Options, name)
-        }
-        if changed:
-            module.attributes[_OPTIONS] = ir.DictAttr.get({k: ir.BoolAttr.get(v) for k, v in changed.items()})
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,22 @@
-"""Shares compiled variants between the kernels of one process."""
+"""Shares compiled variants between the kernels of one process, and through the disk between processes."""
 
 from __future__ import annotations
 
+import math
 import os
 import weakref
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
+from pathlib import Path
 
-from tilec.compiler import Options
+from tilec import compiler
+from tilec.compiler.lowered import Record
+from tilec.errors import TilecError
 from tilec.ir.host import Signature
 from tilec.runtime.log import logger
+from tilec.runtime.storage.disk import DiskCache
 from tilec.runtime.variant import Variant
+
+_DEFAULT_SIZE_MB = 1024
 
 _variants: weakref.WeakValueDictionary[Hashable, Variant] = weakref.WeakValueDictionary()
 _is_enabled = True
@@ -21,22 +28,60 @@ def enable_cache() -> None:
 
 
 def disable_cache() -> None:
-    """Makes each new kernel compile for itself, as TILELANG_DISABLE_CACHE=1 does."""
+    """Makes each new kernel compile for itself and keep off the disk, as TILELANG_DISABLE_CACHE=1 does."""
     global _is_enabled
     _is_enabled = False
 
 
 def is_cache_enabled() -> bool:
-    return _is_enabled and os.environ.get("TILELANG_DISABLE_CACHE", "0").lower() in ("", "0", "false")
+    setting = os.environ.get("TILELANG_DISABLE_CACHE", "0").lower()
+    return _is_enabled and setting in ("", "0", "false", "no", "off")
+
+
+def cache_folder() -> Path:
+    """Where the disk cache is. The folder need not exist."""
+    if folder := os.environ.get("TILEC_CACHE_DIR"):
+        return Path(os.path.abspath(os.path.expanduser(folder)))
+    parent = os.environ.get("TILELANG_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    return Path(os.path.abspath(os.path.expanduser(parent)), "tilec")
+
+
+def get_signature(text: str) -> Signature:
+    from tilec.ir.context import parse  # A kernel that is loaded from a file does without these.
+    from tilec.ir.host.reading import read_signature
+
+    return read_signature(parse(text))
 
 
 def get_variant(
-    text: str, signature: Signature, target: str, options: Options, multiples: dict[str, int]
+    text: str, signature: Signature, target: str, options: compiler.Options, multiples: dict[str, int]
 ) -> Variant:
     """The key is everything that the compiler is given."""
     key = text, target, options, tuple(multiples.items())
     variant = _variants.get(key) if is_cache_enabled() else None
-    if variant is None:
-        logger.info("tilec: compiling %s for %s, assuming multiples %s", signature.name, target, multiples)
-        variant = _variants[key] = Variant(text, signature, target, options, multiples)
+    if variant is not None:
+        return variant
+    disk = DiskCache(cache_folder(), _size_limit_bytes()) if is_cache_enabled() else None
+
+    def fetch(inputs: Sequence[str | bytes], step: Callable[[], Record]) -> Record:
+        def announced() -> Record:
+            message = "tilec: compiling %s for %s, assuming multiples %s: %s"
+            logger.info(message, signature.name, target, multiples, inputs[0])
+            return step()
+
+        return disk.fetch(inputs, announced) if disk and is_cache_enabled() else announced()
+
+    lowered = compiler.lower(text, target, options, multiples, fetch)
+    variant = _variants[key] = Variant(signature, target, multiples, lowered)
     return variant
+
+
+def _size_limit_bytes() -> int:
+    text = os.environ.get("TILEC_CACHE_SIZE_MB") or _DEFAULT_SIZE_MB
+    try:
+        size = float(text)
+    except ValueError:
+        size = math.nan
+    if not 0 <= size < math.inf:
+        raise TilecError(f"TILEC_CACHE_SIZE_MB must be a number of megabytes, but is {text!r}")
+    return int(size * 2**20)

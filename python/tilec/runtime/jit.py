@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilec.errors import ArgumentError, CompileError, TilecError
-from tilec.frontend import Program, eager, program
+from tilec.frontend import eager, program
+from tilec.frontend.program import Program
 from tilec.frontend.signature import TensorType
 from tilec.frontend.source import user_line, user_names
 from tilec.frontend.values import Symbol

@@ -12,12 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 from tilec.errors import ArgumentError, CompileError
 from tilec.frontend.source import user_line
-from tilec.ir.context import parse
-from tilec.ir.host import Parameter, Signature, read_signature
+from tilec.ir.host import Parameter, Signature
 from tilec.runtime import arrays, backends, driver
 from tilec.runtime.arrays import Place
 from tilec.runtime.binding import Binder, Binding, multiples
-from tilec.runtime.cache import get_variant
+from tilec.runtime.cache import get_signature, get_variant
 from tilec.runtime.disassembly import disassemble
 from tilec.runtime.log import logger
 from tilec.runtime.options import options_from
@@ -26,7 +25,7 @@ from tilec.runtime.target import automatic_target, current_gpu, is_amd, requeste
 from tilec.runtime.variant import Variant
 
 if TYPE_CHECKING:
-    from tilec.frontend import Program
+    from tilec.frontend.program import Program
     from tilec.runtime.profiler import Profiler
 
 #: TileLang's backends are ways to reach the same GPU, so all of them mean `auto`.
@@ -86,7 +85,7 @@ class JITKernel:
         if not isinstance(getattr(func, "text", None), str):
             raise CompileError(f"only a T.prim_func can be compiled, not {type(func).__name__}", user_line())
         self.prim_func = func
-        self.signature = read_signature(parse(func.text))
+        self.signature = get_signature(func.text)
         self.execution_backend = _backend_name(execution_backend)
         self.pass_configs = {**self.signature.pass_configs, **(pass_configs or {})}
         self.options = options_from(self.pass_configs, compile_flags)

@@ -6,29 +6,19 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from tilec import compiler
+from tilec.compiler import Lowered
 from tilec.errors import ArgumentError
-from tilec.ir.context import parse
-from tilec.ir.host import Launch, LaunchSite, Services, Signature, translate_host_code
+from tilec.ir.host import Launch, LaunchSite, Services, Signature
 from tilec.runtime import driver
 
 _MAX_GRID_YZ = 65535
 
 
 class Variant:
-    """Lowers to the `gpu` stage at once, which finds what is wrong with a program. The rest is lazy."""
-
     def __init__(
-        self,
-        text: str,
-        signature: Signature,
-        target: str,
-        options: compiler.Options,
-        multiples: dict[str, int],
+        self, signature: Signature, target: str, multiples: dict[str, int], lowered: Lowered
     ) -> None:
-        self.target, self.multiples = target, multiples
-        self.lowered = compiler.lower(text, target, options, multiples)
-        self.host = translate_host_code(parse(self.lowered.asm["gpu"]))
+        self.target, self.multiples, self.lowered, self.host = target, multiples, lowered, lowered.host
         self._signature = signature
         self._functions: dict[int, list[driver.Function]] = {}
 

@@ -15,6 +15,11 @@ _AMD = ("gfx90a", "gfx942", "gfx950")
 NAMES = (*_NVIDIA, *_AMD)
 
 
+def last_stages(name: str) -> tuple[str, str]:
+    """What a target's assembly text and its binary are called."""
+    return ("amdgcn", "hsaco") if name in _AMD else ("ptx", "cubin")
+
+
 def find(name: str) -> Target:
     if name in _AMD:
         from tilec.targets.amd.target import Amd

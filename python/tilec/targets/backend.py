@@ -17,11 +17,13 @@ class Backend(ABC, Generic[_Assembly]):
 
     #: From per-thread code to the LLVM dialect.
     pipeline: Sequence[Pass]
-    #: The names of the last two stages, such as "ptx" and "cubin".
+    #: The names of the last two stages, as `targets.last_stages` gives them.
     text_stage: str
     binary_stage: str
     #: The ops that a report counts, and what it calls them.
     counted: Mapping[str, str]
+    #: The dataclass of an assembly. Its first field is the binary, and the others are numbers or text.
+    assembly_type: type
 
     @abstractmethod
     def emit(self, module: ir.Module, target: str) -> tuple[str, str]:

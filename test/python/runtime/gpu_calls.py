@@ -9,6 +9,8 @@ import torch
 
 import tilec
 from tilec import compiler
+from tilec.ir.context import parse
+from tilec.ir.host.reading import read_host_code
 
 TENSOR = "memref<?x64xf16, #tile.scope<global>>"
 ROWS = f"""
@@ -32,10 +34,9 @@ def pretend_to_have_gpus(monkeypatch):
 
 
 def skip_the_compiler(monkeypatch, **images):
-    def lower(text, target, options, multiples):
-        return SimpleNamespace(
-            asm={"gpu": text}, kernels={"kernel": SimpleNamespace(print_log=None, **images)}
-        )
+    def lower(text, target, *rest):
+        kernels = {"kernel": SimpleNamespace(print_log=None, **images)}
+        return SimpleNamespace(asm={"gpu": text}, host=read_host_code(parse(text)), kernels=kernels)
 
     monkeypatch.setattr(compiler, "lower", lower)
 

@@ -8,8 +8,7 @@ import pytest
 from tilec import ArgumentError, UnsupportedError
 from tilec._mlir.passmanager import PassManager
 from tilec.ir.context import parse
-from tilec.ir.host import translate_host_code
-from tilec.ir.host.signature import host_function
+from tilec.ir.host.reading import host_function, read_host_code
 from tilec.ir.scalars import constant_value
 
 INTEGERS = [0, 1, -1, 3, -4, 7, 31, 2**31 - 1, -(2**31) + 1]
@@ -35,7 +34,7 @@ def launch(values="", types=""):
 
 
 def plan(module, *values):
-    return [launch[:3] for launch in translate_host_code(module).plan(Services(), *values)]
+    return [launch[:3] for launch in read_host_code(module).plan(Services(), *values)]
 
 
 def literal(value, type):
@@ -173,4 +172,4 @@ def test_a_tensor_map_has_the_chosen_dimensions_in_bytes(element, expected):
 def test_an_op_that_needs_the_device_is_refused_at_its_line():
     module = program("", '%id = tile.thread_id loc("kernel.py":3:0)')
     with pytest.raises(UnsupportedError, match=r"kernel\.py:3: tile\.thread_id cannot run on the host"):
-        translate_host_code(module)
+        read_host_code(module)

@@ -1,16 +1,10 @@
-"""The part of a program that runs on the host: its signature, and the code around its launches."""
+"""The part of a program that runs on the host: its signature, and the code around its launches.
 
-from tilec.ir.host.code import HostCode, Launch, LaunchSite, Services, translate_host_code
-from tilec.ir.host.signature import Formula, Parameter, Signature, read_signature
+It is plain data, so that it can be stored, and run where there is no compiler. Only `reading`, which takes it
+from MLIR, needs the native module.
+"""
 
-__all__ = [
-    "Formula",
-    "HostCode",
-    "Launch",
-    "LaunchSite",
-    "Parameter",
-    "Services",
-    "Signature",
-    "read_signature",
-    "translate_host_code",
-]
+from tilec.ir.host.code import HostCode, Launch, LaunchSite, Services
+from tilec.ir.host.signature import Formula, Parameter, Signature
+
+__all__ = ["Formula", "HostCode", "Launch", "LaunchSite", "Parameter", "Services", "Signature"]

@@ -1,8 +1,7 @@
 """Translates scalar ops to Python expressions.
 
 An integer is a Python int in the signed range of its type, except that `i1` is 0 or 1. A float is a
-Python float that its type holds exactly. Floats of 8 bits or fewer take part in no arithmetic, so
-they are held as their bits, like an `i8`.
+Python float that its type holds exactly.
 """
 
 from __future__ import annotations
@@ -13,11 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from tilec._mlir import ir
 from tilec.dtypes import dtype
-from tilec.errors import UnsupportedError
-from tilec.ir.context import source_line
-from tilec.ir.scalars import constant_value, is_narrow_float
+from tilec.ir.host.routine import FLOAT_TYPES, INTEGER_TYPES, Op
 
 # `a` and `b` are the operands as they are held, `sa` and `sb` read as signed, `ua` and `ub` as unsigned.
 _WRAPPING = {
@@ -59,14 +55,24 @@ _EXACT = {
     "isinf": "(abs({a}) == inf)",
     "isfinite": "(abs({a}) < inf)",
 }
-_INTEGER_PREDICATES = [
-    "{a} == {b}",
-    "{a} != {b}",
-    *(f"{{{sign}a}} {operator} {{{sign}b}}" for sign in "su" for operator in ("<", "<=", ">", ">=")),
-]
-_ORDERED = ["False", "{a} == {b}", "{a} > {b}", "{a} >= {b}", "{a} < {b}", "{a} <= {b}"]
-_ORDERED += ["{a} < {b} or {a} > {b}", "{a} == {a} and {b} == {b}"]
-_FLOAT_PREDICATES = [*_ORDERED, *(f"not ({_ORDERED[opposite]})" for opposite in (6, 5, 4, 3, 2, 1, 7, 0))]
+_RELATIONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_ORDERED = {
+    "false": "False",
+    "oeq": "{a} == {b}",
+    "one": "{a} < {b} or {a} > {b}",
+    "ord": "{a} == {a} and {b} == {b}",
+    **{f"o{name}": f"{{a}} {symbol} {{b}}" for name, symbol in _RELATIONS.items()},
+}
+#: Each comparison of floats that holds for a NaN, and the one that it negates.
+NEGATIONS = {"true": "false", "une": "oeq", "ueq": "one", "uno": "ord"}
+NEGATIONS |= {"uge": "olt", "ugt": "ole", "ule": "ogt", "ult": "oge"}
+_COMPARISONS = {
+    "cmpi_eq": "{a} == {b}",
+    "cmpi_ne": "{a} != {b}",
+    **{f"cmpi_{s}{name}": f"{{{s}a}} {symbol} {{{s}b}}" for s in "su" for name, symbol in _RELATIONS.items()},
+    **{f"cmpf_{name}": text for name, text in _ORDERED.items()},
+    **{f"cmpf_{name}": f"not ({_ORDERED[other]})" for name, other in NEGATIONS.items()},
+}
 
 # Computed in f64 and then rounded, which for the basic operations is the same as rounding once.
 _FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -90,6 +96,10 @@ _FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "truncf": float,
 }
+#: Every op that computes one scalar from others.
+OPS = frozenset(
+    {*_WRAPPING, *_EXACT, *_COMPARISONS, *_FLOAT_FUNCTIONS, "bitcast", "constant", "sitofp", "uitofp"}
+)
 
 
 def wrapper(bits: int) -> Callable[[int], int]:
@@ -120,7 +130,7 @@ def _quotient(a: int, b: int) -> int:
 
 #: The names that the expressions use.
 NAMESPACE: dict[str, Any] = {
-    **{f"i{bits}": wrapper(bits) for bits in (1, 4, 8, 16, 32, 64)},
+    **{type: wrapper(bits) for type, bits in INTEGER_TYPES.items()},
     **{function.__name__: function for function in (abs, max, min, range, reinterpret, rounded)},
     "compute": _compute,
     "quotient": _quotient,
@@ -130,66 +140,36 @@ NAMESPACE: dict[str, Any] = {
 }
 
 
-def expression(op: ir.OpView, operands: Sequence[str]) -> str:
-    """The value of `op`, given those of its operands. Each of them can stand as an operand unbracketed."""
-    dialect, _, name = op.name.partition(".")
-    if op.name == "ub.poison":
-        return "0"
-    if dialect not in ("arith", "math") or len(op.results) != 1:
-        raise _unsupported(op)
-    result = op.results[0].type
+def expression(op: Op, types: Sequence[str], operands: Sequence[str]) -> str:
+    """The value of `op`, given those of its operands. Each of them can stand as an operand unbracketed.
+
+    Apart from `operands`, the text consists of numbers and of this module's tables, whatever `op` holds.
+    """
+    name, result = op.name, types[op.results[0]]
     if name == "constant":
-        return _constant(op.results[0])
+        (number,) = op.attributes
+        text = repr(float(number) if result in FLOAT_TYPES else wrapper(INTEGER_TYPES[result])(int(number)))
+        return f"({text})" if text.startswith("-") else text
     if name == "bitcast":
-        source, target = _held_as(op.operands[0].type), _held_as(result)
+        source, target = _held_as(types[op.operands[0]]), _held_as(result)
         return operands[0] if source == target else f"reinterpret({operands[0]}, '{source}', '{target}')"
     if name in _FLOAT_FUNCTIONS:
-        return f"compute('{name}', '{_held_as(result)}', {', '.join(operands)})"
+        return f"compute('{name}', '{FLOAT_TYPES[result]}', {', '.join(operands)})"
 
-    readings = _readings(op, operands)
-    if name in _WRAPPING:
-        return f"i{_width(result)}({_WRAPPING[name].format(**readings)})"
-    if name in _EXACT:
-        return _EXACT[name].format(**readings)
-    if name in ("cmpi", "cmpf"):
-        predicates = _INTEGER_PREDICATES if name == "cmpi" else _FLOAT_PREDICATES
-        return f"({predicates[op.attributes['predicate'].value].format(**readings)})"
-    if name in ("sitofp", "uitofp"):
-        return f"rounded(+{readings[name[0] + 'a']}, '{_held_as(result)}')"
-    raise _unsupported(op)
-
-
-def _readings(op: ir.OpView, operands: Sequence[str]) -> dict[str, str]:
     readings = {}
     for letter, text, value in zip("abc", operands, op.operands, strict=False):
-        width = _width(value.type)
+        width = INTEGER_TYPES.get(types[value], 64)
         readings[letter] = text
         readings[f"s{letter}"] = f"(-{text})" if width == 1 else text
         readings[f"u{letter}"] = f"({text} & {(1 << width) - 1:#x})"
-    return readings
+    if name in _WRAPPING:
+        return f"i{INTEGER_TYPES[result]}({_WRAPPING[name].format(**readings)})"
+    if name in _COMPARISONS:
+        return f"({_COMPARISONS[name].format(**readings)})"
+    if name in ("sitofp", "uitofp"):
+        return f"rounded(+{readings[name[0] + 'a']}, '{FLOAT_TYPES[result]}')"
+    return _EXACT[name].format(**readings)
 
 
-def _constant(value: ir.Value) -> str:
-    number = constant_value(value)
-    if number is None:
-        raise _unsupported(value.owner)
-    if is_narrow_float(value.type):
-        number = reinterpret(number, dtype.from_mlir(str(value.type)), "int8")
-    elif not isinstance(value.type, ir.FloatType):
-        number = wrapper(_width(value.type))(int(number))
-    text = repr(number)
-    return f"({text})" if text.startswith("-") else text
-
-
-def _width(type: ir.Type) -> int:
-    return int(type.width) if isinstance(type, (ir.IntegerType, ir.FloatType)) else 64
-
-
-def _held_as(type: ir.Type) -> str:
-    return "int8" if _width(type) <= 8 else dtype.from_mlir(str(type))
-
-
-def _unsupported(op: ir.OpView) -> UnsupportedError:
-    return UnsupportedError(
-        f"{op.name} cannot run on the host; move this computation inside T.Kernel", source_line(op.location)
-    )
+def _held_as(type: str) -> str:
+    return FLOAT_TYPES.get(type) or f"int{max(INTEGER_TYPES[type], 8)}"

@@ -1,4 +1,4 @@
-"""Translates a lowered program's host function to a Python function.
+"""The code around a program's launches, and its translation to a Python function.
 
 The function starts nothing itself. It returns the launches to make, so every assertion has been
 checked before the first of them:
@@ -13,17 +13,15 @@ checked before the first of them:
 
 from __future__ import annotations
 
+import functools
 import keyword
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn, Protocol
 
-from tilec._mlir import ir
 from tilec.errors import ArgumentError, SourceLine
-from tilec.ir.buffers import storage_bits
-from tilec.ir.context import source_line
 from tilec.ir.host import arithmetic
-from tilec.ir.host.signature import argument_names, host_function, tensor_layout
+from tilec.ir.host.routine import Block, Op, Routine
 
 #: The number of a `LaunchSite`, the grid, the kernel's arguments, and the address and bytes to keep in L2.
 Launch = tuple[int, tuple[int, int, int], tuple[Any, ...], tuple[int, int] | None]
@@ -61,171 +59,134 @@ class LaunchSite:
 
 @dataclass(frozen=True)
 class HostCode:
-    source: str
+    name: str
+    argument_names: tuple[str, ...]
+    routine: Routine
     sites: tuple[LaunchSite, ...]
-    #: Takes the `Services`, then a number for each argument of the program.
-    plan: Callable[..., list[Launch]]
+    #: The message and the line of each `assert`.
+    assertions: tuple[tuple[str, SourceLine | None], ...]
 
+    @functools.cached_property
+    def source(self) -> str:
+        """What `plan` does, with the author's names."""
+        return _Translator(self, is_for_reading=True).function()
 
-def translate_host_code(module: ir.Module) -> HostCode:
-    function = host_function(module)
-    body = function.regions[0].blocks[0]
-    translator = _Translator()
-    name = translator.identifier(function.attributes["sym_name"].value)
-    arguments = [translator.identifier(wanted) for wanted in argument_names(function)]
-    translator.texts.update(zip(body.arguments, arguments, strict=True))
-    translator.lines += [f"def {name}({', '.join(['services', *arguments])}):", "    launches = []"]
-    translator.block(body, [])
-    source = "\n".join([*translator.lines, "    return launches", ""])
+    @functools.cached_property
+    def plan(self) -> Callable[..., list[Launch]]:
+        """Takes the `Services`, then a number for each argument of the program."""
 
-    def fail(number: int) -> NoReturn:
-        raise ArgumentError(*translator.assertions[number])
+        def fail(number: int) -> NoReturn:
+            message, where = self.assertions[number]
+            raise ArgumentError(f"assertion failed: {message}", where)
 
-    namespace = {**arithmetic.NAMESPACE, "fail": fail}
-    exec(compile(source, f"<host code of {name}>", "exec"), namespace)
-    return HostCode(source, tuple(translator.sites), namespace[name])
+        namespace: dict[str, Any] = {**arithmetic.NAMESPACE, "fail": fail}
+        exec(compile(_Translator(self, is_for_reading=False).function(), "<host code>", "exec"), namespace)
+        return namespace["plan"]
 
 
 class _Translator:
-    def __init__(self) -> None:
-        self.lines: list[str] = []
-        self.sites: list[LaunchSite] = []
-        self.assertions: list[tuple[str, SourceLine | None]] = []
+    """Host code may come from a file, so none of its strings reach the text that is run."""
+
+    def __init__(self, code: HostCode, is_for_reading: bool) -> None:
+        self._code, self._is_for_reading = code, is_for_reading
+        self._lines: list[str] = []
         #: The Python text of each value.
-        self.texts: dict[ir.Value, str] = {}
+        self._texts: dict[int, str] = {}
         self._taken = {*arithmetic.NAMESPACE, *keyword.kwlist, "services", "launches", "fail"}
         self._depth = 0
-        #: The `tile.cache_window` that waits for the next launch.
-        self._window: ir.OpView | None = None
 
-    def identifier(self, wanted: str) -> str:
+    def function(self) -> str:
+        code, body = self._code, self._code.routine.body
+        name = self._identifier(code.name if self._is_for_reading else "plan")
+        for value, wanted in zip(body.arguments, code.argument_names, strict=True):
+            self._texts[value] = self._identifier(wanted if self._is_for_reading else f"_{value:d}")
+        self._lines += [f"def {name}({', '.join(['services', *self._texts.values()])}):", "    launches = []"]
+        self._block(body, [])
+        return "\n".join([*self._lines, "    return launches", ""])
+
+    def _identifier(self, wanted: str) -> str:
         name = wanted if wanted.isidentifier() and wanted.isascii() else "unnamed"
         while name in self._taken:
             name += "_"
         self._taken.add(name)
         return name
 
-    def block(self, block: ir.Block, results: Sequence[str]) -> None:
+    def _block(self, block: Block, results: Sequence[str]) -> None:
         """Adds an indented block, which ends by assigning what it yields to `results`."""
         self._depth += 1
-        first_line = len(self.lines)
-        *ops, terminator = block
-        for op in ops:
-            _RULES.get(op.operation.name, _Translator._scalar)(self, op)
-        self._assign(results, terminator.operands)
-        if len(self.lines) == first_line:
+        first_line = len(self._lines)
+        for op in block.ops:
+            _RULES.get(op.name, _Translator._scalar)(self, op, [self._texts[value] for value in op.operands])
+        self._assign(results, [self._texts[value] for value in block.yields])
+        if len(self._lines) == first_line:
             self._emit("pass")
         self._depth -= 1
 
-    def _emit(self, line: str) -> None:
-        self.lines.append("    " * self._depth + line)
+    def _emit(self, line: str, note: str | None = None) -> None:
+        comment = f"  # {note!r}" if note is not None and self._is_for_reading else ""
+        self._lines.append("    " * self._depth + line + comment)
 
-    def _define(self, value: ir.Value) -> str:
-        name = self.texts[value] = self.identifier(f"_{len(self.texts)}")
+    def _define(self, value: int) -> str:
+        name = self._texts[value] = self._identifier(f"_{value:d}")
         return name
 
-    def _assign(self, names: Sequence[str], values: Iterable[ir.Value]) -> None:
+    def _assign(self, names: Sequence[str], texts: Sequence[str]) -> None:
         if names:
-            self._emit(f"{', '.join(names)} = {', '.join(self.texts[value] for value in values)}")
+            self._emit(f"{', '.join(names)} = {', '.join(texts)}")
 
-    def _scalar(self, op: ir.OpView) -> None:
-        text = arithmetic.expression(op, [self.texts[operand] for operand in op.operands])
-        if len(op.operands) == 0:
-            self.texts[op.result] = text
+    def _scalar(self, op: Op, operands: list[str]) -> None:
+        text = arithmetic.expression(op, self._code.routine.types, operands)
+        if operands:
+            self._emit(f"{self._define(op.results[0])} = {text}")
         else:
-            self._emit(f"{self._define(op.result)} = {text}")
+            self._texts[op.results[0]] = text
 
-    def _if(self, op: ir.OpView) -> None:
+    def _if(self, op: Op, operands: list[str]) -> None:
         results = [self._define(result) for result in op.results]
-        self._emit(f"if {self.texts[op.operands[0]]}:")
-        self.block(op.regions[0].blocks[0], results)
-        for block in op.regions[1].blocks:
-            self._emit("else:")
-            self.block(block, results)
+        for header, block in zip([f"if {operands[0]}:", "else:"], op.blocks, strict=False):
+            self._emit(header)
+            self._block(block, results)
 
-    def _for(self, op: ir.OpView) -> None:
-        body = op.regions[0].blocks[0]
-        operands = list(op.operands)
-        index, *carried = (self._define(argument) for argument in body.arguments)
+    def _for(self, op: Op, operands: list[str]) -> None:
+        (body,) = op.blocks
+        index, *carried = map(self._define, body.arguments)
         self._assign(carried, operands[3:])
-        self._emit(f"for {index} in range({', '.join(self.texts[bound] for bound in operands[:3])}):")
-        self.block(body, carried)
-        self.texts.update(zip(op.results, carried, strict=True))
+        self._emit(f"for {index} in range({', '.join(operands[:3])}):")
+        self._block(body, carried)
+        self._texts.update(zip(op.results, carried, strict=True))
 
-    def _assert(self, op: ir.OpView) -> None:
-        message = op.attributes["message"].value
-        self._emit(f"if not {self.texts[op.operands[0]]}:")
-        self._emit(f"    fail({len(self.assertions)})  # {message!r}")
-        self.assertions.append((f"assertion failed: {message}", source_line(op.location)))
+    def _assert(self, op: Op, operands: list[str]) -> None:
+        number = int(op.attributes[0])
+        self._emit(f"if not {operands[0]}:")
+        self._emit(f"    fail({number})", self._code.assertions[number][0])
 
-    def _scratch(self, op: ir.OpView) -> None:
-        self._emit(f"{self._define(op.result)} = services.scratch({self.texts[op.operands[0]]})")
+    def _scratch(self, op: Op, operands: list[str]) -> None:
+        self._emit(f"{self._define(op.results[0])} = services.scratch({operands[0]})")
 
-    def _tensor(self, op: ir.OpView) -> None:
-        """Needs no code: a tensor map reads the operands."""
+    def _tensor_map(self, op: Op, operands: list[str]) -> None:
+        element_bytes, swizzle_bytes, *box = (str(int(number)) for number in op.attributes)
+        address, sizes, strides = operands[0], operands[1 : 1 + len(box)], operands[1 + len(box) :]
+        strides = [f"{stride} * {element_bytes}" for stride in strides]
+        fields = [address, element_bytes, _tuple(sizes), _tuple(strides), _tuple(box), swizzle_bytes]
+        self._emit(f"{self._define(op.results[0])} = services.tensor_map({', '.join(fields)})")
 
-    def _tensor_map(self, op: ir.OpView) -> None:
-        tensor = op.operands[0].owner
-        bits, dims = storage_bits(tensor.result.type.element_type), list(op.attributes["dims"])
-        sizes, strides = ([self.texts[values[dim]] for dim in dims] for values in tensor_layout(tensor))
-        box = list(op.attributes["box"])
-        if bits < 8:
-            # The copy engine has no 4-bit type, so the map describes the bytes.
-            sizes[-1], box[-1] = f"({sizes[-1]} + 1) // 2", box[-1] // 2
-            strides = [*(f"{stride} // 2" for stride in strides[:-1]), "1"]
-        element_bytes = max(bits // 8, 1)
-        fields = [
-            self.texts[tensor.operands[0]],
-            str(element_bytes),
-            _tuple(sizes),
-            _tuple(f"{stride} * {element_bytes}" for stride in strides),
-            _tuple(map(str, box)),
-            str(op.attributes["swizzle"].value),
-        ]
-        self._emit(f"{self._define(op.result)} = services.tensor_map({', '.join(fields)})")
-
-    def _cache_window(self, op: ir.OpView) -> None:
-        self._window = op
-
-    def _launch(self, op: ir.OpView) -> None:
-        window, self._window = self._window, None
-        rank = op.attributes["operandSegmentSizes"][0]
-        operands = list(op.operands)
-        grid = _tuple([*(self.texts[extent] for extent in operands[:rank]), "1", "1", "1"][:3])
-        arguments = _tuple(self.texts[argument] for argument in operands[rank:])
-        site = LaunchSite(
-            kernel=op.attributes["kernel"].value,
-            threads=op.attributes["threads"].value,
-            shared_bytes=op.attributes["shared_bytes"].value,
-            is_persistent="persistent" in op.attributes,
-            is_cooperative="cooperative" in op.attributes,
-            argument_types=tuple(_argument_type(value.type) for value in operands[rank:]),
-            where=source_line(op.location),
-            is_dependent="dependent" in op.attributes,
-            cluster=tuple(op.attributes["cluster"]) if "cluster" in op.attributes else None,
-            hit_ratio=None if window is None else window.attributes["hit_ratio"].value,
-        )
-        span = None if window is None else _tuple(self.texts[operand] for operand in window.operands)
-        self._emit(f"launches.append(({len(self.sites)}, {grid}, {arguments}, {span}))  # {site.kernel!r}")
-        self.sites.append(site)
+    def _launch(self, op: Op, operands: list[str]) -> None:
+        number = int(op.attributes[0])
+        site = self._code.sites[number]
+        end = 3 + len(site.argument_types)
+        window = "None" if site.hit_ratio is None else _tuple(operands[end:])
+        fields = [str(number), _tuple(operands[:3]), _tuple(operands[3:end]), window]
+        self._emit(f"launches.append({_tuple(fields)})", site.kernel)
 
 
-_RULES: dict[str, Callable[[_Translator, ir.OpView], None]] = {
-    "scf.if": _Translator._if,
-    "scf.for": _Translator._for,
-    "tile.assert": _Translator._assert,
-    "tile.scratch": _Translator._scratch,
-    "tile.tensor": _Translator._tensor,
-    "tile.cache_window": _Translator._cache_window,
-    "tile.launch": _Translator._launch,
-    "nv.tensor_map": _Translator._tensor_map,
+_RULES: dict[str, Callable[[_Translator, Op, list[str]], None]] = {
+    "if": _Translator._if,
+    "for": _Translator._for,
+    "assert": _Translator._assert,
+    "scratch": _Translator._scratch,
+    "tensor_map": _Translator._tensor_map,
+    "launch": _Translator._launch,
 }
-
-
-def _argument_type(type: ir.Type) -> str:
-    if isinstance(type, ir.FloatType) and type.width <= 8:
-        return "i8"  # Such a float travels as its bits.
-    return {"!tile.ptr": "pointer", "!llvm.ptr": "tensor_map"}.get(str(type), str(type))
 
 
 def _tuple(items: Iterable[str]) -> str:

@@ -29,6 +29,7 @@ class Assembly:
 class AmdBackend(Backend[Assembly]):
     pipeline, counted = to_llvm.PIPELINE, _COUNTED
     text_stage, binary_stage = "amdgcn", "hsaco"
+    assembly_type = Assembly
 
     def emit(self, module: ir.Module, target: str) -> tuple[str, str]:
         return native.emit(module.operation, _TRIPLE, target, "", [])

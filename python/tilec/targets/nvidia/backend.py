@@ -28,6 +28,7 @@ _COUNTED = {
 class NvidiaBackend(Backend[Assembly | None]):
     pipeline, counted = to_llvm.PIPELINE, _COUNTED
     text_stage, binary_stage = "ptx", "cubin"
+    assembly_type = Assembly
 
     def emit(self, module: ir.Module, target: str) -> tuple[str, str]:
         functions = [op for op in body(module.operation).operations if op.operation.name == "llvm.func"]

@@ -13,7 +13,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tilec.errors import CompileError, InternalError, SourceLine
-from tilec.passes.expand.assembly import ORIGIN
 
 
 @dataclass(frozen=True)
@@ -82,6 +81,8 @@ def assemble(ptx: str, arch: str) -> Assembly | None:
 
 def _blame_inline_assembly(ptx: str, log: str) -> None:
     """Raises at the author's line if the first thing that ptxas refused is in a `T.inline_asm`."""
+    from tilec.passes.expand.assembly import ORIGIN  # Finding the tools must not load the passes.
+
     if refused := re.search(r"line (\d+); (?:error|fatal) *: (.*)", log):
         before = "\n".join(ptx.splitlines()[: int(refused[1]) - 1]).rpartition("// end inline asm")[2]
         if origin := re.search(rf"{re.escape(ORIGIN)}(.*):(\d+)$", before, re.MULTILINE):

@@ -1,0 +1,71 @@
+"""The work between one stage of a program and the next. Each step gives a record, which can be stored."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from tilec import targets
+from tilec._mlir import ir
+from tilec.compiler import driver
+from tilec.ir.context import parse, to_text
+from tilec.ir.host.encoding import encode_host_code
+from tilec.ir.host.reading import read_host_code
+from tilec.ir.printing import PrintLog
+from tilec.ir.walk import body
+from tilec.passes import pipeline
+from tilec.passes.options import Options
+
+
+def run_passes(
+    text: str, target: str, options: Options, multiples: Mapping[str, int]
+) -> tuple[ir.Module, dict[str, bytes]]:
+    module = parse(text)
+    driver.set_target(module, target)
+    driver.set_multiples(module, multiples)
+    driver.set_options(module, options)
+    tile = to_text(module)
+    for step in pipeline.PIPELINE:
+        driver.run_pass(module, step)
+    logs = {
+        op.attributes["sym_name"].value: PrintLog.of(op)
+        for op in body(module.operation)
+        if op.operation.name == "llvm.func"
+    }
+    program = {
+        "host": encode_host_code(read_host_code(module)),
+        "kernels": {name: log and dataclasses.asdict(log) for name, log in logs.items()},
+    }
+    texts = {"tile": tile, "gpu": to_text(module), "program": json.dumps(program)}
+    return module, {name: text.encode() for name, text in texts.items()}
+
+
+def emit(program: ir.Module, name: str) -> dict[str, bytes]:
+    """Takes one kernel through LLVM."""
+    with program.context, program.operation.location:
+        module = ir.Module.create()
+        for key, value in program.operation.attributes.items():
+            module.operation.attributes[key] = value
+        for op in program.body:
+            if op.operation.name == "memref.global" or op.attributes["sym_name"].value == name:
+                op.operation.clone(ir.InsertionPoint(module.body))
+    for step in driver.backend_of(program).pipeline:
+        driver.run_pass(module, step)
+    llir, text = driver.emit(module)
+    return {"llir": llir.encode(), "text": text.encode()}
+
+
+def assemble(text: str, target: str) -> dict[str, bytes]:
+    """The record is empty on a machine without the vendor's assembler."""
+    if (assembly := targets.find_backend(target).assemble(text, target)) is None:
+        return {}
+    binary, *resources = dataclasses.astuple(assembly)
+    return {"binary": binary, "resources": json.dumps(resources).encode()}
+
+
+def assembly_of(record: Mapping[str, bytes], target: str) -> Any:
+    """The backend's own form of what `assemble` gave."""
+    kind = targets.find_backend(target).assembly_type
+    return kind(record["binary"], *json.loads(record["resources"])) if record else None

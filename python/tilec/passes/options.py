@@ -1,0 +1,51 @@
+"""The author's choices that passes obey."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tilec._mlir import ir
+
+OPTIONS = "tile.options"
+
+
+@dataclass(frozen=True)
+class Options:
+    """They travel in the module's `tile.options` attribute."""
+
+    #: Use approximate math functions and division.
+    fast_math: bool = False
+    warp_specialization: bool = True
+    bulk_copies: bool = True
+    async_loads: bool = True
+    persistence: bool = True
+    loop_rotation: bool = True
+    mask_skipping: bool = True
+    deferred_sums: bool = True
+    #: Without them the author places the barriers for accesses outside tile operations.
+    barriers: bool = True
+    #: Without them the author keeps every global access in range.
+    bounds_checks: bool = True
+    #: Print where each shared buffer is placed.
+    shared_plan: bool = False
+
+    @classmethod
+    def of(cls, module: ir.OpView) -> Options:
+        if OPTIONS not in module.attributes:
+            return cls()
+        stated = module.attributes[OPTIONS]
+        return cls(
+            **{
+                field.name: stated[field.name].value
+                for field in dataclasses.fields(cls)
+                if field.name in stated
+            }
+        )
+
+    @property
+    def changed(self) -> dict[str, bool]:
+        """Those that are not at their defaults."""
+        return {name: value for name, value in vars(self).items() if value != getattr(Options, name)}
