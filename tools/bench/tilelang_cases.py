@@ -157,8 +157,24 @@ def _specialised_gemm(variant: str, function: str, size: int) -> Case:
     )
 
 
-def _unsplit_mla_inputs() -> list[torch.Tensor]:
-    return [*_mla_inputs(), *_zeros((132, 128, 1), (132, 128, 1, 512), dtype=torch.float16)]
+def _split_mla_inputs(splits: int) -> list[torch.Tensor]:
+    return [*_mla_inputs(), *_zeros((132, 128, splits), (132, 128, splits, 512), dtype=torch.float16)]
+
+
+def _hyper_connection_inputs(tokens: int = 8192, width: int = 4096) -> list[torch.Tensor]:
+    products, squares, scale, base = _normal((1, tokens, 24), (1, tokens), (3,), (24,), dtype=torch.float32)
+    residual, result = _normal((tokens, 4, width), (tokens, width), dtype=torch.bfloat16)
+    mixes = _zeros((tokens, 4), (tokens, 16))
+    return [products, (squares.abs() + 1) * 4 * width, scale, base, residual, *mixes, result]
+
+
+def _vertical_and_slash_inputs() -> list[torch.Tensor]:
+    """Each block of queries sees up to 100 blocks of keys, ending at its own, and up to 500 columns."""
+    block = torch.arange(256, device="cuda").expand(1, 8, 256)
+    offsets = (block[..., None] - torch.arange(200, device="cuda")).clamp(min=0) * 64
+    columns = torch.arange(1000, device="cuda").expand(1, 8, 256, 1000) * 3
+    pattern = (block + 1).clamp(max=100), offsets, ((block - 100) * 20).clamp(0, 500), columns
+    return [*_normal(*[(1, 8, 16384, 64)] * 3), *(each.int().contiguous() for each in pattern)]
 
 
 def _sparse_mla_inputs() -> list[torch.Tensor]:
@@ -186,12 +202,12 @@ EXPLICIT_CASES = {
     "mla, two groups": Case(
         "warp_specialize/example_warp_specialize_flashmla.py",
         lambda m: m.flashattn(132, 128, 1, 8192, 512, 64, 64, 64, 1),
-        _unsplit_mla_inputs,
+        lambda: _split_mla_inputs(1),
     ),
     "mla, three groups": Case(
         "deepseek_mla/example_mla_decode_ws.py",
         lambda m: m.flashattn(132, 128, 1, 8192, 512, 64, 64, 64, 1, 576**-0.5),
-        _unsplit_mla_inputs,
+        lambda: _split_mla_inputs(1),
     ),
     "gemm, by an emitter": Case(
         "gemm/example_gemm_intrinsics.py",
@@ -204,6 +220,22 @@ EXPLICIT_CASES = {
         "gemv/example_gemv.py",
         lambda m: m.splitk_gemv_vectorized_tvm.compile(N=4096, K=4096, BLOCK_N=2, reduce_threads=32),
         lambda: _normal((4096,), (4096, 4096)),
+    ),
+    "mla, grid barrier": Case(
+        "deepseek_mla/example_mla_decode_persistent.py",
+        lambda m: m.flashattn(132, 128, 1, 8192, 512, 64, 64, 64, 2),
+        lambda: _split_mla_inputs(2),
+    ),
+    "hyper-connections": Case(
+        "deepseek_mhc/example_mhc_pre.py",
+        lambda m: lambda *tensors: m.mhc_pre_big_fuse_tilelang(*tensors, 4096, 1e-6, 1e-6, 1e-6, 1.0, 10, 1),
+        _hyper_connection_inputs,
+        written=3,
+    ),
+    "vertical and slash attention": Case(
+        "minference/example_vertical_slash_sparse_attn.py",
+        lambda m: m._tl_vs_sparse_flashattn(1, 8, 16384, 64, 1000, 200),
+        _vertical_and_slash_inputs,
     ),
     "sparse mla, pipelined": _sparse_mla("pipelined"),
     "sparse mla, seesaw": _sparse_mla("seesaw"),
