@@ -1,4 +1,4 @@
-"""Checks tilec's results, then times it beside its peers. Prints JSON, and then a table for each suite.
+"""Checks tilec's results, then times it beside its peers. Prints a table as each suite ends.
 
 gemm                bf16, against cuBLAS
 gemm-small          the same with 16, 128 and 1000 rows
@@ -64,7 +64,7 @@ def main() -> int:
     )
     parser.add_argument("suites", nargs="+", choices=SUITES, metavar="SUITE")
     parser.add_argument("--rounds", type=int, default=5, help="turns for each contender (default: 5)")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="write the JSON there instead")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures there")
     parser.add_argument(
         "--tilelang", type=Path, metavar="EXAMPLES", help="the examples/ of a TileLang checkout"
     )
@@ -81,23 +81,21 @@ def main() -> int:
     if gpu is None and (needy := [name for name in arguments.suites if name in GPU_SUITES]):
         parser.error(f"PyTorch sees no GPU, which is needed for: {', '.join(needy)}")
 
+    print(f"{gpu or 'No GPU'}, PyTorch {torch.__version__}")
     reports, failures = {}, {}
     for name in arguments.suites:
         try:
             reports[name] = SUITES[name](Options(arguments.rounds, arguments.tilelang))
+            print(f"\n{reports[name]}", flush=True)
         except (WrongResult, tilec.TilecError, subprocess.CalledProcessError) as error:
             failures[name] = str(error)
+            print(f"\n{name} FAILED: {error}", flush=True)
 
-    suites = {name: dataclasses.asdict(report) for name, report in reports.items()}
-    versions = {"tilec": tilec.__version__, "torch": torch.__version__}
-    text = json.dumps({"gpu": gpu, "versions": versions, "suites": suites, "failures": failures})
     if arguments.json:
-        arguments.json.write_text(text + "\n")
-    else:
-        print(text, end="\n\n")
-    print(f"{gpu or 'No GPU'}, PyTorch {torch.__version__}", *reports.values(), sep="\n\n")
-    for name, message in failures.items():
-        print(f"\n{name} FAILED: {message}")
+        suites = {name: dataclasses.asdict(report) for name, report in reports.items()}
+        versions = {"tilec": tilec.__version__, "torch": torch.__version__}
+        record = {"gpu": gpu, "versions": versions, "suites": suites, "failures": failures}
+        arguments.json.write_text(json.dumps(record) + "\n")
     return 1 if failures or any(report.failures for report in reports.values()) else 0
 
 

@@ -192,13 +192,10 @@ def _sparse_mla(variant: str) -> Case:
     )
 
 
-#: The examples that use the explicit hardware level.
+#: The examples that use the explicit hardware level, with the slowest to compile first.
 EXPLICIT_CASES = {
-    "gemm, two stages": _specialised_gemm("barrierpipe_stage2", "matmul", 8192),
-    "gemm, soft pipeline": _specialised_gemm("softpipe_stage2", "matmul", 8192),
-    "gemm, group 0 loads": _specialised_gemm("copy_0_gemm_1", "matmul_warp_specialize_copy_0_gemm_1", 4096),
-    "gemm, group 1 loads": _specialised_gemm("copy_1_gemm_0", "matmul_warp_specialize_copy_1_gemm_0", 8192),
-    "gemm, both load": _specialised_gemm("copy_gemm_0_1", "matmul_warp_specialize_copy_gemm_0_1", 4096),
+    "sparse mla, pipelined": _sparse_mla("pipelined"),
+    "sparse mla, seesaw": _sparse_mla("seesaw"),
     "mla, two groups": Case(
         "warp_specialize/example_warp_specialize_flashmla.py",
         lambda m: m.flashattn(132, 128, 1, 8192, 512, 64, 64, 64, 1),
@@ -209,6 +206,27 @@ EXPLICIT_CASES = {
         lambda m: m.flashattn(132, 128, 1, 8192, 512, 64, 64, 64, 1, 576**-0.5),
         lambda: _split_mla_inputs(1),
     ),
+    "mla, grid barrier": Case(
+        "deepseek_mla/example_mla_decode_persistent.py",
+        lambda m: m.flashattn(132, 128, 1, 8192, 512, 64, 64, 64, 2),
+        lambda: _split_mla_inputs(2),
+    ),
+    "vertical and slash attention": Case(
+        "minference/example_vertical_slash_sparse_attn.py",
+        lambda m: m._tl_vs_sparse_flashattn(1, 8, 16384, 64, 1000, 200),
+        _vertical_and_slash_inputs,
+    ),
+    "hyper-connections": Case(
+        "deepseek_mhc/example_mhc_pre.py",
+        lambda m: lambda *tensors: m.mhc_pre_big_fuse_tilelang(*tensors, 4096, 1e-6, 1e-6, 1e-6, 1.0, 10, 1),
+        _hyper_connection_inputs,
+        written=3,
+    ),
+    "gemm, two stages": _specialised_gemm("barrierpipe_stage2", "matmul", 8192),
+    "gemm, soft pipeline": _specialised_gemm("softpipe_stage2", "matmul", 8192),
+    "gemm, group 0 loads": _specialised_gemm("copy_0_gemm_1", "matmul_warp_specialize_copy_0_gemm_1", 4096),
+    "gemm, group 1 loads": _specialised_gemm("copy_1_gemm_0", "matmul_warp_specialize_copy_1_gemm_0", 8192),
+    "gemm, both load": _specialised_gemm("copy_gemm_0_1", "matmul_warp_specialize_copy_gemm_0_1", 4096),
     "gemm, by an emitter": Case(
         "gemm/example_gemm_intrinsics.py",
         lambda m: m.tl_matmul.compile(
@@ -221,22 +239,4 @@ EXPLICIT_CASES = {
         lambda m: m.splitk_gemv_vectorized_tvm.compile(N=4096, K=4096, BLOCK_N=2, reduce_threads=32),
         lambda: _normal((4096,), (4096, 4096)),
     ),
-    "mla, grid barrier": Case(
-        "deepseek_mla/example_mla_decode_persistent.py",
-        lambda m: m.flashattn(132, 128, 1, 8192, 512, 64, 64, 64, 2),
-        lambda: _split_mla_inputs(2),
-    ),
-    "hyper-connections": Case(
-        "deepseek_mhc/example_mhc_pre.py",
-        lambda m: lambda *tensors: m.mhc_pre_big_fuse_tilelang(*tensors, 4096, 1e-6, 1e-6, 1e-6, 1.0, 10, 1),
-        _hyper_connection_inputs,
-        written=3,
-    ),
-    "vertical and slash attention": Case(
-        "minference/example_vertical_slash_sparse_attn.py",
-        lambda m: m._tl_vs_sparse_flashattn(1, 8, 16384, 64, 1000, 200),
-        _vertical_and_slash_inputs,
-    ),
-    "sparse mla, pipelined": _sparse_mla("pipelined"),
-    "sparse mla, seesaw": _sparse_mla("seesaw"),
 }
