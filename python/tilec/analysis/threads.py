@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -66,10 +67,15 @@ def conjuncts(condition: ir.Value) -> list[ir.Value]:
     return [condition]
 
 
-def first_to_reach(op: ir.OpView, indices: Indices, uniformity: Uniformity) -> int | None:
-    """The lowest thread that reaches `op` whenever any does, if that is known."""
-    threads, is_exact = threads_of(op), True
-    may_reach = np.isin(np.arange(indices.thread.high + 1), threads)
+class Reach(NamedTuple):
+    """The numbers of the threads that may run an op. If `is_exact`, all of them do whenever any does."""
+
+    threads: np.ndarray
+    is_exact: bool
+
+
+def reach_of(op: ir.OpView, indices: Indices, uniformity: Uniformity) -> Reach:
+    may_reach, is_exact = np.isin(np.arange(indices.thread.high + 1), threads_of(op)), True
     for parent in list(parents(op)):
         if uniformity.branches(parent.opview):
             is_then = parent.name == "scf.if" and block_of(op) == body(parent)
@@ -80,9 +86,13 @@ def first_to_reach(op: ir.OpView, indices: Indices, uniformity: Uniformity) -> i
                 may_reach &= True if table is None else table == is_then
             is_exact &= parent.name == "scf.if"
         op = parent
-    if not may_reach.any():
-        return threads.start
-    return int(may_reach.argmax()) if is_exact or may_reach.sum() == 1 else None
+    return Reach(np.flatnonzero(may_reach), is_exact)
+
+
+def first_to_reach(op: ir.OpView, indices: Indices, uniformity: Uniformity) -> int | None:
+    """The lowest thread that reaches `op` whenever any does, if that is known."""
+    threads, is_exact = reach_of(op, indices, uniformity)
+    return int(min(threads, default=0)) if is_exact or len(threads) <= 1 else None
 
 
 def side_by_side(group: ir.OpView) -> list[ir.OpView]:

@@ -7,23 +7,18 @@ has been drawn. Nothing is ever reset, so a fast warp may enter the next round b
 
 from __future__ import annotations
 
-import numpy as np
-
 from tilec._mlir import ir
 from tilec._mlir.dialects import llvm, memref, scf
+from tilec.analysis.threads import reach_of
 from tilec.errors import UnsupportedError
 from tilec.ir.context import source_line
 from tilec.ir.walk import (
-    body,
     enclosing,
     integer_attribute,
-    parents,
-    statement_in,
     thread_count,
-    threads_of,
     walk,
 )
-from tilec.layout.index import Index, variables_of
+from tilec.layout.index import Index
 from tilec.passes.expand.builder import integer_type
 from tilec.passes.expand.kernel import Kernel
 from tilec.passes.expand.memory import address_of, shared_array
@@ -132,14 +127,5 @@ def _check_waves_stay_whole(kernel: Kernel, barrier: ir.OpView) -> None:
 
 def _arriving_warps(kernel: Kernel, barrier: ir.OpView) -> set[int] | None:
     """The warps that may reach `barrier`, if only their threads' numbers decide that."""
-    threads = np.array(threads_of(barrier))
-    arrives = np.ones(len(threads), bool)
-    for branch in (each.opview for each in parents(barrier, kernel.op)):
-        if not kernel.uniformity.branches(branch):
-            continue
-        condition = kernel.indices.condition(branch.condition) if branch.name == "scf.if" else None
-        if condition is None or set(variables_of(condition)) - {kernel.indices.thread}:
-            return None
-        holds = np.all([bound.evaluate(lambda _: threads) >= 0 for bound in condition], axis=0)
-        arrives &= holds == (statement_in(body(branch), barrier) is not None)
-    return set((threads[arrives] // WARP).tolist())
+    threads, is_exact = reach_of(barrier, kernel.indices, kernel.uniformity)
+    return set((threads // WARP).tolist()) if is_exact else None
