@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from tilec.runtime.kernel import JITKernel, compile
     from tilec.runtime.log import set_log_level
     from tilec.runtime.options import PassConfigKey
+    from tilec.runtime.parallel import par_compile
     from tilec.runtime.profiler import Profiler
     from tilec.runtime.supply import TensorSupplyType
     from tilec.runtime.torch_ops import custom_op
@@ -57,6 +58,7 @@ __all__ = [
     "is_cache_enabled",
     "jit",
     "next_power_of_2",
+    "par_compile",
     "set_log_level",
 ]
 
@@ -72,6 +74,7 @@ _RUNTIME_MODULES = {
     "enable_cache": "cache",
     "is_cache_enabled": "cache",
     "jit": "jit",
+    "par_compile": "parallel",
     "set_log_level": "log",
 }
 _SUBMODULES = (

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from tilec.dtypes import dtype, scalar_dtypes
 from tilec.ir.host import Parameter
-from tilec.runtime.kernel import JITKernel, compile
 
 _Function = TypeVar("_Function")
 
@@ -22,13 +20,6 @@ TILELANG_CACHE_DIR = os.environ.get("TILELANG_CACHE_DIR") or os.path.expanduser(
 def simplify_prim_func(function: _Function) -> _Function:
     """Every program is simplified when it is compiled."""
     return function
-
-
-def par_compile(
-    funcs: Iterable[Any], *options: Any, num_workers: int | None = None, **keywords: Any
-) -> list[JITKernel]:
-    """Compiles one program after another, as the passes hold Python's lock."""
-    return [compile(func, *options, **keywords) for func in funcs]
 
 
 def __getattr__(name: str) -> Any:

@@ -29,7 +29,7 @@ _TIR = (
 
 #: A module has the public names of each source. `module:a,b` takes only those names. The first source wins.
 SOURCES: dict[str, tuple[str, ...]] = {
-    "tilelang": (f"{_HELPERS}:DataType,par_compile", f"{_LAYOUTS}:Fragment,Layout", "tilec"),
+    "tilelang": (f"{_HELPERS}:DataType", f"{_LAYOUTS}:Fragment,Layout", "tilec"),
     "tilelang.autotuner": ("tilec.autotuner",),
     "tilelang.autotuner.capture": ("tilec.autotuner",),
     "tilelang.autotuner.param": ("tilec.autotuner",),
@@ -39,7 +39,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "tilelang.contrib.nvcc": (_DEVICE,),
     "tilelang.engine.param": (f"{_HELPERS}:KernelParam",),
     "tilelang.env": (f"{_HELPERS}:TILELANG_CACHE_DIR", "tilec:disable_cache,enable_cache,is_cache_enabled"),
-    "tilelang.jit": (f"{_HELPERS}:par_compile", "tilec:JITKernel,compile,jit"),
+    "tilelang.jit": ("tilec:JITKernel,compile,jit,par_compile",),
     "tilelang.jit.kernel": ("tilec:JITKernel",),
     "tilelang.language": (_LANGUAGE,),
     "tilelang.language.dtypes": (f"{_HELPERS}:_TORCH_DTYPE_TO_STR", _LANGUAGE),

@@ -18,6 +18,9 @@ from tilec.runtime.variant import Variant
 
 _DEFAULT_SIZE_MB = 1024
 
+#: The record of each step of a compilation, by the step's inputs. In this form it moves between processes.
+Steps = dict[Sequence[str | bytes], Record]
+
 _variants: weakref.WeakValueDictionary[Hashable, Variant] = weakref.WeakValueDictionary()
 _is_enabled = True
 
@@ -54,11 +57,16 @@ def get_signature(text: str) -> Signature:
 
 
 def get_variant(
-    text: str, signature: Signature, target: str, options: compiler.Options, multiples: dict[str, int]
+    text: str,
+    signature: Signature,
+    target: str,
+    options: compiler.Options,
+    multiples: dict[str, int],
+    steps: Steps | None = None,
 ) -> Variant:
-    """The key is everything that the compiler is given."""
+    """The key is everything that the compiler is given. `steps` supplies those it has, and gains the rest."""
     key = text, target, options, tuple(multiples.items())
-    variant = _variants.get(key) if is_cache_enabled() else None
+    variant = _variants.get(key) if is_cache_enabled() and steps is None else None
     if variant is not None:
         return variant
     disk = DiskCache(cache_folder(), _size_limit_bytes()) if is_cache_enabled() else None
@@ -69,7 +77,12 @@ def get_variant(
             logger.info(message, signature.name, target, multiples, inputs[0])
             return step()
 
-        return disk.fetch(inputs, announced) if disk and is_cache_enabled() else announced()
+        if steps is not None and inputs in steps:
+            return steps[inputs]
+        record = disk.fetch(inputs, announced) if disk and is_cache_enabled() else announced()
+        if steps is not None:
+            steps[inputs] = dict(record)
+        return record
 
     lowered = compiler.lower(text, target, options, multiples, fetch)
     variant = _variants[key] = Variant(signature, target, multiples, lowered)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilec.errors import ArgumentError, CompileError, TilecError
+from tilec.errors import ArgumentError, CompileError
 from tilec.frontend import eager, program
 from tilec.frontend.program import Program
 from tilec.frontend.signature import TensorType
@@ -113,17 +113,16 @@ class JITFunction:
         self, configs: Iterable[Any], num_workers: int | None = None, ignore_error: bool = False
     ) -> list[JITKernel | None]:
         """Compiles for each dict of keywords or tuple of arguments. An ignored error gives None."""
-        kernels: list[JITKernel | None] = []
-        for config in configs:
-            try:
-                kernels.append(
-                    self.compile(**config) if isinstance(config, Mapping) else self.compile(*config)
-                )
-            except (TilecError, AssertionError):
-                if not ignore_error:
-                    raise
-                kernels.append(None)
-        return kernels
+        from tilec.runtime.parallel import compile_all
+
+        def make(config: Any) -> JITKernel:
+            return self.compile(**config) if isinstance(config, Mapping) else self.compile(*config)
+
+        try:
+            return compile_all([functools.partial(make, each) for each in configs], num_workers, ignore_error)
+        finally:
+            # Asking again for one that failed must raise its error.
+            self._kernels = {key: made for key, made in self._kernels.items() if not made.is_deferred}
 
     def get_kernel_source(self, *arguments: Any, **keywords: Any) -> str:
         return self.compile(*arguments, **keywords).get_kernel_source()

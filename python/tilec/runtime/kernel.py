@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import functools
 import operator
 import os
 import sys
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +18,7 @@ from tilec.ir.host import Parameter, Signature
 from tilec.runtime import arrays, backends, driver
 from tilec.runtime.arrays import Place
 from tilec.runtime.binding import Binder, Binding, multiples
-from tilec.runtime.cache import get_signature, get_variant
+from tilec.runtime.cache import Steps, get_signature, get_variant
 from tilec.runtime.disassembly import disassemble
 from tilec.runtime.log import logger
 from tilec.runtime.options import options_from
@@ -34,6 +36,18 @@ _AUTOMATIC_BACKENDS = (None, "auto", "tvm_ffi", "dlpack", "ctypes", "cython", "n
 _MAX_CALLS = 4096
 
 _Call = Callable[[tuple[Any, ...]], Any]
+
+_is_deferring = contextvars.ContextVar("is_deferring", default=False)
+
+
+@contextlib.contextmanager
+def deferring_compiles() -> Iterator[None]:
+    """A kernel made in this block compiles only when it is used, so another process can do that for it."""
+    token = _is_deferring.set(True)
+    try:
+        yield
+    finally:
+        _is_deferring.reset(token)
 
 
 def compile(
@@ -72,6 +86,8 @@ class JITKernel:
     latency: float | None = None
     config: dict[str, Any] | None = None
     ref_latency: float | None = None
+    #: What another process has compiled for it.
+    steps: Steps | None = None
 
     def __init__(
         self,
@@ -98,7 +114,7 @@ class JITKernel:
         self._calls: dict[Hashable, _Call] = {}
         self._variants: dict[Hashable, Variant] = {}
         self._latest: Variant | None = None
-        if self.execution_backend != "reference":
+        if self.execution_backend != "reference" and not _is_deferring.get():
             self._latest = self.variant
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
@@ -199,7 +215,7 @@ class JITKernel:
         key = target, tuple(multiples.items())
         if key not in self._variants:
             self._variants[key] = get_variant(
-                self.prim_func.text, self.signature, target, self.options, multiples
+                self.prim_func.text, self.signature, target, self.options, multiples, self.steps
             )
         return self._variants[key]
 
@@ -208,6 +224,11 @@ class JITKernel:
         """The code that the last call ran. Before any call, the code for aligned arguments."""
         parameters = self.signature.parameters
         return self._latest or self._variant(self.target, multiples(parameters, [0] * len(parameters)))
+
+    @property
+    def is_deferred(self) -> bool:
+        """Whether no process has compiled it yet."""
+        return self.steps is None and not self._variants and self.execution_backend != "reference"
 
     @property
     def asm(self) -> Mapping[str, Any]:
