@@ -13,6 +13,7 @@ tilelang-explicit   the same for those with their own warp roles and instruction
 thread-level        a GEMM written in ldmatrix and mma.sync, against T.gemm with the same tiles
 bandwidth           RMSNorm and softmax, against PyTorch and a device copy
 launch              the host's time for one call, against PyTorch
+autotune            64 configurations of the GEMM example, cold and then from their record
 compile             cold compiles of the GEMM and attention examples, by stage; needs no GPU
 amd                 gfx942's main loops, against the Triton in $TRITON_PYTHON or this Python; needs no GPU
 """
@@ -33,6 +34,7 @@ import small_suites
 import tilelang_suite
 import torch
 from amd_suite import amd_loops
+from autotune_suite import autotune
 from checks import WrongResult
 from compile_suite import compile_time
 from options import Options
@@ -54,6 +56,7 @@ GPU_SUITES = {
     "thread-level": thread_level,
     "bandwidth": small_suites.bandwidth,
     "launch": small_suites.launch,
+    "autotune": autotune,
 }
 SUITES = {**GPU_SUITES, "compile": compile_time, "amd": amd_loops}
 

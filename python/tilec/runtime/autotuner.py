@@ -5,13 +5,15 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
-from tilec.runtime import arrays
+from tilec.runtime import arrays, driver
 from tilec.runtime.jit import JITFunction, _freeze, jit
 from tilec.runtime.kernel import JITKernel, compile
-from tilec.runtime.tuning import AutotuneResult, Config, TrialOptions, get_autotune_inputs, search
+from tilec.runtime.tuning.options import TrialOptions, get_autotune_inputs
+from tilec.runtime.tuning.results import AutotuneResult, Config
+from tilec.runtime.tuning.search import Request, search
 
 #: Dictionaries of keyword arguments, or a function that takes a call's arguments and returns them.
 Configs = Iterable[Config] | Callable[..., Iterable[Config]]
@@ -54,6 +56,10 @@ class TunedFunction:
     def get_kernel_source(self, *arguments: Any, **keywords: Any) -> str:
         return self.compile(*arguments, **keywords).get_kernel_source()
 
+    def tune(self, *arguments: Any, **keywords: Any) -> AutotuneResult | None:
+        """All that tuning found for these arguments. None if they include one that would be tuned."""
+        return self._choose(arguments, keywords)
+
     def _apply(self, method: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         best = self._choose(arguments, keywords)
         function, chosen = self._configured(best.config if best else {})
@@ -78,8 +84,23 @@ class TunedFunction:
             function, chosen = self._configured(config)
             return function.compile(*arguments, **keywords, **chosen)
 
-        is_given = any(given.keys() & config.keys() for config in configs)
-        self._choices[key] = None if is_given else search(build, configs, self._options, given)
+        def draft(config: Config) -> JITKernel:
+            function, chosen = self._configured(config)
+            program = function.get_tir(*arguments, **keywords, **chosen)
+            return compile(program, **{**function.options, "verbose": False})
+
+        if any(given.keys() & config.keys() for config in configs):
+            self._choices[key] = None
+        else:
+            tuned = {name for config in configs for name in config}
+            defaults = {
+                name: parameter.default
+                for name, parameter in parameters.items()
+                if parameter.default is not parameter.empty and name not in tuned
+            }
+            function = self.jit_impl.func
+            request = Request(function, configs, self._options, draft, build, defaults | given, self._ignored)
+            self._choices[key] = search(request)
         return self._choices[key]
 
     def _configured(self, config: Config) -> tuple[JITFunction, Config]:
@@ -124,28 +145,36 @@ class AutoTuner:
         warmup: float | None = None,
         rep: float | None = None,
         timeout: float | None = None,
+        use_pipeline: bool = False,
+        enable_grouped_compile: bool = False,
+        group_compile_size: int = 2,
+        benchmark_devices: Sequence[int] | None = None,
+        benchmark_multi_gpu: bool = False,
         early_stop: bool | None = None,
         early_stop_factor: float | None = None,
-        **scheduling: Any,
     ) -> AutotuneResult:
-        """TileLang's options for `scheduling` trials across threads and GPUs have no effect."""
+        """Compiles always overlap trials and each other, so the options to pipeline and group do nothing."""
         _check_names(self.fn, self.configs)
         changes = {
             "warmup": warmup,
             "rep": rep,
+            "timeout": timeout,
+            "devices": (benchmark_devices or range(driver.device_count())) if benchmark_multi_gpu else None,
             "early_stop": early_stop,
             "early_stop_factor": early_stop_factor,
         }
         given: dict[str, Any] = {name: value for name, value in changes.items() if value is not None}
-        return search(self._build, self.configs, dataclasses.replace(self._trial_options, **given))
+        options = dataclasses.replace(self._trial_options, **given)
+        draft = functools.partial(self._build, verbose=False)
+        return search(Request(self.fn, self.configs, options, draft, self._build))
 
     __call__ = run
 
-    def _build(self, config: Config) -> JITKernel:
+    def _build(self, config: Config, **changes: Any) -> JITKernel:
         keywords = dict(config)
         options = _with_pass_configs(self._compile_options, keywords.pop("pass_configs", None))
         made = self.fn(**keywords)
-        return made if isinstance(made, JITKernel) else compile(made, **options)
+        return made if isinstance(made, JITKernel) else compile(made, **options | changes)
 
 
 def _key(value: Any) -> Hashable:

@@ -6,6 +6,8 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from tilec.runtime import timing
 from tilec.runtime.comparison import torch_assert_close
 from tilec.runtime.supply import TensorSupplyType, supply
@@ -27,12 +29,15 @@ class Profiler:
         return self.func(*arguments, **keywords)
 
     def make_inputs(
-        self, with_output: bool = False, dynamic_symbolic_constraints: Mapping[str, int] | None = None
+        self,
+        with_output: bool = False,
+        dynamic_symbolic_constraints: Mapping[str, int] | None = None,
+        device: str | None = None,
     ) -> list[Any]:
         """A tensor for each input. The constraints give dynamic sizes and scalars their values, by name."""
         known = dynamic_symbolic_constraints or {}
         values = [known.get(parameter.name) for parameter in self.func.signature.parameters]
-        device = self.func.default_place().device
+        device = device or self.func.default_place().device
         return [
             known[p.name]
             if p.kind == "scalar" and p.name in known
@@ -114,16 +119,23 @@ def as_list(outputs: Any) -> list[Any]:
     return [] if outputs is None else list(outputs) if isinstance(outputs, (list, tuple)) else [outputs]
 
 
+def _as_tensor(value: Any) -> Any:
+    import torch
+
+    if isinstance(value, np.ndarray) and value.dtype.type.__module__ == "ml_dtypes":
+        return torch.from_numpy(value.astype(np.float32)).to(getattr(torch, value.dtype.name, torch.float32))
+    return torch.as_tensor(value)
+
+
 def assert_outputs_close(
     actual: Sequence[Any], expected: Sequence[Any], atol: float, rtol: float, max_mismatched_ratio: float
 ) -> None:
-    import torch
 
     if len(actual) != len(expected):
         raise AssertionError(f"the kernel has {len(actual)} outputs, but the reference has {len(expected)}")
     for number, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
         if theirs is not None:
-            ours, theirs = torch.as_tensor(ours), torch.as_tensor(theirs)
+            ours, theirs = _as_tensor(ours), _as_tensor(theirs)
             # PyTorch computes little in fp8, so references often leave such results in a wider type.
             is_fp8 = any(
                 tensor.is_floating_point() and tensor.element_size() == 1 for tensor in (ours, theirs)

@@ -51,8 +51,7 @@ def do_bench(
         cache_size: the megabytes written to flush the L2 cache before each call.
         early_stop_baseline: if a first estimate exceeds this, it is the result.
     """
-    if backend not in _BACKENDS:
-        raise ValueError(f"backend must be one of {', '.join(_BACKENDS)}, not {backend!r}")
+    check_backend(backend)
     if return_mode not in _SUMMARIES:
         raise ValueError(f"return_mode must be one of {', '.join(_SUMMARIES)}, not {return_mode!r}")
 
@@ -70,12 +69,18 @@ def do_bench(
                     fn()
                 times = _BACKENDS[backend](fn, flush, _n_repeat or max(1, int(rep / cycle_ms)))
     else:
-        times = _time_on_host(fn, rep, _n_repeat)
+        _warn_of_host_clock()
+        times = time_on_host(fn, rep, _n_repeat)
 
     if quantiles is None:
         return _SUMMARIES[return_mode](times)
     values = np.quantile(times, quantiles).tolist()
     return values[0] if len(values) == 1 else values
+
+
+def check_backend(backend: str) -> None:
+    if backend not in _BACKENDS:
+        raise ValueError(f"backend must be one of {', '.join(_BACKENDS)}, not {backend!r}")
 
 
 def has_gpu() -> bool:
@@ -157,8 +162,8 @@ def _synchronized_clock_ms() -> float:
     return time.perf_counter() * 1000
 
 
-def _time_on_host(fn: _Function, budget_ms: float, count: int) -> list[float]:
-    _warn_of_host_clock()
+def time_on_host(fn: _Function, budget_ms: float, count: int = 0) -> list[float]:
+    """The milliseconds of each of `count` calls, or else of as many as fit the budget, but at least one."""
     times: list[float] = []
     deadline = time.perf_counter() + budget_ms / 1000
     while not times or (len(times) < count if count else time.perf_counter() < deadline):

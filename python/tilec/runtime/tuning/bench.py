@@ -1,0 +1,181 @@
+"""Runs, checks and times one candidate after another. It normally lives in a worker."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import importlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tilec.errors import SimulationError
+from tilec.runtime import arrays, timing
+from tilec.runtime.arrays import Place
+from tilec.runtime.cache import Steps
+from tilec.runtime.kernel import JITKernel
+from tilec.runtime.parallel import Recipe
+from tilec.runtime.profiler import Profiler, assert_outputs_close
+from tilec.runtime.supply import TensorSupplyType
+from tilec.runtime.tuning.options import TrialOptions
+from tilec.runtime.tuning.packing import Packed, pack
+from tilec.runtime.tuning.results import Status, Trial
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """What candidates with the same parameters run on. Its arrays are packed."""
+
+    #: None if nothing outside the bench needs to see them, in which case it makes up its own.
+    inputs: Sequence[Any] | None
+    #: None if the bench is not to compare.
+    expected: Sequence[Any] | None = None
+    supply_type: TensorSupplyType = TensorSupplyType.Auto
+    #: The scalars and dynamic sizes of made-up inputs.
+    known: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Job:
+    recipe: Recipe
+    steps: Steps
+    #: Without the user's functions, which stay with the user.
+    options: TrialOptions
+    #: Whether the results go back, for the user's own check.
+    returns_results: bool
+    #: A first estimate above this ends the timing.
+    give_up_ms: float | None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    trial: Trial
+    results: Sequence[Any] = ()
+    #: Whether the GPU's context or the bench's data are lost.
+    is_fatal: bool = False
+
+
+class Bench:
+    def __init__(self) -> None:
+        self._device = "cpu"
+        self._inputs: list[Any] = []
+        self._expected: list[Any] | None = None
+        #: The memory of each unpacked array, and its checksum.
+        self._guarded: list[tuple[Any, int]] = []
+
+    def open(self, gpu: int | None) -> None:
+        """Does what is slow the first time, so that no candidate's time limit pays for it."""
+        self._device = "cpu" if gpu is None else f"cuda:{gpu}"
+        if gpu is None:
+            importlib.import_module("tilec.sim")
+            return
+        import torch
+
+        torch.cuda.set_device(gpu)
+        probe = torch.zeros(8, device=self._device)
+        assert_outputs_close([probe], [probe], 0, 0, 0)
+        timing.time_with_events(probe.zero_, timing.cache_flusher(), 1)
+
+    def load(self, problem: Problem, recipe: Recipe) -> None:
+        self.clear()
+        if problem.inputs is None:
+            profiler = Profiler(recipe.prepare(), problem.supply_type)
+            self._inputs = profiler.make_inputs(False, problem.known, self._device)
+        else:
+            self._inputs = list(map(self._unpack, problem.inputs))
+        if problem.expected is not None:
+            importlib.import_module("torch")  # It compares.
+            self._expected = list(map(self._unpack, problem.expected))
+
+    def clear(self) -> None:
+        self._inputs, self._expected, self._guarded = [], None, []
+
+    def close(self) -> None:
+        """Gives the GPU's memory back."""
+        self.clear()
+        if self._device != "cpu":
+            importlib.import_module("torch").cuda.empty_cache()
+
+    def run(self, job: Job) -> Outcome:
+        try:
+            outcome = self._try(job)
+        except SimulationError as error:
+            outcome = Outcome(Trial.failed(Status.FAULT, error))
+        except Exception as error:
+            outcome = Outcome(Trial.failed(Status.LAUNCH, error))
+
+        try:
+            if self._device != "cpu":
+                importlib.import_module("torch").cuda.synchronize()
+            is_intact = all(int(words.sum()) == checksum for words, checksum in self._guarded)
+        except RuntimeError as error:
+            # The rest of PyTorch's message is advice on debugging PyTorch.
+            return Outcome(Trial(Status.FAULT, reason=str(error).partition("\n")[0]), is_fatal=True)
+        if not is_intact:
+            return Outcome(Trial(Status.FAULT, reason="it wrote outside its own tensors"), is_fatal=True)
+        return outcome
+
+    def _try(self, job: Job) -> Outcome:
+        options, kernel = job.options, job.recipe.prepare()
+        # This one takes its outputs as arguments, so that we choose what they hold beforehand.
+        launcher = job.recipe.prepare(job.steps, allocates=False)
+        results: list[Any] = []
+        if self._expected is not None or job.returns_results:
+            call, results = self._call(kernel, launcher)
+            call()
+            if self._expected is not None:
+                tolerances = options.atol, options.rtol, options.max_mismatched_ratio
+                try:
+                    assert_outputs_close(results if self._expected else [], self._expected, *tolerances)
+                except AssertionError as error:
+                    return Outcome(Trial(Status.MISMATCH, reason=str(error)))
+            results = list(map(pack, results)) if job.returns_results else []
+            del call
+
+        call, _ = self._call(kernel, launcher)
+        return Outcome(Trial(Status.OK, measure(call, options, self._device, job.give_up_ms)), results)
+
+    def _call(self, kernel: JITKernel, launcher: JITKernel) -> tuple[Callable[[], Any], list[Any]]:
+        """A launch on fresh copies of all that it writes, and the arrays by which it is judged."""
+        binder = kernel.binder
+        inputs = binder.order(self._inputs, {})
+        arguments = {
+            parameter.number: arrays.duplicate(value) if parameter.is_written else value
+            for parameter, value in zip(binder.inputs, inputs, strict=True)
+        }
+        binding = binder.bind(list(arguments.values()))
+        place = binding.place or Place(kernel.default_place().library, self._device)
+        for parameter, shape, strides in binding.outputs:
+            arguments[parameter.number] = _poisoned(
+                arrays.allocator(place, parameter.dtype, shape, strides)()
+            )
+        judged = binder.outputs or [parameter for parameter in binder.inputs if parameter.is_written]
+        call = functools.partial(launcher, *(arguments[number] for number in sorted(arguments)))
+        return call, [arguments[parameter.number] for parameter in judged]
+
+    def _unpack(self, value: Any) -> Any:
+        if not isinstance(value, Packed):
+            return value
+        array, words = value.unpack(self._device)
+        self._guarded.append((words, int(words.sum())))
+        return array
+
+
+def measure(call: Callable[[], Any], options: TrialOptions, device: str, give_up_ms: float | None) -> float:
+    if device == "cpu":
+        return min(timing.time_on_host(call, options.rep))
+    return float(
+        timing.do_bench(
+            call, options.warmup, options.rep, backend=options.backend, early_stop_baseline=give_up_ms
+        )
+    )
+
+
+def _poisoned(array: Any) -> Any:
+    """New memory often holds the last candidate's results, by which one that writes nothing would pass."""
+    (array.untyped_storage().fill_ if arrays.is_torch(array) else array.base.fill)(0xFF)
+    return array
+
+
+def portable(options: TrialOptions) -> TrialOptions:
+    return dataclasses.replace(options, supply_prog=None, ref_prog=None, manual_check_prog=None)

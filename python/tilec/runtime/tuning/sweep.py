@@ -1,0 +1,202 @@
+"""Takes every configuration through tracing, compiling and a trial, with all three going on at once.
+
+The caller's thread traces and runs the user's functions. Other threads only wait for other processes.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from typing import Any
+
+from tqdm.auto import tqdm
+
+from tilec.errors import InternalError
+from tilec.runtime.cache import Steps
+from tilec.runtime.kernel import JITKernel
+from tilec.runtime.log import logger
+from tilec.runtime.parallel import Compilers, Recipe
+from tilec.runtime.tuning.bench import Job, Outcome, Problem, portable
+from tilec.runtime.tuning.inputs import Inputs
+from tilec.runtime.tuning.options import TrialOptions, is_set
+from tilec.runtime.tuning.results import AutotuneError, Config, Status, Trial
+from tilec.runtime.tuning.stations import InlineStation, Station, StationLost
+
+#: Tracing stays this many candidates ahead of the trials, which bounds the memory of a long sweep.
+_LOOKAHEAD = 128
+#: A candidate under which this many stations were lost is taken for the cause.
+_MAX_LOSSES = 2
+
+
+@dataclass
+class Candidate:
+    number: int
+    #: It has been traced, and not compiled.
+    kernel: JITKernel
+    steps: Future[Steps]
+    check: Callable[[Sequence[Any]], None] | None = None
+    losses: int = 0
+
+
+class Sweep:
+    def __init__(
+        self,
+        configs: Sequence[Config],
+        trace: Callable[[Config], JITKernel],
+        inputs: Inputs,
+        options: TrialOptions,
+        sample: Sequence[Any] | None,
+        is_on_gpu: bool,
+    ) -> None:
+        """Code is compiled to suit the inputs in `sample`."""
+        self._sample, self._is_on_gpu = sample, is_on_gpu
+        self._configs, self._trace, self._inputs, self._options = configs, trace, inputs, options
+        self.trials: dict[int, Trial] = {}
+        self.best: Candidate | None = None
+        self._best_ms = float("inf")
+        self._untraced = collections.deque(range(len(configs)))
+        self._waiting: collections.deque[Candidate] = collections.deque()
+        self._idle: list[Station] = []
+        #: What each busy station is doing: a trial, or without a candidate, opening.
+        self._busy: dict[Future[Any], tuple[Station, Candidate | None]] = {}
+        self._loaded: dict[Station, Problem] = {}
+        self._last_loss: StationLost | None = None
+
+    def run(self, name: str, stations: Sequence[Station], fallback: Station | None) -> None:
+        """`fallback` serves if no station opens."""
+        self._fallback = fallback
+        with contextlib.ExitStack() as stack:
+            self._threads = stack.enter_context(ThreadPoolExecutor(len(stations), "tilec-trial"))
+            for station in (*stations, *filter(None, [fallback])):
+                stack.callback(station.close)
+            self._compilers = stack.enter_context(Compilers())
+            self._bar = stack.enter_context(_progress_bar(name, len(self._configs), self._options.progress))
+            for station in stations:
+                self._start(station, None, station.open)
+            while len(self.trials) < len(self._configs):
+                self._step()
+
+    def _step(self) -> None:
+        while self._waiting and self._waiting[0].steps.done():
+            if error := self._waiting[0].steps.exception():
+                self._fail(self._waiting.popleft().number, Status.COMPILE, error)
+            elif self._idle:
+                self._dispatch(self._waiting.popleft())
+            else:
+                break
+
+        if self._untraced and len(self._waiting) < _LOOKAHEAD:
+            self._prepare(self._untraced.popleft())
+        elif len(self.trials) < len(self._configs):
+            if not self._idle and not self._busy:
+                self._fall_back()
+            compiling = [c.steps for c in list(self._waiting)[:1] if self._idle or not c.steps.done()]
+            wait([*self._busy, *compiling], return_when=FIRST_COMPLETED)
+
+        for future in [future for future in self._busy if future.done()]:
+            self._collect(future)
+
+    def _prepare(self, number: int) -> None:
+        try:
+            kernel = self._trace(self._configs[number])
+        except Exception as error:
+            return self._fail(number, Status.COMPILE, error)
+        steps = self._compilers.submit(kernel, self._sample, assembles=self._is_on_gpu)
+        self._waiting.append(Candidate(number, kernel, steps))
+
+    def _dispatch(self, candidate: Candidate) -> None:
+        options = self._options
+        try:
+            problem, candidate.check = self._inputs.case(candidate.kernel)
+        except Exception as error:
+            return self._fail(candidate.number, Status.INPUTS, error)
+        job = Job(
+            Recipe.of(candidate.kernel),
+            candidate.steps.result(),
+            portable(options),
+            returns_results=candidate.check is not None,
+            give_up_ms=self._best_ms * options.early_stop_factor if options.early_stop else None,
+        )
+        station = self._idle.pop(0)
+        change = None if self._loaded.get(station) is problem else problem
+        self._loaded[station] = problem
+        self._start(station, candidate, station.run, job, change)
+
+    def _start(self, station: Station, candidate: Candidate | None, work: Any, *arguments: Any) -> None:
+        if isinstance(station, InlineStation):
+            future: Future[Any] = Future()
+            future.set_result(work(*arguments))
+        else:
+            future = self._threads.submit(work, *arguments)
+        self._busy[future] = station, candidate
+
+    def _collect(self, future: Future[Any]) -> None:
+        station, candidate = self._busy.pop(future)
+        try:
+            outcome = future.result()
+        except StationLost as loss:
+            return self._lose(loss, candidate)
+        self._fallback = None
+        # Only now is the station free, so the user's check never shares its GPU with a timed run.
+        self._idle.append(station)
+        if candidate is not None:
+            self._judge(candidate, outcome)
+
+    def _judge(self, candidate: Candidate, outcome: Outcome) -> None:
+        trial, check, candidate.check = outcome.trial, candidate.check, None
+        if trial.latency is not None and check is not None:
+            try:
+                check(outcome.results)
+            except Exception as error:
+                return self._fail(candidate.number, Status.MISMATCH, error)
+        if trial.latency is not None and trial.latency < self._best_ms:
+            self.best, self._best_ms = candidate, trial.latency
+            self._bar.set_postfix_str(f"best {trial.latency:.4g} ms", refresh=False)
+        self._finish(candidate.number, trial, is_alarming=trial.status != Status.LAUNCH)
+
+    def _lose(self, loss: StationLost, candidate: Candidate | None) -> None:
+        logger.warning("tilec: %s", loss)
+        self._last_loss = loss
+        if candidate is not None:
+            candidate.losses += 1
+            if candidate.losses < _MAX_LOSSES:
+                self._waiting.appendleft(candidate)
+            else:
+                self._fail(candidate.number, Status.FAULT, loss)
+
+    def _fall_back(self) -> None:
+        """A Python that is embedded in another program, for one, cannot start a second."""
+        if self._fallback is None:
+            raise AutotuneError(f"there is nowhere left to run trials: {self._last_loss}")
+        logger.warning("tilec: trials run in this process, so a fault is fatal and `timeout` has no effect")
+        self._start(self._fallback, None, self._fallback.open)
+
+    def _fail(self, number: int, status: Status, error: BaseException) -> None:
+        is_alarming = status in (Status.MISMATCH, Status.FAULT) or isinstance(error, InternalError)
+        self._finish(number, Trial.failed(status, error), is_alarming)
+
+    def _finish(self, number: int, trial: Trial, is_alarming: bool) -> None:
+        """That a configuration does not fit the GPU is routine. That it gives wrong results is not."""
+        self.trials[number] = trial
+        self._bar.update()
+        config = self._configs[number]
+        if trial.latency is not None:
+            logger.info("tilec: %s takes %.4f ms", config, trial.latency)
+        elif is_alarming:
+            self._bar.clear()
+            logger.warning("tilec: skipping %s (%s): %s", config, trial.status, trial.reason)
+        else:
+            logger.info("tilec: skipping %s (%s): %s", config, trial.status, trial.reason)
+
+
+def _progress_bar(name: str, total: int, is_shown: bool | None) -> tqdm[Any]:
+    if is_shown is None:
+        is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+        is_first_rank = os.environ.get("RANK", "0") == "0"
+        is_shown = is_watched and is_first_rank and not is_set("TQDM_DISABLE")
+    return tqdm(total=total, desc=f"Tuning {name}", unit="config", leave=False, disable=not is_shown)
