@@ -18,6 +18,7 @@ SWITCHES = {
     "rotation": {Key.TILEC_DISABLE_LOOP_ROTATION: True},
     "mask-skipping": {Key.TILEC_DISABLE_MASK_SKIPPING: True},
     "deferred-sums": {Key.TILEC_DISABLE_DEFERRED_SUMS: True},
+    "added-threads": {Key.TILEC_DISABLE_ADDED_THREADS: True},
 }
 
 

@@ -25,6 +25,7 @@ class Options:
     loop_rotation: bool = True
     mask_skipping: bool = True
     deferred_sums: bool = True
+    added_threads: bool = True
     #: Without them the author places the barriers for accesses outside tile operations.
     barriers: bool = True
     #: Without them the author keeps every global access in range.

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tilec._mlir import ir
 from tilec._mlir.passmanager import PassManager
 from tilec.ir.walk import walk
+from tilec.passes.add_threads import add_threads
 from tilec.passes.allocate_shared import allocate_shared
 from tilec.passes.apply_layouts import apply_layouts, pin_layouts
 from tilec.passes.apply_schedules import apply_schedules
@@ -86,6 +87,7 @@ PIPELINE = (
     CLEAN_UP,
     _pass("home-fragments", home_fragments, "give each fragment to one group"),
     _pass("check", check_kernel, "refuse tile operations that threads disagree on"),
+    _pass("add-threads", add_threads, "double the threads of a kernel whose accumulators would spill"),
     _pass("pin-layouts", pin_layouts, "lay out the fragments whose registers the author names"),
     _pass("separate-roles", separate_roles, "give each group its own copy of the loops around it"),
     _pass("enclose-clusters", enclose_clusters, "keep blocks that signal to each other alive together"),

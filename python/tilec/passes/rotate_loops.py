@@ -40,14 +40,12 @@ from tilec.ir.walk import (
 )
 from tilec.passes.apply_schedules import BY_HAND
 from tilec.passes.overlap_gemms import is_async_gemm
-from tilec.passes.settings import Settings
+from tilec.passes.settings import OTHER_REGISTERS, Settings
 
 #: On the first and last gemm of a rotated step. Groups of threads may take turns to start those between, so
 #: that one group's other work falls while another's gemms run.
 STARTS_TURN, ENDS_TURN = "tile.starts_turn", "tile.ends_turn"
 _AROUND_GEMMS = ("tile.gemm", "tile.receive", "tile.release")
-#: What a thread needs besides its fragments, at the least.
-_OTHER_REGISTERS = 20
 
 
 @dataclass(frozen=True)
@@ -162,7 +160,7 @@ def _check(loop: ir.OpView, parts: _Parts, settings: Settings) -> None:
     fragments = dict.fromkeys(access.base for access in accesses(loop) if access.scope == FRAGMENT)
     layouts = ((distributed_layout(each.owner), each.type.element_type.width) for each in fragments)
     registers = sum(layout.register_count * bits // 32 for layout, bits in layouts if layout)
-    if registers + _OTHER_REGISTERS > settings.target.register_limit(thread_count(loop)):
+    if registers + OTHER_REGISTERS > settings.target.register_limit(thread_count(loop)):
         raise Declined(f"its fragments would then take {registers} registers at once")
 
 

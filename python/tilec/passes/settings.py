@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from tilec.passes.expand.instructions import Instructions
     from tilec.passes.expand.kernel import Kernel
 
+#: The registers that a thread needs besides its fragments, at the least.
+OTHER_REGISTERS = 20
+
 
 @dataclass(frozen=True)
 class GemmPlan:

@@ -250,3 +250,64 @@ def test_asynchronous_loads_can_be_switched_off(hopper):
     arguments = staged_rows(changes_the_first), integers(4, 500), torch.zeros(512)
     kernel = hopper.like_serial_reading(*arguments, pass_configs={Key.TL_ENABLE_ASYNC_COPY: False})
     assert count(kernel, "device_async_copy") == 0
+
+
+def two_accumulators(extra=None, rows=128):
+    """A product in which each step's result is added to a second fragment."""
+    extra = extra and T.macro(extra)
+
+    @T.prim_func
+    def program(
+        A: T.Tensor((200, 64), "float16"),
+        B: T.Tensor((128, 64), "float16"),
+        C: T.Tensor((200, 128)),
+        Count: T.Tensor((1,), "int32"),
+    ):
+        with T.Kernel(T.ceildiv(200, rows), threads=128) as bx:
+            a, b = T.alloc_shared((rows, 32), "float16"), T.alloc_shared((128, 32), "float16")
+            step, total = T.alloc_fragment((rows, 128), "float32"), T.alloc_fragment((rows, 128), "float32")
+            T.clear(total)
+            for k in T.Pipelined(2, num_stages=2):
+                T.copy(A[bx * rows, k * 32], a)
+                T.copy(B[0, k * 32], b)
+                T.gemm(a, b, step, transpose_B=True, clear_accum=True)
+                for i, j in T.Parallel(rows, 128):
+                    total[i, j] += step[i, j]
+            T.copy(total, C[bx * rows, 0])
+            if extra:
+                extra(Count)
+
+    return program
+
+
+def count_each_thread(Count):
+    T.atomic_add(Count[0], 1)
+
+
+def count_from_the_last_thread(Count):
+    if T.get_thread_binding() >= 127:
+        T.atomic_add(Count[0], 1)
+
+
+def count_each_element(Count):
+    for _ in T.Parallel(5):
+        T.atomic_add(Count[0], 1)
+
+
+@pytest.mark.parametrize(
+    ("program", "counted", "is_doubled"),
+    [
+        (lambda: two_accumulators(), 0, True),
+        (lambda: two_accumulators(count_each_element), 10, True),
+        (lambda: two_accumulators(count_each_thread), 256, False),
+        (lambda: two_accumulators(count_from_the_last_thread), 2, False),
+        (lambda: two_accumulators(rows=64), 0, False),
+    ],
+)
+def test_threads_are_added_only_where_they_help_and_cannot_be_counted(hopper, program, counted, is_doubled):
+    a, b = integers(200, 64, dtype=torch.float16), integers(128, 64, dtype=torch.float16)
+    c, total = torch.zeros(200, 128), torch.zeros(1, dtype=torch.int32)
+    kernel = hopper(program(), a, b, c, total)
+    assert_equal(c, a.float() @ b.float().T)
+    assert total.item() == counted
+    assert ("has 256 threads" in remarks(kernel)) == is_doubled
