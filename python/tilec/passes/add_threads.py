@@ -48,7 +48,7 @@ def add_threads(kernel: ir.OpView, settings: Settings) -> None:
 
 
 def _live_words(loop: ir.OpView) -> int:
-    """The fewest 32-bit words of fragments that are live at once: those that outlast the loop, and one more."""
+    """The fewest words of fragments that are live at once: those that outlast the loop, and one more."""
     lasting, largest_other = 0, 0
     for fragment in {access.base for access in accesses(loop) if access.scope == FRAGMENT}:
         words = math.prod(shape_of(fragment)) * storage_bits(fragment.type.element_type) // 32
