@@ -7,3 +7,4 @@ target_include_directories(TilecCore SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/dialec
 target_compile_options(TilecCore PRIVATE -Wall -fno-exceptions)
 
 add_subdirectory(Bindings)
+add_subdirectory(Launch)

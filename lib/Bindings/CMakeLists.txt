@@ -1,4 +1,4 @@
-# The one shared object of the package. It has an entry point for each of MLIR's extension modules and one
+# The compiler's one shared object. It has an entry point for each of MLIR's extension modules and one
 # for ours; python/tilec/_mlir/_mlir_libs/_site_initialize_0.py loads all but the first.
 nanobind_add_module(_mlir NB_STATIC NOSTRIP Native.cpp)
 target_link_libraries(_mlir PRIVATE TilecCore TilecMLIRPython)

@@ -60,7 +60,9 @@ def has_torch() -> bool:
 
 
 def describe(value: Any) -> Array | None:
-    """None for anything but a PyTorch tensor or a NumPy array."""
+    """None for anything but a PyTorch tensor, a NumPy array, or a description."""
+    if isinstance(value, Array):
+        return value
     if isinstance(value, np.ndarray):
         name = value.dtype.name if value.dtype.isnative else value.dtype.str
         place, writable = Place("numpy", "cpu"), value.flags.writeable
@@ -77,7 +79,8 @@ def fingerprint(value: Any) -> Any:
     if value is None:
         return None
     try:
-        misalignment = value.data_ptr() % ALIGNMENT_BYTES
+        address = value.data_ptr()
+        misalignment = address % ALIGNMENT_BYTES if address else None
         return value.dtype, value.shape, value.stride(), value.device, misalignment, value.is_neg()
     except (AttributeError, RuntimeError):
         if array := describe(value):

@@ -9,17 +9,19 @@ import contextlib
 import functools
 import importlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tilec.dtypes import dtype
 from tilec.errors import ArgumentError
-from tilec.ir.host import Parameter
 from tilec.plan import Allocation, TensorMap
 from tilec.runtime import arrays, driver
 from tilec.runtime.arrays import Place
-from tilec.runtime.variant import Variant
+
+if TYPE_CHECKING:
+    from tilec.ir.host import Parameter
+    from tilec.runtime.variant import Variant
 
 Backend = Callable[[list[Any], Sequence[Any]], None]
 
@@ -30,7 +32,7 @@ def gpu_backend(variant: Variant, place: Place) -> Backend:
     assert index is not None
     device = driver.device(index)
     functions = variant.functions(device)
-    current_stream, encode = _stream_reader(), _encoder(device)
+    current_stream, encode = stream_reader(), _encoder(device)
 
     def run(values: list[Any], objects: Sequence[Any]) -> None:
         # PyTorch hands freed memory only to later work on the same stream, so scratch can go once we return.
@@ -116,7 +118,7 @@ def _encoder(device: driver.Device) -> Callable[..., bytes]:
     return functools.lru_cache(maxsize=4096)(lambda *fields: device.encode(TensorMap(*fields)))
 
 
-def _stream_reader() -> Callable[[int], int]:
+def stream_reader() -> Callable[[int], int]:
     torch = importlib.import_module("torch")
     # The public function builds a Stream object, which takes longer than the rest of a launch.
     fast = getattr(torch._C, "_cuda_getCurrentRawStream", None)

@@ -14,6 +14,7 @@ from tilec.ir.host import Formula, Parameter, Signature
 from tilec.ir.host.arithmetic import reinterpret, rounded, wrapper
 from tilec.runtime import arrays
 from tilec.runtime.arrays import ALIGNMENT_BYTES, Array, Place
+from tilec.runtime.tape import Traced, TracedFloat
 
 
 class Output(NamedTuple):
@@ -63,6 +64,8 @@ class Binder:
 
     def order(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> tuple[Any, ...]:
         """One argument for each input."""
+        if not keywords and len(arguments) == len(self.inputs):
+            return tuple(arguments)
         names = [parameter.name for parameter in self.inputs]
         rest = names[len(arguments) :]
         for name in keywords:
@@ -79,6 +82,7 @@ class Binder:
         return (*arguments, *(keywords[name] for name in rest))
 
     def bind(self, arguments: Sequence[Any]) -> Binding:
+        """It also runs on a tape, with `Array`s for tensors, and traced numbers in them and for scalars."""
         parameters = self._signature.parameters
         values: list[Any] = [None] * len(parameters)
         readers = []
@@ -95,9 +99,10 @@ class Binder:
                     equations += self._equations(parameter, array)
                 places[parameter.name] = array.place
                 read = arrays.address_reader(array.place.library)
+                values[parameter.number] = array.address
             else:
                 read = self._reader(parameter, argument)
-            values[parameter.number] = read(argument)
+                values[parameter.number] = read(argument)
             readers.append((parameter.number, read))
 
         place = self._common_place(places)
@@ -115,27 +120,29 @@ class Binder:
             return arrays.fingerprint
         if not parameter.dtype.is_integer:
             return type
-        read = self._scalar_reader(parameter)
+        read = self.scalar_reader(parameter)
         return read if parameter.number in self._in_formulas else lambda value: _multiple(read(value))
 
     def _reader(self, parameter: Parameter, argument: Any) -> Callable[[Any], Any]:
         """For an argument that is not an array."""
         if not parameter.is_address:
-            return self._scalar_reader(parameter)
+            return self.scalar_reader(parameter)
         if argument is None:
             if parameter.is_used:
                 raise self._error(f"argument `{parameter.name}` is None, but the kernel uses it")
             return lambda _: 0
-        if parameter.kind == "pointer" and type(argument) is int:
-            return self._scalar_reader(parameter)
+        if parameter.kind == "pointer" and type(argument) in (int, Traced):
+            return self.scalar_reader(parameter)
         found = "a sparse tensor" if arrays.is_torch(argument) else type(argument).__name__
         raise self._error(f"argument `{parameter.name}` must be a tensor, but is {found}")
 
-    def _scalar_reader(self, parameter: Parameter) -> Callable[[Any], Any]:
+    def scalar_reader(self, parameter: Parameter) -> Callable[[Any], Any]:
         element = parameter.dtype
         convert = _float_converter(element) if element.is_float else _integer_converter(element)
 
         def read(value: Any) -> Any:
+            if element.is_float and isinstance(value, (Traced, TracedFloat)):
+                return value  # A recording converts these itself.
             try:
                 return convert(value)
             except (TypeError, ValueError, RuntimeError):
@@ -154,7 +161,9 @@ class Binder:
             )
         if parameter.is_written and not array.is_writable:
             raise self._error(f"{subject} is read-only, but the kernel writes it")
-        if array.span_bytes and array.address % array.item_bytes:
+        if array.address == 0 and array.span_bytes:
+            raise self._error(f"{subject} has no memory, as a fake tensor or one whose storage was freed")
+        if array.address % array.item_bytes and array.span_bytes:
             raise self._error(f"{subject} is not aligned to its {array.item_bytes}-byte elements")
         for dim, (size, stride) in enumerate(zip(array.shape, array.strides_bytes, strict=True)):
             if size > 1 and (stride < 0 or stride % array.item_bytes):
@@ -324,8 +333,10 @@ def _integer_converter(element: dtype) -> Callable[[Any], int]:
     high, wrap = low + (1 << bits), wrapper(bits)
 
     def convert(value: Any) -> int:
-        # NumPy's bool is no integer to `operator.index`.
-        number = int(value) if type(value).__name__ == "bool" else operator.index(value)
+        number: Any = value
+        if not isinstance(value, Traced):
+            # NumPy's bool is no integer to `operator.index`.
+            number = int(value) if type(value).__name__ == "bool" else operator.index(value)
         if not low <= number < high:
             raise OverflowError
         return wrap(number)

@@ -18,6 +18,7 @@ from tilec.frontend.signature import TensorType
 from tilec.frontend.source import user_line, user_names
 from tilec.frontend.values import Symbol
 from tilec.runtime import arrays, kernel
+from tilec.runtime.fast_path import FastPath
 from tilec.runtime.kernel import JITKernel
 
 
@@ -239,14 +240,23 @@ class Eager(JITFunction):
         self._names = frozenset(p.name for p in parameters)
         self._compile_time = [p.name for p in parameters if p.name not in types]
         self._templates: dict[Hashable, _Template] = {}
+        self._fast = FastPath()
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        # A recording fixes the compile-time arguments and the sizes that its kernel states, so each T.const.
+        result = self._fast.call(arguments, keywords)
+        if result is not NotImplemented:
+            return result
         call = self._bind(arguments, keywords)
-        try:
-            run_time = [call.values[name] for name in call.template.parameters]
-        except KeyError as missing:
-            raise self._wrong_call(f"the argument `{missing.args[0]}` is missing") from None
-        return self._kernel(call)(*run_time)
+        for name in call.template.parameters:
+            if name not in call.values:
+                raise self._wrong_call(f"the argument `{name}` is missing")
+
+        def route(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
+            values = self._values(arguments, keywords)
+            return [values[name] for name in call.template.parameters]
+
+        return self._kernel(call).call_and_record(self._fast, route, arguments, keywords)
 
     def compile(self, *arguments: Any, **keywords: Any) -> JITKernel:
         return self._kernel(self._bind(arguments, keywords))
@@ -267,8 +277,11 @@ class Eager(JITFunction):
     def _trace(self, call: _Call) -> Program:
         return program.trace(self.func, self._types, call.values, call.constants)
 
+    def _values(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
+        return {**self._defaults, **dict(zip(self._positional, arguments, strict=False)), **keywords}
+
     def _bind(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> _Call:
-        values = {**self._defaults, **dict(zip(self._positional, arguments, strict=False)), **keywords}
+        values = self._values(arguments, keywords)
         extra = {name: value for name, value in keywords.items() if name not in self._names}
         if self._more_positional:
             values[self._more_positional] = arguments[len(self._positional) :]

@@ -10,18 +10,20 @@ import os
 import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tilec.errors import ArgumentError, CompileError
 from tilec.frontend.source import user_line
 from tilec.ir.host import Parameter, Signature
-from tilec.runtime import arrays, backends, driver
+from tilec.runtime import arrays, backends, driver, foreign
 from tilec.runtime.arrays import Place
 from tilec.runtime.binding import Binder, Binding, multiples
 from tilec.runtime.cache import Steps, get_signature, get_variant
 from tilec.runtime.disassembly import disassemble
+from tilec.runtime.fast_path import FastPath
 from tilec.runtime.log import logger
 from tilec.runtime.options import options_from
+from tilec.runtime.recording import Route
 from tilec.runtime.supply import TensorSupplyType
 from tilec.runtime.target import automatic_target, current_gpu, is_amd, requested_target
 from tilec.runtime.variant import Variant
@@ -35,7 +37,15 @@ _AUTOMATIC_BACKENDS = (None, "auto", "tvm_ffi", "dlpack", "ctypes", "cython", "n
 #: How many combinations of argument shapes a kernel remembers having checked.
 _MAX_CALLS = 4096
 
-_Call = Callable[[tuple[Any, ...]], Any]
+
+class _Call(NamedTuple):
+    """How Python runs the calls whose arguments have certain fingerprints."""
+
+    run: Callable[[Sequence[Any]], Any]
+    #: The code and the index of the GPU, if it runs on one.
+    launch: tuple[Variant, int] | None = None
+    #: Where it runs, if no argument shows that.
+    default_place: Place | None = None
 
 _is_deferring = contextvars.ContextVar("is_deferring", default=False)
 
@@ -113,27 +123,45 @@ class JITKernel:
         self.out_idx = [self.params.index(parameter) for parameter in self.binder.outputs]
         self._calls: dict[Hashable, _Call] = {}
         self._variants: dict[Hashable, Variant] = {}
-        self._latest: Variant | None = None
+        self._fast = FastPath()
+        #: Its one item is the variant that ran last. C++ sets it too.
+        self._latest: list[Variant | None] = [None]
         if self.execution_backend != "reference" and not _is_deferring.get():
-            self._latest = self.variant
+            self._latest[0] = self.variant
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        result = self._fast.call(arguments, keywords)
+        if result is NotImplemented:
+            return self.call_and_record(self._fast, self.binder.order, arguments, keywords)
+        return result
+
+    def call_and_record(
+        self, fast: FastPath, route: Route, arguments: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> Any:
+        """Runs a call that `fast` has no recording for, and gives it one if the call is on a GPU."""
         try:
-            fingerprints = self.binder.fingerprints
-            if keywords or len(arguments) != len(fingerprints):
-                arguments = self.binder.order(arguments, keywords)
-            key = tuple(map(operator.call, fingerprints, arguments))
-            return (self._calls.get(key) or self._prepare(key, arguments))(arguments)
+            inputs = route(arguments, keywords)
+            key = tuple(map(operator.call, self.binder.fingerprints, inputs))
+            call = self._calls.get(key)
+            if call is None or (call.default_place and call.default_place != self.default_place()):
+                call = self._prepare(key, inputs)
+            if launch := call.launch:
+                result = fast.learn(
+                    arguments, keywords, lambda new: new.plan(route, self.binder, *launch, self._latest)
+                )
+                if result is not NotImplemented:
+                    return result
+            return call.run(inputs)
         except ArgumentError as error:
             raise ArgumentError(error.message, error.where or user_line()) from None
 
     def __repr__(self) -> str:
         return f"<JITKernel {self.signature.name} for {self.target}>"
 
-    def _prepare(self, key: Hashable, arguments: tuple[Any, ...]) -> _Call:
+    def _prepare(self, key: Hashable, arguments: Sequence[Any]) -> _Call:
         """Does all the work that later calls with arguments like these can skip."""
         if any(map(arrays.is_foreign, arguments)):
-            return self._call_through_dlpack
+            return _Call(functools.partial(foreign.call, self, self.binder.inputs))
         binding = self.binder.bind(arguments)
         place = binding.place or self.default_place()
         variant, run = self._backend(binding, place)
@@ -141,8 +169,8 @@ class JITKernel:
         address_of = arrays.address_reader(place.library)
         template, readers = binding.values, binding.readers
 
-        def call(arguments: tuple[Any, ...]) -> Any:
-            self._latest = variant
+        def call(arguments: Sequence[Any]) -> Any:
+            self._latest[0] = variant
             values, outputs = template.copy(), []
             for (number, read), argument in zip(readers, arguments):  # noqa: B905 (`strict` is slow)
                 values[number] = read(argument)
@@ -154,23 +182,10 @@ class JITKernel:
 
         if len(self._calls) >= _MAX_CALLS:
             self._calls.clear()
-        self._calls[key] = call
-        return call
-
-    def _call_through_dlpack(self, arguments: tuple[Any, ...]) -> Any:
-        borrowed = list(arguments)
-        for position, (parameter, argument) in enumerate(zip(self.binder.inputs, arguments, strict=True)):
-            try:
-                borrowed[position] = arrays.borrow(argument) if arrays.is_foreign(argument) else argument
-            except (BufferError, RuntimeError, TypeError) as error:
-                advice = "" if arrays.has_torch() else "; GPU arrays and 16-bit floats need PyTorch installed"
-                raise ArgumentError(
-                    f"argument `{parameter.name}` cannot be shared: {error}{advice}"
-                ) from None
-        result, like = self(*borrowed), next(filter(arrays.is_foreign, arguments))
-        if isinstance(result, list):
-            return [arrays.lend(output, like) for output in result]
-        return None if result is None else arrays.lend(result, like)
+        gpu = place.gpu if self.execution_backend == "auto" else None
+        launch = None if variant is None or gpu is None else (variant, gpu)
+        prepared = self._calls[key] = _Call(call, launch, None if binding.place else place)
+        return prepared
 
     def default_place(self) -> Place:
         """Where arrays go when no argument shows it."""
@@ -223,7 +238,7 @@ class JITKernel:
     def variant(self) -> Variant:
         """The code that the last call ran. Before any call, the code for aligned arguments."""
         parameters = self.signature.parameters
-        return self._latest or self._variant(self.target, multiples(parameters, [0] * len(parameters)))
+        return self._latest[0] or self._variant(self.target, multiples(parameters, [0] * len(parameters)))
 
     @property
     def is_deferred(self) -> bool:

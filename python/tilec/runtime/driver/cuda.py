@@ -128,13 +128,28 @@ class CudaDevice(Device):
         kind = _FunctionWithAttributes if needs_attributes(site) else _Function
         return kind(self, site, kernel.ptx, kernel.cubin if is_native else None)
 
-    def encode(self, tensor_map: TensorMap) -> bytes:
-        api, rank = _api(), len(tensor_map.sizes)
-        # Copies move bits, so only the width of the element type matters.
-        element = getattr(
-            api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * tensor_map.element_bytes}"
+    @functools.cached_property
+    def native(self) -> Any:
+        from tilec.runtime import _launch
+
+        names = ("cuCtxGetCurrent", "cuCtxPushCurrent", "cuCtxPopCurrent", "cuTensorMapEncodeTiled")
+        return _launch.CudaDevice(self.index, _failure, int(self.context), *map(_address_of, names))
+
+    def map_format(self, tensor_map: TensorMap) -> tuple[int, ...]:
+        api, swizzle = _api(), f"{tensor_map.swizzle_bytes}B" if tensor_map.swizzle_bytes else "NONE"
+        codes = (
+            # Copies move bits, so only the width of the element type matters.
+            getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * tensor_map.element_bytes}"),
+            api.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            getattr(api.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
+            api.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+            api.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )
-        swizzle = f"{tensor_map.swizzle_bytes}B" if tensor_map.swizzle_bytes else "NONE"
+        return tuple(map(int, codes))
+
+    def encode(self, tensor_map: TensorMap) -> bytes:
+        rank = len(tensor_map.sizes)
+        element, *options = self.map_format(tensor_map)
         memory, address = aligned_buffer(TENSOR_MAP_BYTES)
         with self.activated():
             # The driver lists dimensions innermost first, and has no stride for that one.
@@ -147,10 +162,7 @@ class CudaDevice(Device):
                 (ctypes.c_uint64 * rank)(*tensor_map.strides_bytes[-2::-1]),
                 (ctypes.c_uint32 * rank)(*tensor_map.box[::-1]),
                 (ctypes.c_uint32 * rank)(*[1] * rank),
-                api.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-                getattr(api.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
-                api.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                api.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+                *options,
             )
         if status:
             raise _failure(f"encoding {tensor_map}", status)
@@ -181,6 +193,11 @@ class _Function(Function):
             (self._arguments.pointers,) if site.is_cooperative else (self._arguments.pointers, 0)
         )
 
+    def native(self) -> Any:
+        if self._site.is_cooperative:
+            return self._native("cooperative", _address_of("cuLaunchCooperativeKernel"), int(self._handle))
+        return self._native("plain", _address_of("cuLaunchKernel"), int(self._handle))
+
     def _start(self, grid: Sequence[int], stream: int) -> None:
         if int(self._current_context()[1] or 0) != self._context:
             with self._device.activated():
@@ -202,7 +219,7 @@ class _FunctionWithAttributes(_Function):
             allowed = _api().CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
             with device.activated():
                 _call("cuFuncSetAttribute", self._handle, allowed, 1)
-        self._widest_window = device.attribute("MAX_ACCESS_POLICY_WINDOW_SIZE")
+        self.widest_window = device.attribute("MAX_ACCESS_POLICY_WINDOW_SIZE")
         self._config = LaunchConfig(site)
         self._launch = _api().cuLaunchKernelEx
         self._parameters = (
@@ -212,9 +229,14 @@ class _FunctionWithAttributes(_Function):
             0,
         )
 
-    def _keep_in_cache(self, address: int, size_bytes: int, stream: int) -> None:
-        size_bytes = min(size_bytes, self._widest_window)
+    def native(self) -> Any:
+        entry = _address_of("cuLaunchKernelEx")
+        return self._native("extended", entry, int(self._handle), self._config.attributes)
+
+    def set_aside(self, size_bytes: int, stream: int) -> None:
         self._device.set_aside(math.ceil(size_bytes * (self._site.hit_ratio or 0)), stream)
+
+    def _set_window(self, address: int, size_bytes: int) -> None:
         self._config.set_window(address, size_bytes)
 
     def _start(self, grid: Sequence[int], stream: int) -> None:
@@ -240,4 +262,10 @@ def _encode_tiled() -> Any:
     """`cuTensorMapEncodeTiled` itself: the bindings give it memory without the alignment it asks for."""
     pointer, word = ctypes.c_void_p, ctypes.c_uint32
     prototype = ctypes.CFUNCTYPE(ctypes.c_int, pointer, word, word, *[pointer] * 5, *[word] * 4)
-    return prototype(int(_call("cuGetProcAddress", b"cuTensorMapEncodeTiled", 12000, 0)))
+    return prototype(_address_of("cuTensorMapEncodeTiled"))
+
+
+@functools.cache
+def _address_of(function: str) -> int:
+    """A function of the driver, with the signature that it has in CUDA 12.0."""
+    return int(_call("cuGetProcAddress", function.encode(), 12000, 0))

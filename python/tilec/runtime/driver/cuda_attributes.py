@@ -64,6 +64,8 @@ class LaunchConfig:
         )
         self._grid = self._config.grid
         self.address = ctypes.addressof(self._config)
+        #: The array of `CUlaunchAttribute`, before any window is set.
+        self.attributes = bytes(self._attributes)
 
     def set_launch(self, grid: Sequence[int], stream: int) -> None:
         self._grid[:], self._config.stream = grid, stream

@@ -104,6 +104,10 @@ def _function(name: str) -> Any:
         raise DriverError(f"this {_LIBRARY} has no {name}; it needs a newer ROCm") from None
 
 
+def _address_of(function: Any) -> int:
+    return ctypes.cast(function, c_void_p).value or 0
+
+
 def _call(name: str, *arguments: Any) -> None:
     if status := _function(name)(*arguments):
         raise _failure(name, status)
@@ -165,6 +169,13 @@ class HipDevice(Device):
     def best_target(self) -> str | None:
         return self.architecture if self.architecture in NAMES else None
 
+    @functools.cached_property
+    def native(self) -> Any:
+        from tilec.runtime import _launch
+
+        functions = (_address_of(_function(name)) for name in ("hipGetDevice", "hipSetDevice"))
+        return _launch.HipDevice(self.index, _failure, *functions)
+
     def load(self, site: LaunchSite, kernel: Any, target: str) -> Function:
         if (log := kernel.print_log) is not None:
             return _PrintingFunction(self, site, kernel.hsaco, log)
@@ -205,17 +216,25 @@ class _Function(Function):
             (self._arguments.pointers,) if site.is_cooperative else (self._arguments.pointers, 0)
         )
 
-    def _start(self, grid: Sequence[int], stream: int) -> None:
-        if _ask("hipGetDevice") != self._device.index:
-            with self._device.activated():
-                return self._start(grid, stream)
-        site = self._site
+    def blocks(self, grid: Sequence[int]) -> Any:
+        site, grid = self._site, super().blocks(grid)
         if grid[0] * site.threads >= 2**32:
             raise DriverError(
                 f"the grid has {grid[0]} blocks of {site.threads} threads along its first dimension, "
                 "but an AMD GPU takes fewer than 2**32 threads along each; use more dimensions",
                 site.where,
             )
+        return grid
+
+    def native(self) -> Any:
+        convention = "cooperative" if self._site.is_cooperative else "plain"
+        return self._native(convention, _address_of(self._launch), self._handle)
+
+    def _start(self, grid: Sequence[int], stream: int) -> None:
+        if _ask("hipGetDevice") != self._device.index:
+            with self._device.activated():
+                return self._start(grid, stream)
+        site = self._site
         if status := self._launch(
             self._handle, *grid, site.threads, 1, 1, site.shared_bytes, stream, *self._parameters
         ):
@@ -231,6 +250,9 @@ class _PrintingFunction(_Function):
         self._log = log
         with device.activated():
             self._address = _ask("hipMalloc", 8 * log.words)
+
+    def native(self) -> None:
+        return None
 
     def launch(
         self,

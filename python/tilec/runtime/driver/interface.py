@@ -60,6 +60,15 @@ class Device(ABC):
         """The bytes that a kernel takes for `tensor_map`."""
         raise DriverError(f"{self.name} has no tensor maps")
 
+    def map_format(self, tensor_map: TensorMap) -> tuple[int, ...]:
+        """The driver's codes for its element type, interleaving, swizzle, L2 promotion and fill."""
+        raise DriverError(f"{self.name} has no tensor maps")
+
+    @property
+    @abstractmethod
+    def native(self) -> Any:
+        """The `_launch.Device`."""
+
 
 class Arguments:
     """Room for a kernel's arguments, which lie in order, each at its natural alignment."""
@@ -85,11 +94,19 @@ class Arguments:
         self._layout.pack_into(self._values, 0, *values)
 
 
+def argument_bits(type: str, value: float) -> int:
+    """The bits with which a kernel takes a float of the MLIR type named `type`."""
+    held = reinterpret(value, "bfloat16", "int16") if type == "bf16" else value
+    return int.from_bytes(struct.pack(_FORMATS[type], held), "little")
+
+
 class Function(ABC):
     """A kernel that is loaded on a device."""
 
     #: How many blocks the device runs at once. If that is none, it is 1, and a launch reports why.
     resident_blocks: int
+    #: The most bytes that a launch may ask to keep in the L2 cache.
+    widest_window = 0
 
     def __init__(self, device: Device, site: LaunchSite) -> None:
         available = device.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
@@ -111,6 +128,17 @@ class Function(ABC):
         stream: int,
         window: tuple[int, int] | None = None,
     ) -> None:
+        grid = self.blocks(grid)
+        with self._lock:
+            self._arguments.write(arguments)
+            if window:
+                size_bytes = min(window[1], self.widest_window)
+                self.set_aside(size_bytes, stream)
+                self._set_window(window[0], size_bytes)
+            self._start(grid, stream)
+
+    def blocks(self, grid: Sequence[int]) -> Any:
+        """The grid to launch for the program's, if this device can run it."""
         site = self._site
         if site.is_persistent:
             grid = (min(grid[0], self.resident_blocks), 1, 1)
@@ -120,14 +148,26 @@ class Function(ABC):
                 f"holds {self.resident_blocks} of this kernel's; use a smaller grid and loop in each block",
                 site.where,
             )
-        with self._lock:
-            self._arguments.write(arguments)
-            if window:
-                self._keep_in_cache(*window, stream)
-            self._start(grid, stream)
+        return grid
 
-    def _keep_in_cache(self, address: int, size_bytes: int, stream: int) -> None:  # noqa: B027
-        """Sets the window of the next launch. It is a hint, which a GPU may ignore."""
+    def set_aside(self, size_bytes: int, stream: int) -> None:  # noqa: B027
+        """Makes room in the L2 cache for a window. It is a hint, which a GPU may ignore."""
+
+    def _set_window(self, address: int, size_bytes: int) -> None:  # noqa: B027
+        """Sets the window of the next launch."""
+
+    @abstractmethod
+    def native(self) -> Any:
+        """The `_launch.Function`, or None if only `launch` can start the kernel."""
+
+    def _native(self, convention: str, entry: int, handle: int, attributes: bytes = b"") -> Any:
+        from tilec.runtime import _launch
+
+        site, layout = self._site, list(zip(self._arguments.offsets, self._arguments.sizes, strict=True))
+        kind = _launch.Convention[convention]
+        return _launch.Function(
+            site.kernel, kind, entry, handle, site.threads, site.shared_bytes, layout, attributes
+        )
 
     @abstractmethod
     def _start(self, grid: Sequence[int], stream: int) -> None:
