@@ -164,7 +164,7 @@ class Traced:
         return repr(int(self))
 
 
-def _fixing(function: Callable[..., Any]) -> Any:
+def _fixing(function: Any) -> Any:
     return lambda self, *others: function(float(self), *others)
 
 

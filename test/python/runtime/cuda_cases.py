@@ -5,9 +5,18 @@ import threading
 import fake_cuda
 import pytest
 import torch
-from gpu_calls import TENSOR, build, pretend_to_have_gpus, rows, skip_the_compiler, with_scalars
+from gpu_calls import (
+    TENSOR,
+    build,
+    either_path,  # noqa: F401
+    pretend_to_have_gpus,
+    rows,
+    skip_the_compiler,
+    with_scalars,
+)
 
 import tilec
+from tilec.runtime.driver import cuda
 
 CUBIN, PTX = b"\x7fELF", ".entry kernel"
 
@@ -22,6 +31,7 @@ def state(monkeypatch):
     pretend_to_have_gpus(monkeypatch)
     skip_the_compiler(monkeypatch, ptx=PTX, cubin=CUBIN)
     monkeypatch.setattr(fake_cuda, "state", fake_cuda.State())
+    cuda.device.cache_clear()
     return fake_cuda.state
 
 

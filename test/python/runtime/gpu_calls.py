@@ -5,12 +5,14 @@ The programs are written at the `gpu` stage, so that tests do not depend on what
 
 from types import SimpleNamespace
 
+import pytest
 import torch
 
 import tilec
 from tilec import compiler
 from tilec.ir.context import parse
 from tilec.ir.host.reading import read_host_code
+from tilec.runtime.fast_path import FastPath
 
 TENSOR = "memref<?x64xf16, #tile.scope<global>>"
 ROWS = f"""
@@ -18,6 +20,13 @@ ROWS = f"""
   %c64 = arith.constant 64 : i32
   %a = tile.tensor "A" %A : !tile.ptr sizes [%m, %c64] strides [%c64, %c1] : {TENSOR}
 """
+
+
+@pytest.fixture(autouse=True, params=["C++", "Python"])
+def either_path(request, monkeypatch):
+    """Each test of a file that imports this runs with the fast path, and then without."""
+    if request.param == "Python":
+        monkeypatch.setattr(FastPath, "learn", lambda *_: NotImplemented)
 
 
 def pretend_to_have_gpus(monkeypatch):

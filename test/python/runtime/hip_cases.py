@@ -12,7 +12,15 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from gpu_calls import build, on_gpu, pretend_to_have_gpus, rows, skip_the_compiler, with_scalars
+from gpu_calls import (
+    build,
+    either_path,  # noqa: F401
+    on_gpu,
+    pretend_to_have_gpus,
+    rows,
+    skip_the_compiler,
+    with_scalars,
+)
 
 import tilec
 import tilec.language as T

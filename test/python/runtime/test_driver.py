@@ -33,6 +33,10 @@ def test_launches_against_a_stand_in_for_cuda():
     run("cuda_cases.py")
 
 
+def test_the_fast_path_against_a_stand_in_for_cuda():
+    run("fast_path_cases.py")
+
+
 def test_launches_against_a_stand_in_for_hip():
     version = Path("/usr/include/hip/hip_version.h")
     if not version.exists() or "HIP_VERSION_MAJOR 5" not in version.read_text():
