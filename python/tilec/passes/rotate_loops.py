@@ -24,7 +24,7 @@ from tilec.analysis.lookahead import Declined
 from tilec.analysis.views import accessors
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, LOCAL
-from tilec.ir.layouts import distributed_layout
+from tilec.ir.layouts import registers_of
 from tilec.ir.scalars import i32
 from tilec.ir.walk import (
     block_of,
@@ -157,9 +157,7 @@ def _check(loop: ir.OpView, parts: _Parts, settings: Settings) -> None:
         if len(uses) > 2 or integer_attribute(release.channel.owner, "stages") < needed:
             raise Declined(f"it has fewer than {needed} stages")  # 2
 
-    fragments = dict.fromkeys(access.base for access in accesses(loop) if access.scope == FRAGMENT)
-    layouts = ((distributed_layout(each.owner), each.type.element_type.width) for each in fragments)
-    registers = sum(layout.register_count * bits // 32 for layout, bits in layouts if layout)
+    registers = sum(map(registers_of, {access.base for access in accesses(loop) if access.scope == FRAGMENT}))
     if registers + OTHER_REGISTERS > settings.target.register_limit(thread_count(loop)):
         raise Declined(f"its fragments would then take {registers} registers at once")
 

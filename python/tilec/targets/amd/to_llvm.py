@@ -12,22 +12,13 @@ from tilec.passes.settings import Settings
 from tilec.targets.amd.functions import expand_math
 from tilec.targets.amd.prints import lower_prints
 from tilec.targets.amd.waves import intrinsic
+from tilec.targets.approximations import approximations
 
 _SCOPES = {"block": "workgroup", "device": "agent"}
 _PRIVATE_SPACE = 5
 #: Version 6, LLVM's default, would need ROCm 6.3.
 _MODULE_FLAGS = '[#llvm.mlir.module_flag<error, "amdhsa_code_object_version", 500 : i32>]'
-_LOG2_E, _LN_2, _LOG10_2 = 1.4426950408889634, 0.6931471805599453, 0.30102999566398120
-#: The approximate f32 forms: a factor for the operand, an instruction, and a factor for its result.
-_APPROXIMATIONS = {
-    "math.exp2": (1.0, "exp2", 1.0),
-    "math.exp": (_LOG2_E, "exp2", 1.0),
-    "math.log2": (1.0, "log", 1.0),
-    "math.log": (1.0, "log", _LN_2),
-    "math.log10": (1.0, "log", _LOG10_2),
-    "math.sqrt": (1.0, "sqrt", 1.0),
-    "math.rsqrt": (1.0, "rsq", 1.0),
-}
+_APPROXIMATIONS = approximations(exp2="exp2", log2="log", sqrt="sqrt", rsqrt="rsq")
 
 
 def lower_calls(module: ir.OpView, settings: Settings) -> None:
@@ -56,7 +47,7 @@ def _approximate(op: ir.OpView) -> ir.Value:
     type = op.result.type
     if op.name == "arith.divf":
         return arith.mulf(op.lhs, intrinsic("amdgcn.rcp", type, op.rhs).result)
-    before, name, after = _APPROXIMATIONS[op.name]
+    name, before, after = _APPROXIMATIONS[op.name]
     result = intrinsic(f"amdgcn.{name}", type, arith.mulf(op.operands[0], constant(before, type))).result
     return arith.mulf(result, constant(after, type))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tilec._mlir import ir
 from tilec.ir.buffers import FRAGMENT, scope_of
-from tilec.ir.layouts import distributed_layout
+from tilec.ir.layouts import registers_of
 from tilec.ir.walk import integer_attribute, walk
 from tilec.targets.nvidia import wgmma
 from tilec.targets.nvidia.limits import REGISTERS_PER_SM, RESERVED_SHARED_BYTES, WARPGROUP, Limits
@@ -58,11 +58,8 @@ def plan_registers(kernel: ir.OpView, limits: Limits, consumers: int) -> Registe
 
 
 def _registers_needed(kernel: ir.OpView) -> int:
-    needed = _OTHER_REGISTERS
-    for op in walk(kernel, "tile.alloc"):
-        if scope_of(op.result) == FRAGMENT and (layout := distributed_layout(op)):
-            needed += layout.register_count * op.result.type.element_type.width // 32
-    return needed
+    buffers = (op.result for op in walk(kernel, "tile.alloc"))
+    return _OTHER_REGISTERS + sum(registers_of(each) for each in buffers if scope_of(each) == FRAGMENT)
 
 
 def blocks_that_fit(kernel: ir.OpView, limits: Limits) -> int:

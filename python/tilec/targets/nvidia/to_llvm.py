@@ -13,6 +13,7 @@ from tilec.ir.scalars import constant
 from tilec.ir.walk import block_of, body, parents, statements, walk
 from tilec.passes.pipeline import Pass, upstream
 from tilec.passes.settings import Settings
+from tilec.targets.approximations import approximations
 from tilec.targets.nvidia import eviction
 
 #: The math ops that are not single instructions, and libdevice's name for the f64 version of each.
@@ -51,20 +52,15 @@ _LIBDEVICE = {
     "math.fpowi": "powi",
     "arith.remf": "fmod",
 }
-_LOG2_E, _LN_2, _LOG10_2 = 1.4426950408889634, 0.6931471805599453, 0.30102999566398120
-#: The approximate f32 forms: a factor for the operand, an instruction, and a factor for its result.
-_APPROXIMATIONS = {
-    "math.exp2": (1.0, "ex2.approx.ftz", 1.0),
-    "math.exp": (_LOG2_E, "ex2.approx.ftz", 1.0),
-    "math.log2": (1.0, "lg2.approx.ftz", 1.0),
-    "math.log": (1.0, "lg2.approx.ftz", _LN_2),
-    "math.log10": (1.0, "lg2.approx.ftz", _LOG10_2),
-    "math.sin": (1.0, "sin.approx.ftz", 1.0),
-    "math.cos": (1.0, "cos.approx.ftz", 1.0),
-    "math.tanh": (1.0, "tanh.approx", 1.0),
-    "math.sqrt": (1.0, "sqrt.approx.ftz", 1.0),
-    "math.rsqrt": (1.0, "rsqrt.approx.ftz", 1.0),
-}
+_APPROXIMATIONS = approximations(
+    exp2="ex2.approx.ftz",
+    log2="lg2.approx.ftz",
+    sin="sin.approx.ftz",
+    cos="cos.approx.ftz",
+    tanh="tanh.approx",
+    sqrt="sqrt.approx.ftz",
+    rsqrt="rsqrt.approx.ftz",
+)
 _FUSABLE = ("arith.addf", "arith.subf", "arith.mulf")
 _OPS = (
     *_LIBDEVICE,
@@ -129,7 +125,7 @@ def _compute(op: ir.OpView, calls: _Calls, may_approximate: bool) -> ir.Value | 
             # A separate reciprocal is computed once for all the numerators that share it.
             return _scaled(op.lhs, _instruction("rcp.approx.ftz", op.rhs))
         if op.name in _APPROXIMATIONS:
-            before, name, after = _APPROXIMATIONS[op.name]
+            name, before, after = _APPROXIMATIONS[op.name]
             return _scaled(_instruction(name, _scaled(op.operands[0], before)), after)
     if op.name not in _LIBDEVICE:
         return None
