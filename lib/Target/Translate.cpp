@@ -7,6 +7,7 @@
 #include "tilec/Target/Emit.h"
 
 #include "Backends.h"
+#include "LineInfo.h"
 
 #include "mlir/IR/BuiltinAttributes.h"
 #include "mlir/IR/Diagnostics.h"
@@ -32,6 +33,8 @@ llvm::Expected<TranslatedModule> tilec::translate(mlir::Operation *module,
       mlir::StringAttr::get(context, layout.getStringRepresentation()));
   copy->setAttr("llvm.target_triple",
                 mlir::StringAttr::get(context, target.triple));
+
+  addLineInfo(*copy);
 
   std::string errors;
   mlir::ScopedDiagnosticHandler collect(context, [&](mlir::Diagnostic &diag) {

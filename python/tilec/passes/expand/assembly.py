@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from urllib.parse import quote
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import llvm
@@ -41,7 +42,8 @@ def _inline_asm(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
         )
     types = [lowered_type(result.type) for result in op.results]
     packed = llvm.StructType.get_literal(types) if len(types) > 1 else types[0] if types else None
-    text = f"{ORIGIN}{where}\n\t".replace("$", "$$") * bool(where) + op.text.value
+    # ptxas takes only ASCII, even in a comment.
+    text = f"{ORIGIN}{quote(str(where), safe='/:')}\n\t" * bool(where) + op.text.value
     rules = ",".join(filter(None, [op.constraints.value, "" if op.pure else "~{memory}"]))
 
     def emit(inputs: list[ir.Value]) -> list[ir.Value]:

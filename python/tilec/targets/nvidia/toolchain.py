@@ -11,8 +11,11 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import unquote
 
 from tilec.errors import CompileError, InternalError, SourceLine
+
+_FLAGS = ("--verbose", "--generate-line-info")
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ def assemble(ptx: str, arch: str) -> Assembly | None:
     with tempfile.TemporaryDirectory(prefix="tilec-") as folder:
         Path(folder, "kernel.ptx").write_text(ptx)
         result = subprocess.run(
-            [ptxas, "--verbose", f"--gpu-name={arch}", "kernel.ptx", "--output-file=kernel.cubin"],
+            [ptxas, *_FLAGS, f"--gpu-name={arch}", "kernel.ptx", "--output-file=kernel.cubin"],
             cwd=folder,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -87,7 +90,7 @@ def _blame_inline_assembly(ptx: str, log: str) -> None:
         before = "\n".join(ptx.splitlines()[: int(refused[1]) - 1]).rpartition("// end inline asm")[2]
         if origin := re.search(rf"{re.escape(ORIGIN)}(.*):(\d+)$", before, re.MULTILINE):
             raise CompileError(
-                f"ptxas refuses this assembly: {refused[2]}", SourceLine(origin[1], int(origin[2]))
+                f"ptxas refuses this assembly: {refused[2]}", SourceLine(unquote(origin[1]), int(origin[2]))
             )
 
 
