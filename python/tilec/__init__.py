@@ -16,6 +16,7 @@ from tilec.errors import (
     ArgumentError,
     CompileError,
     DriverError,
+    FormatError,
     InternalError,
     SimulationError,
     TilecError,
@@ -26,6 +27,7 @@ from tilec.math import cdiv, next_power_of_2
 if TYPE_CHECKING:
     from tilec.runtime.autotuner import autotune
     from tilec.runtime.cache import disable_cache, enable_cache, is_cache_enabled
+    from tilec.runtime.export.loaded import load
     from tilec.runtime.jit import jit
     from tilec.runtime.kernel import JITKernel, compile
     from tilec.runtime.log import set_log_level
@@ -41,6 +43,7 @@ __all__ = [
     "ArgumentError",
     "CompileError",
     "DriverError",
+    "FormatError",
     "InternalError",
     "JITKernel",
     "PassConfigKey",
@@ -57,6 +60,7 @@ __all__ = [
     "enable_cache",
     "is_cache_enabled",
     "jit",
+    "load",
     "next_power_of_2",
     "par_compile",
     "set_log_level",
@@ -75,6 +79,7 @@ _RUNTIME_MODULES = {
     "is_cache_enabled": "cache",
     "jit": "jit",
     "par_compile": "parallel",
+    "load": "export.loaded",
     "set_log_level": "log",
 }
 _SUBMODULES = (

@@ -57,5 +57,9 @@ class ArgumentError(TilecError, ValueError, TypeError):
     """A call's argument does not fit the kernel's parameter."""
 
 
+class FormatError(TilecError, ValueError):
+    """A file is not a saved kernel, is damaged, or comes from a later release."""
+
+
 class DriverError(TilecError, RuntimeError):
     """The GPU driver refused a request."""

@@ -47,6 +47,7 @@ class _Call(NamedTuple):
     #: Where it runs, if no argument shows that.
     default_place: Place | None = None
 
+
 _is_deferring = contextvars.ContextVar("is_deferring", default=False)
 
 
@@ -112,12 +113,14 @@ class JITKernel:
             raise CompileError(f"only a T.prim_func can be compiled, not {type(func).__name__}", user_line())
         self.prim_func = func
         self.signature = get_signature(func.text)
-        self.execution_backend = _backend_name(execution_backend)
+        self.execution_backend = backend_name(execution_backend)
         self.pass_configs = {**self.signature.pass_configs, **(pass_configs or {})}
         self.options = options_from(self.pass_configs, compile_flags)
         self._requested_target = requested_target(target)
         self.target = self._requested_target or automatic_target()
+        self._set_up(out_idx)
 
+    def _set_up(self, out_idx: int | Sequence[int] | None) -> None:
         self.params: list[Parameter] = [p for p in self.signature.parameters if p.kind != "symbol"]
         self.binder = Binder(self.signature, _output_numbers(self.signature, self.params, out_idx))
         self.out_idx = [self.params.index(parameter) for parameter in self.binder.outputs]
@@ -205,7 +208,7 @@ class JITKernel:
 
         if self.execution_backend == "auto" and place.gpu is not None:
             gpu = driver.device(place.gpu)
-            target = self._requested_target or gpu.best_target or self.target
+            target = self._target_for(gpu)
             if not gpu.runs(target):
                 raise ArgumentError(
                     f"{self.signature.name} is compiled for {target}, which {place.device} ({gpu.name}) "
@@ -225,6 +228,9 @@ class JITKernel:
             _announce_simulation(self.target)
         variant = self._variant(self.target, binding.multiples)
         return variant, backends.simulator_backend(variant, owners)
+
+    def _target_for(self, gpu: driver.Device) -> str:
+        return self._requested_target or gpu.best_target or self.target
 
     def _variant(self, target: str, multiples: dict[str, int]) -> Variant:
         key = target, tuple(multiples.items())
@@ -299,6 +305,25 @@ class JITKernel:
     def export_sass(self, path: str) -> None:
         _write(path, self.get_sass())
 
+    def save(self, path: str | os.PathLike[str], targets: Any = None) -> None:
+        """Writes a file for `tilec.load`, with code for a target or a list of them; by default its own."""
+        from tilec.runtime.export import bundle, container
+
+        container.write(Path(path), bundle.collect(self, targets))
+
+    def save_header(self, path: str | os.PathLike[str], targets: Any = None, name: str | None = None) -> None:
+        """Writes a C header that holds the code and launches it. Its names start with `name`."""
+        from tilec.runtime.export import bundle, header
+
+        header.write(Path(path), bundle.collect(self, targets), name)
+
+    def variants_to_save(self, target: str) -> list[Variant]:
+        """Those that serve any call, and those that calls have needed so far."""
+        from tilec.runtime.export import bundle
+
+        used = [variant.multiples for variant in self._variants.values()]
+        return bundle.compile_variants(self.signature, used, functools.partial(self._variant, target))
+
     def get_profiler(self, tensor_supply_type: TensorSupplyType = TensorSupplyType.Auto) -> Profiler:
         from tilec.runtime.profiler import Profiler
 
@@ -313,7 +338,7 @@ class JITKernel:
         return {"latency": self.latency, "config": self.config, "ref_latency": self.ref_latency}
 
 
-def _backend_name(requested: str | None) -> str:
+def backend_name(requested: str | None) -> str:
     if requested in ("sim", "reference"):
         return requested
     if requested not in _AUTOMATIC_BACKENDS:

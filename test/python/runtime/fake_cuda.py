@@ -66,6 +66,10 @@ class State:
     launches: list = field(default_factory=list)
     cooperative_launches: list = field(default_factory=list)
     tensor_maps: list = field(default_factory=list)
+    #: The size of each allocation, and each request that concerns one: a verb, its address and the stream.
+    allocations: list = field(default_factory=list)
+    memory_requests: list = field(default_factory=list)
+    unloaded: list = field(default_factory=list)
 
 
 state = State()
@@ -133,6 +137,35 @@ def cuCtxPushCurrent(context):
 @_entry(POINTER(c_void_p))
 def cuCtxPopCurrent(context):
     context[0] = state.contexts.pop()
+
+
+@_entry(POINTER(c_int))
+def cuCtxGetDevice(device):
+    if not state.contexts:
+        return INVALID_CONTEXT
+    device[0] = state.contexts[-1] - context_of(0)
+
+
+@_entry(POINTER(c_uint64), c_size_t, c_void_p)
+def cuMemAllocAsync(address, size_bytes, stream):
+    state.allocations.append(size_bytes)
+    address[0] = len(state.allocations) << 32
+    state.memory_requests.append(("allocate", address[0], stream))
+
+
+@_entry(c_uint64, ctypes.c_ubyte, c_size_t, c_void_p)
+def cuMemsetD8Async(address, value, count, stream):
+    state.memory_requests.append((f"fill {count} with {value}", address, stream))
+
+
+@_entry(c_uint64, c_void_p)
+def cuMemFreeAsync(address, stream):
+    state.memory_requests.append(("free", address, stream))
+
+
+@_entry(c_void_p)
+def cuModuleUnload(module):
+    state.unloaded.append(module)
 
 
 @_entry(POINTER(c_void_p), c_char_p)

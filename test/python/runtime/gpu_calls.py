@@ -10,8 +10,6 @@ import torch
 
 import tilec
 from tilec import compiler
-from tilec.ir.context import parse
-from tilec.ir.host.reading import read_host_code
 from tilec.runtime.fast_path import FastPath
 
 TENSOR = "memref<?x64xf16, #tile.scope<global>>"
@@ -43,6 +41,9 @@ def pretend_to_have_gpus(monkeypatch):
 
 
 def skip_the_compiler(monkeypatch, **images):
+    from tilec.ir.context import parse  # The other helpers also serve without the native module.
+    from tilec.ir.host.reading import read_host_code
+
     def lower(text, target, *rest):
         kernels = {"kernel": SimpleNamespace(print_log=None, **images)}
         return SimpleNamespace(asm={"gpu": text}, host=read_host_code(parse(text)), kernels=kernels)

@@ -1,1 +1,1 @@
-"""Compiled kernels in files: the disk cache's entries, and what users save."""
+"""The disk cache, and the kind of file that its entries and saved kernels are."""

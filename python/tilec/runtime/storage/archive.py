@@ -61,5 +61,15 @@ def publish(path: Path, data: bytes, is_durable: bool = False) -> None:
         raise
 
 
+def save(path: Path, data: bytes) -> None:
+    """Publishes a file that a user asked for, through any link, and makes its folder."""
+    path = path.resolve()
+    if path.exists() and not path.is_file():
+        path.write_bytes(data)  # A device or a pipe must not be replaced.
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    publish(path, data, is_durable=True)
+
+
 def _digest(data: bytes) -> bytes:
     return hashlib.sha256(data).hexdigest().encode()

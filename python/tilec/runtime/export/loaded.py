@@ -1,0 +1,90 @@
+"""`load`, and the kernel that it returns. Nothing here needs the compiler's native module."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from pathlib import Path
+from typing import Any
+
+from tilec import targets
+from tilec.errors import ArgumentError, UnsupportedError
+from tilec.runtime import backends, driver
+from tilec.runtime.arrays import Place
+from tilec.runtime.binding import Binding
+from tilec.runtime.export import container
+from tilec.runtime.kernel import JITKernel, backend_name
+from tilec.runtime.target import current_gpu, determine_target
+from tilec.runtime.variant import Variant
+
+
+def load(
+    path: str | os.PathLike[str], target: Any = None, execution_backend: str | None = None
+) -> LoadedKernel:
+    """Opens a file that `kernel.save` wrote, in this release or an earlier one.
+
+    Args:
+        target: one of the file's targets. By default the newest that the tensors' device runs.
+        execution_backend: `sim` to run in the simulator, which needs the compiler's native module.
+
+    Raises:
+        FormatError: if the file is damaged, or needs a later release.
+    """
+    return LoadedKernel(Path(path), target, execution_backend)
+
+
+class LoadedKernel(JITKernel):
+    """A kernel that chooses among the variants in a file, and compiles none. It has no `prim_func`."""
+
+    def __init__(self, path: Path, target: Any, execution_backend: str | None) -> None:
+        self.path, self._bundle = path, container.read(path)
+        self.targets = list(self._bundle.variants)
+        self.signature = self._bundle.signature
+        self.pass_configs = self.signature.pass_configs
+        self.execution_backend = backend_name(execution_backend)
+        if self.execution_backend == "reference":
+            raise UnsupportedError("a saved kernel does not hold the program that `reference` would run")
+        self._requested_target = None if target in (None, "auto") else determine_target(target)
+        gpu, usual = current_gpu(), determine_target()
+        self.target = self._requested_target or (usual if usual in self.targets else self.targets[0])
+        if gpu:
+            self.target = self._target_for(gpu)
+        self._set_up(self._bundle.out_idx)
+
+    def variants_to_save(self, target: str) -> list[Variant]:
+        if target not in self.targets:
+            raise UnsupportedError(
+                f"{self.path} has no code for {target}, only for {', '.join(self.targets)}"
+            )
+        return list(self._bundle.variants[target])
+
+    def _target_for(self, gpu: driver.Device) -> str:
+        runnable = [name for name in targets.NAMES if name in self.targets and gpu.runs(name)]
+        return self._requested_target or (runnable[-1] if runnable else self.target)
+
+    def _variant(self, target: str, multiples: dict[str, int]) -> Variant:
+        for variant in self.variants_to_save(target):
+            unmet = [(name, m) for name, m in variant.multiples.items() if multiples.get(name, 1) % m]
+            if not unmet:
+                return variant
+        name, multiple = unmet[0]
+        is_address = any(p.name == name and p.is_address for p in self.signature.parameters)
+        subject = f"the address of `{name}`" if is_address else f"`{name}`"
+        raise ArgumentError(
+            f"{self.signature.name}: {subject} must be a multiple of {multiple}, "
+            f"since {self.path} has no code for other values"
+        )
+
+    def _backend(self, binding: Binding, place: Place) -> tuple[Variant | None, backends.Backend]:
+        if self.execution_backend == "sim" or (place.gpu is None and not self._usable_gpu()):
+            self._require_simulator()
+        return super()._backend(binding, place)
+
+    def _require_simulator(self) -> None:
+        problem = f"{self.signature.name} is not being run on a GPU for {self.target}, and the simulator"
+        if "gpu" not in self.asm:
+            raise UnsupportedError(f"{problem} runs only files that this release of tilec compiled")
+        try:
+            importlib.import_module("tilec._mlir.ir")
+        except ImportError as error:
+            raise UnsupportedError(f"{problem} needs the compiler's native module: {error}") from None

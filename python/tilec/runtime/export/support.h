@@ -1,0 +1,355 @@
+#include <math.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <cuda.h>
+
+#if !defined(__cplusplus) && __STDC_VERSION__ < 201112L
+#error "This header needs C11 or C++11, without which tensor maps are not aligned."
+#endif
+#if CUDA_VERSION < 12000
+#error "This header needs the cuda.h of CUDA 12 or later."
+#endif
+
+/* `code` is CUDA_SUCCESS, or else `message`, a static string, says what failed. */
+typedef struct {
+  CUresult code;
+  const char *message;
+} PREFIX_status;
+
+/* The kernels, as loaded into one context. Threads may share it. */
+typedef struct {
+  int target;
+  int widest_window_bytes;
+  struct {
+    CUmodule module;
+    CUfunction function;
+    int64_t resident_blocks;
+  } sites[PREFIX_impl_most_sites];
+} PREFIX_module;
+
+/* What a launch fixes when the program is compiled. */
+typedef struct {
+  const char *kernel;
+  const uint64_t *ptx, *cubin;
+  unsigned threads, shared_bytes;
+  bool is_persistent, is_cooperative, is_dependent;
+  unsigned cluster[3];
+  float hit_ratio;
+} PREFIX_impl_site;
+
+/* Host code runs twice. The first run only checks, so a call that is refused has launched nothing. */
+typedef struct {
+  const PREFIX_module *module;
+  CUstream stream;
+  bool is_checking;
+  PREFIX_status status;
+  CUdeviceptr *scratch;
+  size_t scratch_count;
+} PREFIX_impl_call;
+
+typedef struct {
+  int major, minor;
+  /* Whether later GPUs can run its PTX. */
+  bool is_portable;
+  int site_count;
+  const PREFIX_impl_site *sites;
+} PREFIX_impl_target;
+
+static inline PREFIX_status PREFIX_impl_result(CUresult code, const char *message) {
+  PREFIX_status status = {code, code == CUDA_SUCCESS ? "" : message};
+  return status;
+}
+
+static inline bool PREFIX_impl_check(PREFIX_status *status, CUresult code, const char *message) {
+  *status = PREFIX_impl_result(code, message);
+  return code == CUDA_SUCCESS;
+}
+
+static inline bool PREFIX_impl_refuse(PREFIX_impl_call *call, const char *message) {
+  return PREFIX_impl_check(&call->status, CUDA_ERROR_INVALID_VALUE, message);
+}
+
+/* Scalars. An integer is held in an int64_t, in the signed range of its type, except that one bit is 0 or 1.
+ * A float is held in a double. */
+
+static inline int64_t PREFIX_impl_wrap(uint64_t value, int bits) {
+  uint64_t half = bits == 1 ? 0 : (uint64_t)1 << (bits - 1);
+  return (int64_t)(((value + half) & (UINT64_MAX >> (64 - bits))) - half);
+}
+
+static inline int64_t PREFIX_impl_quotient(int64_t a, int64_t b) {
+  return b == -1 ? (int64_t)(0 - (uint64_t)a) : a / b;
+}
+
+static inline int64_t PREFIX_impl_remainder(int64_t a, int64_t b) { return b == -1 ? 0 : a % b; }
+
+static inline uint64_t PREFIX_impl_count_ones(uint64_t value) {
+  uint64_t count = 0;
+  for (; value; value &= value - 1)
+    count++;
+  return count;
+}
+
+static inline uint64_t PREFIX_impl_truncate(double value) {
+  uint64_t size = isfinite(value) ? (uint64_t)fmod(fabs(value), 18446744073709551616.0) : 0;
+  return value < 0 ? 0 - size : size;
+}
+
+/* The bits of the nearest float of 16 bits that has `fraction` bits after the point. */
+static inline uint64_t PREFIX_impl_narrow(double value, int fraction) {
+  int bias = (1 << (14 - fraction)) - 1, exponent = 0;
+  uint64_t sign = signbit(value) ? 0x8000 : 0, infinity = (uint64_t)(2 * bias + 1) << fraction, bits;
+  if (!isfinite(value))
+    return sign | infinity | (uint64_t)(isnan(value) != 0) << (fraction - 1);
+  frexp(value, &exponent);
+  exponent = value == 0 || exponent - 1 < 1 - bias ? 1 - bias : exponent - 1;
+  bits = (uint64_t)(exponent + bias - 1) << fraction;
+  bits += (uint64_t)nearbyint(ldexp(fabs(value), fraction - exponent));
+  return sign | (bits < infinity ? bits : infinity);
+}
+
+static inline double PREFIX_impl_widen(uint64_t bits, int fraction) {
+  int bias = (1 << (14 - fraction)) - 1, exponent = (int)((bits & 0x7fff) >> fraction);
+  int digits = (int)(bits & ((1u << fraction) - 1));
+  double size = exponent == 2 * bias + 1 ? (double)(digits ? NAN : INFINITY)
+                : exponent               ? ldexp((double)(digits + (1 << fraction)), exponent - bias - fraction)
+                                         : ldexp((double)digits, 1 - bias - fraction);
+  return bits & 0x8000 ? -size : size;
+}
+
+static inline uint64_t PREFIX_impl_f16_bits(double value) { return PREFIX_impl_narrow(value, 10); }
+static inline double PREFIX_impl_f16_of(uint64_t bits) { return PREFIX_impl_widen(bits, 10); }
+static inline uint64_t PREFIX_impl_bf16_bits(double value) { return PREFIX_impl_narrow(value, 7); }
+static inline double PREFIX_impl_bf16_of(uint64_t bits) { return PREFIX_impl_widen(bits, 7); }
+
+static inline uint64_t PREFIX_impl_f32_bits(double value) {
+  float narrow = (float)value;
+  uint32_t bits;
+  memcpy(&bits, &narrow, sizeof bits);
+  return bits;
+}
+
+static inline double PREFIX_impl_f32_of(uint64_t bits) {
+  uint32_t low = (uint32_t)bits;
+  float value;
+  memcpy(&value, &low, sizeof value);
+  return (double)value;
+}
+
+static inline uint64_t PREFIX_impl_f64_bits(double value) {
+  uint64_t bits;
+  memcpy(&bits, &value, sizeof bits);
+  return bits;
+}
+
+static inline double PREFIX_impl_f64_of(uint64_t bits) {
+  double value;
+  memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
+/* What host code asks of the driver. Each returns false once it has set the call's status. */
+
+static inline bool PREFIX_impl_scratch(PREFIX_impl_call *call, int64_t size_bytes, int64_t *address) {
+  CUdeviceptr *list;
+  *address = 0;
+  if (size_bytes < 0)
+    return PREFIX_impl_refuse(call, "with these arguments, a global allocation has a negative size");
+  if (call->is_checking || size_bytes == 0)
+    return true;
+  list = (CUdeviceptr *)realloc(call->scratch, (call->scratch_count + 1) * sizeof *list);
+  if (!list)
+    return PREFIX_impl_check(&call->status, CUDA_ERROR_OUT_OF_MEMORY, "realloc");
+  call->scratch = list;
+  list += call->scratch_count;
+  if (!PREFIX_impl_check(&call->status, cuMemAllocAsync(list, (size_t)size_bytes, call->stream), "cuMemAllocAsync"))
+    return false;
+  call->scratch_count++;
+  *address = (int64_t)*list;
+  return true;
+}
+
+/* `layout` has the sizes, the strides in elements and the box, each outermost first. */
+static inline bool PREFIX_impl_tensor_map(PREFIX_impl_call *call, CUtensorMap *map, int64_t address,
+                                          int element_bytes, int swizzle_bytes, int rank, const int64_t *layout) {
+  cuuint64_t sizes[5], strides[5];
+  cuuint32_t box[5], steps[5];
+  bool is_empty = false;
+  CUtensorMapDataType type = element_bytes == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+                             : element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
+                             : element_bytes == 4 ? CU_TENSOR_MAP_DATA_TYPE_UINT32
+                                                  : CU_TENSOR_MAP_DATA_TYPE_UINT64;
+  CUtensorMapSwizzle swizzle = swizzle_bytes == 32    ? CU_TENSOR_MAP_SWIZZLE_32B
+                               : swizzle_bytes == 64  ? CU_TENSOR_MAP_SWIZZLE_64B
+                               : swizzle_bytes == 128 ? CU_TENSOR_MAP_SWIZZLE_128B
+                                                      : CU_TENSOR_MAP_SWIZZLE_NONE;
+  memset(map, 0, sizeof *map);
+  if (call->is_checking)
+    return true;
+  for (int dim = 0; dim < rank; dim++)
+    is_empty = is_empty || layout[dim] == 0;
+  /* A tensor map cannot be empty. One zero that nothing else sees reads and writes just the same. */
+  if (is_empty && !(PREFIX_impl_scratch(call, 16, &address) &&
+                    PREFIX_impl_check(&call->status, cuMemsetD8Async((CUdeviceptr)address, 0, 16, call->stream),
+                                      "cuMemsetD8Async")))
+    return false;
+  /* The driver lists dimensions innermost first, and has no stride for that one. */
+  for (int dim = 0; dim < rank; dim++) {
+    const int64_t *entry = layout + rank - 1 - dim;
+    sizes[dim] = is_empty ? 1 : (cuuint64_t)entry[0];
+    strides[dim] = is_empty ? 16 : (cuuint64_t)entry[rank] * (cuuint64_t)element_bytes;
+    box[dim] = (cuuint32_t)entry[2 * rank];
+    steps[dim] = 1;
+  }
+  return PREFIX_impl_check(&call->status,
+                           cuTensorMapEncodeTiled(map, type, (cuuint32_t)rank, (void *)(uintptr_t)address, sizes,
+                                                  strides + 1, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+                                                  CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                                                  CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+                           "cuTensorMapEncodeTiled");
+}
+
+static inline bool PREFIX_impl_start(PREFIX_impl_call *call, const PREFIX_impl_site *sites, int number, int64_t x,
+                                     int64_t y, int64_t z, void **arguments, int64_t window,
+                                     int64_t window_bytes) {
+  const PREFIX_impl_site *site = &sites[number];
+  int64_t resident_blocks = call->module->sites[number].resident_blocks;
+  CUlaunchAttribute attributes[4], *next = attributes;
+  CUlaunchConfig config;
+  if (x < 0 || y < 0 || z < 0)
+    return PREFIX_impl_refuse(call, "the grid is negative; its arithmetic may have overflowed 32 bits");
+  if (x == 0 || y == 0 || z == 0)
+    return true;
+  if (site->is_persistent && x > resident_blocks)
+    x = resident_blocks;
+  if (x > INT32_MAX || y > 65535 || z > 65535)
+    return PREFIX_impl_refuse(call, "the grid is too large: only its first dimension may exceed 65535");
+  if (site->is_cooperative && x * y * z > resident_blocks)
+    return PREFIX_impl_check(&call->status, CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE,
+                             "T.sync_grid needs all the blocks to run at once, but the GPU holds fewer");
+  if (call->is_checking)
+    return true;
+
+  memset(attributes, 0, sizeof attributes);
+  if (window && window_bytes > 0 && call->module->widest_window_bytes > 0) {
+    int64_t widest = call->module->widest_window_bytes;
+    next->id = CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW;
+    next->value.accessPolicyWindow.base_ptr = (void *)(uintptr_t)window;
+    next->value.accessPolicyWindow.num_bytes = (size_t)(window_bytes < widest ? window_bytes : widest);
+    next->value.accessPolicyWindow.hitRatio = site->hit_ratio;
+    next->value.accessPolicyWindow.hitProp = CU_ACCESS_PROPERTY_PERSISTING;
+    next++->value.accessPolicyWindow.missProp = CU_ACCESS_PROPERTY_STREAMING;
+  }
+  if (site->is_cooperative) {
+    next->id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+    next++->value.cooperative = 1;
+  }
+  if (site->cluster[0]) {
+    next->id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+    next->value.clusterDim.x = site->cluster[0];
+    next->value.clusterDim.y = site->cluster[1];
+    next++->value.clusterDim.z = site->cluster[2];
+  }
+  if (site->is_dependent) {
+    next->id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    next++->value.programmaticStreamSerializationAllowed = 1;
+  }
+  memset(&config, 0, sizeof config);
+  config.gridDimX = (unsigned)x;
+  config.gridDimY = (unsigned)y;
+  config.gridDimZ = (unsigned)z;
+  config.blockDimX = site->threads;
+  config.blockDimY = config.blockDimZ = 1;
+  config.sharedMemBytes = site->shared_bytes;
+  config.hStream = call->stream;
+  config.attrs = attributes;
+  config.numAttrs = (unsigned)(next - attributes);
+  return PREFIX_impl_check(&call->status,
+                           cuLaunchKernelEx(&config, call->module->sites[number].function, arguments, NULL),
+                           "cuLaunchKernelEx");
+}
+
+/* Frees a call's scratch memory, in the order of its stream. */
+static inline PREFIX_status PREFIX_impl_finish(PREFIX_impl_call *call) {
+  for (size_t number = 0; number < call->scratch_count; number++) {
+    CUresult code = cuMemFreeAsync(call->scratch[number], call->stream);
+    if (call->status.code == CUDA_SUCCESS)
+      PREFIX_impl_check(&call->status, code, "cuMemFreeAsync");
+  }
+  free(call->scratch);
+  return call->status;
+}
+
+/* Loading. */
+
+static inline void PREFIX_impl_unload(PREFIX_module *module) {
+  for (int number = 0; number < PREFIX_impl_most_sites; number++)
+    if (module->sites[number].module)
+      cuModuleUnload(module->sites[number].module);
+  memset(module, 0, sizeof *module);
+}
+
+static inline bool PREFIX_impl_load_site(PREFIX_status *status, PREFIX_module *module, int number,
+                                         const PREFIX_impl_site *site, bool is_native, int multiprocessors) {
+  CUmodule image = NULL;
+  CUfunction function = NULL;
+  int blocks = 0;
+  /* A driver older than ptxas refuses the cubin, and may still compile the PTX. */
+  if (!(is_native && site->cubin && cuModuleLoadData(&image, site->cubin) == CUDA_SUCCESS) &&
+      !PREFIX_impl_check(status, cuModuleLoadData(&image, site->ptx), "cuModuleLoadData"))
+    return false;
+  module->sites[number].module = image;
+  if (!PREFIX_impl_check(status, cuModuleGetFunction(&function, image, site->kernel), "cuModuleGetFunction") ||
+      !PREFIX_impl_check(status,
+                         cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                            (int)site->shared_bytes),
+                         "a kernel needs more shared memory than this GPU has") ||
+      !PREFIX_impl_check(status,
+                         cuOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, function, (int)site->threads,
+                                                                     site->shared_bytes),
+                         "cuOccupancyMaxActiveBlocksPerMultiprocessor"))
+    return false;
+  module->sites[number].function = function;
+  module->sites[number].resident_blocks = blocks ? (int64_t)blocks * multiprocessors : 1;
+  return site->cluster[0] * site->cluster[1] * site->cluster[2] <= 8 ||
+         PREFIX_impl_check(status,
+                           cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1),
+                           "this GPU has no clusters of more than 8 blocks");
+}
+
+/* Loads the first of `targets` that the current context's GPU runs. `module->target` counts from 1. */
+static inline PREFIX_status PREFIX_impl_load(PREFIX_module *module, const PREFIX_impl_target *targets, int count,
+                                             const char *no_target) {
+  static const CUdevice_attribute questions[4] = {
+      CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+      CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, CU_DEVICE_ATTRIBUTE_MAX_ACCESS_POLICY_WINDOW_SIZE};
+  int answers[4];
+  PREFIX_status status;
+  CUdevice device = 0;
+  memset(module, 0, sizeof *module);
+  if (!PREFIX_impl_check(&status, cuCtxGetDevice(&device), "no CUDA context is current"))
+    return status;
+  for (int number = 0; number < 4; number++)
+    if (!PREFIX_impl_check(&status, cuDeviceGetAttribute(&answers[number], questions[number], device),
+                           "cuDeviceGetAttribute"))
+      return status;
+
+  for (const PREFIX_impl_target *target = targets; target < targets + count; target++) {
+    int lead = 10 * (answers[0] - target->major) + answers[1] - target->minor;
+    if (lead < 0 || (lead > 0 && !target->is_portable))
+      continue;
+    module->target = (int)(target - targets) + 1;
+    module->widest_window_bytes = answers[3];
+    for (int number = 0; number < target->site_count; number++)
+      if (!PREFIX_impl_load_site(&status, module, number, &target->sites[number], answers[0] == target->major,
+                                 answers[2])) {
+        PREFIX_impl_unload(module);
+        break;
+      }
+    return status;
+  }
+  return PREFIX_impl_result(CUDA_ERROR_NO_BINARY_FOR_GPU, no_target);
+}
