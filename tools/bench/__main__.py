@@ -12,7 +12,7 @@ tilelang            TileLang's examples under both compilers; needs --tilelang
 tilelang-explicit   the same for those with their own warp roles and instructions
 thread-level        a GEMM written in ldmatrix and mma.sync, against T.gemm with the same tiles
 bandwidth           RMSNorm and softmax, against PyTorch and a device copy
-launch              the host's time for one call, against PyTorch
+launch              the host's time for one call, against PyTorch, and TileLang if it is installed
 autotune            64 configurations of the GEMM example, cold and then from their record
 compile             cold compiles of the GEMM and attention examples, by stage; needs no GPU
 amd                 gfx942's main loops, against the Triton in $TRITON_PYTHON or this Python; needs no GPU
@@ -37,6 +37,7 @@ from amd_suite import amd_loops
 from autotune_suite import autotune
 from checks import WrongResult
 from compile_suite import compile_time
+from launch_suite import launch
 from options import Options
 from thread_suite import thread_level
 
@@ -55,7 +56,7 @@ GPU_SUITES = {
     "tilelang-explicit": tilelang_suite.tilelang_explicit,
     "thread-level": thread_level,
     "bandwidth": small_suites.bandwidth,
-    "launch": small_suites.launch,
+    "launch": launch,
     "autotune": autotune,
 }
 SUITES = {**GPU_SUITES, "compile": compile_time, "amd": amd_loops}
