@@ -28,7 +28,8 @@ def spec_of(name: str, tensor: torch.Tensor) -> Spec:
         raise refusal(f"`{name}` must be a PyTorch tensor, not {type(tensor).__name__}")
     if tensor.requires_grad and torch.is_grad_enabled():
         raise refusal(f"`{name}` requires a gradient, which this call lacks; call it under torch.no_grad()")
-    return Spec(tensor.shape, tensor.stride(), tensor.dtype, tensor.device)
+    # This skips the Python in a named tuple's constructor.
+    return tuple.__new__(Spec, (tensor.shape, tensor.stride(), tensor.dtype, tensor.device))
 
 
 def check(

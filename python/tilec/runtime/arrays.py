@@ -118,6 +118,9 @@ def is_foreign(value: Any) -> bool:
 
 def borrow(foreign: Any) -> Any:
     """The same memory as an array that the runtime knows. DLPack orders the two libraries' streams."""
+    # PyTorch 2.13 aborts the process when it is given such a stride.
+    if min(getattr(foreign, "strides", None) or (), default=0) < 0:
+        raise BufferError("it has a negative stride; pass a copy")
     return importlib.import_module("torch" if has_torch() else "numpy").from_dlpack(foreign)
 
 

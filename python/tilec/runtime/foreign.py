@@ -42,9 +42,6 @@ def call(kernel: Callable[..., Any], parameters: Sequence[Parameter], arguments:
 
 def _borrow(parameter: Parameter, array: Any) -> Any:
     try:
-        # PyTorch ends the process when it is given such a stride.
-        if _is_cupy(array) and min(array.strides, default=0) < 0:
-            raise BufferError("it has a negative stride; pass a copy")
         return arrays.borrow(array)
     except (BufferError, RuntimeError, TypeError) as error:
         advice = "" if arrays.has_torch() else "; GPU arrays and 16-bit floats need PyTorch installed"

@@ -142,6 +142,10 @@ class JITKernel:
         self, fast: FastPath, route: Route, arguments: tuple[Any, ...], keywords: dict[str, Any]
     ) -> Any:
         """Runs a call that `fast` has no recording for, and gives it one if the call is on a GPU."""
+        torch = sys.modules.get("torch")
+        if torch is not None and torch.compiler.is_dynamo_compiling():
+            # Otherwise torch.compile would trace our own tracing, and the compiler.
+            return torch.compiler.disable(self.call_and_record)(fast, route, arguments, keywords)
         try:
             inputs = route(arguments, keywords)
             key = tuple(map(operator.call, self.binder.fingerprints, inputs))

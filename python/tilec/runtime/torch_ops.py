@@ -74,11 +74,17 @@ def is_traced(*arguments: Any) -> bool:
         return True
     if torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active():
         return True
-    return any(type(each) not in _PLAIN and isinstance(each, torch.Tensor) for each in arguments)
+    for each in arguments:
+        if each is not None and type(each) not in _PLAIN and isinstance(each, torch.Tensor):
+            return True
+    return False
 
 
 def needs_gradient(*arguments: Any) -> bool:
-    return torch.is_grad_enabled() and any(getattr(each, "requires_grad", False) for each in arguments)
+    for each in arguments:
+        if each is not None and getattr(each, "requires_grad", False):
+            return bool(torch.is_grad_enabled())
+    return False
 
 
 def _save_everything(ctx: Any, inputs: Sequence[Any], output: Any) -> None:

@@ -11,16 +11,26 @@ import fake_cuda
 import numpy as np
 import pytest
 import torch
-from gpu_calls import TENSOR, build, on_gpu, pretend_to_have_gpus, rows, skip_the_compiler, with_scalars
+from gpu_calls import (
+    TENSOR,
+    GpuTensor,
+    build,
+    on_gpu,
+    pretend_to_have_gpus,
+    rows,
+    skip_the_compiler,
+    with_scalars,
+)
 
 import tilec
 import tilec.language as T
 from tilec import compiler
-from tilec.runtime import fast_path
+from tilec.runtime import fast_path, recording
 from tilec.runtime.driver import cuda
 from tilec.runtime.kernel import JITKernel
 
 TENSOR_MAP = f"%map = nv.tensor_map %a dims [0, 1] box [8, 32] swizzle 64 : {TENSOR} to !llvm.ptr"
+OUTPUT = f'%b = tile.tensor "B" %B : !tile.ptr sizes [%m, %c64] strides [%c64, %c1] : {TENSOR}'
 LOWER = compiler.lower
 
 
@@ -199,6 +209,25 @@ def test_outputs_and_scratch_are_allocated_for_each_call(state, misses, with_com
     assert output() is None and len(misses) == 1
 
 
+@pytest.mark.parametrize(("context", "allocated_on"), [(1, 1), (0, 0), (1, 0)])
+def test_an_output_is_on_the_inputs_device_whichever_is_current(state, monkeypatch, context, allocated_on):
+    """PyTorch's current device is usually the driver's, but not always."""
+    if not isinstance(rows(1), GpuTensor):
+        pytest.skip("a plain tensor has only one pretended device")
+    quick = []
+
+    def allocate_here(shape, strides, dtype):
+        quick.append(on_gpu(torch.empty(shape, dtype=dtype), allocated_on))
+        return quick[-1]
+
+    monkeypatch.setattr(recording, "_quick_allocator", lambda _: allocate_here)
+    state.contexts = [fake_cuda.context_of(context)]
+    kernel = build("(%B, %m : !tile.ptr, i32)", OUTPUT, '%B: !tile.ptr {tile.name = "B"}, ', out_idx=1)
+    b = kernel(rows(3, index=1))
+    assert (b.device.index, b.shape, state.launches[0].arguments) == (1, (3, 64), [b.data_ptr(), 3])
+    assert len(quick) == context and any(b is each for each in quick) == (allocated_on == 1)
+
+
 def test_an_eager_function_stays_in_cpp_until_what_it_compiles_for_changes(state, misses, with_compiler):
     @tilec.jit
     def fill(A, value: T.int32, tile=(1,), dtype="int32"):
@@ -225,6 +254,30 @@ def test_arguments_may_go_by_name(state, misses):
         kernel(a, s0=1, s1=3)
         kernel(a, s1=1, s0=3)
     assert [launch.arguments for launch in state.launches] == [[1, 3], [3, 1]] * 2 and len(misses) == 2
+
+
+def test_a_call_with_only_addresses_follows_the_current_device(state, misses, with_compiler, monkeypatch):
+    @T.prim_func
+    def main(address: T.ptr):
+        A = T.make_tensor(address, (32,), "int32")
+        with T.Kernel(1):
+            A[0] = 1
+
+    kernel, state.formats, cases = tilec.compile(main), ["Q"], [(0, 2**40), (1, 64), (0, 2**47), (1, 128)]
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    for device, address in cases:
+        monkeypatch.setattr(torch.cuda, "current_device", lambda device=device: device)
+        kernel(address)
+    assert [(launch.function.device, *launch.arguments) for launch in state.launches] == cases
+    assert len(misses) == 2
+
+
+def test_another_librarys_negative_stride_is_refused():
+    class Foreign:
+        strides, __dlpack__ = (-128, 2), np.zeros((4, 64), np.float16)[::-1].__dlpack__
+
+    with pytest.raises(tilec.ArgumentError, match="`A` cannot be shared: it has a negative stride"):
+        build()(Foreign())
 
 
 def test_what_cpp_cannot_read_is_launched_from_python(state):
