@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 
 def torch_assert_close(
     tensor_a: Any,
@@ -45,7 +47,8 @@ def torch_assert_close(
         print(summary)
     if count > allowed:
         errors = torch.where(differs, (a - b).abs().nan_to_num(nan=torch.inf), -1)
-        worst = tuple(int(index) for index in torch.unravel_index(errors.argmax(), a.shape))
+        # PyTorch's own `unravel_index` takes seconds to import SymPy.
+        worst = tuple(int(index) for index in np.unravel_index(int(errors.argmax()), tuple(a.shape)))
         raise AssertionError(
             f"{summary} (rtol {rtol}, atol {atol}); "
             f"the worst is at {worst}: {a[worst].item()} against {b[worst].item()}"

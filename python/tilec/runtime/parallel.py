@@ -13,13 +13,15 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from tilec.compiler import Options
 from tilec.errors import InternalError, TilecError
 from tilec.frontend.program import Program
+from tilec.math import cdiv
 from tilec.runtime import cache
-from tilec.runtime.binding import Binder, multiples
+from tilec.runtime.binding import multiples
 from tilec.runtime.cache import Steps
 from tilec.runtime.kernel import JITKernel, compile, deferring_compiles
 from tilec.runtime.workers import Worker, WorkerDied
@@ -46,13 +48,10 @@ class Recipe:
         out_idx = None if kernel.signature.outputs else kernel.out_idx
         return cls(program, out_idx, kernel.execution_backend, kernel.target, kernel.options)
 
-    def prepare(self, steps: Steps | None = None, allocates: bool = True) -> JITKernel:
-        """Unless the kernel `allocates` its outputs, it takes them as arguments."""
+    def prepare(self, steps: Steps | None = None) -> JITKernel:
         with deferring_compiles():
             kernel = JITKernel(self.program, self.out_idx, self.execution_backend, self.target)
         kernel.options, kernel.steps = self.options, steps
-        if not allocates:
-            kernel.binder, kernel.out_idx = Binder(kernel.signature, ()), []
         return kernel
 
 
@@ -161,6 +160,10 @@ def compile_all(
 
 def _default_count() -> int:
     count = min(len(os.sched_getaffinity(0)), _MAX_WORKERS)
+    # A container may see every core, and have the time of only a few.
+    with contextlib.suppress(OSError, ValueError):
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        count = min(count, cdiv(quota, period))
     count = _positive("TILELANG_AUTO_TUNING_CPU_COUNTS") or count
     return min(count, _positive("TILELANG_AUTO_TUNING_MAX_CPU_COUNT") or count)
 

@@ -200,6 +200,14 @@ def test_a_candidate_that_writes_nothing_does_not_inherit_the_last_ones_results(
     assert config == {"count": 0} and "nan against 0.0" in trial.reason
 
 
+def test_a_store_into_the_trials_own_data_is_noticed(monkeypatch):
+    monkeypatch.setattr(timing, "time_on_host", lambda call, budget_ms: [call.args[0].add_(1).numel()])
+    a = torch.zeros(SIZE)
+    with set_autotune_inputs(a), pytest.raises(tilec.DriverError, match="wrote outside its own tensors"):
+        tuned_shift()(SIZE)
+    assert not a.any()
+
+
 def test_a_reference_may_work_in_place():
     def reference(a, total):
         total += a[:6].sum()

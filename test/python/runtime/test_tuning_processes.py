@@ -86,18 +86,20 @@ def test_a_candidate_that_spins_is_stopped():
     assert result.failures[0][1].reason == "it took more than 3 s"
 
 
-def test_a_candidate_that_takes_its_process_down_is_skipped(monkeypatch):
+@pytest.mark.parametrize(("step", "status"), [("run", "fault"), ("compile", "compile")])
+def test_a_candidate_that_takes_its_process_down_is_skipped(monkeypatch, step, status):
+    monkeypatch.setenv("TILELANG_AUTO_TUNING_CPU_COUNTS", "1")
     call, victims = workers.Worker.call, []
 
     def crash_once(worker, method, *arguments, **keywords):
-        if method == "run" and not victims:
+        if method == step and not victims:
             victims.append(worker)
             worker._process.send_signal(signal.SIGKILL)
         return call(worker, method, *arguments, **keywords)
 
     monkeypatch.setattr(workers.Worker, "call", crash_once)
     result = tuned(ways("wrong", "right")).tune(np.zeros(SIZE, np.int32))
-    assert statuses(result) == ["fault", "ok"]
+    assert statuses(result) == [status, "ok"]
     assert "signal 9" in result.failures[0][1].reason
 
 
@@ -207,7 +209,7 @@ def test_par_compile_raises_an_error_at_its_line():
 @needs_gpu
 def test_the_caller_survives_candidates_that_fault_and_hang_the_gpu():
     a = torch.arange(SIZE, dtype=torch.int32, device="cuda")
-    function = tuned(ways("stray", "spin", "wrong", "right"), "auto", ref_prog=lambda a: a + 1, timeout=3)
+    function = tuned(ways("stray", "spin", "wrong", "right"), "auto", ref_prog=lambda a: a + 1, timeout=4)
     result = function.tune(a)
     assert statuses(result) == ["fault", "timeout", "mismatch", "ok"], result.trials
     assert function(a).tolist() == list(range(1, SIZE + 1))

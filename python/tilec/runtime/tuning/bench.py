@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tilec.errors import SimulationError
-from tilec.runtime import arrays, timing
+from tilec.runtime import arrays, driver, timing
 from tilec.runtime.arrays import Place
+from tilec.runtime.binding import Binder
 from tilec.runtime.cache import Steps
 from tilec.runtime.kernel import JITKernel
 from tilec.runtime.parallel import Recipe
@@ -66,12 +67,14 @@ class Bench:
     def open(self, gpu: int | None) -> None:
         """Does what is slow the first time, so that no candidate's time limit pays for it."""
         self._device = "cpu" if gpu is None else f"cuda:{gpu}"
+        importlib.import_module("tilec.ir.host.reading")
         if gpu is None:
             importlib.import_module("tilec.sim")
             return
         import torch
 
         torch.cuda.set_device(gpu)
+        driver.device(gpu)
         probe = torch.zeros(8, device=self._device)
         assert_outputs_close([probe], [probe], 0, 0, 0)
         timing.time_with_events(probe.zero_, timing.cache_flusher(), 1)
@@ -116,12 +119,12 @@ class Bench:
         return outcome
 
     def _try(self, job: Job) -> Outcome:
-        options, kernel = job.options, job.recipe.prepare()
-        # This one takes its outputs as arguments, so that we choose what they hold beforehand.
-        launcher = job.recipe.prepare(job.steps, allocates=False)
+        options, kernel = job.options, job.recipe.prepare(job.steps)
+        # The kernel is to take its outputs as arguments, so that we choose what they hold beforehand.
+        binder, kernel.binder = kernel.binder, Binder(kernel.signature, outputs=())
         results: list[Any] = []
         if self._expected is not None or job.returns_results:
-            call, results = self._call(kernel, launcher)
+            call, results = self._call(kernel, binder)
             call()
             if self._expected is not None:
                 tolerances = options.atol, options.rtol, options.max_mismatched_ratio
@@ -132,12 +135,11 @@ class Bench:
             results = list(map(pack, results)) if job.returns_results else []
             del call
 
-        call, _ = self._call(kernel, launcher)
+        call, _ = self._call(kernel, binder)
         return Outcome(Trial(Status.OK, measure(call, options, self._device, job.give_up_ms)), results)
 
-    def _call(self, kernel: JITKernel, launcher: JITKernel) -> tuple[Callable[[], Any], list[Any]]:
+    def _call(self, kernel: JITKernel, binder: Binder) -> tuple[Callable[[], Any], list[Any]]:
         """A launch on fresh copies of all that it writes, and the arrays by which it is judged."""
-        binder = kernel.binder
         inputs = binder.order(self._inputs, {})
         arguments = {
             parameter.number: arrays.duplicate(value) if parameter.is_written else value
@@ -150,7 +152,7 @@ class Bench:
                 arrays.allocator(place, parameter.dtype, shape, strides)()
             )
         judged = binder.outputs or [parameter for parameter in binder.inputs if parameter.is_written]
-        call = functools.partial(launcher, *(arguments[number] for number in sorted(arguments)))
+        call = functools.partial(kernel, *(arguments[number] for number in sorted(arguments)))
         return call, [arguments[parameter.number] for parameter in judged]
 
     def _unpack(self, value: Any) -> Any:

@@ -11,7 +11,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tqdm.auto import tqdm
@@ -65,6 +65,7 @@ class Sweep:
         #: What each busy station is doing: a trial, or without a candidate, opening.
         self._busy: dict[Future[Any], tuple[Station, Candidate | None]] = {}
         self._loaded: dict[Station, Problem] = {}
+        self._has_read_ahead = False
         self._last_loss: StationLost | None = None
 
     def run(self, name: str, stations: Sequence[Station], fallback: Station | None) -> None:
@@ -95,6 +96,7 @@ class Sweep:
         elif len(self.trials) < len(self._configs):
             if not self._idle and not self._busy:
                 self._fall_back()
+            self._read_ahead()
             compiling = [c.steps for c in list(self._waiting)[:1] if self._idle or not c.steps.done()]
             wait([*self._busy, *compiling], return_when=FIRST_COMPLETED)
 
@@ -109,14 +111,24 @@ class Sweep:
         steps = self._compilers.submit(kernel, self._sample, assembles=self._is_on_gpu)
         self._waiting.append(Candidate(number, kernel, steps))
 
+    def _read_ahead(self) -> None:
+        """Runs the reference while the stations start. Later, it would disturb their timing."""
+        if self._waiting and not self._has_read_ahead and not self._loaded:
+            self._has_read_ahead = True
+            with contextlib.suppress(Exception):  # `_dispatch` meets it again, and reports it.
+                self._inputs.case(self._waiting[0].kernel)
+
     def _dispatch(self, candidate: Candidate) -> None:
         options = self._options
         try:
             problem, candidate.check = self._inputs.case(candidate.kernel)
         except Exception as error:
             return self._fail(candidate.number, Status.INPUTS, error)
+        recipe = Recipe.of(candidate.kernel)
+        if recipe.execution_backend == "auto" and not self._is_on_gpu:
+            recipe = replace(recipe, execution_backend="sim")
         job = Job(
-            Recipe.of(candidate.kernel),
+            recipe,
             candidate.steps.result(),
             portable(options),
             returns_results=candidate.check is not None,
@@ -127,7 +139,9 @@ class Sweep:
         self._loaded[station] = problem
         self._start(station, candidate, station.run, job, change)
 
-    def _start(self, station: Station, candidate: Candidate | None, work: Any, *arguments: Any) -> None:
+    def _start(
+        self, station: Station, candidate: Candidate | None, work: Callable[..., Any], *arguments: Any
+    ) -> None:
         if isinstance(station, InlineStation):
             future: Future[Any] = Future()
             future.set_result(work(*arguments))
