@@ -124,7 +124,13 @@ def _as_tensor(value: Any) -> Any:
 
     if isinstance(value, np.ndarray) and value.dtype.type.__module__ == "ml_dtypes":
         return torch.from_numpy(value.astype(np.float32)).to(getattr(torch, value.dtype.name, torch.float32))
-    return torch.as_tensor(value)
+    tensor = torch.as_tensor(value)
+    if str(tensor.dtype) == "torch.float4_e2m1fn_x2":
+        # PyTorch cannot convert it. Each byte holds two numbers, the first in its low bits.
+        magnitudes = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6], device=tensor.device)
+        pairs = tensor.view(torch.uint8).int()
+        return torch.cat([magnitudes, -magnitudes])[torch.stack([pairs & 15, pairs >> 4], -1).flatten(-2)]
+    return tensor
 
 
 def assert_outputs_close(

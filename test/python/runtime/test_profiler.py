@@ -1,5 +1,7 @@
 import time
 
+import ml_dtypes
+import numpy as np
 import pytest
 import torch
 
@@ -7,6 +9,7 @@ import tilec
 import tilec.language as T
 from tilec import TensorSupplyType
 from tilec.profiler import do_bench
+from tilec.runtime.profiler import assert_outputs_close
 from tilec.utils.tensor import torch_assert_close
 
 
@@ -87,3 +90,16 @@ def test_each_backend_sees_a_larger_job_take_longer(device, backend, caplog):
 def test_an_unknown_backend_is_refused():
     with pytest.raises(ValueError, match="backend must be one of event, cupti, cudagraph"):
         do_bench(print, backend="clock")
+
+
+def test_outputs_in_types_that_pytorch_cannot_convert_are_compared_by_value():
+    codes = np.arange(16, dtype=np.uint8)
+    values = codes.view(ml_dtypes.float4_e2m1fn).astype(np.float32)
+    packed = torch.from_numpy(codes[::2] | codes[1::2] << 4).view(torch.float4_e2m1fn_x2)
+    for ours, theirs in (
+        (packed, values),
+        (values.astype(ml_dtypes.bfloat16), torch.tensor(values).bfloat16()),
+    ):
+        assert_outputs_close([ours], [theirs], 0, 0, 0)
+        with pytest.raises(AssertionError, match="differ in 14 of 16"):
+            assert_outputs_close([ours], [-theirs], 0, 0, 0)

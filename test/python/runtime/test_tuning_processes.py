@@ -112,13 +112,16 @@ def test_trials_stay_in_the_caller_if_no_worker_starts(monkeypatch, caplog):
 
 
 def test_an_interrupt_ends_a_trial_that_is_under_way(monkeypatch):
-    call, running = workers.Worker.call, []
+    call, errors = workers.Worker.call, []
 
     def interrupt_the_caller(worker, method, *arguments, **keywords):
         if method == "run":
-            running.append(worker)
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-        return call(worker, method, *arguments, **keywords)
+        try:
+            return call(worker, method, *arguments, **keywords)
+        except workers.WorkerDied as error:
+            errors.append(error.message)
+            raise
 
     monkeypatch.setattr(workers.Worker, "call", interrupt_the_caller)
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -127,7 +130,7 @@ def test_an_interrupt_ends_a_trial_that_is_under_way(monkeypatch):
             tuned(ways("spin")).tune(np.zeros(SIZE, np.int32))
     finally:
         signal.signal(signal.SIGINT, handler)
-    assert not running[0].is_alive
+    assert errors == ["its process was ended by signal 9 (Killed)"]
 
 
 def test_an_address_cannot_go_to_another_process():

@@ -98,7 +98,8 @@ class Sweep:
                 self._fall_back()
             self._read_ahead()
             compiling = [c.steps for c in list(self._waiting)[:1] if self._idle or not c.steps.done()]
-            wait([*self._busy, *compiling], return_when=FIRST_COMPLETED)
+            # Python misses a Ctrl-C that comes just as it starts to wait, until the wait ends.
+            wait([*self._busy, *compiling], timeout=0.5, return_when=FIRST_COMPLETED)
 
         for future in [future for future in self._busy if future.done()]:
             self._collect(future)
