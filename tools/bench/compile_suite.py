@@ -1,4 +1,4 @@
-"""The time to compile an example in a process that has compiled nothing. It needs no GPU."""
+"""The time to compile an example in a new process, without the disk cache and from it. It needs no GPU."""
 
 from __future__ import annotations
 
@@ -19,29 +19,38 @@ CASES = {
     "gemm": ("matmul", {"M": 4096, "N": 4096, "K": 4096, "dtype": "bfloat16"}),
     "flash_attention": ("attention", {"batch": 4, "heads": 16, "length": 4096, "dim": 128, "causal": True}),
 }
+#: It runs in an interpreter that has imported nothing else.
+_IMPORTS = """
+from time import perf_counter as now
+start = now()
+import tilec
+middle = now()
+import tilec.language, tilec.runtime.jit
+print(f'{{"import tilec": {middle - start}, "then T and jit": {now() - middle}}}')
+"""
 
 
 def compile_time(options: Options) -> Report:
     report = Report("Compiles for sm_90a in a new process, median seconds")
-    for name in CASES:
-        runs = [_run_processes(name) for _ in range(options.rounds)]
-        medians = {stage: statistics.median(run[stage] for run in runs) for stage in runs[0]}
-        report.rows.append({"example": name, **medians})
-    return report
-
-
-def _run_processes(name: str) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
+        # An installed package has bytecode, whether or not this checkout may write it.
+        variables = {"PYTHONPYCACHEPREFIX": folder, "PYTHONDONTWRITEBYTECODE": "", "TILEC_CACHE_DIR": folder}
 
-        def run(measurement: str, is_cached: bool) -> dict[str, float]:
-            variables = {"TILEC_CACHE_DIR": folder, "TILELANG_DISABLE_CACHE": str(int(not is_cached))}
-            command = [sys.executable, __file__, measurement, name]
-            return json.loads(subprocess.check_output(command, env=os.environ | variables).splitlines()[-1])
+        def run(*arguments: str, is_cached: bool = False) -> dict[str, float]:
+            environment = {**os.environ, **variables, "TILELANG_DISABLE_CACHE": str(int(not is_cached))}
+            output = subprocess.check_output([sys.executable, *arguments], env=environment)
+            return json.loads(output.splitlines()[-1])
 
-        cold = run("stages", is_cached=False)
-        cold["trace to cubin"] = sum(seconds for stage, seconds in cold.items() if "import" not in stage)
-        run("whole", is_cached=True)
-        return {**cold, "cache hit": run("whole", is_cached=True)["seconds"]}
+        for name in CASES:
+            run(__file__, "whole", name, is_cached=True)
+            runs = []
+            for _ in range(options.rounds):
+                cold, hit = run(__file__, "stages", name), run(__file__, "whole", name, is_cached=True)
+                totals = {"trace to cubin": sum(cold.values()), "cache hit": hit["seconds"]}
+                runs.append({**run("-c", _IMPORTS), **cold, **totals})
+            medians = {stage: statistics.median(each[stage] for each in runs) for stage in runs[0]}
+            report.rows.append({"example": name, **medians})
+    return report
 
 
 def _measure_whole(name: str) -> dict[str, float]:
@@ -67,14 +76,6 @@ def _measure_stages(name: str) -> dict[str, float]:
 
     import tilec
 
-    finished("import tilec")
-    import tilec.language
-    import tilec.runtime.jit
-
-    finished("import T, jit")
-    import tilec.compiler.stages
-
-    finished("import passes")
     # The example's own imports, such as PyTorch, are no part of compiling.
     function_name, arguments = CASES[name]
     function = example.load(name, function_name)
@@ -83,7 +84,7 @@ def _measure_stages(name: str) -> dict[str, float]:
     program = function.get_tir(**arguments)
     finished("trace")
     kernel = tilec.compile(program, **{**function.options, "target": "sm_90a"})
-    finished("passes")
+    finished("passes")  # This includes loading them, which a hit in the cache does not.
     if not kernel.asm["ptx"]:
         sys.exit("the compiler gave no PTX")
     finished("LLVM")
