@@ -1,3 +1,4 @@
+import copy
 import json
 import shutil
 import subprocess
@@ -7,6 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 from saved_programs import product, twice
 
 import tilec
@@ -73,6 +75,13 @@ def test_a_loaded_kernel_makes_the_same_checks_and_keeps_the_variants_that_were_
 
     kernel.save(tmp_path / "again.tilec")
     assert (tmp_path / "again.tilec").read_bytes() == (tmp_path / "kernel.tilec").read_bytes()
+
+
+def test_a_loaded_kernel_can_be_copied_profiled_and_made_an_operator(tmp_path):
+    kernel = copy.deepcopy(saved(tilec.compile(twice, out_idx=-1), tmp_path))
+    x = torch.arange(16.0)
+    kernel.get_profiler().assert_allclose(lambda x, factor: x.repeat_interleave(2) * factor, [x, 3.0])
+    assert torch.equal(tilec.custom_op("saved::twice", kernel)(x, 1.0), x.repeat_interleave(2))
 
 
 def test_an_eager_kernel_keeps_its_outputs_and_its_host_floats(tmp_path):

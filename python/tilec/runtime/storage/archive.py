@@ -35,6 +35,10 @@ class Members(Mapping[str, bytes]):
     def __init__(self, data: bytes) -> None:
         self._archive = zipfile.ZipFile(io.BytesIO(data))
 
+    def __deepcopy__(self, memo: object) -> Members:
+        """It never changes, and a `ZipFile` cannot be copied."""
+        return self
+
     def __getitem__(self, name: str) -> bytes:
         return self._archive.read(name)
 
