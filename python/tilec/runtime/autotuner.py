@@ -9,7 +9,8 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, S
 from typing import Any
 
 from tilec.runtime import arrays, driver
-from tilec.runtime.jit import JITFunction, _freeze, jit
+from tilec.runtime.capture import Capturable, is_capturing
+from tilec.runtime.jit import Factory, JITFunction, _freeze, jit
 from tilec.runtime.kernel import JITKernel, compile
 from tilec.runtime.tuning.options import TrialOptions, get_autotune_inputs
 from tilec.runtime.tuning.results import AutotuneResult, Config
@@ -33,7 +34,7 @@ def autotune(
     return lambda function: TunedFunction(function, configs, trial_options, do_not_specialize or ())
 
 
-class TunedFunction:
+class TunedFunction(Capturable):
     def __init__(
         self, function: JITFunction, configs: Configs, options: TrialOptions, ignored: Collection[str]
     ) -> None:
@@ -48,6 +49,12 @@ class TunedFunction:
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         """A factory returns the best kernel, and an eager function runs it."""
+        if is_capturing():
+            from tilec.runtime import dynamo
+
+            if isinstance(self.jit_impl, Factory):
+                return dynamo.call_factory(self, arguments, keywords)
+            return dynamo.call_outside_graph(self, arguments, keywords)
         return self._apply("__call__", arguments, keywords)
 
     def compile(self, *arguments: Any, **keywords: Any) -> JITKernel:

@@ -18,6 +18,7 @@ from tilec.frontend.signature import TensorType
 from tilec.frontend.source import user_line, user_names
 from tilec.frontend.values import Symbol
 from tilec.runtime import arrays, kernel
+from tilec.runtime.capture import Capturable, is_capturing
 from tilec.runtime.fast_path import FastPath
 from tilec.runtime.kernel import JITKernel
 
@@ -87,7 +88,7 @@ def _freeze(value: Any) -> Any:
     raise ArgumentError(f"a compile-time argument must be hashable, but got a {kind.__name__}", user_line())
 
 
-class JITFunction:
+class JITFunction(Capturable):
     """What the two forms share."""
 
     def __init__(
@@ -143,6 +144,10 @@ class JITFunction:
 
 class Factory(JITFunction):
     def __call__(self, *arguments: Any, **keywords: Any) -> JITKernel:
+        if is_capturing():
+            from tilec.runtime import dynamo
+
+            return dynamo.call_factory(self, arguments, keywords)  # type: ignore[return-value]
         # Binding is slow, so each way of spelling a call is remembered as well.
         spelling = _freeze(arguments), _freeze(keywords)
         if spelling not in self._kernels:
@@ -231,7 +236,7 @@ class Eager(JITFunction):
         super().__init__(function, options, debug_root_path)
         self._types = types
         parameters = self.signature.parameters.values()
-        self._positional = [
+        self.positional = [
             p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
         ]
         self._more_positional = next((p.name for p in parameters if p.kind == p.VAR_POSITIONAL), None)
@@ -243,6 +248,10 @@ class Eager(JITFunction):
         self._fast = FastPath()
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        if is_capturing():
+            from tilec.runtime import dynamo
+
+            return dynamo.call_eager(self, arguments, keywords)
         # A recording fixes the compile-time arguments and the sizes that its kernel states, so each T.const.
         result = self._fast.call(arguments, keywords)
         if result is not NotImplemented:
@@ -253,7 +262,7 @@ class Eager(JITFunction):
                 raise self._wrong_call(f"the argument `{name}` is missing")
 
         def route(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
-            values = self._values(arguments, keywords)
+            values = self.values_of(arguments, keywords)
             return [values[name] for name in call.template.parameters]
 
         return self._kernel(call).call_and_record(self._fast, route, arguments, keywords)
@@ -271,27 +280,31 @@ class Eager(JITFunction):
             raise self._wrong_call(f"the argument `{missing[0]}` is missing")
         return dict(program.probe(self.func, self._types, values).types)
 
+    def is_run_time(self, parameter: str) -> bool:
+        return parameter in self._types
+
     def _kernel(self, call: _Call) -> JITKernel:
         return self._kernels.get(call.key) or self._build(call.key, self._trace(call))
 
     def _trace(self, call: _Call) -> Program:
         return program.trace(self.func, self._types, call.values, call.constants)
 
-    def _values(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
-        return {**self._defaults, **dict(zip(self._positional, arguments, strict=False)), **keywords}
+    def values_of(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
+        """A call's arguments by name, with the defaults."""
+        return {**self._defaults, **dict(zip(self.positional, arguments, strict=False)), **keywords}
 
     def _bind(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> _Call:
-        values = self._values(arguments, keywords)
+        values = self.values_of(arguments, keywords)
         extra = {name: value for name, value in keywords.items() if name not in self._names}
         if self._more_positional:
-            values[self._more_positional] = arguments[len(self._positional) :]
-        elif len(arguments) > len(self._positional):
+            values[self._more_positional] = arguments[len(self.positional) :]
+        elif len(arguments) > len(self.positional):
             raise self._wrong_call(
-                f"it takes {len(self._positional)} positional arguments, not {len(arguments)}"
+                f"it takes {len(self.positional)} positional arguments, not {len(arguments)}"
             )
         if self._more_keywords:
             values[self._more_keywords] = extra
-        if keywords and (repeated := keywords.keys() & self._positional[: len(arguments)]):
+        if keywords and (repeated := keywords.keys() & self.positional[: len(arguments)]):
             raise self._wrong_call(f"the argument `{repeated.pop()}` is given twice")
         try:
             fixed = tuple([_freeze(values[name]) for name in self._compile_time])

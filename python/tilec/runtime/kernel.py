@@ -19,6 +19,7 @@ from tilec.runtime import arrays, backends, driver, foreign
 from tilec.runtime.arrays import Place
 from tilec.runtime.binding import Binder, Binding, multiples
 from tilec.runtime.cache import Steps, get_signature, get_variant
+from tilec.runtime.capture import Capturable, is_capturing, is_fake
 from tilec.runtime.disassembly import disassemble
 from tilec.runtime.fast_path import FastPath
 from tilec.runtime.log import logger
@@ -86,7 +87,7 @@ def compile(
     return kernel
 
 
-class JITKernel:
+class JITKernel(Capturable):
     """A compiled program. Calling it checks the arguments, launches the kernels and returns the outputs.
 
     The code assumes that pointers are 16-byte aligned and that integers are multiples of 16. A call that
@@ -133,6 +134,10 @@ class JITKernel:
             self._latest[0] = self.variant
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        if is_capturing():
+            from tilec.runtime import dynamo
+
+            return dynamo.call_kernel(self, arguments, keywords)
         result = self._fast.call(arguments, keywords)
         if result is NotImplemented:
             return self.call_and_record(self._fast, self.binder.order, arguments, keywords)
@@ -148,6 +153,10 @@ class JITKernel:
             return torch.compiler.disable(self.call_and_record)(fast, route, arguments, keywords)
         try:
             inputs = route(arguments, keywords)
+            if any(map(is_fake, inputs)):
+                from tilec.runtime import torch_ops
+
+                return torch_ops.call_implicit(torch_ops.define_implicit(self), *inputs)
             key = tuple(map(operator.call, self.binder.fingerprints, inputs))
             call = self._calls.get(key)
             if call is None or (call.default_place and call.default_place != self.default_place()):

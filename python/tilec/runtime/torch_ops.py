@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ast
+import hashlib
 import operator
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -24,6 +26,7 @@ _OPERATORS = {
 }
 _FUNCTIONS = {"min": torch.sym_min, "max": torch.sym_max}
 _PLAIN = (torch.Tensor, torch.nn.Parameter, type(None))
+_IMPLICIT: dict[JITKernel, str] = {}
 
 
 def custom_op(
@@ -66,6 +69,36 @@ def custom_op(
     if backward is not None:
         op.register_autograd(backward, setup_context=setup_context or _save_everything)
     return op
+
+
+def define_implicit(kernel: JITKernel) -> str:
+    """The name of the operator that stands for `kernel` when PyTorch traces a direct call.
+
+    Inductor's cache knows an operator only by its name, so that fixes the parameters and results.
+    """
+    if kernel not in _IMPLICIT:
+        interface = [
+            (
+                p.name,
+                p.dtype,
+                p.is_used,
+                p.is_written,
+                [getattr(n, "text", n) for n in (*p.shape, *p.strides)],
+            )
+            for p in kernel.params
+        ]
+        digest = hashlib.sha256(repr((interface, kernel.out_idx)).encode()).hexdigest()[:16]
+        name = f"k{len(_IMPLICIT)}_{re.sub(r'[^0-9A-Za-z]+', '_', kernel.signature.name)}_{digest}"
+        _from_kernel(f"tilec_kernels::{name}", kernel, None)
+        _IMPLICIT[kernel] = name
+    return _IMPLICIT[kernel]
+
+
+def call_implicit(name: str, /, *arguments: Any, **keywords: Any) -> Any:
+    """Behaves as the kernel does: there is no gradient, and several results are a list."""
+    with torch.no_grad():
+        results = getattr(torch.ops.tilec_kernels, name)(*arguments, **keywords)
+    return [*results] if isinstance(results, tuple) else results
 
 
 def is_traced(*arguments: Any) -> bool:

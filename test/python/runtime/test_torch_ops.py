@@ -1,5 +1,7 @@
 """Kernels as PyTorch operators."""
 
+import copy
+
 import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -126,3 +128,73 @@ def test_writes_must_be_declared(device):
 def test_what_cannot_be_an_operator(kernel, keywords, message):
     with pytest.raises(tilec.ArgumentError, match=message):
         tilec.custom_op("test::refused", kernel, **keywords)
+
+
+@tilec.jit(out_idx=-1)
+def make_cast(size, dtype, scale=1.0):
+    @T.prim_func
+    def cast(X: T.Tensor((size,)), Y: T.Tensor((size,), dtype)):
+        with T.Kernel(1):
+            for i in T.Parallel(size):
+                Y[i] = X[i] * scale
+
+    return cast
+
+
+def compiled(function, device, **options):
+    backend = "inductor" if device == "cuda" else "aot_eager"
+    return torch.compile(function, backend=backend, **{"fullgraph": True} | options)
+
+
+def test_kernels_are_called_directly_under_compile(device):
+    make_pairs, add = tilec.compile(pairs, out_idx=[2, 3]), copy.deepcopy(tilec.compile(accumulate))
+
+    def model(x, total, times):
+        y, z = make_pairs(x + 1, factor=3.0)
+        add(total, None, y, times)
+        return y * 2, z
+
+    fast = compiled(model, device)
+    for size, times in ((5, 2), (8, 3), (11, 4)):
+        x = torch.arange(float(size), device=device)
+        totals = [torch.ones(2 * size - 1, device=device) for _ in range(2)]
+        torch.testing.assert_close(fast(x, totals[0], times), model(x, totals[1], times), rtol=0, atol=0)
+        assert torch.equal(*totals) and totals[0][0] == 1 + 6 * times
+
+
+def test_eager_functions_and_factories_under_compile(device):
+    def model(x, count, offset, sign):
+        sums, _ = row_sums(x, count, offset, sign=sign)
+        return make_cast(x.shape[0], T.float16, scale=0.5)(sums), make_cast(x.shape[0], "int32")(sums)
+
+    fast, count = compiled(model, device), torch.zeros(1, dtype=torch.int32, device=device)
+    for rows, offset, sign in ((3, 2.0, 1), (3, 4.0, -1), (5, 6.0, 1), (7, 6.0, -1)):
+        halves, wholes = fast(torch.ones(rows, 8, device=device), count, offset, sign)
+        assert (halves.dtype, wholes.dtype) == (torch.float16, torch.int32)
+        assert (2 * halves).tolist() == wholes.tolist() == [8 * sign + offset] * rows
+    assert count.item() == 18
+
+
+def test_tuned_functions_under_compile(device):
+    factory = tilec.autotune(configs=[{"scale": 2.0}], isolate=False, warmup=1, rep=1)(make_cast)
+    eager = tilec.autotune(configs=[{"threads": 32}], isolate=False, warmup=1, rep=1)(row_sums)
+    x, count = torch.ones(3, 8, device=device), torch.zeros(1, dtype=torch.int32, device=device)
+    assert compiled(lambda: factory(8, "float32")(x[0] + 1), device)().tolist() == [4] * 8
+    sums = compiled(lambda: eager(x + 1, count, 0.5)[0] * 2, device, fullgraph=False)()
+    assert sums.tolist() == [33] * 3 and count.item() == 3
+
+
+def test_fake_tensors_launch_nothing(device):
+    kernel = tilec.compile(pairs, out_idx=[2, 3])
+    x = torch.ones(4, device=device)
+    kernel(x, 2.0)
+    graph = make_fx(lambda x: kernel(x, 2.0)[0], tracing_mode="fake")(x)
+    assert graph(x * 3)[:-1].tolist() == [6] * 8
+
+
+def test_another_kernel_or_type_is_traced_again(device):
+    x = torch.ones(4, device=device)
+    apply = compiled(lambda kernel, x: kernel(x + 1), device)
+    assert [apply(make_cast(4, "int32", scale), x)[0].item() for scale in (1, 2, 3)] == [2, 4, 6]
+    cast = compiled(lambda dtype, x: make_cast(4, dtype)(x + 1), device)
+    assert [cast(each, x).dtype for each in (T.float16, T.int32)] == [torch.float16, torch.int32]

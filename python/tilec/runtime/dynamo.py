@@ -1,0 +1,91 @@
+"""What `torch.compile` traces in place of a call to a kernel: a call to an operator, defined on the spot.
+
+Dynamo runs the functions marked `assume_constant_result` while it traces, and guards on their arguments.
+Those must be plain constants, so objects go by their ids and everything else as a sketch.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.fx.experimental.symbolic_shapes import guard_scalar
+
+from tilec.dtypes import dtype
+from tilec.runtime import capture, torch_ops
+from tilec.runtime.jit import Eager
+from tilec.runtime.kernel import JITKernel
+
+Arguments = tuple[Any, ...]
+Keywords = dict[str, Any]
+
+
+def call_kernel(kernel: JITKernel, arguments: Arguments, keywords: Keywords) -> Any:
+    return torch_ops.call_implicit(_kernel_operator(id(kernel)), *arguments, **keywords)
+
+
+def call_factory(factory: Any, arguments: Arguments, keywords: Keywords) -> Callable[..., Any]:
+    name, _ = _compiled_operator(id(factory), _sketch(arguments), _sketch(keywords))
+    return functools.partial(torch_ops.call_implicit, name)
+
+
+def call_eager(function: Eager, arguments: Arguments, keywords: Keywords) -> Any:
+    def settled(name: str, value: Any) -> Any:
+        """A scalar that the launch takes has no effect on the code."""
+        return 0 if function.is_run_time(name) and isinstance(value, (int, float)) else value
+
+    named = [settled(name, value) for name, value in zip(function.positional, arguments, strict=False)]
+    name, parameters = _compiled_operator(
+        id(function),
+        _sketch((*named, *arguments[len(named) :])),
+        _sketch({name: settled(name, value) for name, value in keywords.items()}),
+    )
+    values = function.values_of(arguments, keywords)
+    return torch_ops.call_implicit(name, *[values[each] for each in parameters])
+
+
+@torch.compiler.disable(reason="tuning needs real tensors; wrap the call with tilec.custom_op")
+def call_outside_graph(function: Callable[..., Any], arguments: Arguments, keywords: Keywords) -> Any:
+    return function(*arguments, **keywords)
+
+
+@torch.compiler.assume_constant_result
+def _kernel_operator(kernel: int) -> str:
+    return torch_ops.define_implicit(capture.with_id(kernel))
+
+
+@torch.compiler.assume_constant_result
+def _compiled_operator(function: int, arguments: Any, keywords: Any) -> tuple[str, tuple[str, ...]]:
+    """The operator's name, and those of its parameters."""
+    with torch.utils._python_dispatch._disable_current_modes():
+        kernel = capture.with_id(function).compile(*_restore(arguments), **_restore(keywords))
+    return torch_ops.define_implicit(kernel), tuple(each.name for each in kernel.binder.inputs)
+
+
+def _sketch(value: Any) -> tuple[str, Any]:
+    if isinstance(value, torch.Tensor):
+        return "tensor", (_sketch((*value.shape,)), _sketch(value.stride()), value.dtype)
+    if isinstance(value, dtype):
+        return "dtype", f"{value}"
+    if isinstance(value, dict):
+        return "dict", _sketch([*value.items()])
+    if isinstance(value, (tuple, list)):
+        return "list" if isinstance(value, list) else "tuple", (*[_sketch(each) for each in value],)
+    return "constant", guard_scalar(value) if type(value) in (bool, int, float) else value
+
+
+def _restore(sketch: tuple[str, Any]) -> Any:
+    match sketch:
+        case "tensor", (shape, strides, element):
+            return torch.empty_strided(_restore(shape), _restore(strides), dtype=element, device="meta")
+        case "dtype", name:
+            return dtype(name)
+        case "dict", items:
+            return dict(_restore(items))
+        case "list", items:
+            return [*map(_restore, items)]
+        case "tuple", items:
+            return (*map(_restore, items),)
+    return sketch[1]
