@@ -59,6 +59,8 @@ class dtype(str):
 
     _known: ClassVar[dict[object, dtype]] = {}
 
+    #: A plain `str`.
+    name: str
     #: One of `bool`, `int`, `uint`, `float` and `handle`.
     kind: str
     #: The width of one lane in memory.
@@ -84,7 +86,7 @@ class dtype(str):
         if name not in cls._known:
             self = cls._known[name] = super().__new__(cls, name)
             self.kind, self.bits, self.mlir = _FORMATS[element]
-            self.lanes = lanes
+            self.name, self.lanes = str(name), lanes
             self.element = cls(element)
         return cls._known.setdefault(value, cls._known[name])
 

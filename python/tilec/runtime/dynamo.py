@@ -20,13 +20,16 @@ from tilec.runtime.kernel import JITKernel
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
+_SCALARS, _CONTAINERS = (bool, int, float, str), (tuple, list, dict, torch.Size)
 
 
 def call_kernel(kernel: JITKernel, arguments: Arguments, keywords: Keywords) -> Any:
     return torch_ops.call_implicit(_kernel_operator(id(kernel)), *arguments, **keywords)
 
 
-def call_factory(factory: Any, arguments: Arguments, keywords: Keywords) -> Callable[..., Any]:
+def call_factory(factory: Any, arguments: Arguments, keywords: Keywords) -> Any:
+    if not _can_sketch((arguments, keywords)):
+        return call_outside_graph(factory, arguments, keywords)
     name, _ = _compiled_operator(id(factory), _sketch(arguments), _sketch(keywords))
     return functools.partial(torch_ops.call_implicit, name)
 
@@ -36,6 +39,8 @@ def call_eager(function: Eager, arguments: Arguments, keywords: Keywords) -> Any
         """A scalar that the launch takes has no effect on the code."""
         return 0 if function.is_run_time(name) and isinstance(value, (int, float)) else value
 
+    if not _can_sketch((arguments, keywords)):
+        return call_outside_graph(function, arguments, keywords)
     named = [settled(name, value) for name, value in zip(function.positional, arguments, strict=False)]
     name, parameters = _compiled_operator(
         id(function),
@@ -46,7 +51,7 @@ def call_eager(function: Eager, arguments: Arguments, keywords: Keywords) -> Any
     return torch_ops.call_implicit(name, *[values[each] for each in parameters])
 
 
-@torch.compiler.disable(reason="tuning needs real tensors; wrap the call with tilec.custom_op")
+@torch.compiler.disable(reason="it is tuned on its tensors or takes an object; wrap it with tilec.custom_op")
 def call_outside_graph(function: Callable[..., Any], arguments: Arguments, keywords: Keywords) -> Any:
     return function(*arguments, **keywords)
 
@@ -64,11 +69,18 @@ def _compiled_operator(function: int, arguments: Any, keywords: Any) -> tuple[st
     return torch_ops.define_implicit(kernel), tuple(each.name for each in kernel.binder.inputs)
 
 
+def _can_sketch(value: Any) -> bool:
+    if isinstance(value, (tuple, list, dict)):
+        parts = [*value.items()] if isinstance(value, dict) else value
+        return type(value) in _CONTAINERS and all(_can_sketch(each) for each in parts)
+    return value is None or isinstance(value, (torch.Tensor, torch.dtype, dtype)) or type(value) in _SCALARS
+
+
 def _sketch(value: Any) -> tuple[str, Any]:
     if isinstance(value, torch.Tensor):
         return "tensor", (_sketch((*value.shape,)), _sketch(value.stride()), value.dtype)
     if isinstance(value, dtype):
-        return "dtype", f"{value}"
+        return "dtype", value.name
     if isinstance(value, dict):
         return "dict", _sketch([*value.items()])
     if isinstance(value, (tuple, list)):

@@ -147,7 +147,7 @@ class Factory(JITFunction):
         if is_capturing():
             from tilec.runtime import dynamo
 
-            return dynamo.call_factory(self, arguments, keywords)  # type: ignore[return-value]
+            return dynamo.call_factory(self, arguments, keywords)
         # Binding is slow, so each way of spelling a call is remembered as well.
         spelling = _freeze(arguments), _freeze(keywords)
         if spelling not in self._kernels:

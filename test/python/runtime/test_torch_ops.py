@@ -1,6 +1,7 @@
 """Kernels as PyTorch operators."""
 
 import copy
+import types
 
 import pytest
 import torch
@@ -198,3 +199,10 @@ def test_another_kernel_or_type_is_traced_again(device):
     assert [apply(make_cast(4, "int32", scale), x)[0].item() for scale in (1, 2, 3)] == [2, 4, 6]
     cast = compiled(lambda dtype, x: make_cast(4, dtype)(x + 1), device)
     assert [cast(each, x).dtype for each in (T.float16, T.int32)] == [torch.float16, torch.int32]
+
+
+def test_an_object_as_a_compile_time_argument_breaks_the_graph(device):
+    make = tilec.jit(lambda config: make_cast.func(config.size, "int32"), out_idx=-1)
+    model = compiled(lambda x, config: make(config)(x + 1) * 2, device, fullgraph=False)
+    for size in (2, 3):
+        assert model(torch.ones(size, device=device), types.SimpleNamespace(size=size)).tolist() == [4] * size
