@@ -96,7 +96,8 @@ def _prepare(examples: Path, name: str) -> list[np.ndarray]:
         kernel = case.build(example.load_file(examples / case.file))
         torch.manual_seed(0)
         inputs = case.inputs()
-        returned = kernel(*inputs)
+        for _ in range(case.calls):
+            returned = kernel(*inputs)
     except Exception as error:
         # A compiler's own exception may not survive pickling.
         raise RuntimeError(f"{type(error).__module__}.{type(error).__name__}: {error}") from None

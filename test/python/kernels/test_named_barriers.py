@@ -78,7 +78,7 @@ def test_sides_of_a_branch_meet_while_other_threads_pass(run):
 )
 def test_the_simulator_finds_a_wrong_count(target, count, message):
     with pytest.raises(tilec.SimulationError, match=message):
-        tilec.compile(handing_over(64, 192, count), target=target)(torch.zeros(256))
+        tilec.compile(handing_over(64, 192, count), target=target, execution_backend="sim")(torch.zeros(256))
 
 
 @pytest.mark.parametrize("end", [192, 256])
