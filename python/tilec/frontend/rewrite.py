@@ -51,7 +51,9 @@ def definition(function: Callable[..., Any]) -> ast.FunctionDef:
     return _definition(function.__code__, function.__code__.co_filename)
 
 
-def _parse(code: types.CodeType, file: str) -> ast.FunctionDef:
+@functools.lru_cache(maxsize=1024)
+def _source(code: types.CodeType, file: str) -> str:
+    """A module that has only this function, on the lines that it has in its file."""
     where = SourceLine(file, code.co_firstlineno)
     if code.co_name == "<lambda>" or code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         raise UnsupportedError("a kernel or macro must be written with a plain `def`", where)
@@ -62,12 +64,17 @@ def _parse(code: types.CodeType, file: str) -> ast.FunctionDef:
             f"the source of `{code.co_name}` cannot be read; define it in a file", where
         ) from None
     # An enclosing block accepts any indentation. Dedenting would fail on a string or comment at the margin.
-    is_indented = lines[0][0].isspace()
-    node: Any = ast.parse("if 1:\n" * is_indented + "".join(lines)).body[0]
-    node = node.body[0] if is_indented else node
+    opening = "if 1:" if lines[0][0].isspace() else ""
+    return opening + "\n" * (first - 1) + "".join(lines)
+
+
+def _parse(code: types.CodeType, file: str) -> ast.FunctionDef:
+    node: Any = ast.parse(_source(code, file)).body[0]
+    node = node.body[0] if isinstance(node, ast.If) else node
     if getattr(node, "name", None) != code.co_name:
-        raise CompileError(f"the file that defines `{code.co_name}` has changed since it was imported", where)
-    return ast.increment_lineno(node, first - 1 - is_indented)
+        message = f"the file that defines `{code.co_name}` has changed since it was imported"
+        raise CompileError(message, SourceLine(file, code.co_firstlineno))
+    return node
 
 
 # Code objects from different files can be equal, so the file is part of each key.
