@@ -14,6 +14,11 @@ class WrongResult(Exception):
     pass
 
 
+def normal(*shape: int) -> torch.Tensor:
+    """Random bf16 inputs."""
+    return torch.randn(shape, dtype=torch.bfloat16, device="cuda")
+
+
 def check(
     name: str, run: Callable[[], torch.Tensor], expected: torch.Tensor, tolerance: float = BF16_TOLERANCE
 ) -> float:

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from checks import check
+from checks import check, normal
 from options import Options
 from report import Report
 from timing import host_microseconds, take_turns
@@ -61,8 +61,8 @@ def launch(options: Options) -> Report:
 
 def _cases(report: Report) -> dict[str, tuple[Callable[[], Any], Callable[[], Any]]]:
     """tilec's call and PyTorch's."""
-    a, b, c = (_random(SIZE) for _ in range(3))
-    x, y, z = (_random(*MATRIX) for _ in range(3))
+    a, b, c = (normal(SIZE) for _ in range(3))
+    x, y, z = (normal(*MATRIX) for _ in range(3))
     add, gemm = tilec.compile(_add(T, SIZE)), tilec.compile(_gemm(*MATRIX))
     allocating, dynamic = tilec.compile(_add(T, SIZE), out_idx=-1), tilec.compile(_add(T, T.dynamic("n")))
     total, product = a.double() + b.double(), x.double() @ y.double()
@@ -74,7 +74,7 @@ def _cases(report: Report) -> dict[str, tuple[Callable[[], Any], Callable[[], An
     report.summary["the GEMM's tensor maps"] = gemm.variant.host.sites[0].argument_types.count("tensor_map")
 
     # More sizes than any cache of the runtime holds.
-    long = _random(16 * 5000)
+    long = normal(16 * 5000)
     views = itertools.cycle([long[:size] for size in range(16, len(long), 16)])
     return {
         ADD: (partial(add, a, b, c), partial(torch.add, a, b, out=c)),
@@ -146,7 +146,7 @@ def _tilelang_turn() -> float:
 
 @functools.cache
 def _tilelang_add() -> Callable[[], Any]:
-    a, b, c = (_random(SIZE) for _ in range(3))
+    a, b, c = (normal(SIZE) for _ in range(3))
     try:
         program = _add(importlib.import_module("tilelang.language"), SIZE)
         add = importlib.import_module("tilelang").compile(program)
@@ -160,7 +160,3 @@ def _tilelang_add() -> Callable[[], Any]:
 def _into(kernel: Callable[..., Any], *tensors: torch.Tensor) -> torch.Tensor:
     kernel(*tensors)
     return tensors[-1]
-
-
-def _random(*shape: int) -> torch.Tensor:
-    return torch.randn(shape, dtype=torch.bfloat16, device="cuda")

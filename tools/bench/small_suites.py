@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 import torch
-from checks import check
+from checks import check, normal
 from options import Options
 from report import Report
 from timing import compare
@@ -19,7 +19,7 @@ EPSILON = 1e-6
 def bandwidth(options: Options) -> Report:
     report = Report(f"Rows of {ELEMENTS} bf16 numbers in all, GB/s read and written")
     for columns in (128, 8192, 131072):
-        x, weight = _random(ELEMENTS // columns, columns), _random(columns)
+        x, weight = normal(ELEMENTS // columns, columns), normal(columns)
         cases = {
             "rms_norm": (partial(kernels.rms_norm, eps=EPSILON), _rms_norm, (x, weight)),
             "softmax": (kernels.softmax, partial(torch.softmax, dim=-1), (x,)),
@@ -36,7 +36,3 @@ def bandwidth(options: Options) -> Report:
 
 def _rms_norm(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     return torch.nn.functional.rms_norm(x, weight.shape, weight, EPSILON)
-
-
-def _random(*shape: int) -> torch.Tensor:
-    return torch.randn(shape, dtype=torch.bfloat16, device="cuda")

@@ -81,11 +81,12 @@ def _outermost_groups(op: ir.OpView) -> list[ir.OpView]:
 
 def share_registers(kernel: ir.OpView, settings: Settings) -> None:
     """Moves registers from a role without tile operations to the others, if the author has moved none."""
-    groups = [op for op in statements(body(kernel)) if op.name == "tile.group"]
+    ops = statements(body(kernel))
+    groups = [op for op in ops if op.name == "tile.group"]
     if not groups or walk(kernel, "tile.set_registers") or groups != side_by_side(groups[0]):
         return
-    others = [op for op in statements(body(kernel)) if op not in groups]
-    rest = statements(body(kernel))[statements(body(kernel)).index(groups[-1]) + 1 :]
+    others = [op for op in ops if op not in groups]
+    rest = ops[ops.index(groups[-1]) + 1 :]
     if any(access.scope == FRAGMENT for op in others for access in accesses(op)) or any(map(accesses, rest)):
         return
     loaders = [group for group in groups if not any(map(is_collective, walk(group)))]

@@ -147,10 +147,10 @@ class JITKernel(Capturable):
         self, fast: FastPath, route: Route, arguments: tuple[Any, ...], keywords: dict[str, Any]
     ) -> Any:
         """Runs a call that `fast` has no recording for, and gives it one if the call is on a GPU."""
-        torch = sys.modules.get("torch")
-        if torch is not None and torch.compiler.is_dynamo_compiling():
-            # Otherwise torch.compile would trace our own tracing, and the compiler.
-            return torch.compiler.disable(self.call_and_record)(fast, route, arguments, keywords)
+        if is_capturing():
+            # Having given up on `__call__`, Dynamo would trace our own tracing, and the compiler.
+            untraced = sys.modules["torch"].compiler.disable(self.call_and_record)
+            return untraced(fast, route, arguments, keywords)
         try:
             inputs = route(arguments, keywords)
             if any(map(is_fake, inputs)):

@@ -55,13 +55,13 @@ _EXACT = {
     "isinf": "(abs({a}) == inf)",
     "isfinite": "(abs({a}) < inf)",
 }
-_RELATIONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+RELATIONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _ORDERED = {
     "false": "False",
     "oeq": "{a} == {b}",
     "one": "{a} < {b} or {a} > {b}",
     "ord": "{a} == {a} and {b} == {b}",
-    **{f"o{name}": f"{{a}} {symbol} {{b}}" for name, symbol in _RELATIONS.items()},
+    **{f"o{name}": f"{{a}} {symbol} {{b}}" for name, symbol in RELATIONS.items()},
 }
 #: Each comparison of floats that holds for a NaN, and the one that it negates.
 NEGATIONS = {"true": "false", "une": "oeq", "ueq": "one", "uno": "ord"}
@@ -69,7 +69,7 @@ NEGATIONS |= {"uge": "olt", "ugt": "ole", "ule": "ogt", "ult": "oge"}
 _COMPARISONS = {
     "cmpi_eq": "{a} == {b}",
     "cmpi_ne": "{a} != {b}",
-    **{f"cmpi_{s}{name}": f"{{{s}a}} {symbol} {{{s}b}}" for s in "su" for name, symbol in _RELATIONS.items()},
+    **{f"cmpi_{s}{name}": f"{{{s}a}} {symbol} {{{s}b}}" for s in "su" for name, symbol in RELATIONS.items()},
     **{f"cmpf_{name}": text for name, text in _ORDERED.items()},
     **{f"cmpf_{name}": f"not ({_ORDERED[other]})" for name, other in NEGATIONS.items()},
 }

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from tilec.ir.host import HostCode
-from tilec.ir.host.arithmetic import NEGATIONS, wrapper
+from tilec.ir.host.arithmetic import NEGATIONS, RELATIONS, wrapper
 from tilec.ir.host.routine import FLOAT_TYPES, INTEGER_TYPES, Block, Op
 
 _QUOTIENT, _REMAINDER = "PREFIX_impl_quotient({sa}, {sb})", "PREFIX_impl_remainder({sa}, {sb})"
@@ -23,13 +23,12 @@ _DIVISIONS = {
     "remsi": _REMAINDER,
     "remui": "{ua} % {ub}",
 }
-_RELATIONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _ORDERED = {
     "false": "((void){a}, (void){b}, 0)",
     "oeq": "{a} == {b}",
     "one": "{a} < {b} || {a} > {b}",
     "ord": "!isnan({a}) && !isnan({b})",
-    **{f"o{name}": f"{{a}} {symbol} {{b}}" for name, symbol in _RELATIONS.items()},
+    **{f"o{name}": f"{{a}} {symbol} {{b}}" for name, symbol in RELATIONS.items()},
 }
 #: Each is wrapped into the range of its result.
 _INTEGERS = {
@@ -51,7 +50,7 @@ _INTEGERS = {
     **{name: f"{name}({{a}}) != 0" for name in ("isnan", "isinf", "isfinite")},
     "cmpi_eq": "{a} == {b}",
     "cmpi_ne": "{a} != {b}",
-    **{f"cmpi_{s}{name}": f"{{{s}a}} {symbol} {{{s}b}}" for s in "su" for name, symbol in _RELATIONS.items()},
+    **{f"cmpi_{s}{name}": f"{{{s}a}} {symbol} {{{s}b}}" for s in "su" for name, symbol in RELATIONS.items()},
     **{f"cmpf_{name}": text for name, text in _ORDERED.items()},
     **{f"cmpf_{name}": f"!({_ORDERED[other]})" for name, other in NEGATIONS.items()},
 }
