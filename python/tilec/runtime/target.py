@@ -14,6 +14,13 @@ from tilec.targets import NAMES
 
 #: What `auto` and `hip` mean on a machine without such a GPU.
 DEFAULT, DEFAULT_AMD = "sm_90a", "gfx942"
+_SPELLINGS = {
+    "sm_90": "sm_90a",
+    "sm_100": "sm_100a",
+    "sm_100f": "sm_100a",
+    "sm_120a": "sm_120",
+    "sm_120f": "sm_120",
+}
 
 
 def is_amd(target: str | None) -> bool:
@@ -62,6 +69,6 @@ def _parse(target: Any) -> str | None:
     if not archs and {"hip", "rocm"} & {*words}:
         return "hip"
     for name in NAMES:
-        if archs and name == {"sm_90": "sm_90a"}.get(archs[0], archs[0]):
+        if archs and name == _SPELLINGS.get(archs[0], archs[0]):
             return name
     raise UnsupportedError(f"cannot compile for target {target!r}; the targets are auto, {', '.join(NAMES)}")

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from tilec.passes.settings import Target
     from tilec.targets.backend import Backend
 
-_NVIDIA = ("sm_80", "sm_86", "sm_89", "sm_90a")
+_NVIDIA = ("sm_80", "sm_86", "sm_89", "sm_90a", "sm_100a", "sm_120")
 _AMD = ("gfx90a", "gfx942", "gfx950")
 NAMES = (*_NVIDIA, *_AMD)
 
@@ -18,6 +18,11 @@ NAMES = (*_NVIDIA, *_AMD)
 def last_stages(name: str) -> tuple[str, str]:
     """What a target's assembly text and its binary are called."""
     return ("amdgcn", "hsaco") if name in _AMD else ("ptx", "cubin")
+
+
+def architecture(name: str) -> str:
+    """What the vendor's tools call a target. Of the forms of sm_120, the plain one has no `setmaxnreg`."""
+    return "sm_120a" if name == "sm_120" else name
 
 
 def find(name: str) -> Target:

@@ -23,24 +23,27 @@ class Need(NamedTuple):
 
 
 NVIDIA = tuple(LIMITS)
-HOPPER = tuple(name for name, limits in LIMITS.items() if limits.is_hopper)
-_QUEUES = {"gemm": Need("wgmma", HOPPER), "store": Need("copy engine (TMA)", HOPPER)}
+_TMA = tuple(name for name, limits in LIMITS.items() if limits.has_tma)
+_MULTICAST = tuple(name for name, limits in LIMITS.items() if limits.has_multicast)
+_WGMMA = tuple(name for name, limits in LIMITS.items() if limits.has_wgmma)
+_QUEUES = {"gemm": Need("wgmma", _WGMMA), "store": Need("copy engine (TMA)", _TMA)}
 
 #: By the op's name. A function looks at the op's attributes and types, and gives None if any target will do.
 _NEEDS: dict[str, Need | Callable[[ir.OpView], Need | None]] = {
     "tile.async_copy": Need("cp.async", NVIDIA),
     "tile.barrier_arrive": Need("barrier that threads can arrive at without waiting", NVIDIA),
-    "tile.mbarriers": Need("mbarrier", HOPPER),
+    "tile.mbarriers": Need("mbarrier", _TMA),
+    "tile.bulk_fetch": lambda op: None if op.multicast is None else Need("multicast", _MULTICAST),
     "tile.bulk_store": _QUEUES["store"],
-    "tile.fence": Need("proxy fence", HOPPER),
-    "tile.set_registers": Need("setmaxnreg", HOPPER),
+    "tile.fence": Need("proxy fence", _TMA),
+    "tile.set_registers": Need("setmaxnreg", _TMA),
     "tile.gemm": lambda op: _QUEUES["gemm"] if "manual" in op.attributes else None,
     "tile.await": lambda op: _QUEUES.get(enum_case(op.queue)),
-    "tile.kernel": lambda op: Need("clusters", HOPPER) if "cluster" in op.attributes else None,
+    "tile.kernel": lambda op: Need("clusters", _TMA) if "cluster" in op.attributes else None,
     **dict.fromkeys(
-        ("tile.cluster_arrive", "tile.cluster_rank", "tile.cluster_wait"), Need("clusters", HOPPER)
+        ("tile.cluster_arrive", "tile.cluster_rank", "tile.cluster_wait"), Need("clusters", _TMA)
     ),
-    **dict.fromkeys(("tile.pdl_sync", "tile.pdl_trigger"), Need("dependent launch", HOPPER)),
+    **dict.fromkeys(("tile.pdl_sync", "tile.pdl_trigger"), Need("dependent launch", _TMA)),
     "tile.load_matrices": Need("ldmatrix", NVIDIA),
     "tile.mfma": lambda op: Need(
         explicit.describe(op), [n for n in CHIPS if explicit.has_mfma(op, CHIPS[n])]

@@ -24,7 +24,7 @@ func.func @a_later_generations_form(%blocks: i32) {
     %a = tile.alloc "a" : !a
     %b = tile.alloc "b" : !b
     %c = tile.alloc "c" : !sums
-    // expected-error @+1 {{sm_80 has no mma.sync m16n8k32 for e4m3 times e5m2 into f32; the targets that have it are sm_89, sm_90a}}
+    // expected-error @+1 {{sm_80 has no mma.sync m16n8k32 for e4m3 times e5m2 into f32; the targets that have it are sm_89, sm_90a, sm_100a, sm_120}}
     tile.mma [16, 8, 32] %a, %b into %c : !a, !b, !sums
   } {threads = 32}
   return

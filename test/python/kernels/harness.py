@@ -12,6 +12,8 @@ from tilec.runtime.driver.interface import Arguments
 from tilec.runtime.target import is_amd
 
 GUARD_BYTES, GUARD = 256, 0xA5
+#: NVIDIA's targets that the tests have no GPU for.
+NEVER_RUN = ("sm_100a", "sm_120")
 
 
 @dataclass
@@ -49,6 +51,8 @@ class Runner:
             tensor.copy_(placed[number])
         if self.is_amd:
             check_code_objects(kernel)
+        elif self.target in NEVER_RUN:
+            check_cubins(kernel)
         return kernel
 
     def like_serial_reading(self, program, *arguments, **options):
@@ -74,6 +78,12 @@ def check_code_objects(kernel):
             *zip(packed.offsets, packed.sizes, strict=True)
         ]
         assert re.search(rf"\.max_flat_workgroup_size: +{site.threads}\n", note)
+
+
+def check_cubins(kernel):
+    for compiled in kernel.variant.lowered.kernels.values():
+        assert compiled.cubin.startswith(b"\x7fELF")
+        assert "Potential Performance Loss" not in compiled.assembly.log
 
 
 def _inspect(hsaco, tool, flag):

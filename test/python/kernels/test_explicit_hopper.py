@@ -326,3 +326,12 @@ def test_misuse_is_refused(statement, message):
     with pytest.raises(tilec.CompileError, match=message) as caught:
         tilec.compile(in_one_block(body), target="sm_90a")
     assert caught.value.file == __file__
+
+
+@pytest.mark.parametrize("target", ["sm_100a", "sm_120"])
+def test_blackwell_has_no_wgmma(target):
+    def body(A, C, a, c, d, n):
+        T.wgmma_gemm(a[0, :, :], a[1, :, :], c)
+
+    with pytest.raises(tilec.CompileError, match=f"{target} has no wgmma; .* have it are sm_90a\\b(?!,)"):
+        tilec.compile(in_one_block(body), target=target)

@@ -175,6 +175,9 @@ def test_launches_follow_the_current_stream_into_a_graph(device):
         ("cuda", None),
         ("sm_89", "sm_89"),
         ("sm_90", "sm_90a"),
+        ("sm_100", "sm_100a"),
+        ("cuda -arch=sm_100a", "sm_100a"),
+        ("sm_120a", "sm_120"),
         ("cuda -arch=sm_80", "sm_80"),
         ({"kind": "cuda", "arch": "sm_90a"}, "sm_90a"),
     ],
@@ -211,7 +214,16 @@ def test_an_unknown_target_is_refused(spelling):
 
 
 @pytest.mark.parametrize(
-    ("capability", "expected"), [((7, 5), None), ((8, 7), "sm_86"), ((9, 0), "sm_90a"), ((12, 0), "sm_89")]
+    ("capability", "expected"),
+    [
+        ((7, 5), None),
+        ((8, 7), "sm_86"),
+        ((9, 0), "sm_90a"),
+        ((10, 0), "sm_100a"),
+        ((10, 3), "sm_89"),
+        ((12, 0), "sm_120"),
+        ((12, 1), "sm_89"),
+    ],
 )
 def test_the_best_target_for_a_gpu(capability, expected):
     assert best_target(capability) == expected

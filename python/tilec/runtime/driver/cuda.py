@@ -15,7 +15,7 @@ from tilec.plan import TensorMap
 from tilec.runtime.driver.cuda_attributes import LaunchConfig, needs_attributes
 from tilec.runtime.driver.interface import TENSOR_MAP_BYTES, Device, Function, aligned_buffer
 from tilec.runtime.log import logger
-from tilec.targets import NAMES
+from tilec.targets import NAMES, architecture
 
 #: A kernel has to ask before its clusters may be larger.
 _PORTABLE_CLUSTER_BLOCKS = 8
@@ -25,13 +25,16 @@ def capability_of(target: str) -> tuple[int, int]:
     return divmod(int(target.removeprefix("sm_").removesuffix("a")), 10)
 
 
+def runs_on_later_gpus(target: str) -> bool:
+    """They can compile its PTX, unless the architecture ends in `a` and so belongs to one generation."""
+    return not architecture(target).endswith("a")
+
+
 def runs_on(target: str, capability: tuple[int, int]) -> bool:
-    """Later GPUs can compile a target's PTX, unless it ends in `a` and so belongs to one generation."""
     if not target.startswith("sm_"):
         return False
-    return (
-        capability_of(target) == capability if target.endswith("a") else capability_of(target) <= capability
-    )
+    own = capability_of(target)
+    return own <= capability if runs_on_later_gpus(target) else own == capability
 
 
 def best_target(capability: tuple[int, int]) -> str | None:

@@ -11,7 +11,7 @@ from pathlib import Path
 import tilec
 from tilec.errors import ArgumentError, UnsupportedError
 from tilec.ir.host import Formula, LaunchSite, Parameter
-from tilec.runtime.driver.cuda import capability_of
+from tilec.runtime.driver.cuda import capability_of, runs_on_later_gpus
 from tilec.runtime.export import c_code
 from tilec.runtime.export.bundle import Bundle
 from tilec.runtime.export.c_code import literal
@@ -119,7 +119,7 @@ class _Header:
         for target in self._targets:
             count = sum(len(variant.host.sites) for variant in self._bundle.variants[target])
             sites = f"PREFIX_impl_{target}_sites" if count else "NULL"
-            yield f"    {_braces(*capability_of(target), not target.endswith('a'), count, sites)},"
+            yield f"    {_braces(*capability_of(target), runs_on_later_gpus(target), count, sites)},"
         yield "  };"
         message = literal(f"this GPU runs none of the targets {', '.join(self._targets)}")
         yield f"  return PREFIX_impl_load(module, targets, {len(self._targets)}, {message});\n}}\n"

@@ -1,1 +1,1 @@
-"""NVIDIA GPUs from Ampere to Hopper, with one module for each family of instructions."""
+"""NVIDIA GPUs from Ampere to Blackwell, with one module for each family of instructions."""

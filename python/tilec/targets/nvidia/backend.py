@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from tilec._mlir import ir, native
 from tilec.errors import CompileError
 from tilec.ir.walk import body, integer_attribute, walk
+from tilec.targets import architecture
 from tilec.targets.backend import Backend
 from tilec.targets.nvidia import to_llvm, toolchain
-from tilec.targets.nvidia.limits import WARPGROUP
+from tilec.targets.nvidia.limits import LIMITS, WARPGROUP
 from tilec.targets.nvidia.toolchain import Assembly
 
 _COUNTED = {
@@ -39,10 +40,11 @@ class NvidiaBackend(Backend[Assembly | None]):
                     "this kernel's math functions need libdevice; install it with `pip install nvidia-nvvm`"
                 )
             libraries.append(libdevice)
-        return native.emit(module.operation, "nvptx64-nvidia-cuda", target, "+ptx84", libraries)
+        version = f"+ptx{LIMITS[target].ptx_version}"
+        return native.emit(module.operation, "nvptx64-nvidia-cuda", architecture(target), version, libraries)
 
     def assemble(self, text: str, target: str) -> Assembly | None:
-        return toolchain.assemble(text, target)
+        return toolchain.assemble(text, architecture(target))
 
     def binary(self, assembly: Assembly | None, is_required: bool = False) -> bytes | None:
         if assembly is None and is_required:

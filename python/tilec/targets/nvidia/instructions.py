@@ -40,7 +40,7 @@ class NvidiaInstructions(LaunchInstructions):
     def __init__(self, kernel: Kernel, limits: Limits) -> None:
         super().__init__(kernel)
         self._limits = limits
-        self._tensor_maps = TensorMaps(kernel)
+        self._tensor_maps = TensorMaps(kernel, limits)
         self._channels: dict[ir.Value, roles.Channel] = {}
         self._registers = (
             occupancy.plan_registers(kernel.op, limits, kernel.threads)
@@ -122,7 +122,7 @@ class NvidiaInstructions(LaunchInstructions):
         self, memory: ir.Value, addressing: Addressing, elements: Sequence[tuple[Index, ...]]
     ) -> Callable[[Sequence[ir.Value]], None] | None:
         width = memory.type.element_type.width
-        plan = matrices.plan(self.kernel, width, addressing, elements) if self._limits.is_hopper else []
+        plan = matrices.plan(self.kernel, width, addressing, elements) if self._limits.has_tma else []
         return functools.partial(matrices.store, self.kernel, memory, plan) if plan else None
 
     def copy_async(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 WARP = 32
 WARPGROUP = 4 * WARP
@@ -17,14 +17,27 @@ class Limits:
     shared_bytes_per_sm: int
     #: The SMs of the generation's usual card in a data centre.
     processors: int
+    threads_per_sm: int = 2048
+    #: The version of the PTX ISA to write, times ten. Each needs a newer driver than the one before.
+    ptx_version: int = 84
     has_fp8_conversions: bool = False
-    #: TMA, wgmma, stmatrix and setmaxnreg.
-    is_hopper: bool = False
+    #: TMA and what came with it: mbarriers that count bytes, clusters, stmatrix, setmaxnreg, dependent
+    #: launch and vector atomics.
+    has_tma: bool = False
+    #: Whether TMA itself can write to the shared memory of other blocks.
+    has_multicast: bool = False
+    has_wgmma: bool = False
 
+
+_HOPPER = Limits(228 * 1024, 132, has_fp8_conversions=True, has_tma=True, has_multicast=True, has_wgmma=True)
 
 LIMITS = {
     "sm_80": Limits(164 * 1024, 108),
-    "sm_86": Limits(100 * 1024, 84),
-    "sm_89": Limits(100 * 1024, 142, has_fp8_conversions=True),
-    "sm_90a": Limits(228 * 1024, 132, has_fp8_conversions=True, is_hopper=True),
+    "sm_86": Limits(100 * 1024, 84, threads_per_sm=1536),
+    "sm_89": Limits(100 * 1024, 142, threads_per_sm=1536, has_fp8_conversions=True),
+    "sm_90a": _HOPPER,
+    "sm_100a": replace(_HOPPER, processors=148, ptx_version=88, has_wgmma=False),
+    "sm_120": Limits(
+        100 * 1024, 188, threads_per_sm=1536, ptx_version=88, has_fp8_conversions=True, has_tma=True
+    ),
 }

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tilec._mlir import ir
 from tilec.ir.buffers import FRAGMENT, scope_of
 from tilec.ir.layouts import registers_of
-from tilec.ir.walk import integer_attribute, walk
+from tilec.ir.walk import integer_attribute, thread_count, walk
 from tilec.targets.nvidia import wgmma
 from tilec.targets.nvidia.limits import REGISTERS_PER_SM, RESERVED_SHARED_BYTES, WARPGROUP, Limits
 
@@ -64,4 +64,8 @@ def _registers_needed(kernel: ir.OpView) -> int:
 
 def blocks_that_fit(kernel: ir.OpView, limits: Limits) -> int:
     shared_bytes = integer_attribute(kernel, "shared_bytes") + RESERVED_SHARED_BYTES
-    return min(limits.shared_bytes_per_sm // shared_bytes, _MOST_BLOCKS)
+    return min(
+        limits.shared_bytes_per_sm // shared_bytes,
+        limits.threads_per_sm // thread_count(kernel),
+        _MOST_BLOCKS,
+    )

@@ -28,13 +28,13 @@ class Nvidia(Target):
         self.name, self.limits = name, LIMITS[name]
         self.shared_bytes = self.limits.shared_bytes_per_sm - RESERVED_SHARED_BYTES
         self.processors = self.limits.processors
-        self.has_bulk_copies = self.limits.is_hopper
+        self.has_bulk_copies = self.limits.has_tma
 
     def require(self, op: ir.OpView) -> None:
         availability.require(op, self.name)
 
     def plan_gemm(self, gemm: ir.OpView, policy: str, indices: Indices) -> GemmPlan:
-        if self.limits.is_hopper:
+        if self.limits.has_wgmma:
             try:
                 return wgmma.plan(gemm, indices)
             except Declined as reason:
@@ -53,13 +53,13 @@ class Nvidia(Target):
         self, kernel: ir.OpView, groups: Sequence[ir.OpView], loader: ir.OpView
     ) -> tuple[int, int] | None:
         are_whole = thread_count(loader) == WARPGROUP and not any(thread_count(g) % WARPGROUP for g in groups)
-        if not self.limits.is_hopper or not are_whole:
+        if not self.limits.has_tma or not are_whole:
             return None
         plan = occupancy.plan_registers(kernel, self.limits, thread_count(kernel) - WARPGROUP)
         return (plan.producer, plan.consumer) if plan.moves_registers else None
 
     def atomic_lanes(self, element: ir.Type) -> int:
-        if self.limits.is_hopper and str(element) in ("f32", "f16", "bf16"):
+        if self.limits.has_tma and str(element) in ("f32", "f16", "bf16"):
             return 128 // int(element.width)
         return 2 if str(element) == "f16" else 1
 

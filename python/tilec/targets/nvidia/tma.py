@@ -20,7 +20,7 @@ from tilec.passes.expand.kernel import Frame, Kernel
 from tilec.passes.expand.memory import SharedMemory, address_of
 from tilec.passes.expand.registers import storage_type
 from tilec.targets.nvidia import eviction
-from tilec.targets.nvidia.limits import WARP
+from tilec.targets.nvidia.limits import WARP, Limits
 
 _MAX_RANK = 5
 _MAX_BOX_EXTENT = 256
@@ -144,8 +144,8 @@ def _piece_shape(layout: SharedLayout, tile: tuple[int, ...]) -> tuple[int, ...]
 class TensorMaps:
     """Emits bulk copies, and has the host encode each descriptor that they need."""
 
-    def __init__(self, kernel: Kernel) -> None:
-        self._kernel = kernel
+    def __init__(self, kernel: Kernel, limits: Limits) -> None:
+        self._kernel, self._limits = kernel, limits
         self._known: dict[tuple[ir.Value, tuple[int, ...], tuple[int, ...], int], ir.Value] = {}
 
     @property
@@ -155,9 +155,18 @@ class TensorMaps:
     def load(self, op: ir.OpView, frame: Frame, barrier: ir.Value, receivers: ir.Value | None = None) -> None:
         hint = eviction.policy(op.eviction)
         for descriptor, address, coordinates in self._pieces(op.source, op.target, frame, False, 0, Index()):
-            in_cluster = llvm.AddrSpaceCastOp(ir.Type.parse("!llvm.ptr<7>"), address).result
+            # Without multicast, ptxas calls a routine for an address in the cluster, and drops `setmaxnreg`.
+            if self._limits.has_multicast:
+                address = llvm.AddrSpaceCastOp(ir.Type.parse("!llvm.ptr<7>"), address).result
             nvvm.CpAsyncBulkTensorGlobalToSharedClusterOp(
-                in_cluster, descriptor, coordinates, barrier, [], multicastMask=receivers, l2CacheHint=hint
+                address,
+                descriptor,
+                coordinates,
+                barrier,
+                [],
+                multicastMask=receivers,
+                l2CacheHint=hint,
+                isCTAOnly=not self._limits.has_multicast,
             )
 
     def store(self, op: ir.OpView, frame: Frame, band: int, warp: Index) -> None:
