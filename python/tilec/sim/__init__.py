@@ -4,6 +4,6 @@ The instructions are written from the ISA's rules. No layout or table here is sh
 compiler, so that one mistake cannot sit in both.
 """
 
-from tilec.sim.simulator import RESIDENT_BLOCKS, Simulator
+from tilec.sim.simulator import RESIDENT_BLOCKS, Simulator, machine_of
 
-__all__ = ["RESIDENT_BLOCKS", "Simulator"]
+__all__ = ["RESIDENT_BLOCKS", "Simulator", "machine_of"]

@@ -14,6 +14,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
+import numpy as np
+
 from tilec.errors import SimulationError, SourceLine, TilecError
 from tilec.sim.lanes import Lanes, describe, lanes_of, round_up, span
 from tilec.sim.machine import Machine
@@ -35,7 +37,9 @@ class Launch:
     machine: Machine
     sanitize: bool
     cluster: tuple[int, ...] = (1, 1, 1)
-    #: The cycles lost to bank conflicts so far, by step and by whether it is a "read" or a "write".
+    #: The cycles that shared memory has taken, by step and by whether it is a "read" or a "write".
+    bank_cycles: Counter[tuple[int, str]] = field(default_factory=Counter)
+    #: Those of them that were lost to bank conflicts.
     conflicts: Counter[tuple[int, str]] = field(default_factory=Counter)
 
 
@@ -118,6 +122,14 @@ class Strand:
         """The result for a step that must not be passed until `wait` is over."""
         self.wait = wait if wait.held() & self.active else None
         return self.wait is not None
+
+    def use_banks(self, lanes: Lanes, addresses: np.ndarray, size: int, alignment: int, kind: str) -> None:
+        """Counts the cycles of the running step's "read" or "write" of shared memory."""
+        launch = self.block.launch
+        taken, lost = launch.machine.banks.cycles(lanes, addresses, size, alignment, kind == "write")
+        launch.bank_cycles[self.next - 1, kind] += taken
+        if lost:
+            launch.conflicts[self.next - 1, kind] += lost
 
     def held(self) -> int:
         return self.wait.held() & self.active if self.wait else 0

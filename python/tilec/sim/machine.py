@@ -5,16 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
-
 from tilec.errors import SimulationError
-from tilec.sim.lanes import Lanes
+from tilec.sim.banks import Banks
 
 _MAX_THREADS = 1024
-
-#: The cycles that bank conflicts add to an access to shared memory. Takes the threads, their addresses,
-#: the bytes that each moves, their alignment, and whether they are written.
-ConflictCounter = Callable[[Lanes, np.ndarray, int, int, bool], int]
 
 
 @dataclass(frozen=True)
@@ -24,7 +18,7 @@ class Machine:
     shared_bytes: int
     #: The largest grid, for a number of threads.
     max_grid: Callable[[int], tuple[int, ...]]
-    count_conflicts: ConflictCounter | None = None
+    banks: Banks
 
     @property
     def warp_width(self) -> int:

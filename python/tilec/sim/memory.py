@@ -169,7 +169,8 @@ class Buffer(Window):
         addresses = self.locate(lanes, offset, size, alignment, "reads")
         if self.is_shared and strand.block.sanitizer:
             strand.block.sanitizer.read(strand, lanes.numbers, addresses, size, self.name)
-        self._count_conflicts(strand, addresses, size, alignment, "read")
+        if self.is_shared:
+            strand.use_banks(lanes, addresses, size, alignment, "read")
         return lanes.spread(from_bytes(self.memory.read(addresses, size, alignment), type))
 
     def store(self, strand: Strand, offset: Value, type: Type, alignment: int, value: Value) -> None:
@@ -178,16 +179,9 @@ class Buffer(Window):
         rows = as_bytes(lanes.take(value))
         if self.is_shared and strand.block.sanitizer:
             strand.block.sanitizer.write(strand, lanes.numbers, addresses, rows, self.name)
-        self._count_conflicts(strand, addresses, type.size_bytes, alignment, "write")
+        if self.is_shared:
+            strand.use_banks(lanes, addresses, type.size_bytes, alignment, "write")
         self.memory.write(addresses, rows, alignment)
-
-    def _count_conflicts(
-        self, strand: Strand, addresses: np.ndarray, size: int, alignment: int, kind: str
-    ) -> None:
-        launch = strand.block.launch
-        count = launch.machine.count_conflicts if self.is_shared else None
-        if count and (cycles := count(strand.lanes, addresses, size, alignment, kind == "write")):
-            launch.conflicts[strand.next - 1, kind] += cycles
 
 
 @dataclass

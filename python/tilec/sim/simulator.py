@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import operator
 import os
@@ -15,9 +16,10 @@ from tilec.errors import InternalError, SimulationError, SourceLine
 from tilec.ir.context import parse
 from tilec.plan import Allocation, TensorMap
 from tilec.sim import access, amd, assembly, control, nvidia, vectors  # noqa: F401 (they register their ops)
-from tilec.sim.block import Block, Launch
+from tilec.sim.block import Block, Launch, Strand
+from tilec.sim.machine import Machine
 from tilec.sim.memory import GlobalMemory
-from tilec.sim.program import Builder, Program
+from tilec.sim.program import Builder, Program, Step
 from tilec.sim.values import attribute, target_of, type_of
 
 #: The number of blocks that a persistent launch gets. It is small and odd, so that even in a small
@@ -26,6 +28,13 @@ RESIDENT_BLOCKS = 3
 
 # Blocks run one after another, unless one waits for another. Then at most this many are started.
 _MAX_WAITING_BLOCKS = 256
+
+#: A count for each source line, and for "read" or "write".
+Cycles = Counter[tuple[SourceLine | None, str]]
+
+
+def machine_of(target: str) -> Machine:
+    return amd.machine(target) if target.startswith("gfx") else nvidia.MACHINE
 
 
 class Simulator:
@@ -37,11 +46,11 @@ class Simulator:
         ops = (view.operation for view in self._module.body.operations)
         self._kernels = {attribute(op, "sym_name"): op for op in ops if op.name.endswith(".func")}
         self._programs: dict[tuple[str, int], Program] = {}
-        target = target_of(self._module.operation)
-        self._machine = amd.machine(target) if target.startswith("gfx") else nvidia.MACHINE
-        #: For each AMD kernel, the cycles that its latest launch lost to bank conflicts in shared memory,
-        #: by source line and by "read" or "write".
-        self.bank_conflicts: dict[str, Counter[tuple[SourceLine | None, str]]] = {}
+        self._machine = machine_of(target_of(self._module.operation))
+        #: For each kernel, the cycles that shared memory took in its latest launch, and those of them that
+        #: were lost to bank conflicts.
+        self.bank_cycles: dict[str, Cycles] = {}
+        self.bank_conflicts: dict[str, Cycles] = {}
 
     def launch(
         self,
@@ -53,10 +62,12 @@ class Simulator:
         allocations: Sequence[Allocation],
         cooperative: bool = False,
         cluster: Sequence[int] | None = None,
+        sample_steps: int | None = None,
     ) -> None:
         """Runs kernel `name` to its end. Pointers are host addresses, within `allocations`.
 
-        The blocks of a `cooperative` launch all start at once, and so do those of a `cluster`.
+        The blocks of a `cooperative` launch all start at once, and so do those of a `cluster`. With
+        `sample_steps`, no others follow the first to start, and to take more steps than that is an error.
         """
         if name not in self._kernels:
             raise InternalError(f"the module has no kernel `{name}`")
@@ -71,13 +82,36 @@ class Simulator:
             if (name, threads) not in self._programs:
                 self._programs[name, threads] = Builder(kernel, threads).program
             program, values = self._programs[name, threads], _bind(kernel, arguments)
+            if sample_steps is not None:
+                program = _limited(program, sample_steps)
             memory = GlobalMemory(allocations)
             launch = Launch(program, grid, values, shared_bytes, memory, self._machine, sanitize, cluster)
-            _run(launch, cooperative)
-        if self._machine.count_conflicts:
-            conflicts = self.bank_conflicts[name] = Counter()
-            for (step, kind), cycles in launch.conflicts.items():
-                conflicts[program.line(step), kind] += cycles
+            try:
+                _run(launch, cooperative, is_sample=sample_steps is not None)
+            finally:
+                self.bank_cycles[name] = _by_line(program, launch.bank_cycles)
+                self.bank_conflicts[name] = _by_line(program, launch.conflicts)
+
+
+def _by_line(program: Program, by_step: Counter[tuple[int, str]]) -> Cycles:
+    cycles: Cycles = Counter()
+    for (step, kind), count in by_step.items():
+        cycles[program.line(step), kind] += count
+    return cycles
+
+
+def _limited(program: Program, limit: int) -> Program:
+    taken = itertools.count()
+
+    def counted(step: Step) -> Step:
+        def run(strand: Strand) -> bool | None:
+            if next(taken) >= limit:
+                raise SimulationError(f"the sample reached its limit of {limit} steps")
+            return step(strand)
+
+        return run
+
+    return dataclasses.replace(program, steps=list(map(counted, program.steps)))
 
 
 def _bind(kernel: ir.Operation, arguments: Sequence[float | TensorMap]) -> list[object]:
@@ -103,8 +137,8 @@ def _start_cluster(launch: Launch, corner: tuple[int, ...]) -> list[Block]:
     return cluster
 
 
-def _run(launch: Launch, cooperative: bool) -> None:
-    corners = _points(launch.grid, launch.cluster)
+def _run(launch: Launch, cooperative: bool, is_sample: bool) -> None:
+    corners = _points(launch.cluster if is_sample and not cooperative else launch.grid, launch.cluster)
     waiting = [block for corner in corners for block in _start_cluster(launch, corner)] if cooperative else []
     while True:
         moved = [block.advance() for block in waiting]

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-
 from tilec.sim.amd import banks, barriers, buffers, floats, mfma, waves  # noqa: F401
 from tilec.sim.amd.chips import WAVE, find
 from tilec.sim.machine import Machine
@@ -11,7 +9,7 @@ from tilec.sim.machine import Machine
 
 def machine(target: str) -> Machine:
     chip = find(target)
-    return Machine((WAVE,), chip.lds_bytes, _max_grid, functools.partial(banks.count_conflicts, chip.banks))
+    return Machine((WAVE,), chip.lds_bytes, _max_grid, banks.banks_of(chip.banks))
 
 
 def _max_grid(threads: int) -> tuple[int, ...]:

@@ -38,6 +38,7 @@ def _copy(builder: Builder, op: ir.Operation) -> None:
         data = _read(strand, *source_place(strand), strand.values[source_count] * element_bytes, size)
         target, offset = target_place(strand)
         addresses = target.locate(lanes, offset, size, size, "writes")
+        strand.use_banks(lanes, addresses, size, size, "write")
         if block.sanitizer:
             block.sanitizer.start_write(strand, lanes.numbers, addresses, size, target.name)
         # The old bytes may go at once, and the new ones may come as late as the wait.

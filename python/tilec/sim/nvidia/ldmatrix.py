@@ -22,14 +22,16 @@ _ROW_BYTES = 16
 _FIRST_LANES = sum(1 << first for first in range(0, 1024, WARP))
 
 
-def _rows(strand: Strand, place: Place, count: int, name: str, verb: str) -> tuple[Buffer, Lanes, np.ndarray]:
+def _rows(strand: Strand, place: Place, count: int, name: str, kind: str) -> tuple[Buffer, Lanes, np.ndarray]:
     """The buffer, the threads whose addresses are used, and those addresses."""
     require_whole_warps(strand, name)
     buffer, offset = place(strand)
     if not buffer.is_shared:
         raise SimulationError(f"{name} needs shared memory, which {buffer.name} is not in")
     lanes = lanes_of(strand.active & _FIRST_LANES * ((1 << 8 * count) - 1), strand.block.threads)
-    return buffer, lanes, buffer.locate(lanes, offset, _ROW_BYTES, _ROW_BYTES, verb)
+    addresses = buffer.locate(lanes, offset, _ROW_BYTES, _ROW_BYTES, f"{kind}s")
+    strand.use_banks(lanes, addresses, _ROW_BYTES, _ROW_BYTES, kind)
+    return buffer, lanes, addresses
 
 
 @instruction("nvgpu.ldmatrix")
@@ -43,7 +45,7 @@ def _load(builder: Builder, op: ir.Operation) -> None:
     dtype, result = type_of(op.result).dtype, builder.define(op.result)
 
     def step(strand: Strand) -> None:
-        buffer, lanes, addresses = _rows(strand, place, count, "ldmatrix", "reads")
+        buffer, lanes, addresses = _rows(strand, place, count, "ldmatrix", "read")
         if sanitizer := strand.block.sanitizer:
             sanitizer.read(strand, lanes.numbers, addresses, _ROW_BYTES, buffer.name, may_be_padding=True)
             sanitizer.converge(strand.active)
@@ -65,7 +67,7 @@ def _store(builder: Builder, op: ir.Operation) -> None:
     transposes = case_of(op.attributes["layout"]) == "col"
 
     def step(strand: Strand) -> None:
-        buffer, lanes, addresses = _rows(strand, place, len(sources), "stmatrix", "writes")
+        buffer, lanes, addresses = _rows(strand, place, len(sources), "stmatrix", "write")
         words = np.stack(
             [strand.lanes.take(strand.values[slot]).reshape(-1, WARP) for slot in sources], axis=1
         )
