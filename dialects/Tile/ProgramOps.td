@@ -141,7 +141,7 @@ def Tile_FillOp : Tile_Op<"fill", [Tile_ElementOf<"value", "target">]> {
   let hasVerifier = 1;
 }
 
-def Tile_GemmOp : Tile_Op<"gemm"> {
+def Tile_GemmOp : Tile_Op<"gemm", [AttrSizedOperandSegments]> {
   let summary = "Multiplies two tiles into an accumulator";
   let description = [{
     `c[m, n] += sum over k of a[m, k] * b[k, n]`. With `transpose_a`, `a` is
@@ -149,6 +149,10 @@ def Tile_GemmOp : Tile_Op<"gemm"> {
     the sum replaces `c`. The order of the sum is unspecified, and f32 inputs
     may lose their low 13 bits. `policy` affects layouts only. A `manual` gemm
     must be asynchronous, and its author awaits it. It is one group of its queue.
+
+    With scales, of shapes `[m, s]` and `[n, s]` whatever is transposed, K is cut
+    into `s` equal blocks. Each term is then also multiplied by
+    `scale_a[m, block of k] * scale_b[n, block of k]`.
 
     Passes add `instruction`, the target's name for the one chosen; `warps`, how
     many share the work along M and along N; and `async`, with which the op is
@@ -165,6 +169,8 @@ def Tile_GemmOp : Tile_Op<"gemm"> {
                        Arg<Tile_Tile, "", [MemRead]>:$b,
                        Arg<Tile_Fragment, "", [MemRead, MemWrite]>:$c,
                        Optional<I1>:$clear,
+                       Arg<Optional<Tile_Tile>, "", [MemRead]>:$scale_a,
+                       Arg<Optional<Tile_Tile>, "", [MemRead]>:$scale_b,
                        UnitAttr:$transpose_a, UnitAttr:$transpose_b,
                        OptionalAttr<Tile_PolicyAttr>:$policy,
                        OptionalAttr<StrAttr>:$instruction,
@@ -172,8 +178,9 @@ def Tile_GemmOp : Tile_Op<"gemm"> {
                                                  [DenseArrayCount<2>]>>:$warps,
                        UnitAttr:$manual, UnitAttr:$async, UnitAttr:$chained);
   let assemblyFormat = [{
-    $a `,` $b `into` $c (`clear` $clear^)? attr-dict
-    `:` type($a) `,` type($b) `,` type($c)
+    $a `,` $b `into` $c (`clear` $clear^)?
+    (`scales` `(` $scale_a^ `,` $scale_b `:` type($scale_a) `,` type($scale_b) `)`)?
+    attr-dict `:` type($a) `,` type($b) `,` type($c)
   }];
   let hasVerifier = 1;
 }

@@ -369,6 +369,28 @@ LogicalResult FillOp::verify() {
                  failed(verifyCovers(*this, getLayoutAttr(), shape)));
 }
 
+static LogicalResult verifyScales(GemmOp op, int64_t m, int64_t n, int64_t k) {
+  Value a = op.getScaleA(), b = op.getScaleB();
+  if (!a && !b)
+    return success();
+  if (!a || !b)
+    return op.emitOpError("needs scales for both operands or for neither");
+  for (Value operand : {Value(op.getC()), a, b})
+    if (!isa<FloatType>(typeOf(operand).getElementType()))
+      return op.emitOpError("with scales needs floats");
+
+  ArrayRef<int64_t> aShape = typeOf(a).getShape(),
+                    bShape = typeOf(b).getShape();
+  int64_t blocks = aShape.empty() ? 0 : aShape.back();
+  if (blocks > 0 && k % blocks == 0 && aShape.equals({m, blocks}) &&
+      bShape.equals({n, blocks}))
+    return success();
+  return op.emitOpError("needs scales of ")
+         << m << " and " << n << " rows that cut a K of " << k
+         << " into the same blocks, but got " << describe(aShape) << " and "
+         << describe(bShape);
+}
+
 LogicalResult GemmOp::verify() {
   for (Value operand : {getA(), getB(), getC()})
     if (typeOf(operand).getRank() != 2)
@@ -390,6 +412,7 @@ LogicalResult GemmOp::verify() {
   return failure(failed(verifyShape(*this, getC(), {m, n})) ||
                  failed(verifyStatic(*this, getA())) ||
                  failed(verifyStatic(*this, getB())) ||
+                 failed(verifyScales(*this, m, n, aK)) ||
                  failed(verifyBlockWide(*this)));
 }
 

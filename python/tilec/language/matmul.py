@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 from typing import Any
 
+from tilec._mlir import ir
 from tilec.frontend import arithmetic
 from tilec.frontend.buffers import Region, as_region, format_shape
 from tilec.frontend.source import error, unsupported
@@ -102,7 +103,9 @@ def emit_gemm(
     if clear is not False:
         operands.append(tracer.value(arithmetic.scalar(clear)))
     sharing = enum_attribute("policy", _POLICIES[GemmWarpPolicy(policy)]) if policy else None
-    tracer.effect("tile.gemm", operands, [], {**flags, "policy": sharing, "manual": is_manual})
+    counts = ir.DenseI32ArrayAttr.get([1, 1, 1, int(clear is not False), 0, 0])
+    attributes = {**flags, "policy": sharing, "manual": is_manual, "operandSegmentSizes": counts}
+    tracer.effect("tile.gemm", operands, [], attributes)
 
 
 def _check_dtypes(a: Region, b: Region, c: Region) -> None:

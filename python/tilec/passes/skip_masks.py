@@ -157,6 +157,9 @@ def _gemm_that_adds_to(loop: ir.OpView, store: ir.OpView, indices: Indices) -> i
 
 def _clear_if(gemm: ir.OpView, condition: ir.Value) -> None:
     """Builds the replacement of `gemm`."""
-    ir.Operation.create(
-        tile.GemmOp.OPERATION_NAME, [], [*gemm.operands, condition], dict(gemm.attributes.items())
+    replacement = tile.GemmOp(
+        gemm.a, gemm.b, gemm.c, clear=condition, scale_a=gemm.scale_a, scale_b=gemm.scale_b
     )
+    for name, attribute in gemm.attributes.items():
+        if name != "operandSegmentSizes":
+            replacement.attributes[name] = attribute

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from tilec._mlir import ir
@@ -28,16 +30,24 @@ def fill(op: ir.Operation, value: Value, target: Buffer) -> None:
     _write(target, op.operands[1], value)
 
 
-def gemm(op: ir.Operation, a: Buffer, b: Buffer, c: Buffer, clear: Value = False) -> None:
+def gemm(op: ir.Operation, a: Buffer, b: Buffer, c: Buffer, *others: Any) -> None:
     """Sums in 64 bits, and rounds once."""
     wide = scalar_type("f64" if c.type.is_float else "i64")
     left, right, old = (
         _read(x, operand, wide)[..., 0] for x, operand in zip((a, b, c), op.operands, strict=False)
     )
-    a_axes = "km" if "transpose_a" in op.attributes else "mk"
-    b_axes = "nk" if "transpose_b" in op.attributes else "kn"
-    product = np.einsum(f"{a_axes},{b_axes}->mn", left, right)
+    left = left.T if "transpose_a" in op.attributes else left
+    right = right if "transpose_b" in op.attributes else right.T
+    clear = op.opview.clear is not None and others[0]
+    if op.opview.scale_a is not None:
+        left = _scaled(left, _read(others[-2], op.opview.scale_a, wide)[..., 0])
+        right = _scaled(right, _read(others[-1], op.opview.scale_b, wide)[..., 0])
+    product = np.einsum("mk,nk->mn", left, right)
     _write(c, op.operands[2], numbers.convert(product if clear else old + product, wide, c.type)[..., None])
+
+
+def _scaled(rows: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    return rows * scales.repeat(rows.shape[1] // scales.shape[1], axis=1)
 
 
 def reduce(op: ir.Operation, source: Buffer, target: Buffer) -> None:

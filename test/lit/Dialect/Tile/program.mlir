@@ -5,6 +5,7 @@
 !square = memref<32x32xf32, #tile.scope<fragment>>
 !rows = memref<64xf32, #tile.scope<fragment>>
 !scratch = memref<64xf32, #tile.scope<shared>>
+!scales = memref<64x2xf8E8M0FNU, #tile.scope<shared>>
 !local = memref<64xf32, #tile.scope<local>>
 #cyclic = #tile.distributed<padded = [64], threads = [32:1], registers = [2:32]>
 
@@ -57,6 +58,14 @@ func.func @gemms(%shared: !shared, %fragment: !fragment, %square: !square, %firs
   // CHECK-NEXT: tile.gemm %arg0, %arg0 into %arg2 clear %arg3 {async, instruction = "wgmma", transpose_a} :
   tile.gemm %shared, %shared into %square clear %first {async, instruction = "wgmma", transpose_a}
       : !shared, !shared, !square
+  return
+}
+
+// CHECK-LABEL: @scaled_gemm
+func.func @scaled_gemm(%shared: !shared, %scales: !scales, %fragment: !fragment, %first: i1) {
+  // CHECK-NEXT: tile.gemm %arg0, %arg0 into %arg2 clear %arg3 scales(%arg1, %arg1 : {{.*}}) {transpose_b} :
+  tile.gemm %shared, %shared into %fragment clear %first scales(%scales, %scales : !scales, !scales)
+      {transpose_b} : !shared, !shared, !fragment
   return
 }
 

@@ -238,6 +238,42 @@ func.func @gemm_result(%narrow: !narrow, %shared: !shared, %fragment: !fragment)
 
 // -----
 
+!scales = memref<64x3xf8E8M0FNU, #tile.scope<shared>>
+!shared = memref<64x64xf16, #tile.scope<shared>>
+!fragment = memref<64x64xf32, #tile.scope<fragment>>
+func.func @gemm_uneven_blocks(%scales: !scales, %shared: !shared, %fragment: !fragment) {
+  // expected-error @below {{needs scales of 64 and 64 rows that cut a K of 64 into the same blocks}}
+  tile.gemm %shared, %shared into %fragment scales(%scales, %scales : !scales, !scales)
+      : !shared, !shared, !fragment
+  return
+}
+
+// -----
+
+!scales = memref<64x2xi8, #tile.scope<shared>>
+!shared = memref<64x64xf16, #tile.scope<shared>>
+!fragment = memref<64x64xf32, #tile.scope<fragment>>
+func.func @gemm_integer_scales(%scales: !scales, %shared: !shared, %fragment: !fragment) {
+  // expected-error @below {{with scales needs floats}}
+  tile.gemm %shared, %shared into %fragment scales(%scales, %scales : !scales, !scales)
+      : !shared, !shared, !fragment
+  return
+}
+
+// -----
+
+!scales = memref<64x2xf8E8M0FNU, #tile.scope<shared>>
+!shared = memref<64x64xf16, #tile.scope<shared>>
+!fragment = memref<64x64xf32, #tile.scope<fragment>>
+func.func @gemm_one_scale(%scales: !scales, %shared: !shared, %fragment: !fragment) {
+  // expected-error @below {{needs scales for both operands or for neither}}
+  "tile.gemm"(%shared, %shared, %fragment, %scales) <{operandSegmentSizes = array<i32: 1, 1, 1, 0, 1, 0>}>
+      : (!shared, !shared, !fragment, !scales) -> ()
+  return
+}
+
+// -----
+
 !bytes = memref<64x64xi8, #tile.scope<shared>>
 !shared = memref<64x64xf16, #tile.scope<shared>>
 !fragment = memref<64x64xf32, #tile.scope<fragment>>
