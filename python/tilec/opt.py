@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import re
 import sys
 import time
@@ -56,7 +57,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     name = "<stdin>" if arguments.input == "-" else arguments.input
     try:
-        text = sys.stdin.read() if arguments.input == "-" else Path(name).read_text()
+        data = sys.stdin.buffer.read() if arguments.input == "-" else Path(name).read_bytes()
+        text = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
     except (OSError, UnicodeDecodeError) as error:
         print(f"tile-opt: error: cannot read {name}: {error}", file=sys.stderr)
         return 1
@@ -164,7 +166,7 @@ def _parse_pipeline(text: str) -> list[Pass]:
 def _split(text: str) -> Iterator[str]:
     """Each part, after blank lines that keep its line numbers."""
     line = 0
-    for chunk in re.split(rf"^{_SEPARATOR}$", text, flags=re.MULTILINE):
+    for chunk in re.split(rf"^{_SEPARATOR}[ \t]*$", text, flags=re.MULTILINE):
         yield "\n" * line + chunk
         line += chunk.count("\n")
 

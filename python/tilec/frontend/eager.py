@@ -5,12 +5,12 @@ from __future__ import annotations
 import ast
 import inspect
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from tilec.errors import CompileError
-from tilec.frontend.program import evaluate_annotation
-from tilec.frontend.rewrite import definition
+from tilec.frontend.definitions import definition, enclosing_names
+from tilec.frontend.program import UndefinedAnnotation, evaluate_annotation
 from tilec.frontend.signature import is_run_time_type
 
 _PYTHON_TYPES = ("int", "float", "bool", "str", "list", "tuple", "dict")
@@ -32,24 +32,28 @@ def _last_name(node: ast.AST) -> str | None:
     return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", None)
 
 
-def _annotation(function: Any, name: str, enclosing: Mapping[str, Any]) -> Any:
+def _annotation(function: Any, name: str) -> Any:
     try:
-        return evaluate_annotation(function, name, enclosing)
-    except NameError:
+        return evaluate_annotation(function, name)
+    except UndefinedAnnotation:
         # A compile-time parameter's annotation may name a type that only type checkers import.
         if "Tensor" in function.__annotations__[name]:
             raise
         return None
 
 
-def run_time_parameters(function: Any, enclosing: Mapping[str, Any]) -> dict[str, Any] | None:
+def run_time_parameters(function: Any) -> dict[str, Any] | None:
     """Each run-time parameter's type, or None where the body gives it. For a factory the result is None."""
     if not isinstance(function, types.FunctionType):
         return None
     try:
         nodes = list(_own_nodes(definition(function)))
     except CompileError:
+        # A factory is only called, so it needs no source.
+        if any(name.endswith("Kernel") for name in function.__code__.co_names):
+            raise
         return None
+    enclosing_names(function)
     decorators = [x for node in nodes if isinstance(node, ast.FunctionDef) for x in node.decorator_list]
     if "prim_func" in map(_last_name, decorators):
         return None
@@ -61,7 +65,7 @@ def run_time_parameters(function: Any, enclosing: Mapping[str, Any]) -> dict[str
     }
     found = {}
     for name in inspect.signature(function, follow_wrapped=False).parameters:
-        annotation = _annotation(function, name, enclosing)
+        annotation = _annotation(function, name)
         if is_run_time_type(annotation) or name in declared:
             found[name] = annotation if is_run_time_type(annotation) else None
     launches = any(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import functools
 import inspect
@@ -15,13 +16,14 @@ from tilec.dtypes import dtype, scalar_dtypes
 from tilec.errors import CompileError, SourceLine
 from tilec.frontend.activation import Activation
 from tilec.frontend.buffers import Buffer, Region, as_region, is_place
+from tilec.frontend.definitions import definition, enclosing_names
 from tilec.frontend.nesting import flatten_parallel_loops
-from tilec.frontend.rewrite import definition, rewrite
+from tilec.frontend.rewrite import rewrite
 from tilec.frontend.signature import ProbeFinished, Signature, TensorType, Undeclared, is_run_time_type
 from tilec.frontend.source import error
 from tilec.frontend.tracer import Tracer, current
 from tilec.frontend.values import Reference
-from tilec.ir.context import FORMAT_VERSION, diagnostics_as, new_context, parse, to_text
+from tilec.ir.context import FORMAT_VERSION, diagnostics_as, location_of, new_context, parse, to_text
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,10 @@ class Probe:
 
     types: dict[str, TensorType | dtype]
     constant_names: list[str]
+
+
+class UndefinedAnnotation(CompileError):
+    """A parameter's annotation is a string that has no meaning where the function is defined."""
 
 
 def trace(
@@ -82,13 +88,13 @@ def probe(function: Any, types: Mapping[str, Any], values: Mapping[str, Any]) ->
 def _tracing(
     function: Any, types: Mapping[str, Any], constants: Mapping[str, int] | None
 ) -> Iterator[tuple[Tracer, ir.Module]]:
-    with new_context(), ir.Location.file(*definition_line(function), 0):
+    with new_context(), location_of(definition_line(function)):
         module = ir.Module.create()
         module.operation.attributes["tile.version"] = ir.IntegerAttr.get(
             ir.IntegerType.get_signless(64), FORMAT_VERSION
         )
         attributes = {
-            "sym_name": ir.StringAttr.get(function.__name__),
+            "sym_name": ir.StringAttr.get(function.__name__ or "main"),
             "function_type": ir.TypeAttr.get(ir.FunctionType.get([], [])),
         }
         op = ir.Operation.create(
@@ -117,25 +123,37 @@ def definition_line(function: Any) -> SourceLine:
     return SourceLine(function.__code__.co_filename, line)
 
 
-def evaluate_annotation(function: Any, name: str, enclosing: Mapping[str, Any]) -> Any:
-    """An annotation may be a string, with names that only `enclosing`, the defining scope, has."""
+def evaluate_annotation(function: Any, name: str) -> Any:
     annotation = function.__annotations__.get(name)
     # Under `from __future__ import annotations` a quoted annotation is quoted twice.
     for _ in range(2):
         if type(annotation) is str:
             is_dtype = annotation in scalar_dtypes() and annotation != "bool"
-            annotation = (
-                dtype(annotation) if is_dtype else eval(annotation, {**function.__globals__, **enclosing})
-            )
+            annotation = dtype(annotation) if is_dtype else _evaluate(annotation, function, name)
     return annotation
 
 
-def trace_annotated(function: Any, enclosing: Mapping[str, Any]) -> Program:
+def _evaluate(text: str, function: Any, parameter: str) -> Any:
+    where = next(x for x in ast.walk(definition(function).args) if getattr(x, "arg", None) == parameter)
+    line = SourceLine(function.__code__.co_filename, getattr(where, "lineno", 1))
+    try:
+        code = compile("\n" * (line.line - 1) + text.strip(), line.file, "eval")
+        return eval(code, {**function.__globals__, **enclosing_names(function)})
+    except (NameError, SyntaxError) as problem:
+        raise UndefinedAnnotation(
+            f"the annotation of `{parameter}` cannot be evaluated: {problem}. It is a string, as all are "
+            "after `from __future__ import annotations`, so a variable of a function that has already "
+            "returned is lost unless the body mentions it too",
+            line,
+        ) from None
+
+
+def trace_annotated(function: Any) -> Program:
     """Traces a function whose parameters are all run-time ones, as `@T.prim_func` does."""
     where = definition_line(function)
     annotations = {}
     for name in inspect.signature(function, follow_wrapped=False).parameters:
-        annotation = evaluate_annotation(function, name, enclosing)
+        annotation = evaluate_annotation(function, name)
         annotations[name] = (
             dtype(annotation) if any(annotation is x for x in (int, float, bool)) else annotation
         )
@@ -154,7 +172,7 @@ class Macro:
     """A function that is traced, with its own names, wherever it is called."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        definition(function)
+        enclosing_names(function)
         functools.update_wrapper(self, function)
         self._function = function
         self._signature = inspect.signature(function, follow_wrapped=False)

@@ -16,13 +16,13 @@ from __future__ import annotations
 
 import ast
 import functools
-import inspect
 import itertools
 import types
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from tilec.errors import CompileError, SourceLine, UnsupportedError
+from tilec.errors import SourceLine, UnsupportedError
+from tilec.frontend import definitions
 
 ACTIVATION = "_tilec_activation"
 
@@ -44,48 +44,13 @@ _MUTATORS = frozenset(
 )
 
 
-def definition(function: Callable[..., Any]) -> ast.FunctionDef:
-    """The syntax tree of a function, with the line numbers of its file. It must not be changed."""
-    if not isinstance(function, types.FunctionType):
-        raise CompileError(f"a kernel or macro must be a Python function, but got {function!r}")
-    return _definition(function.__code__, function.__code__.co_filename)
-
-
-@functools.lru_cache(maxsize=1024)
-def _source(code: types.CodeType, file: str) -> str:
-    """A module that has only this function, on the lines that it has in its file."""
-    where = SourceLine(file, code.co_firstlineno)
-    if code.co_name == "<lambda>" or code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
-        raise UnsupportedError("a kernel or macro must be written with a plain `def`", where)
-    try:
-        lines, first = inspect.getsourcelines(code)
-    except OSError:
-        raise CompileError(
-            f"the source of `{code.co_name}` cannot be read; define it in a file", where
-        ) from None
-    # An enclosing block accepts any indentation. Dedenting would fail on a string or comment at the margin.
-    opening = "if 1:" if lines[0][0].isspace() else ""
-    return opening + "\n" * (first - 1) + "".join(lines)
-
-
-def _parse(code: types.CodeType, file: str) -> ast.FunctionDef:
-    node: Any = ast.parse(_source(code, file)).body[0]
-    node = node.body[0] if isinstance(node, ast.If) else node
-    if getattr(node, "name", None) != code.co_name:
-        message = f"the file that defines `{code.co_name}` has changed since it was imported"
-        raise CompileError(message, SourceLine(file, code.co_firstlineno))
-    return node
-
-
-# Code objects from different files can be equal, so the file is part of each key.
-_definition = functools.lru_cache(maxsize=1024)(_parse)
-
-
 def rewrite(function: Any, activation: object) -> Callable[..., Any]:
     """The rewritten function, with the original's globals and closure. All its parameters are positional."""
-    definition(function)
-    code = _rewritten_code(function.__code__, function.__code__.co_filename)
-    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    original = function.__code__
+    cells = {name: types.CellType(value) for name, value in definitions.enclosing_names(function).items()}
+    cells.update(zip(original.co_freevars, function.__closure__ or (), strict=True))
+    code = _rewritten_code(original, original.co_filename, definitions.source(function), tuple(sorted(cells)))
+    definitions.share_source(original, code)
     cells[ACTIVATION] = types.CellType(activation)
     return types.FunctionType(
         code, function.__globals__, closure=tuple(cells[name] for name in code.co_freevars)
@@ -93,19 +58,18 @@ def rewrite(function: Any, activation: object) -> Callable[..., Any]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _rewritten_code(code: types.CodeType, file: str) -> types.CodeType:
-    original = _parse(code, file)
+def _rewritten_code(code: types.CodeType, file: str, source: str, free: tuple[str, ...]) -> types.CodeType:
+    original = definitions.parse(source)
     given = original.args
     parameters = [*given.posonlyargs, *given.args, given.vararg, *given.kwonlyargs, given.kwarg]
     rewriter = _Rewriter(file, {*code.co_varnames, *code.co_cellvars, *code.co_freevars})
     names = ", ".join(parameter.arg for parameter in parameters if parameter)
     # The outer function only makes the closure's names free variables again.
-    module: Any = ast.parse(
-        f"def outer({', '.join([ACTIVATION, *code.co_freevars])}):\n def _traced({names}): pass"
-    )
+    module: Any = ast.parse(f"def outer({', '.join([ACTIVATION, *free])}):\n def _traced({names}): pass")
     inner = ast.increment_lineno(module, original.lineno - 2).body[0].body[0]
     inner.body = rewriter.block(original.body)
-    compiled = compile(ast.fix_missing_locations(module), file, "exec", dont_inherit=True)
+    flags = code.co_flags & definitions.POSTPONED_ANNOTATIONS
+    compiled = compile(ast.fix_missing_locations(module), file, "exec", flags, dont_inherit=True)
     for _ in range(2):
         compiled = next(constant for constant in compiled.co_consts if isinstance(constant, types.CodeType))
     return compiled.replace(co_name=code.co_name, co_qualname=code.co_qualname)

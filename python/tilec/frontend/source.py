@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Mapping
-from types import FrameType
-from typing import Any
 
 from tilec.errors import CompileError, SourceLine, UnsupportedError
 
@@ -21,24 +18,14 @@ _PLUMBING = (
 )
 
 
-def _user_frame() -> FrameType:
+def user_line() -> SourceLine:
     frame = sys._getframe(1)
     while frame.f_back is not None:
         module = frame.f_globals.get("__name__", "")
         if not module.startswith(_PLUMBING) and module != contextlib.__name__:
             break
         frame = frame.f_back
-    return frame
-
-
-def user_line() -> SourceLine:
-    frame = _user_frame()
     return SourceLine(frame.f_code.co_filename, frame.f_lineno)
-
-
-def user_names() -> Mapping[str, Any]:
-    """The local names of the scope that is applying a decorator."""
-    return _user_frame().f_locals
 
 
 def error(message: str) -> CompileError:

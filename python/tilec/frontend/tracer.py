@@ -18,6 +18,7 @@ from tilec.frontend import emission
 from tilec.frontend.source import error, user_line
 from tilec.frontend.values import Constant, Load, Operation, Result, Scalar, Symbol, leaves
 from tilec.ir import scalars
+from tilec.ir.context import location_of
 
 if TYPE_CHECKING:
     from tilec.frontend.buffers import Buffer
@@ -131,7 +132,7 @@ class Tracer:
     def location(self, line: SourceLine | None = None) -> ir.Location:
         line = line or user_line()
         if line not in self._locations:
-            self._locations[line] = ir.Location.file(line.file, line.line, 0)
+            self._locations[line] = location_of(line)
         return self._locations[line]
 
     # Ops

@@ -20,6 +20,11 @@ def new_context() -> ir.Context:
     return context
 
 
+def location_of(line: SourceLine) -> ir.Location:
+    """A path may hold bytes that are not text, which MLIR's bindings refuse."""
+    return ir.Location.file(line.file.encode(errors="backslashreplace").decode(), line.line, 0)
+
+
 def source_line(location: ir.Location) -> SourceLine | None:
     """The innermost file and line that `location` names."""
     if location.is_a_file():

@@ -10,7 +10,7 @@ from tilec.frontend import buffers, program
 from tilec.frontend.activation import Unevaluated
 from tilec.frontend.program import Macro, Program, Ref
 from tilec.frontend.signature import tensor_type
-from tilec.frontend.source import error, user_names
+from tilec.frontend.source import error
 from tilec.frontend.tracer import current
 from tilec.frontend.values import Load, Operation, Symbol, Value, as_dtype
 from tilec.language.memory import make_tensor
@@ -28,11 +28,7 @@ Var = Ref
 
 def prim_func(func: Callable[..., Any] | None = None, *, private: bool = False) -> Any:
     """Traces the decorated function now, and gives a `Program`."""
-
-    def decorate(function: Callable[..., Any]) -> Program:
-        return program.trace_annotated(function, user_names())
-
-    return decorate if func is None else decorate(func)
+    return program.trace_annotated if func is None else program.trace_annotated(func)
 
 
 def macro(func: Callable[..., Any] | None = None, *, hygienic: bool = True) -> Any:

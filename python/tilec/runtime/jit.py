@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
+import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,12 +16,15 @@ from tilec.errors import ArgumentError, CompileError
 from tilec.frontend import eager, program
 from tilec.frontend.program import Program
 from tilec.frontend.signature import TensorType
-from tilec.frontend.source import user_line, user_names
+from tilec.frontend.source import user_line
 from tilec.frontend.values import Symbol
 from tilec.runtime import arrays, kernel
 from tilec.runtime.capture import Capturable, is_capturing
 from tilec.runtime.fast_path import FastPath
 from tilec.runtime.kernel import JITKernel
+
+#: A file's name may have 255 bytes, and a character takes up to four.
+_LONGEST_FILE_STEM = 60
 
 
 def jit(
@@ -53,7 +57,7 @@ def jit(
     def decorate(function: Any) -> Any:
         if isinstance(function, Program):
             return kernel.compile(function, **options)
-        types = eager.run_time_parameters(function, user_names())
+        types = eager.run_time_parameters(function)
         if types is None:
             return Factory(function, options, debug_root_path)
         if out_idx is not None:
@@ -134,8 +138,9 @@ class JITFunction(Capturable):
         if self._debug_root_path is not None:
             folder = Path(self._debug_root_path)
             folder.mkdir(parents=True, exist_ok=True)
-            (folder / f"{traced.name}.mlir").write_text(traced.text)
-            (folder / f"{traced.name}.s").write_text(built.get_kernel_source())
+            stem = re.sub(r"[^\w-]", "_", traced.name)[:_LONGEST_FILE_STEM]
+            (folder / f"{stem}.mlir").write_text(traced.text)
+            (folder / f"{stem}.s").write_text(built.get_kernel_source())
         return built
 
     def _wrong_call(self, problem: object) -> ArgumentError:

@@ -13,7 +13,7 @@ import torch
 
 from tilec.dtypes import dtype
 from tilec.errors import ArgumentError
-from tilec.frontend.rewrite import definition
+from tilec.frontend.definitions import definition
 from tilec.ir.host import Formula, Parameter
 from tilec.runtime.jit import Eager, Factory
 from tilec.runtime.kernel import JITKernel

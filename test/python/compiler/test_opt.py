@@ -31,7 +31,7 @@ def run(monkeypatch, capsysbinary):
     """Returns the exit status, standard output and standard error."""
 
     def run(*flags, text=PROGRAM):
-        monkeypatch.setattr("sys.stdin", io.StringIO(text))
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
         try:
             status = opt.main([*map(str, flags)])
         except SystemExit as exit:
@@ -224,3 +224,17 @@ def test_printed_ir_holds_all_that_passes_share(output, example, function, argum
     for name in output("--print-pipeline").split():
         text = output(f"--{name}", "--mlir-print-debuginfo", text=text)
     assert output("--emit=ptx", text=text) == at_once
+
+
+@pytest.mark.parametrize(
+    "respell",
+    [lambda text: text.replace("\n", "\r\n"), lambda text: text.replace("  ", "\t"), "\ufeff{}".format],
+    ids=["crlf", "tabs", "bom"],
+)
+def test_reads_text_as_editors_save_it(output, tmp_path, respell):
+    text = f"// Größe\n{PROGRAM}// ----- \n{PROGRAM}"
+    (tmp_path / "a é.mlir").write_bytes(respell(text).encode())
+    expected = output("--split-input-file", text=text)
+    assert expected.count("tile.fill") == 2
+    assert output("--split-input-file", tmp_path / "a é.mlir") == expected
+    assert output("--split-input-file", text=respell(text)) == expected

@@ -22,7 +22,7 @@ def expand(module: ir.OpView, settings: Settings) -> None:
     kernels = walk(module, "tile.kernel")
     for number, op in enumerate(kernels):
         host = next(parent for parent in parents(op) if parent.name == "func.func")
-        program = re.sub(r"\W", "_", host.attributes["sym_name"].value, flags=re.ASCII)
+        program = re.sub(r"\W|^(?=\d)", "_", host.attributes["sym_name"].value, flags=re.ASCII)
         with ir.InsertionPoint(body(module)), op.location:
             space = _outline(op, f"{program}_kernel{f'_{number}' if number else ''}", settings)
     if kernels:
