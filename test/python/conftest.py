@@ -8,7 +8,7 @@ import torch
 from tilec import PassConfigKey as Key
 from tilec.runtime.target import current_gpu
 
-TARGETS = ["sm_80", "sm_89", "sm_90a", "gfx942"]
+TARGETS = ["sm_80", "sm_89", "sm_90a", "sm_120", "gfx942"]
 #: What switches each optimisation off.
 SWITCHES = {
     "producer": {Key.TL_DISABLE_WARP_SPECIALIZED: True},

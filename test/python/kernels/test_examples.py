@@ -13,7 +13,7 @@ EXAMPLES = sorted({*FOLDER.glob("*.py")} - {FOLDER / "train_transformer.py"})
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
 def test_example_checks_itself_and_keeps_its_fragments_in_registers(path, target, monkeypatch, capsys):
-    needs_more_shared_memory = {"gemm": ("sm_80", "sm_89"), "flash_attention": ("sm_89",)}
+    needs_more_shared_memory = {"gemm": ("sm_80", "sm_89", "sm_120"), "flash_attention": ("sm_89", "sm_120")}
     if target in needs_more_shared_memory.get(path.stem, ()):
         pytest.skip("its default tiles are for a GPU with more shared memory")
     only_for = {

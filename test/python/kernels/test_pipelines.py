@@ -256,7 +256,7 @@ def test_later_stores_win_over_earlier_ones(run):
                 T.copy(staged, Apart[k * ROWS, 0])
 
     kernel = run.like_serial_reading(program, integers(TILES * ROWS, WIDTH), *torch.zeros(2, 64, WIDTH))
-    assert count(kernel, "bulk.tensor.global") == (run.target == "sm_90a")
+    assert count(kernel, "bulk.tensor.global") == tilec.targets.find(run.target).has_bulk_copies
 
 
 def test_loading_loop_that_also_counts(run):
