@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -24,3 +25,8 @@ class TensorMap:
     strides_bytes: tuple[int, ...]
     box: tuple[int, ...]
     swizzle_bytes: int
+    #: The bytes that the swizzle keeps together: 16, or 32 in a swizzle of 128.
+    swizzle_atom_bytes: int = 16
+    #: If set, a byte holds two 4-bit values, which the last dimension's size, box and coordinate count.
+    #: In shared memory they stay "packed", or are "padded" with 8 bytes after every 16 values.
+    nibbles: Literal["", "packed", "padded"] = ""

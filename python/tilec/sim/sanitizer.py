@@ -189,10 +189,19 @@ class Sanitizer:
     def engine_read(self, strand: Strand, issuers: int, engine: int, addresses: np.ndarray) -> Clock:
         """Returns the clock that whoever sees the read finish acquires."""
         cells, thread = self._cells(addresses.ravel(), 16), np.array([[lowest(issuers)]])
+        self._check(self._writes[cells], thread, cells, "starts an asynchronous read of", "write", None)
+        return self._engine_read(strand, self._clocks[lowest(issuers) // self._warp_width], engine, cells)
+
+    def remote_read(self, strand: Strand, heard: Clock, engine: int, addresses: np.ndarray) -> Clock:
+        """An engine's read that another block starts, which has `heard` that much."""
+        cells = self._cells(addresses.ravel(), 16)
+        self._check_remote(self._writes[cells], heard, cells, "the tensor cores read it", "write")
+        return self._engine_read(strand, heard, engine, cells)
+
+    def _engine_read(self, strand: Strand, heard: Clock, engine: int, cells: np.ndarray) -> Clock:
         writes = self._writes[cells]
-        self._check(writes, thread, cells, "starts an asynchronous read of", "write", None)
         agents = writes & _AGENT
-        fenced = self._clocks[thread // self._warp_width, _FENCED, agents]
+        fenced = heard[_FENCED, agents]
         is_unfenced = (agents < self._threads) & (fenced < writes >> _TIME_SHIFT)
         if is_unfenced.any():
             record, name = writes[is_unfenced][0], self._name(cells[is_unfenced][0], None)
@@ -204,29 +213,25 @@ class Sanitizer:
             self._engine_rows[engine] = len(self._reads)
             self._reads = np.vstack([self._reads, np.zeros_like(self._writes)])
         self._reads[self._engine_rows[engine], cells] = self._record(strand, engine)
-        return self._completion(engine)
+        return self.completion(engine)
 
     def engine_write(self, strand: Strand, issuer: int, engine: int, addresses: np.ndarray) -> Clock:
         cells, thread = self._cells(addresses.ravel(), 16), np.array([[lowest(issuer)]])
         self._check(self._writes[cells], thread, cells, "starts an asynchronous write to", "write", None)
         self._check(self._reads[:, cells], thread, cells, "starts an asynchronous write to", "read", None)
         self._writes[cells] = self._record(strand, engine)
-        return self._completion(engine)
+        return self.completion(engine)
 
     def multicast_write(self, strand: Strand, heard: Clock, engine: int, addresses: np.ndarray) -> Clock:
         """An engine's write that another block starts, which has `heard` that much."""
         cells = self._cells(addresses.ravel(), 16)
-        for noun, records in (("write", self._writes[cells]), ("read", self._reads[:, cells])):
-            if (is_race := heard[_HEARD, records & _AGENT] < records >> _TIME_SHIFT).any():
-                name = self._name(np.broadcast_to(cells, is_race.shape)[is_race][0], None)
-                raise SimulationError(
-                    f"race on {name}: a multicast writes it in another block, but nothing orders that "
-                    f"after the {self._describe(records[is_race][0], noun)} there"
-                )
+        self._check_remote(self._writes[cells], heard, cells, "a multicast writes it", "write")
+        self._check_remote(self._reads[:, cells], heard, cells, "a multicast writes it", "read")
         self._writes[cells] = self._record(strand, engine)
-        return self._completion(engine)
+        return self.completion(engine)
 
-    def _completion(self, engine: int) -> Clock:
+    def completion(self, engine: int) -> Clock:
+        """The clock that says only that `engine` has finished all that it has started."""
         clock = np.zeros_like(self._clocks[0])
         clock[_HEARD, engine] = self._now
         self._now += 1
@@ -264,6 +269,16 @@ class Sanitizer:
             raise SimulationError(
                 f"race on {self._name(cell, name)}: thread {thread} {verb} it, but nothing orders that "
                 f"after the {self._describe(record, noun)}"
+            )
+
+    def _check_remote(
+        self, records: np.ndarray, heard: Clock, cells: np.ndarray, act: str, noun: str
+    ) -> None:
+        if (is_race := heard[_HEARD, records & _AGENT] < records >> _TIME_SHIFT).any():
+            name = self._name(np.broadcast_to(cells, is_race.shape)[is_race][0], None)
+            raise SimulationError(
+                f"race on {name}: {act} in another block, but nothing orders that "
+                f"after the {self._describe(records[is_race][0], noun)} there"
             )
 
     def _check_written(self, writes: np.ndarray, threads: np.ndarray, cells: np.ndarray, name: str) -> None:

@@ -34,7 +34,7 @@ Cycles = Counter[tuple[SourceLine | None, str]]
 
 
 def machine_of(target: str) -> Machine:
-    return amd.machine(target) if target.startswith("gfx") else nvidia.MACHINE
+    return amd.machine(target) if target.startswith("gfx") else nvidia.machine(target)
 
 
 class Simulator:

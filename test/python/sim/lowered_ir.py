@@ -15,8 +15,11 @@ def element_of(array):
     return dtype(array.dtype).mlir.removeprefix("u")
 
 
-def tensor_map(array, box, swizzle_bytes=0):
-    return TensorMap(array.ctypes.data, array.itemsize, array.shape, array.strides, box, swizzle_bytes)
+def tensor_map(array, box, swizzle_bytes=0, atom_bytes=16, nibbles=""):
+    sizes = (*array.shape[:-1], array.shape[-1] * (2 if nibbles else 1))
+    return TensorMap(
+        array.ctypes.data, array.itemsize, sizes, array.strides, box, swizzle_bytes, atom_bytes, nibbles
+    )
 
 
 def aligned(array):
@@ -74,7 +77,9 @@ def kernel_text(body, tensors, maps, shared, target="sm_90a"):
     return text, offset
 
 
-def run(body, threads=32, blocks=1, shared=None, maps=None, sanitize=False, target="sm_90a", **tensors):
+def run(
+    body, threads=32, blocks=1, shared=None, maps=None, sanitize=False, target="sm_90a", cluster=1, **tensors
+):
     """Updates `tensors` and returns the simulator. `maps` gives each tensor map's tensor, box and swizzle."""
     copies, maps = {name: aligned(array) for name, array in tensors.items()}, maps or {}
     text, shared_bytes = kernel_text(body, copies, maps, shared or {}, target)
@@ -82,7 +87,9 @@ def run(body, threads=32, blocks=1, shared=None, maps=None, sanitize=False, targ
     arguments += [tensor_map(copies[name], *rest) for name, *rest in maps.values()]
     allocations = [Allocation(name, array.ctypes.data, array.nbytes) for name, array in copies.items()]
     simulator = Simulator(text, sanitize)
-    simulator.launch("kernel", (blocks, 1, 1), threads, shared_bytes, arguments, allocations)
+    simulator.launch(
+        "kernel", (blocks, 1, 1), threads, shared_bytes, arguments, allocations, cluster=(cluster, 1, 1)
+    )
     for name, array in tensors.items():
         array[...] = copies[name]
     return simulator

@@ -140,9 +140,15 @@ class CudaDevice(Device):
 
     def map_format(self, tensor_map: TensorMap) -> tuple[int, ...]:
         api, swizzle = _api(), f"{tensor_map.swizzle_bytes}B" if tensor_map.swizzle_bytes else "NONE"
+        swizzle += "_ATOM_32B" if tensor_map.swizzle_atom_bytes == 32 else ""
+        # Copies move bits, so only the width of the element type matters.
+        types = {
+            "": f"UINT{8 * tensor_map.element_bytes}",
+            "packed": "16U4_ALIGN8B",
+            "padded": "16U4_ALIGN16B",
+        }
         codes = (
-            # Copies move bits, so only the width of the element type matters.
-            getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * tensor_map.element_bytes}"),
+            getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{types[tensor_map.nibbles]}"),
             api.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
             getattr(api.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
             api.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,

@@ -2,8 +2,19 @@
 
 from __future__ import annotations
 
-from tilec.sim.machine import Machine
-from tilec.sim.nvidia import barriers, clusters, cp_async, fp8, ldmatrix, mbarrier, mma, tma, warps, wgmma  # noqa: F401
-from tilec.sim.nvidia.banks import BANKS
+from tilec.sim.nvidia import (  # noqa: F401
+    barriers,
+    clusters,
+    cp_async,
+    fp8,
+    ldmatrix,
+    mbarrier,
+    mma,
+    tcgen05,
+    tma,
+    warps,
+    wgmma,
+)
+from tilec.sim.nvidia.chips import machine
 
-MACHINE = Machine((warps.WARPGROUP, warps.WARP), 227 * 1024, lambda threads: (2**31 - 1, 65535, 65535), BANKS)
+__all__ = ["machine"]

@@ -27,6 +27,11 @@ def _rank(builder: Builder, op: ir.Operation) -> None:
     builder.emit(step)
 
 
+def receivers(block: Block, mask: int) -> list[Block]:
+    """The blocks that the 16 bits of a multicast's mask choose."""
+    return [block.peer(rank) for rank in range(16) if mask >> rank & 1]
+
+
 class _Round:
     """One use of the barrier, which opens once every thread that has not ended has arrived."""
 

@@ -16,6 +16,7 @@ from tilec.sim.block import Block, Strand, Unit
 from tilec.sim.lanes import lanes_of
 from tilec.sim.memory import SHARED_BASE
 from tilec.sim.nvidia.cp_async import Copies
+from tilec.sim.nvidia.remote import cluster_place
 from tilec.sim.nvidia.warps import predicated
 from tilec.sim.program import Builder, instruction
 from tilec.sim.sanitizer import Clock
@@ -64,6 +65,10 @@ class MBarrier:
             raise SimulationError(f"{self} can expect 0 to {_MAX_COUNT} bytes, not {self.pending_bytes}")
         self._end_phase_if_done()
 
+    def gather(self, clock: Clock | None) -> None:
+        if clock is not None:
+            self.gathered = clock if self.gathered is None else np.maximum(self.gathered, clock)
+
     def has_passed(self, parity: int) -> bool:
         """Copies complete only here, and only as many as the waiter needs."""
         while self.phase % 2 == parity and self.pending > 0 and self.late_arrivals:
@@ -72,8 +77,7 @@ class MBarrier:
             transfer = self.transfers.popleft()
             transfer.complete()
             self.pending_bytes -= transfer.size_bytes
-            if transfer.clock is not None and self.gathered is not None:
-                self.gathered = np.maximum(self.gathered, transfer.clock)
+            self.gather(transfer.clock)
             self._end_phase_if_done()
         return self.phase % 2 != parity
 
@@ -168,48 +172,25 @@ def _arrive(builder: Builder, op: ir.Operation) -> None:
     view = op.opview
     if any(len(list(result.uses)) for result in op.results):
         raise InternalError(f"the simulator does not give the state that {op.name} returns")
-    if isinstance(view.addr, ir.OpResult) and view.addr.owner.name == "nvvm.mapa":
-        pointer, rank = view.addr.owner.operands
-        return _arrive_in_block(builder, pointer, rank, view.count)
-    place, issuers = pointer_place(builder, view.addr), predicated(builder, getattr(view, "predicate", None))
+    (place, home), issuers = (
+        cluster_place(builder, view.addr),
+        predicated(builder, getattr(view, "predicate", None)),
+    )
     count = builder.slot_or(getattr(view, "count", None), np.int32("arrive" in op.name))
     line = functools.partial(builder.program.line, len(builder.program.steps))
     size = builder.slot_or(getattr(view, "txcount", None), np.int32(0))
 
     def step(strand: Strand) -> bool:
         block, values = strand.block, strand.values
-        for threads, (address, n, size_bytes) in _uses(
-            strand, issuers(strand), place, values[count], values[size]
+        for threads, (address, rank, n, size_bytes) in _uses(
+            strand, issuers(strand), place, home(strand), values[count], values[size]
         ):
-            barrier = block.unit(MBarriers).at(address)
+            peer = block.peer(rank)
+            barrier = peer.unit(MBarriers).at(address)
             if block.sanitizer and n:
-                barrier.gathered = block.sanitizer.release(threads, barrier.gathered)
+                barrier.gather(block.release_to(peer, threads))
             barrier.arrive(n * threads.bit_count(), size_bytes * threads.bit_count(), line)
         # Whoever was waiting goes first, so that a slot released too early is overwritten in time.
-        return True
-
-    builder.emit(step)
-
-
-@instruction("nvvm.mapa")
-def _address_in_block(builder: Builder, op: ir.Operation) -> None:
-    if any(use.owner.name != "nvvm.mbarrier.arrive" for use in op.result.uses):
-        raise InternalError("the simulator knows another block's addresses only as barriers to arrive at")
-
-
-def _arrive_in_block(builder: Builder, pointer: ir.Value, rank: ir.Value, count: ir.Value | None) -> None:
-    place, slots = pointer_place(builder, pointer), (builder.slot(rank), builder.slot_or(count, np.int32(1)))
-    line = functools.partial(builder.program.line, len(builder.program.steps))
-
-    def step(strand: Strand) -> bool:
-        block, operands = strand.block, [strand.values[slot] for slot in slots]
-        for threads, (address, target, n) in _uses(strand, strand.active, place, *operands):
-            peer = block.peer(target)
-            barrier = peer.unit(MBarriers).at(address)
-            if block.sanitizer:
-                clock = block.release_to(peer, threads)
-                barrier.gathered = clock if barrier.gathered is None else np.maximum(barrier.gathered, clock)
-            barrier.arrive(n * threads.bit_count(), 0, line)
         return True
 
     builder.emit(step)

@@ -1,13 +1,15 @@
-"""The permutation of shared addresses that TMA and wgmma apply."""
+"""The permutation of shared addresses that TMA and the tensor cores apply."""
 
 from __future__ import annotations
 
 import numpy as np
 
-#: The bytes that a swizzle keeps together.
+#: The bytes that every swizzle keeps together.
 CHUNK_BYTES = 16
 
 
-def swizzle(addresses: np.ndarray, width_bytes: int) -> np.ndarray:
-    """Flips the bits from 4 up by those from 7 up: one bit for 32 bytes, two for 64, three for 128."""
-    return addresses ^ (addresses >> 3 & (width_bytes - CHUNK_BYTES)) if width_bytes else addresses
+def swizzle(addresses: np.ndarray, width_bytes: int, atom_bytes: int = CHUNK_BYTES) -> np.ndarray:
+    """Flips the bits that count atoms within the width by those from 7 up."""
+    if not width_bytes:
+        return addresses
+    return addresses ^ ((addresses >> 7) * atom_bytes & (width_bytes - atom_bytes))

@@ -15,7 +15,10 @@ from tilec.sim.access import pointer_place
 from tilec.sim.block import Block, Strand
 from tilec.sim.lanes import lanes_of, lowest
 from tilec.sim.memory import GlobalMemory
+from tilec.sim.nvidia.chips import group_of
+from tilec.sim.nvidia.clusters import receivers
 from tilec.sim.nvidia.mbarrier import MBarriers, Transfer, barrier_addresses
+from tilec.sim.nvidia.remote import cluster_place
 from tilec.sim.nvidia.swizzle import CHUNK_BYTES, swizzle
 from tilec.sim.nvidia.warps import predicated
 from tilec.sim.program import Builder, instruction
@@ -25,10 +28,19 @@ from tilec.sim.values import GARBAGE_BYTE, attribute, case_of
 _SHARED_ALIGNMENT = 128
 
 
+def _bytes(map: TensorMap, count: int) -> int:
+    """The size in global memory of that much of the last dimension."""
+    return count // 2 if map.nibbles else count * map.element_bytes
+
+
+def _shared_row_bytes(map: TensorMap) -> int:
+    return _bytes(map, map.box[-1]) * (2 if map.nibbles == "padded" else 1)
+
+
 @functools.lru_cache(maxsize=256)
 def _check_map(map: TensorMap) -> None:
     """The rules of `cuTensorMapEncodeTiled`."""
-    row_bytes = map.box[-1] * map.element_bytes
+    row_bytes = _shared_row_bytes(map)
     rules = {
         "1 to 5 dimensions": 1 <= len(map.box) <= 5,
         "elements of 1, 2, 4 or 8 bytes": map.element_bytes in (1, 2, 4, 8),
@@ -42,36 +54,61 @@ def _check_map(map: TensorMap) -> None:
         "box rows that are a multiple of 16 bytes": row_bytes % 16 == 0,
         "a swizzle of 0, 32, 64 or 128 bytes": map.swizzle_bytes in (0, 32, 64, 128),
         "box rows no wider than the swizzle": row_bytes <= (map.swizzle_bytes or row_bytes),
+        "swizzle atoms of 16 bytes, or of 32 in a swizzle of 128": map.swizzle_atom_bytes == 16
+        or (map.swizzle_atom_bytes, map.swizzle_bytes) == (32, 128),
     }
+    if map.nibbles:
+        rules["4-bit values that fill whole bytes"] = (
+            map.element_bytes == 1 and not (map.sizes[-1] | map.box[-1]) % 2
+        )
+    if map.nibbles == "padded":
+        rules |= {
+            "box rows of 128 padded values": map.box[-1] == 128,
+            "rows of a multiple of 128 padded values": map.sizes[-1] % 128 == 0,
+            "an address and strides that are multiples of 32 bytes for padded values": not any(
+                size % 32 for size in (map.address, *map.strides_bytes[:-1])
+            ),
+            "no swizzle, or one of 128 bytes, for padded values": map.swizzle_bytes in (0, 128),
+        }
     for rule, holds in rules.items():
         if not holds:
             raise SimulationError(f"a tensor map needs {rule}, but this is {map}")
 
 
 @functools.lru_cache(maxsize=1024)
-def _shared_chunks(address: int, rows: int, row_bytes: int, swizzle_bytes: int) -> np.ndarray:
+def _shared_chunks(
+    address: int, rows: int, row_bytes: int, swizzle_bytes: int, atom_bytes: int
+) -> np.ndarray:
     """Where each 16 bytes of a box lie. With a swizzle, a narrower row still takes its whole width."""
     starts = address + np.arange(rows)[:, None] * (swizzle_bytes or row_bytes)
-    return swizzle(starts + np.arange(0, row_bytes, CHUNK_BYTES), swizzle_bytes).ravel()
+    return swizzle(starts + np.arange(0, row_bytes, CHUNK_BYTES), swizzle_bytes, atom_bytes).ravel()
 
 
 class _Box:
     """One copy's box: `chunks` in shared memory, and the part of it that is within the tensor."""
 
     def __init__(self, map: TensorMap, origin: list[int], address: int, memory: GlobalMemory) -> None:
-        if origin[-1] * map.element_bytes % 16:
+        alignment = 64 if map.nibbles == "padded" else 16
+        if _bytes(map, 2 * origin[-1]) % (2 * alignment):
             raise SimulationError(
                 f"a bulk copy of {memory.name_at(map.address)} starts at element {origin[-1]} of a row, "
-                "which is not a multiple of 16 bytes"
+                f"which is not a multiple of {alignment} bytes"
             )
-        *outer, row_bytes = self._shape = (*map.box[:-1], map.box[-1] * map.element_bytes)
-        self.chunks = _shared_chunks(address, math.prod(outer), row_bytes, map.swizzle_bytes)
+        self._shape, self._is_padded = (*map.box[:-1], _bytes(map, map.box[-1])), map.nibbles == "padded"
+        self.chunks = _shared_chunks(
+            address,
+            math.prod(map.box[:-1]),
+            _shared_row_bytes(map),
+            map.swizzle_bytes,
+            map.swizzle_atom_bytes,
+        )
+        #: What a barrier counts, which leaves out padding.
         self.size_bytes = math.prod(self._shape)
         self._memory = memory
 
         # From here on the last dimension counts bytes.
-        origin = [*origin[:-1], origin[-1] * map.element_bytes]
-        sizes, strides = (*map.sizes[:-1], map.sizes[-1] * map.element_bytes), (*map.strides_bytes[:-1], 1)
+        origin = [*origin[:-1], _bytes(map, origin[-1])]
+        sizes, strides = (*map.sizes[:-1], _bytes(map, map.sizes[-1])), (*map.strides_bytes[:-1], 1)
         firsts = [max(start, 0) for start in origin]
         counts = [
             max(min(o + n, size) - f, 0)
@@ -96,6 +133,8 @@ class _Box:
         data = np.zeros(self._shape, np.uint8)
         if self._tensor is not None:
             data[self._inside] = self._tensor
+        if self._is_padded:
+            return np.pad(data.reshape(-1, 8), ((0, 0), (0, 8)), constant_values=GARBAGE_BYTE)
         return data.reshape(-1, CHUNK_BYTES)
 
     def write_tensor(self, chunks: np.ndarray) -> None:
@@ -119,7 +158,9 @@ def _boxes(
         if not isinstance(map, TensorMap) or len(map.box) != len(coordinates):
             raise SimulationError(f"a bulk copy needs a tensor map of {len(coordinates)} dimensions")
         _check_map(map)
-        size = math.prod(map.box[:-1]) * (map.swizzle_bytes or map.box[-1] * map.element_bytes)
+        size = math.prod(map.box[:-1]) * (map.swizzle_bytes or _shared_row_bytes(map))
+        if verb == "reads" and map.nibbles == "padded":
+            raise SimulationError("a bulk store cannot take padded 4-bit values")
         (buffer, offset), threads = place(strand), issuers(strand)
         while threads:
             lanes = lanes_of(1 << lowest(threads), block.threads)
@@ -135,12 +176,17 @@ def _boxes(
 
 @instruction("nvvm.cp.async.bulk.tensor.shared.cluster.global")
 def _load(builder: Builder, op: ir.Operation) -> None:
-    boxes, place = _boxes(builder, op, op.opview.dstMem, "writes"), pointer_place(builder, op.opview.mbar)
+    boxes, (place, home) = (
+        _boxes(builder, op, op.opview.dstMem, "writes"),
+        cluster_place(builder, op.opview.mbar),
+    )
+    is_paired = "group" in op.attributes and group_of(op) == 2
     line = functools.partial(builder.program.line, len(builder.program.steps))
     mask = None if op.opview.multicastMask is None else builder.slot(op.opview.multicastMask)
 
-    def deliver(strand: Strand, thread: int, box: _Box, block: Block, address: int) -> None:
-        barrier, clock = block.unit(MBarriers).at(address), None
+    def deliver(strand: Strand, thread: int, box: _Box, block: Block, owner: Block, address: int) -> None:
+        """The data goes to `block`, and is counted by a barrier of `owner`."""
+        barrier, clock = owner.unit(MBarriers).at(address), None
         if sanitizer := block.sanitizer:
             engine = sanitizer.engine("a bulk load", barrier)
             if block is strand.block:
@@ -149,6 +195,7 @@ def _load(builder: Builder, op: ir.Operation) -> None:
                 clock = sanitizer.multicast_write(
                     strand, strand.block.release_to(block, thread), engine, box.chunks
                 )
+            clock = sanitizer.received(clock, block.rank - owner.rank)
         # The old bytes may go at once, and the new ones may come as late as the wait.
         data = box.read_tensor()
         block.shared.write(box.chunks, np.full_like(data, GARBAGE_BYTE), CHUNK_BYTES)
@@ -160,9 +207,16 @@ def _load(builder: Builder, op: ir.Operation) -> None:
         for thread, box in boxes(strand):
             lanes = lanes_of(thread, block.threads)
             address = int(lanes.take(barrier_addresses(strand, thread, place))[0])
-            ranks = 1 << block.rank if mask is None else int(lanes.take(strand.values[mask])[0]) & 0xFFFF
-            for rank in (rank for rank in range(ranks.bit_length()) if ranks >> rank & 1):
-                deliver(strand, thread, box, block.peer(rank), address)
+            rank = int(lanes.take(home(strand))[0])
+            if rank != block.rank and not (is_paired and rank == block.rank ^ 1):
+                raise SimulationError(
+                    "a bulk copy signals a barrier of its own block, or with cta_group 2 of its pair, "
+                    f"but this one's has rank {rank}"
+                )
+            ranks = 1 << block.rank if mask is None else int(lanes.take(strand.values[mask])[0])
+            for target in receivers(block, ranks):
+                owner = block.peer(target.rank & ~1 | rank & 1) if is_paired else target
+                deliver(strand, thread, box, target, owner, address)
 
     builder.emit(step)
 

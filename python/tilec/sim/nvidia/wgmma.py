@@ -15,9 +15,10 @@ from tilec.errors import SimulationError
 from tilec.ir.scalars import constant_value
 from tilec.sim.block import Block, Strand
 from tilec.sim.lanes import describe, groups, lanes_of, lowest
-from tilec.sim.memory import SHARED_BASE, Claim, Registers, SharedMemory, as_bytes
+from tilec.sim.memory import Claim, Registers, SharedMemory, as_bytes
 from tilec.sim.nvidia import fragments
-from tilec.sim.nvidia.swizzle import CHUNK_BYTES, swizzle
+from tilec.sim.nvidia.chips import HOPPER, require_target
+from tilec.sim.nvidia.operands import COMMON_FIELDS, Operand, place
 from tilec.sim.nvidia.warps import WARP, WARPGROUP, require_whole_warpgroups
 from tilec.sim.program import Builder, instruction
 from tilec.sim.queues import Queue
@@ -26,53 +27,22 @@ from tilec.sim.values import attribute
 
 _M, _K_BYTES = 64, 32
 _SWIZZLE_BYTES = (0, 128, 64, 32)
-_DESCRIPTOR_FIELDS = 0x3FFF | 0x3FFF << 16 | 0x3FFF << 32 | 7 << 49 | 3 << 62
 
 
-@functools.lru_cache(maxsize=4096)
-def _chunks(descriptor: int, extent: int, is_transposed: bool) -> tuple[np.ndarray, int, int]:
-    """Where each 16 bytes of an operand lie, then the lowest of those addresses and the end of the highest.
-
-    A row of the result is an M or N index, or a K index if the operand is transposed.
-    """
-    if descriptor & ~_DESCRIPTOR_FIELDS:
+def _operand(shared: SharedMemory, descriptor: int, extent: int, is_transposed: bool) -> Operand:
+    descriptor %= 2**64
+    if descriptor & ~(COMMON_FIELDS | 3 << 62):
         raise SimulationError(f"the matrix descriptor {descriptor:#018x} sets reserved bits")
-    start, leading, stride = ((descriptor >> shift & 0x3FFF) << 4 for shift in (0, 16, 32))
-    phase, width = descriptor >> 49 & 7, _SWIZZLE_BYTES[descriptor >> 62]
-    rows, row_bytes = (_K_BYTES // 2, extent * 2) if is_transposed else (extent, _K_BYTES)
-    row, byte = np.arange(rows)[:, None], np.arange(0, row_bytes, CHUNK_BYTES)
-    if not width:
-        down, across = (leading, stride) if is_transposed else (stride, leading)
-        addresses = start + row % 8 * CHUNK_BYTES + row // 8 * down + byte // CHUNK_BYTES * across
-    else:
-        within = byte % width + byte // width * leading if is_transposed else byte
-        addresses = start + row % 8 * width + row // 8 * stride + within
-        addresses = swizzle(addresses - 128 * phase, width) + 128 * phase
-    return addresses, int(addresses.min()), int(addresses.max()) + CHUNK_BYTES
+    shape = (_K_BYTES // 2, extent * 2) if is_transposed else (extent, _K_BYTES)
+    return Operand(
+        "wgmma", shared, place(descriptor, *shape, is_transposed, _SWIZZLE_BYTES[descriptor >> 62])
+    )
 
 
-class _Operand:
-    """A matrix in shared memory, as it was when the instruction issued."""
-
-    def __init__(self, shared: SharedMemory, descriptor: int, extent: int, is_transposed: bool) -> None:
-        self.chunks, start, stop = _chunks(descriptor % 2**64, extent, is_transposed)
-        if start < SHARED_BASE or stop > shared.end:
-            raise SimulationError(
-                f"out of bounds: wgmma reads {shared.name_at(start)} from shared byte {start - SHARED_BASE} "
-                f"to {stop - SHARED_BASE - 1}, but the block has {shared.end - SHARED_BASE}"
-            )
-        self._shared, self._is_transposed, self._writes = shared, is_transposed, shared.writes
-        self._bytes = shared.read(self.chunks, CHUNK_BYTES, CHUNK_BYTES)
-
-    def matrix(self, format: str) -> np.ndarray:
-        """M or N rows of K numbers."""
-        numbers = fragments.decode(self._bytes.reshape(len(self._bytes), -1), format)
-        return numbers.T if self._is_transposed else numbers
-
-    def has_changed(self) -> bool:
-        if self._shared.writes == self._writes:
-            return False
-        return self._shared.read(self.chunks, CHUNK_BYTES, CHUNK_BYTES).tobytes() != self._bytes.tobytes()
+def _matrix(operand: Operand, format: str, is_transposed: bool) -> np.ndarray:
+    """M or N rows of K numbers."""
+    numbers = fragments.decode(operand.rows, format)
+    return numbers.T if is_transposed else numbers
 
 
 class _Multiplies(Queue):
@@ -87,6 +57,7 @@ class _Multiplies(Queue):
 
 @instruction("nv.wgmma")
 def _wgmma(builder: Builder, op: ir.Operation) -> None:
+    require_target(op, HOPPER)
     a, b, accumulator, keep = builder.slots(op.operands)
     n, first, a_format, b_format = (attribute(op, name) for name in ("n", "first", "a_type", "b_type"))
     transposes_a, transposes_b = "transpose_a" in op.attributes, "transpose_b" in op.attributes
@@ -102,14 +73,14 @@ def _wgmma(builder: Builder, op: ir.Operation) -> None:
         if same != threads:
             raise SimulationError(f"wgmma's descriptors and scale differ in {describe(threads & ~same)}")
 
-        operands = [_Operand(block.shared, b_descriptor, n, transposes_b)]
+        operands = [_operand(block.shared, b_descriptor, n, transposes_b)]
         if a_descriptor:
-            operands.append(_Operand(block.shared, a_descriptor[0], _M, transposes_a))
+            operands.append(_operand(block.shared, a_descriptor[0], _M, transposes_a))
             warps = lanes.numbers[::WARP] % WARPGROUP // WARP
-            left = operands[1].matrix(a_format).reshape(4, 16, -1)[warps]
+            left = _matrix(operands[1], a_format, transposes_a).reshape(4, 16, -1)[warps]
         else:
             left = fragments.input_matrices(as_bytes(lanes.take(values[a])), a_format, 16)
-        products = fragments.accumulator_registers(left @ operands[0].matrix(b_format).T)
+        products = fragments.accumulator_registers(left @ _matrix(operands[0], b_format, transposes_b).T)
         part = slice(first, first + n // 2), lanes.selector
         old = registers.data[part] if keeps else np.zeros((), registers.data.dtype)
         registers.data[part] = fragments.accumulate(old, products)
@@ -124,9 +95,8 @@ def _wgmma(builder: Builder, op: ir.Operation) -> None:
             if not block.alive:
                 raise SimulationError("the block ends with no wait for this wgmma", line())
             for operand in operands:
-                if operand.has_changed():
-                    name = block.shared.name_at(operand.chunks[0, 0])
-                    raise SimulationError(f"{name} changes while this wgmma is reading it", line())
+                if fault := operand.change():
+                    raise SimulationError(fault, line())
             # One warp's wait shows that the warpgroup has finished with shared memory.
             operands.clear()
             claim.threads &= ~finished

@@ -1,0 +1,30 @@
+"""How NVIDIA's targets differ."""
+
+from __future__ import annotations
+
+from tilec._mlir import ir
+from tilec.errors import SimulationError
+from tilec.sim.machine import Machine
+from tilec.sim.nvidia.banks import BANKS
+from tilec.sim.nvidia.warps import WARP, WARPGROUP
+from tilec.sim.values import case_of, target_of
+
+HOPPER, BLACKWELL = "sm_90a", "sm_100a"
+
+
+def machine(target: str) -> Machine:
+    shared_kib = 99 if target.startswith("sm_120") else 227
+    return Machine((WARPGROUP, WARP), shared_kib * 1024, lambda threads: (2**31 - 1, 65535, 65535), BANKS)
+
+
+def require_target(op: ir.Operation, target: str) -> None:
+    """For the instructions that one generation has and the next one lacks."""
+    if (found := target_of(op)) not in (target, ""):
+        raise SimulationError(f"{op.name.partition('.')[2]} needs {target}, but the target is {found}")
+
+
+def group_of(op: ir.Operation) -> int:
+    """The number of blocks that one of Blackwell's instructions works on."""
+    require_target(op, BLACKWELL)
+    named = [case_of(op.attributes[name]) for name in ("group", "ctaGroup") if name in op.attributes]
+    return 2 if "cta_2" in named else 1

@@ -1,0 +1,146 @@
+"""The mmas and copies that a thread has issued, and `tcgen05.commit`, by which an mbarrier tracks them.
+
+They complete only when a thread waits for that mbarrier.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tilec._mlir import ir
+from tilec.errors import SimulationError
+from tilec.sim.access import pointer_place
+from tilec.sim.block import Block, Strand, Unit
+from tilec.sim.lanes import groups
+from tilec.sim.nvidia.chips import group_of
+from tilec.sim.nvidia.clusters import receivers
+from tilec.sim.nvidia.mbarrier import MBarrier, MBarriers, barrier_addresses
+from tilec.sim.nvidia.operands import Operand, Placement
+from tilec.sim.nvidia.tcgen05.memory import Region, TensorMemory, blocks_of
+from tilec.sim.nvidia.tcgen05.ordering import MMA, Accesses, Fences, Use, Work
+from tilec.sim.program import Builder, instruction
+from tilec.sim.sanitizer import Clock
+from tilec.sim.values import Value
+
+
+@dataclass
+class _Pipeline:
+    in_flight: deque[Issue] = field(default_factory=deque)
+    issued: int = 0
+    multiplies: int = 0
+    #: For the sanitizer, the completion of all that has been issued.
+    clock: Clock | None = None
+
+    def complete(self, count: int) -> None:
+        """Completes the first `count` instructions that were ever issued."""
+        while self.issued - len(self.in_flight) < count:
+            issue = self.in_flight.popleft()
+            issue.work.is_in_flight = False
+            for operand in issue.operands:
+                if fault := operand.change():
+                    raise SimulationError(fault, issue.work.line)
+
+
+class _Pipelines(Unit):
+    def __init__(self, block: Block) -> None:
+        super().__init__(block)
+        self.of: defaultdict[int, _Pipeline] = defaultdict(_Pipeline)
+
+    def finish(self) -> None:
+        for pipeline in self.of.values():
+            for issue in pipeline.in_flight:
+                raise SimulationError(
+                    f"the block ends with no wait for this {issue.work.name}", issue.work.line
+                )
+
+
+class Issue:
+    """An mma or a copy, which reads shared memory and uses tensor memory in each of its `blocks`."""
+
+    def __init__(self, name: str, strand: Strand, thread: int, group: int) -> None:
+        block = strand.block
+        self.blocks = [block.peer(each.rank) for each in blocks_of(block, group)]
+        self.work = Work.of(name, strand, thread)
+        self.operands: list[Operand] = []
+        self._pipeline = pipeline = block.unit(_Pipelines).of[thread]
+        self.work.epoch = pipeline.multiplies
+        pipeline.in_flight.append(self)
+        pipeline.issued += 1
+        pipeline.multiplies += name == MMA
+        self._strand = strand
+        if block.sanitizer:
+            block.unit(Fences).unfenced[self.work.warp].append(self.work)
+
+    def read_shared(self, source: Block, placement: Placement) -> np.ndarray:
+        """The bytes of each row."""
+        strand, block, thread = self._strand, self.work.block, self.work.threads
+        operand = Operand(self.work.name, source.shared, placement)
+        self.operands.append(operand)
+        if block.sanitizer and source.sanitizer:
+            engine = source.sanitizer.engine("the tensor cores", (block.rank, thread))
+            if source is block:
+                clock = self.work.completed = block.sanitizer.engine_read(
+                    strand, thread, engine, operand.chunks
+                )
+            else:
+                clock = source.sanitizer.remote_read(
+                    strand, block.release_to(source, thread), engine, operand.chunks
+                )
+                clock = block.sanitizer.received(clock, source.rank - block.rank)
+            earlier = self._pipeline.clock
+            self._pipeline.clock = clock if earlier is None else np.maximum(earlier, clock)
+        return operand.rows
+
+    def cells(self, block: Block, use: Use, region: Region) -> np.ndarray:
+        """All the cells of `block`, of which those in `region` may now be used."""
+        memory = block.unit(TensorMemory)
+        memory.check_allocated(self.work.name, region.columns)
+        block.unit(Accesses).add(self.work, use, region)
+        return memory.cells
+
+
+def issuers(strand: Strand, *operands: Value) -> Iterator[tuple[int, list[int]]]:
+    """Each active thread, which runs an instruction of its own, and its `operands`."""
+    for thread in groups(strand.active, 1):
+        number = thread.bit_length() - 1
+        yield thread, [int(value[number] if value.ndim else value) for value in operands]
+
+
+@instruction("nvvm.tcgen05.commit")
+def _commit(builder: Builder, op: ir.Operation) -> None:
+    group, place = group_of(op), pointer_place(builder, op.opview.addr)
+    is_multicast, mask = (
+        op.opview.multicastMask is not None,
+        builder.slot_or(op.opview.multicastMask, np.int16(0)),
+    )
+    line = functools.partial(builder.program.line, len(builder.program.steps))
+
+    def arrive(pipeline: _Pipeline, count: int, barrier: MBarrier, clock: Clock | None) -> None:
+        pipeline.complete(count)
+        barrier.gather(clock)
+        barrier.arrive(1, 0, line)
+
+    def step(strand: Strand) -> bool:
+        block = strand.block
+        blocks_of(block, group)
+        addresses = barrier_addresses(strand, strand.active, place)
+        for thread, (address, ranks) in issuers(strand, addresses, strand.values[mask]):
+            pipeline, clock = block.unit(_Pipelines).of[thread], None
+            if block.sanitizer:
+                block.unit(Fences).before(thread)
+                clock = block.sanitizer.release(thread, pipeline.clock)
+            for peer in receivers(block, ranks) if is_multicast else [block]:
+                barrier, seen = peer.unit(MBarriers).at(address), None
+                if peer.sanitizer and clock is not None:
+                    seen = peer.sanitizer.received(clock, block.rank - peer.rank)
+                barrier.late_arrivals.append(
+                    functools.partial(arrive, pipeline, pipeline.issued, barrier, seen)
+                )
+        return True
+
+    builder.emit(step)
