@@ -17,6 +17,7 @@ def run_python_blocks(page, folder):
 def test_tutorial(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("TILEC_SIMULATE", "1")
     monkeypatch.setenv("TILEC_TARGET", "sm_90a")
+    monkeypatch.chdir(tmp_path)
     run_python_blocks("docs/tutorial.md", tmp_path)
     assert "`b` is not loaded by the copy engine" in capsys.readouterr().out
 

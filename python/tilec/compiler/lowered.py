@@ -147,10 +147,10 @@ class _Steps:
         return self._fetch(("assemble", text, self._target), step)
 
     def explain(self, assemblies: Mapping[str, Any]) -> str:
-        from tilec.compiler import report
+        from tilec.compiler import explanation
 
         with self._lock:
-            return report.explain(self._parsed(), assemblies)
+            return explanation.explain(self._parsed(), assemblies)
 
     def _parsed(self) -> ir.Module:
         from tilec.ir.context import parse

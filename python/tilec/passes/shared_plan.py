@@ -2,44 +2,71 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 from tilec._mlir import ir, native
 from tilec.analysis.shared_memory import CHANNEL_SLOT_BYTES, MBARRIER_BYTES, Placement, size_bytes
 from tilec.errors import SourceLine
 from tilec.ir.context import source_line
-from tilec.ir.walk import integer_attribute, walk
+from tilec.ir.walk import are_disjoint, integer_attribute, walk
 
 _HEADINGS = ("buffer", "offset", "bytes", "live", "shares bytes with")
 
 
-def describe_plan(kernel: ir.OpView, placement: Placement, available_bytes: int) -> str:
-    """A table with a row for each buffer, channel and array of barriers, in the order of their offsets."""
-    ops, live = walk(kernel), placement.live
-    extents = {
-        value: range(start, start + _size(value))
-        for value, start in placement.offsets.items()
-        if live.get(value, True)
-    }
+@dataclass(frozen=True)
+class Region:
+    """The bytes of a buffer, a channel or an array of barriers."""
 
-    def lifetime(value: ir.Value) -> str:
-        span = live.get(value, range(len(ops)))
-        if len(span) == len(ops):
-            return "throughout"
-        lines = {where.line for n in span if (where := _own_line(ops[n], kernel))}
-        if len(lines) > 1:
-            return f"lines {min(lines)}-{max(lines)}"
-        return f"line {lines.pop()}" if lines else "in part"
+    op: ir.OpView
+    name: str
+    extent: range
+    stages: int
+    #: The positions in the kernel's `walk` at which it holds something of use.
+    live: range
 
-    def sharers(value: ir.Value) -> str:
-        own = extents[value]
-        return ", ".join(
-            _name(other)
-            for other, extent in extents.items()
-            if other != value and extent.start < own.stop and own.start < extent.stop
+    def overlaps(self, other: Region) -> bool:
+        return other is not self and not are_disjoint(self.extent, other.extent)
+
+
+def regions_of(kernel: ir.OpView, placement: Placement) -> list[Region]:
+    """Those that are ever used, in the order of their offsets."""
+    always = range(len(walk(kernel)))
+    return [
+        Region(
+            value.owner,
+            _name(value),
+            range(start, start + _size(value)),
+            integer_attribute(value.owner, "stages", 1),
+            live,
         )
+        for value, start in sorted(placement.offsets.items(), key=lambda item: item[1])
+        if (live := placement.live.get(value, always))
+    ]
 
+
+def describe_span(ops: Sequence[ir.OpView], span: range, default: str = "in part") -> str:
+    """The author's lines for some positions in `ops`, which is a kernel's `walk`."""
+    if len(span) == len(ops):
+        return "throughout"
+    lines = {where.line for n in span if (where := _own_line(ops[n], ops[0]))}
+    if len(lines) > 1:
+        return f"lines {min(lines)}-{max(lines)}"
+    return f"line {lines.pop()}" if lines else default
+
+
+def describe_plan(kernel: ir.OpView, placement: Placement, available_bytes: int) -> str:
+    """A table with a row for each region."""
+    ops, regions = walk(kernel), regions_of(kernel, placement)
     rows = [_HEADINGS] + [
-        (_name(value), str(extent.start), _describe_size(value), lifetime(value), sharers(value) or "-")
-        for value, extent in sorted(extents.items(), key=lambda item: item[1].start)
+        (
+            region.name,
+            str(region.extent.start),
+            _describe_size(region),
+            describe_span(ops, region.live),
+            ", ".join(other.name for other in regions if region.overlaps(other)) or "-",
+        )
+        for region in regions
     ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     title = (
@@ -50,10 +77,10 @@ def describe_plan(kernel: ir.OpView, placement: Placement, available_bytes: int)
 
 
 def _own_line(op: ir.OpView, kernel: ir.OpView) -> SourceLine | None:
-    """The line of a statement, unless it comes from a macro in another file."""
+    """The line of a statement, unless it comes from a macro in another file, or from the compiler."""
     where, start = source_line(op.location), source_line(kernel.location)
     is_statement = not native.is_pure(op) and op.name != "tile.alloc"
-    return where if is_statement and where and start and where.file == start.file else None
+    return where if is_statement and where and start and where.file == start.file and where != start else None
 
 
 def _name(value: ir.Value) -> str:
@@ -70,6 +97,6 @@ def _size(value: ir.Value) -> int:
     )
 
 
-def _describe_size(value: ir.Value) -> str:
-    stages = integer_attribute(value.owner, "stages", 1)
-    return f"{stages} x {_size(value) // stages}" if stages > 1 else str(_size(value))
+def _describe_size(region: Region) -> str:
+    size = len(region.extent)
+    return f"{region.stages} x {size // region.stages}" if region.stages > 1 else str(size)

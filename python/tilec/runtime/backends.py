@@ -9,7 +9,7 @@ import contextlib
 import functools
 import importlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -20,8 +20,9 @@ from tilec.runtime import arrays, driver
 from tilec.runtime.arrays import Place
 
 if TYPE_CHECKING:
-    from tilec.ir.host import Parameter
+    from tilec.ir.host import LaunchSite, Parameter
     from tilec.runtime.variant import Variant
+    from tilec.sim import Simulator
 
 Backend = Callable[[list[Any], Sequence[Any]], None]
 
@@ -50,28 +51,50 @@ def simulator_backend(variant: Variant, parameters: Sequence[Parameter]) -> Back
     from tilec.sim import RESIDENT_BLOCKS
 
     def run(values: list[Any], objects: Sequence[Any]) -> None:
-        with _on_host(parameters, objects, values) as allocations:
-            services = _Services(Place("numpy", "cpu"), TensorMap)
-            launches = variant.plan(services, values)
-            allocations += [
-                Allocation("scratch", array.ctypes.data, array.nbytes) for array in services.memory
-            ]
-            for number, grid, arguments, _ in launches:
-                site = variant.host.sites[number]
-                if site.is_persistent:
-                    grid = (min(grid[0], RESIDENT_BLOCKS), 1, 1)
-                variant.simulator.launch(
-                    site.kernel,
-                    grid,
-                    site.threads,
-                    site.shared_bytes,
-                    arguments,
-                    allocations,
-                    site.is_cooperative,
-                    site.cluster,
-                )
+        with launches_on_host(variant, parameters, objects, values) as launches:
+            for launch in launches:
+                if launch.site.is_persistent:
+                    launch = launch._replace(grid=(min(launch.grid[0], RESIDENT_BLOCKS), 1, 1))
+                launch.run(variant.simulator)
 
     return run
+
+
+class HostLaunch(NamedTuple):
+    """A launch whose memory is the host's."""
+
+    site: LaunchSite
+    grid: Sequence[int]
+    arguments: Sequence[Any]
+    allocations: Sequence[Allocation]
+
+    def run(self, simulator: Simulator, sample_steps: int | None = None) -> None:
+        site = self.site
+        simulator.launch(
+            site.kernel,
+            self.grid,
+            site.threads,
+            site.shared_bytes,
+            self.arguments,
+            self.allocations,
+            site.is_cooperative,
+            site.cluster,
+            sample_steps,
+        )
+
+
+@contextlib.contextmanager
+def launches_on_host(
+    variant: Variant, parameters: Sequence[Parameter], objects: Sequence[Any], values: list[Any]
+) -> Iterator[list[HostLaunch]]:
+    with _on_host(parameters, objects, values) as allocations:
+        services = _Services(Place("numpy", "cpu"), TensorMap)
+        launches = variant.plan(services, values)
+        allocations += [Allocation("scratch", array.ctypes.data, array.nbytes) for array in services.memory]
+        yield [
+            HostLaunch(variant.host.sites[number], grid, arguments, allocations)
+            for number, grid, arguments, _ in launches
+        ]
 
 
 def reference_backend(text: str, parameters: Sequence[Parameter]) -> Backend:

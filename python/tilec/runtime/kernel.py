@@ -31,6 +31,7 @@ from tilec.runtime.variant import Variant
 
 if TYPE_CHECKING:
     from tilec.frontend.program import Program
+    from tilec.report import Report
     from tilec.runtime.profiler import Profiler
 
 #: TileLang's backends are ways to reach the same GPU, so all of them mean `auto`.
@@ -272,6 +273,27 @@ class JITKernel(Capturable):
     def explain(self) -> str:
         """What the compiler chose, what the kernels use, and why any fast path was not taken."""
         return self.variant.lowered.explain()
+
+    def report(
+        self, path: str | os.PathLike[str] | None = None, arguments: Sequence[Any] | None = None
+    ) -> Report:
+        """One HTML page on what the compiler made. It shows in a notebook, and is saved to `path` if given.
+
+        `arguments` are those of a call, on copies of which bank conflicts are counted. By default, zeros.
+        """
+        from tilec.report import Report
+        from tilec.runtime.sampling import sample
+
+        variant, values, objects = self.variant, None, ()
+        if arguments is not None:
+            objects = tuple(map(arrays.duplicate, self.binder.order(arguments, {})))
+            binding = self.binder.bind(objects)
+            variant, values = self._variant(variant.target, binding.multiples), binding.values
+        conflicts = functools.partial(sample, variant, self.signature, self.binder, objects, values)
+        report = Report(variant.lowered, variant.target, conflicts)
+        if path is not None:
+            report.save(path)
+        return report
 
     def get_kernel_source(self, kernel_only: bool = True) -> str:
         """The PTX, or for an AMD target the AMDGCN assembly."""

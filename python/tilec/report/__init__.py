@@ -1,0 +1,8 @@
+"""`kernel.report()`: one HTML page on what the compiler made of a program.
+
+Each module reads one subject from the IR, as plain values. `page` puts them into the templates in `assets/`.
+"""
+
+from tilec.report.page import Report
+
+__all__ = ["Report"]

@@ -1,0 +1,179 @@
+"""What each role of a kernel does in turn, and the rings of buffers between them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from tilec._mlir import ir, native
+from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses, own_accesses
+from tilec.analysis.shared_memory import shared_buffers, size_bytes
+from tilec.analysis.views import base_of, label_of
+from tilec.errors import SourceLine
+from tilec.ir.buffers import GLOBAL, LOCAL, enum_case
+from tilec.ir.context import source_line
+from tilec.ir.scalars import constant_value
+from tilec.ir.walk import (
+    LOOPS,
+    blocks,
+    body,
+    integer_attribute,
+    statements,
+    thread_count,
+    threads_of,
+    users,
+    walk,
+)
+from tilec.passes.block_order import OVER_BLOCKS
+
+#: The kind of each op that synchronises, and what it is called.
+_SYNCHRONIZING = {
+    "tile.acquire": ("wait", "wait for a free slot"),
+    "tile.receive": ("wait", "wait for a full slot"),
+    "tile.release": ("signal", "free the slot"),
+    "tile.await": ("wait", "await"),
+    "tile.commit": ("signal", "commit loads"),
+    "tile.barrier": ("wait", "barrier"),
+    "tile.wait": ("wait", "wait on"),
+    "tile.cluster_wait": ("wait", "wait for the cluster"),
+    "tile.pdl_sync": ("wait", "wait for the previous kernel"),
+}
+_DECLARATIONS = ("tile.alloc", "tile.channel", "tile.mbarriers")
+
+
+@dataclass
+class Step:
+    """`kind` is `load`, `store`, `gemm`, `compute`, `wait` or `signal`, or else it holds `steps`.
+
+    Those are `loop`, `branch`, `role`, and `roles`, whose steps are the roles that run at the same time.
+    """
+
+    kind: str
+    text: str
+    where: SourceLine | None
+    reads: list[str] = field(default_factory=list)
+    writes: list[str] = field(default_factory=list)
+    #: The number of the channel that it uses.
+    channel: int | None = None
+    steps: list[Step] = field(default_factory=list)
+
+
+@dataclass
+class Ring:
+    """Buffers with a copy for each stage of a pipeline. A producer fills those that have a channel."""
+
+    channel: int | None
+    buffers: list[str]
+    stages: int
+    stage_bytes: int
+    where: SourceLine | None
+
+
+class Schedule:
+    def __init__(self, kernel: ir.OpView) -> None:
+        self._channels = {op.result: number for number, op in enumerate(walk(kernel, "tile.channel"))}
+        self.steps = self._steps(body(kernel))
+        self.rings = list(self._rings(kernel))
+
+    def _rings(self, kernel: ir.OpView) -> Iterator[Ring]:
+        def ring(channel: int | None, buffers: list[ir.Value]) -> Ring:
+            stages = integer_attribute(buffers[0].owner, "stages", 1)
+            stage_bytes = sum(map(size_bytes, buffers)) // stages
+            where = source_line(buffers[0].owner.location)
+            return Ring(channel, list(map(label_of, buffers)), stages, stage_bytes, where)
+
+        rest = shared_buffers(kernel)
+        for channel, number in self._channels.items():
+            filled = [base_of(op.target) for op in users(channel) if op.name == "tile.bulk_load"]
+            if buffers := [buffer for buffer in rest if buffer in filled]:
+                yield ring(number, buffers)
+                rest = [buffer for buffer in rest if buffer not in filled]
+        yield from (ring(None, [each]) for each in rest if integer_attribute(each.owner, "stages", 1) > 1)
+
+    def _steps(self, block: ir.Block) -> list[Step]:
+        found = (step for op in block.operations for step in self._describe(op))
+        steps: list[Step] = []
+        for _, run in itertools.groupby(found, lambda step: step.kind == "role"):
+            alike = list(run)
+            steps += [Step("roles", "", None, steps=alike)] if alike[0].kind == "role" else _merged(alike)
+        return steps
+
+    def _describe(self, op: ir.OpView) -> Iterator[Step]:
+        where = source_line(op.location)
+        if op.name == "tile.parallel" or op.name in ELEMENT_OPS or not blocks(op):
+            if op.name.startswith("tile.") and op.name not in _DECLARATIONS and not native.is_pure(op):
+                yield self._statement(op, where)
+            return
+        for block, (kind, text) in zip(blocks(op), _headings(op), strict=False):
+            if steps := self._steps(block):
+                yield Step(kind, text, where, steps=steps)
+
+    def _statement(self, op: ir.OpView, where: SourceLine | None) -> Step:
+        touched = accesses(op) if op.name == "tile.parallel" else own_accesses(op)
+        kind, text = _SYNCHRONIZING.get(op.name) or _classify(op, touched)
+        channel = next((self._channels[each] for each in op.operands if each in self._channels), None)
+        if op.name == "tile.await":
+            text = f"await {enum_case(op.queue)}s, leaving {integer_attribute(op, 'pending')}"
+        elif "warp" in op.attributes:
+            text = "warp barrier"
+        elif "async" in op.attributes:
+            text = f"start {text}"
+        if kind in ("wait", "signal"):
+            barriers = [each.owner.label.value for each in op.operands if "mbarriers" in str(each.type)]
+            return Step(kind, text, where, barriers, channel=channel)
+        writes = _names(access for access in touched if access.writes)
+        reads = _names(access for access in touched if not access.writes)
+        return Step(kind, text, where, [name for name in reads if name not in writes], writes, channel)
+
+
+def _headings(op: ir.OpView) -> list[tuple[str, str]]:
+    """The kind and the text of the step for each block of `op`."""
+    if op.name == "tile.roles":
+        return [("role", "producer, 1 thread"), ("role", f"consumers, {thread_count(op)} threads")]
+    if op.name == "tile.group":
+        return [("role", f"threads {threads_of(op)[0]}-{threads_of(op)[-1]}")]
+    if op.name == "scf.if":
+        return [("branch", "branch"), ("branch", "other branch" if statements(body(op)) else "branch")]
+    if op.name == "scf.while":
+        return [("loop", "loop condition"), ("loop", "loop")]
+    if OVER_BLOCKS in op.attributes:
+        return [("loop", "for each of this block's tiles")]
+    if op.name not in LOOPS:
+        return []
+    start, stop, step = (*map(constant_value, op.operands), 1)[:3]
+    if start is None or stop is None or not step:
+        return [("loop", "loop")]
+    return [("loop", f"loop of {len(range(int(start), int(stop), int(step)))}")]
+
+
+def _classify(op: ir.OpView, touched: list[Access]) -> tuple[str, str]:
+    name = op.name.partition(".")[2].replace("_", " ")
+    if op.name in ("tile.gemm", "tile.mma", "tile.mfma"):
+        return "gemm", op.attributes["instruction"].value if "instruction" in op.attributes else name
+    if not touched:
+        return "signal", name
+    kind = "compute"
+    if tensors := [access for access in touched if access.scope == GLOBAL]:
+        kind = "store" if any(access.writes for access in tensors) else "load"
+    if op.name == "tile.reduce":
+        return kind, f"reduce {enum_case(op.combiner)}"
+    return kind, kind if op.name in ("tile.parallel", *ELEMENT_OPS) else name
+
+
+def _names(touched: Iterable[Access]) -> list[str]:
+    listed = list(touched)
+    tiles = [access for access in listed if access.scope != LOCAL]
+    return list(dict.fromkeys(label_of(access.base) for access in tiles or listed))
+
+
+def _merged(steps: list[Step]) -> Iterator[Step]:
+    """Neighbours that do the same kind of work for one line become one step."""
+    for _, run in itertools.groupby(steps, lambda s: (s.kind, s.text, s.where, s.channel, s.steps and id(s))):
+        first, *rest = run
+        for step in rest:
+            first.writes = list(dict.fromkeys(first.writes + step.writes))
+            first.reads = [
+                name for name in dict.fromkeys(first.reads + step.reads) if name not in first.writes
+            ]
+        yield first
