@@ -20,6 +20,17 @@ def instruction_descriptor(m, n, a="f16", b="f16", d="f32", bits=()):
     return types | n // 8 << 17 | m // 16 << 24 | sum(1 << bit for bit in set(bits))
 
 
+def pack(codes, bits):
+    stream = np.unpackbits(codes.view(np.uint8)[..., None], axis=-1, count=bits, bitorder="little")
+    return np.packbits(stream.reshape(len(codes), -1), axis=-1, bitorder="little")
+
+
+def scale_chunks(codes):
+    """Each 128 rows of 4 scales as 32 rows of 16 bytes."""
+    codes = np.pad(codes, ((0, -len(codes) % 128), (0, 0)))
+    return codes.reshape(-1, 4, 32, codes.shape[1] // 4, 4).transpose(3, 0, 2, 1, 4).reshape(-1, 16)
+
+
 class Kernel:
     """Its methods emit ops. One that has the `tag` given as `without` is left out.
 
@@ -65,6 +76,16 @@ class Kernel:
         yield
         self.emit("}")
 
+    @contextlib.contextmanager
+    def loop(self, count):
+        counter = f"%v{len(self.lines)}"
+        self.emit(f"scf.for {counter} = %c0 to %c{count} step %c1 : i32 {{")
+        yield counter
+        self.emit("}")
+
+    def divide(self, value, number):
+        return [self.let(f"arith.{op} {value}, %c{number} : i32") for op in ("divui", "remui")]
+
     # Barriers
 
     def begin(self, columns=512, arrivals=(1, 1, 1, 1)):
@@ -100,8 +121,8 @@ class Kernel:
         self.emit(f"nvvm.fence.proxy {{{kind}}}", "proxy fence")
 
     def wait(self, barrier, parity=0, tag=""):
-        pointer = self.pointer("bars", barrier)
-        self.emit(f"nvvm.mbarrier.try_wait.parity {pointer}, %c{parity}, %c1000 : {P3}, i32, i32", tag)
+        pointer, parity = self.pointer("bars", barrier), self.sum(parity)
+        self.emit(f"nvvm.mbarrier.try_wait.parity {pointer}, {parity}, %c1000 : {P3}, i32, i32", tag)
 
     def expect(self, barrier, size_bytes):
         self.emit(
@@ -110,6 +131,9 @@ class Kernel:
 
     def remote(self, barrier, rank):
         return self.let(f"nvvm.mapa {self.pointer('bars', barrier)}, {self.sum(rank)} : {P3} -> {P7}")
+
+    def arrive(self, barrier, rank):
+        self.emit(f"nvvm.mbarrier.arrive {self.remote(barrier, rank)} : {P7}")
 
     def in_even_block(self, barrier):
         address = self.let(f"llvm.ptrtoint {self.pointer('bars', barrier)} : {P3} to i32")
@@ -125,10 +149,22 @@ class Kernel:
             f"nvvm.tcgen05.commit {pointer}, multicast_mask = {self.mask(mask)} {attributes} : {P3}, i16"
         )
 
+    def finish(self, barrier):
+        """Thread 0 commits its work, and all wait for that."""
+        with self.when("%t", 0):
+            self.commit(barrier)
+        self.wait(barrier)
+        self.fence("after")
+
     def mask(self, mask):
         return self.let(f"arith.trunci {self.sum(mask)} : i32 to i16")
 
     # Shared memory
+
+    def store_shared(self, value, offset=0):
+        """Each thread writes a row of 16 bytes."""
+        row = self.let(f"vector.bitcast {value} : vector<4xi32> to vector<16xi8>")
+        self.emit(f"vector.store {row}, %smem[{self.index(offset, ('%t', 16))}] : $smem, vector<16xi8>")
 
     def load_box(self, map, offset, barrier, row, column, mask=None):
         """`barrier` is a pointer."""
@@ -189,7 +225,14 @@ class Kernel:
         """`a` is a column of tensor memory or a descriptor, and `scales` are two columns."""
         left, left_type = (a, "i64") if isinstance(a, str) else (self.address(a, lane), P6)
         bits = self.let(f"arith.constant {descriptor:#x} : i32")
-        operands = [self.address(d, lane), left, b, bits, f"%{keeps}".lower(), *map(self.address, scales)]
+        operands = [
+            self.address(d, lane),
+            left,
+            b,
+            bits,
+            keeps if isinstance(keeps, str) else f"%{keeps}".lower(),
+            *map(self.address, scales),
+        ]
         types = ", ".join([P6, left_type, "i64", "i32", "i1", *[P6] * len(scales)])
         name, attributes = "mma", f"kind = #nvvm.tcgen05_mma_kind<{kind}>"
         if scales:
@@ -221,7 +264,7 @@ class Kernel:
         for column in range(0, count, step):
             self.write(name, self.ld(first + column, step), step, column, count)
 
-    def run(self, sanitize=True, target="sm_100a"):
+    def run(self, sanitize=True):
         body = "\n".join(self.lines)
         run(
             body,
@@ -230,7 +273,7 @@ class Kernel:
             self.shared,
             self.maps,
             sanitize,
-            target,
+            "sm_100a",
             self.blocks,
             **self.tensors,
         )

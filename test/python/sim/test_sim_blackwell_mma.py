@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import ml_dtypes
 import numpy as np
 import pytest
-from blackwell_ir import Kernel, instruction_descriptor
+from blackwell_ir import Kernel, instruction_descriptor, pack, scale_chunks
 from lowered_ir import small_integers
 
 from tilec.errors import SimulationError
@@ -26,11 +26,6 @@ DTYPES = {
 KINDS = {"f16": "f16", "bf16": "f16", "tf32": "tf32", "s8": "i8", "u8": "i8"}
 MODES = {(0, 16): 0, (128, 32): 1, (128, 16): 2, (64, 16): 4, (32, 16): 6}
 STEPS, FULL, DONE = 4, 0, 1
-
-
-def pack(codes, bits):
-    stream = np.unpackbits(codes.view(np.uint8)[..., None], axis=-1, count=bits, bitorder="little")
-    return np.packbits(stream.reshape(len(codes), -1), axis=-1, bitorder="little")
 
 
 @dataclass
@@ -92,12 +87,6 @@ class Operand:
         for copy in lanes:
             image[:, copy] = data.reshape(k.group, -1, 128)
         k.st(column, k.read("A", image), 32)
-
-
-def scale_chunks(codes):
-    """Each 128 rows of 4 scales as 32 rows of 16 bytes."""
-    codes = np.pad(codes, ((0, -len(codes) % 128), (0, 0)))
-    return codes.reshape(-1, 4, 32, codes.shape[1] // 4, 4).transpose(3, 0, 2, 1, 4).reshape(-1, 16)
 
 
 class Gemm(Kernel):

@@ -13,7 +13,14 @@ from tilec.sim.block import Block, Strand, Unit
 from tilec.sim.lanes import describe, span
 from tilec.sim.nvidia.chips import group_of
 from tilec.sim.nvidia.tcgen05.layouts import COLUMNS
-from tilec.sim.nvidia.tcgen05.memory import ALL_LANES, GARBAGE, Region, TensorMemory, blocks_of
+from tilec.sim.nvidia.tcgen05.memory import (
+    ALL_LANES,
+    GARBAGE,
+    Region,
+    TensorMemory,
+    blocks_of,
+    describe_columns,
+)
 from tilec.sim.nvidia.tcgen05.ordering import DEALLOC, Accesses, Use, Work
 from tilec.sim.nvidia.warps import WARP, require_whole_warps
 from tilec.sim.program import Builder, Step, instruction
@@ -31,6 +38,13 @@ class _Requests(Unit):
         self.last_address = 0
         #: The most columns that it may still ask for at once.
         self.permit = COLUMNS
+
+    def finish(self) -> None:
+        # Work in flight needs no check of its own, as it keeps its columns from being freed.
+        if self.made and (left := list(self.block.unit(TensorMemory).allocations.values())):
+            raise SimulationError(
+                f"the block ends without freeing {describe_columns(left[0])} of tensor memory"
+            )
 
 
 class _Wait:

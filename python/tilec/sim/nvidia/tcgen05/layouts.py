@@ -11,11 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilec.errors import SimulationError
-
 LANES, COLUMNS, QUARTER = 128, 512, 32
-
-_REGISTERS_PER_REPEAT = {"16x128b": 2, "16x256b": 4}
 
 
 @functools.cache
@@ -24,8 +20,6 @@ def register_cells(shape: str, count: int, is_packed: bool, split: int) -> tuple
 
     A packed register has the low halves of that cell and of the next column's.
     """
-    if count < _REGISTERS_PER_REPEAT.get(shape, 1):
-        raise SimulationError(f"the shape {shape} moves at least {_REGISTERS_PER_REPEAT[shape]} registers")
     t, r = np.indices((32, count))
     lane, column = {
         "32x32b": (t, r),

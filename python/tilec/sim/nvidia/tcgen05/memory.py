@@ -39,12 +39,6 @@ class TensorMemory(Unit):
                 f"but the block has allocated {held}"
             )
 
-    def finish(self) -> None:
-        for columns in self.allocations.values():
-            raise SimulationError(
-                f"the block ends without freeing {describe_columns(columns)} of tensor memory"
-            )
-
 
 def describe_columns(columns: int) -> str:
     return f"columns {lowest(columns)} to {columns.bit_length() - 1}"
