@@ -26,7 +26,8 @@ def mlir_rows(module: ir.Module) -> list[Row]:
     @functools.cache
     def resolve(alias: str) -> SourceLine | None:
         for name, line, inner in re.findall(r'("(?:[^"\\]|\\.)*")(?::(\d+))?|(#loc\d*)', aliases[alias]):
-            if line:
+            # The parser puts what was printed without a location in a file called "-".
+            if line and name != '"-"':
                 return SourceLine(ir.Attribute.parse(name, module.context).value, int(line))
             if inner and (found := resolve(inner)):
                 return found

@@ -34,12 +34,16 @@ _SYNCHRONIZING = {
     "tile.release": ("signal", "free the slot"),
     "tile.await": ("wait", "await"),
     "tile.commit": ("signal", "commit loads"),
+    "tile.fence": ("signal", "fence"),
+    "tile.arrive": ("signal", "arrive at"),
     "tile.barrier": ("wait", "barrier"),
     "tile.wait": ("wait", "wait on"),
     "tile.cluster_wait": ("wait", "wait for the cluster"),
     "tile.pdl_sync": ("wait", "wait for the previous kernel"),
 }
 _DECLARATIONS = ("tile.alloc", "tile.channel", "tile.mbarriers")
+#: The most steps in an unrolled loop's body that is shown only once.
+_MAX_PERIOD = 24
 
 
 @dataclass
@@ -97,7 +101,7 @@ class Schedule:
         for _, run in itertools.groupby(found, lambda step: step.kind == "role"):
             alike = list(run)
             steps += [Step("roles", "", None, steps=alike)] if alike[0].kind == "role" else _merged(alike)
-        return steps
+        return list(_folded(steps))
 
     def _describe(self, op: ir.OpView) -> Iterator[Step]:
         where = source_line(op.location)
@@ -122,9 +126,9 @@ class Schedule:
         if kind in ("wait", "signal"):
             barriers = [each.owner.label.value for each in op.operands if "mbarriers" in str(each.type)]
             return Step(kind, text, where, barriers, channel=channel)
-        writes = _names(access for access in touched if access.writes)
-        reads = _names(access for access in touched if not access.writes)
-        return Step(kind, text, where, [name for name in reads if name not in writes], writes, channel)
+        written = {access.base for access in touched if access.writes}
+        reads = _names(access for access in touched if access.base not in written)
+        return Step(kind, text, where, reads, _names(access for access in touched if access.writes), channel)
 
 
 def _headings(op: ir.OpView) -> list[tuple[str, str]]:
@@ -177,3 +181,20 @@ def _merged(steps: list[Step]) -> Iterator[Step]:
                 name for name in dict.fromkeys(first.reads + step.reads) if name not in first.writes
             ]
         yield first
+
+
+def _folded(steps: list[Step]) -> Iterator[Step]:
+    """What unrolling repeated is shown as a loop again."""
+
+    def repeats(period: int) -> int:
+        count, unit = 1, steps[start : start + period]
+        while steps[start + count * period : start + (count + 1) * period] == unit:
+            count += 1
+        return count
+
+    start = 0
+    while start < len(steps):
+        period = next((each for each in range(1, _MAX_PERIOD + 1) if repeats(each) > 1), 1)
+        count, unit = repeats(period), steps[start : start + period]
+        yield Step("loop", f"{count} times, unrolled", unit[0].where, steps=unit) if count > 1 else unit[0]
+        start += count * period

@@ -180,6 +180,19 @@ def test_schedule_has_roles_channels_and_stages():
     assert page_of(gemm, "sm_80").table("schedule") == [[name, "the threads", "01", "8,192"] for name in "ab"]
 
 
+def test_unrolled_steps_are_shown_once():
+    @T.prim_func
+    def unrolled(A: T.Tensor((50, 128))):
+        with T.Kernel(1):
+            row = T.alloc_fragment((128,), "float32")
+            for k in [*range(49)]:
+                T.copy(A[k, :], row)
+                T.copy(row, A[k + 1, :])
+
+    (loop,) = page_of(unrolled).find("schedule")[0].find("loop")
+    assert loop.text.startswith("49 times") and len(loop.find("load")) == len(loop.find("store")) == 1
+
+
 def test_each_kernel_has_its_own_map_and_conflicts():
     page = page_of(two_kernels)
     first, second = page.table("memory")
