@@ -10,6 +10,7 @@ from tilec.passes.expand.builder import Builder, integer_type
 
 _F32_MANTISSA_BITS = 23
 _F32_BIAS = 127
+_F32_SIGN = 0x80000000
 _F32_INFINITY = 0x7F800000
 _F32_NAN = 0x7FC00000
 #: The bits of 2**-127, the one value of `f8E8M0FNU` that is subnormal in f32.
@@ -83,15 +84,18 @@ def widen(builder: Builder, value: ir.Value, type: ir.Type) -> ir.Value:
         return builder.bitcast(select(compare("ne", code, 255), bits, _F32_NAN), f32)
 
     format, sign_bit = _FORMATS[str(type)], 1 << type.width - 1
-    magnitude = do("andi", code, sign_bit - 1)
     # With the fields in f32's places, only the bias is wrong; multiplying corrects it, for subnormals too.
-    shifted = builder.bitcast(do("shli", magnitude, _F32_MANTISSA_BITS - format.mantissa_bits), f32)
-    bits = builder.bitcast(do("mulf", shifted, math.ldexp(1, _F32_BIAS - format.bias)), i32)
+    shift = _F32_MANTISSA_BITS - format.mantissa_bits
+    shifted = do("shli", builder.resize(value, 32, is_signed=True), shift)
+    fields = builder.bitcast(do("andi", shifted, _F32_SIGN | sign_bit - 1 << shift), f32)
+    bits = builder.bitcast(do("mulf", fields, math.ldexp(1, _F32_BIAS - format.bias)), i32)
     if format.special is not None:
-        bits = select(compare("ult", magnitude, format.special), bits, _F32_NAN)
-    if format.has_infinity and format.special is not None:
-        bits = select(compare("ne", magnitude, format.special), bits, _F32_INFINITY)
-    bits = do("ori", bits, do("shli", do("andi", code, sign_bit), 32 - type.width))
+        magnitude = do("andi", code, sign_bit - 1)
+        special = builder.constant(_F32_NAN, i32)
+        if format.has_infinity:
+            special = select(compare("ne", magnitude, format.special), special, _F32_INFINITY)
+        special = do("ori", special, do("andi", shifted, _F32_SIGN))
+        bits = select(compare("ult", magnitude, format.special), bits, special)
     if format.nan == sign_bit:
         bits = select(compare("ne", code, sign_bit), bits, _F32_NAN)
     return builder.bitcast(bits, f32)
