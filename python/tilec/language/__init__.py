@@ -22,6 +22,7 @@ from tilec.language.random import *
 from tilec.language.reducers import *
 from tilec.language.reductions import *
 from tilec.language.scalars import *
+from tilec.language.scaled_matmul import *
 from tilec.language.scheduling import *
 from tilec.language.threads import *
 from tilec.language.types import *

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import enum
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from tilec._mlir import ir
 from tilec.frontend import arithmetic
@@ -30,20 +31,33 @@ _POLICIES = {
 }
 
 
-def _matrix(operand: Any, role: str, spaces: tuple[str, ...]) -> tuple[Region, list[int], list[int]]:
+class Product(NamedTuple):
+    """The operands of a gemm, whose shapes agree."""
+
+    a: Region
+    b: Region
+    c: Region
+    m: int
+    n: int
+    k: int
+
+
+def matrix(
+    operand: Any, role: str, spaces: tuple[str, ...], what: str = "T.gemm"
+) -> tuple[Region, list[int], list[int]]:
     """A region, the two dimensions that it spans, and its extents in them."""
-    region = as_region(operand, f"{role} of T.gemm")
+    region = as_region(operand, f"{role} of {what}")
     if region.buffer.space not in spaces:
         allowed = " or ".join("a fragment" if space == FRAGMENT else f"in {space} memory" for space in spaces)
-        raise error(f"{role} of T.gemm must be {allowed}, but `{region.name}` is {region.buffer.space}")
+        raise error(f"{role} of {what} must be {allowed}, but `{region.name}` is {region.buffer.space}")
     rank, dims = len(region.extents), region.long_dims
     if len(dims) < 2 and all(dim >= rank - 2 for dim in dims):
         dims = [rank - 2, rank - 1]
     if region.is_point or rank < 2 or len(dims) != 2:
-        raise error(f"{role} of T.gemm must be a matrix, but is {region}")
+        raise error(f"{role} of {what} must be a matrix, but is {region}")
     extents = [region.extents[dim] for dim in dims]
     if not all(isinstance(extent, int) for extent in extents):
-        raise error(f"T.gemm needs tile sizes that are known while tracing, but {role} is {region}")
+        raise error(f"{what} needs tile sizes that are known while tracing, but {role} is {region}")
     return region, dims, extents
 
 
@@ -73,8 +87,17 @@ def gemm(
 
 
 def emit_gemm(
-    A: Any, B: Any, C: Any, transpose_A: Any, transpose_B: Any, policy: int, clear_accum: Any, is_manual: bool
+    A: Any,
+    B: Any,
+    C: Any,
+    transpose_A: Any,
+    transpose_B: Any,
+    policy: int,
+    clear_accum: Any,
+    is_manual: bool,
+    scales: Callable[[Product], list[ir.Value]] | None = None,
 ) -> None:
+    """`scales` checks the dtypes of a block-scaled gemm, and gives its two further operands."""
     tracer = current()
     tracer.require_block("T.gemm")
     if policy not in _POLICIES:
@@ -83,9 +106,9 @@ def emit_gemm(
         "transpose_a": _flag(transpose_A, "transpose_A"),
         "transpose_b": _flag(transpose_B, "transpose_B"),
     }
-    a, a_dims, a_shape = _matrix(A, "A", (SHARED, FRAGMENT))
-    b, b_dims, b_shape = _matrix(B, "B", (SHARED, FRAGMENT))
-    c, c_dims, c_shape = _matrix(C, "C", (FRAGMENT,))
+    a, a_dims, a_shape = matrix(A, "A", (SHARED, FRAGMENT))
+    b, b_dims, b_shape = matrix(B, "B", (SHARED, FRAGMENT))
+    c, c_dims, c_shape = matrix(C, "C", (FRAGMENT,))
     m, a_depth = a_shape[::-1] if flags["transpose_a"] else a_shape
     b_depth, n = b_shape[::-1] if flags["transpose_b"] else b_shape
     if a_depth != b_depth:
@@ -97,15 +120,17 @@ def emit_gemm(
             f"T.gemm of `{a.name}` and `{b.name}` gives shape ({m}, {n}), "
             f"but `{c.name}` has {format_shape(c_shape)}"
         )
-    _check_dtypes(a, b, c)
+    if scales is None:
+        _check_dtypes(a, b, c)
+    factors = scales(Product(a, b, c, m, n, a_depth)) if scales else []
     operands = [a.operand(a_dims), b.operand(b_dims), c.operand(c_dims)]
     clear = arithmetic.truth(clear_accum)
     if clear is not False:
         operands.append(tracer.value(arithmetic.scalar(clear)))
     sharing = enum_attribute("policy", _POLICIES[GemmWarpPolicy(policy)]) if policy else None
-    counts = ir.DenseI32ArrayAttr.get([1, 1, 1, int(clear is not False), 0, 0])
+    counts = ir.DenseI32ArrayAttr.get([1, 1, 1, int(clear is not False), *[int(bool(factors))] * 2])
     attributes = {**flags, "policy": sharing, "manual": is_manual, "operandSegmentSizes": counts}
-    tracer.effect("tile.gemm", operands, [], attributes)
+    tracer.effect("tile.gemm", operands + factors, [], attributes)
 
 
 def _check_dtypes(a: Region, b: Region, c: Region) -> None:

@@ -17,6 +17,7 @@ from tilec.passes.block_order import persist, rasterize
 from tilec.passes.bulk_stores import select_bulk_stores, stage_stores
 from tilec.passes.check_instructions import check_instructions
 from tilec.passes.check_kernels import check_kernel
+from tilec.passes.decode_scales import decode_scales
 from tilec.passes.decompose import decompose, lower_copies
 from tilec.passes.defer_sums import defer_sums
 from tilec.passes.enclose_clusters import enclose_clusters
@@ -92,6 +93,7 @@ PIPELINE = (
     _pass("separate-roles", separate_roles, "give each group its own copy of the loops around it"),
     _pass("enclose-clusters", enclose_clusters, "keep blocks that signal to each other alive together"),
     _pass("rasterize", rasterize, "start blocks in bands"),
+    _pass("decode-scales", decode_scales, "make plain gemms of block-scaled ones that the target lacks"),
     _pass("decompose", decompose, "reduce tile operations to their simplest forms"),
     _pass("normalize-loops", normalize_loops, "make parallel loops static and independent"),
     # Schedule. The copy engine needs the shared layouts that gemms choose, but no fragment's.

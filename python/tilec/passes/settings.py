@@ -65,6 +65,10 @@ class Target(ABC):
         """How many neighbouring elements of global memory one instruction can add to."""
         return 1
 
+    def applies_scales(self, gemm: ir.OpView) -> bool:
+        """Whether a matrix instruction runs this gemm with its scales, so that it needs no decoding."""
+        return False
+
     @abstractmethod
     def require(self, op: ir.OpView) -> None:
         """Raises `UnsupportedError` if `op` names an instruction that this GPU lacks."""
