@@ -103,6 +103,19 @@ static std::optional<nb::list> getMemoryEffects(PyOperationBase &pyOp) {
   return result;
 }
 
+static nb::list walk(PyOperationBase &root,
+                     const std::vector<std::string> &names) {
+  PyMlirContextRef context = root.getOperation().getContext();
+  nb::list found;
+  fromPython(root)->walk<WalkOrder::PreOrder>([&](Operation *op) {
+    if (names.empty() ||
+        llvm::is_contained(names, op->getName().getStringRef()))
+      found.append(
+          PyOperation::forOperation(context, wrap(op))->createOpView());
+  });
+  return found;
+}
+
 static nb::object cloneMapped(PyOperationBase &pyOp, const nb::dict &pyMapping,
                               PyInsertionPoint &ip) {
   // Looking up only the operands keeps cloning a block op by op linear, however
@@ -155,5 +168,6 @@ NB_MODULE(_tilec, m) {
       "is_effect_free",
       [](PyOperationBase &op) { return isMemoryEffectFree(fromPython(op)); },
       "op"_a);
+  m.def("walk", &walk, "root"_a, "names"_a);
   m.def("clone", &cloneMapped, "op"_a, "mapping"_a, "ip"_a);
 }

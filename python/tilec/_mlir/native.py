@@ -8,6 +8,16 @@ from ._mlir_libs._tilec import (
     is_effect_free,
     is_pure,
     memory_effects,
+    walk,
 )
 
-__all__ = ["EmitError", "assemble_and_link", "clone", "emit", "is_effect_free", "is_pure", "memory_effects"]
+__all__ = [
+    "EmitError",
+    "assemble_and_link",
+    "clone",
+    "emit",
+    "is_effect_free",
+    "is_pure",
+    "memory_effects",
+    "walk",
+]

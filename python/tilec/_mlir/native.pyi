@@ -41,6 +41,9 @@ def is_effect_free(op: ir.Operation | ir.OpView) -> bool:
 def is_pure(op: ir.Operation | ir.OpView) -> bool:
     """Whether `op` is free of effects and also safe to run where the program would not have run it."""
 
+def walk(root: ir.Operation | ir.OpView, names: Sequence[str]) -> list[ir.OpView]:
+    """See `tilec.ir.walk.walk`. It makes no Python object for an op that it leaves out."""
+
 def clone(
     op: ir.Operation | ir.OpView, mapping: dict[ir.Value, ir.Value], ip: ir.InsertionPoint
 ) -> ir.Operation:

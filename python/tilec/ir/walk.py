@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tilec._mlir import ir
+from tilec._mlir import ir, native
 
 LOOPS = ("scf.for", "scf.while", "tile.pipeline")
 _THREAD_SCOPES = ("tile.group", "tile.kernel")
@@ -17,17 +17,7 @@ _THREAD_SCOPES = ("tile.group", "tile.kernel")
 
 def walk(root: ir.OpView, *names: str) -> list[ir.OpView]:
     """`root` and the ops inside it in program order; only those of the given `names`, if there are any."""
-    found: list[ir.OpView] = []
-
-    def visit(op: ir.OpView) -> None:
-        if not names or op.operation.name in names:
-            found.append(op)
-        for block in blocks(op):
-            for inner in block.operations:
-                visit(inner)
-
-    visit(root)
-    return found
+    return native.walk(root, names)
 
 
 def blocks(op: ir.OpView) -> list[ir.Block]:
