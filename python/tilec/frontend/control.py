@@ -197,7 +197,8 @@ def serial(start: Any, stop: Any, step: Any = 1, hint: str | None = None) -> Ite
     sign = 1 if least >= 0 else -1 if greatest < 0 else arithmetic.select(step < 0, -1, 1)
     trips = arithmetic.ceildiv(ranges.difference(stop, start) * sign, arithmetic.maximum(step * sign, 1))
     with serial(arithmetic.cast(0, type), trips, hint=hint) as trip:
-        yield start + trip * step
+        # If there is no trip, a `start` such as -1 must not make the body's indices count from the end.
+        yield start + trip * step if ranges.bounds(trips)[1] > 0 else trip
 
 
 @contextlib.contextmanager

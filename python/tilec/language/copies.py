@@ -13,7 +13,7 @@ from tilec.frontend.values import Vector
 from tilec.ir.buffers import GLOBAL, LOCAL, enum_attribute
 from tilec.ir.layouts import STATED
 from tilec.language.layouts import loop_attribute
-from tilec.language.pairing import Side, each_element, pair
+from tilec.language.pairing import Side, each_element, move_elements, pair
 from tilec.language.reducers import Reducer
 
 __all__ = ["async_copy", "c2d_im2col", "clear", "copy", "fill", "im2col", "transpose"]
@@ -61,8 +61,7 @@ def copy(
         if loop_layout is not None and LOCAL not in (source.region.buffer.space, target.region.buffer.space):
             op.attributes[STATED] = loop_attribute(loop_layout, source.extents)
     else:
-        with each_element(source, target) as offsets:
-            target.region.buffer.write(target.place(offsets), source.read(offsets))
+        move_elements(source, target)
 
 
 # The compiler overlaps copies where it can prove that safe, so this one may simply complete.
@@ -112,8 +111,7 @@ def transpose(src: Any, dst: Any) -> None:
     if source.region.buffer is target.region.buffer:
         raise error(f"T.transpose cannot work in place on `{source.region.name}`")
     _require_threads("T.transpose", source, target)
-    with each_element(source, target) as offsets:
-        target.region.buffer.write(target.place(offsets), source.read(offsets))
+    move_elements(source, target)
 
 
 def im2col(

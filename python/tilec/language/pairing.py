@@ -7,8 +7,9 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from tilec.analysis.views import base_of
 from tilec.frontend import arithmetic, control, ranges
-from tilec.frontend.buffers import Buffer, Extent, Region, as_region, format_shape, same_shape
+from tilec.frontend.buffers import Buffer, Extent, Region, as_region, format_shape, new_buffer, same_shape
 from tilec.frontend.source import error
 from tilec.frontend.tracer import Kind, current
 from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL, SHARED
@@ -88,6 +89,32 @@ def pair(src: Any, dst: Any, what: str) -> tuple[Side, Side]:
         raise error(f"{problem} would drop part of the source; slice it to the destination's size")
     extents = b.extents if target_leads else a.extents
     return a.resized(extents), b.resized(extents)
+
+
+def _snapshot(source: Side, target: Side) -> Side:
+    """`source`, or a copy of it if writing `target` element by element might change it.
+
+    Within a tensor, regions of a run-time size may be larger than any copy, so they must not overlap.
+    """
+    buffer, other = source.region.buffer, target.region.buffer
+    if buffer.space == GLOBAL or base_of(buffer.handle()) != base_of(other.handle()) or not source.dims:
+        return source
+    shape = [
+        extent if isinstance(extent, int) else max(buffer.sizes[a], other.sizes[b])
+        for extent, a, b in zip(source.extents, source.dims, target.dims, strict=True)
+    ]
+    space = LOCAL if buffer.space == LOCAL else FRAGMENT
+    kept = as_region(new_buffer(shape, buffer.dtype.element, space, buffer.name), "a copy")
+    side = Side(kept, range(len(shape))).resized(source.extents)
+    move_elements(source, side)
+    return side
+
+
+def move_elements(source: Side, target: Side) -> None:
+    """Reads all of `source` before it writes `target`."""
+    source = _snapshot(source, target)
+    with each_element(source, target) as offsets:
+        target.region.buffer.write(target.place(offsets), source.read(offsets))
 
 
 def _is_whole(region: Region) -> bool:

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith
 from tilec.analysis.accesses import accesses, is_written
 from tilec.analysis.dataflow import inputs_of
 from tilec.analysis.indices import Indices
-from tilec.analysis.views import locate_element, loop_shape
+from tilec.analysis.ownership import is_counted
+from tilec.analysis.views import box_swept_by, locate_element, loop_shape
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, LOCAL
 from tilec.ir.scalars import constant_value, i32
-from tilec.ir.walk import body, statements, terminator, thread_count, walk
+from tilec.ir.walk import body, is_defined_in, statements, terminator, thread_count, walk
+from tilec.layout.index import variables_of
 from tilec.passes.settings import Settings
 
 #: A loop of dynamic extent is run in chunks of about this many iterations for each thread.
 _CHUNK_PER_THREAD = 8
+#: How many of a loop's first iterations are searched for two that update one element.
+_MOST_POINTS = 1 << 16
 
 
 def normalize_loops(kernel: ir.OpView, settings: Settings) -> None:
@@ -40,6 +46,7 @@ def _accumulating_dims(loop: ir.OpView, indices: Indices) -> list[int]:
     dims: set[int] = set()
     for access in elements:
         if access.op.name == "tile.store" and locate_element(access.op, indices) in loaded:
+            dims.update(_colliding_dims(loop, access.op, indices))
             inputs = inputs_of([access.view, *access.op.indices], loop)
             # An index that is read from what the loop writes may be different in every iteration.
             reads = (other for other in inside if any(result in inputs for result in other.op.results))
@@ -49,6 +56,28 @@ def _accumulating_dims(loop: ir.OpView, indices: Indices) -> list[int]:
                     dim for dim, each in enumerate(variables) if each not in inputs and shape[dim] > 1
                 )
     return sorted(dims)
+
+
+def _colliding_dims(loop: ir.OpView, store: ir.OpView, indices: Indices) -> list[int]:
+    """Those in which two iterations differ that store to one element, as in `total[e // 8] += x[e]`.
+
+    It finds none if the element depends on data, as the author then answers for the iterations' independence.
+    """
+    coordinates, own = locate_element(store, indices).coordinates, indices.loop_variables(loop)
+    others = (each for each in variables_of(coordinates) if each not in own and each is not indices.thread)
+    if box_swept_by(loop, store, indices) is not None or any(
+        is_defined_in(each.source, loop) and not is_counted(each) for each in others
+    ):
+        return []
+    shape = loop_shape(loop, indices)
+    shape = tuple(min(extent, round(_MOST_POINTS ** (1 / len(shape)))) for extent in shape)
+    points = np.indices(shape).reshape(len(shape), -1)
+    grid = dict(zip(own, points, strict=True))
+    values = (each.evaluate(lambda v: grid.get(v, min(max(v.low, 1), v.high))) for each in coordinates)
+    elements = np.stack([np.broadcast_to(value, points.shape[1]) for value in (0, *values)])
+    order = np.lexsort(elements)
+    is_repeated = ~np.diff(elements[:, order]).any(axis=0)
+    return [int(dim) for dim in np.flatnonzero(np.diff(points[:, order])[:, is_repeated].any(axis=1))]
 
 
 def _serialize(loop: ir.OpView, dim: int) -> None:

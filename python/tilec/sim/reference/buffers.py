@@ -66,6 +66,14 @@ class Buffer:
         old[is_inside] = found
         return old
 
+    def turns(self, indices: Sequence[Value], count: int) -> np.ndarray:
+        """For each of `count` instances, how many earlier ones name the same element."""
+        nibbles, is_inside = self._locate(indices, "reads", (count,))
+        earlier, inside = np.zeros(count, int), np.flatnonzero(is_inside)
+        for number, turn in enumerate(turns(nibbles)):
+            earlier[inside[turn]] = number
+        return earlier
+
     def _in_whole(self, indices: Sequence[Value]) -> list[Value]:
         if self.dims is None:
             return [index.astype(np.int64) for index in indices]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilec._mlir import ir
+from tilec.ir.walk import enclosing, walk
 from tilec.sim.scalars import FUNCTIONS, Function
 from tilec.sim.values import Value
 
@@ -31,6 +32,8 @@ class Node:
     bodies: list[Body]
     #: What computes the result, if the op is scalar arithmetic.
     function: Function | None
+    #: Whether it is a load in a parallel loop, from a buffer that the rest of its block stores to.
+    starts_update: bool = False
 
 
 def read_body(block: ir.Block, numbers: dict[ir.Value, int]) -> Body:
@@ -43,6 +46,11 @@ def read_body(block: ir.Block, numbers: dict[ir.Value, int]) -> Body:
         bodies = [read_body(inner, numbers) for region in op.regions for inner in region.blocks]
         function = FUNCTIONS[op.name](op) if op.name in FUNCTIONS else None
         nodes.append(Node(op, op.name, number(op.operands), number(op.results), bodies, function))
+    if not terminator.operands and enclosing(terminator, "tile.parallel") is not None:
+        stored: set[ir.Value] = set()
+        for node in reversed(nodes):
+            node.starts_update = node.name == "tile.load" and node.op.operands[0] in stored
+            stored.update(store.buffer for store in walk(node.op, "tile.store"))
     return Body(number(block.arguments), nodes, number(terminator.operands))
 
 

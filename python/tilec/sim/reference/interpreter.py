@@ -101,7 +101,7 @@ class _Call:
     def _run(self, body: Body, frame: Frame, arguments: Sequence[Value] = ()) -> Frame:
         """Returns the frame of the instances that reach the end."""
         frame.set(body.arguments, arguments)
-        for node in body.nodes:
+        for at, node in enumerate(body.nodes):
             if not len(frame):
                 break
             operands = frame.get(node.operands)
@@ -109,6 +109,11 @@ class _Call:
                 frame.values[node.results[0]] = node.function(*operands)
                 continue
             try:
+                if node.starts_update and (turns := operands[0].turns(operands[1:], len(frame))).any():
+                    # Iterations that update one element, as in `total[i] += x[i, j]`, do so in their order.
+                    for turn in range(turns.max() + 1):
+                        self._run(Body([], body.nodes[at:], []), frame.where(turns == turn))
+                    break
                 results = self._rule(node)(node, frame, *operands)
             except TilecError as error:
                 error.where = error.where or source_line(node.op.location)

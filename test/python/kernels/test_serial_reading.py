@@ -1,0 +1,65 @@
+"""Statements whose reads and writes overlap compute what their serial reading says."""
+
+import pytest
+import torch
+from harness import assert_equal, integers
+
+import tilec.language as T
+
+ALLOCATE = {"shared": T.alloc_shared, "fragment": T.alloc_fragment}
+
+
+@pytest.mark.parametrize("scope", ALLOCATE)
+@pytest.mark.parametrize("is_dynamic", [False, True])
+def test_overlapping_copy_that_may_cross_an_edge(run, scope, is_dynamic):
+    @T.prim_func
+    def program(X: T.Tensor((4, 40)), start: T.int32, size: T.int32):
+        with T.Kernel(1, threads=128):
+            tile = ALLOCATE[scope]((4, 40), "float32")
+            T.copy(X, tile)
+            width = size if is_dynamic else 30
+            T.copy(tile[:, 0:width], tile[:, start : start + width])
+            T.copy(tile, X)
+
+    x = integers(4, 40, limit=100)
+    expected = torch.cat([x[:, :13], x[:, :27]], dim=1)
+    run.like_serial_reading(program, x, 13, 30)
+    assert_equal(x, expected)
+
+
+@pytest.mark.parametrize("scope", ALLOCATE)
+@pytest.mark.parametrize("form", ["rows", "fused", "diagonals"])
+def test_iterations_that_update_one_element_run_in_order(run, scope, form):
+    @T.prim_func
+    def program(X: T.Tensor((6, 8), "int32"), Out: T.Tensor((13,), "int32")):
+        with T.Kernel(1, threads=64):
+            total = ALLOCATE[scope]((13,), "int32")
+            T.clear(total)
+            if form == "fused":
+                for e in T.Parallel(48):
+                    total[e // 8] = 2 * total[e // 8] + X[e // 8, e % 8]
+            else:
+                for i, j in T.Parallel(6, 8):
+                    at = i if form == "rows" else i + j
+                    total[at] = 2 * total[at] + X[i, j]
+            T.copy(total, Out)
+
+    x, out, expected = integers(6, 8, dtype=torch.int32), torch.zeros(13, dtype=torch.int32), [0] * 13
+    for i in range(6):
+        for j in range(8):
+            at = i + j if form == "diagonals" else i
+            expected[at] = 2 * expected[at] + int(x[i, j])
+    run.like_serial_reading(program, x, out)
+    assert out.tolist() == expected
+
+
+def test_downward_loop_without_trips_has_no_negative_index(run):
+    @T.prim_func
+    def program(X: T.Tensor((8,))):
+        with T.Kernel(1, threads=32):
+            for k in T.serial(0 - 1, -1, -1):
+                T.clear(X[k * 4 : k * 4 + 4])
+
+    x = torch.ones(8)
+    run(program, x)
+    assert x.all()
