@@ -1,0 +1,14 @@
+"""Writes random kernels that have exactly one right result.
+
+Every value is an integer, and every buffer has a bound on its values (`buffers.py`). So a sum is exact in any
+order, and results can be compared for equality. A block writes only its own part of a tensor, unless it does
+so atomically, and an iteration of a parallel loop reads nothing that another writes. A buffer is written
+whole before it is read.
+
+All this stays true when a statement is removed together with those that need what it defines, which is how
+programs shrink.
+"""
+
+from tools.fuzz.generator.kernels import generate
+
+__all__ = ["generate"]

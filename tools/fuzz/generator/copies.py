@@ -1,0 +1,113 @@
+"""Statements that move and set tiles."""
+
+from __future__ import annotations
+
+from tools.fuzz.generator.buffers import Shape, Tile
+from tools.fuzz.generator.expressions import Place
+from tools.fuzz.generator.numbers import SMALL, converted
+from tools.fuzz.generator.tensors import input_tile, output_tile
+from tools.fuzz.generator.writer import Writer
+
+
+def copy(w: Writer, source: Tile, target: Tile, function: str = "copy") -> bool:
+    """Emits nothing if `target` cannot take the values."""
+    was_seen = source.buffer.is_seen
+    bound = converted(w.read(source).buffer.bound, source.dtype, target.dtype)
+    if bound is None or bound > target.buffer.room:
+        source.buffer.is_seen = was_seen
+        return False
+    target.buffer.assign(bound)
+    sides = [source.region, target.region]
+    at = w.pick(0, 1) if source.scope == target.scope else int(target.scope == "global")
+    tile = (source, target)[at]
+    if function == "copy" and not tile.is_whole and tile.corner and w.chance(0.6):
+        sides[at] = tile.corner
+    w.write(target, f"T.{function}({', '.join(sides)})")
+    return True
+
+
+def dtype_for(w: Writer, source: Tile) -> str:
+    """One that the source's values can be converted to."""
+    dtype = source.dtype if w.chance(0.6) else w.dtype()
+    return source.dtype if converted(source.buffer.bound, source.dtype, dtype) is None else dtype
+
+
+def load(w: Writer, shape: Shape, dtype: str, scope: str | None = None, bound: int = SMALL) -> Tile:
+    target = w.allocate(shape, dtype, scope)
+    stored = dtype if dtype == "uint8" or w.chance(0.9) else w.dtype()
+    copy(w, input_tile(w, shape, stored, bound), target)
+    # Only what is read from a tensor can be known to be less than `SMALL`.
+    target.buffer.base = bound
+    return target
+
+
+def store(w: Writer, source: Tile) -> None:
+    dtype = dtype_for(w, source)
+    if source.scope == "fragment" and w.has_shared_room(source.shape, dtype) and w.chance(0.3):
+        staging = w.allocate(source.shape, dtype, "shared")
+        source = staging if copy(w, source, staging) else source
+    target = output_tile(w, source.shape, dtype)
+    if copy(w, source, target) and w.chance(0.2):
+        w.tiles.append(target)
+
+
+def some_tile(w: Writer) -> Tile:
+    return w.find() or load(w, w.shape(), w.dtype())
+
+
+def part_of(w: Writer, tile: Tile, shape: Shape | None = None) -> Tile:
+    """A box within `tile`, which may be elsewhere each time that the statement runs."""
+    shape = shape or tuple(w.pick(x, x, (x + 1) // 2, w.random.randint(1, x)) for x in tile.shape)
+    offsets = []
+    for outer, inner in zip(tile.shape, shape, strict=True):
+        if outer >= 2 * inner and w.chance(0.6):
+            index = Place(w).index(outer // inner)
+            offsets.append(str(int(index) * inner) if index.isdigit() else f"({index} * {inner})")
+        else:
+            offsets.append(Place(w).index(outer - inner + 1))
+    part = tile.part(offsets, shape)
+    return part.without(0) if len(shape) > 1 and shape[0] == 1 else part
+
+
+def new_load(w: Writer) -> None:
+    load(w, w.shape(), w.dtype())
+
+
+def reload(w: Writer) -> None:
+    target = some_tile(w)
+    target = part_of(w, target) if w.chance(0.4) else target
+    copy(w, input_tile(w, target.shape, target.dtype, min(SMALL, target.buffer.room)), target)
+
+
+def move(w: Writer) -> None:
+    """Copies to a new tile, or between parts of two old ones, which may be the same."""
+    source = some_tile(w)
+    target = w.find(lambda x: len(x.shape) == len(source.shape))
+    if target is None or w.chance(0.5):
+        source = part_of(w, source) if w.chance(0.3) else source
+        target = w.allocate(source.shape, dtype_for(w, source))
+    elif source.shape != target.shape or source == target or w.chance(0.3):
+        shape = tuple(
+            w.pick(min(pair), (min(pair) + 1) // 2) for pair in zip(source.shape, target.shape, strict=True)
+        )
+        source, target = part_of(w, source, shape), part_of(w, target, shape)
+    copy(w, source, target)
+
+
+def transpose(w: Writer) -> None:
+    if source := w.find(lambda x: len(x.shape) == 2 and min(x.shape) > 1):
+        copy(w, source, w.allocate(source.shape[::-1], dtype_for(w, source)), "transpose")
+
+
+def fill(w: Writer, target: Tile | None = None, value: int | None = None) -> Tile:
+    if target is None:
+        target = part_of(w, some_tile(w)) if w.chance(0.6) else w.allocate(w.shape(), w.dtype())
+    value = w.pick(0, 0, 1) if value is None else value
+    target.buffer.assign(value)
+    w.write(target, f"T.fill({target.region}, {value})" if value else f"T.clear({target.region})")
+    return target
+
+
+def store_something(w: Writer) -> None:
+    source = some_tile(w)
+    store(w, part_of(w, source) if w.chance(0.3) else source)

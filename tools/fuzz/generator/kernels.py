@@ -1,0 +1,109 @@
+"""Chooses a kernel's launch, and its statements."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tools.fuzz.generator import control, copies, gemms, idioms, parallel, reductions
+from tools.fuzz.generator.numbers import Index
+from tools.fuzz.generator.writer import Writer
+from tools.fuzz.program import Program
+
+from tilec import PassConfigKey as Key
+from tilec import targets
+
+_SIMPLE: dict[Callable[[Writer], object], float] = {
+    copies.new_load: 3,
+    copies.reload: 2,
+    copies.move: 4,
+    copies.transpose: 0.7,
+    copies.fill: 1,
+    copies.store_something: 1.5,
+    parallel.elementwise: 8,
+    parallel.accumulate: 2,
+    parallel.by_threads: 1,
+    reductions.reduce: 4,
+    reductions.scan: 0.7,
+    reductions.reducer: 0.5,
+    reductions.atomic: 2,
+    gemms.gemm: 3,
+    control.variable: 1.5,
+    control.leave: 0.5,
+}
+_SWITCHES = {key.value: True for key in Key if key.name.startswith("TILEC_DISABLE")} | {
+    Key.TL_DISABLE_WARP_SPECIALIZED.value: True,
+    Key.TL_DISABLE_TMA_LOWER.value: True,
+    Key.TL_ENABLE_ASYNC_COPY.value: False,
+}
+_MOST_DEPTH = 3
+
+
+def generate(seed: int, target: str) -> Program:
+    """Of the target, only the size of its shared memory matters."""
+    w = Writer(seed, targets.find(target).shared_bytes)
+    _choose_sizes(w)
+    grid = [w.pick(1, 2, 2, 3, 4)] if w.chance(0.6) else w.pick([2, 2], [1, 3], [2, 1], [2, 1, 2], [1, 2, 1])
+    w.blocks = [Index(name, extent) for name, extent in zip(("bx", "by", "bz"), grid, strict=False)]
+    w.uniforms += w.blocks
+    w.declarations.append(("tx", "tx = T.get_thread_binding()"))
+    names = ", ".join(each.text for each in w.blocks)
+    launch = f"with T.Kernel({', '.join(w.size(extent, dynamic=0.2) for extent in grid)}, threads="
+    ending = f") as ({names}):" if len(grid) > 1 else f") as {names}:"
+    with w.under(f"{launch}{w.threads}{ending}", simpler=(f"{launch}128{ending}",) * (w.threads != 128)):
+        if len(grid) > 1 and w.chance(0.2):
+            w.emit(f'T.use_swizzle({w.pick(2, 3)}, order="{w.pick("row", "column")}")')
+        with control.observed(w):
+            _write_body(w)
+    (kernel,) = w.statements
+    switches = {key: value for key, value in _SWITCHES.items() if w.chance(0.06)}
+    return Program(w.parameters, tuple(w.declarations), kernel, switches)
+
+
+def _choose_sizes(w: Writer) -> None:
+    if w.is_aligned:
+        w.threads, rows = w.weighted(
+            {(128, 64): 10, (256, 128): 4, (128, 128): 1.5, (256, 64): 1.5, (384, 192): 0.5, (64, 32): 1}
+        )
+        w.extents = [rows, w.pick(16, 32, 32, 64, 64, 48), w.pick(16, 32, 32, 64)]
+    else:
+        w.threads = w.pick(32, 48, 64, 64, 96, 100, 128, 128, 160, 192, 256, 384)
+        extents = 1, 2, 3, 4, 5, 7, 8, 8, 12, 16, 16, 17, 20, 24, 31, 32, 32, 33, 40, 48, 50, 64
+        w.extents = [w.pick(*extents) for _ in range(3)]
+
+
+def _write_body(w: Writer) -> None:
+    if w.chance(0.15 if w.is_aligned else 0.65):
+        copies.new_load(w)
+        return _write_statements(w, w.random.randint(3, 7), depth=0)
+
+    def disturb() -> None:
+        _write_statements(w, w.chance(noise), depth=_MOST_DEPTH - 1)
+
+    noise, idiom = (
+        w.pick(0, 0.3, 0.6),
+        w.weighted({idioms.matmul: 5, idioms.attention: 3, idioms.stream: 1.5}),
+    )
+    disturb()
+    if w.chance(0.15):
+        with control.loop(w, w.pick("serial", "pipelined", "while")):
+            idiom(w, disturb)
+    else:
+        idiom(w, disturb)
+    disturb()
+    disturb()
+
+
+def _write_statements(w: Writer, count: int, depth: int) -> None:
+    def write_block() -> None:
+        _write_statements(w, w.pick(1, 2, 2, 3), depth + 1)
+
+    for _ in range(count):
+        if depth >= _MOST_DEPTH or w.chance(0.75 + 0.05 * depth):
+            w.weighted(_SIMPLE)(w)
+        elif len(w.loops) >= 2 or w.chance(0.35):
+            control.branch(w, write_block)
+        else:
+            with control.loop(w, w.weighted({"pipelined": 6, "serial": 3, "while": 1})):
+                if w.chance(0.6):
+                    copies.load(w, w.shape(), w.dtype(), "shared")
+                write_block()

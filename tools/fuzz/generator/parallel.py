@@ -1,0 +1,127 @@
+"""Loops over the elements of tiles."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator
+
+from tools.fuzz.generator import numbers
+from tools.fuzz.generator.buffers import Shape, Tile
+from tools.fuzz.generator.copies import fill, part_of, some_tile
+from tools.fuzz.generator.expressions import Place
+from tools.fuzz.generator.numbers import ARITHMETIC, SMALL, Index, Value, bare
+from tools.fuzz.generator.tensors import output_tile
+from tools.fuzz.generator.writer import Writer
+
+
+@contextlib.contextmanager
+def each_element(w: Writer, shape: Shape, form: str | None = None) -> Iterator[list[Index]]:
+    """Opens a parallel loop that visits each index once, in one of the ways that authors write that."""
+    names, last = list("hij"[-len(shape) :]), shape[-1]
+    extents, lines = [str(extent) for extent in shape], []
+    form = form or w.weighted({"plain": 10, "fused": 3, "swapped": 1, "split": 2, "nested": 1, "inner": 1})
+    variables, factor = names, w.pick(*(x for x in (1, 2, 3, 4, 8) if last % x == 0))
+    if form == "fused":
+        variables, extents = ["e"], [str(math.prod(shape))]
+        for dim, extent in enumerate(shape):
+            quotient = f"e // {math.prod(shape[dim + 1 :])}".removesuffix(" // 1")
+            lines.append((names[dim], f"{quotient} % {extent}" if dim else quotient))
+    elif form == "swapped":
+        variables, extents = names[::-1], extents[::-1]
+    elif form in ("split", "inner"):
+        variables, extents = [*names[:-1], "p", "q"], [*extents[:-1], str(last // factor), str(factor)]
+        lines.append(("j", f"p * {factor} + q"))
+    elif form == "dynamic":
+        dim = w.random.randrange(len(shape))
+        extents[dim] = w.size(w.random.randint(0, shape[dim]), dynamic=1)
+
+    loops = [("Parallel", variables, extents)]
+    if form in ("nested", "inner") and len(variables) > 1:
+        inner = "Parallel" if form == "nested" else w.pick("serial", "vectorized", "unroll")
+        loops = [("Parallel", variables[:-1], extents[:-1]), (inner, variables[-1:], extents[-1:])]
+    with contextlib.ExitStack() as stack:
+        for kind, over, sizes in loops:
+            stack.enter_context(w.under(f"for {', '.join(over)} in T.{kind}({', '.join(sizes)}):"))
+        with w.collect() as body:
+            yield [Index(name, extent) for name, extent in zip(names, shape, strict=True)]
+        if body and lines:
+            w.emit(" = ".join(", ".join(side) for side in zip(*lines, strict=True)), is_needed=True)
+        w.statements += body
+
+
+def assign(place: Place, target: Tile, indices: list[str], value: Value) -> None:
+    value = numbers.storable(value, target.dtype, target.buffer.room)
+    target.buffer.assign(value.bound)
+    element = target.element(indices)
+    place.w.write(target, f"{element} = {bare(value.text)}", simpler=(f"{element} = 1",))
+
+
+def _sum_in_variable(place: Place) -> Value:
+    """An inner serial loop, as in a dot product."""
+    w, count = place.w, place.w.pick(2, 3, min(place.w.extents))
+    name, step = w.name("v"), Index(w.name("r"), count)
+    inner = Place(w, [*place.indices, step], place.written, place.own, place.named)
+    term = numbers.narrow(inner.value(1), numbers.LARGEST // count)
+    dtype = "float32" if numbers.is_float(term.dtype) else "int32"
+    stop = f"{place.index(count)} + 1" if w.chance(0.3) else count
+    w.emit(f'{name} = T.alloc_var("{dtype}")', defines=name)
+    with w.under(f"for {step.text} in range({stop}):"):
+        w.emit(f"{name} += {bare(numbers.cast(term, dtype).text)}")
+    return Value(name, dtype, term.bound * count)
+
+
+def elementwise(w: Writer, target: Tile | None = None) -> None:
+    """Computes one or two tiles, each element from its own old value and from anything in other tiles."""
+    if target is None:
+        like = some_tile(w)
+        match w.weighted({"new": 4, "old": 4, "part": 1, "output": 2}):
+            case "new":
+                target = w.allocate(like.shape if w.chance(0.7) else w.shape(), w.dtype())
+            case "output":
+                target = output_tile(w, like.shape, w.dtype())
+            case kind:
+                target = like if kind == "old" else part_of(w, like)
+    targets = [target, *[w.allocate(target.shape, w.dtype()) for _ in range(w.chance(0.15))]]
+    old = [x for x in targets if x.scope == "global" or any(x.buffer is y.buffer for y in w.tiles)]
+    is_partial = old == targets and w.chance(0.1)
+    with each_element(w, target.shape, "dynamic" if is_partial else None) as indices:
+        own = [each.text for each in indices]
+        if w.chance(0.07):
+            own[-1] = f"({indices[-1].extent - 1} - j)"
+        place = Place(w, indices, [x.buffer for x in targets], [(x, own) for x in old])
+        if w.chance(0.12):
+            place.named.append(_sum_in_variable(place))
+        for tile in targets:
+            if tile in old and w.chance(0.25):
+                with w.under(f"if {bare(place.condition())}:", opening=()):
+                    assign(place, tile, own, place.value())
+            else:
+                assign(place, tile, own, place.value())
+            place.own.append((tile, own))
+
+
+def accumulate(w: Writer) -> None:
+    """Adds to a tile in place. With fewer dimensions than the loop, iterations add to the same element."""
+    target = w.find(lambda x: x.dtype in ARITHMETIC and not x.buffer.is_sealed)
+    target = target or fill(w, w.allocate(w.shape(), "float32"))
+    shape, dim = target.shape, None
+    if len(shape) == 1 and w.chance(0.5):
+        dim = w.pick(0, 1)
+        shape = (*shape, w.pick(*w.extents))[:: 1 if dim else -1]
+    with each_element(w, shape) as indices:
+        term = numbers.narrow(Place(w, indices, [target.buffer]).value(1), w.pick(SMALL, 100))
+        if w.add(target, term.bound * math.prod(shape) // math.prod(target.shape)):
+            element = target.element([each.text for at, each in enumerate(indices) if at != dim])
+            w.emit(f"{element} {w.pick('+=', '-=')} {bare(numbers.cast(term, target.dtype).text)}")
+
+
+def by_threads(w: Writer) -> None:
+    """Some threads each write one element, outside any parallel loop."""
+    target = w.find(lambda x: x.scope != "fragment") or output_tile(w, w.shape(), w.dtype())
+    count = min(math.prod(target.shape), w.pick(w.threads, 1, 32, 33, w.threads // 2))
+    thread, strides = Index("tx", count), [math.prod(target.shape[d + 1 :]) for d in range(len(target.shape))]
+    own = [f"(tx // {stride} % {extent})" for stride, extent in zip(strides, target.shape, strict=True)]
+    with w.under(f"if tx < {count}{w.pick('', '', ' and tx % 3 != 1')}:"):
+        place = Place(w, [thread], [target.buffer], [(target, own)])
+        assign(place, target, own, place.value(1))

@@ -1,0 +1,96 @@
+"""Places tiles in the kernel's tensors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tools.fuzz.generator.buffers import Buffer, Shape, Tile
+from tools.fuzz.generator.numbers import SMALL, Index
+from tools.fuzz.generator.writer import Writer
+from tools.fuzz.harness import Tensor
+from tools.fuzz.program import Parameter
+
+#: Loops get tiles of their own only up to this many, so that tensors stay small.
+_MOST_TILES = 48
+
+
+def input_tile(w: Writer, shape: Shape, dtype: str, bound: int = SMALL) -> Tile:
+    """A tile of a tensor that nothing writes. It most likely moves with the innermost loop."""
+    movers = [loop.variable for loop in w.loops[-1:] if w.chance(0.9)]
+    others = [each for each in w.uniforms + w.variables if each not in movers]
+    movers += w.random.sample(others, min(len(others), w.pick(0, 1, 1, 2)))
+    sizes, origin, axes = _arrange(w, shape, movers)
+    if w.chance(0.05 if w.is_aligned else 0.2):
+        # The tile can start before the tensor does. But what is provably negative counts from the end.
+        axis, shift = w.pick(*axes), w.pick(1, 8, 16, -3, -16)
+        is_moved = any(each.extent > 1 and each.text in origin[axis] for each in w.blocks)
+        origin[axis] += f" + {w.size(shift, dynamic=0.2 if shift > 0 or is_moved else 1)}".replace(
+            "+ -", "- "
+        )
+    alike = [x for x in w.inputs if (x.dtype, len(x.shape)) == (dtype, len(sizes)) and x.bound <= bound]
+    if not alike or w.chance(0.85):
+        alike = [_tensor(w, "A", sizes, axes, dtype, bound)]
+        w.inputs += alike
+    return Tile(w.pick(*alike), shape, tuple(origin), axes)
+
+
+def output_tile(w: Writer, shape: Shape, dtype: str, owners: Sequence[Index] | None = None) -> Tile:
+    """A tile of a new tensor, which has another for each value of the `owners`.
+
+    By default these are the block and most of the loops.
+    """
+    if owners is None:
+        owners = list(w.blocks)
+        for loop in w.loops:
+            tiles = math.prod(each.extent for each in (*owners, loop.variable))
+            owners += [loop.variable] * (tiles <= _MOST_TILES and w.chance(0.8))
+    sizes, origin, axes = _arrange(w, shape, owners)
+    return Tile(_tensor(w, "Out", sizes, axes, dtype, SMALL), shape, tuple(origin), axes)
+
+
+def _arrange(w: Writer, shape: Shape, movers: Sequence[Index]) -> tuple[list[int], list[str], Shape]:
+    """A tensor's sizes, and the tile's origin and axes. Each mover steps along an axis or a new dimension."""
+    sizes, origin, axes = list(shape), ["0"] * len(shape), list(range(len(shape)))
+    for mover in movers:
+        if w.chance(0.75) or len(sizes) == 4:
+            axis = w.pick(*axes)
+            step = f"{mover.text} * {sizes[axis]}"
+            origin[axis] = step if origin[axis] == "0" else f"{step} + {origin[axis]}"
+            sizes[axis] *= mover.extent
+        else:
+            at = 0 if w.chance(0.7) else w.random.randint(0, len(sizes) - w.is_aligned)
+            sizes.insert(at, mover.extent)
+            origin.insert(at, mover.text)
+            axes = [axis + (axis >= at) for axis in axes]
+    return sizes, origin, tuple(axes)
+
+
+def _tensor(w: Writer, prefix: str, sizes: list[int], axes: Shape, dtype: str, bound: int) -> Buffer:
+    is_odd = w.chance(0.07 if w.is_aligned else 0.7)
+    for axis in axes:
+        if w.chance(0.35):
+            unit = 1 if is_odd or axis < len(sizes) - 1 else 16
+            sizes[axis] = max(sizes[axis] + unit * w.pick(-1, -1, -2, -3, -8 // unit, 1), unit)
+    buffer = w.buffer(prefix, tuple(sizes), dtype, "global")
+    buffer.base = bound
+
+    dynamic = w.pick(0, 0, 0, 0.5, 1)
+    buffer.is_static = not dynamic
+    shape = [f'T.dynamic("{w.name("m")}")' if w.chance(dynamic) else str(size) for size in sizes]
+    gap = w.pick(1, 3, 16) if is_odd else 16
+    gap *= len(sizes) > 1 and w.chance(0.1)
+    padded = [*sizes[:-1], sizes[-1] + gap]
+    strides = tuple(math.prod(padded[dim + 1 :]) for dim in range(len(sizes)))
+    annotation = f'T.Tensor({_tuple(shape)}, "{dtype}")'
+    if gap:
+        stated = [f'T.dynamic("{w.name("m")}")' if x > 1 and w.chance(dynamic) else str(x) for x in strides]
+        annotation = f'T.StridedTensor({_tuple(shape)}, {_tuple(stated)}, "{dtype}")'
+    offset = w.pick(1, 2, 4) * (is_odd and w.chance(0.2))
+    argument = Tensor(dtype, buffer.shape, strides, buffer.base, len(w.parameters), offset)
+    w.parameters[buffer.name] = Parameter(annotation, argument)
+    return buffer
+
+
+def _tuple(items: Sequence[str]) -> str:
+    return f"({', '.join(items)}{',' * (len(items) == 1)})"

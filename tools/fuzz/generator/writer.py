@@ -1,0 +1,170 @@
+"""The kernel that is being written: its text so far, and what is in scope at its end."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import random
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from tools.fuzz.generator.buffers import Buffer, Shape, Tile
+from tools.fuzz.generator.numbers import EXACT, Index
+from tools.fuzz.program import Parameter, Statement
+
+import tilec.language as T
+
+Item = TypeVar("Item")
+
+#: How much of the shared memory programs declare. The compiler passes data through the rest.
+_SHARED_FRACTION = 0.6
+
+
+@dataclass(frozen=True)
+class Loop:
+    variable: Index
+    #: The most iterations that it can have, and at least 1.
+    trips: int
+    stages: int = 0
+
+
+class Writer:
+    def __init__(self, seed: int, shared_bytes: int) -> None:
+        self.random = random.Random(seed)
+        #: Whether shapes, types and threads are mostly those that the fast paths want.
+        self.is_aligned = self.chance(0.45)
+        #: Extents come from a few, so that the results of statements fit each other.
+        self.extents: list[int] = []
+        self.threads = 0
+        self.blocks: list[Index] = []
+        self.loops: list[Loop] = []
+        #: The tiles that hold values and that this block may write, and the numbers that threads agree on.
+        self.tiles: list[Tile] = []
+        self.uniforms: list[Index] = []
+        self.variables: list[Index] = []
+        self.inputs: list[Buffer] = []
+        self.parameters: dict[str, Parameter] = {}
+        self.declarations: list[tuple[str, str]] = []
+        self.statements: list[Statement] = []
+        self._buffers: list[Buffer] = []
+        self._names: Counter[str] = Counter()
+        self._shared_room = _SHARED_FRACTION * shared_bytes
+
+    # Choices
+
+    def chance(self, probability: float) -> bool:
+        return self.random.random() < probability
+
+    def pick(self, *options: Item) -> Item:
+        return self.random.choice(options)
+
+    def weighted(self, weights: dict[Item, float]) -> Item:
+        return self.random.choices(list(weights), list(weights.values()))[0]
+
+    def shape(self, rank: int | None = None) -> Shape:
+        rank = rank or self.weighted({1: 2, 2: 10, 3: 1})
+        shape = tuple(self.random.sample(self.extents, min(rank, 2)))
+        return (self.pick(2, 3), *shape) if rank == 3 and math.prod(shape) <= 1024 else shape
+
+    def dtype(self) -> str:
+        return self.pick(*EXACT) if self.chance(0.4) else self.pick("float16", "float32", "float32", "int32")
+
+    def find(self, fits: Callable[[Tile], bool] = lambda tile: True) -> Tile | None:
+        """A tile in scope, most likely one that nothing has read yet."""
+        found = {tile: 1.0 if tile.buffer.is_seen else 4 for tile in self.tiles if fits(tile)}
+        return self.weighted(found) if found else None
+
+    # Names
+
+    def name(self, prefix: str) -> str:
+        self._names[prefix] += 1
+        return f"{prefix}{self._names[prefix] - 1}"
+
+    def size(self, value: int, dynamic: float) -> str:
+        """A constant or, with probability `dynamic`, a parameter."""
+        if not self.chance(dynamic):
+            return str(value)
+        name = self.name("n")
+        self.parameters[name] = Parameter("T.int32", value)
+        return name
+
+    def buffer(self, prefix: str, shape: Shape, dtype: str, scope: str) -> Buffer:
+        depth = 0 if scope == "global" else len(self.loops)
+        self._buffers.append(Buffer(self.name(prefix), shape, dtype, scope, depth))
+        return self._buffers[-1]
+
+    def has_shared_room(self, shape: Shape, dtype: str) -> bool:
+        return self._shared_cost(shape, dtype) <= self._shared_room
+
+    def _shared_cost(self, shape: Shape, dtype: str) -> int:
+        return math.prod(shape) * T.dtype(dtype).bytes * max([1, *(loop.stages for loop in self.loops)])
+
+    def allocate(self, shape: Shape, dtype: str, scope: str | None = None) -> Tile:
+        """Its first `write` must be of all of it. It is a fragment if shared memory is full."""
+        scope = scope or self.pick("shared", "fragment", "fragment")
+        if scope == "shared" and self.has_shared_room(shape, dtype):
+            self._shared_room -= self._shared_cost(shape, dtype)
+        else:
+            scope = "fragment"
+        buffer = self.buffer(scope[0], shape, dtype, scope)
+        line = f'{buffer.name} = T.alloc_{scope}({shape}, "{dtype}")'
+        self.declarations.append((buffer.name, line))
+        if scope == "shared" and len(shape) == 2 and self.is_aligned and self.chance(0.1):
+            layout = f"tilec.layout.make_swizzled_layout({buffer.name})"
+            self.declarations.append((buffer.name, f"T.annotate_layout({{{buffer.name}: {layout}}})"))
+        return Tile.whole(buffer)
+
+    # Bounds
+
+    def read(self, tile: Tile) -> Tile:
+        tile.buffer.is_seen = True
+        tile.buffer.is_sealed |= len(self.loops) > tile.buffer.depth
+        return tile
+
+    def add(self, tile: Tile, amount: int, **limits: int) -> bool:
+        """Makes room for a statement here that adds up to `amount` to each element, if there is any."""
+        return tile.buffer.add(
+            amount * math.prod(loop.trips for loop in self.loops[tile.buffer.depth :]), **limits
+        )
+
+    # Text
+
+    def emit(self, text: str, **details: Any) -> None:
+        self.statements.append(Statement(text, **details))
+
+    def write(self, tile: Tile, text: str, **details: Any) -> None:
+        """Emits a statement that writes `tile`, which is in scope from then on."""
+        is_new = tile.scope != "global" and not any(each.buffer is tile.buffer for each in self.tiles)
+        self.emit(text, defines=tile.buffer.name if is_new else None, **details)
+        if is_new:
+            self.tiles.append(tile)
+
+    @contextlib.contextmanager
+    def collect(self) -> Iterator[list[Statement]]:
+        """Statements go to the list, and not to the enclosing block."""
+        outer, self.statements = self.statements, []
+        yield self.statements
+        self.statements = outer
+
+    @contextlib.contextmanager
+    def under(self, header: str, **details: Any) -> Iterator[None]:
+        with self.collect() as body:
+            yield
+        if body:
+            self.emit(header, body=tuple(body), **details)
+
+    @contextlib.contextmanager
+    def scope(self, loop: Loop | None = None) -> Iterator[None]:
+        """What is defined within may never have run, so it is forgotten at the end."""
+        lists: Sequence[list[Any]] = self.tiles, self.uniforms, self.variables, self.loops
+        lengths = [len(each) for each in lists]
+        if loop:
+            self.loops.append(loop)
+            self.uniforms.append(loop.variable)
+        yield
+        for each, length in zip(lists, lengths, strict=True):
+            del each[length:]
+        for buffer in self._buffers:
+            buffer.is_sealed &= len(self.loops) > buffer.depth

@@ -1,0 +1,69 @@
+"""Runs a program on guarded tensors. A saved script ends with this file, and so needs only tilec."""
+
+import os
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import tilec
+import tilec.language as T
+
+GUARD = 256
+
+
+class Tensor(NamedTuple):
+    """Random integers up to `bound`, which start `offset` elements past an aligned address."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    bound: int
+    seed: int
+    offset: int = 0
+
+    def memory(self) -> np.ndarray:
+        """The elements, the gaps between them, and a guard at each end."""
+        span = 1 + sum(max(size - 1, 0) * step for size, step in zip(self.shape, self.strides, strict=True))
+        low = 0 if self.dtype.startswith("u") else -self.bound
+        values = np.random.default_rng(self.seed).integers(low, self.bound + 1, span + 2 * GUARD)
+        return values.astype(np.float32).astype(T.dtype(self.dtype).as_numpy())
+
+    def view(self, memory: Any) -> Any:
+        if not isinstance(memory, np.ndarray):
+            return memory.as_strided(self.shape, self.strides, GUARD + self.offset)
+        item = memory.itemsize
+        strides = [stride * item for stride in self.strides]
+        return np.ndarray(self.shape, memory.dtype, memory, (GUARD + self.offset) * item, strides)
+
+
+def run(kernel: Any, arguments: dict[str, Any], on_gpu: bool = False) -> dict[str, np.ndarray]:
+    """Returns each tensor's memory, as the kernel leaves it."""
+    os.environ["TILEC_SANITIZE"] = "1"
+    memory: dict[str, Any] = {name: x.memory() for name, x in arguments.items() if isinstance(x, Tensor)}
+    if on_gpu:
+        import torch
+
+        for name, array in memory.items():
+            element = T.dtype(arguments[name].dtype).as_torch()
+            memory[name] = torch.from_numpy(array.view(np.uint8)).cuda().view(element)
+    kernel(*(x.view(memory[name]) if name in memory else x for name, x in arguments.items()))
+    return {name: x.cpu().double().numpy() if on_gpu else x.astype(np.float64) for name, x in memory.items()}
+
+
+def difference(actual: dict[str, np.ndarray], expected: dict[str, np.ndarray]) -> str | None:
+    for name in expected:
+        if (wrong := np.flatnonzero(actual[name] != expected[name])).size:
+            first = wrong[0]
+            return (
+                f"{name} has {wrong.size} wrong elements; the one at offset {first - GUARD} "
+                f"is {actual[name][first]:g}, not {expected[name][first]:g}"
+            )
+    return None
+
+
+def replay(program: Any, arguments: dict[str, Any], on_gpu: bool, **options: Any) -> None:
+    expected = run(tilec.compile(program, execution_backend="reference"), arguments)
+    kernel = tilec.compile(program, execution_backend="auto" if on_gpu else "sim", **options)
+    problem = difference(run(kernel, arguments, on_gpu), expected)
+    print(kernel.explain())
+    assert problem is None, problem

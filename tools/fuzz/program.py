@@ -1,0 +1,83 @@
+"""A generated program, and its text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from tools.fuzz.harness import Tensor
+
+
+@dataclass(frozen=True)
+class Statement:
+    """A line, and the block under it. Besides its text, it has what the shrinker needs to know."""
+
+    text: str
+    body: tuple[Statement, ...] = ()
+    otherwise: tuple[Statement, ...] = ()
+    #: The buffer or variable that has no value until this has run.
+    defines: str | None = None
+    #: Whether the rest of its block cannot do without it.
+    is_needed: bool = False
+    #: Other lines that are valid in its place.
+    simpler: tuple[str, ...] = ()
+    #: If the body is valid on its own: the lines that then go before it.
+    opening: tuple[str, ...] | None = None
+
+    def lines(self) -> Iterator[str]:
+        yield self.text
+        yield from _indented(self.body)
+        if self.otherwise:
+            yield "else:"
+            yield from _indented(self.otherwise)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    annotation: str
+    argument: Tensor | int
+
+
+@dataclass(frozen=True)
+class Program:
+    """Its text has only the parameters and declarations that the kernel mentions."""
+
+    parameters: dict[str, Parameter]
+    #: The lines that open the kernel, by the buffer that each is about.
+    declarations: tuple[tuple[str, str], ...]
+    kernel: Statement
+    pass_configs: dict[str, bool] = field(default_factory=dict)
+
+    @property
+    def arguments(self) -> dict[str, Tensor | int]:
+        used = names_in(self.kernel.lines())
+        return {name: each.argument for name, each in self.parameters.items() if name in used}
+
+    @property
+    def source(self) -> str:
+        """A module that defines `main`."""
+        header, *body = self.kernel.lines()
+        used = names_in(body)
+        lines = [
+            "import tilec",
+            "import tilec.language as T",
+            "",
+            "",
+            "@T.prim_func",
+            "def main(",
+            *(f"    {name}: {self.parameters[name].annotation}," for name in self.arguments),
+            "):",
+            f"    {header}",
+            *(f"        {line}" for name, line in self.declarations if name in used),
+            *(f"    {line}" for line in body),
+        ]
+        return "\n".join(lines) + "\n"
+
+
+def names_in(lines: Iterable[str]) -> set[str]:
+    return set(re.findall(r"\w+", " ".join(lines)))
+
+
+def _indented(statements: Iterable[Statement]) -> Iterator[str]:
+    return (f"    {line}" for statement in statements for line in statement.lines())

@@ -1,0 +1,83 @@
+"""Makes a failing program smaller, by steps that keep it valid."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from tools.fuzz.program import Program, Statement, names_in
+
+Block = tuple[Statement, ...]
+
+
+def shrink(program: Program, still_fails: Callable[[Program], bool]) -> Program:
+    """Returns a program that no single step makes smaller."""
+    tried, start = set(), 0
+    while True:
+        # The steps that were just tried in vain are the least likely to work now, so they come last.
+        steps = list(enumerate(_smaller(program)))
+        for number, candidate in steps[start:] + steps[:start]:
+            if (key := (candidate.source, *candidate.pass_configs)) not in tried:
+                tried.add(key)
+                if still_fails(candidate):
+                    program, start = candidate, number
+                    break
+        else:
+            return program
+
+
+def _smaller(program: Program) -> Iterator[Program]:
+    defined = _definitions((program.kernel,))
+    for change in (_without_a_statement, _without_a_header, _with_a_simpler_line):
+        for block in _anywhere((program.kernel,), change):
+            for kernel in _prune(block, defined - _definitions(block)):
+                yield replace(program, kernel=kernel)
+    for key in program.pass_configs:
+        yield replace(program, pass_configs={k: v for k, v in program.pass_configs.items() if k != key})
+
+
+def _anywhere(block: Block, change: Callable[[Statement], Iterator[Block]]) -> Iterator[Block]:
+    """Outer statements change before inner ones, and later ones before those that they may need."""
+    places = [(block[:at], block[at], block[at + 1 :]) for at in reversed(range(len(block)))]
+    for before, statement, after in places:
+        yield from (before + changed + after for changed in change(statement))
+    for before, statement, after in places:
+        for body in _anywhere(statement.body, change):
+            yield (*before, replace(statement, body=body), *after)
+        for otherwise in _anywhere(statement.otherwise, change):
+            yield (*before, replace(statement, otherwise=otherwise), *after)
+
+
+def _without_a_statement(statement: Statement) -> Iterator[Block]:
+    if not statement.is_needed:
+        yield ()
+
+
+def _without_a_header(statement: Statement) -> Iterator[Block]:
+    if statement.opening is not None:
+        yield (*(Statement(line, defines=line.split()[0]) for line in statement.opening), *statement.body)
+        if statement.otherwise:
+            yield statement.otherwise
+
+
+def _with_a_simpler_line(statement: Statement) -> Iterator[Block]:
+    for at, text in enumerate(statement.simpler):
+        yield (replace(statement, text=text, simpler=statement.simpler[:at]),)
+
+
+def _definitions(block: Block) -> set[str]:
+    inner = (name for each in block for name in _definitions(each.body + each.otherwise))
+    return {*inner, *(each.defines for each in block if each.defines)}
+
+
+def _prune(block: Block, undefined: set[str]) -> Block:
+    """Drops what needs an `undefined` name or has lost its body, and adds the names that go with that."""
+    kept = []
+    for statement in block:
+        if not names_in([statement.text]) & undefined:
+            body, otherwise = _prune(statement.body, undefined), _prune(statement.otherwise, undefined)
+            if not all(each.is_needed for each in body) or not statement.text.endswith(":"):
+                kept.append(replace(statement, body=body, otherwise=otherwise))
+                continue
+        undefined |= _definitions((statement,))
+    return tuple(kept)
