@@ -46,11 +46,13 @@ def Tile_ScratchOp : Tile_Op<"scratch"> {
 }
 
 def Tile_AllocOp : Tile_Op<"alloc"> {
-  let summary = "Allocates a shared, fragment or local buffer";
+  let summary = "Allocates a buffer of a block or of a thread";
   let description = [{
     The shape is static and the contents are not initialised. Passes add the
     attributes: `layout`; `stages`, the number of copies, which `tile.slot`
-    chooses among; and `offset`, the position in shared memory in bytes.
+    chooses among; and `offset`, the position in shared memory in bytes, or in
+    tensor memory in columns. There, the last two dimensions are a multiple of 64
+    rows of whole 32-bit cells, and `unpacked` gives each element its own cell.
 
     ```mlir
     %acc = tile.alloc "acc" : memref<64x64xf32, #tile.scope<fragment>>
@@ -61,9 +63,10 @@ def Tile_AllocOp : Tile_Op<"alloc"> {
     OptionalAttr<AnyAttrOf<[Tile_DistributedAttr, Tile_SwizzledAttr,
                             Tile_MappedAttr]>>:$layout,
     OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$stages,
-    OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$offset);
-  let results = (outs Res<Tile_BufferIn<["Shared", "Fragment", "Local"],
-                                        "shared, fragment or local buffer">,
+    OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$offset,
+    UnitAttr:$unpacked);
+  let results = (outs Res<Tile_BufferIn<["Shared", "Fragment", "Local", "Tmem"],
+                                        "buffer outside global memory">,
                           "", [MemAlloc]>:$result);
   let assemblyFormat = "$label attr-dict `:` type($result)";
   let hasVerifier = 1;
@@ -82,9 +85,9 @@ def Tile_SliceOp : Tile_Op<"slice", [Pure]> {
         : memref<?x64xf16, #tile.scope<global>> to memref<64x64xf16, #tile.scope<global>>
     ```
   }];
-  let arguments = (ins Tile_Buffer:$source, Variadic<Tile_Index>:$origin,
+  let arguments = (ins Tile_AnyBuffer:$source, Variadic<Tile_Index>:$origin,
                        DenseI64ArrayAttr:$dims);
-  let results = (outs Tile_Buffer:$result);
+  let results = (outs Tile_AnyBuffer:$result);
   let assemblyFormat = [{
     $source `` custom<Indices>($origin, type($origin)) `dims` $dims attr-dict
     `:` type($source) `to` type($result)

@@ -115,6 +115,20 @@ def Tile_ArriveAfterLoadsOp : Tile_Op<"arrive_after_loads", [Tile_Ordered]> {
   let assemblyFormat = "$barriers `[` $index `]` attr-dict";
 }
 
+def Tile_ArriveAfterGemmsOp : Tile_Op<"arrive_after_gemms", [Tile_Ordered]> {
+  let summary = "Arrives once the gemms into tensor memory so far have finished";
+  let description = [{
+    It is one arrival, by the thread that starts those gemms: the lowest that
+    reaches it. With `pair`, it counts in both blocks of the pair.
+
+    ```mlir
+    tile.arrive_after_gemms %mbarriers[%i]
+    ```
+  }];
+  let arguments = (ins Tile_MBarriersType:$barriers, I32:$index, UnitAttr:$pair);
+  let assemblyFormat = "$barriers `[` $index `]` attr-dict";
+}
+
 def Tile_ExpectOp : Tile_Op<"expect", [Tile_Ordered]> {
   let summary = "Makes the current phase wait for more bytes, for each thread";
   let description = [{

@@ -24,6 +24,9 @@ def Tile_KernelOp : Tile_LoopOp<"kernel"> {
     `cooperative` kernel all run at once, so they may wait for each other. So do
     those of a `cluster`, a box of the grid; its extents divide the grid's.
 
+    A block takes `tmem_columns` of tensor memory, and keeps their address and
+    the barriers for its gemms at `tmem_offset` in shared memory.
+
     ```mlir
     tile.kernel [%bx, %by] in [%m, %c64] {
       %id = tile.thread_id
@@ -36,6 +39,8 @@ def Tile_KernelOp : Tile_LoopOp<"kernel"> {
     OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$row_panel,
     OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$column_panel,
     OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$shared_bytes,
+    OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$tmem_columns,
+    OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$tmem_offset,
     UnitAttr:$persistent, UnitAttr:$cooperative,
     OptionalAttr<Tile_ClusterShape>:$cluster);
 }
@@ -114,8 +119,8 @@ def Tile_CopyOp : Tile_Op<"copy"> {
         : memref<64x64xf16, #tile.scope<shared>> to memref<64x64xf32, #tile.scope<fragment>>
     ```
   }];
-  let arguments = (ins Arg<Tile_Buffer, "", [MemRead]>:$source,
-                       Arg<Tile_Buffer, "", [MemWrite]>:$target,
+  let arguments = (ins Arg<Tile_AnyBuffer, "", [MemRead]>:$source,
+                       Arg<Tile_AnyBuffer, "", [MemWrite]>:$target,
                        OptionalAttr<Tile_DistributedAttr>:$layout,
                        UnitAttr:$no_bulk,
                        OptionalAttr<Tile_EvictionAttr>:$eviction);
@@ -135,11 +140,16 @@ def Tile_FillOp : Tile_Op<"fill", [Tile_ElementOf<"value", "target">]> {
     ```
   }];
   let arguments = (ins Tile_Scalar:$value,
-                       Arg<Tile_Buffer, "", [MemWrite]>:$target,
+                       Arg<Tile_AnyBuffer, "", [MemWrite]>:$target,
                        OptionalAttr<Tile_DistributedAttr>:$layout);
   let assemblyFormat = "$value `,` $target attr-dict `:` type($target)";
   let hasVerifier = 1;
 }
+
+def Tile_Operand : Tile_BufferIn<["Shared", "Fragment", "Tmem"],
+                                 "shared buffer, fragment or tensor memory">;
+def Tile_Accumulator
+    : Tile_BufferIn<["Fragment", "Tmem"], "fragment or tensor memory">;
 
 def Tile_GemmOp : Tile_Op<"gemm", [AttrSizedOperandSegments]> {
   let summary = "Multiplies two tiles into an accumulator";
@@ -149,6 +159,11 @@ def Tile_GemmOp : Tile_Op<"gemm", [AttrSizedOperandSegments]> {
     the sum replaces `c`. The order of the sum is unspecified, and f32 inputs
     may lose their low 13 bits. `policy` affects layouts only. A `manual` gemm
     must be asynchronous, and its author awaits it. It is one group of its queue.
+
+    With `c` in tensor memory, `a` may be there too. The author awaits a `manual`
+    one through a `tile.arrive_after_gemms`. A `pair` is a manual gemm that the
+    block of even rank starts for itself and the next. Each has its own `a` and
+    `c`, and `b` holds one half of N: the first in the even block.
 
     With scales, of shapes `[m, s]` and `[n, s]` whatever is transposed, K is cut
     into `s` equal blocks. Each term is then also multiplied by
@@ -165,9 +180,9 @@ def Tile_GemmOp : Tile_Op<"gemm", [AttrSizedOperandSegments]> {
           memref<64x64xf32, #tile.scope<fragment>>
     ```
   }];
-  let arguments = (ins Arg<Tile_Tile, "", [MemRead]>:$a,
+  let arguments = (ins Arg<Tile_Operand, "", [MemRead]>:$a,
                        Arg<Tile_Tile, "", [MemRead]>:$b,
-                       Arg<Tile_Fragment, "", [MemRead, MemWrite]>:$c,
+                       Arg<Tile_Accumulator, "", [MemRead, MemWrite]>:$c,
                        Optional<I1>:$clear,
                        Arg<Optional<Tile_Tile>, "", [MemRead]>:$scale_a,
                        Arg<Optional<Tile_Tile>, "", [MemRead]>:$scale_b,
@@ -176,7 +191,8 @@ def Tile_GemmOp : Tile_Op<"gemm", [AttrSizedOperandSegments]> {
                        OptionalAttr<StrAttr>:$instruction,
                        OptionalAttr<ConfinedAttr<DenseI64ArrayAttr,
                                                  [DenseArrayCount<2>]>>:$warps,
-                       UnitAttr:$manual, UnitAttr:$async, UnitAttr:$chained);
+                       UnitAttr:$manual, UnitAttr:$pair, UnitAttr:$async,
+                       UnitAttr:$chained);
   let assemblyFormat = [{
     $a `,` $b `into` $c (`clear` $clear^)?
     (`scales` `(` $scale_a^ `,` $scale_b `:` type($scale_a) `,` type($scale_b) `)`)?

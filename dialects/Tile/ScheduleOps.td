@@ -11,8 +11,8 @@ def Tile_SlotOp : Tile_Op<"slot", [Pure, AllTypesMatch<["source", "result"]>]> {
     %current = tile.slot %shared[%i] : memref<64x64xf16, #tile.scope<shared>>
     ```
   }];
-  let arguments = (ins Tile_Shared:$source, I32:$stage);
-  let results = (outs Tile_Shared:$result);
+  let arguments = (ins Tile_Staged:$source, I32:$stage);
+  let results = (outs Tile_Staged:$result);
   let assemblyFormat = "$source `[` $stage `]` attr-dict `:` type($source)";
 }
 
@@ -36,7 +36,8 @@ def Tile_RolesOp : Tile_Op<"roles", [
   let summary = "Runs a producer beside the kernel's threads";
   let description = [{
     The kernel's threads run `consumer`. One more thread, which the target adds
-    to the block, runs `producer` at the same time. They meet only in channels.
+    to the block, runs `producer` at the same time. Yet another runs `issuer`,
+    which starts gemms into tensor memory. They meet only in channels.
 
     ```mlir
     tile.roles producer {
@@ -46,8 +47,11 @@ def Tile_RolesOp : Tile_Op<"roles", [
     }
     ```
   }];
-  let regions = (region SizedRegion<1>:$producer, SizedRegion<1>:$consumer);
-  let assemblyFormat = "`producer` $producer `consumer` $consumer attr-dict";
+  let regions = (region SizedRegion<1>:$producer, SizedRegion<1>:$consumer,
+                        MaxSizedRegion<1>:$issuer);
+  let assemblyFormat = [{
+    `producer` $producer `consumer` $consumer (`issuer` $issuer^)? attr-dict
+  }];
 }
 
 def Tile_ChannelOp : Tile_Op<"channel"> {
@@ -71,16 +75,28 @@ defvar Tile_UsedChannel = Arg<Tile_ChannelType, "", [MemRead, MemWrite]>;
 def Tile_AcquireOp : Tile_Op<"acquire"> {
   let summary = "Waits for a channel's next slot to be free";
   let description = [{
-    The slot is full once `tile.bulk_load`s have brought `bytes` bytes.
+    The slot is full once `tile.bulk_load`s have brought `bytes` bytes. Without
+    `bytes`, a `tile.send` says when it is.
 
     ```mlir
     %free = tile.acquire %channel bytes 8192
     ```
   }];
   let arguments = (ins Tile_UsedChannel:$channel,
-                       ConfinedAttr<I64Attr, [IntPositive]>:$bytes);
+                       OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$bytes);
   let results = (outs I32:$stage);
-  let assemblyFormat = "$channel `bytes` $bytes attr-dict";
+  let assemblyFormat = "$channel (`bytes` $bytes^)? attr-dict";
+}
+
+def Tile_SendOp : Tile_Op<"send"> {
+  let summary = "Makes a slot full once the issuer's gemms so far have finished";
+  let description = [{
+    ```mlir
+    tile.send %channel[%i]
+    ```
+  }];
+  let arguments = (ins Tile_UsedChannel:$channel, I32:$stage);
+  let assemblyFormat = "$channel `[` $stage `]` attr-dict";
 }
 
 def Tile_ReceiveOp : Tile_Op<"receive"> {
@@ -98,15 +114,17 @@ def Tile_ReceiveOp : Tile_Op<"receive"> {
 def Tile_ReleaseOp : Tile_Op<"release"> {
   let summary = "Frees the oldest slot that was received";
   let description = [{
-    The slot is free once every thread of the consumer has released it. The
-    `buffers` are those that the producer may then overwrite.
+    The slot is free once all the threads that receive it have released it. The
+    `buffers` are those that may then be overwritten. With `after_gemms`, it also
+    stays in use until the gemms into tensor memory so far have finished.
 
     ```mlir
     tile.release %channel(%shared : memref<64x64xf16, #tile.scope<shared>>)
     ```
   }];
   let arguments = (ins Tile_UsedChannel:$channel,
-                       Arg<Variadic<Tile_Shared>, "", [MemWrite]>:$buffers);
+                       Arg<Variadic<Tile_Staged>, "", [MemWrite]>:$buffers,
+                       UnitAttr:$after_gemms);
   let assemblyFormat = [{
     $channel (`` `(` $buffers^ `:` type($buffers) `)`)? attr-dict
   }];
@@ -178,6 +196,8 @@ def Tile_AwaitOp : Tile_Op<"await", [Tile_Ordered]> {
     so other threads need a barrier before they rely on it. `buffers` are those
     whose contents the finished groups wrote. A store has finished once it has
     read its source, or with `written` once it has written its target.
+    The `tmem` queue has the gemms into tensor memory. They are the share of the
+    first warp, and a wait always covers them all.
 
     ```mlir
     tile.await <gemm> pending 0(%fragment : memref<64x64xf32, #tile.scope<fragment>>)

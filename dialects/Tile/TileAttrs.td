@@ -30,12 +30,14 @@ def Tile_Scope : Tile_Enum<"Scope", "where a buffer lives", [
   I32EnumAttrCase<"Global", 0, "global">,
   I32EnumAttrCase<"Shared", 1, "shared">,
   I32EnumAttrCase<"Fragment", 2, "fragment">,
-  I32EnumAttrCase<"Local", 3, "local">]>;
+  I32EnumAttrCase<"Local", 3, "local">,
+  I32EnumAttrCase<"Tmem", 4, "tmem">]>;
 def Tile_ScopeAttr : Tile_EnumAttr<Tile_Scope, "scope"> {
   let description = [{
     `global` is device memory and `shared` belongs to one block. A `fragment` is
     one tile spread over the registers of a block. Each thread has its own copy
-    of a `local` buffer.
+    of a `local` buffer. `tmem` is a block's tensor memory, which only copies,
+    fills and gemms can reach.
   }];
 }
 
@@ -93,7 +95,8 @@ def Tile_ClusterShape : ConfinedAttr<DenseI64ArrayAttr, [
 def Tile_Queue : Tile_Enum<"Queue", "a kind of asynchronous work", [
   I32EnumAttrCase<"Gemm", 0, "gemm">,
   I32EnumAttrCase<"Load", 1, "load">,
-  I32EnumAttrCase<"Store", 2, "store">]>;
+  I32EnumAttrCase<"Store", 2, "store">,
+  I32EnumAttrCase<"Tmem", 3, "tmem">]>;
 def Tile_QueueAttr : Tile_EnumAttr<Tile_Queue, "queue">;
 
 //===----------------------------------------------------------------------===//
@@ -144,13 +147,15 @@ def Tile_SwizzledAttr : AttrDef<Tile_Dialect, "Swizzled"> {
     high as the tile, rounded up to 8 rows. The panels follow each other, and
     each is row-major. A byte offset `a` then becomes
     `a ^ (a >> 7 & bytes / 16 - 1) << 4`, which spreads a column over the banks.
-    `bytes` is 16, 32, 64 or 128. A buffer with no layout is row-major.
+    `bytes` is 16, 32, 64 or 128. A buffer with no layout is row-major. In panels
+    of 128 bytes, `chunk = 32` makes that `a ^ (a >> 7 & 3) << 5`.
 
     ```mlir
     #tile.swizzled<bytes = 128>
     ```
   }];
-  let parameters = (ins "int64_t":$bytes);
+  let parameters = (ins "int64_t":$bytes,
+                        DefaultValuedParameter<"int64_t", "16">:$chunk);
   let assemblyFormat = "`<` struct(params) `>`";
   let genVerifyDecl = 1;
 }
@@ -206,6 +211,10 @@ def Tile_Shared : Tile_BufferIn<["Shared"], "shared buffer">;
 def Tile_Fragment : Tile_BufferIn<["Fragment"], "fragment">;
 def Tile_Tile
     : Tile_BufferIn<["Shared", "Fragment"], "shared buffer or fragment">;
+def Tile_AnyBuffer
+    : Tile_BufferIn<["Global", "Shared", "Fragment", "Local", "Tmem"], "buffer">;
+def Tile_Staged
+    : Tile_BufferIn<["Shared", "Tmem"], "buffer in shared or tensor memory">;
 
 def Tile_Index : AnyTypeOf<[I32, I64]>;
 def Tile_Scalar : AnyTypeOf<[AnySignlessInteger, AnyFloat]>;

@@ -216,7 +216,9 @@ int64_t DistributedAttr::getNumPositions() const {
 }
 
 LogicalResult SwizzledAttr::verify(function_ref<InFlightDiagnostic()> emitError,
-                                   int64_t bytes) {
+                                   int64_t bytes, int64_t chunk) {
+  if (chunk != 16 && (chunk != 32 || bytes != 128))
+    return emitError() << "chunks are 16 bytes, or 32 in panels of 128";
   if (!llvm::is_contained({16, 32, 64, 128}, bytes))
     return emitError() << "panels are 16, 32, 64 or 128 bytes wide, not "
                        << bytes;

@@ -211,12 +211,24 @@ LogicalResult TensorOp::verify() {
   return success();
 }
 
+static bool fitsTensorMemory(MemRefType type) {
+  ArrayRef<int64_t> shape = type.getShape();
+  int64_t bits = type.getElementTypeBitWidth();
+  return shape.size() >= 2 && shape[shape.size() - 2] % 64 == 0 &&
+         llvm::is_contained({8, 16, 32}, bits) && shape.back() * bits % 32 == 0;
+}
+
 LogicalResult AllocOp::verify() {
   if (failed(verifyStatic(*this, getResult())))
     return failure();
   Scope scope = scopeOf(getResult());
-  if (scope != Scope::Shared && (getStages() || getOffset()))
-    return emitOpError("can have stages or an offset only in shared memory");
+  if (scope != Scope::Shared && scope != Scope::Tmem &&
+      (getStages() || getOffset()))
+    return emitOpError("can have stages or an offset only in shared or tensor "
+                       "memory");
+  if (scope == Scope::Tmem && !fitsTensorMemory(getType()))
+    return emitOpError("in tensor memory needs a multiple of 64 rows of whole "
+                       "32-bit cells, and elements of 8 to 32 bits");
   Attribute layout = getLayoutAttr();
   if (!layout)
     return success();
@@ -355,6 +367,10 @@ LogicalResult CopyOp::verify() {
   ArrayRef<int64_t> shape = getSource().getType().getShape();
   bool isPerThread = scopeOf(getSource()) == Scope::Local ||
                      scopeOf(getTarget()) == Scope::Local;
+  if (isPerThread &&
+      llvm::is_contained({scopeOf(getSource()), scopeOf(getTarget())},
+                         Scope::Tmem))
+    return emitOpError("cannot be between tensor memory and a local buffer");
   return failure(failed(verifyStatic(*this, getSource())) ||
                  failed(verifyShape(*this, getTarget(), shape)) ||
                  (!isPerThread && failed(verifyBlockWide(*this))) ||
@@ -401,6 +417,12 @@ LogicalResult GemmOp::verify() {
   int64_t m = a.getDimSize(getTransposeA()), n = b.getDimSize(!getTransposeB());
   int64_t aK = a.getDimSize(!getTransposeA());
   int64_t bK = b.getDimSize(getTransposeB());
+  bool isInTmem = scopeOf(getC()) == Scope::Tmem;
+  if (scopeOf(getA()) == Scope::Tmem && !isInTmem)
+    return emitOpError("with A in tensor memory needs C there too");
+  if (getPair() && !(isInTmem && getManual()))
+    return emitOpError("for a pair must be manual, and into tensor memory");
+  n *= getPair() ? 2 : 1;
   if (aK != bK)
     return emitOpError("needs equal K, but A has ")
            << aK << " and B has " << bK;

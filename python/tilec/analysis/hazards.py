@@ -11,11 +11,21 @@ from tilec.analysis.accesses import ELEMENT_OPS, Access
 from tilec.analysis.indices import Indices
 from tilec.analysis.ownership import is_counted, tabulate
 from tilec.analysis.shared_memory import size_bytes
+from tilec.analysis.tensor_memory import is_tmem_copy, is_tmem_gemm, sides_of
 from tilec.analysis.uniformity import Uniformity
-from tilec.analysis.views import locate_element
-from tilec.ir.buffers import BAND, SHARED, storage_bits
+from tilec.analysis.views import box_of, locate_element
+from tilec.ir.buffers import BAND, SHARED, TMEM, storage_bits
 from tilec.ir.layouts import distributed_layout
-from tilec.ir.walk import LOOPS, block_of, body, enclosing, integer_attribute, is_defined_in, parents
+from tilec.ir.walk import (
+    LOOPS,
+    block_of,
+    body,
+    enclosing,
+    integer_attribute,
+    is_defined_in,
+    parents,
+    threads_of,
+)
 from tilec.layout.index import Index, Variable, variables_of
 
 
@@ -62,7 +72,25 @@ class Hazards:
         is_by_element = a.op.name in ELEMENT_OPS and b.op.name in ELEMENT_OPS
         return is_by_element and locate_element(a.op, self._indices) == locate_element(b.op, self._indices)
 
+    def _use_own_cells(self, a: Access, b: Access) -> bool:
+        """Whether two copies give each cell of tensor memory that they both touch to the same thread."""
+        if not is_tmem_copy(a.op) or not is_tmem_copy(b.op) or threads_of(a.op) != threads_of(b.op):
+            return False
+        layouts = {distributed_layout(sides_of(each.op)[1].owner) for each in (a, b)}
+        boxes = (box for each in (a, b) if (box := box_of(each.view, self._indices)))
+        are_tiled = all(
+            start.is_multiple_of(extent)
+            for box in boxes
+            for start, extent in zip(box.origin, box.extents, strict=True)
+        )
+        return len(layouts) == 1 and are_tiled
+
     def _stay_apart(self, a: Access, b: Access) -> bool:
+        if is_tmem_gemm(a.op) and is_tmem_gemm(b.op):
+            # One thread starts both, and waits in between if it has to.
+            return threads_of(a.op) == threads_of(b.op)
+        if a.scope == TMEM:
+            return self._use_own_cells(a, b)
         if a.base != b.base or a.op.name not in ELEMENT_OPS or b.op.name not in ELEMENT_OPS:
             return False
         first, second = self._footprint(a.op), self._footprint(b.op)

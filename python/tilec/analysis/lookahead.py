@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from tilec._mlir import ir
@@ -41,11 +42,13 @@ class Declined(Exception):
     """A fast path does not apply. The message completes the sentence "... because"."""
 
 
-def prerequisites(load: ir.OpView, target: ir.Value, scope: ir.OpView) -> set[ir.OpView]:
+def prerequisites(
+    load: ir.OpView, target: ir.Value, scope: ir.OpView, given: Collection[ir.Value] = ()
+) -> set[ir.OpView]:
     """`load` and the ops within `scope` that decide whether it runs and what it writes to `target`.
 
     They can run at any time during `scope`: they read only what nothing there writes, apart from local
-    variables, whose assignments are among them.
+    variables, whose assignments are among them, and the `given` buffers, which the caller orders.
 
     Raises:
         Declined: if there is no such set.
@@ -82,7 +85,9 @@ def prerequisites(load: ir.OpView, target: ir.Value, scope: ir.OpView) -> set[ir
         for access in own_accesses(op):
             if access.scope == LOCAL and is_defined_in(access.base, scope):
                 pending += (other.op for other in everything if other.writes and other.base == access.base)
-            elif access.writes and access.base == target and (op == load or is_inside(op, load)):
+            elif access.base in given or (
+                access.writes and access.base == target and (op == load or is_inside(op, load))
+            ):
                 continue
             elif is_written(access.base, everything):
                 raise Declined(f"it depends on `{label_of(access.base)}`, which changes meanwhile")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from tilec._mlir import ir
 from tilec.analysis.indices import Indices
+from tilec.analysis.tensor_memory import is_in_issuer, issuing_threads
 from tilec.analysis.views import accessors, overwrites
 from tilec.ir.buffers import SHARED, scope_of
 from tilec.ir.layouts import shared_layout
@@ -37,6 +38,8 @@ class Placement:
     total_bytes: int
     #: For each buffer, the positions in the kernel's `walk` at which it holds something of use.
     live: dict[ir.Value, range]
+    #: Where the address of tensor memory is, with a barrier for each issuing thread after it.
+    tmem_offset: int
 
 
 def shared_buffers(kernel: ir.OpView) -> list[ir.Value]:
@@ -96,13 +99,14 @@ def place(kernel: ir.OpView, rings: Mapping[ir.Value, int] | None = None, repeat
     for barriers in walk(kernel, "tile.mbarriers"):
         offsets[barriers.result] = total
         total += len(barriers.counts) * MBARRIER_BYTES
-    return Placement(offsets, total + sum(rings.values()) * CHANNEL_SLOT_BYTES, live)
+    tmem_bytes = (1 + len(issuers)) * MBARRIER_BYTES if (issuers := issuing_threads(kernel)) else 0
+    return Placement(offsets, total + tmem_bytes + sum(rings.values()) * CHANNEL_SLOT_BYTES, live, total)
 
 
 def _has_no_place_in_order(use: ir.OpView) -> bool:
     """Whether `use` may touch its buffer while a statement before or after it runs."""
     is_manual = use.name == "tile.bulk_fetch" or "manual" in use.attributes
-    return is_manual or enclosing(use, "tile.group") is not None
+    return is_manual or enclosing(use, "tile.group") is not None or is_in_issuer(use)
 
 
 def _span(

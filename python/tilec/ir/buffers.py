@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tilec._mlir import ir
 
-GLOBAL, SHARED, FRAGMENT, LOCAL = "global", "shared", "fragment", "local"
+GLOBAL, SHARED, FRAGMENT, LOCAL, TMEM = "global", "shared", "fragment", "local", "tmem"
 
 #: On a shared buffer: the warps take turns to own this many rows. Each writes and bulk-stores only its own.
 BAND = "tile.band"

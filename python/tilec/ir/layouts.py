@@ -10,7 +10,8 @@ from tilec._mlir import ir
 from tilec.ir.buffers import shape_of, storage_bits
 from tilec.layout.distributed import Digit, Distributed
 from tilec.layout.index import Atom, Field, Index, Variable, Xor, atoms_of
-from tilec.layout.shared import Mapped, SharedLayout
+from tilec.layout.shared import CHUNK_BYTES, Mapped, SharedLayout
+from tilec.layout.tmem import TmemLayout
 
 #: On an allocation, a loop or a copy: the layout that the author asked for, or why it has no attribute.
 STATED = "tile.stated_layout"
@@ -51,15 +52,23 @@ def shared_layout(buffer: ir.Value) -> SharedLayout:
     text = str(attributes["layout"]) if "layout" in attributes else ""
     if text.startswith("#tile.mapped"):
         return SharedLayout(shape, bits, mapped=_parse_mapped(text, shape))
-    return SharedLayout(shape, bits, int(re.sub(r"\D", "", text)) if text else None)
+    panel_bytes, chunk_bytes = (
+        [*map(int, re.findall(r"\d+", text)), CHUNK_BYTES][:2] if text else (None, CHUNK_BYTES)
+    )
+    return SharedLayout(shape, bits, panel_bytes, chunk_bytes)
 
 
-def set_panel_bytes(buffer: ir.Value, panel_bytes: int) -> None:
-    buffer.owner.attributes["layout"] = swizzled_attribute(panel_bytes)
+def tmem_layout(buffer: ir.Value) -> TmemLayout:
+    """The layout of a `tile.alloc`'s result in tensor memory."""
+    return TmemLayout(shape_of(buffer), buffer.type.element_type.width, "unpacked" in buffer.owner.attributes)
 
 
-def swizzled_attribute(panel_bytes: int) -> ir.Attribute:
-    return ir.Attribute.parse(f"#tile.swizzled<bytes = {panel_bytes}>")
+def set_panel_bytes(buffer: ir.Value, panel_bytes: int, chunk_bytes: int = CHUNK_BYTES) -> None:
+    buffer.owner.attributes["layout"] = swizzled_attribute(panel_bytes, chunk_bytes)
+
+
+def swizzled_attribute(panel_bytes: int, chunk_bytes: int = CHUNK_BYTES) -> ir.Attribute:
+    return ir.Attribute.parse(f"#tile.swizzled<bytes = {panel_bytes}, chunk = {chunk_bytes}>")
 
 
 def mapped_attribute(mapped: Mapped, rank: int) -> ir.Attribute:

@@ -153,3 +153,8 @@ def identity(combiner: str, type: ir.Type) -> ir.Value:
         return tile.narrow(type, constant(extreme, f32)) if is_narrow_float(type) else constant(extreme, type)
     lowest = 0 if is_unsigned(type) else -(1 << (type.width - 1))
     return constant(lowest if is_max else lowest - 1, type)
+
+
+def is_zero(value: ir.Value) -> bool:
+    """Whether `value` is a constant whose bits are all zero."""
+    return str(constant_value(value)) in ("0", "0.0")

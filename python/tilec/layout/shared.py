@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,11 +13,20 @@ from tilec.layout.index import Index, Variable, flatten
 
 #: A swizzle moves chunks of this many bytes, and leaves the bytes within one in order.
 CHUNK_BYTES = 16
+#: The chunks of the one other swizzle, whose panels are a whole line.
+WIDE_CHUNK_BYTES = 32
 #: A swizzle repeats after this many rows.
 PERIOD_ROWS = 8
 #: The bytes that one pass over all the banks covers, and so the widest useful panel.
 LINE_BYTES = 128
 PANEL_BYTES = (16, 32, 64, 128)
+
+
+class Swizzle(NamedTuple):
+    """See `#tile.swizzled`."""
+
+    panel_bytes: int
+    chunk_bytes: int = CHUNK_BYTES
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +52,7 @@ class SharedLayout:
     shape: tuple[int, ...]
     element_bits: int
     panel_bytes: int | None = None
+    chunk_bytes: int = CHUNK_BYTES
     mapped: Mapped | None = None
 
     @property
@@ -79,7 +89,7 @@ class SharedLayout:
         *outer, row, column = coordinates
         width = self.panel_columns
         place = (
-            swizzled(row, column, self.element_bits, self.panel_bytes)
+            swizzled(row, column, self.element_bits, self.panel_bytes, self.chunk_bytes)
             if swizzle
             else (column // width, row, column % width)
         )
@@ -87,10 +97,12 @@ class SharedLayout:
         return flatten((*outer, *place), shape)
 
 
-def swizzled(row: Any, column: Any, element_bits: int, panel_bytes: int) -> tuple[Any, Any, Any]:
+def swizzled(
+    row: Any, column: Any, element_bits: int, panel_bytes: int, chunk_bytes: int = CHUNK_BYTES
+) -> tuple[Any, Any, Any]:
     """An element's panel, and its row and column there."""
-    width, chunk = panel_bytes * 8 // element_bits, CHUNK_BYTES * 8 // element_bits
-    phase = row // (LINE_BYTES // panel_bytes) % (panel_bytes // CHUNK_BYTES)
+    width, chunk = panel_bytes * 8 // element_bits, chunk_bytes * 8 // element_bits
+    phase = row // (LINE_BYTES // panel_bytes) % (panel_bytes // chunk_bytes)
     return column // width, row, ((column % width // chunk) ^ phase) * chunk + column % width % chunk
 
 

@@ -29,7 +29,9 @@ def allocate_shared(kernel: ir.OpView, settings: Settings) -> None:
         )
     for value, offset in placement.offsets.items():
         set_integer_attribute(value.owner, "offset", offset)
-    set_integer_attribute(kernel, "shared_bytes", total_bytes)
+    set_integer_attribute(kernel, "shared_bytes", max(total_bytes, target.least_shared_bytes(kernel)))
+    if "tmem_columns" in kernel.attributes:
+        set_integer_attribute(kernel, "tmem_offset", placement.tmem_offset)
 
 
 def _describe(buffer: ir.Value) -> str:

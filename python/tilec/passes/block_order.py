@@ -13,7 +13,7 @@ from tilec.analysis.lookahead import Declined
 from tilec.analysis.shared_memory import place
 from tilec.ir import build
 from tilec.ir.scalars import constant_value, i32
-from tilec.ir.walk import body, integer_attribute, is_produced_by, statements, terminator, walk
+from tilec.ir.walk import blocks, body, integer_attribute, is_produced_by, statements, terminator, walk
 from tilec.passes.settings import Settings
 
 #: Marks a loop each of whose iterations is another block of the grid.
@@ -95,7 +95,7 @@ def persist(kernel: ir.OpView, settings: Settings) -> None:
     build.move_to_end(statements(body(kernel)), block)
 
     (roles,) = walk(new, "tile.roles")
-    for role in (body(roles, 0), body(roles, 1)):
+    for role in blocks(roles):
         work = statements(role)
         with (
             build.before(terminator(role), kernel.location),

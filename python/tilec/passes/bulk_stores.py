@@ -130,12 +130,13 @@ def _moves_past_itself(box: Box, loop: ir.OpView, indices: Indices) -> bool:
 
 
 def _is_scattered(loop: ir.OpView, store: ir.OpView) -> bool:
-    """Whether the loop gives each thread runs of columns that are too short for a full-width store."""
+    """Whether each thread has runs of columns too short for a full-width store, or rows of its own."""
     layout = distributed_layout(loop)
     assert layout is not None
     run = next((radix for radix, stride in layout.registers if stride == 1), 1)
     is_short = run * storage_bits(store.buffer.type.element_type) < 8 * CHUNK_BYTES
-    return len(layout.padded) == 2 and layout.register_count >= 16 and is_short
+    is_by_rows = bool(layout.threads) and layout.threads[0].stride == layout.padded[-1] and run >= 16
+    return len(layout.padded) == 2 and layout.register_count >= 16 and (is_short or is_by_rows)
 
 
 def _stage(loop: ir.OpView, store: ir.OpView, kernel: ir.OpView, settings: Settings) -> None:

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from tilec._mlir import ir
 from tilec.analysis.accesses import is_collective
+from tilec.analysis.indices import Indices
+from tilec.analysis.tensor_memory import is_tmem_gemm
+from tilec.analysis.threads import first_to_reach
 from tilec.analysis.uniformity import Uniformity
-from tilec.errors import UnsupportedError
+from tilec.errors import CompileError, UnsupportedError
 from tilec.ir.context import source_line
 from tilec.ir.walk import enclosing, parents, walk
 from tilec.passes.settings import Settings
@@ -21,7 +24,16 @@ def check_kernel(kernel: ir.OpView, settings: Settings) -> None:
                 "count them; put the rest of their work under a condition",
                 source_line(op.location),
             )
+    issued = [op for op in walk(kernel) if _is_for_one_thread(op)]
+    for op in (op for op in issued if first_to_reach(op, Indices(kernel), uniformity) is None):
+        raise CompileError(
+            "one thread runs this, but which threads get here is not known until the kernel runs; "
+            "put it under a condition that selects one, such as T.shuffle_elect(0)",
+            source_line(op.location),
+        )
     for op in (op for op in walk(kernel) if is_collective(op) or op.name == "tile.set_registers"):
+        if op in issued:
+            continue
         name, where = op.name.removeprefix("tile."), source_line(op.location)
         if (branch := next(filter(uniformity.branches, parents(op, kernel)), None)) is not None:
             culprit, place = "condition" if branch.name == "scf.if" else "loop", source_line(branch.location)
@@ -37,3 +49,7 @@ def check_kernel(kernel: ir.OpView, settings: Settings) -> None:
                 "use a serial loop",
                 where,
             )
+
+
+def _is_for_one_thread(op: ir.OpView) -> bool:
+    return op.name == "tile.arrive_after_gemms" or (is_tmem_gemm(op) and "manual" in op.attributes)

@@ -6,9 +6,10 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import arith, tile
 from tilec.analysis.accesses import is_collective, own_accesses
 from tilec.analysis.lookahead import DEPTH
+from tilec.analysis.tensor_memory import is_tmem_copy
 from tilec.analysis.views import label_of
 from tilec.ir import build
-from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL, SHARED, enum_case, scope_of, shape_of
+from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL, SHARED, TMEM, enum_case, scope_of, shape_of
 from tilec.ir.layouts import distributed_layout, set_distributed_layout
 from tilec.ir.scalars import combine, constant, convert, i32, is_narrow_float
 from tilec.ir.walk import integer_attribute, is_produced_by, walk
@@ -17,7 +18,10 @@ from tilec.passes.settings import Settings
 
 
 def decompose(kernel: ir.OpView, settings: Settings) -> None:
-    """Afterwards there is no scan, a reduction is between whole fragments, and no copy overlaps itself."""
+    """Afterwards there is no scan, a reduction is between whole fragments, and no copy overlaps itself.
+
+    Tensor memory is reached by gemms, and by copies to and from whole fragments of its own type.
+    """
     for scan in walk(kernel, "tile.scan"):
         _decompose_scan(scan)
     for reduce in walk(kernel, "tile.reduce"):
@@ -28,6 +32,8 @@ def decompose(kernel: ir.OpView, settings: Settings) -> None:
                     buffer = temporary(view, FRAGMENT, ir.F32Type.get() if is_narrow else None)
                 reads = number == 0 or "accumulate" in reduce.attributes
                 route_through(reduce, number, buffer, reads=reads, writes=number == 1)
+    for op in walk(kernel, "tile.copy", "tile.fill"):
+        _reach_tmem_from_fragments(op)
     for copy in walk(kernel, "tile.copy"):
         read, write = own_accesses(copy)
         if read.conflicts_with(write):
@@ -38,6 +44,18 @@ def decompose(kernel: ir.OpView, settings: Settings) -> None:
 
 def is_whole_fragment(view: ir.Value) -> bool:
     return scope_of(view) == FRAGMENT and is_produced_by(view, "tile.alloc")
+
+
+def _reach_tmem_from_fragments(op: ir.OpView) -> None:
+    def is_direct(view: ir.Value, other: ir.Value) -> bool:
+        is_copy = op.name == "tile.copy" and "layout" not in op.attributes
+        return is_copy and is_whole_fragment(other) and other.type.element_type == view.type.element_type
+
+    for number in (0, 1) if op.name == "tile.copy" else (1,):
+        view = op.operands[number]
+        if scope_of(view) == TMEM and not is_direct(view, op.operands[1 - number]):
+            with build.before(op):
+                route_through(op, number, temporary(view, FRAGMENT), reads=number == 0, writes=number == 1)
 
 
 def _decompose_scan(scan: ir.OpView) -> None:
@@ -63,7 +81,8 @@ def _decompose_scan(scan: ir.OpView) -> None:
 def lower_copies(kernel: ir.OpView, settings: Settings) -> None:
     """Turns each remaining copy and fill into a loop over elements, so that later passes have one case."""
     for op in walk(kernel, "tile.copy", "tile.fill"):
-        lower_copy(op)
+        if not is_tmem_copy(op):
+            lower_copy(op)
 
 
 def lower_copy(op: ir.OpView) -> ir.OpView | None:

@@ -15,7 +15,8 @@ from tilec.passes.settings import Settings
 
 def enclose_clusters(kernel: ir.OpView, settings: Settings) -> None:
     multicasts = [op for op in walk(kernel, "tile.bulk_fetch") if op.multicast is not None]
-    if not multicasts and not walk(kernel, "tile.arrive_in_block"):
+    is_paired = any("pair" in op.attributes for op in walk(kernel))
+    if not multicasts and not is_paired and not walk(kernel, "tile.arrive_in_block"):
         return
     with ir.InsertionPoint.at_block_begin(body(kernel)), kernel.location:
         # The barriers were initialised with a fence of their own.

@@ -18,12 +18,13 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses
 from tilec.analysis.hazards import Hazards, overlap
+from tilec.analysis.tensor_memory import is_tmem_gemm
 from tilec.analysis.threads import SIGNALS, has_own_protocol, side_by_side
 from tilec.analysis.uniformity import Uniformity
-from tilec.analysis.views import accessors, label_of
+from tilec.analysis.views import accessors, chain, label_of
 from tilec.errors import CompileError
 from tilec.ir import build
-from tilec.ir.buffers import GLOBAL, SHARED, enum_case
+from tilec.ir.buffers import GLOBAL, SHARED, TMEM, enum_case, scope_of
 from tilec.ir.context import source_line
 from tilec.ir.walk import (
     LOOPS,
@@ -40,6 +41,7 @@ from tilec.ir.walk import (
     walk,
 )
 from tilec.passes.hoist_barriers import hoist_barriers
+from tilec.passes.overlap_gemms import adds_in_order
 from tilec.passes.settings import Settings
 
 #: A channel orders these, or they only mark where an earlier access ends.
@@ -60,6 +62,7 @@ def insert_barriers(kernel: ir.OpView, settings: Settings) -> None:
         if any(
             op.name not in _ORDERED_ELSEWHERE and not _queue_of(op)
             for b in release.buffers
+            if scope_of(b) == SHARED
             for op in accessors(b)
         ):
             with build.before(release):
@@ -83,11 +86,26 @@ def _queue_of(op: ir.OpView) -> str | None:
     """The queue in which `op` reads shared memory, if it does so asynchronously."""
     if op.name == "tile.bulk_store":
         return "store"
+    if is_tmem_gemm(op):
+        return "tmem"
     return "gemm" if op.name == "tile.gemm" and "async" in op.attributes else None
 
 
 def _is_awaited_by_compiler(op: ir.OpView) -> bool:
     return _queue_of(op) is not None and "manual" not in op.attributes
+
+
+def _must_finish_before(earlier: Access, later: Access) -> bool:
+    """Whether the compiler has to wait for an access in flight."""
+    if not (earlier.writes or later.writes) or not overlap(earlier, later):
+        return False
+    if not is_tmem_gemm(earlier.op):
+        return _is_awaited_by_compiler(earlier.op)
+    views = [op.name for op in chain(earlier.view)]
+    if is_tmem_gemm(later.op) and earlier.view == earlier.op.c and "tile.slice" not in views:
+        return not adds_in_order(later.op, earlier.op) and _is_awaited_by_compiler(earlier.op)
+    # The author cannot know when a pipeline refills a stage.
+    return _is_awaited_by_compiler(earlier.op) or "tile.slot" in views
 
 
 def _has_named_barrier(op: ir.OpView) -> bool:
@@ -188,11 +206,15 @@ class _Inserter:
     def _accesses_of(self, op: ir.OpView) -> list[Access]:
         if op not in self._accesses:
             found = [
-                a for a in accesses(op) if a.scope in (SHARED, GLOBAL) and a.op.name not in _ORDERED_ELSEWHERE
+                a
+                for a in accesses(op)
+                if a.scope in (SHARED, GLOBAL, TMEM) and a.op.name not in _ORDERED_ELSEWHERE
             ]
             is_left_to_author = not self._covers_single_threads and op.name in ELEMENT_OPS
             self._accesses[op] = [
-                a for a in found if not is_left_to_author and not (a.writes and _is_awaited_by_compiler(a.op))
+                a
+                for a in found
+                if not is_left_to_author and not (a.scope == GLOBAL and _is_awaited_by_compiler(a.op))
             ]
         return self._accesses[op]
 
@@ -248,8 +270,7 @@ class _Inserter:
 
     def _protect(self, op: ir.OpView, own: list[Access], state: _State) -> None:
         for earlier, queue in list(state.in_flight.items()):
-            is_ours = earlier in state.in_flight and _is_awaited_by_compiler(earlier.op)
-            if is_ours and any(access.writes and overlap(earlier, access) for access in own):
+            if earlier in state.in_flight and any(_must_finish_before(earlier, access) for access in own):
                 with build.before(op):
                     build.wait_for(queue, 0)
                 self._complete(op, queue, 0, state)

@@ -17,7 +17,7 @@ from tilec.analysis.accesses import Access, accesses, is_collective, own_accesse
 from tilec.analysis.indices import trip_count
 from tilec.analysis.views import chain
 from tilec.ir import build
-from tilec.ir.buffers import FRAGMENT, enum_case
+from tilec.ir.buffers import FRAGMENT, enum_case, scope_of
 from tilec.ir.context import source_line
 from tilec.ir.scalars import constant, constant_value
 from tilec.ir.walk import (
@@ -39,7 +39,9 @@ _MOST_UNROLLED = 16
 
 
 def _manual_gemms(op: ir.OpView) -> list[ir.OpView]:
-    return [gemm for gemm in walk(op, "tile.gemm") if "manual" in gemm.attributes]
+    return [
+        gemm for gemm in walk(op, "tile.gemm") if "manual" in gemm.attributes and scope_of(gemm.c) == FRAGMENT
+    ]
 
 
 def _is_wait(op: ir.OpView) -> bool:

@@ -26,6 +26,8 @@ class Options:
     mask_skipping: bool = True
     deferred_sums: bool = True
     added_threads: bool = True
+    tensor_memory: bool = True
+    issuer: bool = True
     #: Without them the author places the barriers for accesses outside tile operations.
     barriers: bool = True
     #: Without them the author keeps every global access in range.

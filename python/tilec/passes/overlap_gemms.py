@@ -40,8 +40,9 @@ def overlap_gemms(kernel: ir.OpView, settings: Settings) -> None:
 
 
 def is_async_gemm(op: ir.OpView) -> bool:
-    """Whether `op` is a gemm that the compiler has to await."""
-    return op.name == "tile.gemm" and "async" in op.attributes and "manual" not in op.attributes
+    """Whether `op` is a gemm into registers that the compiler has to await."""
+    is_ours = op.name == "tile.gemm" and "async" in op.attributes and "manual" not in op.attributes
+    return is_ours and scope_of(op.c) == FRAGMENT
 
 
 def adds_in_order(later: ir.OpView, gemm: ir.OpView) -> bool:

@@ -10,8 +10,10 @@ from tilec._mlir.passmanager import PassManager
 from tilec.ir.walk import walk
 from tilec.passes.add_threads import add_threads
 from tilec.passes.allocate_shared import allocate_shared
+from tilec.passes.allocate_tmem import allocate_tmem
 from tilec.passes.apply_layouts import apply_layouts, pin_layouts
 from tilec.passes.apply_schedules import apply_schedules
+from tilec.passes.await_tmem_gemms import await_tmem_gemms
 from tilec.passes.bind_waits import bind_waits
 from tilec.passes.block_order import persist, rasterize
 from tilec.passes.bulk_stores import select_bulk_stores, stage_stores
@@ -26,11 +28,13 @@ from tilec.passes.form_groups import form_groups
 from tilec.passes.home_fragments import home_fragments
 from tilec.passes.infer_layouts import infer_layouts
 from tilec.passes.insert_barriers import insert_barriers
+from tilec.passes.issue_gemms import issue_gemms
 from tilec.passes.manual_copies import check_manual_copies
 from tilec.passes.manual_gemms import track_manual_gemms, unroll_manual_gemms
 from tilec.passes.normalize_loops import normalize_loops
 from tilec.passes.overlap_gemms import overlap_gemms
 from tilec.passes.overlap_loads import overlap_loads
+from tilec.passes.place_accumulators import place_accumulators
 from tilec.passes.prefetch_loads import prefetch_loads
 from tilec.passes.prefetch_registers import prefetch_registers
 from tilec.passes.rotate_loops import rotate_loops
@@ -40,6 +44,8 @@ from tilec.passes.settings import Settings
 from tilec.passes.simplify import fold_conditions, hoist_tensors
 from tilec.passes.skip_masks import skip_masks
 from tilec.passes.specialize_warps import specialize_warps
+from tilec.passes.split_epilogues import split_epilogues
+from tilec.passes.tmem_copies import select_tmem_copies
 
 Rewrite = Callable[[ir.OpView, Settings], None]
 
@@ -97,17 +103,21 @@ PIPELINE = (
     _pass("decompose", decompose, "reduce tile operations to their simplest forms"),
     _pass("normalize-loops", normalize_loops, "make parallel loops static and independent"),
     # Schedule. The copy engine needs the shared layouts that gemms choose, but no fragment's.
+    _pass("place-accumulators", place_accumulators, "move accumulators to tensor memory"),
     _pass("select-gemms", select_gemms, "choose matrix instructions and their layouts"),
     _pass(
         "check-manual-copies", check_manual_copies, "have threads make the bulk copies that must be theirs"
     ),
     _pass("specialize-warps", specialize_warps, "move loads to a producer"),
+    _pass("issue-gemms", issue_gemms, "move gemms on the producer's tiles to an issuer"),
     _pass("persist", persist, "loop over the grid within resident blocks"),
     _pass("select-bulk-stores", select_bulk_stores, "store shared tiles with the copy engine"),
     _pass("apply-layouts", apply_layouts, "use the author's layouts where nothing needs another"),
     _pass("lower-copies", lower_copies, "turn copies and fills into parallel loops"),
     CLEAN_UP,
     # Lay out, while each loop body still appears once.
+    _pass("split-epilogues", split_epilogues, "take wide tiles out of tensor memory in pieces"),
+    _pass("select-tmem-copies", select_tmem_copies, "lay out the fragments that meet tensor memory"),
     _pass("infer-layouts", infer_layouts, "lay out fragments and parallel loops"),
     _pass("defer-sums", defer_sums, "exchange a loop's sums between threads only after it"),
     _pass("skip-masks", skip_masks, "drop the masks and fills that a step does not need"),
@@ -119,6 +129,8 @@ PIPELINE = (
     _pass("overlap-gemms", overlap_gemms, "await asynchronous gemms late"),
     _pass("overlap-loads", overlap_loads, "make the remaining loads asynchronous, and await them late"),
     _pass("track-manual-gemms", track_manual_gemms, "find what the author's waits complete"),
+    _pass("await-tmem-gemms", await_tmem_gemms, "keep operands in use until their gemms have finished"),
+    _pass("allocate-tmem", allocate_tmem, "place buffers in tensor memory"),
     # Hazards are between bytes, so barriers come after allocation.
     _pass("allocate-shared", allocate_shared, "place shared buffers"),
     _pass("insert-barriers", insert_barriers, "order accesses to memory"),

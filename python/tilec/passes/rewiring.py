@@ -69,3 +69,14 @@ def route_through(op: ir.OpView, operand: int, buffer: ir.Value, reads: bool, wr
     if writes:
         with build.after(op):
             tile.CopyOp(buffer, original)
+
+
+def with_clear(gemm: ir.OpView, condition: ir.Value) -> ir.OpView:
+    """Builds a replacement for `gemm` that clears its accumulator if `condition` holds."""
+    replacement = tile.GemmOp(
+        gemm.a, gemm.b, gemm.c, clear=condition, scale_a=gemm.scale_a, scale_b=gemm.scale_b
+    )
+    for name, attribute in gemm.attributes.items():
+        if name != "operandSegmentSizes":
+            replacement.attributes[name] = attribute
+    return replacement

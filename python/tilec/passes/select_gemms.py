@@ -14,7 +14,7 @@ from tilec.ir.buffers import FRAGMENT, enum_case, scope_of, storage_bits
 from tilec.ir.layouts import distributed_layout, set_distributed_layout, set_panel_bytes, shared_layout
 from tilec.ir.walk import walk
 from tilec.layout.distributed import Distributed
-from tilec.layout.shared import CHUNK_BYTES
+from tilec.layout.shared import CHUNK_BYTES, Swizzle
 from tilec.passes.decompose import is_whole_fragment, multiply_by_elements
 from tilec.passes.manual_copies import manual_copies
 from tilec.passes.rewiring import route_through, swizzle, temporary
@@ -48,8 +48,10 @@ def select_gemms(kernel: ir.OpView, settings: Settings) -> None:
         for number, need in reversed(list(enumerate(plan.needs))):
             if isinstance(need, Distributed):
                 _require_layout(gemm, number, need)
-            else:
-                _limit_panels(base_of(gemm.operands[number]), need)
+            elif need is not None:
+                _limit_panels(
+                    base_of(gemm.operands[number]), *(need if isinstance(need, Swizzle) else [need])
+                )
 
     for gemm in declined:
         multiply_by_elements(gemm)
@@ -77,9 +79,12 @@ def _require_layout(gemm: ir.OpView, operand: int, layout: Distributed) -> None:
     set_distributed_layout(view.owner, layout)
 
 
-def _limit_panels(buffer: ir.Value, widest_bytes: int) -> None:
+def _limit_panels(buffer: ir.Value, widest_bytes: int, chunk_bytes: int = CHUNK_BYTES) -> None:
+    """An instruction that needs wide chunks has no other choice, so they prevail."""
     layout = shared_layout(buffer)
-    if len(layout.shape) >= 2:
+    if chunk_bytes > CHUNK_BYTES:
+        set_panel_bytes(buffer, widest_bytes, chunk_bytes)
+    elif len(layout.shape) >= 2 and layout.chunk_bytes == CHUNK_BYTES:
         bits = math.gcd(
             layout.shape[-1] * layout.element_bits, 8 * widest_bytes, 8 * (layout.panel_bytes or 0)
         )

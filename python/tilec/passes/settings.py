@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 
 from tilec._mlir import ir
 from tilec.analysis.indices import Indices
+from tilec.analysis.lookahead import Declined
 from tilec.analysis.views import Box
 from tilec.layout.distributed import Distributed
-from tilec.layout.shared import SharedLayout
+from tilec.layout.shared import SharedLayout, Swizzle
 from tilec.passes.options import Options
 
 if TYPE_CHECKING:
@@ -31,7 +32,8 @@ class GemmPlan:
     #: The number of warps along M and along N.
     warps: tuple[int, int]
     #: For A, B and C: the layout that a fragment must have, or the widest panels that a shared buffer may.
-    needs: tuple[Distributed | int, Distributed | int, Distributed]
+    #: Tensor memory has only one layout.
+    needs: tuple[Distributed | Swizzle | int | None, Distributed | Swizzle | int, Distributed | None]
 
 
 class Target(ABC):
@@ -46,6 +48,8 @@ class Target(ABC):
     has_async_copies: bool = True
     #: How many blocks, at the least, a typical card runs at once.
     processors: int = 1
+    #: The columns of tensor memory, if it has any.
+    tmem_columns: int = 0
 
     def register_limit(self, threads: int) -> int:
         """How many registers each of that many threads can have, beside a producer."""
@@ -60,6 +64,18 @@ class Target(ABC):
     def reserved_shared_bytes(self, kernel: ir.OpView) -> int:
         """What the target's own instructions need at the end of shared memory, at a multiple of 8."""
         return 0
+
+    def least_shared_bytes(self, kernel: ir.OpView) -> int:
+        """How much a block has to ask for, so that no more run together than its other resources allow."""
+        return 0
+
+    def check_tmem_gemm(self, gemm: ir.OpView, indices: Indices) -> None:
+        """Whether a gemm could run with its fragments in tensor memory."""
+        raise Declined(f"{self.name} has no tensor memory")
+
+    def layouts_for_tmem_copy(self, copy: ir.OpView, columns: int, indices: Indices) -> list[Distributed]:
+        """The layouts that its fragment may have, best first, if the copy were that many columns wide."""
+        raise Declined(f"{self.name} has no tensor memory")
 
     def atomic_lanes(self, element: ir.Type) -> int:
         """How many neighbouring elements of global memory one instruction can add to."""

@@ -10,14 +10,14 @@ from __future__ import annotations
 import functools
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import arith, scf, tile
+from tilec._mlir.dialects import arith, scf
 from tilec.analysis.accesses import accesses, is_ordered
 from tilec.analysis.dataflow import inputs_of
 from tilec.analysis.indices import Indices
 from tilec.analysis.uniformity import Uniformity
 from tilec.analysis.views import base_of, locate_element, overwrites
 from tilec.ir import build
-from tilec.ir.scalars import constant, constant_value, i32
+from tilec.ir.scalars import constant, constant_value, i32, is_zero
 from tilec.ir.walk import (
     LOOPS,
     block_of,
@@ -29,6 +29,7 @@ from tilec.ir.walk import (
     terminator,
     walk,
 )
+from tilec.passes.rewiring import with_clear
 from tilec.passes.settings import Settings
 
 
@@ -43,20 +44,16 @@ def skip_masks(kernel: ir.OpView, settings: Settings) -> None:
         stores = [access.op for access in accesses(loop) if access.writes]
         if (
             len(stores) == 1
-            and _is_zero(stores[0].value)
+            and is_zero(stores[0].value)
             and (gemm := _gemm_that_adds_to(loop, stores[0], indices))
         ):
             with build.before(gemm):
-                _clear_if(gemm, constant(1, ir.IntegerType.get_signless(1)))
+                with_clear(gemm, constant(1, ir.IntegerType.get_signless(1)))
             replaced += (loop, gemm)
         elif enclosing(loop, *LOOPS) is not None:
             replaced += _skip_mask(loop, stores, indices, uniformity)
     for op in replaced:
         op.erase()
-
-
-def _is_zero(value: ir.Value) -> bool:
-    return str(constant_value(value)) in ("0", "0.0")
 
 
 def _sides(choice: ir.OpView) -> list[ir.Value]:
@@ -71,7 +68,7 @@ def _usual_outcome(choice: ir.OpView) -> bool | None:
     if choice.name not in ("arith.select", "scf.if") or len(choice.results) != 1:
         return None
     is_kept = [constant_value(side) is None for side in _sides(choice)]
-    is_kept = is_kept if any(is_kept) else [*map(_is_zero, _sides(choice))]
+    is_kept = is_kept if any(is_kept) else [*map(is_zero, _sides(choice))]
     return is_kept[0] if isinstance(choice.result.type, ir.FloatType) and is_kept[0] != is_kept[1] else None
 
 
@@ -91,7 +88,7 @@ def _skip_mask(
 
     kept = _sides(mask)[not usual]
     store = stores[0] if len(stores) == 1 and stores[0].value == mask.result else None
-    gemm = store and _is_zero(kept) and _gemm_that_adds_to(loop, store, indices)
+    gemm = store and is_zero(kept) and _gemm_that_adds_to(loop, store, indices)
     is_idle = store is not None and store.name == "tile.store" and is_produced_by(kept, "tile.load")
     is_idle = is_idle and locate_element(kept.owner, indices) == locate_element(store, indices)
     with build.before(loop):
@@ -106,7 +103,7 @@ def _skip_mask(
     if not gemm:
         return []
     with build.before(gemm):
-        _clear_if(gemm, is_unmasked)
+        with_clear(gemm, is_unmasked)
     return [gemm]
 
 
@@ -153,13 +150,3 @@ def _gemm_that_adds_to(loop: ir.OpView, store: ir.OpView, indices: Indices) -> i
     if gemm is None or gemm.name != "tile.gemm" or gemm.c != fragment or gemm.clear is not None:
         return None
     return gemm if overwrites(loop, fragment, indices) else None
-
-
-def _clear_if(gemm: ir.OpView, condition: ir.Value) -> None:
-    """Builds the replacement of `gemm`."""
-    replacement = tile.GemmOp(
-        gemm.a, gemm.b, gemm.c, clear=condition, scale_a=gemm.scale_a, scale_b=gemm.scale_b
-    )
-    for name, attribute in gemm.attributes.items():
-        if name != "operandSegmentSizes":
-            replacement.attributes[name] = attribute

@@ -146,7 +146,7 @@ def _hand_over(channel: ir.Value, together: list[Lifetime]) -> list[ir.OpView]:
     buffers = [base_of(lifetime.fill.target) for lifetime in together]
     bits = sum(math.prod(shape_of(buffer)) * storage_bits(buffer.type.element_type) for buffer in buffers)
     with build.before(copies[0]):
-        free = tile.AcquireOp(channel, bits // 8).result
+        free = tile.AcquireOp(channel, bytes=bits // 8).result
     for copy in copies:
         with build.before(copy):
             slot = tile.SlotOp(base_of(copy.target), free).result

@@ -27,6 +27,8 @@ class PassConfigKey(enum.StrEnum):
     TILEC_DISABLE_MASK_SKIPPING = "tilec.disable_mask_skipping"
     TILEC_DISABLE_DEFERRED_SUMS = "tilec.disable_deferred_sums"
     TILEC_DISABLE_ADDED_THREADS = "tilec.disable_added_threads"
+    TILEC_DISABLE_TENSOR_MEMORY = "tilec.disable_tensor_memory"
+    TILEC_DISABLE_ISSUER = "tilec.disable_issuer"
 
     # The rest steer parts of TileLang that tilec does not have. They are accepted and change nothing.
     CUDA_KERNELS_OUTPUT_DIR = "cuda.kernels_output_dir"
@@ -104,6 +106,8 @@ def options_from(pass_configs: Mapping[str, Any], compile_flags: Sequence[str] |
         async_loads=bool(pass_configs.get(PassConfigKey.TL_ENABLE_ASYNC_COPY, True)),
         loop_rotation=not pass_configs.get(PassConfigKey.TILEC_DISABLE_LOOP_ROTATION),
         added_threads=not pass_configs.get(PassConfigKey.TILEC_DISABLE_ADDED_THREADS),
+        tensor_memory=not pass_configs.get(PassConfigKey.TILEC_DISABLE_TENSOR_MEMORY),
+        issuer=not pass_configs.get(PassConfigKey.TILEC_DISABLE_ISSUER),
         mask_skipping=not pass_configs.get(PassConfigKey.TILEC_DISABLE_MASK_SKIPPING),
         deferred_sums=not pass_configs.get(PassConfigKey.TILEC_DISABLE_DEFERRED_SUMS),
         persistence=not pass_configs.get(PassConfigKey.TILEC_DISABLE_PERSISTENCE),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tilec._mlir import ir
 from tilec.errors import UnsupportedError
-from tilec.ir.buffers import enum_case
+from tilec.ir.buffers import TMEM, enum_case, scope_of
 from tilec.ir.context import source_line
 from tilec.targets.amd import explicit
 from tilec.targets.amd.chips import CHIPS
@@ -26,7 +26,8 @@ NVIDIA = tuple(LIMITS)
 _TMA = tuple(name for name, limits in LIMITS.items() if limits.has_tma)
 _MULTICAST = tuple(name for name, limits in LIMITS.items() if limits.has_multicast)
 _WGMMA = tuple(name for name, limits in LIMITS.items() if limits.has_wgmma)
-_QUEUES = {"gemm": Need("wgmma", _WGMMA), "store": Need("copy engine (TMA)", _TMA)}
+_TMEM = Need("tensor memory", tuple(name for name, limits in LIMITS.items() if limits.tmem_columns))
+_QUEUES = {"tmem": _TMEM, "gemm": Need("wgmma", _WGMMA), "store": Need("copy engine (TMA)", _TMA)}
 
 #: By the op's name. A function looks at the op's attributes and types, and gives None if any target will do.
 _NEEDS: dict[str, Need | Callable[[ir.OpView], Need | None]] = {
@@ -37,7 +38,9 @@ _NEEDS: dict[str, Need | Callable[[ir.OpView], Need | None]] = {
     "tile.bulk_store": _QUEUES["store"],
     "tile.fence": Need("proxy fence", _TMA),
     "tile.set_registers": Need("setmaxnreg", _TMA),
-    "tile.gemm": lambda op: _QUEUES["gemm"] if "manual" in op.attributes else None,
+    "tile.gemm": lambda op: _QUEUES["gemm"] if "manual" in op.attributes and scope_of(op.c) != TMEM else None,
+    "tile.alloc": lambda op: _TMEM if scope_of(op.result) == TMEM else None,
+    "tile.arrive_after_gemms": _TMEM,
     "tile.await": lambda op: _QUEUES.get(enum_case(op.queue)),
     "tile.kernel": lambda op: Need("clusters", _TMA) if "cluster" in op.attributes else None,
     **dict.fromkeys(

@@ -82,6 +82,9 @@ class Instructions(ABC):
     def start(self) -> None:  # noqa: B027 (most targets need nothing)
         """Emits what all threads do before the kernel's body."""
 
+    def stop(self) -> None:  # noqa: B027
+        """Emits what all threads do after it."""
+
     @abstractmethod
     def finish(self, function: ir.OpView) -> int:
         """Marks `function` as a kernel, and returns the number of threads to launch it with."""

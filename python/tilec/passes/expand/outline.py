@@ -40,6 +40,7 @@ def _outline(op: ir.OpView, name: str, settings: Settings) -> int:
         kernel = Kernel(op, entry, settings)
         kernel.instructions.start()
         kernel.run(body(op), [kernel.root])
+        kernel.instructions.stop()
         llvm.ReturnOp()
     function.attributes["function_type"] = _function_type([argument.type for argument in entry.arguments])
     threads = kernel.instructions.finish(function)

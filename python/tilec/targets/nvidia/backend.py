@@ -15,6 +15,9 @@ from tilec.targets.nvidia.toolchain import Assembly
 
 _COUNTED = {
     "nv.wgmma": "wgmma",
+    "nvvm.tcgen05.mma": "tcgen05.mma",
+    "nvvm.tcgen05.ld": "tcgen05.ld",
+    "nvvm.tcgen05.st": "tcgen05.st",
     "nvgpu.mma.sync": "mma.sync",
     "llvm.nvvm.mma": "mma.sync",
     "nvvm.cp.async.bulk.tensor.shared.cluster.global": "TMA load",

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, nv, nvgpu, nvvm
 from tilec.analysis.accesses import accesses, is_written
+from tilec.analysis.tensor_memory import is_in_issuer
 from tilec.analysis.threads import first_to_reach
 from tilec.analysis.views import base_of
 from tilec.ir import build
@@ -21,7 +22,18 @@ from tilec.passes.expand.builder import integer_type
 from tilec.passes.expand.instructions import Addressing
 from tilec.passes.expand.kernel import Frame, Kernel
 from tilec.passes.rotate_loops import ENDS_TURN, STARTS_TURN
-from tilec.targets.nvidia import matrices, mbarriers, mma, occupancy, registers, roles, warps, wgmma
+from tilec.targets.nvidia import (
+    matrices,
+    mbarriers,
+    mma,
+    occupancy,
+    registers,
+    roles,
+    tcgen05,
+    tmem,
+    warps,
+    wgmma,
+)
 from tilec.targets.nvidia.launches import LaunchInstructions
 from tilec.targets.nvidia.limits import WARP, WARPGROUP, Limits
 from tilec.targets.nvidia.tma import TensorMaps
@@ -51,6 +63,7 @@ class NvidiaInstructions(LaunchInstructions):
         self._budget = (
             registers.plan_budget(kernel.op, limits) if walk(kernel.op, "tile.set_registers") else None
         )
+        self._tmem = tmem.TensorMemory(kernel) if "tmem_columns" in kernel.op.attributes else None
         #: An op that one thread runs when the kernel starts, if it has barriers in shared memory.
         self._set_up: ir.OpView | None = None
 
@@ -81,10 +94,22 @@ class NvidiaInstructions(LaunchInstructions):
         return self._shuffle("xor", value, self.builder.i32(lane_bit), self.builder.i32(-1), WARP)
 
     def start(self) -> None:
-        if declarations := walk(self.kernel.op, "tile.mbarriers"):
+        declarations = walk(self.kernel.op, "tile.mbarriers")
+        if self._tmem:
+            self._tmem.allocate(self._warp_index())
+        if declarations or self._tmem:
             with self._setting_up():
                 for declaration in declarations:
                     mbarriers.initialize(self.kernel, declaration)
+                if self._tmem:
+                    self._tmem.initialize_barriers()
+        if self._tmem:
+            self._tmem.learn_address()
+
+    def stop(self) -> None:
+        if self._tmem:
+            nvvm.BarrierOp(None)
+            self._tmem.free(self._warp_index())
 
     @contextlib.contextmanager
     def _setting_up(self) -> Iterator[None]:
@@ -167,6 +192,8 @@ class NvidiaInstructions(LaunchInstructions):
         queue, pending = enum_case(op.queue), integer_attribute(op, "pending")
         if queue == "gemm":
             nv.WgmmaWaitOp(pending, [frame.value(buffer) for buffer in op.buffers])
+        elif queue == "tmem":
+            self._await_tmem_gemms(op)
         elif queue == "load":
             # The op waits by count, but insists on a token.
             token = ir.Operation.create("ub.poison", [ir.Type.parse("!nvgpu.device.async.token")]).result
@@ -203,9 +230,9 @@ class NvidiaInstructions(LaunchInstructions):
 
     @contextlib.contextmanager
     def _in_one_thread(self, op: ir.OpView) -> Iterator[None]:
-        """Runs the body where an author's bulk copy starts. After an election its operands stay uniform."""
+        """Runs the body in the thread that starts `op`. After an election its operands stay uniform."""
         kernel, builder = self.kernel, self.builder
-        if "per_thread" in op.attributes:
+        if "per_thread" in op.attributes or is_in_issuer(op):
             yield
         elif kernel.uniformity.is_divergent(op) or kernel.threads < WARP:
             first = first_to_reach(op, kernel.indices, kernel.uniformity)
@@ -234,6 +261,9 @@ class NvidiaInstructions(LaunchInstructions):
             wgmma.expand(self.kernel, op, frame, self._warp_index())
             if ENDS_TURN in op.attributes and self._takes_turns:
                 roles.pass_turn(self.kernel, self._warp_index())
+        elif op.instruction.value == tcgen05.INSTRUCTION:
+            with self._in_one_thread(op):
+                tcgen05.expand(self._tensor_memory, op, frame)
         else:
             mma.expand(self.kernel, op, frame)
 
@@ -257,6 +287,29 @@ class NvidiaInstructions(LaunchInstructions):
         words = [nv.unpack_f8(_FP8_FORMATS[str(type)], each) for each in packed]
         halves = [half for word in words for half in builder.unpack(builder.bitcast(word, pair))]
         return [builder.pure("arith.extf", [half], ir.F32Type.get()) for half in halves[: len(values)]]
+
+    # Tensor memory
+
+    @property
+    def _tensor_memory(self) -> tmem.TensorMemory:
+        assert self._tmem is not None
+        return self._tmem
+
+    def _copy_op(self, op: ir.OpView, frame: Frame) -> None:
+        self._tensor_memory.copy(op, frame, self._warp_index())
+
+    def _await_tmem_gemms(self, op: ir.OpView) -> None:
+        memory, threads = self._tensor_memory, threads_of(op)
+        first = threads.stop if is_in_issuer(op) else threads.start
+        with self._in_one_thread(op):
+            memory.signal_self(first)
+        with self.builder.when(ALWAYS if is_in_issuer(op) else guard([-self._warp_index()])):
+            memory.wait_for_signal(first)
+
+    def _arrive_after_gemms_op(self, op: ir.OpView, frame: Frame) -> None:
+        with self._in_one_thread(op):
+            receivers = self._pair_mask() if "pair" in op.attributes else None
+            self._tensor_memory.commit(mbarriers.barrier_of(op, frame), receivers)
 
     # Threads
 
@@ -345,10 +398,25 @@ class NvidiaInstructions(LaunchInstructions):
         frame.bind(op.result, self._channels[op.channel].receive())
 
     def _release_op(self, op: ir.OpView, frame: Frame) -> None:
-        self._channels[op.channel].release()
+        barrier, builder = self._channels[op.channel].next_to_free(), self.builder
+        arriving = [-(self.kernel.thread % WARP)]
+        if "after_gemms" in op.attributes:
+            with self._in_one_thread(op):
+                self._tensor_memory.commit(barrier)
+            arriving.append(self._warp_index() - 1)
+        else:
+            self.warp_barrier()
+        if not is_in_issuer(op):
+            with builder.when(guard(arriving)):
+                nvvm.MBarrierArriveOp(None, barrier)
+
+    def _send_op(self, op: ir.OpView, frame: Frame) -> None:
+        self._tensor_memory.commit(
+            self._channels[op.channel].full(frame.index(self.kernel.indices.of(op.stage)))
+        )
 
     def _roles_op(self, op: ir.OpView, frame: Frame) -> None:
-        """The producer is one lane of a warpgroup that follows the kernel's own threads."""
+        """The producer and the issuer are one lane each, of a warpgroup after the kernel's own threads."""
         kernel, builder, plan = self.kernel, self.builder, self._registers
         assert plan is not None
         with self._setting_up():
@@ -358,9 +426,10 @@ class NvidiaInstructions(LaunchInstructions):
         def produce() -> list[ir.Value]:
             if plan.moves_registers:
                 _set_registers(plan.producer, is_increase=False)
-            is_first_warp = builder.compare("eq", self._warp, kernel.threads // WARP)
-            with builder.when(is_first_warp), builder.when(nvvm.ElectSyncOp(integer_type(1)).result):
-                kernel.run(body(op, 0), [frame.child({})])
+            for warp, role in enumerate([*op.producer.blocks, *op.issuer.blocks], kernel.threads // WARP):
+                is_its_warp = builder.compare("eq", self._warp, warp)
+                with builder.when(is_its_warp), builder.when(nvvm.ElectSyncOp(integer_type(1)).result):
+                    kernel.run(role, [frame.child({})])
             return []
 
         def consume() -> list[ir.Value]:

@@ -35,6 +35,12 @@ class LaunchInstructions(Instructions):
         own, rank = mbarriers.barrier_of(op, frame), frame.value(op.rank)
         nvvm.MBarrierArriveOp(None, nvvm.MapaOp(ir.Type.parse("!llvm.ptr<7>"), own, rank).result)
 
+    def _pair_mask(self) -> ir.Value:
+        """A bit for this block's rank, and one for its peer's."""
+        builder = self.builder
+        even = builder.arithmetic("andi", nvvm.ClusterId(integer_type(32)).result, -2)
+        return builder.resize(builder.arithmetic("shli", builder.i32(3), even), 16)
+
     @contextlib.contextmanager
     def _multicasting(self, op: ir.OpView, frame: Frame) -> Iterator[ir.Value | None]:
         """Runs the body in the blocks that start a `tile.bulk_fetch`, and gives the mask of its receivers."""

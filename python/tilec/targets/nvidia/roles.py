@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import nvvm
-from tilec.ir.walk import integer_attribute, walk
-from tilec.layout.index import Index, guard
+from tilec.analysis.tensor_memory import is_in_issuer
+from tilec.ir.walk import integer_attribute, users, walk
+from tilec.layout.index import Index
 from tilec.passes.expand.builder import integer_type
 from tilec.passes.expand.kernel import Kernel
 from tilec.passes.expand.memory import address_of, shared_array
@@ -42,7 +43,7 @@ def pass_turn(kernel: Kernel, warp: Index) -> None:
 
 
 class Channel:
-    """Each slot has a barrier that the copy engine completes, and one that the consumer's warps do.
+    """Each slot has a barrier that the copy engine or a gemm completes, and one that its readers do.
 
     A thread keeps its own place in the ring. A wait for parity `p` passes once the phase of that parity has
     ended, which for 1 a new barrier counts as having done: so the producer finds every slot free at first.
@@ -53,6 +54,9 @@ class Channel:
     def __init__(self, kernel: Kernel, op: ir.OpView) -> None:
         self._kernel, self._builder = kernel, kernel.builder
         self._stages, self._offset = integer_attribute(op, "stages"), integer_attribute(op, "offset")
+        #: Each of the consumer's warps releases a slot, and the issuer does once.
+        roles = {is_in_issuer(user) for user in users(op.result) if user.name == "tile.release"}
+        self._releases = sum(1 if is_issuer else kernel.threads // WARP for is_issuer in roles) or 1
         self._place = self._builder.registers("place in channel", 3, integer_type(32))
         for field in range(3):
             write_register(self._builder, self._place, field, self._builder.i32(0))
@@ -60,7 +64,7 @@ class Channel:
     def initialize(self) -> None:
         for stage in map(Index, range(self._stages)):
             nvvm.MBarrierInitOp(self.full(stage), self._builder.i32(1))
-            nvvm.MBarrierInitOp(self._free(stage), self._builder.i32(self._kernel.threads // WARP))
+            nvvm.MBarrierInitOp(self._free(stage), self._builder.i32(self._releases))
 
     def full(self, stage: Index) -> ir.Value:
         barriers = shared_array(self._kernel, "channel", self._offset, 2 * self._stages, integer_type(64))
@@ -72,7 +76,8 @@ class Channel:
     def acquire(self, size_bytes: int) -> Index:
         stage, parity = self._advance()
         mbarriers.wait(self._builder, self._free(stage), self._builder.arithmetic("xori", parity, 1))
-        nvvm.MBarrierArriveExpectTxOp(None, self.full(stage), self._builder.i32(size_bytes))
+        if size_bytes:
+            nvvm.MBarrierArriveExpectTxOp(None, self.full(stage), self._builder.i32(size_bytes))
         return stage
 
     def receive(self) -> Index:
@@ -80,11 +85,9 @@ class Channel:
         mbarriers.wait(self._builder, self.full(stage), parity)
         return stage
 
-    def release(self) -> None:
-        stage, _ = self._step(self._OLDEST)
-        self._kernel.instructions.warp_barrier()
-        with self._builder.when(guard([-(self._kernel.thread % WARP)])):
-            nvvm.MBarrierArriveOp(None, self._free(stage))
+    def next_to_free(self) -> ir.Value:
+        """The barrier at which to release the oldest slot."""
+        return self._free(self._step(self._OLDEST)[0])
 
     def _advance(self) -> tuple[Index, ir.Value]:
         builder = self._builder

@@ -49,6 +49,8 @@ def plan(
 
     With a `band`, each instruction takes that many rows, and the warps share the instructions out.
     """
+    if layout.chunk_bytes != CHUNK_BYTES:
+        raise Declined(f"a gemm needs it swizzled in chunks of {layout.chunk_bytes} bytes")
     shape = shape_of(box.base)
     dims = tuple(d for d, size in enumerate(shape) if size != 1 or box.origin[d] != 0 or box.extents[d] != 1)
     _check_tensor(box, dims, layout.element_bits, indices, is_store)

@@ -5,21 +5,22 @@ from __future__ import annotations
 import math
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import llvm, nv, nvvm
+from tilec._mlir.dialects import nv, nvvm
 from tilec.analysis.indices import Indices
 from tilec.analysis.lookahead import Declined
-from tilec.analysis.views import box_of, label_of, locate
+from tilec.analysis.views import label_of
 from tilec.ir.buffers import FRAGMENT, scope_of, shape_of
 from tilec.ir.scalars import constant_value
 from tilec.ir.walk import enclosing, thread_count, threads_of
 from tilec.layout.distributed import Distributed
-from tilec.layout.index import Index, Variable
-from tilec.layout.shared import CHUNK_BYTES, LINE_BYTES, PERIOD_ROWS
-from tilec.passes.expand.builder import Builder, integer_type
-from tilec.passes.expand.kernel import Frame, Kernel, lowered_type
-from tilec.passes.expand.memory import SharedMemory, address_of
+from tilec.layout.index import Index
+from tilec.layout.shared import Swizzle
+from tilec.passes.expand.builder import integer_type
+from tilec.passes.expand.kernel import Frame, Kernel
 from tilec.passes.expand.operands import load_operand
 from tilec.passes.settings import GemmPlan
+from tilec.targets.nvidia import descriptors
+from tilec.targets.nvidia.descriptors import is_mn_major
 from tilec.targets.nvidia.fragments import TILE_M, TILE_N, Tiling
 from tilec.targets.nvidia.limits import MAX_THREADS, REGISTERS_PER_SM, WARP, WARPGROUP
 
@@ -40,13 +41,6 @@ _TYPES = {
     "i8": ("s8", "int8", ("i32",)),
     "ui8": ("u8", "int8", ("i32",)),
 }
-#: Bits 62 and 63 of a descriptor, for each width of panel.
-_SWIZZLE_MODES = {16: 0, 128: 1, 64: 2, 32: 3}
-
-
-def _is_mn_major(gemm: ir.OpView, operand: str) -> bool:
-    """Whether the operand's rows run along M or N instead of K."""
-    return ("transpose_a" in gemm.attributes) if operand == "a" else ("transpose_b" not in gemm.attributes)
 
 
 def _instruction_n(tiling: Tiling) -> int:
@@ -83,30 +77,22 @@ def plan(gemm: ir.OpView, indices: Indices) -> GemmPlan:
     if tiling.k % tiling.tile_k:
         raise Declined(f"K is not a multiple of {tiling.tile_k}")
 
-    a_needs: Distributed | int = (
-        tiling.a() if scope_of(gemm.a) == FRAGMENT else _widest_panel(gemm, "a", _M, indices)
+    a_needs: Distributed | Swizzle = (
+        tiling.a() if scope_of(gemm.a) == FRAGMENT else _swizzle(gemm, "a", _M, indices)
     )
-    b_needs = _widest_panel(gemm, "b", _instruction_n(tiling), indices)
+    b_needs = _swizzle(gemm, "b", _instruction_n(tiling), indices)
     return GemmPlan(
         INSTRUCTION, True, (tiling.warps_m, tiling.warps_n), (a_needs, b_needs, tiling.accumulator())
     )
 
 
-def _widest_panel(gemm: ir.OpView, operand: str, extent: int, indices: Indices) -> int:
-    """In bytes. Each instruction's part, `extent` long in M or N, has to start at a panel's edge."""
+def _swizzle(gemm: ir.OpView, operand: str, extent: int, indices: Indices) -> Swizzle:
     view = getattr(gemm, operand)
-    box, size = box_of(view, indices), view.type.element_type.width // 8
-    if _is_mn_major(gemm, operand) and size != 2:
+    if is_mn_major(gemm, operand) and view.type.element_type.width != 16:
         raise Declined(
             f"the rows of `{label_of(view)}` do not run along K, which only 16-bit types may do without"
         )
-    if box is None or box.dims != (len(box.origin) - 2, len(box.origin) - 1):
-        raise Declined(f"`{label_of(view)}` is not a box in the last two dimensions of its buffer")
-    columns = [shape_of(box.base)[-1], box.origin[-1].multiple, extent if _is_mn_major(gemm, operand) else 0]
-    panel_bytes = math.gcd(LINE_BYTES, *(count * size for count in columns))
-    if panel_bytes < CHUNK_BYTES or not box.origin[-2].is_multiple_of(PERIOD_ROWS):
-        raise Declined(f"`{label_of(view)}` is not aligned to {PERIOD_ROWS} rows and {CHUNK_BYTES} bytes")
-    return panel_bytes
+    return descriptors.swizzle_for(gemm, operand, extent, indices)
 
 
 def expand(kernel: Kernel, gemm: ir.OpView, frame: Frame, warp: Index) -> None:
@@ -118,8 +104,13 @@ def expand(kernel: Kernel, gemm: ir.OpView, frame: Frame, warp: Index) -> None:
 
     def a_operand(tile: int, step: int) -> ir.Value:
         if scope_of(gemm.a) != FRAGMENT:
-            return _descriptor(
-                kernel, frame, gemm, "a", first_row + tile * TILE_M * tiling.warps_m, step * tiling.tile_k
+            return descriptors.describe(
+                frame,
+                descriptors.WGMMA,
+                gemm,
+                "a",
+                first_row + tile * TILE_M * tiling.warps_m,
+                step * tiling.tile_k,
             )
         size = 4 * tiling.per_word
         first = (tile * tiling.tiles_k + step) * size
@@ -129,7 +120,9 @@ def expand(kernel: Kernel, gemm: ir.OpView, frame: Frame, warp: Index) -> None:
     # Everything that the instructions read is computed before the fence.
     a = {(tile, step): a_operand(tile, step) for tile in range(tiling.tiles_m) for step in steps}
     b = {
-        (column, step): _descriptor(kernel, frame, gemm, "b", first_column + column, step * tiling.tile_k)
+        (column, step): descriptors.describe(
+            frame, descriptors.WGMMA, gemm, "b", first_column + column, step * tiling.tile_k
+        )
         for column in range(0, columns, n)
         for step in steps
     }
@@ -137,8 +130,8 @@ def expand(kernel: Kernel, gemm: ir.OpView, frame: Frame, warp: Index) -> None:
     keep = always if gemm.clear is None else builder.arithmetic("xori", frame.value(gemm.clear), always)
     a_type, b_type = (_TYPES[str(view.type.element_type)][0] for view in (gemm.a, gemm.b))
     transposes = {
-        "transpose_a": scope_of(gemm.a) != FRAGMENT and _is_mn_major(gemm, "a"),
-        "transpose_b": _is_mn_major(gemm, "b"),
+        "transpose_a": scope_of(gemm.a) != FRAGMENT and is_mn_major(gemm, "a"),
+        "transpose_b": is_mn_major(gemm, "b"),
     }
 
     accumulator = frame.value(gemm.c)
@@ -151,38 +144,3 @@ def expand(kernel: Kernel, gemm: ir.OpView, frame: Frame, warp: Index) -> None:
                 operands = (a_type, a[tile, step], b_type, b[column, step], accumulator, first)
                 nv.WgmmaOp(n, *operands, keep if step == 0 else always, **transposes)
     nvvm.WgmmaGroupSyncAlignedOp()
-
-
-def _descriptor(kernel: Kernel, frame: Frame, gemm: ir.OpView, operand: str, mn: Index, k: int) -> ir.Value:
-    """Describes the operand from row or column `mn` and depth `k` on. Its fields count units of 16 bytes."""
-    builder, view, is_mn_major = kernel.builder, getattr(gemm, operand), _is_mn_major(gemm, operand)
-    start = Variable("start along M or N", 0, max(shape_of(view)))
-    at = [Index(k), Index.of(start)] if is_mn_major else [Index.of(start), Index(k)]
-    memory = SharedMemory(kernel, locate(view, at, kernel.indices), lowered_type(view.type.element_type))
-    frame = frame.child({start.source: mn})
-    offset = memory.offset_of(frame, memory.coordinates(frame), swizzle=False)
-
-    width = memory.layout.panel_bytes
-    assert width is not None
-    to_next_rows, to_next_panel = PERIOD_ROWS * width, memory.layout.panel_rows * width
-    is_swapped = is_mn_major and width == CHUNK_BYTES
-    leading, stride = (to_next_rows, to_next_panel) if is_swapped else (to_next_panel, to_next_rows)
-
-    pointer = address_of(kernel, memory.array(frame), offset.varying)
-    fields = leading >> 4 << 16 | stride >> 4 << 32 | _SWIZZLE_MODES[width] << 62
-
-    def first() -> ir.Value:
-        address = llvm.PtrToIntOp(integer_type(32), pointer).result
-        units = builder.arithmetic("andi", builder.arithmetic("shrui", address, 4), 0x3FFF)
-        return _opaque(builder, builder.arithmetic("ori", builder.resize(units, 64), fields))
-
-    return builder.arithmetic(
-        "addi", builder.once((gemm, pointer, fields), first), offset.constant * memory.type.width // 128
-    )
-
-
-def _opaque(builder: Builder, descriptor: ir.Value) -> ir.Value:
-    """LLVM would otherwise hoist every descriptor that derives from this one, at two registers each."""
-    pair = builder.pack([descriptor, descriptor])
-    words = builder.bitcast(pair, ir.VectorType.get([4], integer_type(32)))
-    return builder.unpack(builder.bitcast(nv.pin(words), pair.type))[0]

@@ -64,7 +64,7 @@ func.func @scratch_size(%i: i32) {
 
 !window = memref<64x64xf16, #tile.scope<global>>
 func.func @alloc_global() {
-  // expected-error @below {{must be shared, fragment or local buffer}}
+  // expected-error @below {{must be buffer outside global memory}}
   %0 = tile.alloc "a" : !window
   return
 }
@@ -72,7 +72,7 @@ func.func @alloc_global() {
 // -----
 
 func.func @alloc_no_scope() {
-  // expected-error @below {{must be shared, fragment or local buffer}}
+  // expected-error @below {{must be buffer outside global memory}}
   %0 = tile.alloc "a" : memref<4xf32>
   return
 }
@@ -106,7 +106,7 @@ func.func @alloc_huge() {
 
 !fragment = memref<64x64xf32, #tile.scope<fragment>>
 func.func @alloc_staged_fragment() {
-  // expected-error @below {{can have stages or an offset only in shared memory}}
+  // expected-error @below {{can have stages or an offset only in shared or tensor memory}}
   %0 = tile.alloc "a" {stages = 2} : !fragment
   return
 }

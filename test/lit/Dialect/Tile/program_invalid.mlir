@@ -289,7 +289,7 @@ func.func @gemm_mixed(%bytes: !bytes, %shared: !shared, %fragment: !fragment) {
 !shared = memref<64x64xf16, #tile.scope<shared>>
 !fragment = memref<64x64xf32, #tile.scope<fragment>>
 func.func @gemm_global_operand(%window: !window, %shared: !shared, %fragment: !fragment) {
-  // expected-error @below {{must be shared buffer or fragment}}
+  // expected-error @below {{must be shared buffer, fragment or tensor memory}}
   tile.gemm %window, %shared into %fragment : !window, !shared, !fragment
   return
 }

@@ -2,7 +2,7 @@
 
 !fragment = memref<64x64xf32, #tile.scope<fragment>>
 func.func @slot_fragment(%fragment: !fragment, %i: i32) {
-  // expected-error @below {{must be shared buffer}}
+  // expected-error @below {{must be buffer in shared or tensor memory}}
   %0 = tile.slot %fragment[%i] : !fragment
   return
 }
@@ -51,7 +51,7 @@ func.func @receive_pointer(%ptr: !tile.ptr) {
 
 !fragment = memref<64x64xf32, #tile.scope<fragment>>
 func.func @release_fragment(%channel: !tile.channel, %fragment: !fragment) {
-  // expected-error @below {{must be variadic of shared buffer}}
+  // expected-error @below {{must be variadic of buffer in shared or tensor memory}}
   tile.release %channel(%fragment : !fragment)
   return
 }

@@ -1,0 +1,78 @@
+"""A kernel's buffers in tensor memory, the ops on them, and their columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from tilec._mlir import ir
+from tilec.analysis.accesses import accesses
+from tilec.analysis.views import base_of
+from tilec.ir.buffers import TMEM, scope_of
+from tilec.ir.layouts import tmem_layout
+from tilec.ir.scalars import constant_value
+from tilec.ir.walk import body, enclosing, integer_attribute, statement_in, statements, threads_of, walk
+from tilec.layout.shared import round_up
+
+#: On a gemm directly in a loop: what its accumulator held before the loop is never used again.
+STARTS_SUM = "tile.starts_sum"
+#: Buffers start at multiples of this, and the least that a block can take is as much.
+_UNIT_COLUMNS = 32
+
+
+def tmem_buffers(kernel: ir.OpView) -> list[ir.Value]:
+    return [op.result for op in walk(kernel, "tile.alloc") if scope_of(op.result) == TMEM]
+
+
+def is_tmem_gemm(op: ir.OpView) -> bool:
+    return op.name == "tile.gemm" and scope_of(op.c) == TMEM
+
+
+def is_tmem_copy(op: ir.OpView) -> bool:
+    return op.name == "tile.copy" and TMEM in (scope_of(op.source), scope_of(op.target))
+
+
+def sides_of(copy: ir.OpView) -> tuple[ir.Value, ir.Value]:
+    """A copy's side in tensor memory, and the other."""
+    return (copy.source, copy.target) if scope_of(copy.source) == TMEM else (copy.target, copy.source)
+
+
+def touching(ops: Iterable[ir.OpView], buffer: ir.Value) -> list[ir.OpView]:
+    return [op for op in ops if any(access.base == buffer for access in accesses(op))]
+
+
+def starts_sum(statement: ir.OpView, accumulator: ir.Value) -> bool:
+    """Whether `statement`, a gemm or a loop of them, has no use for what `accumulator` held before."""
+    if statement.name == "tile.gemm":
+        return (
+            statement.c == accumulator
+            and statement.clear is not None
+            and bool(constant_value(statement.clear))
+        )
+    if statement.name not in ("scf.for", "tile.pipeline"):
+        return False
+    return any(
+        STARTS_SUM in op.attributes and base_of(op.c) == accumulator for op in statements(body(statement))
+    )
+
+
+def aligned_columns(columns: int) -> int:
+    return round_up(columns, _UNIT_COLUMNS)
+
+
+def columns_of(buffer: ir.Value) -> int:
+    return aligned_columns(tmem_layout(buffer).columns * integer_attribute(buffer.owner, "stages", 1))
+
+
+def columns_used(kernel: ir.OpView) -> int:
+    return sum(map(columns_of, tmem_buffers(kernel)))
+
+
+def issuing_threads(kernel: ir.OpView) -> list[int]:
+    """The first thread of each set that may start gemms and await them. An issuer counts as the next."""
+    firsts = [threads_of(op).start for op in walk(kernel, "tile.kernel", "tile.group")]
+    return [*dict.fromkeys(firsts), threads_of(kernel).stop] if tmem_buffers(kernel) else []
+
+
+def is_in_issuer(op: ir.OpView) -> bool:
+    roles = enclosing(op, "tile.roles")
+    return roles is not None and any(statement_in(block, op) is not None for block in roles.issuer.blocks)

@@ -1,0 +1,48 @@
+"""Orders the gemms in tensor memory with what other threads do.
+
+One thread starts such a gemm, and only it can tell when the gemm has finished. `insert_barriers` has it wait
+before a statement that depends on the gemm. This pass sees to the dependences that no access shows.
+"""
+
+from __future__ import annotations
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import tile
+from tilec.analysis.tensor_memory import is_tmem_gemm
+from tilec.analysis.threads import SIGNALS, has_own_protocol
+from tilec.analysis.views import accessors
+from tilec.ir import build
+from tilec.ir.walk import blocks, statement_in, terminator, walk
+from tilec.passes.settings import Settings
+
+_NO_READERS = ("tile.bulk_load", "tile.release")
+
+
+def await_tmem_gemms(kernel: ir.OpView, settings: Settings) -> None:
+    gemms = [op for op in walk(kernel, "tile.gemm") if is_tmem_gemm(op) and "manual" not in op.attributes]
+    if has_own_protocol(kernel) or walk(kernel, "tile.group", *SIGNALS):
+        # Any thread may go on to tell others that the operands are free.
+        for gemm in gemms:
+            with build.after(gemm):
+                build.wait_for("tmem", 0)
+                tile.BarrierOp()
+        return
+    for role in blocks(next(iter(walk(kernel, "tile.roles")), kernel)):
+        if own := [gemm for gemm in gemms if statement_in(role, gemm) is not None]:
+            _release_after(own, role, kernel)
+            # The block must outlast its gemms, and the arrivals that follow them.
+            with build.before(terminator(role), own[-1].location):
+                build.wait_for("tmem", 0)
+
+
+def _release_after(gemms: list[ir.OpView], role: ir.Block, kernel: ir.OpView) -> None:
+    for release in (op for op in walk(kernel, "tile.release") if statement_in(role, op) is not None):
+        everywhere = (op for buffer in release.buffers for op in accessors(buffer))
+        readers = [
+            op for op in everywhere if op.name not in _NO_READERS and statement_in(role, op) is not None
+        ]
+        if all(op in gemms for op in readers):
+            release.attributes["after_gemms"] = ir.UnitAttr.get()
+        elif any(op in gemms for op in readers):
+            with build.before(release):
+                build.wait_for("tmem", 0)

@@ -1,0 +1,242 @@
+"""Moves the accumulators of gemms from registers to tensor memory, on a target that has it.
+
+A gemm then adds to a buffer there. Each *run* of other statements that use the accumulator gets a fragment
+of its own, which is loaded before the run and stored back after it, unless one of those has no effect:
+
+    fill 0, c                                for k:  gemm a, b into c' clear k == 0
+    for k:  gemm a, b into c         =>      copy c' to c
+    c[i, j] = max(c[i, j], 0)                c[i, j] = max(c[i, j], 0)
+    copy c to C                              copy c to C
+
+A left operand in registers passes through tensor memory too.
+"""
+
+from __future__ import annotations
+
+import itertools
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import arith, tile
+from tilec.analysis.accesses import accesses, is_written
+from tilec.analysis.indices import Indices
+from tilec.analysis.lookahead import Declined
+from tilec.analysis.tensor_memory import (
+    STARTS_SUM,
+    aligned_columns,
+    columns_used,
+    is_tmem_gemm,
+    starts_sum,
+    touching,
+)
+from tilec.analysis.views import base_of, overwrites
+from tilec.ir import build
+from tilec.ir.buffers import FRAGMENT, TMEM, scope_of, shape_of
+from tilec.ir.scalars import constant, constant_value, is_zero
+from tilec.ir.walk import (
+    LOOPS,
+    block_of,
+    blocks,
+    body,
+    enclosing,
+    is_defined_in,
+    is_produced_by,
+    statements,
+    walk,
+)
+from tilec.layout.tmem import TmemLayout
+from tilec.passes.decompose import is_whole_fragment
+from tilec.passes.rewiring import redirect, route_through, temporary, with_clear
+from tilec.passes.settings import Settings
+
+_COUNTED_LOOPS = ("scf.for", "tile.pipeline")
+
+
+def place_accumulators(kernel: ir.OpView, settings: Settings) -> None:
+    if not settings.target.tmem_columns:
+        return
+    homes: dict[ir.Value, ir.Value] = {}
+    for gemm in walk(kernel, "tile.gemm"):
+        try:
+            if not is_tmem_gemm(gemm):
+                _check(gemm, gemm.c in homes, kernel, settings)
+        except Declined as reason:
+            build.remark(gemm, f"this gemm does not use tensor memory, because {reason}")
+            continue
+        if scope_of(gemm.a) == FRAGMENT:
+            _stage_left_operand(gemm)
+        if not is_tmem_gemm(gemm):
+            if not is_whole_fragment(gemm.c):
+                with build.before(gemm):
+                    route_through(gemm, 2, temporary(gemm.c, FRAGMENT), reads=True, writes=True)
+            if gemm.c not in homes:
+                with build.after(gemm.c.owner):
+                    homes[gemm.c] = temporary(gemm.c, TMEM)
+            gemm.operands[2] = homes[gemm.c]
+        base_of(gemm.c).owner.attributes["unpacked"] = ir.UnitAttr.get()
+    for fragment, home in homes.items():
+        _Accumulator(fragment, home, kernel).place()
+
+
+def _check(gemm: ir.OpView, has_home: bool, kernel: ir.OpView, settings: Settings) -> None:
+    if not settings.options.tensor_memory:
+        raise Declined("the program asks for that")
+    if walk(kernel, "tile.exit"):
+        raise Declined("the kernel ends threads early")
+    settings.target.check_tmem_gemm(gemm, Indices(kernel))
+    new = [] if has_home else [TmemLayout(shape_of(gemm.c), gemm.c.type.element_type.width, is_unpacked=True)]
+    if scope_of(gemm.a) == FRAGMENT:
+        new.append(TmemLayout(shape_of(gemm.a), gemm.a.type.element_type.width))
+    columns = columns_used(kernel) + sum(aligned_columns(layout.columns) for layout in new)
+    if columns > settings.target.tmem_columns:
+        raise Declined(f"the kernel would need {columns} of its {settings.target.tmem_columns} columns")
+
+
+def _stage_left_operand(gemm: ir.OpView) -> None:
+    """The copy goes in front of the loops that leave the fragment alone."""
+    place = gemm
+    while (loop := place.parent.opview).name in _COUNTED_LOOPS and not is_defined_in(gemm.a, loop):
+        if is_written(base_of(gemm.a), accesses(loop)):
+            break
+        place = loop
+    with build.before(place, gemm.location):
+        source, staged = gemm.a, temporary(gemm.a, TMEM)
+        if not is_whole_fragment(source):
+            tile.CopyOp(gemm.a, source := temporary(source, FRAGMENT))
+        tile.CopyOp(source, staged)
+    gemm.operands[0] = staged
+
+
+class _Accumulator:
+    """One tile, which gemms know as `home` and all other ops as `fragment`."""
+
+    def __init__(self, fragment: ir.Value, home: ir.Value, kernel: ir.OpView) -> None:
+        self._fragment, self._home, self._kernel = fragment, home, kernel
+
+    def place(self) -> None:
+        for gemm in touching(walk(self._kernel, "tile.gemm"), self._home):
+            self._absorb_zeros(gemm)
+        indices, runs = Indices(self._kernel), self._runs(block_of(self._fragment.owner))
+        plans = [
+            (run, not overwrites(run[0], self._fragment, indices), self._last_write(run, indices))
+            for run in runs
+        ]
+        for run, is_loaded, last_write in plans:
+            with build.before(run[0]):
+                own = build.clone(self._fragment.owner, {}).result
+                if is_loaded:
+                    tile.CopyOp(self._home, own)
+            if last_write is not None:
+                with build.after(last_write):
+                    tile.CopyOp(own, self._home)
+            for statement in run:
+                redirect(statement, self._fragment, own)
+
+    def _users(self, block: ir.Block) -> list[ir.OpView]:
+        return [
+            op for op in statements(block) if touching([op], self._fragment) or touching([op], self._home)
+        ]
+
+    def _neighbours(self, op: ir.OpView) -> tuple[list[ir.OpView], list[ir.OpView]]:
+        """The statements of its block that use the tile before `op`, and after it."""
+        users = self._users(block_of(op))
+        return users[: users.index(op)], users[users.index(op) + 1 :]
+
+    # Sums that start at zero
+
+    def _sets_zero(self, op: ir.OpView) -> bool:
+        return op.name == "tile.fill" and op.target == self._fragment and is_zero(op.value)
+
+    def _absorb_zeros(self, gemm: ir.OpView) -> None:
+        """Has a gemm that would add to zeros replace its accumulator instead."""
+        earlier, later = self._neighbours(gemm)
+        loop = gemm.parent.opview
+        if earlier:
+            if self._sets_zero(earlier[-1]):
+                self._clear(gemm, None)
+            return
+        if loop.name not in _COUNTED_LOOPS or is_defined_in(self._home, loop):
+            return
+        before, _ = self._neighbours(loop)
+        if before and self._sets_zero(before[-1]):
+            is_always = bool(later) and self._sets_zero(later[-1])
+            gemm = self._clear(gemm, None if is_always else loop)
+            self._zero_if_skipped(loop, before[-1])
+        elif not _clears_at_start(gemm, loop) or (
+            not _surely_runs(loop, self._kernel)
+            and (before or enclosing(loop, *LOOPS, "scf.if", "tile.group"))
+        ):
+            return
+        gemm.attributes[STARTS_SUM] = ir.UnitAttr.get()
+
+    def _clear(self, gemm: ir.OpView, first_of: ir.OpView | None) -> ir.OpView:
+        """Makes `gemm` clear always, or in the first iteration of a loop."""
+        with build.before(gemm):
+            condition = constant(1, ir.IntegerType.get_signless(1))
+            if first_of is not None:
+                condition = arith.cmpi(
+                    arith.CmpIPredicate.eq, body(first_of).arguments[0], first_of.operands[0]
+                )
+                condition = condition if gemm.clear is None else arith.ori(condition, gemm.clear)
+            new = with_clear(gemm, condition)
+        gemm.erase()
+        return new
+
+    def _zero_if_skipped(self, loop: ir.OpView, fill: ir.OpView) -> None:
+        """Replaces the fill before a loop by one after it, for the case that the loop did not run."""
+        if not _surely_runs(loop, self._kernel):
+            with build.after(loop):
+                is_skipped = arith.cmpi(arith.CmpIPredicate.sge, *list(loop.operands)[:2])
+                with build.parallel(shape_of(self._fragment)) as (_, at):
+                    value = arith.select(is_skipped, fill.value, tile.LoadOp(self._fragment, at).result)
+                    tile.StoreOp(value, self._fragment, at)
+        fill.erase()
+
+    # Runs
+
+    def _runs(self, block: ir.Block) -> list[list[ir.OpView]]:
+        def is_in_run(op: ir.OpView) -> bool:
+            """The threads that hold the fragment have to make the copies, so a run stays within a group."""
+            return not touching([op], self._home) and not touching(walk(op, "tile.group"), self._fragment)
+
+        runs = []
+        for are_in_run, ops in itertools.groupby(self._users(block), is_in_run):
+            if are_in_run:
+                runs.append([*ops])
+            else:
+                runs += (run for op in ops for inner in blocks(op) for run in self._runs(inner))
+        return runs
+
+    def _last_write(self, run: list[ir.OpView], indices: Indices) -> ir.OpView | None:
+        """The statement after which the tile has to go back to tensor memory, if it has to."""
+        writers = [op for op in run if is_written(self._fragment, accesses(op))]
+        return writers[-1] if writers and self._is_read_after(run[-1], indices) else None
+
+    def _is_read_after(self, op: ir.OpView, indices: Indices) -> bool:
+        def reads(user: ir.OpView) -> bool:
+            if touching([user], self._home):
+                return not starts_sum(user, self._home)
+            return not overwrites(user, self._fragment, indices)
+
+        while not (later := self._neighbours(op)[1]):
+            op = op.parent.opview
+            if is_defined_in(self._fragment, op):
+                return False
+            again = (
+                [user for block in blocks(op) for user in self._users(block)[:1]] if op.name in LOOPS else []
+            )
+            if any(map(reads, again)):
+                return True
+        return reads(later[0])
+
+
+def _surely_runs(loop: ir.OpView, kernel: ir.OpView) -> bool:
+    start, stop = map(Indices(kernel).exact, list(loop.operands)[:2])
+    return (stop - start).low > 0
+
+
+def _clears_at_start(gemm: ir.OpView, loop: ir.OpView) -> bool:
+    if gemm.clear is None or not is_produced_by(gemm.clear, "arith.cmpi"):
+        return False
+    test, start = gemm.clear.owner, loop.operands[0]
+    is_start = test.rhs == start or constant_value(test.rhs) == constant_value(start) is not None
+    return test.predicate.value == arith.CmpIPredicate.eq and test.lhs == body(loop).arguments[0] and is_start
