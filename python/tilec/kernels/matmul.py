@@ -10,19 +10,17 @@ from typing import Any
 
 import torch
 
-import tilec
 from tilec.kernels import gradients, split_k
 from tilec.kernels.arguments import FLOATS, HALVES, Spec, check, name_of, one_of, refusal, spec_of
+from tilec.kernels.compiled import compiled, remember_plans
 from tilec.kernels.machine import machine_of
-from tilec.kernels.matmul_program import ACTIVATIONS, SCALE_BLOCK, Problem, Scaling, Tiles, program
+from tilec.kernels.matmul_program import ACTIVATIONS, SCALE_BLOCK, Problem, Scaling, program
 from tilec.kernels.tiling import choose_tiles
 from tilec.math import cdiv
 from tilec.runtime.torch_ops import custom_op, is_traced, needs_gradient
 
 #: The formats in each pair may be mixed.
 _FP8 = (torch.float8_e4m3fn, torch.float8_e5m2), (torch.float8_e4m3fnuz, torch.float8_e5m2fnuz)
-#: How many combinations of shapes and options are remembered. Their kernels are kept for good.
-_PLANS = 4096
 
 
 def matmul(
@@ -149,7 +147,7 @@ def _flat(tensor: torch.Tensor | None) -> torch.Tensor | None:
     return (tensor if tensor.ndim == 1 else tensor.reshape(-1)).contiguous()
 
 
-@functools.lru_cache(_PLANS)
+@remember_plans
 def _plan_matmul(
     a: Spec,
     b: Spec,
@@ -170,7 +168,7 @@ def _plan_matmul(
     return _plan(a, b, problem)
 
 
-@functools.lru_cache(_PLANS)
+@remember_plans
 def _plan_block_scaled(
     a: Spec,
     b: Spec,
@@ -244,7 +242,7 @@ def _plan(a: Spec, b: Spec, problem: Problem) -> Callable[..., torch.Tensor]:
 
     machine = machine_of(device)
     tiles = choose_tiles(M, problem, machine)
-    kernel = _kernel(problem, tiles, machine.target)
+    kernel = compiled(program, machine.target, problem, tiles)
     is_matrix = len(a.shape) == 2
     keeps_a = is_matrix and a.strides == (problem.a_stride, 1)
     keeps_b = b.strides == ((1, problem.b_stride) if problem.is_b_column_major else (problem.b_stride, 1))
@@ -257,8 +255,3 @@ def _plan(a: Spec, b: Spec, problem: Problem) -> Callable[..., torch.Tensor]:
         return c if is_matrix else c.view(shape)
 
     return run
-
-
-@functools.cache
-def _kernel(problem: Problem, tiles: Tiles, target: str) -> tilec.JITKernel:
-    return tilec.compile(program(problem, tiles), out_idx=-1, target=target)

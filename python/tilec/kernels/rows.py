@@ -3,7 +3,6 @@
 A row that fits in a block's registers is read once. A longer one is read twice, in chunks.
 """
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -14,13 +13,13 @@ import tilec
 import tilec.language as T
 from tilec.kernels import gradients
 from tilec.kernels.arguments import FLOATS, Spec, check, like_first, name_of, refusal, spec_of
+from tilec.kernels.compiled import compiled, remember_plans
 from tilec.kernels.machine import machine_of
 from tilec.runtime.torch_ops import custom_op, is_traced, needs_gradient
 
 #: Each thread holds up to this many elements. Short rows share a block, to give it that much to load.
 _PER_THREAD = 32
 _LEAST_THREADS, _MOST_THREADS = 128, 1024
-_PLANS = 4096
 
 
 class _Tile(NamedTuple):
@@ -61,7 +60,7 @@ _softmax_operator = custom_op(
 )
 
 
-@functools.lru_cache(_PLANS)
+@remember_plans
 def _plan(program: Callable[..., Any], x: Spec, weight: Spec | None) -> Callable[..., torch.Tensor]:
     check("x", x, FLOATS, x.device)
     if not x.shape:
@@ -78,7 +77,6 @@ def _plan(program: Callable[..., Any], x: Spec, weight: Spec | None) -> Callable
     return lambda x, *others: kernel(x.reshape(-1, N).contiguous(), *others).view(x.shape)
 
 
-@functools.cache
 def _kernel(program: Callable[..., Any], target: str, N: int, *dtypes: str) -> tilec.JITKernel:
     threads = max(tilec.next_power_of_2(tilec.cdiv(N, _PER_THREAD)), _LEAST_THREADS)
     if threads <= _MOST_THREADS:
@@ -86,7 +84,7 @@ def _kernel(program: Callable[..., Any], target: str, N: int, *dtypes: str) -> t
     else:
         # Half as much, since the loop keeps sums as well.
         tile = _Tile(1, _MOST_THREADS * _PER_THREAD // 2, _MOST_THREADS)
-    return tilec.compile(program(tile, N, *dtypes), out_idx=-1, target=target)
+    return compiled(program, target, tile, N, *dtypes)
 
 
 def _rms_norm(tile: _Tile, N: int, dtype: str, weight_dtype: str | None = None) -> Any:

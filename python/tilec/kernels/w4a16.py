@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 
-import tilec
 from tilec.kernels import split_k
 from tilec.kernels.arguments import FLOATS, HALVES, Spec, check, name_of, refusal, spec_of
+from tilec.kernels.compiled import compiled, remember_plans
 from tilec.kernels.machine import Machine, machine_of
 from tilec.kernels.tiling import ROWS, SPARE_BYTES, THREADS
 from tilec.kernels.w4a16_program import BIASES, STEP, STEP_WORDS, Problem, Tiles, program, words_from
@@ -26,7 +25,6 @@ _STAGES = 3
 _THREADS_PER_MULTIPROCESSOR = 2 * THREADS
 #: A block takes at least this many steps, or else adding up the splits costs more than they save.
 _LEAST_STEPS = 4
-_PLANS = 4096
 
 
 class PackedW4(NamedTuple):
@@ -117,7 +115,7 @@ def _check_integers(
         raise refusal(f"`{name}` must be from 0 to {most}, but run from {tensor.min()} to {tensor.max()}")
 
 
-@functools.lru_cache(_PLANS)
+@remember_plans
 def _plan(
     x: Spec, N: int, K: int, scales: Spec, has_zeros: bool, bias: Spec | None
 ) -> Callable[..., torch.Tensor]:
@@ -138,7 +136,7 @@ def _plan(
     machine = machine_of(device)
     tiles = choose_tiles(max(M, 1), problem, machine)
     kernel, bias_bits, is_matrix = (
-        _kernel(problem, tiles, machine.target),
+        compiled(program, machine.target, problem, tiles),
         BIASES[problem.dtype][1],
         len(shape) == 2,
     )
@@ -168,8 +166,3 @@ def choose_tiles(M: int, problem: Problem, machine: Machine) -> Tiles:
     wanted = machine.multiprocessors * _THREADS_PER_MULTIPROCESSOR // (THREADS * n // ROWS)
     splits = min(wanted // (cdiv(M, m) * cdiv(problem.N, n)), cdiv(problem.K, STEP) // _LEAST_STEPS)
     return Tiles(m, n, _STAGES, THREADS * n // ROWS, max(splits, 1))
-
-
-@functools.cache
-def _kernel(problem: Problem, tiles: Tiles, target: str) -> tilec.JITKernel:
-    return tilec.compile(program(problem, tiles), out_idx=-1, target=target)

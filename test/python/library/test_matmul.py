@@ -7,6 +7,7 @@ import torch.nn.functional as F
 
 import tilec
 from tilec import kernels, targets
+from tilec.kernels.compiled import compiled
 from tilec.kernels.machine import Machine
 from tilec.kernels.matmul_program import Problem, Tiles, program
 from tilec.kernels.tiling import choose_tiles
@@ -155,11 +156,10 @@ def test_tiles_fit_in_each_targets_shared_memory(name):
 
 
 def test_one_kernel_serves_nearby_row_counts(randn):
-    compiled = sys.modules[kernels.matmul.__module__]._kernel.cache_info
-    b, before = randn(24, 24, dtype=torch.float16), compiled().currsize
+    b, before = randn(24, 24, dtype=torch.float16), compiled.cache_info().currsize
     for M in (3, 5, 7):
         kernels.matmul(randn(M, 24, dtype=torch.float16), b)
-    assert compiled().currsize == before + 1
+    assert compiled.cache_info().currsize == before + 1
 
 
 HALF, BYTE = torch.ones(8, 8).half(), torch.ones(8, 8).to(E4M3)
