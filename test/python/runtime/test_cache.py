@@ -92,16 +92,26 @@ def test_a_changed_input_misses(steps):
 
 
 def test_another_build_misses(steps, monkeypatch, tmp_path):
-    source, ptxas = tmp_path / "passes" / "a.py", tmp_path / "ptxas"
+    source = tmp_path / "passes" / "a.py"
     source.parent.mkdir()
     monkeypatch.setattr(build, "PACKAGE", tmp_path)
-    monkeypatch.setattr(toolchain, "find_ptxas", lambda: ptxas)
-    ptxas.touch()
-    for count, path in enumerate([source, tmp_path / "native.so", ptxas, source], 1):
+    for count, path in enumerate([source, tmp_path / "native.so", source], 1):
         path.write_text("x" * count)
         monkeypatch.setattr(disk, "_LOADED_BUILD", build.package_stamp())
         check(), check()
         assert len(steps) == count
+
+
+@pytest.mark.parametrize(("finder", "step"), [("find_libdevice", "emit"), ("find_ptxas", "assemble")])
+def test_another_toolkit_repeats_only_the_step_that_uses_it(steps, monkeypatch, tmp_path, finder, step):
+    check(target="sm_90a").explain()
+    stand_in = tmp_path / "tool"
+    stand_in.write_text(f'#!/bin/sh\nexec "{toolchain.find_ptxas()}" "$@"')
+    stand_in.chmod(0o755)
+    monkeypatch.setattr(toolchain, finder, lambda: stand_in)
+    steps.clear()
+    check(target="sm_90a").explain()
+    assert steps == [step]
 
 
 def test_a_process_whose_sources_have_changed_stores_nothing(monkeypatch, cache_folder):

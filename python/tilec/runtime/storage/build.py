@@ -20,10 +20,11 @@ def package_stamp() -> str:
     return hashlib.sha256(repr(sorted(_files(str(PACKAGE), ""))).encode()).hexdigest()
 
 
-def toolkit_stamp() -> str:
-    """Covers the ptxas and the libdevice that a compilation would use now."""
-    stats = (path and path.stat() for path in (toolchain.find_ptxas(), toolchain.find_libdevice()))
-    return repr([stat and (stat.st_size, stat.st_mtime_ns) for stat in stats])
+def toolkit_stamp(step: str | bytes) -> str:
+    """Covers the part of NVIDIA's toolkit that a step of a compilation would use now, if it uses one."""
+    find = {"emit": toolchain.find_libdevice, "assemble": toolchain.find_ptxas}.get(str(step))
+    stat = path.stat() if find and (path := find()) else None
+    return repr(stat and (stat.st_size, stat.st_mtime_ns))
 
 
 def _files(folder: str, prefix: str) -> Iterator[tuple[str, int, int]]:

@@ -45,10 +45,10 @@ class DiskCache:
         self._folder, self._share_bytes = folder, limit_bytes // _SUBFOLDERS
 
     def fetch(self, inputs: Sequence[str | bytes], step: Callable[[], Record]) -> Record:
-        """The stored result of `step`. After any fault, that of running it."""
+        """The stored result of `step`, which `inputs[0]` names. After any fault, that of running it."""
         if _LOADED_BUILD is None:
             return step()
-        key = _hash([_LOADED_BUILD, build.toolkit_stamp(), *inputs])
+        key = _hash([_LOADED_BUILD, build.toolkit_stamp(inputs[0]), *inputs])
         path = self._folder / key[0] / f"{key}.entry"
         record = _read(path, key)
         if record is None:
