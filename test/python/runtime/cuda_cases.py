@@ -9,30 +9,21 @@ from gpu_calls import (
     TENSOR,
     build,
     either_path,  # noqa: F401
-    pretend_to_have_gpus,
+    pretend_to_have_cuda,
     rows,
     skip_the_compiler,
     with_scalars,
 )
 
 import tilec
-from tilec.runtime.driver import cuda
 
 CUBIN, PTX = b"\x7fELF", ".entry kernel"
 
 
-@pytest.fixture(scope="module", autouse=True)
-def loaded(tmp_path_factory):
-    fake_cuda.load(tmp_path_factory.mktemp("driver"), "cc")
-
-
 @pytest.fixture(autouse=True)
 def state(monkeypatch):
-    pretend_to_have_gpus(monkeypatch)
     skip_the_compiler(monkeypatch, ptx=PTX, cubin=CUBIN)
-    monkeypatch.setattr(fake_cuda, "state", fake_cuda.State())
-    cuda.device.cache_clear()
-    return fake_cuda.state
+    return pretend_to_have_cuda(monkeypatch)
 
 
 def with_tensor_map():

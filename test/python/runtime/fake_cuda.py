@@ -4,8 +4,10 @@ Its functions have the C signatures of cuda.h. Loading it changes the whole proc
 """
 
 import ctypes
+import functools
 import struct
 import subprocess
+import tempfile
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -279,10 +281,12 @@ def _resolve(name):
     return ctypes.cast(_entries.get(name.decode()), c_void_p).value
 
 
-def load(folder, compiler):
-    path = Path(folder, "libcuda.so.1")
-    command = [compiler, "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-xc", "-", "-o", path]
-    subprocess.run(command, input=SHIM, text=True, check=True)
-    library = ctypes.CDLL(str(path))
+@functools.cache
+def load():
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "libcuda.so.1")
+        command = ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-xc", "-", "-o", path]
+        subprocess.run(command, input=SHIM, text=True, check=True)
+        library = ctypes.CDLL(str(path))
     _entries["cuGetProcAddress"] = library.cuGetProcAddress_v2
     c_void_p.in_dll(library, "resolve").value = ctypes.cast(_resolve, c_void_p).value

@@ -16,7 +16,7 @@ from gpu_calls import (
     GpuTensor,
     build,
     on_gpu,
-    pretend_to_have_gpus,
+    pretend_to_have_cuda,
     rows,
     skip_the_compiler,
     with_scalars,
@@ -26,7 +26,6 @@ import tilec
 import tilec.language as T
 from tilec import compiler
 from tilec.runtime import fast_path, recording
-from tilec.runtime.driver import cuda
 from tilec.runtime.kernel import JITKernel
 
 TENSOR_MAP = f"%map = nv.tensor_map %a dims [0, 1] box [8, 32] swizzle 64 : {TENSOR} to !llvm.ptr"
@@ -34,22 +33,15 @@ OUTPUT = f'%b = tile.tensor "B" %B : !tile.ptr sizes [%m, %c64] strides [%c64, %
 LOWER = compiler.lower
 
 
-@pytest.fixture(scope="module", autouse=True)
-def loaded(tmp_path_factory):
-    fake_cuda.load(tmp_path_factory.mktemp("driver"), "cc")
-
-
 @pytest.fixture(autouse=True, params=["subclass", "plain"])
 def state(request, monkeypatch):
     """C++ asks a subclass for its attributes, and reads a plain tensor through DLPack's C interface."""
-    pretend_to_have_gpus(monkeypatch)
+    state = pretend_to_have_cuda(monkeypatch, formats=["Q", "i"])
     skip_the_compiler(monkeypatch, ptx=".entry kernel", cubin=b"\x7fELF")
-    monkeypatch.setattr(fake_cuda, "state", fake_cuda.State(formats=["Q", "i"]))
-    cuda.device.cache_clear()
     if request.param == "plain":
         monkeypatch.setattr(torch.Tensor, "device", torch.device("cuda", 0), raising=False)
         monkeypatch.setattr(torch.Tensor, "as_subclass", lambda self, _: self, raising=False)
-    return fake_cuda.state
+    return state
 
 
 @pytest.fixture

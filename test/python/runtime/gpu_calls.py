@@ -5,11 +5,13 @@ The programs are written at the `gpu` stage, so that tests do not depend on what
 
 from types import SimpleNamespace
 
+import fake_cuda
 import pytest
 import torch
 
 import tilec
 from tilec import compiler
+from tilec.runtime.driver import cuda
 from tilec.runtime.fast_path import FastPath
 
 TENSOR = "memref<?x64xf16, #tile.scope<global>>"
@@ -38,6 +40,15 @@ def pretend_to_have_gpus(monkeypatch):
     monkeypatch.setenv("TILELANG_DISABLE_CACHE", "1")
     for variable in ("TILEC_TARGET", "TILEC_SIMULATE"):
         monkeypatch.delenv(variable, raising=False)
+
+
+def pretend_to_have_cuda(monkeypatch, **fields):
+    """Returns the stand-in driver's state, which is new and has these `fields`."""
+    fake_cuda.load()
+    pretend_to_have_gpus(monkeypatch)
+    monkeypatch.setattr(fake_cuda, "state", fake_cuda.State(**fields))
+    cuda.device.cache_clear()
+    return fake_cuda.state
 
 
 def skip_the_compiler(monkeypatch, **images):

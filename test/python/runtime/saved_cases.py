@@ -5,26 +5,18 @@ from pathlib import Path
 
 sys.modules["tilec._mlir"] = None
 
-import fake_cuda  # noqa: E402
 import pytest  # noqa: E402
 import torch  # noqa: E402
-from gpu_calls import either_path, on_gpu, pretend_to_have_gpus  # noqa: E402, F401
+from gpu_calls import either_path, on_gpu, pretend_to_have_cuda  # noqa: E402, F401
 
 import tilec  # noqa: E402
 
 FIXTURE = Path(__file__).with_name("fixtures") / "version1.tilec"
 
 
-@pytest.fixture(scope="module", autouse=True)
-def loaded(tmp_path_factory):
-    fake_cuda.load(tmp_path_factory.mktemp("driver"), "cc")
-
-
 @pytest.fixture(autouse=True)
 def state(monkeypatch):
-    pretend_to_have_gpus(monkeypatch)
-    monkeypatch.setattr(fake_cuda, "state", fake_cuda.State())
-    return fake_cuda.state
+    return pretend_to_have_cuda(monkeypatch)
 
 
 def test_calls_launch_the_variant_that_fits(state):
