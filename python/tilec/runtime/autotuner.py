@@ -10,7 +10,8 @@ from typing import Any
 
 from tilec.runtime import arrays, driver
 from tilec.runtime.capture import Capturable, is_capturing
-from tilec.runtime.jit import Factory, JITFunction, _freeze, jit
+from tilec.runtime.functions import JITFunction, freeze
+from tilec.runtime.jit import jit
 from tilec.runtime.kernel import JITKernel, compile
 from tilec.runtime.tuning.options import TrialOptions, get_autotune_inputs
 from tilec.runtime.tuning.results import AutotuneResult, Config
@@ -50,11 +51,7 @@ class TunedFunction(Capturable):
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         """A factory returns the best kernel, and an eager function runs it."""
         if is_capturing():
-            from tilec.runtime import dynamo
-
-            if isinstance(self.jit_impl, Factory):
-                return dynamo.call_factory(self, arguments, keywords)
-            return dynamo.call_outside_graph(self, arguments, keywords)
+            return self.call_captured(arguments, keywords)
         return self._apply("__call__", arguments, keywords)
 
     def compile(self, *arguments: Any, **keywords: Any) -> JITKernel:
@@ -189,7 +186,7 @@ def _key(value: Any) -> Hashable:
     if isinstance(value, (list, tuple)):
         return type(value), *map(_key, value)
     value = arrays.borrow(value) if arrays.is_foreign(value) else value
-    return arrays.fingerprint(value) if hasattr(value, "__dlpack__") else _freeze(value)
+    return arrays.fingerprint(value) if hasattr(value, "__dlpack__") else freeze(value)
 
 
 def _with_pass_configs(options: Mapping[str, Any], pass_configs: Mapping[str, Any] | None) -> dict[str, Any]:

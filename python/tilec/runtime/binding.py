@@ -1,9 +1,7 @@
-"""Checks a call's arguments against a program's parameters, and works out its dynamic sizes."""
+"""Checks a call's arguments against a program's parameters, and gives each parameter its value."""
 
 from __future__ import annotations
 
-import ctypes
-import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,9 +9,10 @@ from typing import Any, NamedTuple
 from tilec.dtypes import dtype
 from tilec.errors import ArgumentError
 from tilec.ir.host import Formula, Parameter, Signature
-from tilec.ir.host.arithmetic import reinterpret, rounded, wrapper
 from tilec.runtime import arrays
 from tilec.runtime.arrays import ALIGNMENT_BYTES, Array, Place
+from tilec.runtime.scalars import converter
+from tilec.runtime.sizes import Equation, Sizes
 from tilec.runtime.tape import Traced, TracedFloat
 
 
@@ -37,18 +36,6 @@ class Binding:
     readers: list[tuple[int, Callable[[Any], Any]]]
     outputs: list[Output]
     multiples: dict[str, int]
-
-
-class _Equation(NamedTuple):
-    """One size or stride of an argument."""
-
-    parameter: Parameter
-    noun: str
-    dim: int
-    declared: int | Formula
-    actual: int
-    #: False for a stride that no element's address depends on.
-    is_binding: bool = True
 
 
 class Binder:
@@ -86,7 +73,7 @@ class Binder:
         parameters = self._signature.parameters
         values: list[Any] = [None] * len(parameters)
         readers = []
-        equations: list[_Equation] = []
+        equations: list[Equation] = []
         places: dict[str, Place] = {}
         for parameter, argument in zip(self.inputs, arguments, strict=True):
             if parameter.is_address and (array := arrays.describe(argument)):
@@ -106,12 +93,13 @@ class Binder:
             readers.append((parameter.number, read))
 
         place = self._common_place(places)
-        self._check(equations, values, self._solve(equations, values))
-        outputs = [self._output(parameter, values) for parameter in self.outputs]
+        sizes = Sizes(self._signature, values)
+        sizes.solve(equations)
+        outputs = [self._output(parameter, sizes) for parameter in self.outputs]
         for parameter in parameters:
             if values[parameter.number] is None:
                 if parameter.kind == "symbol" and parameter.is_used:
-                    raise self._unknown(parameter)
+                    raise sizes.unknown(parameter)
                 values[parameter.number] = 0
         return Binding(place, values, readers, outputs, multiples(parameters, values))
 
@@ -138,7 +126,7 @@ class Binder:
 
     def scalar_reader(self, parameter: Parameter) -> Callable[[Any], Any]:
         element = parameter.dtype
-        convert = _float_converter(element) if element.is_float else _integer_converter(element)
+        convert = converter(element)
 
         def read(value: Any) -> Any:
             if element.is_float and isinstance(value, (Traced, TracedFloat)):
@@ -172,7 +160,7 @@ class Binder:
                     "but a stride must be a whole, non-negative number of elements; pass a copy"
                 )
 
-    def _equations(self, parameter: Parameter, array: Array) -> Iterator[_Equation]:
+    def _equations(self, parameter: Parameter, array: Array) -> Iterator[Equation]:
         subject, element = f"argument `{parameter.name}`", parameter.dtype
         if not _holds(array.dtype, element):
             packed = ", packed along the last dimension of an integer array" if element.bits < 8 else ""
@@ -197,10 +185,10 @@ class Binder:
             if isinstance(parameter.shape[-1], int) and parameter.shape[-1] == shape[-1] - 1:
                 shape[-1] -= 1  # An odd row leaves half of its last byte unused.
         for dim, size in enumerate(shape):
-            yield _Equation(parameter, "size", dim, parameter.shape[dim], size)
+            yield Equation(parameter, "size", dim, parameter.shape[dim], size)
         for dim, stride in enumerate(strides):
             matters = shape[dim] > 1 and 0 not in shape
-            yield _Equation(parameter, "stride", dim, parameter.strides[dim], stride, matters)
+            yield Equation(parameter, "stride", dim, parameter.strides[dim], stride, matters)
 
     def _common_place(self, places: dict[str, Place]) -> Place | None:
         first_name, first = next(iter(places.items()), ("", None))
@@ -211,57 +199,9 @@ class Binder:
                 )
         return first
 
-    def _solve(self, equations: Sequence[_Equation], values: list[Any]) -> dict[int, str]:
-        """Fills in each symbol that the arguments determine, and says which argument it came from."""
-        origins: dict[int, str] = {}
-        # Sizes go first, so that a wrong stride is reported as that.
-        pending = sorted(
-            (e for e in equations if isinstance(e.declared, Formula) and e.declared.is_polynomial),
-            key=lambda e: (not e.is_binding, e.noun == "stride"),
-        )
-        while solved := next(filter(None, (_solution(equation, values) for equation in pending)), None):
-            equation, number, value = solved
-            symbol = self._signature.parameters[number]
-            if value >> (symbol.dtype.bits - (symbol.dtype.kind == "int")):
-                raise self._error(
-                    f"argument `{equation.parameter.name}` makes `{symbol.name}` {value}, which does not fit "
-                    f'{symbol.dtype}; declare it with T.dynamic("{symbol.name}", "int64")'
-                )
-            values[number], origins[number] = wrapper(symbol.dtype.bits)(value), equation.parameter.name
-        return origins
-
-    def _check(self, equations: Sequence[_Equation], values: list[Any], origins: dict[int, str]) -> None:
-        for parameter, noun, dim, declared, actual, is_binding in equations:
-            if not is_binding or (expected := self._evaluate(declared, values, (parameter, dim))) == actual:
-                continue
-            wanted = str(expected)
-            if isinstance(declared, Formula):
-                sources = sorted({f"`{origins[n]}`" for n in declared.reads if n in origins})
-                wanted = f"{declared} = {expected}" + (f" (from {', '.join(sources)})" if sources else "")
-            message = (
-                f"argument `{parameter.name}` must have {noun} {wanted} in dimension {dim}, but has {actual}"
-            )
-            if noun == "stride":
-                message += "; pass a contiguous tensor, or declare its strides with T.StridedTensor"
-            elif parameter.dtype.bits < 8:
-                message += f" (sizes count {parameter.dtype} elements, which the array packs)"
-            raise self._error(message)
-
-    def _evaluate(self, extent: int | Formula, values: list[Any], place: tuple[Parameter, int]) -> int:
-        if isinstance(extent, int):
-            return extent
-        subject = f"dimension {place[1]} of `{place[0].name}`"
-        for number in sorted(extent.reads):
-            if values[number] is None:
-                raise self._unknown(self._signature.parameters[number], f" for {subject} ({extent})")
-        try:
-            return extent.evaluate(values)
-        except ZeroDivisionError:
-            raise self._error(f"{subject} is {extent}, which divides by zero") from None
-
-    def _output(self, parameter: Parameter, values: list[Any]) -> Output:
+    def _output(self, parameter: Parameter, sizes: Sizes) -> Output:
         shape, strides = (
-            [self._evaluate(extent, values, (parameter, dim)) for dim, extent in enumerate(extents)]
+            [sizes.evaluate(extent, (parameter, dim)) for dim, extent in enumerate(extents)]
             for extents in (parameter.shape, parameter.strides)
         )
         if any(extent < 0 for extent in shape + strides):
@@ -276,9 +216,6 @@ class Binder:
             shape[-1] = (shape[-1] + 1) // 2
             strides[:-1] = [stride // 2 for stride in strides[:-1]]
         return Output(parameter, tuple(shape), tuple(strides))
-
-    def _unknown(self, symbol: Parameter, purpose: str = "") -> ArgumentError:
-        return self._error(f"the arguments' sizes and strides give no value of `{symbol.name}`{purpose}")
 
     def _error(self, message: str) -> ArgumentError:
         return ArgumentError(f"{self._signature.name}: {message}")
@@ -302,63 +239,12 @@ def _multiple(value: int) -> int:
     return value & -value
 
 
-def _solution(equation: _Equation, values: Sequence[Any]) -> tuple[_Equation, int, int] | None:
-    """Solves an equation that is linear in its only unknown, for a value that is not negative."""
-    formula = equation.declared
-    assert isinstance(formula, Formula)
-    unknowns = [number for number in formula.reads if values[number] is None]
-    if len(unknowns) != 1:
-        return None
-    trial, samples = list(values), []
-    for trial[unknowns[0]] in range(3):
-        samples.append(formula.evaluate(trial))
-    slope = samples[1] - samples[0]
-    if slope == 0 or samples[2] - samples[1] != slope:
-        return None
-    value, remainder = divmod(equation.actual - samples[0], slope)
-    return (equation, unknowns[0], value) if value >= 0 and remainder == 0 else None
-
-
 def _holds(stored: str, element: dtype) -> bool:
     """Whether an array of the dtype named `stored` can be a tensor of `element`."""
     if element.bits < 8:
         is_word = stored.removeprefix("u") in ("int8", "int16", "int32", "int64")
         return is_word or stored == f"{element}_x2"
     return stored == element or (element == "bool" and stored in ("int8", "uint8"))
-
-
-def _integer_converter(element: dtype) -> Callable[[Any], int]:
-    bits = 1 if element == "bool" else element.bits
-    low = -(1 << (bits - 1)) if element.kind == "int" else 0
-    high, wrap = low + (1 << bits), wrapper(bits)
-
-    def convert(value: Any) -> int:
-        number: Any = value
-        if not isinstance(value, Traced):
-            # NumPy's bool is no integer to `operator.index`.
-            number = int(value) if type(value).__name__ == "bool" else operator.index(value)
-        if not low <= number < high:
-            raise OverflowError
-        return wrap(number)
-
-    return convert
-
-
-def _float_converter(element: dtype) -> Callable[[Any], float]:
-    if element == "float32":
-        return lambda value: ctypes.c_float(value).value
-    if element.bits > 8:
-        return lambda value: rounded(ctypes.c_double(value).value, element)
-
-    import ml_dtypes  # Slow to load, and few programs get here.
-
-    largest = float(ml_dtypes.finfo(element.as_numpy()).max)
-
-    def to_bits(value: Any) -> int:
-        """Saturates, as a conversion in a kernel does."""
-        return int(reinterpret(min(max(ctypes.c_double(value).value, -largest), largest), element, "int8"))
-
-    return to_bits
 
 
 def _show(extents: Sequence[object]) -> str:

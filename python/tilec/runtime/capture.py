@@ -18,6 +18,12 @@ class Capturable:
         _BY_ID[id(made)] = made
         return made
 
+    def call_captured(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """What `__call__` does while `is_capturing`. It asks that itself, to save a launch one more call."""
+        from tilec.runtime import dynamo
+
+        return dynamo.call(self, arguments, keywords)
+
 
 def with_id(number: int) -> Any:
     return _BY_ID[number]

@@ -15,7 +15,9 @@ from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from tilec.dtypes import dtype
 from tilec.runtime import capture, torch_ops
-from tilec.runtime.jit import Eager
+from tilec.runtime.autotuner import TunedFunction
+from tilec.runtime.eager import Eager
+from tilec.runtime.functions import Factory
 from tilec.runtime.kernel import JITKernel
 
 Arguments = tuple[Any, ...]
@@ -23,24 +25,25 @@ Keywords = dict[str, Any]
 _SCALARS, _CONTAINERS = (bool, int, float, str), (tuple, list, dict, torch.Size)
 
 
-def call_kernel(kernel: JITKernel, arguments: Arguments, keywords: Keywords) -> Any:
-    return torch_ops.call_implicit(_kernel_operator(id(kernel)), *arguments, **keywords)
+def call(callee: Any, arguments: Arguments, keywords: Keywords) -> Any:
+    if isinstance(callee, JITKernel):
+        return torch_ops.call_implicit(_kernel_operator(id(callee)), *arguments, **keywords)
+    is_factory = isinstance(callee.jit_impl if isinstance(callee, TunedFunction) else callee, Factory)
+    if not (is_factory or isinstance(callee, Eager)) or not _can_sketch((arguments, keywords)):
+        return _call_outside_graph(callee, arguments, keywords)
+    return (_call_factory if is_factory else _call_eager)(callee, arguments, keywords)
 
 
-def call_factory(factory: Any, arguments: Arguments, keywords: Keywords) -> Any:
-    if not _can_sketch((arguments, keywords)):
-        return call_outside_graph(factory, arguments, keywords)
+def _call_factory(factory: Any, arguments: Arguments, keywords: Keywords) -> Any:
     name, _ = _compiled_operator(id(factory), _sketch(arguments), _sketch(keywords))
     return functools.partial(torch_ops.call_implicit, name)
 
 
-def call_eager(function: Eager, arguments: Arguments, keywords: Keywords) -> Any:
+def _call_eager(function: Eager, arguments: Arguments, keywords: Keywords) -> Any:
     def settled(name: str, value: Any) -> Any:
         """A scalar that the launch takes has no effect on the code."""
         return 0 if function.is_run_time(name) and isinstance(value, (int, float)) else value
 
-    if not _can_sketch((arguments, keywords)):
-        return call_outside_graph(function, arguments, keywords)
     named = [settled(name, value) for name, value in zip(function.positional, arguments, strict=False)]
     name, parameters = _compiled_operator(
         id(function),
@@ -52,7 +55,7 @@ def call_eager(function: Eager, arguments: Arguments, keywords: Keywords) -> Any
 
 
 @torch.compiler.disable(reason="it is tuned on its tensors or takes an object; wrap it with tilec.custom_op")
-def call_outside_graph(function: Callable[..., Any], arguments: Arguments, keywords: Keywords) -> Any:
+def _call_outside_graph(function: Callable[..., Any], arguments: Arguments, keywords: Keywords) -> Any:
     return function(*arguments, **keywords)
 
 

@@ -20,13 +20,13 @@ from tilec.runtime.arrays import Place
 from tilec.runtime.binding import Binder, Binding, multiples
 from tilec.runtime.cache import Steps, get_signature, get_variant
 from tilec.runtime.capture import Capturable, is_capturing, is_fake
-from tilec.runtime.disassembly import disassemble
 from tilec.runtime.fast_path import FastPath
+from tilec.runtime.inspection import Inspectable
 from tilec.runtime.log import logger
 from tilec.runtime.options import options_from
 from tilec.runtime.recording import Route
 from tilec.runtime.supply import TensorSupplyType
-from tilec.runtime.target import automatic_target, current_gpu, is_amd, requested_target
+from tilec.runtime.target import automatic_target, current_gpu, requested_target
 from tilec.runtime.variant import Variant
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ def compile(
     return kernel
 
 
-class JITKernel(Capturable):
+class JITKernel(Capturable, Inspectable):
     """A compiled program. Calling it checks the arguments, launches the kernels and returns the outputs.
 
     The code assumes that pointers are 16-byte aligned and that integers are multiples of 16. A call that
@@ -136,9 +136,7 @@ class JITKernel(Capturable):
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if is_capturing():
-            from tilec.runtime import dynamo
-
-            return dynamo.call_kernel(self, arguments, keywords)
+            return self.call_captured(arguments, keywords)
         result = self._fast.call(arguments, keywords)
         if result is NotImplemented:
             return self.call_and_record(self._fast, self.binder.order, arguments, keywords)
@@ -265,15 +263,6 @@ class JITKernel(Capturable):
         """Whether no process has compiled it yet."""
         return self.steps is None and not self._variants and self.execution_backend != "reference"
 
-    @property
-    def asm(self) -> Mapping[str, Any]:
-        """Each stage: `tile`, `gpu`, `llir`, then `ptx` and `cubin`, or `amdgcn` and `hsaco`."""
-        return self.variant.lowered.asm
-
-    def explain(self) -> str:
-        """What the compiler chose, what the kernels use, and why any fast path was not taken."""
-        return self.variant.lowered.explain()
-
     def report(
         self, path: str | os.PathLike[str] | None = None, arguments: Sequence[Any] | None = None
     ) -> Report:
@@ -294,51 +283,6 @@ class JITKernel(Capturable):
         if path is not None:
             report.save(path)
         return report
-
-    def get_kernel_source(self, kernel_only: bool = True) -> str:
-        """The PTX, or for an AMD target the AMDGCN assembly."""
-        return str(self.asm["amdgcn" if is_amd(self.variant.target) else "ptx"])
-
-    def get_host_source(self) -> str:
-        """The Python function that works out each call's launches."""
-        return self.variant.host.source
-
-    kernel_source = property(get_kernel_source)
-    host_source = property(get_host_source)
-
-    def get_sass(self) -> str:
-        """The machine code, from nvdisasm. AMDGCN assembly is machine code already."""
-        if is_amd(self.variant.target):
-            return self.get_kernel_source()
-        return "\n".join(disassemble(kernel.cubin) for kernel in self.variant.lowered.kernels.values())
-
-    def show_source(self, which: str = "kernel") -> None:
-        if which not in ("kernel", "host", "both"):
-            raise ValueError(f"which must be 'kernel', 'host' or 'both', not {which!r}")
-        if which != "host":
-            print(self.get_kernel_source())
-        if which != "kernel":
-            print(self.get_host_source())
-
-    def show_ptx(self) -> None:
-        print(self.get_kernel_source())
-
-    def show_sass(self) -> None:
-        print(self.get_sass())
-
-    def export_sources(self, kernel_path: str | None = None, host_path: str | None = None) -> None:
-        if kernel_path is None and host_path is None:
-            raise ValueError("export_sources needs kernel_path, host_path or both")
-        if kernel_path is not None:
-            self.export_ptx(kernel_path)
-        if host_path is not None:
-            _write(host_path, self.get_host_source())
-
-    def export_ptx(self, path: str) -> None:
-        _write(path, self.get_kernel_source())
-
-    def export_sass(self, path: str) -> None:
-        _write(path, self.get_sass())
 
     def save(self, path: str | os.PathLike[str], targets: Any = None) -> None:
         """Writes a file for `tilec.load`, with code for a target or a list of them; by default its own."""
@@ -412,8 +356,3 @@ def _output_numbers(signature: Signature, params: Sequence[Parameter], out_idx: 
 @functools.cache
 def _announce_simulation(target: str) -> None:
     logger.warning("tilec: this machine has no GPU for %s, so kernels run in the simulator", target)
-
-
-def _write(path: str, text: str) -> None:
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    Path(path).write_text(text)

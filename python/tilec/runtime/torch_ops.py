@@ -15,7 +15,8 @@ from tilec.dtypes import dtype
 from tilec.errors import ArgumentError
 from tilec.frontend.definitions import definition
 from tilec.ir.host import Formula, Parameter
-from tilec.runtime.jit import Eager, Factory
+from tilec.runtime.eager import Eager
+from tilec.runtime.functions import Factory
 from tilec.runtime.kernel import JITKernel
 
 _OPERATORS = {

@@ -1,0 +1,130 @@
+"""A function under `@jit`, which keeps a kernel for each value of its compile-time arguments."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import re
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tilec.errors import ArgumentError, CompileError
+from tilec.frontend.program import Program
+from tilec.frontend.source import user_line
+from tilec.runtime import kernel
+from tilec.runtime.capture import Capturable, is_capturing
+from tilec.runtime.kernel import JITKernel
+
+#: A file's name may have 255 bytes, and a character takes up to four.
+_LONGEST_FILE_STEM = 60
+
+
+def freeze(value: Any) -> Any:
+    """A key for `value`. It includes types, since 1, 1.0 and True trace differently."""
+    kind = type(value)
+    if kind is int or value is None:
+        return value
+    if isinstance(value, (list, tuple)):
+        return kind, *map(freeze, value)
+    if isinstance(value, Mapping):
+        return kind, *((freeze(key), freeze(item)) for key, item in value.items())
+    if isinstance(value, (set, frozenset)):
+        return kind, frozenset(map(freeze, value))
+    if isinstance(value, float):
+        return kind, value.hex()
+    if isinstance(value, np.ndarray):
+        return kind, value.dtype, value.shape, value.tobytes()
+    if isinstance(value, Hashable):
+        return kind, value
+    if hasattr(value, "__dict__"):
+        return kind, freeze(vars(value))
+    raise ArgumentError(f"a compile-time argument must be hashable, but got a {kind.__name__}", user_line())
+
+
+class JITFunction(Capturable):
+    """What the two forms share."""
+
+    def __init__(
+        self, function: Callable[..., Any], options: Mapping[str, Any], debug_root_path: str | None
+    ) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.func, self.options = function, options
+        self.signature = inspect.signature(function)
+        self._debug_root_path = debug_root_path
+        self._kernels: dict[Hashable, JITKernel] = {}
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        raise NotImplementedError
+
+    def get_tir(self, *arguments: Any, **keywords: Any) -> Program:
+        """Traces the function, and compiles nothing."""
+        raise NotImplementedError
+
+    def compile(self, *arguments: Any, **keywords: Any) -> JITKernel:
+        """The kernel for these arguments. Nothing is launched."""
+        raise NotImplementedError
+
+    def par_compile(
+        self, configs: Iterable[Any], num_workers: int | None = None, ignore_error: bool = False
+    ) -> list[JITKernel | None]:
+        """Compiles for each dict of keywords or tuple of arguments. An ignored error gives None."""
+        from tilec.runtime.parallel import compile_all
+
+        def make(config: Any) -> JITKernel:
+            return self.compile(**config) if isinstance(config, Mapping) else self.compile(*config)
+
+        try:
+            return compile_all([functools.partial(make, each) for each in configs], num_workers, ignore_error)
+        finally:
+            # Asking again for one that failed must raise its error.
+            self._kernels = {key: made for key, made in self._kernels.items() if not made.is_deferred}
+
+    def get_kernel_source(self, *arguments: Any, **keywords: Any) -> str:
+        return self.compile(*arguments, **keywords).get_kernel_source()
+
+    def _build(self, key: Hashable, traced: Program) -> JITKernel:
+        built = self._kernels[key] = kernel.compile(traced, **self.options)
+        if self._debug_root_path is not None:
+            folder = Path(self._debug_root_path)
+            folder.mkdir(parents=True, exist_ok=True)
+            stem = re.sub(r"[^\w-]", "_", traced.name)[:_LONGEST_FILE_STEM]
+            (folder / f"{stem}.mlir").write_text(traced.text)
+            (folder / f"{stem}.s").write_text(built.get_kernel_source())
+        return built
+
+    def _wrong_call(self, problem: object) -> ArgumentError:
+        return ArgumentError(f"{getattr(self.func, '__name__', 'the function')}: {problem}", user_line())
+
+
+class Factory(JITFunction):
+    def __call__(self, *arguments: Any, **keywords: Any) -> JITKernel:
+        if is_capturing():
+            return self.call_captured(arguments, keywords)
+        # Binding is slow, so each way of spelling a call is remembered as well.
+        spelling = freeze(arguments), freeze(keywords)
+        if spelling not in self._kernels:
+            try:
+                bound = self.signature.bind(*arguments, **keywords)
+            except TypeError as problem:
+                raise self._wrong_call(problem) from None
+            bound.apply_defaults()
+            key = freeze(bound.arguments)
+            self._kernels[spelling] = self._kernels.get(key) or self._build(
+                key, self.get_tir(*arguments, **keywords)
+            )
+        return self._kernels[spelling]
+
+    compile = __call__
+
+    def get_tir(self, *arguments: Any, **keywords: Any) -> Program:
+        traced = self.func(*arguments, **keywords)
+        if not isinstance(traced, Program):
+            raise CompileError(
+                "a @jit function must return a T.prim_func or have a `with T.Kernel`, "
+                f"but it returned {traced!r}",
+                user_line(),
+            )
+        return traced
