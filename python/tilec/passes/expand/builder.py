@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, memref, scf, vector
 from tilec.ir.scalars import constant_value, scalar_attribute
+from tilec.ir.walk import is_produced_by
 from tilec.layout.index import ALWAYS, NEVER, Atom, Field, Guard, Index, Variable, Xor
 
 _T = TypeVar("_T")
@@ -93,6 +94,10 @@ class Builder:
     def resize(self, value: ir.Value, bits: int, is_signed: bool = False) -> ir.Value:
         if value.type.width == bits:
             return value
+        if value.type.width == 4 < bits and is_produced_by(value, "arith.trunci"):
+            # LLVM 22 would load a vector of 4-bit elements, and reserve stack to take it apart.
+            top = self.arithmetic("shli", self.resize(value.owner.operands[0], bits), bits - 4)
+            return self.arithmetic("shrsi" if is_signed else "shrui", top, bits - 4)
         name = "trunci" if value.type.width > bits else "extsi" if is_signed else "extui"
         return self.pure(f"arith.{name}", [value], integer_type(bits))
 

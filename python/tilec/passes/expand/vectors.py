@@ -12,7 +12,7 @@ from tilec._mlir.dialects import llvm, memref, vector
 from tilec.ir.scalars import constant_value
 from tilec.layout.index import NEVER, Guard, Index, Variable, guard, variables_of
 from tilec.layout.shared import CHUNK_BYTES
-from tilec.passes.expand.builder import Builder
+from tilec.passes.expand.builder import Builder, integer_type
 from tilec.passes.expand.instructions import MaskedAccess
 from tilec.passes.expand.kernel import Frame, group_by
 from tilec.passes.expand.memory import GlobalMemory, Memory, SharedMemory, address_of
@@ -197,8 +197,16 @@ def pack(builder: Builder, values: Sequence[ir.Value]) -> ir.Value:
 
 
 def unpack(builder: Builder, packed: ir.Value, type: ir.Type, count: int) -> list[ir.Value]:
+    if type.width == 4 and count % 8 == 0:
+        # Shifting a word takes fewer instructions than picking out a byte first.
+        word = integer_type(32)
+        packed = builder.bitcast(packed, ir.VectorType.get([count // 8], word) if count > 8 else word)
     values = builder.unpack(packed) if isinstance(packed.type, ir.VectorType) else [packed]
     if len(values) < count:
-        halves = ((value, builder.arithmetic("shrui", value, 4)) for value in values)
-        return [builder.resize(half, type.width) for pair in halves for half in pair]
+        shifts = range(0, values[0].type.width, type.width)
+        return [
+            builder.resize(builder.arithmetic("shrui", each, n), type.width)
+            for each in values
+            for n in shifts
+        ]
     return values
