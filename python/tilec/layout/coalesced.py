@@ -8,17 +8,22 @@ from collections.abc import Iterator, Sequence
 from tilec.layout.distributed import Axis, Distributed
 
 
-def coalesced(shape: Sequence[int], threads: int, vector: int = 1, order: Sequence[int] = ()) -> Distributed:
+def coalesced(
+    shape: Sequence[int], threads: int, vector: int = 1, order: Sequence[int] = (), least: int = 1
+) -> Distributed:
     """Gives each thread runs of up to `vector` elements, and neighbouring threads neighbouring runs.
 
     `order` lists the dimensions, the contiguous one first; by default it is row-major. Any shape works on any
-    number of threads, by padding. No element is replicated.
+    number of threads, by padding. No element is replicated. Runs are shortened to occupy all the threads,
+    but not below `least`.
     """
     if not shape:
         return Distributed.replicated(shape, threads)
     order = order or range(len(shape))[::-1]
     extents = [shape[dim] for dim in order]
-    while vector > 1 and (extents[0] % vector or math.prod(shape) <= threads * vector // 2):
+    while vector > 1 and (
+        extents[0] % vector or (vector > least and math.prod(shape) <= threads * vector // 2)
+    ):
         vector //= 2
     extents[0] //= vector
 

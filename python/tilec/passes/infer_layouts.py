@@ -15,6 +15,7 @@ from tilec._mlir import ir
 from tilec.analysis import ownership
 from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses, is_collective, is_plain_addition
 from tilec.analysis.indices import Indices
+from tilec.analysis.moves import move_into
 from tilec.analysis.uniformity import Uniformity
 from tilec.analysis.views import (
     accessors,
@@ -195,7 +196,9 @@ class _Inference:
         for op in (access.op for access in same if access.op.name == "tile.atomic"):
             vector = min(vector, self._target.atomic_lanes(op.result.type) if is_plain_addition(op) else 1)
         order = [inner, *(dim for dim in reversed(range(len(shape))) if dim != inner)]
-        return coalesced(shape, thread_count(loop), vector, order)
+        # Less than a word cannot be moved asynchronously.
+        least = 32 // min(widths) if any(move_into(access.op) for access in same) else 1
+        return coalesced(shape, thread_count(loop), vector, order, least)
 
 
 def _default_layout(fragment: ir.Value) -> Distributed:
