@@ -305,6 +305,7 @@ def test_bad_instruction_descriptors(kind, descriptor, message):
         (lambda k: {"b": k.descriptor(0, mode=3)}, "a swizzling mode of 0, 1, 2, 4 or 6"),
         (lambda k: {"b": k.descriptor(0, mode=1)}, "32-byte atoms is for MN-major tf32"),
         (lambda k: {"a": k.descriptor(0, stride=1 << 14)}, "out of bounds: tcgen05.mma reads `smem`"),
+        (lambda k: {"a": 12}, "has both D and an operand in columns 12 to 15"),
         (lambda k: {"lane": 16}, "with an M of 128, D starts at lane 0, not 16"),
         (lambda k: {"a": 32, "descriptor": PLAIN | 1 << 15}, "A in tensor memory is K-major"),
         (

@@ -17,7 +17,7 @@ from tilec.sim.nvidia.chips import group_of
 from tilec.sim.nvidia.tcgen05 import formats
 from tilec.sim.nvidia.tcgen05.descriptors import K_BYTES, Input, Instruction, decode_instruction, place_matrix
 from tilec.sim.nvidia.tcgen05.layouts import COLUMNS, LANES, QUARTER, data_path, scale_cells
-from tilec.sim.nvidia.tcgen05.memory import ALL_LANES, Region, split_address
+from tilec.sim.nvidia.tcgen05.memory import ALL_LANES, Region, describe_columns, split_address
 from tilec.sim.nvidia.tcgen05.ordering import MMA, Use
 from tilec.sim.nvidia.tcgen05.pipeline import Issue, issuers
 from tilec.sim.program import Builder, instruction
@@ -35,13 +35,21 @@ class _Multiply:
             starts = "0" if self._height == QUARTER else "0 or 16"
             raise SimulationError(f"with an M of {form.m}, D starts at lane {starts}, not {self._lane}")
         issue.work.target = accumulator, form.m, form.n, form.a.element_bytes
+        self._sums = span(split_address(accumulator)[1], self._path.columns.shape[1])
+
+    def _use(self, block: Block, use: Use, region: Region) -> np.ndarray:
+        if use is not Use.WRITES and (both := region.columns & self._sums):
+            raise SimulationError(
+                f"{MMA} has both D and an operand in {describe_columns(both)} of tensor memory"
+            )
+        return self._issue.cells(block, use, region)
 
     def _cells(self, block: Block, use: Use, address: int, width: int) -> np.ndarray:
         lane, column = split_address(address)
         if lane != self._lane:
             raise SimulationError(f"A starts at lane {lane} of tensor memory, but D at lane {self._lane}")
         region = Region(span(lane, self._height) * _EACH_QUARTER, span(column, width))
-        quarters = self._issue.cells(block, use, region).reshape(4, QUARTER, COLUMNS)
+        quarters = self._use(block, use, region).reshape(4, QUARTER, COLUMNS)
         return quarters[:, lane : lane + self._height, column : column + width]
 
     def _shared(self, block: Block, descriptor: int, extent: int, input: Input) -> np.ndarray:
@@ -75,12 +83,12 @@ class _Multiply:
             if lane:
                 raise SimulationError(f"scales are in all {LANES} lanes, so they start at lane 0, not {lane}")
             region = Region(ALL_LANES, span(column, int(columns.max()) + 1))
-            cells = self._issue.cells(block, Use.SCALES, region)[lanes, column + columns]
+            cells = self._use(block, Use.SCALES, region)[lanes, column + columns]
             codes = cells[..., None].view(np.uint8)[..., input.scale_bytes]
             scaled.append(formats.scale(numbers, codes, form.scale_format))
         return scaled
 
-    def accumulate(self, block: Block, a: np.ndarray, b: np.ndarray, keeps: bool, shift: int) -> None:
+    def accumulate(self, block: Block, a: np.ndarray, b: np.ndarray, keeps: bool) -> None:
         form, products = self._form, a @ b.swapaxes(1, 2)
         if form.a.is_negated != form.b.is_negated:
             products = -products
@@ -92,23 +100,23 @@ class _Multiply:
         else:
             sums = cells.view(np.int32 if form.output == "s32" else np.float32)
         old = sums if keeps else np.zeros((), sums.dtype)
-        sums[...] = fragments.accumulate(old * 2.0**-shift if shift else old, products, form.saturates)
+        sums[...] = fragments.accumulate(old, products, form.saturates)
 
 
 @instruction("nvvm.tcgen05.mma", "nvvm.tcgen05.mma.block_scale")
 def _mma(builder: Builder, op: ir.Operation) -> None:
     view, group, kind = op.opview, group_of(op), case_of(op.attributes["kind"])
-    if "aShift" in op.attributes or getattr(view, "disableOutputLane", None) is not None:
-        raise InternalError(f"the simulator knows {MMA} only without a shift of A or a mask of lanes")
+    options = [getattr(view, name, None) for name in ("scaleInputD", "disableOutputLane")]
+    if "aShift" in op.attributes or any(option is not None for option in options):
+        raise InternalError(f"the simulator knows {MMA} only without a shift of A, or a scale or mask of D")
     block_size = case_of(op.attributes["blockScale"]) if "blockScale" in op.attributes else "default"
     find_a = _Multiply.a_in_shared if str(view.matrixA.type) == "i64" else _Multiply.a_in_tensor_memory
     slots = builder.slots([view.matrixD, view.matrixA, view.matrixB, view.idesc, view.enableInputD])
-    slots.append(builder.slot_or(getattr(view, "scaleInputD", None), np.int64(0)))
     slots += builder.slots([view.scaleA, view.scaleB] if op.name.endswith("block_scale") else [])
 
     def step(strand: Strand) -> None:
         for thread, operands in issuers(strand, *(strand.values[slot] for slot in slots)):
-            d, a, b, descriptor, keeps, shift, *scales = operands
+            d, a, b, descriptor, keeps, *scales = operands
             form = decode_instruction(descriptor % 2**32, kind, group, block_size)
             issue = Issue(MMA, strand, thread, group)
             multiply = _Multiply(issue, form, d)
@@ -117,6 +125,6 @@ def _mma(builder: Builder, op: ir.Operation) -> None:
                 left, right = find_a(multiply, block, a), columns
                 if scales:
                     left, right = multiply.scale(block, left, right, scales)
-                multiply.accumulate(block, left, right, bool(keeps), shift)
+                multiply.accumulate(block, left, right, bool(keeps))
 
     builder.emit(step)
