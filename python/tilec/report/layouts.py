@@ -96,7 +96,7 @@ def _shared(op: ir.OpView, first_byte: int, machine: Machine) -> tuple[str, dict
         "banks": machine.banks.count,
     }
     if layout.panel_bytes:
-        return f"Panels {layout.panel_bytes} bytes wide, whose rows swizzle chunks of 16 bytes.", data
+        return f"Panels of {layout.panel_bytes} bytes, swizzled in chunks of {layout.chunk_bytes}.", data
     return "Laid out by a formula." if layout.mapped else "Row-major.", data
 
 

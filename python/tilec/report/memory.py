@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tilec._mlir import ir
 from tilec.analysis.shared_memory import place
+from tilec.analysis.tensor_memory import tmem_buffers
+from tilec.analysis.views import label_of
 from tilec.errors import SourceLine
 from tilec.ir.context import source_line
+from tilec.ir.layouts import tmem_layout
 from tilec.ir.walk import integer_attribute, walk
 from tilec.passes.settings import Target
 from tilec.passes.shared_plan import Region, describe_span, regions_of
@@ -38,21 +41,31 @@ class Map(NamedTuple):
     areas: list[Area]
 
 
-def maps(kernel: ir.OpView, target: Target) -> list[Map]:
+def maps(kernel: ir.OpView, target: Target) -> Iterator[Map]:
     ops, placement = walk(kernel), place(kernel)
     offsets = {value: integer_attribute(value.owner, "offset") for value in placement.offsets}
-    shared = regions_of(kernel, dataclasses.replace(placement, offsets=offsets))
-    used = integer_attribute(kernel, "shared_bytes")
-    return (
-        [Map("Shared memory", "bytes", used, target.shared_bytes, *_lay_out(ops, shared))] if shared else []
-    )
+    if shared := regions_of(kernel, dataclasses.replace(placement, offsets=offsets)):
+        used = integer_attribute(kernel, "shared_bytes")
+        yield Map("Shared memory", "bytes", used, target.shared_bytes, *_lay_out(ops, shared))
+    if tmem := [_columns(buffer, range(len(ops))) for buffer in tmem_buffers(kernel)]:
+        used = integer_attribute(kernel, "tmem_columns")
+        yield Map("Tensor memory", "columns", used, target.tmem_columns, *_lay_out(ops, tmem))
+
+
+def _columns(buffer: ir.Value, live: range) -> Region:
+    first, stages = integer_attribute(buffer.owner, "offset"), integer_attribute(buffer.owner, "stages", 1)
+    extent = range(first, first + stages * tmem_layout(buffer).columns)
+    return Region(buffer.owner, label_of(buffer), extent, stages, live)
 
 
 def _lay_out(ops: Sequence[ir.OpView], regions: Sequence[Region]) -> tuple[list[str], list[Area]]:
-    # What is live throughout needs no periods of its own, before and after all the others.
-    parts = [region.live for region in regions if len(region.live) < len(ops)] or [range(len(ops))]
-    cuts = sorted({end for live in parts for end in (live.start, live.stop)})
-    spans = list(itertools.starmap(range, itertools.pairwise(cuts)))
+    cuts = sorted({0, len(ops), *(end for each in regions for end in (each.live.start, each.live.stop))})
+    # A period in which none of the author's lines run is shown only for the sake of what starts in it.
+    spans = [
+        span
+        for span in itertools.starmap(range, itertools.pairwise(cuts))
+        if describe_span(ops, span, "") or any(region.live.start == span.start for region in regions)
+    ]
     areas = [
         Area(
             region.name,

@@ -134,7 +134,7 @@ def _read_schedules(kernels: list[_Kernel], module: ir.Module, target: str) -> N
     with module.context, module.operation.location:
         for kernel, op in zip(kernels, walk(module.operation, "tile.kernel"), strict=True):
             kernel.schedule = Schedule(op)
-            kernel.maps = memory.maps(op, targets.find(target))
+            kernel.maps = list(memory.maps(op, targets.find(target)))
             kernel.pictures = layouts.pictures(op, machine_of(target))
 
 

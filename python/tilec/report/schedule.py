@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from tilec._mlir import ir, native
 from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses, own_accesses
-from tilec.analysis.shared_memory import shared_buffers, size_bytes
-from tilec.analysis.views import base_of, label_of
+from tilec.analysis.views import label_of
 from tilec.errors import SourceLine
-from tilec.ir.buffers import GLOBAL, LOCAL, enum_case
+from tilec.ir.buffers import GLOBAL, LOCAL, SHARED, TMEM, enum_case, scope_of
 from tilec.ir.context import source_line
+from tilec.ir.layouts import shared_layout, tmem_layout
 from tilec.ir.scalars import constant_value
 from tilec.ir.walk import (
     LOOPS,
@@ -31,6 +32,7 @@ from tilec.passes.block_order import OVER_BLOCKS
 _SYNCHRONIZING = {
     "tile.acquire": ("wait", "wait for a free slot"),
     "tile.receive": ("wait", "wait for a full slot"),
+    "tile.send": ("signal", "mark the slot full"),
     "tile.release": ("signal", "free the slot"),
     "tile.await": ("wait", "await"),
     "tile.commit": ("signal", "commit loads"),
@@ -65,35 +67,31 @@ class Step:
 
 @dataclass
 class Ring:
-    """Buffers with a copy for each stage of a pipeline. A producer fills those that have a channel."""
+    """Buffers with a copy for each stage of a pipeline. Another role fills those that have a channel."""
 
     channel: int | None
     buffers: list[str]
     stages: int
-    stage_bytes: int
+    stage_size: str
     where: SourceLine | None
 
 
 class Schedule:
     def __init__(self, kernel: ir.OpView) -> None:
         self._channels = {op.result: number for number, op in enumerate(walk(kernel, "tile.channel"))}
+        scopes = {(label_of(access.base), access.scope) for access in accesses(kernel)}
+        self._namesakes = Counter(label for label, _ in scopes)
         self.steps = self._steps(body(kernel))
         self.rings = list(self._rings(kernel))
 
     def _rings(self, kernel: ir.OpView) -> Iterator[Ring]:
-        def ring(channel: int | None, buffers: list[ir.Value]) -> Ring:
-            stages = integer_attribute(buffers[0].owner, "stages", 1)
-            stage_bytes = sum(map(size_bytes, buffers)) // stages
-            where = source_line(buffers[0].owner.location)
-            return Ring(channel, list(map(label_of, buffers)), stages, stage_bytes, where)
-
-        rest = shared_buffers(kernel)
+        rest = [op.result for op in walk(kernel, "tile.alloc")]
         for channel, number in self._channels.items():
-            filled = [base_of(op.target) for op in users(channel) if op.name == "tile.bulk_load"]
-            if buffers := [buffer for buffer in rest if buffer in filled]:
-                yield ring(number, buffers)
-                rest = [buffer for buffer in rest if buffer not in filled]
-        yield from (ring(None, [each]) for each in rest if integer_attribute(each.owner, "stages", 1) > 1)
+            passed = {a.base for op in users(channel) for a in own_accesses(op) if a.writes}
+            if buffers := [buffer for buffer in rest if buffer in passed]:
+                yield _ring(number, buffers)
+                rest = [buffer for buffer in rest if buffer not in passed]
+        yield from (_ring(None, [each]) for each in rest if integer_attribute(each.owner, "stages", 1) > 1)
 
     def _steps(self, block: ir.Block) -> list[Step]:
         found = (step for op in block.operations for step in self._describe(op))
@@ -109,7 +107,9 @@ class Schedule:
             if op.name.startswith("tile.") and op.name not in _DECLARATIONS and not native.is_pure(op):
                 yield self._statement(op, where)
             return
-        for block, (kind, text) in zip(blocks(op), _headings(op), strict=False):
+        parts = list(zip(blocks(op), _headings(op), strict=False))
+        # An issuer is the last region, but tiles pass through it on their way to the consumers.
+        for block, (kind, text) in parts[:1] + parts[:0:-1]:
             if steps := self._steps(block):
                 yield Step(kind, text, where, steps=steps)
 
@@ -118,7 +118,10 @@ class Schedule:
         kind, text = _SYNCHRONIZING.get(op.name) or _classify(op, touched)
         channel = next((self._channels[each] for each in op.operands if each in self._channels), None)
         if op.name == "tile.await":
-            text = f"await {enum_case(op.queue)}s, leaving {integer_attribute(op, 'pending')}"
+            queue = "gemm" if enum_case(op.queue) == TMEM else enum_case(op.queue)
+            text = f"await {queue}s, leaving {integer_attribute(op, 'pending')}"
+        elif "after_gemms" in op.attributes:
+            text += " after the gemms"
         elif "warp" in op.attributes:
             text = "warp barrier"
         elif "async" in op.attributes:
@@ -127,14 +130,36 @@ class Schedule:
             barriers = [each.owner.label.value for each in op.operands if "mbarriers" in str(each.type)]
             return Step(kind, text, where, barriers, channel=channel)
         written = {access.base for access in touched if access.writes}
-        reads = _names(access for access in touched if access.base not in written)
-        return Step(kind, text, where, reads, _names(access for access in touched if access.writes), channel)
+        reads = self._names(access for access in touched if access.base not in written)
+        return Step(
+            kind, text, where, reads, self._names(access for access in touched if access.writes), channel
+        )
+
+    def _names(self, touched: Iterable[Access]) -> list[str]:
+        """The compiler names a buffer that it adds after the one that it stands in for."""
+        buffers = dict.fromkeys((label_of(access.base), access.scope) for access in touched)
+        tiles = [(label, scope) for label, scope in buffers if scope != LOCAL] or buffers
+        return [
+            f"{label} ({scope})" if self._namesakes[label] > 1 and scope in (SHARED, TMEM) else label
+            for label, scope in tiles
+        ]
+
+
+def _ring(channel: int | None, buffers: list[ir.Value]) -> Ring:
+    first = buffers[0].owner
+    if scope_of(buffers[0]) == TMEM:
+        size = f"{sum(tmem_layout(each).columns for each in buffers)} columns"
+    else:
+        size = f"{sum(shared_layout(each).size_bytes for each in buffers):,} bytes"
+    stages = integer_attribute(first, "stages", 1)
+    return Ring(channel, list(map(label_of, buffers)), stages, size, source_line(first.location))
 
 
 def _headings(op: ir.OpView) -> list[tuple[str, str]]:
     """The kind and the text of the step for each block of `op`."""
     if op.name == "tile.roles":
-        return [("role", "producer, 1 thread"), ("role", f"consumers, {thread_count(op)} threads")]
+        roles = "producer, 1 thread", f"consumers, {thread_count(op)} threads", "issuer, 1 thread"
+        return [("role", role) for role in roles]
     if op.name == "tile.group":
         return [("role", f"threads {threads_of(op)[0]}-{threads_of(op)[-1]}")]
     if op.name == "scf.if":
@@ -163,12 +188,6 @@ def _classify(op: ir.OpView, touched: list[Access]) -> tuple[str, str]:
     if op.name == "tile.reduce":
         return kind, f"reduce {enum_case(op.combiner)}"
     return kind, kind if op.name in ("tile.parallel", *ELEMENT_OPS) else name
-
-
-def _names(touched: Iterable[Access]) -> list[str]:
-    listed = list(touched)
-    tiles = [access for access in listed if access.scope != LOCAL]
-    return list(dict.fromkeys(label_of(access.base) for access in tiles or listed))
 
 
 def _merged(steps: list[Step]) -> Iterator[Step]:

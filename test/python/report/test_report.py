@@ -173,11 +173,23 @@ def test_large_tile_is_cropped_and_copies_are_listed():
 
 def test_schedule_has_roles_channels_and_stages():
     page = page_of(gemm, "sm_90a")
-    assert page.table("schedule") == [["a, b", "channel 0", "01", "16,384"]]
+    assert page.table("schedule") == [["a, b", "channel 0", "01", "16,384 bytes"]]
     producer, consumers = ([step.text for step in role.find("step")] for role in page.find("role"))
     assert f"bulk load A → a channel 0{place(gemm, 'T.copy(A')}" in producer
     assert f"start wgmma a, b → c {place(gemm, 'T.gemm')}" in consumers
-    assert page_of(gemm, "sm_80").table("schedule") == [[name, "the threads", "01", "8,192"] for name in "ab"]
+    assert page_of(gemm, "sm_80").table("schedule") == [
+        [name, "the threads", "01", "8,192 bytes"] for name in "ab"
+    ]
+
+
+def test_tensor_memory_has_a_map_of_columns_and_an_issuer():
+    page = page_of(gemm, "sm_100a")
+    assert page.find("memory")[0].find("h3")[1].text == "Tensor memory 128 of 512 columns"
+    assert page.table("memory")[-1] == ["c", "0", "2 \N{MULTIPLICATION SIGN} 64", "throughout", ""]
+    assert page.table("schedule")[-1] == ["c", "channel 1", "01", "64 columns"]
+    issuer = page.find("role")[1]
+    assert issuer.text.startswith("issuer") and "a, b → c (tmem)" in issuer.find("gemm")[0].text
+    assert "tcgen05.mma" in page.rows("ptx", "T.gemm(")
 
 
 def test_unrolled_steps_are_shown_once():
