@@ -10,7 +10,8 @@ from tilec._mlir import ir
 from tilec.dtypes import dtype
 from tilec.errors import CompileError, SourceLine
 from tilec.frontend import arithmetic
-from tilec.frontend.buffers import Buffer, Extent, as_shape, format_shape, new_tensor, row_major_strides
+from tilec.frontend.buffers import Buffer, new_tensor
+from tilec.frontend.shapes import Extent, as_shape, format_shape, row_major_strides
 from tilec.frontend.source import error, user_line
 from tilec.frontend.tracer import current
 from tilec.frontend.values import HANDLE, Scalar, Symbol, as_dtype, leaves

@@ -13,7 +13,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tilec.frontend import control
-from tilec.frontend.buffers import Buffer, Region, as_region, format_shape
+from tilec.frontend.buffers import Buffer, Region, as_region
+from tilec.frontend.shapes import format_shape
 from tilec.frontend.source import error
 from tilec.frontend.tracer import current
 from tilec.frontend.values import as_dtype

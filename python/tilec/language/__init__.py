@@ -4,6 +4,7 @@
 from tilec.language.allreduce import *
 from tilec.language.assembly import *
 from tilec.language.atomics import *
+from tilec.language.barriers import *
 from tilec.language.copies import *
 from tilec.language.debugging import *
 from tilec.language.declarations import *
@@ -24,6 +25,7 @@ from tilec.language.reductions import *
 from tilec.language.scalars import *
 from tilec.language.scaled_matmul import *
 from tilec.language.scheduling import *
+from tilec.language.shuffles import *
 from tilec.language.threads import *
 from tilec.language.types import *
 from tilec.language.unsupported import lookup as _lookup

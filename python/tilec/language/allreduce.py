@@ -15,7 +15,8 @@ from tilec.frontend.source import error, unsupported
 from tilec.frontend.tracer import Kind, current
 from tilec.frontend.values import UINT32, Operation, Scalar
 from tilec.ir.buffers import LOCAL, SHARED
-from tilec.language.threads import WARP_SIZE, shfl_xor
+from tilec.language.shuffles import shfl_xor
+from tilec.language.threads import WARP_SIZE
 
 __all__ = ["attr", "comm_reducer", "tvm_thread_allreduce"]
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from tilec._mlir import ir
 from tilec.frontend import arithmetic, control, ranges
-from tilec.frontend.buffers import Buffer, Region, as_region, format_shape, same_shape
+from tilec.frontend.buffers import Buffer, Region, as_region
+from tilec.frontend.shapes import format_shape, same_shape
 from tilec.frontend.source import error
 from tilec.frontend.tracer import current
 from tilec.frontend.values import Vector

@@ -13,7 +13,7 @@ from tilec.frontend.buffers import Pointer, Region
 from tilec.frontend.emission import APPROXIMATE
 from tilec.frontend.source import error, unsupported
 from tilec.frontend.values import Vector, as_dtype, integer_range
-from tilec.language import atomics, functions, intrinsics, scalars, threads
+from tilec.language import atomics, barriers, functions, intrinsics, scalars, shuffles
 
 __all__ = ["call_extern", "call_pure_extern"]
 
@@ -202,15 +202,15 @@ def _define_threads() -> None:
     for name, among in (("_block", "block"), ("", "device"), ("_system", "system")):
         _define(f"__threadfence{name}", "", functools.partial(intrinsics.threadfence, among))
     _define("__nanosleep", "uint32", intrinsics.nanosleep)
-    _define("__syncthreads", "", threads.sync_threads)
-    _define("__syncwarp", "uint32", threads.sync_warp, optional=1)
+    _define("__syncthreads", "", barriers.sync_threads)
+    _define("__syncwarp", "uint32", barriers.sync_warp, optional=1)
     for name in ("and", "or", "count"):
-        _define(f"__syncthreads_{name}", "int32", getattr(threads, f"syncthreads_{name}"))
+        _define(f"__syncthreads_{name}", "int32", getattr(barriers, f"syncthreads_{name}"))
     for name in ("ballot_sync", "any_sync", "all_sync"):
-        _define(f"__{name}", "uint32 int32", _mask_first(getattr(threads, name)))
-    _define("__shfl_sync", "uint32 any int32 any", _mask_first(threads.shfl_sync), optional=1)
+        _define(f"__{name}", "uint32 int32", _mask_first(getattr(shuffles, name)))
+    _define("__shfl_sync", "uint32 any int32 any", _mask_first(shuffles.shfl_sync), optional=1)
     for name in ("shfl_xor", "shfl_up", "shfl_down"):
-        _define(f"__{name}_sync", "uint32 any int32 any", _mask_first(getattr(threads, name)), optional=1)
+        _define(f"__{name}_sync", "uint32 any int32 any", _mask_first(getattr(shuffles, name)), optional=1)
 
 
 def _mask_first(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -12,8 +12,8 @@ from tilec.frontend.source import error
 from tilec.frontend.tracer import current
 from tilec.frontend.values import INT32, UINT32
 from tilec.language.atomics import atomic_add, atomic_load
+from tilec.language.barriers import sync_threads
 from tilec.language.memory import alloc_global
-from tilec.language.threads import sync_threads
 
 __all__ = ["sync_grid"]
 

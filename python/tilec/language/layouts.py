@@ -12,7 +12,8 @@ from typing import Any
 
 from tilec._mlir import ir
 from tilec.frontend import arithmetic, ranges
-from tilec.frontend.buffers import Buffer, Extent, as_region, as_shape, format_shape, product, same_shape
+from tilec.frontend.buffers import Buffer, as_region
+from tilec.frontend.shapes import Extent, as_shape, format_shape, product, same_shape
 from tilec.frontend.source import error
 from tilec.frontend.tracer import Kind, current
 from tilec.frontend.values import INT32, INT64, Constant, Operation, Result, Scalar, leaves

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from tilec._mlir import ir
 from tilec.frontend import arithmetic
-from tilec.frontend.buffers import Region, as_region, format_shape
+from tilec.frontend.buffers import Region, as_region
+from tilec.frontend.shapes import format_shape
 from tilec.frontend.source import error, unsupported
 from tilec.frontend.tracer import current
 from tilec.ir.buffers import FRAGMENT, SHARED, enum_attribute

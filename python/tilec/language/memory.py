@@ -6,17 +6,8 @@ from typing import Any
 
 from tilec._mlir import ir
 from tilec.frontend import arithmetic
-from tilec.frontend.buffers import (
-    Buffer,
-    Pointer,
-    as_shape,
-    format_shape,
-    new_buffer,
-    new_tensor,
-    product,
-    row_major_strides,
-    same_shape,
-)
+from tilec.frontend.buffers import Buffer, Pointer, new_buffer, new_tensor
+from tilec.frontend.shapes import as_shape, format_shape, product, row_major_strides, same_shape
 from tilec.frontend.signature import Address, tensor_type
 from tilec.frontend.source import error, unsupported
 from tilec.frontend.tracer import current

@@ -9,7 +9,8 @@ from typing import Any
 
 from tilec.analysis.views import base_of
 from tilec.frontend import arithmetic, control, ranges
-from tilec.frontend.buffers import Buffer, Extent, Region, as_region, format_shape, new_buffer, same_shape
+from tilec.frontend.buffers import Buffer, Region, as_region, new_buffer
+from tilec.frontend.shapes import Extent, format_shape, same_shape
 from tilec.frontend.source import error
 from tilec.frontend.tracer import Kind, current
 from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL, SHARED

@@ -12,14 +12,16 @@ from typing import Any
 from tilec._mlir import ir
 from tilec.errors import CompileError
 from tilec.frontend import arithmetic, control
-from tilec.frontend.buffers import Buffer, allocate, as_region, as_shape, new_buffer, same_shape
+from tilec.frontend.buffers import Buffer, allocate, as_region, new_buffer
+from tilec.frontend.shapes import as_shape, same_shape
 from tilec.frontend.source import error
 from tilec.frontend.tracer import Kind, current
 from tilec.frontend.values import Load, Operation, Scalar, as_dtype
 from tilec.ir.buffers import FRAGMENT, LOCAL, SHARED, enum_attribute
 from tilec.ir.context import source_line
 from tilec.language import combiners
-from tilec.language.threads import WARP_SIZE, shfl_down
+from tilec.language.shuffles import shfl_down
+from tilec.language.threads import WARP_SIZE
 
 __all__ = ["alloc_reducer", "finalize_reducer", "reducer_init", "reducer_update"]
 

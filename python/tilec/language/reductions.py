@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from tilec.frontend import arithmetic, control
-from tilec.frontend.buffers import Region, as_region, format_shape, new_buffer, same_shape
+from tilec.frontend.buffers import Region, as_region, new_buffer
+from tilec.frontend.shapes import format_shape, same_shape
 from tilec.frontend.source import error
 from tilec.frontend.tracer import current
 from tilec.frontend.values import BOOL, Reference

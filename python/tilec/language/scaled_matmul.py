@@ -7,7 +7,8 @@ from typing import Any
 from tilec._mlir import ir
 from tilec.dtypes import dtype
 from tilec.frontend import arithmetic, control
-from tilec.frontend.buffers import Region, format_shape
+from tilec.frontend.buffers import Region
+from tilec.frontend.shapes import format_shape
 from tilec.frontend.source import error
 from tilec.ir.buffers import SHARED
 from tilec.language.matmul import GemmWarpPolicy, Product, emit_gemm, matrix

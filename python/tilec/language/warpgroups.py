@@ -13,11 +13,12 @@ from tilec.frontend.source import error
 from tilec.frontend.tracer import current
 from tilec.frontend.values import INT32, Scalar
 from tilec.ir.buffers import GLOBAL, SHARED, enum_attribute
+from tilec.language.barriers import numbered_barrier
 from tilec.language.copies import eviction_hint
 from tilec.language.matmul import GemmWarpPolicy, emit_gemm
 from tilec.language.mbarriers import barrier_operands
 from tilec.language.pairing import pair
-from tilec.language.threads import WARP_SIZE, numbered_barrier
+from tilec.language.threads import WARP_SIZE
 
 __all__ = [
     "dec_max_nreg", "fence_proxy_async", "inc_max_nreg", "named_barrier_arrive", "set_max_nreg",
