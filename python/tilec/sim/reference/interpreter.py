@@ -213,8 +213,11 @@ class _Call:
 
     def tile_tensor(self, node: Node, frame: Frame, base: Value, *layout: Value) -> Buffer:
         op, type, rank = node.op, type_of(node.op.result), len(layout) // 2
+        # `f8E8M0FNU` has no zero, and gets the number whose bits are zeros.
         padding = (
-            constant_of(op.attributes["padding"], type) if "padding" in op.attributes else type.number(0)
+            constant_of(op.attributes["padding"], type)
+            if "padding" in op.attributes
+            else np.zeros((), type.dtype)[()]
         )
         return Buffer(attribute(op, "label"), type, self._memory, base, layout[:rank], layout[rank:], padding)
 
