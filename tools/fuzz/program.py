@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -50,15 +51,24 @@ class Program:
     pass_configs: dict[str, bool] = field(default_factory=dict)
 
     @property
-    def arguments(self) -> dict[str, Tensor | int]:
+    def _used(self) -> set[str]:
         used = names_in(self.kernel.lines())
+        for name, line in reversed(self.declarations):
+            used |= names_in([line] * (name in used))
+        return used
+
+    @property
+    def arguments(self) -> dict[str, Tensor | int]:
+        used = self._used
         return {name: each.argument for name, each in self.parameters.items() if name in used}
 
     @property
     def source(self) -> str:
         """A module that defines `main`."""
-        header, *body = self.kernel.lines()
-        used = names_in(body)
+        (header, *body), used = self.kernel.lines(), self._used
+        opening = [f"    {line}" for name, line in self.declarations if name in used]
+        # This drops the parentheses that every expression is written with.
+        kernel = ast.unparse(ast.parse("\n".join([header, *opening, *body]))).replace("'", '"')
         lines = [
             "import tilec",
             "import tilec.language as T",
@@ -68,9 +78,7 @@ class Program:
             "def main(",
             *(f"    {name}: {self.parameters[name].annotation}," for name in self.arguments),
             "):",
-            f"    {header}",
-            *(f"        {line}" for name, line in self.declarations if name in used),
-            *(f"    {line}" for line in body),
+            *(f"    {line}" for line in kernel.splitlines()),
         ]
         return "\n".join(lines) + "\n"
 

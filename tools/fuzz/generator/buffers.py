@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tools.fuzz.generator.numbers import EXACT, LARGEST, SMALL, Value, bare
+from tools.fuzz.generator.numbers import EXACT, LARGEST, SMALL, Value
 
 Shape = tuple[int, ...]
 
@@ -29,6 +29,8 @@ class Buffer:
     capacity: int = LARGEST
     #: Set while a loop that has read it is open: the next iteration relies on the bound that the reader saw.
     is_sealed: bool = False
+    #: The group that has a fragment. Another group would have a copy of its own.
+    home: range | None = None
     #: Whether anything has read what was last written.
     is_seen: bool = False
 
@@ -81,12 +83,13 @@ class Tile:
 
     @property
     def region(self) -> str:
-        if self.is_whole:
-            return self.buffer.name
+        return self.buffer.name if self.is_whole else self.first_rows(str(self.shape[0]))
+
+    def first_rows(self, count: str) -> str:
         parts = list(self.origin)
-        for axis, extent in zip(self.axes, self.shape, strict=True):
-            is_all = parts[axis] == "0" and extent == self.buffer.shape[axis] and self.buffer.is_static
-            parts[axis] = ":" if is_all else f"{parts[axis]} : {_plus(parts[axis], str(extent))}"
+        for axis, extent in zip(self.axes, (count, *map(str, self.shape[1:])), strict=True):
+            is_all = parts[axis] == "0" and extent == str(self.buffer.shape[axis]) and self.buffer.is_static
+            parts[axis] = ":" if is_all else f"{parts[axis]} : {_plus(parts[axis], extent)}"
         return f"{self.buffer.name}[{', '.join(parts)}]"
 
     @property
@@ -119,4 +122,4 @@ def drop(numbers: tuple[int, ...], at: int) -> tuple[int, ...]:
 def _plus(a: str, b: str) -> str:
     if a.isdigit() and b.isdigit():
         return str(int(a) + int(b))
-    return bare(b) if a == "0" else a if b == "0" else f"{a} + {b}"
+    return b if a == "0" else a if b == "0" else f"{a} + {b}"

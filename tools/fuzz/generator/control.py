@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
+import re
 from collections.abc import Callable, Iterator
 
 from tools.fuzz.generator import copies
 from tools.fuzz.generator.expressions import Place
-from tools.fuzz.generator.numbers import Index, bare
+from tools.fuzz.generator.numbers import Index
 from tools.fuzz.generator.writer import Loop, Writer
+from tools.fuzz.program import Statement
 
 
 @contextlib.contextmanager
 def observed(w: Writer, loop: Loop | None = None) -> Iterator[None]:
     """A scope at whose end the tiles that nothing has read are stored, so that their values are compared."""
-    first = len(w.tiles)
+    outer = list(w.tiles)
     with w.scope(loop):
         yield
-        for tile in w.tiles[first:]:
-            if not tile.buffer.is_seen and tile.scope != "global":
+        for tile in list(w.tiles):
+            if tile not in outer and not tile.buffer.is_seen and tile.scope != "global":
                 copies.store(w, tile)
 
 
@@ -34,7 +37,7 @@ def _stop(w: Writer) -> tuple[str, int]:
             uniform = w.pick(*w.uniforms)
             if uniform.extent <= 4:
                 return f"{uniform.text} + {w.pick(0, 1, 1, 2)}".removesuffix(" + 0"), uniform.extent + 1
-    return bare(Place(w).index(most + 1)), most
+    return Place(w).index(most + 1), most
 
 
 @contextlib.contextmanager
@@ -56,17 +59,31 @@ def loop(w: Writer, kind: str) -> Iterator[None]:
         forms = "range({0}{1})", "T.serial({1} - 1, -1, -1)", "T.serial(0, {1}, 2)", "T.unroll({0}{1})"
         header = f"for {name} in {w.pick(*forms[: 3 + stop.isdigit()]).format(start, stop)}:"
     opening = None if kind == "while" else (f"{name} = 0",)
-    with (
-        w.under(header, simpler=tuple(simpler), opening=opening),
-        observed(w, Loop(Index(name, most), most, stages)),
-    ):
+    with w.collect() as body, observed(w, Loop(Index(name, most), most, stages)):
         if kind == "while":
             w.emit(f"{name}, {counter} = {counter}, {counter} + 1", is_needed=True)
         yield
+    if kind == "pipelined" and body and w.chance(0.15):
+        header, simpler = _scheduled(w, header, body), [*simpler, header]
+    if body:
+        w.emit(header, body=tuple(body), simpler=tuple(simpler), opening=opening)
+
+
+def _scheduled(w: Writer, header: str, body: list[Statement]) -> str:
+    """Adds a manual schedule, in which the leading loads run ahead."""
+    lines = [line.strip() for statement in body for line in statement.lines()]
+    if any(re.match(r"break|continue|[vk]\d|T.reducer", line) for line in lines):
+        return header
+    loads = len(list(itertools.takewhile(lambda x: re.match(r"T.copy\(A.*, s\d+\)", x.text), body)))
+    stage = [w.pick(0, 0, 1) for _ in range(loads)] + [w.pick(1, 2)] * (len(body) - loads)
+    order = list(range(len(body)))
+    if loads and max(stage[:loads]) < stage[-1]:
+        order = w.pick(order, order[-loads:] + order[:-loads])
+    return f"{header.rpartition(',')[0]}, order={order}, stage={stage}):"
 
 
 def branch(w: Writer, write_block: Callable[[], None]) -> None:
-    header, arms = f"if {bare(Place(w).condition())}:", []
+    header, arms = f"if {Place(w).condition()}:", []
     for _ in range(w.pick(1, 1, 2)):
         with w.collect() as arm, observed(w):
             write_block()
@@ -76,9 +93,28 @@ def branch(w: Writer, write_block: Callable[[], None]) -> None:
 
 
 def leave(w: Writer) -> None:
-    if w.loops:
-        with w.under(f"if {bare(Place(w).condition())}:"):
+    if w.loops and not w.group:
+        with w.under(f"if {Place(w).condition()}:"):
             w.emit(w.pick("break", "continue"))
+
+
+def synchronize(w: Writer) -> None:
+    w.emit("T.sync_threads()")
+
+
+def group(w: Writer, write_block: Callable[[], None]) -> None:
+    """Statements that a range of whole waves runs. What they define outlasts them, as they always run."""
+    first = w.random.randrange(0, w.threads, 64)
+    w.group = threads = range(first, min(first + w.pick(64, 128, 128), w.threads))
+    hidden = [x for x in w.tiles if x.scope == "fragment" and (x.buffer.home or threads) != threads]
+    w.tiles[:] = (tile for tile in w.tiles if tile not in hidden)
+    for tile in w.tiles:
+        tile.buffer.home = threads
+    uniforms, variables, w.variables = list(w.uniforms), w.variables, []
+    with w.under(f"if {threads.start} <= tx < {threads.stop}:", opening=()):
+        write_block()
+    w.group, w.uniforms[:], w.variables = None, uniforms, variables
+    w.tiles += hidden
 
 
 def variable(w: Writer) -> None:
@@ -89,7 +125,7 @@ def variable(w: Writer) -> None:
         return w.emit(f"{old.text} = ({old.text} + {w.pick('1', place.index(4))}) % {old.extent}")
     name = w.name("v")
     if w.chance(0.7):
-        w.emit(f'{name} = T.alloc_var("int32", init={bare(place.index(extent))})', defines=name)
+        w.emit(f'{name} = T.alloc_var("int32", init={place.index(extent)})', defines=name)
         w.variables.append(Index(name, extent))
     else:
         w.emit(f"{name} = T.int32({place.load().text}) % {extent}", defines=name)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from tools.fuzz.generator.buffers import Shape, Tile
 from tools.fuzz.generator.expressions import Place
 from tools.fuzz.generator.numbers import SMALL, converted
@@ -35,7 +37,16 @@ def dtype_for(w: Writer, source: Tile) -> str:
 def load(w: Writer, shape: Shape, dtype: str, scope: str | None = None, bound: int = SMALL) -> Tile:
     target = w.allocate(shape, dtype, scope)
     stored = dtype if dtype == "uint8" or w.chance(0.9) else w.dtype()
-    copy(w, input_tile(w, shape, stored, bound), target)
+    source = input_tile(w, shape, stored, bound)
+    if len(shape) == 2 and w.chance(0.1):
+        value = source.element("ij")
+        if w.chance(0.4):
+            rows = w.size(w.random.randint(0, shape[0]), dynamic=0.7)
+            value = f"T.if_then_else(i < {rows}, {value}, T.{stored}(0))"
+        with w.under(f"for i, j in T.Parallel{shape}:"):
+            w.write(target, f"{target.element('ij')} = {value}")
+    else:
+        copy(w, source, target)
     # Only what is read from a tensor can be known to be less than `SMALL`.
     target.buffer.base = bound
     return target
@@ -65,6 +76,11 @@ def part_of(w: Writer, tile: Tile, shape: Shape | None = None) -> Tile:
             offsets.append(str(int(index) * inner) if index.isdigit() else f"({index} * {inner})")
         else:
             offsets.append(Place(w).index(outer - inner + 1))
+        if "[" in offsets[-1]:
+            # The box must stay where it is while a loop writes it.
+            name = w.name("v")
+            w.emit(f"{name} = {offsets[-1]}", defines=name)
+            offsets[-1] = name
     part = tile.part(offsets, shape)
     return part.without(0) if len(shape) > 1 and shape[0] == 1 else part
 
@@ -92,6 +108,36 @@ def move(w: Writer) -> None:
         )
         source, target = part_of(w, source, shape), part_of(w, target, shape)
     copy(w, source, target)
+
+
+def reshape(w: Writer) -> None:
+    """Copies from or to a buffer that is seen with another shape."""
+    if (tile := w.find(lambda x: x.is_whole and x.scope != "global")) is None:
+        return
+    size = math.prod(tile.shape)
+    rows = w.pick(*(x for x in (1, 2, 3, 4, 8, tile.shape[-1]) if size % x == 0))
+    shape = (rows, size // rows) if 1 < rows < size else (size,)
+    view = f"T.reshape({tile.region}, {shape})"
+    if w.chance(0.7):
+        target = w.allocate(shape, tile.dtype)
+        target.buffer.assign(w.read(tile).buffer.bound)
+        w.write(target, f"T.copy({view}, {target.region})")
+    else:
+        source = load(w, shape, tile.dtype, bound=1)
+        tile.buffer.assign(1)
+        w.write(tile, f"T.copy({w.read(source).region}, {view})")
+
+
+def copy_some_rows(w: Writer) -> None:
+    """Their number is known only at run time."""
+    tile = some_tile(w)
+    rows = w.size(w.random.randint(0, tile.shape[0]), dynamic=1)
+    if w.chance(0.5):
+        source, target = w.read(tile), output_tile(w, tile.shape, tile.dtype)
+    else:
+        source, target = input_tile(w, tile.shape, tile.dtype, bound=1), tile
+    target.buffer.assign(source.buffer.bound)
+    w.emit(f"T.copy({source.first_rows(rows)}, {target.first_rows(rows)})")
 
 
 def transpose(w: Writer) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from tools.fuzz.generator import numbers
 from tools.fuzz.generator.buffers import Buffer, Tile
-from tools.fuzz.generator.numbers import SMALL, Index, Value, bare
+from tools.fuzz.generator.numbers import SMALL, Index, Value
 from tools.fuzz.generator.tensors import input_tile
 from tools.fuzz.generator.writer import Writer
 
@@ -116,4 +116,4 @@ class Place:
                 left, right = (f"{self.uniform().text} * {x.extent} + {x.text}" for x in (a, b))
                 return f"{left} {operator} {right}"
         value = self.load()
-        return f"{bare(numbers.unify(value, value, value.bound)[0].text)} {operator} {w.pick(0, 0, 1)}"
+        return f"{numbers.unify(value, value, value.bound)[0].text} {operator} {w.pick(0, 0, 1)}"

@@ -17,11 +17,14 @@ _SIMPLE: dict[Callable[[Writer], object], float] = {
     copies.reload: 2,
     copies.move: 4,
     copies.transpose: 0.7,
+    copies.reshape: 1,
+    copies.copy_some_rows: 0.7,
     copies.fill: 1,
     copies.store_something: 1.5,
     parallel.elementwise: 8,
     parallel.accumulate: 2,
     parallel.by_threads: 1,
+    parallel.through_locals: 0.7,
     reductions.reduce: 4,
     reductions.scan: 0.7,
     reductions.reducer: 0.5,
@@ -29,6 +32,7 @@ _SIMPLE: dict[Callable[[Writer], object], float] = {
     gemms.gemm: 3,
     control.variable: 1.5,
     control.leave: 0.5,
+    control.synchronize: 0.3,
 }
 _SWITCHES = {key.value: True for key in Key if key.name.startswith("TILEC_DISABLE")} | {
     Key.TL_DISABLE_WARP_SPECIALIZED.value: True,
@@ -65,6 +69,9 @@ def _choose_sizes(w: Writer) -> None:
             {(128, 64): 10, (256, 128): 4, (128, 128): 1.5, (256, 64): 1.5, (384, 192): 0.5, (64, 32): 1}
         )
         w.extents = [rows, w.pick(16, 32, 32, 64, 64, 48), w.pick(16, 32, 32, 64)]
+        if w.chance(0.01):
+            # The accumulator is then too large for the threads.
+            w.threads, w.extents = 128, [128, 256, 16]
     else:
         w.threads = w.pick(32, 48, 64, 64, 96, 100, 128, 128, 160, 192, 256, 384)
         extents = 1, 2, 3, 4, 5, 7, 8, 8, 12, 16, 16, 17, 20, 24, 31, 32, 32, 33, 40, 48, 50, 64
@@ -100,6 +107,9 @@ def _write_statements(w: Writer, count: int, depth: int) -> None:
     for _ in range(count):
         if depth >= _MOST_DEPTH or w.chance(0.75 + 0.05 * depth):
             w.weighted(_SIMPLE)(w)
+        elif w.threads > 64 and not w.group and w.chance(0.15):
+            for _ in range(w.pick(1, 2)):
+                control.group(w, write_block)
         elif len(w.loops) >= 2 or w.chance(0.35):
             control.branch(w, write_block)
         else:

@@ -77,7 +77,8 @@ def narrow(value: Value, bound: int) -> Value:
 def storable(value: Value, dtype: str, room: int) -> Value:
     """A value that, once a store has converted it to `dtype`, is within `room`. Its bound is the one then."""
     if dtype == "uint8" and value.dtype != dtype:
-        return Value(f"({cast(value, 'int32').text} & {SMALL})", "int32", SMALL)
+        mask = min(room, SMALL)
+        return Value(f"({cast(value, 'int32').text} & {mask})", "int32", mask)
     bound = converted(value.bound, value.dtype, dtype)
     if bound is None or bound > room:
         return narrow(value, min(room, EXACT[dtype]))
@@ -103,8 +104,3 @@ def binary(operator: str, a: Value, b: Value) -> Value:
     a, b = unify(a, b, max(bound, a.bound, b.bound))
     text = f"T.{operator}({a.text}, {b.text})" if operator.isalpha() else f"({a.text} {operator} {b.text})"
     return Value(text, a.dtype, bound)
-
-
-def bare(text: str) -> str:
-    """An operand's text without the parentheses around it."""
-    return text[1:-1] if text.startswith("(") else text

@@ -10,7 +10,7 @@ from tools.fuzz.generator import numbers
 from tools.fuzz.generator.buffers import Shape, Tile
 from tools.fuzz.generator.copies import fill, part_of, some_tile
 from tools.fuzz.generator.expressions import Place
-from tools.fuzz.generator.numbers import ARITHMETIC, SMALL, Index, Value, bare
+from tools.fuzz.generator.numbers import ARITHMETIC, SMALL, Index, Value
 from tools.fuzz.generator.tensors import output_tile
 from tools.fuzz.generator.writer import Writer
 
@@ -54,7 +54,7 @@ def assign(place: Place, target: Tile, indices: list[str], value: Value) -> None
     value = numbers.storable(value, target.dtype, target.buffer.room)
     target.buffer.assign(value.bound)
     element = target.element(indices)
-    place.w.write(target, f"{element} = {bare(value.text)}", simpler=(f"{element} = 1",))
+    place.w.write(target, f"{element} = {value.text}", simpler=(f"{element} = 1",))
 
 
 def _sum_in_variable(place: Place) -> Value:
@@ -67,7 +67,7 @@ def _sum_in_variable(place: Place) -> Value:
     stop = f"{place.index(count)} + 1" if w.chance(0.3) else count
     w.emit(f'{name} = T.alloc_var("{dtype}")', defines=name)
     with w.under(f"for {step.text} in range({stop}):"):
-        w.emit(f"{name} += {bare(numbers.cast(term, dtype).text)}")
+        w.emit(f"{name} += {numbers.cast(term, dtype).text}")
     return Value(name, dtype, term.bound * count)
 
 
@@ -94,7 +94,7 @@ def elementwise(w: Writer, target: Tile | None = None) -> None:
             place.named.append(_sum_in_variable(place))
         for tile in targets:
             if tile in old and w.chance(0.25):
-                with w.under(f"if {bare(place.condition())}:", opening=()):
+                with w.under(f"if {place.condition()}:", opening=()):
                     assign(place, tile, own, place.value())
             else:
                 assign(place, tile, own, place.value())
@@ -113,7 +113,7 @@ def accumulate(w: Writer) -> None:
         term = numbers.narrow(Place(w, indices, [target.buffer]).value(1), w.pick(SMALL, 100))
         if w.add(target, term.bound * math.prod(shape) // math.prod(target.shape)):
             element = target.element([each.text for at, each in enumerate(indices) if at != dim])
-            w.emit(f"{element} {w.pick('+=', '-=')} {bare(numbers.cast(term, target.dtype).text)}")
+            w.emit(f"{element} {w.pick('+=', '-=')} {numbers.cast(term, target.dtype).text}")
 
 
 def by_threads(w: Writer) -> None:
@@ -125,3 +125,18 @@ def by_threads(w: Writer) -> None:
     with w.under(f"if tx < {count}{w.pick('', '', ' and tx % 3 != 1')}:"):
         place = Place(w, [thread], [target.buffer], [(target, own)])
         assign(place, target, own, place.value(1))
+
+
+def through_locals(w: Writer) -> None:
+    """Each thread takes a run of a row into an array of its own, and writes it to a new tile reversed."""
+    source = some_tile(w)
+    length = w.pick(*(x for x in (2, 4, 8, 1) if source.shape[-1] % x == 0))
+    name, target = w.name("run"), w.allocate(source.shape, source.dtype, "shared")
+    w.declarations.append((name, f'{name} = T.alloc_local(({length},), "{source.dtype}")'))
+    target.buffer.assign(w.read(source).buffer.bound)
+    with each_element(w, (*source.shape[:-1], source.shape[-1] // length), "plain") as indices:
+        element = [*(each.text for each in indices[:-1]), f"j * {length} + q"]
+        with w.under(f"for q in T.{w.pick('vectorized', 'serial')}({length}):"):
+            w.emit(f"{name}[q] = {source.element(element)}", defines=name)
+        with w.under(f"for q in T.{w.pick('vectorized', 'unroll')}({length}):"):
+            w.write(target, f"{target.element(element)} = {name}[{length - 1} - q]")

@@ -8,7 +8,7 @@ from tools.fuzz.generator import numbers
 from tools.fuzz.generator.buffers import Tile, drop
 from tools.fuzz.generator.copies import part_of, some_tile
 from tools.fuzz.generator.expressions import Place
-from tools.fuzz.generator.numbers import ARITHMETIC, EXACT, bare
+from tools.fuzz.generator.numbers import ARITHMETIC, EXACT
 from tools.fuzz.generator.parallel import each_element
 from tools.fuzz.generator.tensors import output_tile
 from tools.fuzz.generator.writer import Writer
@@ -95,7 +95,7 @@ def reducer(w: Writer) -> None:
     with each_element(w, shape) as indices:
         place = Place(w, indices)
         term = numbers.narrow(place.value(1), 100)
-        w.emit(f"T.reducer_update({name}[{bare(place.index(size))}], {bare(numbers.cast(term, dtype).text)})")
+        w.emit(f"T.reducer_update({name}[{place.index(size)}], {numbers.cast(term, dtype).text})")
     target = w.allocate((size,), dtype)
     target.buffer.assign(term.bound * math.prod(shape))
     w.write(target, f"T.finalize_reducer({name}, {target.region})")
@@ -128,4 +128,4 @@ def atomic(w: Writer) -> None:
         element = target.element([x.text for x in indices] if is_own else [*map(place.index, target.shape)])
         term = numbers.narrow(place.value(1), w.pick(numbers.SMALL, 100))
         if has_room(term.bound, 1 if is_own else math.prod(source.shape)):
-            w.emit(f"T.atomic_{kind}({element}, {bare(term.text)})")
+            w.emit(f"T.atomic_{kind}({element}, {term.text})")

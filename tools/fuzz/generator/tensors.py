@@ -32,6 +32,8 @@ def input_tile(w: Writer, shape: Shape, dtype: str, bound: int = SMALL) -> Tile:
     if not alike or w.chance(0.85):
         alike = [_tensor(w, "A", sizes, axes, dtype, bound)]
         w.inputs += alike
+        if w.chance(0.04):
+            w.declarations.append((alike[0].name, f"T.annotate_safe_value({{{alike[0].name}: 1}})"))
     return Tile(w.pick(*alike), shape, tuple(origin), axes)
 
 
@@ -78,6 +80,8 @@ def _tensor(w: Writer, prefix: str, sizes: list[int], axes: Shape, dtype: str, b
     dynamic = w.pick(0, 0, 0, 0.5, 1)
     buffer.is_static = not dynamic
     shape = [f'T.dynamic("{w.name("m")}")' if w.chance(dynamic) else str(size) for size in sizes]
+    if w.chance(0.02) and "dynamic" in shape[0]:
+        sizes[0] = 0
     gap = w.pick(1, 3, 16) if is_odd else 16
     gap *= len(sizes) > 1 and w.chance(0.1)
     padded = [*sizes[:-1], sizes[-1] + gap]
@@ -87,7 +91,7 @@ def _tensor(w: Writer, prefix: str, sizes: list[int], axes: Shape, dtype: str, b
         stated = [f'T.dynamic("{w.name("m")}")' if x > 1 and w.chance(dynamic) else str(x) for x in strides]
         annotation = f'T.StridedTensor({_tuple(shape)}, {_tuple(stated)}, "{dtype}")'
     offset = w.pick(1, 2, 4) * (is_odd and w.chance(0.2))
-    argument = Tensor(dtype, buffer.shape, strides, buffer.base, len(w.parameters), offset)
+    argument = Tensor(dtype, tuple(sizes), strides, buffer.base, len(w.parameters), offset)
     w.parameters[buffer.name] = Parameter(annotation, argument)
     return buffer
 

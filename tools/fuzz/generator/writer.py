@@ -6,7 +6,7 @@ import contextlib
 import math
 import random
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -38,6 +38,8 @@ class Writer:
         #: Extents come from a few, so that the results of statements fit each other.
         self.extents: list[int] = []
         self.threads = 0
+        #: The threads that run the statements now being written, if they are not the whole block.
+        self.group: range | None = None
         self.blocks: list[Index] = []
         self.loops: list[Loop] = []
         #: The tiles that hold values and that this block may write, and the numbers that threads agree on.
@@ -49,6 +51,8 @@ class Writer:
         self.declarations: list[tuple[str, str]] = []
         self.statements: list[Statement] = []
         self._buffers: list[Buffer] = []
+        #: The buffers whose values have gone out of scope.
+        self._spare: list[Buffer] = []
         self._names: Counter[str] = Counter()
         self._shared_room = _SHARED_FRACTION * shared_bytes
 
@@ -92,7 +96,7 @@ class Writer:
 
     def buffer(self, prefix: str, shape: Shape, dtype: str, scope: str) -> Buffer:
         depth = 0 if scope == "global" else len(self.loops)
-        self._buffers.append(Buffer(self.name(prefix), shape, dtype, scope, depth))
+        self._buffers.append(Buffer(self.name(prefix), shape, dtype, scope, depth, home=self.group))
         return self._buffers[-1]
 
     def has_shared_room(self, shape: Shape, dtype: str) -> bool:
@@ -104,6 +108,15 @@ class Writer:
     def allocate(self, shape: Shape, dtype: str, scope: str | None = None) -> Tile:
         """Its first `write` must be of all of it. It is a fragment if shared memory is full."""
         scope = scope or self.pick("shared", "fragment", "fragment")
+        spare = [
+            x for x in self._spare if (x.shape, x.dtype, x.scope) == (shape, dtype, scope) and not x.home
+        ]
+        if spare and not self.group and self.chance(0.7):
+            # With a new name, the shrinker can tell the uses of its new values from those of the old.
+            self._spare.remove(spare[0])
+            buffer = self.buffer(scope[0], shape, dtype, scope)
+            self.declarations.append((buffer.name, f"{buffer.name} = {spare[0].name}"))
+            return Tile.whole(buffer)
         if scope == "shared" and self.has_shared_room(shape, dtype):
             self._shared_room -= self._shared_cost(shape, dtype)
         else:
@@ -158,13 +171,13 @@ class Writer:
     @contextlib.contextmanager
     def scope(self, loop: Loop | None = None) -> Iterator[None]:
         """What is defined within may never have run, so it is forgotten at the end."""
-        lists: Sequence[list[Any]] = self.tiles, self.uniforms, self.variables, self.loops
-        lengths = [len(each) for each in lists]
+        tiles, loops = list(self.tiles), list(self.loops)
+        numbers = list(self.uniforms), list(self.variables)
         if loop:
             self.loops.append(loop)
             self.uniforms.append(loop.variable)
         yield
-        for each, length in zip(lists, lengths, strict=True):
-            del each[length:]
+        self._spare += (tile.buffer for tile in self.tiles if tile not in tiles and tile.scope != "global")
+        self.tiles, self.loops, (self.uniforms, self.variables) = tiles, loops, numbers
         for buffer in self._buffers:
             buffer.is_sealed &= len(self.loops) > buffer.depth
