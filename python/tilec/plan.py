@@ -13,6 +13,9 @@ class Allocation:
     name: str
     address: int
     size_bytes: int
+    #: Those of the array in it, if there is one, so that a message can give an element's index.
+    shape: tuple[int, ...] = ()
+    strides_bytes: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -169,7 +169,10 @@ def _on_host(
             if parameter.is_written:
                 written.add(start)
             values[parameter.number] += copies[start][1].data_ptr() - start
-        allocations.append(Allocation(parameter.name, values[parameter.number], array.span_bytes))
+        address = values[parameter.number]
+        allocations.append(
+            Allocation(parameter.name, address, array.span_bytes, array.shape, array.strides_bytes)
+        )
     # Kernels overflow and divide by zero as freely as a GPU does.
     with np.errstate(all="ignore"):
         yield allocations

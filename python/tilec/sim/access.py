@@ -12,9 +12,11 @@ from tilec._mlir.dialects.llvm import AtomicOrdering
 from tilec.errors import InternalError, SimulationError
 from tilec.sim import numbers
 from tilec.sim.block import Strand
+from tilec.sim.elements import View
 from tilec.sim.lanes import lowest
 from tilec.sim.memory import SHARED_BASE, Buffer, Registers, as_bytes, from_bytes
-from tilec.sim.program import Builder, instruction
+from tilec.sim.program import Builder, Step, instruction
+from tilec.sim.sanitizer.garbage import UnsetRegisters
 from tilec.sim.scalars import Function, function
 from tilec.sim.values import Type, Value, attribute, type_of
 
@@ -36,7 +38,9 @@ def _alloca(builder: Builder, op: ir.Operation) -> None:
     count, result = int(np.prod(op.result.type.shape)), builder.define(op.result)
 
     def step(strand: Strand) -> None:
-        strand.values[result] = Registers(name, type, count, strand.block.threads)
+        registers = strand.values[result] = Registers(name, type, count, strand.block.threads)
+        if strand.block.sanitizer:
+            registers.unset = UnsetRegisters(registers, strand.block.sanitizer.garbage)
 
     builder.emit(step)
 
@@ -73,6 +77,7 @@ def _view(builder: Builder, op: ir.Operation) -> None:
     source, shift, *dynamic = op.operands
     count = builder.slot_or(dynamic[0] if dynamic else None, np.int64(op.result.type.shape[0]))
     whole, offset, result = builder.slot(source), builder.slot(shift), builder.define(op.result)
+    arrangement = View.arrangement_of(op)
 
     def step(strand: Strand) -> None:
         values = strand.values
@@ -80,7 +85,9 @@ def _view(builder: Builder, op: ir.Operation) -> None:
         if not (isinstance(parent, Buffer) and parent.is_shared):
             raise InternalError("the simulator has views of shared memory only")
         start = int(parent.locate(strand.lanes, values[offset], size, 1, f"places {name} at")[0])
-        strand.block.shared.names[start, start + int(size.max())] = name
+        strand.block.shared.views.setdefault(name, {})[start] = View(
+            int(size.max()), element_bytes, *arrangement
+        )
         values[result] = Buffer(name, parent.memory, parent.address + values[offset], size, element_bytes)
 
     builder.emit(step)
@@ -151,7 +158,7 @@ def _load(builder: Builder, op: ir.Operation) -> None:
 
     place, alignment = _place(builder, source, indices), _alignment(op, type)
     if attribute(op, "ordering"):
-        return builder.emit(_atomic_step(place, type, result, lambda old: old, []))
+        return _emit_atomic(builder, op, place, type, result, lambda old: old, [])
 
     def step(strand: Strand) -> None:
         buffer, offset = place(strand)
@@ -173,7 +180,7 @@ def _store(builder: Builder, op: ir.Operation) -> None:
     place, alignment = _place(builder, target, indices), _alignment(op, type)
     if attribute(op, "ordering"):
         unused = builder.slot_or(None, None)
-        return builder.emit(_atomic_step(place, type, unused, lambda old, new: new, [value]))
+        return _emit_atomic(builder, op, place, type, unused, lambda old, new: new, [value])
 
     def step(strand: Strand) -> None:
         buffer, offset = place(strand)
@@ -191,20 +198,26 @@ def _place(builder: Builder, base: ir.Value, indices: list[ir.Value]) -> Place:
 # Atomics
 
 
-def _atomic_step(
-    place: Place, type: Type, result: int, update: Function, operands: list[int]
-) -> Callable[[Strand], None]:
+def _emit_atomic(
+    builder: Builder,
+    op: ir.Operation,
+    place: Place,
+    type: Type,
+    result: int,
+    update: Function,
+    operands: list[int],
+) -> None:
     """Replaces each thread's element by `update(old, *operands)`, in the order of the threads."""
-    size = type.size_bytes
+    size, is_used = type.size_bytes, any(True for value in op.results for _ in value.uses)
+    releases, acquires = _sides(op)
 
     def step(strand: Strand) -> None:
         (buffer, offset), lanes = place(strand), strand.lanes
         if not isinstance(buffer, Buffer):
             raise SimulationError(f"an atomic cannot reach {buffer.name}, which is in registers")
         memory, addresses = buffer.memory, buffer.locate(lanes, offset, size, size, "updates")
-        if buffer.is_shared and strand.block.sanitizer:
-            strand.block.sanitizer.update(strand, lanes.numbers, addresses, size, buffer.name)
-            strand.block.sanitizer.signal(lanes.numbers, addresses, writes=bool(operands))
+        if sanitizer := strand.block.sanitizer:
+            sanitizer.update(strand, lanes.numbers, buffer, addresses, size, is_used, writes=bool(operands))
         inputs = [lanes.take(strand.values[slot]) for slot in operands]
         old = np.empty((lanes.count, size), np.uint8)
         for turn in numbers.turns(addresses):
@@ -215,7 +228,11 @@ def _atomic_step(
                 memory.write(addresses[turn], after, size)
         strand.values[result] = lanes.spread(from_bytes(old, type))
 
-    return step
+    if releases and operands:
+        builder.emit(_fence_step(op, releases=True, acquires=False))
+    builder.emit(step)
+    if acquires and is_used:
+        builder.emit(_fence_step(op, releases=False, acquires=True))
 
 
 # By the number of the operation in LLVM's `AtomicBinOp`: the combiner, and whether it is unsigned.
@@ -247,7 +264,7 @@ def _read_modify_write(builder: Builder, op: ir.Operation) -> None:
     name, is_unsigned = _ATOMIC_COMBINERS[kind]
     type, result = replace(type_of(value), is_unsigned=is_unsigned), builder.define(op.result)
     combine = numbers.combiner(name, type)
-    builder.emit(_atomic_step(pointer_place(builder, pointer), type, result, combine, [builder.slot(value)]))
+    _emit_atomic(builder, op, pointer_place(builder, pointer), type, result, combine, [builder.slot(value)])
 
 
 @instruction("llvm.cmpxchg")
@@ -263,20 +280,30 @@ def _compare_and_swap(builder: Builder, op: ir.Operation) -> None:
         strand.values[result] = old, old == strand.values[expected]
 
     place = pointer_place(builder, pointer)
-    builder.emit(_atomic_step(place, type_of(operands[0]), result, swap, [expected, new]))
+    _emit_atomic(builder, op, place, type_of(operands[0]), result, swap, [expected, new])
     builder.emit(add_flag)
 
 
 @instruction("llvm.fence")
 def _fence(builder: Builder, op: ir.Operation) -> None:
     """Ordinary accesses take effect at once and in order, so this matters only to the sanitizer."""
-    if attribute(op, "syncscope", "").startswith(("singlethread", "wavefront")):
-        return
-    ordering = attribute(op, "ordering")
-    releases, acquires = ordering != AtomicOrdering.acquire, ordering != AtomicOrdering.release
+    builder.emit(_fence_step(op, *_sides(op)))
+
+
+def _sides(op: ir.Operation) -> tuple[bool, bool]:
+    """Whether a fence or an atomic releases, and whether it acquires."""
+    ordering = attribute(op, "ordering") or attribute(op, "success_ordering")
+    is_both = ordering in (AtomicOrdering.acq_rel, AtomicOrdering.seq_cst)
+    return is_both or ordering == AtomicOrdering.release, is_both or ordering == AtomicOrdering.acquire
+
+
+def _fence_step(op: ir.Operation, releases: bool, acquires: bool) -> Step:
+    scope = attribute(op, "syncscope", "")
+    leaves_warp = not scope.startswith(("singlethread", "wavefront"))
+    reaches_grid = not scope.startswith(("block", "workgroup", "cluster"))
 
     def step(strand: Strand) -> None:
-        if strand.block.sanitizer:
-            strand.block.sanitizer.fence(strand.active, releases, acquires)
+        if strand.block.sanitizer and leaves_warp:
+            strand.block.sanitizer.fence(strand.active, releases, acquires, reaches_grid)
 
-    builder.emit(step)
+    return step

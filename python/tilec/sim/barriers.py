@@ -22,15 +22,18 @@ def meet(strand: Strand, number: Value, count: Value, waits: bool = True, orders
             raise SimulationError(
                 f"only part of a warp reaches this barrier; it is missed by {describe(absent)}"
             )
-        rounds.update(barriers.arrive(warp & threads, n, c, waits, orders) for warp in groups(threads, width))
+        rounds.update(
+            barriers.arrive(strand, warp & threads, n, c, waits, orders) for warp in groups(threads, width)
+        )
     return waits and strand.pause(_Wait(rounds))
 
 
 class _Round:
     """One use of a barrier, from its first arrival until it opens."""
 
-    def __init__(self, block: Block, number: int, count: int) -> None:
-        self.block = block
+    def __init__(self, strand: Strand, number: int, count: int) -> None:
+        self.block = strand.block
+        self._step = strand.next - 1
         self.number = number
         self.count = count
         self.arrivals = 0
@@ -46,8 +49,17 @@ class _Round:
             else:
                 self._is_open = self.arrivals == self.count
             if self._is_open and self.block.sanitizer and self.waiting:
+                self._check_all_came()
                 self.block.sanitizer.acquire(self.waiting, self.clock)
         return self._is_open
+
+    def _check_all_came(self) -> None:
+        """The hardware stops counting warps that end, but these were never told to leave."""
+        if self.count == WHOLE_BLOCK and (absent := self.block.returned & ~self.arrived):
+            raise SimulationError(
+                f"divergent barrier: reached by {describe(self.arrived)}, but never by {describe(absent)}",
+                self.block.launch.program.line(self._step),
+            )
 
 
 class _Barriers(Unit):
@@ -56,16 +68,20 @@ class _Barriers(Unit):
         self._width = block.launch.machine.warp_width
         self._rounds: dict[int, _Round] = {}
 
-    def arrive(self, warp: int, number: int, count: int, waits: bool, orders: bool) -> _Round:
+    def arrive(self, strand: Strand, warp: int, number: int, count: int, waits: bool, orders: bool) -> _Round:
         if not 0 <= number < _BARRIERS:
             raise SimulationError(f"barriers are numbered 0 to {_BARRIERS - 1}, not {number}")
         if count != WHOLE_BLOCK and (count <= 0 or count % self._width):
             raise SimulationError(f"a barrier counts a multiple of {self._width} threads, not {count}")
         round = self._rounds.get(number)
         if round is None or round.is_open():
-            round = self._rounds[number] = _Round(self.block, number, count)
+            round = self._rounds[number] = _Round(strand, number, count)
         if round.count != count and self._threads(round.count) != self._threads(count):
             raise SimulationError(f"warps meet at barrier {number} with different thread counts")
+        if round.arrived & warp:
+            raise SimulationError(
+                f"barrier {number} gets a second arrival of {describe(warp)} before it opens"
+            )
         round.arrivals += self._width
         round.arrived |= warp
         round.waiting |= warp if waits else 0

@@ -4,6 +4,7 @@ A *strand* is a set of whole warps that share a program counter. Its threads tak
 by masks, with a stack of those that are to go on later. A block starts as one strand, so that each
 NumPy call serves all its threads. When nothing can move, the warps of a strand that are not
 themselves waiting leave as a new strand: that is how producers and consumers come to interleave.
+A seeded schedule also divides the warps at the start.
 """
 
 from __future__ import annotations
@@ -21,7 +22,8 @@ from tilec.sim.lanes import Lanes, describe, lanes_of, round_up, span
 from tilec.sim.machine import Machine
 from tilec.sim.memory import GlobalMemory, SharedMemory
 from tilec.sim.program import Program
-from tilec.sim.sanitizer import Clock, Sanitizer
+from tilec.sim.sanitizer import Sanitizer, Trace
+from tilec.sim.schedule import Schedule
 from tilec.sim.values import Value
 
 
@@ -35,7 +37,9 @@ class Launch:
     shared_bytes: int
     memory: GlobalMemory
     machine: Machine
-    sanitize: bool
+    schedule: Schedule
+    #: The sanitizer's, if it is on.
+    trace: Trace | None
     cluster: tuple[int, ...] = (1, 1, 1)
     #: The cycles that shared memory has taken, by step and by whether it is a "read" or a "write".
     bank_cycles: Counter[tuple[int, str]] = field(default_factory=Counter)
@@ -91,14 +95,18 @@ class Strand:
         return self.block.launch.program.line(self.next - 1)
 
     def run(self) -> None:
-        steps, step = self.block.launch.program.steps, self.next
+        """Takes one turn."""
+        steps, step, schedule = self.block.launch.program.steps, self.next, self.block.launch.schedule
         self.wait = None
+        if not self.active and self.resume():
+            return
         try:
-            ended = not self.active and self.resume()
-            while not ended:
+            for taken in range(schedule.turn_steps()):  # noqa: B007 (it is counted after the loop)
                 step = self.next
                 self.next = step + 1
-                ended = bool(steps[step](self))
+                if steps[step](self):
+                    break
+            schedule.count(taken + 1)
         except TilecError as error:
             error.where = error.where or self.block.launch.program.line(step)
             raise
@@ -153,14 +161,16 @@ class Block:
         self.cluster, self.rank = cluster, rank
         self.threads = launch.program.threads
         self.alive = span(0, self.threads)
+        #: The threads that have come to the end of the kernel.
+        self.returned = 0
         self.shared = SharedMemory(launch.shared_bytes)
         self.sanitizer: Sanitizer | None = None
-        if launch.sanitize:
-            blocks = math.prod(launch.cluster)
-            self.sanitizer = Sanitizer(self.shared, launch.program, launch.machine.warp_width, blocks)
+        if launch.trace:
+            self.sanitizer = Sanitizer(self, launch.trace, math.prod(launch.cluster))
         values = launch.program.slots.copy()
         values[: len(launch.arguments)] = launch.arguments
-        self._strands = [Strand(self, values)]
+        first, width = Strand(self, values), max(launch.machine.warp_width, launch.program.group_width)
+        self._strands = [first, *map(first.split, launch.schedule.divide(self.alive, width)[1:])]
         self._units: dict[type, Any] = {}
 
     def unit(self, kind: type[U]) -> U:
@@ -176,27 +186,24 @@ class Block:
             raise SimulationError(f"this reaches into block {self.cluster[rank].index}, which has ended")
         return self.cluster[rank]
 
-    def release_to(self, peer: Block, threads: int) -> Clock:
-        """What `threads` have done and heard of, as the sanitizer of `peer` numbers the agents."""
-        assert self.sanitizer is not None
-        return self.sanitizer.received(self.sanitizer.release(threads), self.rank - peer.rank)
-
     def advance(self) -> bool:
-        """Runs until every thread has ended or is waiting. True if anything ran."""
-        moved = False
+        """Runs until every thread has ended or is waiting, or its time is up. True if anything ran."""
+        turns, limit = 0, self.launch.schedule.block_turns()
         try:
-            while self._run_strands() or self._split_strand():
-                moved = True
+            while turns < limit and (self._run_strands() or self._split_strand()):
+                turns += 1
             if not self.alive:
                 for unit in self._units.values():
                     unit.finish()
+                if self.sanitizer:
+                    self.sanitizer.finish()
         except SimulationError as error:
             raise SimulationError(f"{error.message} (in block {self.index})", error.where) from None
-        return moved
+        return turns > 0
 
     def _run_strands(self) -> bool:
         moved = False
-        for strand in self._strands:
+        for strand in self.launch.schedule.order(self._strands):
             if strand.alive and not strand.held():
                 strand.run()
                 moved = True

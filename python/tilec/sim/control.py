@@ -188,7 +188,11 @@ class _Spin:
 
 @instruction("func.return", "llvm.return")
 def _return(builder: Builder, op: ir.Operation) -> None:
-    builder.emit(Strand.exit)
+    def step(strand: Strand) -> bool:
+        strand.block.returned |= strand.active
+        return strand.exit()
+
+    builder.emit(step)
 
 
 @instruction("tile.assert")

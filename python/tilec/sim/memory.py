@@ -12,11 +12,13 @@ import numpy as np
 
 from tilec.errors import SimulationError
 from tilec.plan import Allocation
+from tilec.sim.elements import View, index_in
 from tilec.sim.lanes import Lanes
 from tilec.sim.values import GARBAGE_BYTE, Type, Value, garbage
 
 if TYPE_CHECKING:
     from tilec.sim.block import Strand
+    from tilec.sim.sanitizer.garbage import UnsetRegisters
 
 #: The address of the first byte of shared memory. It is not zero, and neither is the hardware's.
 SHARED_BASE = 1024
@@ -86,27 +88,54 @@ class GlobalMemory(Memory):
         ends = self._ends[np.searchsorted(self._starts, addresses, "right") - 1]
         return np.where(addresses < 0, 0, np.maximum(ends - addresses, 0))[()]
 
+    def runs(self) -> list[tuple[int, int]]:
+        """The start and the end of each run of allocations that overlap."""
+        is_first = self._starts[1:] >= self._ends[:-1]
+        return list(
+            zip(
+                self._starts[1:][is_first].tolist(),
+                self._ends[1:][np.roll(is_first, -1)].tolist(),
+                strict=True,
+            )
+        )
+
+    def _holders(self, address: int) -> list[Allocation]:
+        return [each for each in self._allocations if 0 <= address - each.address < each.size_bytes]
+
     def name_at(self, address: int) -> str:
-        for allocation in self._allocations:
-            if 0 <= address - allocation.address < allocation.size_bytes:
-                return f"`{allocation.name}`"
-        return f"address {address:#x}"
+        return next((f"`{each.name}`" for each in self._holders(address)), f"address {address:#x}")
+
+    def element_at(self, address: int, buffer: str | None = None) -> str:
+        """Arguments may overlap, and then the one called `buffer` is preferred."""
+        allocation = max(self._holders(address), key=lambda each: f"`{each.name}`" == buffer)
+        return f"`{allocation.name}`{index_in(allocation, address)}"
 
 
 class SharedMemory(Memory):
     def __init__(self, size_bytes: int) -> None:
         self.end = SHARED_BASE + size_bytes
         super().__init__(self.end)
-        #: The name of each range of addresses that has been viewed, for messages.
-        self.names: dict[tuple[int, int], str] = {}
+        #: The buffers that have been viewed, by name and then by address.
+        self.views: dict[str, dict[int, View]] = {}
 
     def room(self, addresses: Value) -> Value:
         return np.where(addresses < SHARED_BASE, 0, np.maximum(self.end - addresses, 0))[()]
 
+    def _holders(self, address: int) -> dict[str, tuple[View, int]]:
+        """Buffers that are never live together share addresses, so there may be several."""
+        return {
+            name: (view, address - start)
+            for name, views in self.views.items()
+            for start, view in views.items()
+            if 0 <= address - start < view.size_bytes
+        }
+
     def name_at(self, address: int) -> str:
-        """Buffers that are never live together share addresses, so there may be several names."""
-        names = [name for (start, stop), name in self.names.items() if start <= address < stop]
-        return " or ".join(dict.fromkeys(names)) or f"shared memory at byte {address - SHARED_BASE}"
+        return " or ".join(self._holders(address)) or f"shared memory at byte {address - SHARED_BASE}"
+
+    def element_at(self, address: int, buffer: str | None) -> str:
+        elements = {name: name + view.index_at(at) for name, (view, at) in self._holders(address).items()}
+        return elements.get(buffer or "") or " or ".join(elements.values()) or self.name_at(address)
 
 
 def as_bytes(entries: np.ndarray) -> np.ndarray:
@@ -167,20 +196,36 @@ class Buffer(Window):
     def load(self, strand: Strand, offset: Value, type: Type, alignment: int) -> Value:
         lanes, size = strand.lanes, type.size_bytes
         addresses = self.locate(lanes, offset, size, alignment, "reads")
-        if self.is_shared and strand.block.sanitizer:
-            strand.block.sanitizer.read(strand, lanes.numbers, addresses, size, self.name)
-        if self.is_shared:
-            strand.use_banks(lanes, addresses, size, alignment, "read")
-        return lanes.spread(from_bytes(self.memory.read(addresses, size, alignment), type))
+        return lanes.spread(from_bytes(self.read(strand, lanes, addresses, size, alignment), type))
 
     def store(self, strand: Strand, offset: Value, type: Type, alignment: int, value: Value) -> None:
         lanes = strand.lanes
         addresses = self.locate(lanes, offset, type.size_bytes, alignment, "writes")
-        rows = as_bytes(lanes.take(value))
-        if self.is_shared and strand.block.sanitizer:
-            strand.block.sanitizer.write(strand, lanes.numbers, addresses, rows, self.name)
+        self.write(strand, lanes, addresses, as_bytes(lanes.take(value)), alignment)
+
+    def read(
+        self,
+        strand: Strand,
+        lanes: Lanes,
+        addresses: np.ndarray,
+        size: int,
+        alignment: int,
+        by_warps: bool = False,
+    ) -> np.ndarray:
+        """A row of bytes for each of `lanes`, whose `addresses` have been located."""
+        if strand.block.sanitizer:
+            strand.block.sanitizer.read(strand, lanes.numbers, self, addresses, size, by_warps)
         if self.is_shared:
-            strand.use_banks(lanes, addresses, type.size_bytes, alignment, "write")
+            strand.use_banks(lanes, addresses, size, alignment, "read")
+        return self.memory.read(addresses, size, alignment)
+
+    def write(
+        self, strand: Strand, lanes: Lanes, addresses: np.ndarray, rows: np.ndarray, alignment: int
+    ) -> None:
+        if strand.block.sanitizer:
+            strand.block.sanitizer.write(strand, lanes.numbers, self, addresses, rows)
+        if self.is_shared:
+            strand.use_banks(lanes, addresses, rows.shape[1], alignment, "write")
         self.memory.write(addresses, rows, alignment)
 
 
@@ -198,10 +243,13 @@ class Registers(Window):
 
     def __init__(self, name: str, type: Type, count: int, threads: int) -> None:
         super().__init__(name, np.int64(0), np.int64(count * type.size_bytes), type.size_bytes)
+        self.type = type
         self.data = garbage((count, threads), type)
+        #: What the sanitizer knows of them.
+        self.unset: UnsetRegisters | None = None
         self.claims: list[Claim] = []
-        #: The threads that have stored here since an asynchronous instruction last took note.
-        self.written = 0
+        #: The threads that have stored or loaded here since an asynchronous instruction last took note.
+        self.written = self.loaded = 0
 
     def check_idle(self, threads: int, first: int, stop: int) -> None:
         for claim in self.claims:
@@ -215,12 +263,17 @@ class Registers(Window):
         """Loads elements that are known to be in bounds."""
         if self.claims:
             self.check_idle(strand.active, first, first + type.count)
+        self.loaded |= strand.active
+        if self.unset:
+            self.unset.read(strand, strand.active, first, first + type.count)
         return (self.data[first : first + type.count].T if type.shape else self.data[first]).copy()
 
     def set(self, strand: Strand, first: int, type: Type, value: Value) -> None:
         if self.claims:
             self.check_idle(strand.active, first, first + type.count)
         self.written |= strand.active
+        if self.unset:
+            self.unset.write(strand.active, first, first + type.count)
         lanes = strand.lanes
         if type.shape:
             self.data[first : first + type.count, lanes.selector] = lanes.take(value).T
@@ -229,11 +282,18 @@ class Registers(Window):
 
     def load(self, strand: Strand, offset: Value, type: Type, alignment: int) -> Value:
         where = self._bytes(strand, offset, type.size_bytes, "reads")
+        self.loaded |= strand.active
+        if self.unset:
+            for threads, element in self.unset.among(strand.lanes, where[0]):
+                self.unset.read(strand, threads, element, element + 1)
         return strand.lanes.spread(from_bytes(self.data[..., None].view(np.uint8)[where], type))
 
     def store(self, strand: Strand, offset: Value, type: Type, alignment: int, value: Value) -> None:
         where = self._bytes(strand, offset, type.size_bytes, "writes")
         self.written |= strand.active
+        if self.unset:
+            for threads, element in self.unset.among(strand.lanes, where[0]):
+                self.unset.write(threads, element, element + 1)
         self.data[..., None].view(np.uint8)[where] = as_bytes(strand.lanes.take(value))
 
     def _bytes(self, strand: Strand, offset: Value, size: int, verb: str) -> tuple[np.ndarray, ...]:

@@ -45,6 +45,8 @@ class Program:
     locations: list[ir.Location] = field(default_factory=list)
     #: What each slot starts with: its value if that is known, or else None.
     slots: list[Value] = field(default_factory=list)
+    #: The size of the largest groups of threads that one of its instructions runs together.
+    group_width: int = 1
 
     def line(self, step: int) -> SourceLine | None:
         return source_line(self.locations[step])

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
+import math
 import operator
 import os
 from collections import Counter
@@ -12,15 +12,20 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tilec._mlir import ir
-from tilec.errors import InternalError, SimulationError, SourceLine
+from tilec.errors import ArgumentError, InternalError, SimulationError, SourceLine
 from tilec.ir.context import parse
 from tilec.plan import Allocation, TensorMap
 from tilec.sim import access, amd, assembly, control, nvidia, vectors  # noqa: F401 (they register their ops)
-from tilec.sim.block import Block, Launch, Strand
+from tilec.sim.block import Block, Launch
 from tilec.sim.machine import Machine
 from tilec.sim.memory import GlobalMemory
-from tilec.sim.program import Builder, Program, Step
-from tilec.sim.values import attribute, target_of, type_of
+from tilec.sim.program import Builder, Program
+from tilec.sim.sanitizer import Trace
+from tilec.sim.sanitizer.garbage import Garbage
+from tilec.sim.sanitizer.replays import check_garbage
+from tilec.sim.sanitizer.tensors import is_only_read
+from tilec.sim.schedule import Schedule, SeededSchedule
+from tilec.sim.values import Value, attribute, target_of, type_of
 
 #: The number of blocks that a persistent launch gets. It is small and odd, so that even in a small
 #: problem blocks take several tiles, and unequal numbers of them.
@@ -28,6 +33,9 @@ RESIDENT_BLOCKS = 3
 
 # Blocks run one after another, unless one waits for another. Then at most this many are started.
 _MAX_WAITING_BLOCKS = 256
+
+# A replay that is this much longer than its launch has a loop whose bound is uninitialised.
+_REPLAY_FACTOR, _REPLAY_SPARE_STEPS = 4, 20_000
 
 #: A count for each source line, and for "read" or "write".
 Cycles = Counter[tuple[SourceLine | None, str]]
@@ -38,11 +46,14 @@ def machine_of(target: str) -> Machine:
 
 
 class Simulator:
-    """Runs kernels on the CPU. `sanitize` defaults to whether `TILEC_SANITIZE` is 1 at the launch."""
+    """Runs kernels on the CPU. With a `seed`, it interleaves warps and blocks at random.
 
-    def __init__(self, text: str, sanitize: bool | None = None) -> None:
+    The defaults are read at each launch: whether `TILEC_SANITIZE` is 1, and `TILEC_SIMULATE_SEED`.
+    """
+
+    def __init__(self, text: str, sanitize: bool | None = None, seed: int | None = None) -> None:
         self._module = parse(text)
-        self._sanitize = sanitize
+        self._sanitize, self._seed = sanitize, seed
         ops = (view.operation for view in self._module.body.operations)
         self._kernels = {attribute(op, "sym_name"): op for op in ops if op.name.endswith(".func")}
         self._programs: dict[tuple[str, int], Program] = {}
@@ -74,23 +85,45 @@ class Simulator:
         kernel, sanitize = self._kernels[name], self._sanitize
         if sanitize is None:
             sanitize = os.environ.get("TILEC_SANITIZE") == "1"
-        grid, cluster = (*grid, 1, 1)[:3], tuple(cluster or (1, 1, 1))
-        if any(map(operator.mod, grid, cluster)):
-            raise SimulationError(f"the grid {grid} is not made of whole clusters of {cluster}")
+        seed = _default_seed() if self._seed is None else self._seed
+        grid, shape = (*grid, 1, 1)[:3], tuple(cluster or (1, 1, 1))
+        if any(map(operator.mod, grid, shape)):
+            raise SimulationError(f"the grid {grid} is not made of whole clusters of {shape}")
         self._machine.check_launch(grid, threads, shared_bytes)
         with np.errstate(all="ignore"):
             if (name, threads) not in self._programs:
                 self._programs[name, threads] = Builder(kernel, threads).program
             program, values = self._programs[name, threads], _bind(kernel, arguments)
-            if sample_steps is not None:
-                program = _limited(program, sample_steps)
             memory = GlobalMemory(allocations)
-            launch = Launch(program, grid, values, shared_bytes, memory, self._machine, sanitize, cluster)
+
+            def start_trace(garbage: Garbage) -> Trace:
+                return Trace(program, self._machine.warp_width, memory, _pointers(kernel, values), garbage)
+
+            def prepare(trace: Trace | None, step_limit: float) -> Launch:
+                schedule = Schedule(step_limit) if seed is None else SeededSchedule(seed, step_limit)
+                return Launch(
+                    program, grid, values, shared_bytes, memory, self._machine, schedule, trace, shape
+                )
+
+            launch = prepare(start_trace(Garbage()) if sanitize else None, sample_steps or math.inf)
             try:
                 _run(launch, cooperative, is_sample=sample_steps is not None)
             finally:
                 self.bank_cycles[name] = _by_line(program, launch.bank_cycles)
                 self.bank_conflicts[name] = _by_line(program, launch.conflicts)
+            if launch.trace and sample_steps is None:
+                limit = _REPLAY_FACTOR * launch.schedule.steps + _REPLAY_SPARE_STEPS
+                check_garbage(
+                    launch.trace, start_trace, lambda trace: _run(prepare(trace, limit), cooperative)
+                )
+
+
+def _default_seed() -> int | None:
+    text = os.environ.get("TILEC_SIMULATE_SEED")
+    try:
+        return int(text) if text else None
+    except ValueError:
+        raise ArgumentError(f"TILEC_SIMULATE_SEED is an integer, not {text!r}") from None
 
 
 def _by_line(program: Program, by_step: Counter[tuple[int, str]]) -> Cycles:
@@ -100,21 +133,7 @@ def _by_line(program: Program, by_step: Counter[tuple[int, str]]) -> Cycles:
     return cycles
 
 
-def _limited(program: Program, limit: int) -> Program:
-    taken = itertools.count()
-
-    def counted(step: Step) -> Step:
-        def run(strand: Strand) -> bool | None:
-            if next(taken) >= limit:
-                raise SimulationError(f"the sample reached its limit of {limit} steps")
-            return step(strand)
-
-        return run
-
-    return dataclasses.replace(program, steps=list(map(counted, program.steps)))
-
-
-def _bind(kernel: ir.Operation, arguments: Sequence[float | TensorMap]) -> list[object]:
+def _bind(kernel: ir.Operation, arguments: Sequence[float | TensorMap]) -> list[Value]:
     parameters = kernel.regions[0].blocks[0].arguments
     if len(arguments) != len(parameters):
         raise InternalError(f"the kernel takes {len(parameters)} arguments, but got {len(arguments)}")
@@ -122,6 +141,13 @@ def _bind(kernel: ir.Operation, arguments: Sequence[float | TensorMap]) -> list[
         argument if isinstance(argument, TensorMap) else type_of(parameter).number(argument)
         for parameter, argument in zip(parameters, arguments, strict=True)
     ]
+
+
+def _pointers(kernel: ir.Operation, values: list[Value]) -> Iterator[tuple[int, bool]]:
+    """Each argument that may be an address, and whether the kernel only reads through it."""
+    for parameter, value in zip(kernel.regions[0].blocks[0].arguments, values, strict=True):
+        if isinstance(value, TensorMap) or value.dtype == np.int64:
+            yield getattr(value, "address", value), is_only_read(parameter)
 
 
 def _points(stops: Sequence[int], steps: Sequence[int] = (1, 1, 1)) -> Iterator[tuple[int, ...]]:
@@ -137,11 +163,14 @@ def _start_cluster(launch: Launch, corner: tuple[int, ...]) -> list[Block]:
     return cluster
 
 
-def _run(launch: Launch, cooperative: bool, is_sample: bool) -> None:
+def _run(launch: Launch, cooperative: bool, is_sample: bool = False) -> None:
     corners = _points(launch.cluster if is_sample and not cooperative else launch.grid, launch.cluster)
     waiting = [block for corner in corners for block in _start_cluster(launch, corner)] if cooperative else []
+    resident = launch.schedule.resident_clusters * math.prod(launch.cluster)
     while True:
-        moved = [block.advance() for block in waiting]
+        while len(waiting) <= resident - math.prod(launch.cluster) and (corner := next(corners, None)):
+            waiting += _start_cluster(launch, corner)
+        moved = [block.advance() for block in launch.schedule.order(waiting)]
         waiting = [block for block in waiting if block.alive]
         if any(moved):
             continue

@@ -217,7 +217,7 @@ def test_the_lowest_block_in_a_mask_loads_for_them_all(hopper, mask, sources):
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
-        ({"frees_for_all": False}, "race on .*: a multicast writes it in another block"),
+        ({"frees_for_all": False}, "race on .* of block .*: thread .* starts an asynchronous write"),
         ({"arrivals": 5 * 32}, "(?s)the mbarrier `free`, which lacks 32 of 160 arrivals.*block .3, 0, 0."),
     ],
 )

@@ -85,7 +85,9 @@ def run(
     text, shared_bytes = kernel_text(body, copies, maps, shared or {}, target)
     arguments = [array.ctypes.data for array in copies.values()]
     arguments += [tensor_map(copies[name], *rest) for name, *rest in maps.values()]
-    allocations = [Allocation(name, array.ctypes.data, array.nbytes) for name, array in copies.items()]
+    allocations = [
+        Allocation(name, x.ctypes.data, x.nbytes, x.shape, x.strides) for name, x in copies.items()
+    ]
     simulator = Simulator(text, sanitize)
     simulator.launch(
         "kernel", (blocks, 1, 1), threads, shared_bytes, arguments, allocations, cluster=(cluster, 1, 1)

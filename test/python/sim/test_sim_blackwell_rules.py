@@ -220,7 +220,7 @@ def test_shared_operands_cannot_change_in_flight(act):
     k.store_shared(k.read("in", WORDS, count=4))
     k.finish(0)
     refuses(k.end(), "`smem` changes while this tcgen05.* is reading it")
-    refuses(k, "race on `smem`: thread 0 writes it, .* read by the tensor cores", sanitize=True)
+    refuses(k, "race on `smem`.*: thread 0 writes it, .* read by the tensor cores", sanitize=True)
 
 
 @pytest.mark.parametrize("group", [1, 2])

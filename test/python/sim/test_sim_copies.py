@@ -104,7 +104,7 @@ def async_copies(wait, source_count="", sanitize=False):
 def test_only_the_groups_that_a_wait_covers_arrive():
     tensor, held = async_copies("{numGroups = 1 : i32}")
     assert np.array_equal(held[:32], tensor[:32]) and (held[32:] == -1).all()
-    with pytest.raises(SimulationError, match=r"race on `s`.*unfinished write"):
+    with pytest.raises(SimulationError, match=r"race on `s`.*write by an asynchronous copy of thread 0"):
         async_copies("{numGroups = 1 : i32}", sanitize=True)
 
 

@@ -177,9 +177,9 @@ def test_a_missing_step_is_an_error(without, message):
 @pytest.mark.parametrize(
     ("without", "message"),
     [
-        ("barrier after init", "race on `empty`"),
+        ("barrier after init", "race on the mbarrier `empty`.*initialisation"),
         ("wait for full", "race on `b`.*write by a bulk load"),
-        ("wgmma wait", "race on `a`.*read by wgmma"),
+        ("wgmma wait", "race on `a`.*read by a wgmma of thread 0"),
         ("barrier before store", "race on `c`.*asynchronous read"),
         ("proxy fence", "missing proxy fence.*`c`"),
     ],

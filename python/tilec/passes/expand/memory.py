@@ -14,6 +14,7 @@ from tilec.ir.buffers import SHARED, scope_of, storage_bits
 from tilec.ir.layouts import shared_layout
 from tilec.ir.walk import body, integer_attribute, terminator
 from tilec.layout.index import ALWAYS, Guard, Index, within
+from tilec.layout.shared import SharedLayout
 from tilec.passes.expand.builder import integer_type
 from tilec.passes.expand.kernel import Frame, Kernel
 
@@ -40,6 +41,14 @@ def shared_array(kernel: Kernel, label: str, offset_bytes: int, count: int, elem
         return view.result
 
     return kernel.builder.once(("shared", label, offset_bytes, count, element), emit)
+
+
+def _describe(view: ir.OpView, layout: SharedLayout) -> None:
+    """Lets the simulator's reports name an element as the author would."""
+    view.attributes["tile.shape"] = ir.DenseI64ArrayAttr.get(layout.shape)
+    view.attributes["tile.stage_bytes"] = ir.IntegerAttr.get(integer_type(64), layout.size_bytes)
+    if layout.panel_bytes:
+        view.attributes["tile.swizzle"] = ir.DenseI64ArrayAttr.get([layout.panel_bytes, layout.chunk_bytes])
 
 
 def address_of(kernel: Kernel, array: ir.Value, position: Index) -> ir.Value:
@@ -80,9 +89,12 @@ class SharedMemory(Memory):
     def array(self, frame: Frame) -> ir.Value:
         base = self.location.base
         count = size_bytes(base) * 8 // self.unit.width
-        return shared_array(
+        array = shared_array(
             self.kernel, label_of(base), integer_attribute(base.owner, "offset"), count, self.unit
         )
+        if self.layout.mapped is None and self.layout.element_bits == self.unit.width:
+            _describe(array.owner, self.layout)
+        return array
 
     def coordinates(self, frame: Frame) -> tuple[Index, ...]:
         return tuple(map(frame.index, self.location.coordinates))

@@ -126,7 +126,7 @@ def _load(builder: Builder, op: ir.Operation) -> None:
         if found := _locate(strand, operands, size, "reads"):
             memref, lanes, addresses = found
             strand.values[result] = lanes.spread(
-                from_bytes(memref.memory.read(addresses, size, _WORD_BYTES), type)
+                from_bytes(memref.read(strand, lanes, addresses, size, _WORD_BYTES), type)
             )
 
     builder.emit(step)
@@ -140,6 +140,6 @@ def _store(builder: Builder, op: ir.Operation) -> None:
     def step(strand: Strand) -> None:
         if found := _locate(strand, operands, size, "writes"):
             memref, lanes, addresses = found
-            memref.memory.write(addresses, as_bytes(lanes.take(strand.values[value])), _WORD_BYTES)
+            memref.write(strand, lanes, addresses, as_bytes(lanes.take(strand.values[value])), _WORD_BYTES)
 
     builder.emit(step)

@@ -39,7 +39,7 @@ class _Round:
         self.arrived = dict.fromkeys(cluster, 0)
         #: The threads that have arrived and not yet come to their wait.
         self.due = dict.fromkeys(cluster, 0)
-        self.clocks: dict[Block, Clock] = {}
+        self.clock: Clock | None = None
 
     def absent(self) -> dict[Block, int]:
         return {block: left for block, here in self.arrived.items() if (left := block.alive & ~here)}
@@ -63,8 +63,8 @@ class _Barrier(Unit):
         round = self.rounds[-1]
         round.arrived[block] |= threads
         round.due[block] |= threads
-        if block.sanitizer and releases:
-            round.clocks[block] = block.sanitizer.release(threads, round.clocks.get(block))
+        if sanitizer := block.sanitizer:
+            round.clock = (sanitizer.release if releases else sanitizer.release_fenced)(threads, round.clock)
 
     def wait(self, block: Block, threads: int) -> _Wait:
         waiters = {round: round.due[block] & threads for round in self.rounds if round.due[block] & threads}
@@ -86,9 +86,8 @@ class _Wait:
     def held(self) -> int:
         for round in [round for round in self._waiters if not round.absent()]:
             threads = self._waiters.pop(round)
-            if sanitizer := self._block.sanitizer:
-                for other, clock in round.clocks.items():
-                    sanitizer.acquire(threads, sanitizer.received(clock, other.rank - self._block.rank))
+            if self._block.sanitizer:
+                self._block.sanitizer.acquire(threads, round.clock)
         return sum(self._waiters.values())
 
     def reason(self) -> str:

@@ -8,7 +8,7 @@ from tilec._mlir import ir
 from tilec.errors import SimulationError
 from tilec.sim.access import element_place
 from tilec.sim.block import Strand
-from tilec.sim.lanes import lanes_of, mask_of
+from tilec.sim.lanes import Lanes, lanes_of, mask_of
 from tilec.sim.memory import Buffer
 from tilec.sim.program import Builder, instruction
 from tilec.sim.queues import Queue
@@ -39,8 +39,11 @@ def _copy(builder: Builder, op: ir.Operation) -> None:
         target, offset = target_place(strand)
         addresses = target.locate(lanes, offset, size, size, "writes")
         strand.use_banks(lanes, addresses, size, size, "write")
-        if block.sanitizer:
-            block.sanitizer.start_write(strand, lanes.numbers, addresses, size, target.name)
+        time = (
+            block.sanitizer.start_copy(strand, lanes.numbers, target, addresses, size)
+            if block.sanitizer
+            else 0
+        )
         # The old bytes may go at once, and the new ones may come as late as the wait.
         block.shared.write(addresses, np.full_like(data, GARBAGE_BYTE), size)
 
@@ -50,7 +53,7 @@ def _copy(builder: Builder, op: ir.Operation) -> None:
             )
             block.shared.write(addresses[done], data[done], size)
             if block.sanitizer:
-                block.sanitizer.finish_write(addresses[done], size)
+                block.sanitizer.finish_copy(threads, time)
 
         block.unit(Copies).start(strand.active, complete)
 
@@ -60,8 +63,15 @@ def _copy(builder: Builder, op: ir.Operation) -> None:
 def _read(strand: Strand, source: Buffer, offset: Value, source_bytes: Value, size: int) -> np.ndarray:
     """`size` bytes for each active thread, of which those past its `source_bytes` are zero."""
     lanes = strand.lanes
+
+    def read(readers: Lanes, count: int) -> np.ndarray:
+        addresses = source.locate(readers, offset, count, size, "reads")
+        if strand.block.sanitizer:
+            strand.block.sanitizer.start_copy(strand, readers.numbers, source, addresses, count)
+        return source.memory.read(addresses, count, size)
+
     if not strand.active & mask_of(source_bytes != size):
-        return source.memory.read(source.locate(lanes, offset, size, size, "reads"), size, size)
+        return read(lanes, size)
     if strand.active & mask_of((source_bytes < 0) | (source_bytes > size)):
         raise SimulationError(
             f"an asynchronous copy of {size} bytes reads 0 to {size} bytes of {source.name}"
@@ -70,8 +80,7 @@ def _read(strand: Strand, source: Buffer, offset: Value, source_bytes: Value, si
     for threads, (count,) in lanes.by_value(source_bytes):
         if count:
             readers = lanes_of(threads, lanes.total)
-            addresses = source.locate(readers, offset, count, size, "reads")
-            data[readers.selector, :count] = source.memory.read(addresses, count, size)
+            data[readers.selector, :count] = read(readers, count)
     return data[lanes.selector]
 
 

@@ -22,16 +22,14 @@ _ROW_BYTES = 16
 _FIRST_LANES = sum(1 << first for first in range(0, 1024, WARP))
 
 
-def _rows(strand: Strand, place: Place, count: int, name: str, kind: str) -> tuple[Buffer, Lanes, np.ndarray]:
+def _rows(strand: Strand, place: Place, count: int, name: str, verb: str) -> tuple[Buffer, Lanes, np.ndarray]:
     """The buffer, the threads whose addresses are used, and those addresses."""
     require_whole_warps(strand, name)
     buffer, offset = place(strand)
     if not buffer.is_shared:
         raise SimulationError(f"{name} needs shared memory, which {buffer.name} is not in")
     lanes = lanes_of(strand.active & _FIRST_LANES * ((1 << 8 * count) - 1), strand.block.threads)
-    addresses = buffer.locate(lanes, offset, _ROW_BYTES, _ROW_BYTES, f"{kind}s")
-    strand.use_banks(lanes, addresses, _ROW_BYTES, _ROW_BYTES, kind)
-    return buffer, lanes, addresses
+    return buffer, lanes, buffer.locate(lanes, offset, _ROW_BYTES, _ROW_BYTES, verb)
 
 
 @instruction("nvgpu.ldmatrix")
@@ -45,13 +43,11 @@ def _load(builder: Builder, op: ir.Operation) -> None:
     dtype, result = type_of(op.result).dtype, builder.define(op.result)
 
     def step(strand: Strand) -> None:
-        buffer, lanes, addresses = _rows(strand, place, count, "ldmatrix", "read")
-        if sanitizer := strand.block.sanitizer:
-            sanitizer.read(strand, lanes.numbers, addresses, _ROW_BYTES, buffer.name, may_be_padding=True)
-            sanitizer.converge(strand.active)
-        matrices = (
-            buffer.memory.read(addresses, _ROW_BYTES, _ROW_BYTES).view(np.uint16).reshape(-1, count, 8, 8)
-        )
+        buffer, lanes, addresses = _rows(strand, place, count, "ldmatrix", "reads")
+        rows = buffer.read(strand, lanes, addresses, _ROW_BYTES, _ROW_BYTES, by_warps=True)
+        if strand.block.sanitizer:
+            strand.block.sanitizer.converge(strand.active)
+        matrices = rows.view(np.uint16).reshape(-1, count, 8, 8)
         words = (matrices.mT.copy() if transposes else matrices).view(np.uint32).reshape(-1, count, WARP)
         strand.values[result] = strand.lanes.spread(words.mT.copy().reshape(-1, count).view(dtype))
 
@@ -67,14 +63,12 @@ def _store(builder: Builder, op: ir.Operation) -> None:
     transposes = case_of(op.attributes["layout"]) == "col"
 
     def step(strand: Strand) -> None:
-        buffer, lanes, addresses = _rows(strand, place, len(sources), "stmatrix", "write")
+        buffer, lanes, addresses = _rows(strand, place, len(sources), "stmatrix", "writes")
         words = np.stack(
             [strand.lanes.take(strand.values[slot]).reshape(-1, WARP) for slot in sources], axis=1
         )
         matrices = np.ascontiguousarray(words).view(np.uint16).reshape(-1, 8, 8)
         rows = (matrices.mT.copy() if transposes else matrices).reshape(-1, 8).view(np.uint8)
-        if strand.block.sanitizer:
-            strand.block.sanitizer.write(strand, lanes.numbers, addresses, rows, buffer.name)
-        buffer.memory.write(addresses, rows, _ROW_BYTES)
+        buffer.write(strand, lanes, addresses, rows, _ROW_BYTES)
 
     builder.emit(step)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -13,13 +13,13 @@ from tilec._mlir import ir
 from tilec.errors import InternalError, SimulationError, SourceLine
 from tilec.sim.access import Place, pointer_place
 from tilec.sim.block import Block, Strand, Unit
-from tilec.sim.lanes import lanes_of
+from tilec.sim.lanes import lanes_of, lowest
 from tilec.sim.memory import SHARED_BASE
 from tilec.sim.nvidia.cp_async import Copies
 from tilec.sim.nvidia.remote import cluster_place
 from tilec.sim.nvidia.warps import predicated
 from tilec.sim.program import Builder, instruction
-from tilec.sim.sanitizer import Clock
+from tilec.sim.sanitizer import Clock, join
 from tilec.sim.values import Value, attribute, case_of
 
 _MAX_COUNT = 2**20 - 1
@@ -37,8 +37,10 @@ class Transfer(NamedTuple):
 
 
 class MBarrier:
-    def __init__(self, name: str, expected: int) -> None:
+    def __init__(self, name: str, expected: int, initialisation: int) -> None:
         self.name = name
+        #: The sanitizer's record of it, and the threads of each rank that are known to have heard of that.
+        self._initialisation, self._users = initialisation, defaultdict[int, int](int)
         self.expected = self.pending = expected
         self.pending_bytes = 0
         self.phase = 0
@@ -65,9 +67,14 @@ class MBarrier:
             raise SimulationError(f"{self} can expect 0 to {_MAX_COUNT} bytes, not {self.pending_bytes}")
         self._end_phase_if_done()
 
+    def check_ready(self, block: Block, threads: int) -> None:
+        if block.sanitizer and threads & ~self._users[block.rank]:
+            block.sanitizer.use_barrier(threads, self._initialisation, str(self))
+            self._users[block.rank] |= threads
+
     def gather(self, clock: Clock | None) -> None:
         if clock is not None:
-            self.gathered = clock if self.gathered is None else np.maximum(self.gathered, clock)
+            self.gathered = join(clock, self.gathered)
 
     def has_passed(self, parity: int) -> bool:
         """Copies complete only here, and only as many as the waiter needs."""
@@ -103,17 +110,22 @@ class MBarriers(Unit):
         super().__init__(block)
         self._barriers: dict[int, MBarrier] = {}
 
-    def initialise(self, address: int, expected: int, name: str) -> None:
+    def initialise(self, strand: Strand, thread: int, address: int, expected: int, name: str) -> None:
         if not 1 <= expected <= _MAX_COUNT:
             raise SimulationError(f"an mbarrier expects 1 to {_MAX_COUNT} arrivals, not {expected}")
-        self._barriers[address] = MBarrier(name, expected)
+        record = (
+            self.block.sanitizer.initialise_barrier(strand, thread, address) if self.block.sanitizer else 0
+        )
+        self._barriers[address] = MBarrier(name, expected, record)
         self.block.shared.bytes[address : address + 8] = _MARK
 
-    def at(self, address: int) -> MBarrier:
+    def at(self, address: int, user: Block, threads: int) -> MBarrier:
+        """The barrier that `threads` of the block `user` are about to use."""
         if address not in self._barriers:
             raise SimulationError(f"the mbarrier at shared byte {address - SHARED_BASE} is not initialised")
         if self.block.shared.bytes[address : address + 8].tobytes() != _MARK.tobytes():
             raise SimulationError(f"{self._barriers[address]} has been overwritten")
+        self._barriers[address].check_ready(user, threads)
         return self._barriers[address]
 
     def finish(self) -> None:
@@ -127,24 +139,19 @@ class MBarriers(Unit):
                 raise SimulationError(message, barrier.transfers[0].line())
 
 
-def barrier_addresses(strand: Strand, threads: int, place: Place, is_init: bool = False) -> Value:
+def barrier_addresses(strand: Strand, threads: int, place: Place) -> Value:
     """Checks the barrier pointer that `threads` have, and returns it."""
     (buffer, offset), lanes = place(strand), lanes_of(threads, strand.block.threads)
-    addresses = buffer.locate(lanes, offset, 8, 8, "uses an mbarrier in")
-    if sanitizer := strand.block.sanitizer:
-        if is_init:
-            sanitizer.write(strand, lanes.numbers, addresses, np.tile(_MARK, (lanes.count, 1)), buffer.name)
-        else:
-            sanitizer.read(strand, lanes.numbers, addresses, 8, buffer.name)
+    buffer.locate(lanes, offset, 8, 8, "uses an mbarrier in")
     return buffer.address + offset
 
 
 def _uses(
-    strand: Strand, threads: int, place: Place, *operands: Value, is_init: bool = False
+    strand: Strand, threads: int, place: Place, *operands: Value
 ) -> Iterator[tuple[int, tuple[int, ...]]]:
     """Each distinct address and operands, after the threads that have them."""
     if threads:
-        addresses = barrier_addresses(strand, threads, place, is_init)
+        addresses = barrier_addresses(strand, threads, place)
         yield from lanes_of(threads, strand.block.threads).by_value(addresses, *operands)
 
 
@@ -155,14 +162,12 @@ def _init(builder: Builder, op: ir.Operation) -> None:
     issuers = predicated(builder, view.predicate)
 
     def step(strand: Strand) -> None:
-        for _, (address, expected) in _uses(
-            strand, issuers(strand), place, strand.values[count], is_init=True
-        ):
+        for threads, (address, expected) in _uses(strand, issuers(strand), place, strand.values[count]):
             array = place(strand)[0]
             name = array.name
             if np.ndim(array.size_bytes) == 0 and array.size_bytes > 8:
                 name += f"[{(address - array.address) // 8}]"
-            strand.block.unit(MBarriers).initialise(address, expected, name)
+            strand.block.unit(MBarriers).initialise(strand, lowest(threads), address, expected, name)
 
     builder.emit(step)
 
@@ -185,10 +190,9 @@ def _arrive(builder: Builder, op: ir.Operation) -> None:
         for threads, (address, rank, n, size_bytes) in _uses(
             strand, issuers(strand), place, home(strand), values[count], values[size]
         ):
-            peer = block.peer(rank)
-            barrier = peer.unit(MBarriers).at(address)
+            barrier = block.peer(rank).unit(MBarriers).at(address, block, threads)
             if block.sanitizer and n:
-                barrier.gather(block.release_to(peer, threads))
+                barrier.gather(block.sanitizer.release(threads))
             barrier.arrive(n * threads.bit_count(), size_bytes * threads.bit_count(), line)
         # Whoever was waiting goes first, so that a slot released too early is overwritten in time.
         return True
@@ -198,22 +202,28 @@ def _arrive(builder: Builder, op: ir.Operation) -> None:
 
 @instruction("nvvm.cp.async.mbarrier.arrive")
 def _arrive_after_copies(builder: Builder, op: ir.Operation) -> None:
-    if not attribute(op, "noinc"):
-        raise InternalError(f"the simulator knows {op.name} only with `noinc`")
+    """The arrival tells of the copies, and of nothing else that the threads did."""
+    is_counted = attribute(op, "noinc")
     place = pointer_place(builder, op.operands[0])
     line = functools.partial(builder.program.line, len(builder.program.steps))
 
-    def arrive(block: Block, threads: int, barrier: MBarrier, finish_copies: Callable[[], None]) -> None:
+    def arrive(
+        threads: int, barrier: MBarrier, finish_copies: Callable[[], None], clock: Clock | None
+    ) -> None:
         finish_copies()
-        if block.sanitizer:
-            barrier.gathered = block.sanitizer.release(threads, barrier.gathered)
+        barrier.gather(clock)
         barrier.arrive(threads.bit_count(), 0, line)
 
     def step(strand: Strand) -> bool:
         block = strand.block
         for threads, (address,) in _uses(strand, strand.active, place):
-            barrier, copies = block.unit(MBarriers).at(address), block.unit(Copies).so_far(threads)
-            barrier.late_arrivals.append(functools.partial(arrive, block, threads, barrier, copies))
+            barrier, copies = (
+                block.unit(MBarriers).at(address, block, threads),
+                block.unit(Copies).so_far(threads),
+            )
+            clock = block.sanitizer.copies_so_far(threads) if block.sanitizer else None
+            barrier.pending += 0 if is_counted else threads.bit_count()
+            barrier.late_arrivals.append(functools.partial(arrive, threads, barrier, copies, clock))
         return True
 
     builder.emit(step)
@@ -249,7 +259,7 @@ def _wait(builder: Builder, op: ir.Operation) -> None:
         for threads, (address, wanted) in _uses(strand, strand.active, place, strand.values[parity]):
             if wanted not in (0, 1):
                 raise SimulationError(f"a phase's parity is 0 or 1, not {wanted}")
-            waiters.append((threads, barriers.at(address), wanted))
+            waiters.append((threads, barriers.at(address, strand.block, threads), wanted))
         return strand.pause(_Wait(strand.block, waiters))
 
     builder.emit(step)
@@ -257,14 +267,22 @@ def _wait(builder: Builder, op: ir.Operation) -> None:
 
 @instruction("nvvm.fence.proxy")
 def _fence_proxy(builder: Builder, op: ir.Operation) -> None:
+    kind = case_of(op.attributes["kind"])
+
     def step(strand: Strand) -> None:
         if strand.block.sanitizer:
-            strand.block.sanitizer.fence_proxy(strand.active)
+            strand.block.sanitizer.fence_proxy(strand.active, kind != "async.global", kind != "async.shared")
 
-    if case_of(op.attributes["kind"]) in ("async", "async.shared"):
+    if kind.startswith("async"):
         builder.emit(step)
 
 
 @instruction("nvvm.fence.mbarrier.init")
 def _fence_init(builder: Builder, op: ir.Operation) -> None:
-    """It matters between the blocks of a cluster only."""
+    """It lets a relaxed arrival at the cluster's barrier tell the other blocks that barriers are ready."""
+
+    def step(strand: Strand) -> None:
+        if strand.block.sanitizer:
+            strand.block.sanitizer.fence(strand.active, releases=True, acquires=False)
+
+    builder.emit(step)

@@ -52,8 +52,11 @@ class Operand:
                 f"but the block has {size}"
             )
         self._reader, self._shared, self._writes = reader, shared, shared.writes
-        #: The bytes of each row.
-        self.rows = self._read()
+
+    @functools.cached_property
+    def rows(self) -> np.ndarray:
+        """The bytes of each row. The sanitizer has to hear of the read first, as it may fill in garbage."""
+        return self._read()
 
     def _read(self) -> np.ndarray:
         return self._shared.read(self.chunks, CHUNK_BYTES, CHUNK_BYTES).reshape(len(self.chunks), -1)

@@ -87,7 +87,10 @@ def _shared_chunks(
 class _Box:
     """One copy's box: `chunks` in shared memory, and the part of it that is within the tensor."""
 
-    def __init__(self, map: TensorMap, origin: list[int], address: int, memory: GlobalMemory) -> None:
+    def __init__(
+        self, map: TensorMap, origin: list[int], buffer: str, address: int, memory: GlobalMemory
+    ) -> None:
+        self.buffer, self.map = buffer, map
         alignment = 64 if map.nibbles == "padded" else 16
         if _bytes(map, 2 * origin[-1]) % (2 * alignment):
             raise SimulationError(
@@ -128,6 +131,20 @@ class _Box:
                 counts, np.uint8, memory.bytes, map.address + start - memory.base, strides
             )
 
+    def pieces(self) -> tuple[np.ndarray, int] | None:
+        """The addresses of equal pieces of what is within the tensor, if anything is, and their size."""
+        if self._tensor is None:
+            return None
+        *counts, row_bytes = self._tensor.shape
+        size = math.gcd(row_bytes, CHUNK_BYTES)
+        steps = [
+            np.arange(count) * stride for count, stride in zip(counts, self._tensor.strides, strict=False)
+        ]
+        return np.ravel(sum(np.ix_(*steps, np.arange(0, row_bytes, size)), self._tensor.ctypes.data)), size
+
+    def inside(self, chunks: np.ndarray) -> np.ndarray:
+        return chunks.reshape(self._shape)[self._inside]
+
     def read_tensor(self) -> np.ndarray:
         """The box's chunks, with zeros outside the tensor."""
         data = np.zeros(self._shape, np.uint8)
@@ -139,7 +156,7 @@ class _Box:
 
     def write_tensor(self, chunks: np.ndarray) -> None:
         if self._tensor is not None:
-            self._tensor[...] = chunks.reshape(self._shape)[self._inside]
+            self._tensor[...] = self.inside(chunks)
             self._memory.writes += 1
 
 
@@ -169,7 +186,7 @@ def _boxes(
             origin = [int(lanes.take(strand.values[slot])[0]) for slot in coordinates]
             if verb == "reads" and min(origin) < 0:
                 raise SimulationError(f"a bulk store cannot start at negative coordinates, as {origin} are")
-            yield lanes.mask, _Box(map, origin, address, block.launch.memory)
+            yield lanes.mask, _Box(map, origin, buffer.name, address, block.launch.memory)
 
     return boxes
 
@@ -186,16 +203,12 @@ def _load(builder: Builder, op: ir.Operation) -> None:
 
     def deliver(strand: Strand, thread: int, box: _Box, block: Block, owner: Block, address: int) -> None:
         """The data goes to `block`, and is counted by a barrier of `owner`."""
-        barrier, clock = owner.unit(MBarriers).at(address), None
+        barrier, clock = owner.unit(MBarriers).at(address, strand.block, thread), None
         if sanitizer := block.sanitizer:
             engine = sanitizer.engine("a bulk load", barrier)
-            if block is strand.block:
-                clock = sanitizer.engine_write(strand, thread, engine, box.chunks)
-            else:
-                clock = sanitizer.multicast_write(
-                    strand, strand.block.release_to(block, thread), engine, box.chunks
-                )
-            clock = sanitizer.received(clock, block.rank - owner.rank)
+            clock = sanitizer.engine_write(strand, thread, engine, box.chunks, buffer=box.buffer)
+            if not sanitizer.is_input(box.map.address) and (pieces := box.pieces()):
+                clock = sanitizer.engine_read(strand, thread, engine, *pieces)
         # The old bytes may go at once, and the new ones may come as late as the wait.
         data = box.read_tensor()
         block.shared.write(box.chunks, np.full_like(data, GARBAGE_BYTE), CHUNK_BYTES)
@@ -241,10 +254,18 @@ def _store(builder: Builder, op: ir.Operation) -> None:
     line = functools.partial(builder.program.line, len(builder.program.steps))
 
     def start(strand: Strand, block: Block, thread: int, box: _Box) -> None:
-        data, clock = block.shared.read(box.chunks, CHUNK_BYTES, CHUNK_BYTES), None
-        if block.sanitizer:
-            engine = block.sanitizer.engine("a bulk store", thread)
-            clock = block.sanitizer.engine_read(strand, thread, engine, box.chunks)
+        sanitizer, read, written = block.sanitizer, None, None
+        if sanitizer:
+            engine = sanitizer.engine("a bulk store", (thread, "reads"))
+            read = sanitizer.engine_read(strand, thread, engine, box.chunks, buffer=box.buffer)
+        data = block.shared.read(box.chunks, CHUNK_BYTES, CHUNK_BYTES)
+        if sanitizer and (pieces := box.pieces()):
+            engine = sanitizer.engine("a bulk store", (thread, "writes"))
+            written = sanitizer.engine_write(
+                strand, thread, engine, pieces[0], box.inside(data).reshape(-1, pieces[1])
+            )
+            # Another store may race with this one if it brings the same bytes, so those have to be there.
+            box.write_tensor(data)
 
         def finish_reading(threads: int) -> None:
             name = block.shared.name_at(box.chunks[0])
@@ -252,11 +273,17 @@ def _store(builder: Builder, op: ir.Operation) -> None:
                 raise SimulationError(f"the block ends while this copy may still be reading {name}", line())
             if block.shared.read(box.chunks, CHUNK_BYTES, CHUNK_BYTES).tobytes() != data.tobytes():
                 raise SimulationError(f"{name} is overwritten before the wait for this copy of it", line())
-            if block.sanitizer:
-                block.sanitizer.acquire(threads, clock)
+            if sanitizer:
+                sanitizer.acquire(threads, read)
+
+        def finish_writing(threads: int) -> None:
+            if sanitizer:
+                sanitizer.acquire(threads, written)
+            else:
+                box.write_tensor(data)
 
         block.unit(_StoreReads).start(thread, finish_reading)
-        block.unit(_StoreWrites).start(thread, lambda threads: box.write_tensor(data))
+        block.unit(_StoreWrites).start(thread, finish_writing)
 
     def step(strand: Strand) -> None:
         for thread, box in boxes(strand):

@@ -7,6 +7,7 @@ touch the accumulator or to change the operands, so the result is that of any le
 from __future__ import annotations
 
 import functools
+import weakref
 
 import numpy as np
 
@@ -50,6 +51,8 @@ class _Multiplies(Queue):
         super().__init__(block)
         #: The threads that have passed a `wgmma.fence`.
         self.fenced = 0
+        #: Every fence covers the loads from these, whether or not it names them.
+        self.accumulators: weakref.WeakSet[Registers] = weakref.WeakSet()
 
     def finish(self) -> None:
         self.drain()
@@ -58,6 +61,7 @@ class _Multiplies(Queue):
 @instruction("nv.wgmma")
 def _wgmma(builder: Builder, op: ir.Operation) -> None:
     require_target(op, HOPPER)
+    builder.program.group_width = WARPGROUP
     a, b, accumulator, keep = builder.slots(op.operands)
     n, first, a_format, b_format = (attribute(op, name) for name in ("n", "first", "a_type", "b_type"))
     transposes_a, transposes_b = "transpose_a" in op.attributes, "transpose_b" in op.attributes
@@ -76,6 +80,17 @@ def _wgmma(builder: Builder, op: ir.Operation) -> None:
         operands = [_operand(block.shared, b_descriptor, n, transposes_b)]
         if a_descriptor:
             operands.append(_operand(block.shared, a_descriptor[0], _M, transposes_a))
+        clock = None
+        if block.sanitizer:
+            engine = block.sanitizer.engine("a wgmma", lowest(threads) // WARPGROUP)
+            chunks = np.concatenate([operand.chunks.ravel() for operand in operands])
+            clock = block.sanitizer.engine_read(strand, threads, engine, chunks)
+        if registers.unset:
+            if keeps:
+                registers.unset.read(strand, threads, first, first + n // 2)
+            registers.unset.write(threads, first, first + n // 2)
+
+        if a_descriptor:
             warps = lanes.numbers[::WARP] % WARPGROUP // WARP
             left = _matrix(operands[1], a_format, transposes_a).reshape(4, 16, -1)[warps]
         else:
@@ -84,12 +99,6 @@ def _wgmma(builder: Builder, op: ir.Operation) -> None:
         part = slice(first, first + n // 2), lanes.selector
         old = registers.data[part] if keeps else np.zeros((), registers.data.dtype)
         registers.data[part] = fragments.accumulate(old, products)
-
-        clock = None
-        if block.sanitizer:
-            engine = block.sanitizer.engine("wgmma", lowest(threads) // WARPGROUP)
-            chunks = np.concatenate([operand.chunks.ravel() for operand in operands])
-            clock = block.sanitizer.engine_read(strand, threads, engine, chunks)
 
         def complete(finished: int) -> None:
             if not block.alive:
@@ -115,6 +124,11 @@ def _wgmma(builder: Builder, op: ir.Operation) -> None:
             registers.written &= ~strand.active
         if strand.active & (registers.written | ~unit.fenced):
             raise SimulationError(f"wgmma needs a fence after the last write to {registers.name}")
+        if registers not in unit.accumulators:
+            unit.accumulators.add(registers)
+            registers.loaded = 0
+        if strand.active & registers.loaded:
+            raise SimulationError(f"wgmma needs a fence after the last read of {registers.name}")
         for warpgroup in groups(strand.active, WARPGROUP):
             issue(strand, warpgroup & strand.active, registers)
 
@@ -127,7 +141,10 @@ def _fence(builder: Builder, op: ir.Operation) -> None:
 
     def step(strand: Strand) -> None:
         require_whole_warpgroups(strand, "wgmma.fence")
-        strand.block.unit(_Multiplies).fenced |= strand.active
+        unit = strand.block.unit(_Multiplies)
+        unit.fenced |= strand.active
+        for registers in unit.accumulators:
+            registers.loaded &= ~strand.active
         for slot in accumulators:
             registers = strand.values[slot]
             registers.check_idle(strand.active, 0, len(registers.data))

@@ -14,7 +14,7 @@ from enum import Enum
 from tilec._mlir import ir
 from tilec.errors import SimulationError, SourceLine
 from tilec.sim.block import Block, Strand, Unit
-from tilec.sim.lanes import describe, groups, lowest
+from tilec.sim.lanes import describe, groups, lowest, round_up
 from tilec.sim.nvidia.chips import BLACKWELL, require_target
 from tilec.sim.nvidia.tcgen05.memory import Region, describe_columns
 from tilec.sim.nvidia.warps import WARP
@@ -80,7 +80,7 @@ class Fences(Unit):
         sanitizer = self.block.sanitizer
         assert sanitizer is not None
         clock = sanitizer.completion(sanitizer.engine("a warp", lowest(threads) // WARP))
-        sanitizer.acquire(threads, clock)
+        sanitizer.acquire(round_up(threads, WARP), clock)
         return clock
 
     def before(self, threads: int) -> None:
@@ -163,7 +163,7 @@ def _disorder(earlier: Work, use: Use, later: Work) -> str | None:
     def includes(heard: Clock | None, event: Clock | None) -> bool:
         if heard is None or event is None:
             return False
-        return bool((sanitizer.received(event, earlier.block.rank - later.block.rank) <= heard).all())
+        return bool((event <= heard).all())
 
     # A commit has the effect of the fence before it.
     events = [earlier.fenced] if moves_registers else [earlier.completed]

@@ -24,7 +24,7 @@ from tilec.sim.nvidia.operands import Operand, Placement
 from tilec.sim.nvidia.tcgen05.memory import Region, TensorMemory, blocks_of
 from tilec.sim.nvidia.tcgen05.ordering import MMA, Accesses, Fences, Use, Work
 from tilec.sim.program import Builder, instruction
-from tilec.sim.sanitizer import Clock
+from tilec.sim.sanitizer import Clock, join
 from tilec.sim.values import Value
 
 
@@ -83,17 +83,10 @@ class Issue:
         self.operands.append(operand)
         if block.sanitizer and source.sanitizer:
             engine = source.sanitizer.engine("the tensor cores", (block.rank, thread))
+            clock = source.sanitizer.engine_read(strand, thread, engine, operand.chunks)
+            self._pipeline.clock = join(clock, self._pipeline.clock)
             if source is block:
-                clock = self.work.completed = block.sanitizer.engine_read(
-                    strand, thread, engine, operand.chunks
-                )
-            else:
-                clock = source.sanitizer.remote_read(
-                    strand, block.release_to(source, thread), engine, operand.chunks
-                )
-                clock = block.sanitizer.received(clock, source.rank - block.rank)
-            earlier = self._pipeline.clock
-            self._pipeline.clock = clock if earlier is None else np.maximum(earlier, clock)
+                self.work.completed = clock
         return operand.rows
 
     def cells(self, block: Block, use: Use, region: Region) -> np.ndarray:
@@ -135,11 +128,9 @@ def _commit(builder: Builder, op: ir.Operation) -> None:
                 block.unit(Fences).before(thread)
                 clock = block.sanitizer.release(thread, pipeline.clock)
             for peer in receivers(block, ranks) if is_multicast else [block]:
-                barrier, seen = peer.unit(MBarriers).at(address), None
-                if peer.sanitizer and clock is not None:
-                    seen = peer.sanitizer.received(clock, block.rank - peer.rank)
+                barrier = peer.unit(MBarriers).at(address, block, thread)
                 barrier.late_arrivals.append(
-                    functools.partial(arrive, pipeline, pipeline.issued, barrier, seen)
+                    functools.partial(arrive, pipeline, pipeline.issued, barrier, clock)
                 )
         return True
 

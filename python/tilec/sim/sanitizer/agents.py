@@ -1,0 +1,80 @@
+"""Who makes accesses, and how one is recorded.
+
+An *agent* finishes its accesses in order. A block's agents are its threads, then a *copier* for each thread,
+which makes that thread's asynchronous copies, and then engines such as the tensor cores. A launch numbers
+them block by block. Each block has its own time, which counts its accesses.
+
+A *record* is a time and an agent in one integer, so that one NumPy call stores it. Zero is no access.
+"""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Hashable
+
+from tilec.errors import SimulationError, SourceLine
+from tilec.sim.program import Program
+
+TIME_SHIFT, ATOMIC, AGENT = 33, 1 << 32, (1 << 32) - 1
+
+_ENGINES = 256
+
+
+class History:
+    """What a report needs to know of a block, even after it has ended."""
+
+    def __init__(self, index: tuple[int, ...], first_agent: int) -> None:
+        self.index = index
+        self.first_agent = first_agent
+        #: For each time, the step that made the access, and the thread that started it if an engine did.
+        self.steps, self.issuers = array("i", [0]), array("I", [0])
+        self.engines: dict[tuple[str, Hashable], int] = {}
+
+    @property
+    def now(self) -> int:
+        return len(self.steps) - 1
+
+    def tick(self, step: int, issuer: int = 0) -> int:
+        self.steps.append(step)
+        self.issuers.append(issuer)
+        return len(self.steps) - 1
+
+
+class Agents:
+    def __init__(self, program: Program, warp_width: int) -> None:
+        self._program = program
+        self.warp_width = warp_width
+        #: Within a block, the numbers of the first copier and of the first engine.
+        self.copiers = -(-program.threads // warp_width) * warp_width
+        self.engines = 2 * self.copiers
+        self.per_block = self.engines + _ENGINES
+        self._histories: list[History] = []
+
+    def add_block(self, index: tuple[int, ...]) -> History:
+        """The blocks of a cluster must be added one after another."""
+        if (len(self._histories) + 1) * self.per_block > AGENT:
+            raise SimulationError(f"the sanitizer cannot follow more than {len(self._histories)} such blocks")
+        self._histories.append(History(index, len(self._histories) * self.per_block))
+        return self._histories[-1]
+
+    def engine(self, history: History, description: str, key: Hashable) -> int:
+        engine = history.engines.setdefault((description, key), len(history.engines))
+        # Engines that share a number can hide a race, but cannot invent one.
+        return self.engines + engine % _ENGINES
+
+    def line(self, record: int) -> SourceLine | None:
+        history = self._histories[(record & AGENT) // self.per_block]
+        return self._program.line(history.steps[record >> TIME_SHIFT])
+
+    def name(self, record: int, here: History | None = None) -> str:
+        """Who made an access. The block is named unless it is `here`."""
+        block, agent = divmod(record & AGENT, self.per_block)
+        history = self._histories[block]
+        if agent >= self.engines:
+            description, _ = list(history.engines)[agent - self.engines]
+            return f"{description} of {self.name(history.issuers[record >> TIME_SHIFT], here)}"
+        thread = f"thread {agent % self.copiers}" + ("" if history is here else f" of block {history.index}")
+        return thread if agent < self.copiers else f"an asynchronous copy of {thread}"
+
+    def describe(self, record: int, here: History | None = None) -> str:
+        return f"{self.name(record, here)} at {self.line(record) or 'an unknown line'}"

@@ -1,0 +1,30 @@
+"""What the sanitizer keeps for a whole launch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from tilec.sim.memory import GlobalMemory
+from tilec.sim.program import Program
+from tilec.sim.sanitizer.agents import Agents
+from tilec.sim.sanitizer.flags import Releases
+from tilec.sim.sanitizer.garbage import Garbage
+from tilec.sim.sanitizer.shadows import WIDEST_CELL_BYTES
+from tilec.sim.sanitizer.tensors import Tensors
+
+
+class Trace:
+    def __init__(
+        self,
+        program: Program,
+        warp_width: int,
+        memory: GlobalMemory,
+        pointers: Iterable[tuple[int, bool]],
+        garbage: Garbage,
+    ) -> None:
+        self.agents = Agents(program, warp_width)
+        self.tensors = Tensors(memory, self.agents, pointers)
+        self.releases = Releases()
+        self.garbage = garbage
+        #: Blocks are alike, so each starts with the cells that the last one needed.
+        self.shared_cell_bytes = WIDEST_CELL_BYTES
