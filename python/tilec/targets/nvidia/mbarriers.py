@@ -41,7 +41,10 @@ def expand(op: ir.OpView, frame: Frame) -> None:
     if op.name == "tile.wait":
         wait(frame.kernel.builder, barrier, frame.value(op.parity))
     elif op.name == "tile.arrive_after_loads":
-        nvvm.CpAsyncMBarrierArriveOp(barrier, noinc=True)
+        # The `noinc` form alone would not release ordinary stores, which is what some copies fall back to.
+        # This one adds to the count what it later takes off, so the two make one arrival.
+        nvvm.CpAsyncMBarrierArriveOp(barrier)
+        nvvm.MBarrierArriveOp(None, barrier)
     elif op.name == "tile.expect":
         nvvm.MBarrierExpectTxOp(barrier, frame.value(op.bytes))
     elif op.bytes is not None:
