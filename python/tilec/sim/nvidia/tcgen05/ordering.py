@@ -118,7 +118,7 @@ class Accesses(Unit):
     def check(self, work: Work, use: Use, region: Region) -> None:
         for ((lanes, columns), earlier_use, *_), earlier in self._latest.items():
             conflicts = lanes & region.lanes and columns & region.columns and Use.WRITES in (use, earlier_use)
-            if conflicts and earlier is not work and (fault := _disorder(earlier, earlier_use, work)):
+            if conflicts and (fault := _disorder(earlier, earlier_use, work)):
                 verb = "frees" if work.name == DEALLOC else use.value
                 raise SimulationError(
                     f"{work.name} {verb} {describe_columns(columns & region.columns)} of tensor memory, "

@@ -51,13 +51,6 @@ class _Pipelines(Unit):
         super().__init__(block)
         self.of: defaultdict[int, _Pipeline] = defaultdict(_Pipeline)
 
-    def finish(self) -> None:
-        for pipeline in self.of.values():
-            for issue in pipeline.in_flight:
-                raise SimulationError(
-                    f"the block ends with no wait for this {issue.work.name}", issue.work.line
-                )
-
 
 class Issue:
     """An mma or a copy, which reads shared memory and uses tensor memory in each of its `blocks`."""
