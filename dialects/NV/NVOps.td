@@ -97,7 +97,8 @@ def NV_WgmmaFenceOp : NV_Op<"wgmma_fence", [NV_Ordered]> {
     ```
   }];
   let arguments = (ins Variadic<NV_Accumulator>:$accumulators);
-  let assemblyFormat = "($accumulators^ `:` type($accumulators))? attr-dict";
+  let assemblyFormat =
+      "`` custom<OperandsIfAny>($accumulators, type($accumulators)) attr-dict";
 }
 
 def NV_WgmmaWaitOp : NV_Op<"wgmma_wait", [NV_Ordered]> {

@@ -224,7 +224,8 @@ def Tile_FenceOp : Tile_Op<"fence", [Tile_Ordered]> {
     ```
   }];
   let arguments = (ins Arg<Variadic<Tile_Fragment>, "", [MemRead]>:$accumulators);
-  let assemblyFormat = "($accumulators^ `:` type($accumulators))? attr-dict";
+  let assemblyFormat =
+      "`` custom<OperandsIfAny>($accumulators, type($accumulators)) attr-dict";
 }
 
 //===----------------------------------------------------------------------===//

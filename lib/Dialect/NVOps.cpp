@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "tilec/Dialect/NV.h"
+#include "tilec/Dialect/Syntax.h"
 
 #include "mlir/IR/Builders.h"
 

@@ -4,6 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "tilec/Dialect/Syntax.h"
 #include "tilec/Dialect/Tile.h"
 
 #include "mlir/IR/Builders.h"

@@ -49,6 +49,10 @@ class InternalError(TilecError):
     """A bug in tilec, not in the program."""
 
 
+class RejectedCodeError(InternalError):
+    """MLIR, LLVM or an assembler refused code, which is a bug wherever tilec made that code."""
+
+
 class SimulationError(TilecError):
     """The simulated kernel deadlocked, left its memory, or broke a rule of the hardware."""
 

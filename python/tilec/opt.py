@@ -12,11 +12,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tilec import targets
+from tilec import limits, targets
 from tilec._mlir import ir
 from tilec._mlir.passmanager import PassManager
 from tilec.compiler import driver
-from tilec.errors import CompileError, SourceLine, TilecError
+from tilec.errors import CompileError, InternalError, RejectedCodeError, SourceLine, TilecError
 from tilec.ir.context import new_context, parse, source_line
 from tilec.ir.walk import walk
 from tilec.passes import pipeline
@@ -41,6 +41,7 @@ _UPSTREAM_PASSES = [
     "reconcile-unrealized-casts",
 ]
 _SEPARATOR = "// -----"
+_TOKEN = re.compile(r'(?P<string>"(?:[^"\\\n]|\\.)*")|//.*|->|>=|(?P<open>[<(\[{])|(?P<close>[>)\]}])')
 #: The module attribute from which a later `--emit` knows where to go on.
 _LAST_PASS = "tile.last_pass"
 
@@ -66,13 +67,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     outputs, problems, seconds = [], [], defaultdict[str, float](float)
     for chunk in _split(text) if arguments.split_input_file else [text]:
         try:
-            outputs.append(_process(chunk, name, arguments, seconds))
+            outputs.append(_process(chunk, arguments, seconds))
             errors = []
         except ir.MLIRError as error:
             found = error.error_diagnostics
             errors = [_Diagnostic(_in_input(each.location, name), each.message) for each in found]
         except TilecError as error:
-            errors = [_Diagnostic(error.where and _renamed(error.where, name), error.message)]
+            errors = [_diagnostic(error, name)]
         problems += _compare(errors, chunk, name) if arguments.verify_diagnostics else errors
 
     if arguments.mlir_timing:
@@ -171,7 +172,26 @@ def _split(text: str) -> Iterator[str]:
         line += chunk.count("\n")
 
 
+def _check_tokens(text: str) -> None:
+    """Refuses what MLIR's parser would overflow its stack on, and strings that Python could not be given."""
+    depth = 0
+    for token in _TOKEN.finditer(text):
+        depth = max(depth + bool(token["open"]) - bool(token["close"]), 0)
+        is_too_deep = depth > limits.BRACKET_DEPTH.most
+        if is_too_deep or (token["string"] and not _is_utf8(token["string"])):
+            where = SourceLine("-", text.count("\n", 0, token.start()) + 1)
+            if is_too_deep:
+                raise limits.BRACKET_DEPTH.error(depth, where)
+            raise CompileError("the escapes in this string are not UTF-8", where)
+
+
+def _is_utf8(literal: str) -> bool:
+    data = re.sub(rb"\\([0-9a-fA-F]{2})|\\.", lambda x: bytes([int(x[1] or b"20", 16)]), literal.encode())
+    return data.decode(errors="ignore").encode() == data
+
+
 def _parse(text: str) -> ir.Module:
+    _check_tokens(text)
     try:
         return ir.Module.parse(text, new_context())
     except ir.MLIRError:
@@ -181,11 +201,26 @@ def _parse(text: str) -> ir.Module:
         raise
 
 
-def _process(text: str, name: str, arguments: argparse.Namespace, seconds: dict[str, float]) -> bytes:
+def _process(text: str, arguments: argparse.Namespace, seconds: dict[str, float]) -> bytes:
     module = _parse(text)
     if arguments.target:
         driver.set_target(module, arguments.target)
+    is_all_ours = _is_traced(module) and not arguments.passes
+    try:
+        return _compile(module, arguments, seconds)
+    except RejectedCodeError as error:
+        if is_all_ours:
+            raise
+        # Nothing has checked code that starts after the first pass, so the fault may well be its own.
+        raise CompileError(error.message, error.where or source_line(module.operation.location)) from None
 
+
+def _is_traced(module: ir.Module) -> bool:
+    is_per_thread = walk(module.operation, "llvm.func") and not walk(module.operation, "tile.kernel")
+    return _LAST_PASS not in module.operation.attributes and not is_per_thread
+
+
+def _compile(module: ir.Module, arguments: argparse.Namespace, seconds: dict[str, float]) -> bytes:
     def printed() -> str:
         generic, locations = arguments.mlir_print_op_generic, arguments.mlir_print_debuginfo
         return str(module.operation.get_asm(enable_debug_info=locations, print_generic_op_form=generic))
@@ -217,10 +252,15 @@ def _remaining(module: ir.Module, stage: str) -> Sequence[Pass]:
     attributes, target = module.operation.attributes, driver.target_of(module)
     passes, everything = _passes_to(stage, target), _passes_to("llvm", target)
     if _LAST_PASS not in attributes:
-        return passes[0 if walk(module.operation, "tile.kernel") else len(pipeline.PIPELINE) :]
+        return passes[0 if _is_traced(module) else len(pipeline.PIPELINE) :]
     if (last := _OUR_PASSES.get(str(attributes[_LAST_PASS]).strip('"'))) not in everything:
         raise CompileError(f"{_LAST_PASS} names no pass", source_line(module.operation.location))
     return passes[everything.index(last) + 1 :]
+
+
+def _diagnostic(error: TilecError, name: str) -> _Diagnostic:
+    prefix = "internal error: " * isinstance(error, InternalError)
+    return _Diagnostic(error.where and _renamed(error.where, name), prefix + error.message)
 
 
 def _in_input(location: ir.Location, name: str) -> SourceLine | None:

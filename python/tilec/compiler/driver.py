@@ -9,7 +9,7 @@ from typing import Any
 
 from tilec import targets
 from tilec._mlir import ir, native
-from tilec.errors import InternalError, TilecError
+from tilec.errors import InternalError, RejectedCodeError, TilecError
 from tilec.ir.context import diagnostics_as
 from tilec.ir.walk import walk
 from tilec.passes.options import OPTIONS, Options
@@ -67,11 +67,11 @@ def run_pass(module: ir.Module, step: Pass) -> None:
     with module.context, module.operation.location, _deep_recursion:
         settings = Settings(targets.find(target_of(module)), Options.of(module.operation))
         try:
-            with diagnostics_as(InternalError):
+            with diagnostics_as(RejectedCodeError):
                 step.run(module.operation, settings)
                 module.operation.verify()
         except InternalError as error:
-            raise InternalError(f"{step.name} failed: {error.message}", error.where) from error
+            raise type(error)(f"{step.name} failed: {error.message}", error.where) from error
         except TilecError:
             raise
         except Exception as error:
@@ -83,7 +83,7 @@ def emit(module: ir.Module) -> tuple[str, str]:
     try:
         return backend_of(module).emit(module, target_of(module))
     except native.EmitError as error:
-        raise InternalError(f"LLVM failed: {error}") from error
+        raise RejectedCodeError(f"LLVM failed: {error}") from error
 
 
 class _DeepRecursion:

@@ -186,7 +186,7 @@ class Activation:
             raise error(
                 f"`for` needs range, a loop such as T.serial, or a Python sequence, but got {source!r}"
             )
-        return _Iteration(iter(source), unrolled_in=self._tracer.scope)
+        return _Iteration(_counted(source), unrolled_in=self._tracer.scope)
 
     def while_loop(self, condition: Callable[[], Any]) -> _Iteration:
         return _Iteration(control.while_loop(condition))
@@ -285,6 +285,12 @@ def _range(*limits: Any) -> control.Loop:
 def _once(loop: control.Loop) -> Iterator[Any]:
     with loop.open() as variables:
         yield variables
+
+
+def _counted(items: Iterable[Any]) -> Iterator[Any]:
+    for item in items:
+        current().count_python_step()
+        yield item
 
 
 def _reload(node: Scalar) -> Scalar:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tilec import limits
 from tilec._mlir import ir
 from tilec.dtypes import dtype, scalar_dtypes
 from tilec.errors import CompileError, SourceLine
@@ -20,7 +21,7 @@ from tilec.frontend.definitions import definition, enclosing_names
 from tilec.frontend.nesting import flatten_parallel_loops
 from tilec.frontend.rewrite import rewrite
 from tilec.frontend.signature import ProbeFinished, Signature, TensorType, Undeclared, is_run_time_type
-from tilec.frontend.source import error
+from tilec.frontend.source import error, user_line
 from tilec.frontend.tracer import Tracer, current
 from tilec.frontend.values import Reference
 from tilec.ir.context import FORMAT_VERSION, diagnostics_as, location_of, new_context, parse, to_text
@@ -182,8 +183,8 @@ class Macro:
         return self if instance is None else types.MethodType(self, instance)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        name = self._function.__name__
-        if current().is_in_operator:
+        name, tracer = self._function.__name__, current()
+        if tracer.is_in_operator:
             raise error(
                 f"the macro `{name}` cannot be called inside `and`, "
                 "`or` or a conditional expression that depends on a run-time value; use an `if` statement"
@@ -195,7 +196,13 @@ class Macro:
         bound.apply_defaults()
         activation = Activation(is_macro=True)
         values = [activation.define(key, self._pass(key, value)) for key, value in bound.arguments.items()]
-        return rewrite(self._function, activation)(*values)
+        tracer.count_python_step()
+        limits.MACRO_DEPTH.check(tracer.macro_depth + 1, user_line)
+        tracer.macro_depth += 1
+        try:
+            return rewrite(self._function, activation)(*values)
+        finally:
+            tracer.macro_depth -= 1
 
     def _pass(self, name: str, value: Any) -> Any:
         if name not in self._references or isinstance(value, (Buffer, Region)):

@@ -13,6 +13,7 @@ _PLUMBING = (
     "tilec.language",
     "tilec.intrinsics",
     "tilec.dtypes",
+    "tilec.limits",
     "tilec.runtime",
     "tilec.compat",
 )

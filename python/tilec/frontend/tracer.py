@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from tilec import limits
 from tilec._mlir import ir
 from tilec.dtypes import dtype
 from tilec.errors import SourceLine
@@ -53,6 +54,7 @@ class Scope:
     parent: Scope | None
     #: The tracer's clock when the scope opened.
     opened: int
+    depth: int = 0
     is_open: bool = True
     values: dict[Scalar, ir.Value] = field(default_factory=dict)
     #: Loads and conditional expressions that have been named since the last effect.
@@ -107,6 +109,9 @@ class Tracer:
         self.early_return: SourceLine | None = None
         #: Ops to drop at the end if nothing uses their result, or if their body is empty.
         self.erasable: list[ir.Operation] = []
+        #: How many macros are being traced, each within the one before.
+        self.macro_depth = 0
+        self._ops, self._loads, self._python_steps = (itertools.count(1) for _ in range(3))
         self._locations: dict[SourceLine, ir.Location] = {}
         self._types: dict[str, ir.Type] = {}
 
@@ -117,6 +122,10 @@ class Tracer:
             yield
         finally:
             _current.reset(token)
+
+    def count_python_step(self) -> None:
+        """Python may repeat something for ever without making an op."""
+        limits.PYTHON_STEPS.check(next(self._python_steps), user_line)
 
     # Types and locations
 
@@ -148,6 +157,7 @@ class Tracer:
         at: ir.InsertionPoint | None = None,
     ) -> ir.Operation:
         """An attribute may be given as an int, a str, True for a unit, or None or False for none."""
+        limits.OPS.check(next(self._ops), user_line)
         given = {
             key: _attribute(x) for key, x in (attributes or {}).items() if x is not None and x is not False
         }
@@ -231,6 +241,7 @@ class Tracer:
         for scope in self.scope.outward():
             if place in scope.loads:
                 return scope.loads[place]
+        limits.OPS.check(next(self._loads), user_line)
         node = self.scope.loads[place] = Load(buffer, indices)
         self.defer(node)
         return node
@@ -251,7 +262,8 @@ class Tracer:
     # Scopes
 
     def open(self, kind: Kind, block: ir.Block) -> Scope:
-        self.scope = Scope(kind, block, self.scope, next(self.clock))
+        self.scope = Scope(kind, block, self.scope, next(self.clock), self.scope.depth + 1)
+        limits.BLOCK_DEPTH.check(self.scope.depth, user_line)
         return self.scope
 
     def close(self, scope: Scope, terminator: str, operands: Sequence[ir.Value] = ()) -> None:

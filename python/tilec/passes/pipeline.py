@@ -19,6 +19,7 @@ from tilec.passes.block_order import persist, rasterize
 from tilec.passes.bulk_stores import select_bulk_stores, stage_stores
 from tilec.passes.check_instructions import check_instructions
 from tilec.passes.check_kernels import check_kernel
+from tilec.passes.check_program import check_program
 from tilec.passes.decode_scales import decode_scales
 from tilec.passes.decompose import decompose, lower_copies
 from tilec.passes.defer_sums import defer_sums
@@ -81,6 +82,7 @@ def _pass(name: str, rewrite: Rewrite, summary: str) -> Pass:
 CLEAN_UP = Pass("tile-clean-up", "fold, and remove repeated and dead ops", upstream("canonicalize,cse"))
 
 PIPELINE = (
+    Pass("tile-check-program", "refuse what no trace gives, and what is past a limit", check_program),
     _pass("apply-schedules", apply_schedules, "reorder and skew the loops that have a manual schedule"),
     _pass("fold-conditions", fold_conditions, "decide the branches that ranges decide"),
     _pass("hoist-tensors", hoist_tensors, "describe tensors on the host"),

@@ -102,6 +102,19 @@ OPS = frozenset(
 )
 
 
+def kinds(name: str) -> tuple[str, str]:
+    """An `i` or an `f` for each operand of an op, and for its result. It is not for ops of any type."""
+    if name in _FLOAT_FUNCTIONS:
+        return "f" * getattr(_FLOAT_FUNCTIONS[name], "nin", 1), "f"
+    if name in ("sitofp", "uitofp"):
+        return "i", "f"
+    if name in _COMPARISONS:
+        return 2 * name[3], "i"
+    if name.startswith(("fpto", "is")) or name.endswith("f"):
+        return "f", "f" if name in ("extf", "negf") else "i"
+    return "ii" if "b}" in (_WRAPPING | _EXACT)[name] else "i", "i"
+
+
 def wrapper(bits: int) -> Callable[[int], int]:
     """The function that wraps an integer into the range of `i<bits>`."""
     half, mask = (0 if bits == 1 else 1 << (bits - 1)), (1 << bits) - 1

@@ -79,9 +79,15 @@ class HostCode:
             message, where = self.assertions[number]
             raise ArgumentError(f"assertion failed: {message}", where)
 
-        namespace: dict[str, Any] = {**arithmetic.NAMESPACE, "fail": fail}
+        namespace: dict[str, Any] = {**arithmetic.NAMESPACE, "fail": fail, "range": _range}
         exec(compile(_Translator(self, is_for_reading=False).function(), "<host code>", "exec"), namespace)
         return namespace["plan"]
+
+
+def _range(start: int, stop: int, step: int) -> range:
+    if step == 0:
+        raise ArgumentError("with these arguments, a loop in host code has a step of zero")
+    return range(start, stop, step)
 
 
 class _Translator:

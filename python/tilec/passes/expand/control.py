@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable
 
+from tilec import limits
 from tilec._mlir import ir
 from tilec._mlir.dialects import scf
 from tilec.analysis.accesses import ELEMENT_OPS, WARP_OPS, accesses, is_collective, is_ordered
@@ -58,6 +59,10 @@ def _parallel(kernel: Kernel, loop: ir.OpView, frames: list[Frame]) -> None:
                     kernel.run(body(loop), group)
 
     count = layout.register_count
+    if in_registers:
+        where = source_line(loop.location)
+        limits.ELEMENTS_PER_THREAD.check(count, lambda: where)
+        limits.EXPANDED_OPS.check(kernel.ops_expanded + count * len(frames) * len(inside), lambda: where)
     for frame in frames:
         if in_registers or count <= 2 * _BATCH:
             for first in range(0, count, _BATCH):

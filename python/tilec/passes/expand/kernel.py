@@ -8,9 +8,11 @@ import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
+from tilec import limits
 from tilec._mlir import ir, native
 from tilec.analysis.indices import Indices
 from tilec.analysis.uniformity import Uniformity
+from tilec.ir.context import source_line
 from tilec.ir.scalars import constant_value, convert, is_narrow_float, signless
 from tilec.ir.walk import body, is_defined_in, producer, statements, thread_count, threads_of
 from tilec.layout.index import Guard, Index, Variable, guard
@@ -122,6 +124,7 @@ class Kernel:
         if _is_emitted_on_demand(op):
             return
         self.ops_expanded += len(frames)
+        limits.EXPANDED_OPS.check(self.ops_expanded, lambda: source_line(op.location))
         with op.location:
             if op.name in RULES:
                 RULES[op.name](self, op, frames)

@@ -5,15 +5,15 @@ from __future__ import annotations
 import json
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import tilec
 from tilec import targets
 from tilec.compiler import CompiledKernel, Lowered
 from tilec.errors import FormatError
-from tilec.ir.host import Signature, encoding
+from tilec.ir.host import Signature, encoding, verification
 from tilec.ir.printing import PrintLog
 from tilec.runtime.driver.interface import Arguments
 from tilec.runtime.export.bundle import Bundle
@@ -93,7 +93,7 @@ def read(path: Path) -> Bundle:
     if not archive.is_intact(data):
         raise FormatError(f"{path} is damaged: its checksum is wrong; save it again")
     try:
-        bundle = _decode(manifest, members)
+        bundle = _decode(manifest, _Contents(path, members))
     except _DAMAGE as error:
         raise FormatError(f"{path} is damaged: its manifest is not valid ({error!r})") from None
     if not bundle.variants:
@@ -103,51 +103,75 @@ def read(path: Path) -> Bundle:
     return bundle
 
 
-def _decode(manifest: Mapping[str, Any], members: Mapping[str, bytes]) -> Bundle:
+class _Contents(NamedTuple):
+    """A member is unpacked only when it is needed, so damage to it shows only then."""
+
+    path: Path
+    members: archive.Members
+
+    def reader(self, name: str, convert: Callable[[bytes], Any]) -> Callable[[], Any]:
+        if name not in list(self.members):
+            raise KeyError(name)
+
+        def read() -> Any:
+            try:
+                return convert(self.members[name])
+            except _DAMAGE:
+                raise FormatError(f"{self.path} is damaged: {name} cannot be read; save it again") from None
+
+        return read
+
+
+def _decode(manifest: Mapping[str, Any], contents: _Contents) -> Bundle:
     if manifest["version"] != VERSION:
         raise ValueError(f"there is no version {manifest['version']}")
     signature = encoding.decode_signature(manifest["signature"])
+    out_idx = [int(position) for position in manifest["out_idx"]]
+    verification.verify_signature(signature, out_idx)
     variants: dict[str, list[Variant]] = {}
     for data in manifest["variants"]:
         if data["target"] in targets.NAMES:
-            variant = _decode_variant(data, members, signature, manifest["release"] == tilec.__version__)
+            variant = _decode_variant(data, contents, signature, manifest["release"] == tilec.__version__)
             variants.setdefault(variant.target, []).append(variant)
-    return Bundle(signature, [int(position) for position in manifest["out_idx"]], variants)
+    return Bundle(signature, out_idx, variants)
 
 
 def _decode_variant(
-    data: Mapping[str, Any], members: Mapping[str, bytes], signature: Signature, is_this_release: bool
+    data: Mapping[str, Any], contents: _Contents, signature: Signature, is_this_release: bool
 ) -> Variant:
     target, report, host = data["target"], str(data["report"]), encoding.decode_host_code(data["host"])
-    kernels = {name: _SavedKernel(target, name, each, members) for name, each in data["kernels"].items()}
+    kernels = {name: _SavedKernel(target, name, each, contents) for name, each in data["kernels"].items()}
     # Whatever is wrong with the host code shows now, and not in the middle of a call.
-    if len(host.argument_names) != len(signature.parameters) or not callable(host.plan):
-        raise ValueError("the host code does not fit the signature")
+    verification.verify_host_code(host, signature)
+    _ = host.plan
     for site in host.sites:
         _ = kernels[site.kernel], Arguments(site.argument_types)
 
     stages = {}
     # The IR is no part of the format: it may change in any release.
     if is_this_release and data["simulator_ir"] is not None:
-        stages["gpu"] = lambda: members[data["simulator_ir"]].decode()
+        stages["gpu"] = contents.reader(data["simulator_ir"], bytes.decode)
     multiples = {str(name): max(int(multiple), 1) for name, multiple in data["multiples"].items()}
     return Variant(signature, target, multiples, Lowered(target, host, kernels, stages, lambda: report))
 
 
 class _SavedKernel(CompiledKernel):
-    def __init__(self, target: str, name: str, data: Mapping[str, Any], members: Mapping[str, bytes]) -> None:
-        log = data["print_log"]
-        super().__init__(
-            target, name, log and PrintLog(tuple(map(str, log["formats"])), int(log["capacity"]))
-        )
-        self._members, self._text, self._binary = members, data["text"], data["binary"]
-        if missing := {self._text, self._binary or self._text} - set(members):
-            raise KeyError(*missing)
+    def __init__(self, target: str, name: str, data: Mapping[str, Any], contents: _Contents) -> None:
+        super().__init__(target, name, None if data["print_log"] is None else _decode_log(data["print_log"]))
+        self._text = contents.reader(data["text"], bytes.decode)
+        self._binary = None if data["binary"] is None else contents.reader(data["binary"], bytes)
 
     @property
     def text(self) -> str:
-        return self._members[self._text].decode()
+        return self._text()
 
     @property
     def binary(self) -> bytes | None:
-        return self._binary and self._members[self._binary]
+        return self._binary() if self._binary else None
+
+
+def _decode_log(data: Mapping[str, Any]) -> PrintLog:
+    log = PrintLog(tuple(map(str, data["formats"])), int(data["capacity"]))
+    if not 1 < log.words < 2**31:
+        raise ValueError(f"a log cannot have room for {log.capacity} prints")
+    return log

@@ -21,8 +21,12 @@ def pack(members: Mapping[str, bytes], level: int = 1) -> bytes:
         for name, content in members.items():
             archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, level)
         archive.comment = bytes(_DIGEST_BYTES)
-    data = buffer.getvalue()[:-_DIGEST_BYTES]
-    return data + _digest(data)
+    return seal(buffer.getvalue())
+
+
+def seal(data: bytes) -> bytes:
+    """Replaces the end of `data` with the digest of the rest."""
+    return data[:-_DIGEST_BYTES] + _digest(data[:-_DIGEST_BYTES])
 
 
 def is_intact(data: bytes) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from tilec._mlir import ir, native
-from tilec.errors import InternalError
+from tilec.errors import RejectedCodeError
 from tilec.targets.amd import to_llvm
 from tilec.targets.backend import Backend
 
@@ -38,7 +38,7 @@ class AmdBackend(Backend[Assembly]):
         try:
             hsaco = native.assemble_and_link(text, _TRIPLE, target, "")
         except native.EmitError as error:
-            raise InternalError(f"assembling for {target} failed: {error}") from error
+            raise RejectedCodeError(f"assembling for {target} failed: {error}") from error
         keys = ("vgpr_count", "sgpr_count", "vgpr_spill_count", "private_segment_fixed_size")
         return Assembly(hsaco, *(sum(map(int, re.findall(rf"\s\.{key}: +(\d+)", text))) for key in keys))
 

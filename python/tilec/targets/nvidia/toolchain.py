@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
 
-from tilec.errors import CompileError, InternalError, SourceLine
+from tilec.errors import CompileError, RejectedCodeError, SourceLine
 
 _FLAGS = ("--verbose", "--generate-line-info")
 
@@ -64,7 +64,7 @@ def assemble(ptx: str, arch: str) -> Assembly | None:
         log = result.stdout.strip()
         if result.returncode != 0:
             _blame_inline_assembly(ptx, log)
-            raise InternalError(f"{ptxas} failed for {arch} with status {result.returncode}:\n{log}")
+            raise RejectedCodeError(f"{ptxas} failed for {arch} with status {result.returncode}:\n{log}")
         cubin = Path(folder, "kernel.cubin").read_bytes()
 
     # Each function that the entry calls without inlining it has a frame of its own, and a line in the log.

@@ -40,6 +40,8 @@ func.func @queues(%window: !window, %shared: !shared) {
   tile.await <load> pending 2(%shared : !shared)
   // CHECK-NEXT: tile.fence
   tile.fence
+  // CHECK-NEXT: tile.thread_id
+  %not_an_operand = tile.thread_id
   // CHECK-NEXT: tile.bulk_store %arg1 to %arg0 :
   tile.bulk_store %shared to %window : !shared to !window
   // CHECK-NEXT: tile.await <store> pending 0{{$}}
