@@ -40,7 +40,10 @@ def main():
         torch = None
 
     M, N, K = 1024, 1024, 1024
-    kernel = matmul(M, N, K)
+    try:
+        kernel = matmul(M, N, K)
+    except tilec.CompileError:
+        kernel = matmul(M, N, K, stages=2)  # Four stages need 192 KB of shared memory, and two fit any GPU.
     if torch is not None:
         device = "cuda" if torch.cuda.is_available() else "cpu"
         a, b = (torch.randn(rows, K, dtype=torch.float16, device=device) for rows in (M, N))
