@@ -1,0 +1,18 @@
+import torch
+
+import tilec
+import tilec.language as T
+
+blocks = 2
+
+
+@T.prim_func
+def dependent(Weights: T.Tensor((128, 64), "float16"), X: T.Tensor((128, 64), "float16")):
+    BLOCK("T.pdl_sync()")
+
+
+kernel = tilec.compile(dependent)
+kernel(*torch.ones(2, 128, 64).half())
+assert "it may start before the previous kernel ends" in kernel.explain()
+
+BLOCKS()
