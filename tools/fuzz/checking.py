@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import gc
 import re
 import runpy
 import tempfile
@@ -64,6 +65,10 @@ class Outcome:
 
 class Checker:
     """Its stages are separate calls, so that whoever has to kill its process knows which one hung."""
+
+    def __init__(self) -> None:
+        # Compiling makes many objects and few cycles, so the default of 700 costs more than it frees.
+        gc.set_threshold(50_000)
 
     def start(self, trial: Trial) -> Outcome:
         self._trial, self._fast_paths = trial, tuple[str, ...]()

@@ -45,7 +45,7 @@ def loop(w: Writer, kind: str) -> Iterator[None]:
     stop, most = _stop(w)
     most, name, start = max(most, 1), w.name("k"), w.pick("", "", "", "", "1, ")
     simpler = [f"for {name} in range({start}{stop}):"]
-    stages = w.weighted({0: 1, 1: 1.5, 2: 4, 3: 3, 4: 1}) if kind == "pipelined" else 0
+    stages = w.weighted({0: w.oddity / 2, 1: 1, 2: 4, 3: 3, 4: 1}) if kind == "pipelined" else 0
     if kind == "pipelined":
         header = f"for {name} in T.Pipelined({start}{stop}, num_stages={stages}):"
     elif kind == "while":
@@ -63,7 +63,7 @@ def loop(w: Writer, kind: str) -> Iterator[None]:
         if kind == "while":
             w.emit(f"{name}, {counter} = {counter}, {counter} + 1", is_needed=True)
         yield
-    if kind == "pipelined" and body and w.chance(0.15):
+    if kind == "pipelined" and body and w.oddly(0.07):
         header, simpler = _scheduled(w, header, body), [*simpler, header]
     if body:
         w.emit(header, body=tuple(body), simpler=tuple(simpler), opening=opening)

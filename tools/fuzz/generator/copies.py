@@ -36,9 +36,9 @@ def dtype_for(w: Writer, source: Tile) -> str:
 
 def load(w: Writer, shape: Shape, dtype: str, scope: str | None = None, bound: int = SMALL) -> Tile:
     target = w.allocate(shape, dtype, scope)
-    stored = dtype if dtype == "uint8" or w.chance(0.9) else w.dtype()
+    stored = dtype if dtype == "uint8" or not w.oddly(0.05) else w.dtype()
     source = input_tile(w, shape, stored, bound)
-    if len(shape) == 2 and w.chance(0.1):
+    if len(shape) == 2 and w.oddly(0.05):
         value = source.element("ij")
         if w.chance(0.4):
             rows = w.size(w.random.randint(0, shape[0]), dynamic=0.7)

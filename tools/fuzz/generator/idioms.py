@@ -60,9 +60,9 @@ def attention(w: Writer, disturb: Callable[[], None]) -> None:
         if w.chance(0.8):
             reductions.reduce_into(w, "sum", scores, 1, total, clear=False)
         disturb()
-        weights = w.allocate((m, n), dtype, w.weighted({"fragment": 6, "shared": 1}))
+        weights = w.allocate((m, n), dtype, "shared" if w.oddly(0.1) else "fragment")
         if copies.copy(w, scores, weights):
-            v = v or (k if w.chance(0.2) else copies.load(w, (n, d), dtype, "shared", bound=2))
+            v = v or (k if w.chance(0.15) else copies.load(w, (n, d), dtype, "shared", bound=2))
             gemms.multiply(w, (weights, False), (v, False), out)
         disturb()
 

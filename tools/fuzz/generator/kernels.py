@@ -88,7 +88,7 @@ def _write_body(w: Writer) -> None:
 
     noise, idiom = (
         w.pick(0, 0.3, 0.6),
-        w.weighted({idioms.matmul: 5, idioms.attention: 3, idioms.stream: 1.5}),
+        w.weighted({idioms.matmul: 5, idioms.attention: 4 if w.is_aligned else 2, idioms.stream: 1.5}),
     )
     disturb()
     if w.chance(0.15):

@@ -21,7 +21,7 @@ def input_tile(w: Writer, shape: Shape, dtype: str, bound: int = SMALL) -> Tile:
     others = [each for each in w.uniforms + w.variables if each not in movers]
     movers += w.random.sample(others, min(len(others), w.pick(0, 1, 1, 2)))
     sizes, origin, axes = _arrange(w, shape, movers)
-    if w.chance(0.05 if w.is_aligned else 0.2):
+    if w.oddly(0.07):
         # The tile can start before the tensor does. But what is provably negative counts from the end.
         axis, shift = w.pick(*axes), w.pick(1, 8, 16, -3, -16)
         is_moved = any(each.extent > 1 and each.text in origin[axis] for each in w.blocks)
@@ -69,7 +69,7 @@ def _arrange(w: Writer, shape: Shape, movers: Sequence[Index]) -> tuple[list[int
 
 
 def _tensor(w: Writer, prefix: str, sizes: list[int], axes: Shape, dtype: str, bound: int) -> Buffer:
-    is_odd = w.chance(0.07 if w.is_aligned else 0.7)
+    is_odd = w.oddly(0.07 if w.is_aligned else 0.23)
     for axis in axes:
         if w.chance(0.35):
             unit = 1 if is_odd or axis < len(sizes) - 1 else 16

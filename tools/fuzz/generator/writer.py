@@ -35,6 +35,8 @@ class Writer:
         self.random = random.Random(seed)
         #: Whether shapes, types and threads are mostly those that the fast paths want.
         self.is_aligned = self.chance(0.45)
+        #: How often they are not. A fast path with many conditions needs them all at once.
+        self.oddity = self.pick(0, 0.5, 1.5) if self.is_aligned else 3
         #: Extents come from a few, so that the results of statements fit each other.
         self.extents: list[int] = []
         self.threads = 0
@@ -60,6 +62,10 @@ class Writer:
 
     def chance(self, probability: float) -> bool:
         return self.random.random() < probability
+
+    def oddly(self, probability: float) -> bool:
+        """A chance of something that a fast path may decline."""
+        return self.chance(probability * self.oddity)
 
     def pick(self, *options: Item) -> Item:
         return self.random.choice(options)
