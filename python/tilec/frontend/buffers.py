@@ -22,7 +22,7 @@ from tilec.frontend.shapes import (
 from tilec.frontend.source import error
 from tilec.frontend.tracer import Kind, current
 from tilec.frontend.values import INT64, Load, Reference, Scalar, Value, Vector, as_dtype
-from tilec.ir.buffers import GLOBAL, LOCAL, buffer_type
+from tilec.ir.buffers import GLOBAL, LOCAL, TMEM, buffer_type
 
 # A slice is also a vector value, up to this length.
 _MOST_LANES = 64
@@ -61,7 +61,9 @@ class Buffer:
 
     def scope(self) -> str:
         """The memory's name in the language."""
-        return {"shared": "shared.dyn", "fragment": "local.fragment"}.get(self.space, self.space)
+        return {"shared": "shared.dyn", "fragment": "local.fragment", TMEM: "shared.tmem"}.get(
+            self.space, self.space
+        )
 
     def rename(self, name: str) -> None:
         """Gives the buffer the first name that it is assigned to."""
@@ -293,8 +295,11 @@ class Region:
         return f"a {format_shape(self.extents)} region of `{self.name}`"
 
 
-def as_region(operand: Any, what: str) -> Region:
+def as_region(operand: Any, what: str, allows_tmem: bool = False) -> Region:
     """`what` names the operand in messages."""
+    buffer = operand.buffer if isinstance(operand, Region) else operand
+    if isinstance(buffer, Buffer) and buffer.space == TMEM and not allows_tmem:
+        raise error(f"{what} cannot be in tensor memory, as `{buffer.name}` is; T.copy it to a fragment")
     operand = operand.load() if isinstance(operand, Reference) else operand
     if isinstance(operand, Region):
         return operand

@@ -26,6 +26,7 @@ from tilec.language.scalars import *
 from tilec.language.scaled_matmul import *
 from tilec.language.scheduling import *
 from tilec.language.shuffles import *
+from tilec.language.tensor_memory import *
 from tilec.language.threads import *
 from tilec.language.types import *
 from tilec.language.unsupported import lookup as _lookup

@@ -11,7 +11,7 @@ from tilec.frontend.shapes import format_shape, same_shape
 from tilec.frontend.source import error
 from tilec.frontend.tracer import current
 from tilec.frontend.values import Vector
-from tilec.ir.buffers import GLOBAL, LOCAL, enum_attribute
+from tilec.ir.buffers import GLOBAL, LOCAL, TMEM, enum_attribute
 from tilec.ir.layouts import STATED
 from tilec.language.layouts import loop_attribute
 from tilec.language.pairing import Side, each_element, move_elements, pair
@@ -23,6 +23,12 @@ __all__ = ["async_copy", "c2d_im2col", "clear", "copy", "fill", "im2col", "trans
 def _require_threads(what: str, *sides: Side) -> None:
     is_per_thread = not sides[0].dims or any(side.region.buffer.space == LOCAL for side in sides)
     (current().require_kernel if is_per_thread else current().require_block)(what)
+    for side in sides:
+        if side.region.buffer.space == TMEM and (is_per_thread or len(side.dims) < 2):
+            raise error(
+                f"`{side.region.name}` is in tensor memory, which whole warps reach a tile at a time; "
+                f"{what} cannot move single elements or rows of it, or use a local buffer"
+            )
 
 
 def eviction_hint(policy: Any) -> ir.Attribute | None:
@@ -49,7 +55,7 @@ def copy(
 
     Only `disable_tma`, `loop_layout` and `eviction_policy` affect the code.
     """
-    source, target = pair(src, dst, "T.copy")
+    source, target = pair(src, dst, "T.copy", allows_tmem=True)
     hints = {"no_bulk": bool(disable_tma), "eviction": eviction_hint(eviction_policy)}
     _require_threads("T.copy", source, target)
     if source.region.is_point and target.region.is_point:
@@ -72,7 +78,7 @@ async_copy = copy
 def fill(buffer: Any, value: Any) -> None:
     if isinstance(buffer, Reducer):
         buffer.start()
-    region = as_region(buffer, "the target of T.fill")
+    region = as_region(buffer, "the target of T.fill", allows_tmem=True)
     whole = isinstance(buffer, Buffer) and region.extents
     side = Side(region, range(len(region.extents)) if whole else region.long_dims)
     _require_threads("T.fill", side)

@@ -10,7 +10,7 @@ from tilec._mlir import ir
 from tilec.frontend import arithmetic, kernels
 from tilec.frontend.buffers import Buffer
 from tilec.frontend.source import error, user_line
-from tilec.frontend.tracer import current
+from tilec.frontend.tracer import Kind, current
 from tilec.frontend.values import INT32, INT64
 from tilec.ir.buffers import GLOBAL
 from tilec.language.threads import Kernel
@@ -34,8 +34,10 @@ def block_rank_in_cluster() -> Any:
     size = tracer.require_kernel("T.block_rank_in_cluster").cluster_size
     if size == 1:
         return 0
-    return tracer.result(
-        tracer.pure("tile.cluster_rank", [], tracer.scalar_type(INT32)), INT32, (0, size - 1)
+    scope, word = tracer.enclosing(Kind.KERNEL), tracer.scalar_type(INT32)
+    assert scope is not None
+    return tracer.within(
+        scope, lambda: tracer.result(tracer.pure("tile.cluster_rank", [], word), INT32, (0, size - 1))
     )
 
 

@@ -17,7 +17,7 @@ from tilec.frontend.shapes import Extent, as_shape, format_shape, product, same_
 from tilec.frontend.source import error
 from tilec.frontend.tracer import Kind, current
 from tilec.frontend.values import INT32, INT64, Constant, Operation, Result, Scalar, leaves
-from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL, SHARED
+from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL, SHARED, TMEM
 from tilec.ir.layouts import STATED
 from tilec.ir.walk import users
 from tilec.language import stated
@@ -193,7 +193,8 @@ def _swizzle_maker(widest_bytes: int) -> Callable[..., Layout]:
 
 
 make_full_bank_swizzled_layout = _swizzle_maker(LINE_BYTES)
-make_swizzled_layout = make_wgmma_swizzled_layout = make_full_bank_swizzled_layout
+make_swizzled_layout = make_full_bank_swizzled_layout
+make_wgmma_swizzled_layout = make_tcgen05mma_swizzled_layout = make_swizzled_layout
 make_half_bank_swizzled_layout = _swizzle_maker(LINE_BYTES // 2)
 make_quarter_bank_swizzled_layout = _swizzle_maker(LINE_BYTES // 4)
 
@@ -215,6 +216,8 @@ def annotate_layout(layout_map: Mapping[Buffer, Any]) -> None:
     for buffer, given in layout_map.items():
         if not isinstance(buffer, Buffer) or not callable(given):
             raise error(f"T.annotate_layout maps buffers to layouts, but got {buffer!r}: {given!r}")
+        if buffer.space == TMEM:
+            continue  # The tensor cores decide, and no index shows it.
         layout = given if isinstance(given, Layout) else Layout(buffer.shape, given)
         if isinstance(layout, Fragment) != (buffer.space == FRAGMENT):
             kind = "T.Fragment" if buffer.space == FRAGMENT else "T.Layout"

@@ -10,9 +10,11 @@ from tilec._mlir import ir
 from tilec.frontend import arithmetic
 from tilec.frontend.buffers import Region, as_region
 from tilec.frontend.shapes import format_shape
-from tilec.frontend.source import error, unsupported
+from tilec.frontend.source import error
 from tilec.frontend.tracer import current
-from tilec.ir.buffers import FRAGMENT, SHARED, enum_attribute
+from tilec.ir.buffers import FRAGMENT, SHARED, TMEM, enum_attribute
+from tilec.language.mbarriers import tcgen05_mma_arrive
+from tilec.layout.tmem import CELL_BITS
 
 __all__ = ["GemmWarpPolicy", "gemm", "gemm_v1", "gemm_v2"]
 
@@ -31,6 +33,9 @@ _POLICIES = {
     GemmWarpPolicy.FullCol: "columns",
 }
 
+_NAMES = {None: "T.gemm", FRAGMENT: "T.wgmma_gemm", TMEM: "T.tcgen05_gemm"}
+_PLACES = {FRAGMENT: "a fragment", SHARED: "in shared memory", TMEM: "in tensor memory"}
+
 
 class Product(NamedTuple):
     """The operands of a gemm, whose shapes agree."""
@@ -47,9 +52,9 @@ def matrix(
     operand: Any, role: str, spaces: tuple[str, ...], what: str = "T.gemm"
 ) -> tuple[Region, list[int], list[int]]:
     """A region, the two dimensions that it spans, and its extents in them."""
-    region = as_region(operand, f"{role} of {what}")
+    region = as_region(operand, f"{role} of {what}", allows_tmem=True)
     if region.buffer.space not in spaces:
-        allowed = " or ".join("a fragment" if space == FRAGMENT else f"in {space} memory" for space in spaces)
+        allowed = " or ".join(_PLACES[space] for space in spaces)
         raise error(f"{role} of {what} must be {allowed}, but `{region.name}` is {region.buffer.space}")
     rank, dims = len(region.extents), region.long_dims
     if len(dims) < 2 and all(dim >= rank - 2 for dim in dims):
@@ -79,12 +84,11 @@ def gemm(
     mbar: Any = None,
     annotations: Any = None,
 ) -> None:
-    """`C += A @ B`, or `C = A @ B` where `clear_accum` is true."""
+    """`C += A @ B`, or `C = A @ B` where `clear_accum` is true. `mbar` then gets one arrival."""
+    emit_gemm(A, B, C, transpose_A, transpose_B, policy, clear_accum)
     if mbar is not None:
-        raise unsupported(
-            "T.gemm with `mbar` is not supported; without it, T.gemm completes before it returns"
-        )
-    emit_gemm(A, B, C, transpose_A, transpose_B, policy, clear_accum, is_manual=False)
+        matrix(C, "C", (TMEM,), "T.gemm with `mbar`")
+        tcgen05_mma_arrive(mbar)
 
 
 def emit_gemm(
@@ -95,10 +99,14 @@ def emit_gemm(
     transpose_B: Any,
     policy: int,
     clear_accum: Any,
-    is_manual: bool,
+    manual: str | None = None,
+    is_pair: bool = False,
     scales: Callable[[Product], list[ir.Value]] | None = None,
 ) -> None:
-    """`scales` checks the dtypes of a block-scaled gemm, and gives its two further operands."""
+    """`manual` is where the instruction that the author asked for has its accumulator.
+
+    `scales` checks the dtypes of a block-scaled gemm, and gives its two further operands.
+    """
     tracer = current()
     tracer.require_block("T.gemm")
     if policy not in _POLICIES:
@@ -107,18 +115,21 @@ def emit_gemm(
         "transpose_a": _flag(transpose_A, "transpose_A"),
         "transpose_b": _flag(transpose_B, "transpose_B"),
     }
-    a, a_dims, a_shape = matrix(A, "A", (SHARED, FRAGMENT))
-    b, b_dims, b_shape = matrix(B, "B", (SHARED, FRAGMENT))
-    c, c_dims, c_shape = matrix(C, "C", (FRAGMENT,))
+    c, c_dims, c_shape = matrix(C, "C", (manual,) if manual else (FRAGMENT, TMEM), _NAMES[manual])
+    is_in_tmem = c.buffer.space == TMEM
+    what = "a gemm into tensor memory" if is_in_tmem else "T.gemm"
+    a, a_dims, a_shape = matrix(A, "A", (SHARED, TMEM if is_in_tmem else FRAGMENT), what)
+    b, b_dims, b_shape = matrix(B, "B", (SHARED,) if is_in_tmem else (SHARED, FRAGMENT), what)
     m, a_depth = a_shape[::-1] if flags["transpose_a"] else a_shape
     b_depth, n = b_shape[::-1] if flags["transpose_b"] else b_shape
     if a_depth != b_depth:
         suspect = "transpose_B" if n == a_depth else "transpose_A" if m == b_depth else None
         hint = f"; is {suspect} {'right' if flags[suspect.lower()] else 'missing'}?" if suspect else ""
         raise error(f"T.gemm needs equal K, but `{a.name}` has {a_depth} and `{b.name}` has {b_depth}{hint}")
+    n, halves = (2 * n, "both halves of ") if is_pair else (n, "")
     if c_shape != [m, n]:
         raise error(
-            f"T.gemm of `{a.name}` and `{b.name}` gives shape ({m}, {n}), "
+            f"T.gemm of `{a.name}` and {halves}`{b.name}` gives shape ({m}, {n}), "
             f"but `{c.name}` has {format_shape(c_shape)}"
         )
     if scales is None:
@@ -130,7 +141,10 @@ def emit_gemm(
         operands.append(tracer.value(arithmetic.scalar(clear)))
     sharing = enum_attribute("policy", _POLICIES[GemmWarpPolicy(policy)]) if policy else None
     counts = ir.DenseI32ArrayAttr.get([1, 1, 1, int(clear is not False), *[int(bool(factors))] * 2])
-    attributes = {**flags, "policy": sharing, "manual": is_manual, "operandSegmentSizes": counts}
+    flags |= {"manual": manual is not None, "pair": is_pair}
+    if is_in_tmem and c.dtype.bits < CELL_BITS:
+        c.buffer.value.owner.attributes["unpacked"] = ir.UnitAttr.get()
+    attributes = {**flags, "policy": sharing, "operandSegmentSizes": counts}
     tracer.effect("tile.gemm", operands + factors, [], attributes)
 
 

@@ -17,6 +17,7 @@ from tilec.ir.buffers import SHARED
 __all__ = [
     "alloc_barrier", "alloc_cluster_barrier", "barrier_arrive", "barrier_wait", "cp_async_barrier_noinc",
     "mbarrier_arrive", "mbarrier_arrive_expect_tx", "mbarrier_expect_tx", "mbarrier_wait_parity",
+    "tcgen05_mma_arrive",
 ]  # fmt: skip
 
 _MOST_ARRIVALS = 2**20 - 1
@@ -55,6 +56,15 @@ def barrier_operands(barrier: Any, what: str) -> list[ir.Value]:
 
 def alloc_barrier(arrive_count: int | Sequence[int]) -> Barriers:
     """One barrier for each count, which is the number of arrivals that ends a phase."""
+    return _allocate(arrive_count, is_of_cluster=False)
+
+
+def alloc_cluster_barrier(arrive_count: int | Sequence[int]) -> Barriers:
+    """In a kernel with `use_2cta`, the even block's counts the bytes that both blocks of a pair load."""
+    return _allocate(arrive_count, is_of_cluster=True)
+
+
+def _allocate(arrive_count: int | Sequence[int], is_of_cluster: bool) -> Barriers:
     tracer = current()
     tracer.require_kernel("T.alloc_barrier")
     given = arrive_count if isinstance(arrive_count, Sequence) else [arrive_count]
@@ -64,7 +74,11 @@ def alloc_barrier(arrive_count: int | Sequence[int]) -> Barriers:
 
     def build() -> Barriers:
         barriers = Barriers((len(counts),), UINT64, SHARED)
-        attributes = {"label": "barrier", "counts": ir.DenseI64ArrayAttr.get(counts)}
+        attributes = {
+            "label": "barrier",
+            "counts": ir.DenseI64ArrayAttr.get(counts),
+            "cluster": is_of_cluster,
+        }
         barriers.value = tracer.create(
             "tile.mbarriers", [], [ir.Type.parse("!tile.mbarriers")], attributes
         ).result
@@ -75,17 +89,13 @@ def alloc_barrier(arrive_count: int | Sequence[int]) -> Barriers:
     return tracer.within(scope, build)
 
 
-# Other blocks of the cluster can arrive at any barrier.
-alloc_cluster_barrier = alloc_barrier
-
-
-def _signal(name: str, what: str, barrier: Any, *numbers: Any) -> None:
+def _signal(name: str, what: str, barrier: Any, *numbers: Any, **attributes: bool) -> None:
     tracer = current()
     tracer.require_kernel(what)
     if tracer.enclosing(Kind.PARALLEL):
         raise error(f"{what} counts threads and not iterations, so it cannot be inside a T.Parallel loop")
     words = [arithmetic.cast(arithmetic.integer(each, f"an operand of {what}"), INT32) for each in numbers]
-    tracer.effect(name, [*barrier_operands(barrier, what), *tracer.values(words)])
+    tracer.effect(name, [*barrier_operands(barrier, what), *tracer.values(words)], [], attributes)
 
 
 def mbarrier_arrive(mbarrier: Any, cta_id: Any = None) -> None:
@@ -120,3 +130,16 @@ def mbarrier_arrive_expect_tx(mbarrier: Any, tx: Any) -> None:
 def cp_async_barrier_noinc(barrier: Any) -> None:
     """Each thread arrives once its `T.ptx_cp_async` copies so far have finished, and goes on meanwhile."""
     _signal("tile.arrive_after_loads", "T.cp_async_barrier_noinc", barrier)
+
+
+def tcgen05_mma_arrive(mbar: Any, arrive_2cta: bool = False) -> None:
+    """One arrival, here or in each block of the pair, once the gemms into tensor memory so far have ended."""
+    what, is_pair = "T.tcgen05_mma_arrive", bool(arithmetic.static_integer(arrive_2cta, "`arrive_2cta`"))
+    if is_pair:
+        require_pairs(f"{what} with `arrive_2cta`")
+    _signal("tile.arrive_after_gemms", what, mbar, pair=is_pair)
+
+
+def require_pairs(what: str) -> None:
+    if current().require_kernel(what).cluster_size % 2:
+        raise error(f"{what} needs pairs of blocks; use T.ClusterKernel with cluster_dims=2")

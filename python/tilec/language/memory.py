@@ -12,7 +12,7 @@ from tilec.frontend.signature import Address, tensor_type
 from tilec.frontend.source import error, unsupported
 from tilec.frontend.tracer import current
 from tilec.frontend.values import INT64, Reference, as_dtype
-from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL, SHARED
+from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL, SHARED, TMEM
 
 __all__ = [
     "alloc_buffer", "alloc_fragment", "alloc_global", "alloc_local", "alloc_shared", "alloc_var",
@@ -112,6 +112,8 @@ def view(src: Buffer, shape: Any = None, dtype: Any = None) -> Buffer:
     """
     if not isinstance(src, Buffer):
         raise error(f"only a whole buffer can be viewed or reshaped, but got {src!r}")
+    if src.space == TMEM:
+        raise error(f"`{src.name}` is in tensor memory, so it cannot be viewed or reshaped; slice it instead")
     type = src.dtype if dtype is None else as_dtype(dtype)
     old_bits, new_bits = src.dtype.bits * src.dtype.lanes, type.bits * type.lanes
     if shape is None and old_bits != new_bits and src.shape:

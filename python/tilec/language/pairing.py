@@ -13,9 +13,9 @@ from tilec.frontend.buffers import Buffer, Region, as_region, new_buffer
 from tilec.frontend.shapes import Extent, format_shape, same_shape
 from tilec.frontend.source import error
 from tilec.frontend.tracer import Kind, current
-from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL, SHARED
+from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL, SHARED, TMEM
 
-_LOCALITY = {GLOBAL: 0, SHARED: 1, FRAGMENT: 2, LOCAL: 2}
+_LOCALITY = {GLOBAL: 0, SHARED: 1, TMEM: 1, FRAGMENT: 2, LOCAL: 2}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,9 +33,9 @@ class Side:
         return self.region.place(self.dims, offsets)
 
     def is_inside(self, offsets: Sequence[Any]) -> Any:
-        """Whether an element is in its buffer. Global accesses check that by themselves."""
+        """Whether an element is in its buffer. Global accesses check that, and tensor memory cannot."""
         inside, buffer, place = True, self.region.buffer, self.place(offsets)
-        for dim in self.dims if buffer.space != GLOBAL else ():
+        for dim in self.dims if buffer.space not in (GLOBAL, TMEM) else ():
             least, greatest = ranges.bounds(place[dim])
             inside &= (least >= 0 or place[dim] >= 0) & (
                 greatest < buffer.sizes[dim] or place[dim] < buffer.sizes[dim]
@@ -62,9 +62,10 @@ class Side:
         return Side(dataclasses.replace(self.region, extents=tuple(sizes)), self.dims)
 
 
-def pair(src: Any, dst: Any, what: str) -> tuple[Side, Side]:
+def pair(src: Any, dst: Any, what: str, allows_tmem: bool = False) -> tuple[Side, Side]:
     """The two sides of `what`, with equal extents."""
-    source, target = as_region(src, f"the source of {what}"), as_region(dst, f"the destination of {what}")
+    source = as_region(src, f"the source of {what}", allows_tmem)
+    target = as_region(dst, f"the destination of {what}", allows_tmem)
     if source.dtype.lanes != target.dtype.lanes:
         raise error(
             f"{what} cannot convert {source.dtype} in `{source.name}` to {target.dtype} in `{target.name}`"

@@ -43,7 +43,7 @@ def gemm_blockscaled(
         _check_operands(product)
         return _logical_scales(product, scale_A, scale_B)
 
-    emit_gemm(A, B, C, transpose_A, transpose_B, policy, clear_accum, is_manual=False, scales=scales)
+    emit_gemm(A, B, C, transpose_A, transpose_B, policy, clear_accum, scales=scales)
 
 
 def mma_gemm_blockscaled(
@@ -83,7 +83,7 @@ def mma_gemm_blockscaled(
             _unpacked(SFB, "SFB", product.n, product.k, start),
         )
 
-    emit_gemm(A, B, C, transpose_A, transpose_B, policy, clear_accum, is_manual=False, scales=scales)
+    emit_gemm(A, B, C, transpose_A, transpose_B, policy, clear_accum, scales=scales)
 
 
 def _require_dtype(region: Region, role: str, names: tuple[str, ...]) -> None:
@@ -94,8 +94,7 @@ def _require_dtype(region: Region, role: str, names: tuple[str, ...]) -> None:
 def _check_operands(product: Product) -> None:
     for role, region in (("A", product.a), ("B", product.b)):
         _require_dtype(region, role, _ELEMENTS)
-        if region.buffer.space != SHARED:
-            raise error(f"{role} of {_WHAT} must be in shared memory, but `{region.name}` is a fragment")
+        matrix(region, role, (SHARED,), _WHAT)
     _require_dtype(product.c, "C", ("float32",))
 
 

@@ -17,7 +17,7 @@ _REMEDIES = {
         "ws_op WS* annotate_ws_schedule mbarrier_* cp_async_* tma_* create_tma_descriptor"
     ),
     "use T.gemm and T.copy, or the instructions in docs/threads.md": (
-        "wgmma_* warpgroup_* tcgen05_* *_tmem alloc_*desc* *_descriptor* mma_* ptx_* tvm_mfma_* "
+        "wgmma_* warpgroup_* tcgen05_* alloc_*desc* *_descriptor* mma_* ptx_* tvm_mfma_* "
         "tvm_*_sync ldg* lds* stg* sts* __ldg ds_read_*"
     ),
     "tilec has no 2:4 sparse gemm; use T.gemm on dense tiles": "gemm_sp*",

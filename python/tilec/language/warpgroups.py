@@ -12,7 +12,7 @@ from tilec.frontend import arithmetic, control, ranges
 from tilec.frontend.source import error
 from tilec.frontend.tracer import current
 from tilec.frontend.values import INT32, Scalar
-from tilec.ir.buffers import GLOBAL, SHARED, enum_attribute
+from tilec.ir.buffers import FRAGMENT, GLOBAL, SHARED, enum_attribute
 from tilec.language.barriers import numbered_barrier
 from tilec.language.copies import eviction_hint
 from tilec.language.matmul import GemmWarpPolicy, emit_gemm
@@ -177,7 +177,7 @@ def wgmma_gemm(
     annotations: Any = None,
 ) -> None:
     """Starts `T.gemm` as one group of wgmmas, which `T.wait_wgmma` waits for."""
-    emit_gemm(A, B, C, transpose_A, transpose_B, policy, clear_accum, is_manual=True)
+    emit_gemm(A, B, C, transpose_A, transpose_B, policy, clear_accum, manual=FRAGMENT)
 
 
 def wait_wgmma(id: int) -> None:

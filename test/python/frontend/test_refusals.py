@@ -491,7 +491,7 @@ def test_parameter_without_a_type():
         "sync_global",
         "annotate_ws_schedule",
         "tma_gather4",
-        "alloc_tmem",
+        "alloc_tcgen05_smem_desc",
         "ptx_mma_sp",
         "import_source",
         "copy_cluster",
