@@ -5,20 +5,23 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tilec._mlir import ir
+from tilec._mlir import ir, native
 from tilec.analysis.indices import Indices
-from tilec.analysis.tensor_memory import is_in_issuer, issuing_threads
-from tilec.analysis.views import accessors, overwrites
+from tilec.analysis.tensor_memory import is_in_issuer, is_tmem_gemm, issuing_threads
+from tilec.analysis.views import accessors, base_of, overwrites
 from tilec.ir.buffers import SHARED, scope_of
 from tilec.ir.layouts import shared_layout
+from tilec.ir.scalars import constant_value
 from tilec.ir.walk import (
     LOOPS,
     block_of,
+    body,
     enclosing,
     integer_attribute,
     is_inside,
     parents,
     statement_in,
+    statements,
     walk,
 )
 from tilec.layout.shared import round_up
@@ -50,11 +53,17 @@ def size_bytes(buffer: ir.Value) -> int:
     return shared_layout(buffer).size_bytes * integer_attribute(buffer.owner, "stages", 1)
 
 
-def place(kernel: ir.OpView, rings: Mapping[ir.Value, int] | None = None, repeats: bool = False) -> Placement:
+def place(
+    kernel: ir.OpView,
+    rings: Mapping[ir.Value, int] | None = None,
+    repeats: bool = False,
+    is_tight: bool = False,
+) -> Placement:
     """Packs the buffers, largest first, each at the lowest offset that is free while it is live.
 
     The arguments ask what would be needed after a change: if a producer filled `rings`, each with that
-    many stages, or if the kernel's body were repeated.
+    many stages, or if the kernel's body were repeated. If it `is_tight`, the author's operands end
+    where their product is read, on trust that every load into them was waited for.
     """
     rings = rings or {}
     indices = Indices(kernel)
@@ -68,7 +77,8 @@ def place(kernel: ir.OpView, rings: Mapping[ir.Value, int] | None = None, repeat
         if not uses:
             return range(0)
         if any(map(_has_no_place_in_order, uses)):
-            return range(len(ops))
+            end = _reader_of_products(uses, kernel) if is_tight else None
+            return range(len(ops) if end is None else position[end])
         if uses[-1].name == "tile.bulk_store":
             # The store goes on reading until it is awaited.
             later = [op for op in ops[position[uses[-1]] :] if block_of(op) == block_of(uses[-1])]
@@ -107,6 +117,27 @@ def _has_no_place_in_order(use: ir.OpView) -> bool:
     """Whether `use` may touch its buffer while a statement before or after it runs."""
     is_manual = use.name == "tile.bulk_fetch" or "manual" in use.attributes
     return is_manual or enclosing(use, "tile.group") is not None or is_in_issuer(use)
+
+
+def _reader_of_products(uses: list[ir.OpView], kernel: ir.OpView) -> ir.OpView | None:
+    """The statement by whose start every thread knows that the gemms among `uses` are over: it reads them."""
+    unread = {use.c for use in uses if is_tmem_gemm(use)}
+    if not unread or not all(use.name == "tile.bulk_fetch" or is_tmem_gemm(use) for use in uses):
+        return None
+    order = statements(body(kernel))
+    for op in order[order.index(statement_in(body(kernel), uses[-1])) + 1 :]:
+        first = _first_effect(op)
+        if first.name == "tile.copy" and not (unread := unread - {base_of(first.source)}):
+            return op
+    return None
+
+
+def _first_effect(op: ir.OpView) -> ir.OpView:
+    """Looks into the loops that are sure to run."""
+    start, stop = map(constant_value, op.operands[:2]) if op.name == "scf.for" else (None, None)
+    if start is None or stop is None or start >= stop:
+        return op
+    return next((_first_effect(each) for each in statements(body(op)) if not native.is_pure(each)), op)
 
 
 def _span(

@@ -17,6 +17,8 @@ def allocate_shared(kernel: ir.OpView, settings: Settings) -> None:
     """Buffers that share bytes make new hazards, so barriers are inserted after this."""
     placement, target = place(kernel), settings.target
     reserved = target.reserved_shared_bytes(kernel)
+    if placement.total_bytes + reserved > target.shared_bytes:
+        placement = place(kernel, is_tight=True)
     total_bytes = round_up(placement.total_bytes, 8) + reserved if reserved else placement.total_bytes
     if settings.options.shared_plan:
         print(describe_plan(kernel, placement, target.shared_bytes))

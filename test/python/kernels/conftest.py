@@ -20,3 +20,9 @@ def hopper(device, disabling):
     if device == "cuda" and torch.cuda.get_device_capability() != (9, 0):
         pytest.skip("this GPU cannot run sm_90a")
     return Runner("sm_90a", device, disabling)
+
+
+@pytest.fixture
+def blackwell(disabling):
+    """Always in the simulator, and through ptxas."""
+    return Runner("sm_100a", "cpu", disabling)
