@@ -84,6 +84,7 @@ _RUNTIME_MODULES = {
 }
 _SUBMODULES = (
     "autotuner",
+    "blockscaled",
     "compat",
     "intrinsics",
     "kernels",

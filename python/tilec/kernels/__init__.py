@@ -16,6 +16,7 @@ _HOMES = {
     "attention": "attention",
     "block_scaled_matmul": "matmul",
     "matmul": "matmul",
+    "microscaled_matmul": "microscaled",
     "mla_decode": "mla",
     "pack_w4": "w4a16",
     "rms_norm": "rows",

@@ -229,6 +229,12 @@ def test_the_simulator_finds_a_wrong_protocol_between_blocks(fault, message):
         kernel(torch.zeros(8, 64, dtype=torch.int32), torch.zeros(4, 64, dtype=torch.int32))
 
 
+def test_sm_120_has_clusters_but_no_multicast():
+    assert tilec.compile(rotation(2), target="sm_120").asm["cubin"]
+    with pytest.raises(tilec.CompileError, match=r"sm_120 has no multicast; .* sm_90a, sm_100a"):
+        tilec.compile(shared_rows(lambda rank: 15), target="sm_120")
+
+
 def test_a_mask_or_a_rank_outside_the_cluster_is_refused():
     with pytest.raises(tilec.CompileError, match="a bit for each of the cluster's 4 blocks, but is 16"):
         shared_rows(lambda rank: 16)
