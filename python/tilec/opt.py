@@ -17,7 +17,7 @@ from tilec._mlir import ir
 from tilec._mlir.passmanager import PassManager
 from tilec.compiler import driver
 from tilec.errors import CompileError, InternalError, RejectedCodeError, SourceLine, TilecError
-from tilec.ir.context import new_context, parse, source_line
+from tilec.ir.context import new_context, readable, source_line
 from tilec.ir.walk import walk
 from tilec.passes import pipeline
 from tilec.passes.pipeline import Pass
@@ -192,13 +192,7 @@ def _is_utf8(literal: str) -> bool:
 
 def _parse(text: str) -> ir.Module:
     _check_tokens(text)
-    try:
-        return ir.Module.parse(text, new_context())
-    except ir.MLIRError:
-        # `parse` reads the barriers that MLIR cannot, but reports only the first error.
-        if "nvvm.barrier" in text:
-            return parse(text)
-        raise
+    return ir.Module.parse(readable(text), new_context())
 
 
 def _process(text: str, arguments: argparse.Namespace, seconds: dict[str, float]) -> bytes:

@@ -52,6 +52,7 @@ def diagnostics_as(error_type: type[TilecError] = CompileError) -> Iterator[None
 
 
 _LOCATED_BARRIER = re.compile(r"nvvm\.barrier(?: id = (%\S+))?(?: number_of_threads = (%\S+))?(?= loc\()")
+_EMPTY_GROUP = re.compile(r"(?<== )nvgpu\.device_async_create_group *$", re.MULTILINE)
 
 
 def _generic_barrier(match: re.Match[str]) -> str:
@@ -62,10 +63,17 @@ def _generic_barrier(match: re.Match[str]) -> str:
     return f'"nvvm.barrier"({", ".join(operands)}) <{{{segments}}}> : ({types}) -> ()'
 
 
+def readable(text: str) -> str:
+    """Respells, within their lines, the ops that MLIR 22 prints but cannot parse."""
+    # A group with no operands and no location takes the next line's result for its operand.
+    text = _EMPTY_GROUP.sub('"nvgpu.device_async_create_group"() : () -> !nvgpu.device.async.token', text)
+    return _LOCATED_BARRIER.sub(_generic_barrier, text)
+
+
 def parse(text: str) -> ir.Module:
     """Parses and verifies `text` in a context of its own."""
     with diagnostics_as():
-        return ir.Module.parse(_LOCATED_BARRIER.sub(_generic_barrier, text), new_context())
+        return ir.Module.parse(readable(text), new_context())
 
 
 def to_text(module: ir.Module) -> str:

@@ -118,6 +118,16 @@ def test_emit_goes_on_from_any_pass(output):
         assert output("--emit=ptx", text=partial) == expected, names[count - 1]
 
 
+def test_group_of_no_copies_reads_back(output):
+    text = """func.func @f() {
+      %group = "nvgpu.device_async_create_group"() : () -> !nvgpu.device.async.token
+      %next = arith.constant 1 : i32
+      return
+    }"""
+    printed = output(text=text)
+    assert "= nvgpu.device_async_create_group" in printed and output(text=printed) == printed
+
+
 def test_target_comes_from_the_flag_then_the_module_then_the_default(output):
     assert ".target sm_90a" in output("--emit=ptx")
     stated = output("--target=sm_86")
