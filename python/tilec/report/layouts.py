@@ -43,13 +43,17 @@ class Picture:
 
 
 def pictures(kernel: ir.OpView, machine: Machine) -> list[Picture]:
-    """Fragments come first, and larger tiles before smaller."""
+    """Fragments come first, and larger tiles before smaller. One element makes no picture."""
     found: dict[tuple[Any, ...], Picture] = {}
     for op in walk(kernel, "tile.alloc"):
         shape, element = shape_of(op.result), op.result.type.element_type
         attribute = str(op.attributes["layout"]) if "layout" in op.attributes else ""
         is_shared = scope_of(op.result) == SHARED
-        if not accessors(op.result) or 0 in shape or not (is_shared or attribute.startswith("#tile.dist")):
+        if (
+            not accessors(op.result)
+            or math.prod(shape) < 2
+            or not (is_shared or attribute.startswith("#tile.dist"))
+        ):
             continue
         first_byte = integer_attribute(op, "offset") % (machine.banks.count * WORD_BYTES)
         key = shape, attribute, (element.width, first_byte) if is_shared else threads_of(op)
@@ -102,7 +106,7 @@ def _shared(op: ir.OpView, first_byte: int, machine: Machine) -> tuple[str, dict
 
 def _window(shape: tuple[int, ...]) -> tuple[dict[str, Any], tuple[np.ndarray, ...]]:
     """A row of the picture is a row of the tile, but a tile of one row is wrapped."""
-    shape, count = shape or (1,), math.prod(shape)
+    count = math.prod(shape)
     is_wrapped = shape[-1] == count
     pitch = min(count, 32 if count <= 1024 else 128) if is_wrapped else shape[-1]
     width = min(pitch, _MAX_COLUMNS)

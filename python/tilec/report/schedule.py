@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 
 from tilec._mlir import ir, native
 from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses, own_accesses
+from tilec.analysis.indices import trip_count
 from tilec.analysis.views import label_of
 from tilec.errors import SourceLine
 from tilec.ir.buffers import GLOBAL, LOCAL, SHARED, TMEM, enum_case, scope_of
 from tilec.ir.context import source_line
 from tilec.ir.layouts import shared_layout, tmem_layout
-from tilec.ir.scalars import constant_value
 from tilec.ir.walk import (
     LOOPS,
     blocks,
@@ -170,10 +170,7 @@ def _headings(op: ir.OpView) -> list[tuple[str, str]]:
         return [("loop", "for each of this block's tiles")]
     if op.name not in LOOPS:
         return []
-    start, stop, step = (*map(constant_value, op.operands), 1)[:3]
-    if start is None or stop is None or not step:
-        return [("loop", "loop")]
-    return [("loop", f"loop of {len(range(int(start), int(stop), int(step)))}")]
+    return [("loop", "loop" if (count := trip_count(op)) is None else f"loop of {count}")]
 
 
 def _classify(op: ir.OpView, touched: list[Access]) -> tuple[str, str]:

@@ -159,6 +159,7 @@ def test_large_tile_is_cropped_and_copies_are_listed():
     def wide(A: T.Tensor((2, 65536), "int8"), B: T.Tensor((2,), "int8")):
         with T.Kernel(1, threads=1024):
             tile, largest = T.alloc_fragment((2, 65536), "int8"), T.alloc_fragment((2,), "int8")
+            T.fill(T.alloc_shared((), "int8"), 0)
             T.copy(A, tile)
             T.reduce_max(tile, largest, dim=1)
             T.copy(largest, B)
