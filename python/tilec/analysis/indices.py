@@ -11,6 +11,7 @@ import math
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith
+from tilec.ir.host.reading.function import argument_attribute
 from tilec.ir.scalars import constant_value
 from tilec.ir.walk import body, integer_attribute, is_produced_by, producer, thread_count
 from tilec.layout.index import Guard, Index, Variable, guard
@@ -18,14 +19,6 @@ from tilec.layout.index import Guard, Index, Variable, guard
 _MAX_TERMS = 24
 #: No size or stride of a tensor comes near this.
 _MAX_SIZE = 1 << 48
-
-
-def argument_attribute(argument: ir.BlockArgument, name: str) -> ir.Attribute | None:
-    function = argument.owner.owner
-    if "arg_attrs" not in function.attributes:
-        return None
-    attributes = function.attributes["arg_attrs"][argument.arg_number]
-    return attributes[name] if name in attributes else None  # noqa: SIM401 (a DictAttr has no `get`)
 
 
 def trip_count(loop: ir.OpView) -> int | None:

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilec._mlir import ir
-from tilec.analysis.indices import Indices, argument_attribute
+from tilec.analysis.indices import Indices
 from tilec.ir.buffers import shape_of, storage_bits
+from tilec.ir.host.reading.function import argument_attribute
 from tilec.ir.layouts import distributed_layout
 from tilec.ir.walk import body, is_inside, is_produced_by, users
 from tilec.layout.index import Index, flatten, unflatten

@@ -9,6 +9,7 @@ from typing import Any
 from tilec.runtime.disassembly import disassemble
 from tilec.runtime.target import is_amd
 from tilec.runtime.variant import Variant
+from tilec.targets import last_stages
 
 
 class Inspectable:
@@ -27,7 +28,7 @@ class Inspectable:
 
     def get_kernel_source(self, kernel_only: bool = True) -> str:
         """The PTX, or for an AMD target the AMDGCN assembly."""
-        return str(self.asm["amdgcn" if is_amd(self.variant.target) else "ptx"])
+        return str(self.asm[last_stages(self.variant.target)[0]])
 
     def get_host_source(self) -> str:
         """The Python function that works out each call's launches."""

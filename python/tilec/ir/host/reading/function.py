@@ -15,16 +15,16 @@ def host_function(module: ir.Module) -> ir.OpView:
     return found[0]
 
 
-def argument_attribute(function: ir.OpView, number: int, name: str) -> ir.Attribute | None:
+def argument_attribute(argument: ir.BlockArgument, name: str) -> ir.Attribute | None:
+    function = argument.owner.owner
     if "arg_attrs" not in function.attributes:
         return None
-    attributes = function.attributes["arg_attrs"][number]
+    attributes = function.attributes["arg_attrs"][argument.arg_number]
     return attributes[name] if name in attributes else None  # noqa: SIM401 (DictAttr has no `get`)
 
 
 def argument_names(function: ir.OpView) -> list[str]:
-    count = len(function.regions[0].blocks[0].arguments)
-    names = (argument_attribute(function, number, "tile.name") for number in range(count))
+    names = (argument_attribute(each, "tile.name") for each in function.regions[0].blocks[0].arguments)
     return [f"arg{number}" if name is None else name.value for number, name in enumerate(names)]
 
 

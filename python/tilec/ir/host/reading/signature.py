@@ -25,7 +25,7 @@ def read_signature(module: ir.Module) -> Signature:
     parameters = []
     for number, value in enumerate(body.arguments):
         is_address = str(value.type) == "!tile.ptr"
-        stated = argument_attribute(function, number, "tile.kind")
+        stated = argument_attribute(value, "tile.kind")
         kind = stated.value if stated is not None else "tensor" if is_address else "scalar"
         shape = strides = ()  # type: tuple[int | Formula, ...]
         if kind == "tensor" and value in declarations:
@@ -35,7 +35,7 @@ def read_signature(module: ir.Module) -> Signature:
         elif is_address:
             kind, element = "pointer", dtype("handle")
         else:
-            is_unsigned = argument_attribute(function, number, "tile.unsigned") is not None
+            is_unsigned = argument_attribute(value, "tile.unsigned") is not None
             element = dtype.from_mlir(
                 f"u{value.type}" if is_unsigned and value.type.width > 1 else str(value.type)
             )
