@@ -72,7 +72,7 @@ def loop(w: Writer, kind: str) -> Iterator[None]:
 def _scheduled(w: Writer, header: str, body: list[Statement]) -> str:
     """Adds a manual schedule, in which the leading loads run ahead."""
     lines = [line.strip() for statement in body for line in statement.lines()]
-    if any(re.match(r"break|continue|[vk]\d|T.reducer", line) for line in lines):
+    if any(re.match(r"break|continue|return|[vk]\d|T.reducer", line) for line in lines):
         return header
     loads = len(list(itertools.takewhile(lambda x: re.match(r"T.copy\(A.*, s\d+\)", x.text), body)))
     stage = [w.pick(0, 0, 1) for _ in range(loads)] + [w.pick(1, 2)] * (len(body) - loads)
@@ -93,9 +93,9 @@ def branch(w: Writer, write_block: Callable[[], None]) -> None:
 
 
 def leave(w: Writer) -> None:
-    if w.loops and not w.group:
+    if ways := ["break", "continue"] * bool(w.loops and not w.group) + ["return"] * (not w.has_groups):
         with w.under(f"if {Place(w).condition()}:"):
-            w.emit(w.pick("break", "continue"))
+            w.emit(w.pick(*ways))
 
 
 def synchronize(w: Writer) -> None:

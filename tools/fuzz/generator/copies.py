@@ -42,7 +42,7 @@ def load(w: Writer, shape: Shape, dtype: str, scope: str | None = None, bound: i
         value = source.element("ij")
         if w.chance(0.4):
             rows = w.size(w.random.randint(0, shape[0]), dynamic=0.7)
-            value = f"T.if_then_else(i < {rows}, {value}, T.{stored}(0))"
+            value = f"T.if_then_else(i < {rows}, {value}, T.{source.dtype}(0))"
         with w.under(f"for i, j in T.Parallel{shape}:"):
             w.write(target, f"{target.element('ij')} = {value}")
     else:
@@ -118,7 +118,11 @@ def reshape(w: Writer) -> None:
     rows = w.pick(*(x for x in (1, 2, 3, 4, 8, tile.shape[-1]) if size % x == 0))
     shape = (rows, size // rows) if 1 < rows < size else (size,)
     view = f"T.reshape({tile.region}, {shape})"
-    if w.chance(0.7):
+    if tile.dtype == "int32" and size <= 2048 and w.chance(0.5):
+        target = w.allocate((*shape[:-1], shape[-1] * 4), "int8")
+        target.buffer.assign(128)
+        w.write(target, f'T.copy(T.view({w.read(tile).region}, {target.shape}, "int8"), {target.region})')
+    elif w.chance(0.7):
         target = w.allocate(shape, tile.dtype)
         target.buffer.assign(w.read(tile).buffer.bound)
         w.write(target, f"T.copy({view}, {target.region})")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -115,5 +116,8 @@ class Place:
                 b = w.pick(*self.indices)
                 left, right = (f"{self.uniform().text} * {x.extent} + {x.text}" for x in (a, b))
                 return f"{left} {operator} {right}"
+        small = w.find(lambda x: x.scope == "shared" and x.dtype == "int32" and math.prod(x.shape) <= 64)
+        if small and not self.indices and small.buffer not in self.written:
+            return f"T.{w.pick('any_of', 'all_of')}({w.read(small).region})"
         value = self.load()
         return f"{numbers.unify(value, value, value.bound)[0].text} {operator} {w.pick(0, 0, 1)}"

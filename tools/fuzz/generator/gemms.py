@@ -42,7 +42,12 @@ def operand(w: Writer, shape: Shape, dtype: str, scope: str, reuse: float) -> tu
             return old if old.dtype == dtype else converted, is_turned
     shape = shape[::-1] if is_turned else shape
     larger = w.pick((2, *shape), (shape[0] * 2, shape[1]), (shape[0], shape[1] * 2), (shape[0] + 3, shape[1]))
-    if scope == "shared" and min(shape) > 1 and w.has_shared_room(larger, dtype) and w.chance(0.12):
+    if (
+        scope == "shared"
+        and min(shape) > 1
+        and w.has_shared_room(larger, dtype)
+        and w.chance(0.1 + 0.05 * w.oddity)
+    ):
         outer = copies.load(w, larger, dtype, scope, bound=2)
         return copies.part_of(w, outer, (1, *shape)[-len(larger) :]), is_turned
     return copies.load(w, shape, dtype, scope, bound=2), is_turned
@@ -74,6 +79,7 @@ def gemm(w: Writer, c: Tile | None = None, dtype: str | None = None, reuse: floa
     if c is None and w.chance(0.5):
         c = w.find(lambda x: x.scope == "fragment" and x.is_whole and len(x.shape) == 2 and x.dtype == sums)
     if c is not None:
+        c = copies.part_of(w, c, (c.shape[0], c.shape[1] // 2)) if min(c.shape) > 3 and w.oddly(0.02) else c
         k = k if c.shape == (m, n) else w.pick(*w.extents)
         m, n = c.shape
     a = operand(w, (m, k), dtype, "fragment" if w.chance(0.2) else "shared", reuse)

@@ -24,6 +24,7 @@ _SIMPLE: dict[Callable[[Writer], object], float] = {
     parallel.elementwise: 8,
     parallel.accumulate: 2,
     parallel.by_threads: 1,
+    parallel.one_element: 1,
     parallel.through_locals: 0.7,
     reductions.reduce: 4,
     reductions.scan: 0.7,
@@ -31,7 +32,7 @@ _SIMPLE: dict[Callable[[Writer], object], float] = {
     reductions.atomic: 2,
     gemms.gemm: 3,
     control.variable: 1.5,
-    control.leave: 0.5,
+    control.leave: 0.7,
     control.synchronize: 0.3,
 }
 _SWITCHES = {key.value: True for key in Key if key.name.startswith("TILEC_DISABLE")} | {
@@ -107,7 +108,7 @@ def _write_statements(w: Writer, count: int, depth: int) -> None:
     for _ in range(count):
         if depth >= _MOST_DEPTH or w.chance(0.75 + 0.05 * depth):
             w.weighted(_SIMPLE)(w)
-        elif w.threads > 64 and not w.group and w.chance(0.15):
+        elif w.has_groups and w.threads > 64 and not w.group and w.chance(0.5):
             for _ in range(w.pick(1, 2)):
                 control.group(w, write_block)
         elif len(w.loops) >= 2 or w.chance(0.35):

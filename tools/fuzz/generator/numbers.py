@@ -16,6 +16,8 @@ EXACT = {
     "float8_e5m2": 8,
     "float8_e4m3fnuz": 16,
     "float8_e5m2fnuz": 8,
+    "float4_e2m1fn": 4,
+    "int4": 7,
     "uint8": 255,
     "int8": 127,
     "int16": 32767,
@@ -23,8 +25,10 @@ EXACT = {
     "int64": LARGEST,
 }
 FP8 = [dtype for dtype in EXACT if dtype.startswith("float8")]
+#: What a tensor has in place of each 4-bit dtype, which NumPy would have to pack.
+WIDENED = {"float4_e2m1fn": "float16", "int4": "int8"}
 #: The dtypes in which programs compute. The others are only stored, converted and given to gemms.
-ARITHMETIC = [dtype for dtype in EXACT if dtype not in (*FP8, "uint8")]
+ARITHMETIC = [dtype for dtype in EXACT if dtype not in (*FP8, *WIDENED, "uint8")]
 #: Every buffer may hold at least this.
 SMALL = 3
 

@@ -118,13 +118,22 @@ def accumulate(w: Writer) -> None:
 
 def by_threads(w: Writer) -> None:
     """Some threads each write one element, outside any parallel loop."""
-    target = w.find(lambda x: x.scope != "fragment") or output_tile(w, w.shape(), w.dtype())
+    target = w.find(lambda x: min(x.shape) > 1 or x.scope != "fragment") or output_tile(
+        w, w.shape(), w.dtype()
+    )
     count = min(math.prod(target.shape), w.pick(w.threads, 1, 32, 33, w.threads // 2))
     thread, strides = Index("tx", count), [math.prod(target.shape[d + 1 :]) for d in range(len(target.shape))]
     own = [f"(tx // {stride} % {extent})" for stride, extent in zip(strides, target.shape, strict=True)]
     with w.under(f"if tx < {count}{w.pick('', '', ' and tx % 3 != 1')}:"):
         place = Place(w, [thread], [target.buffer], [(target, own)])
         assign(place, target, own, place.value(1))
+
+
+def one_element(w: Writer) -> None:
+    """Every thread writes the same value to the same element."""
+    target = some_tile(w)
+    place = Place(w, written=[target.buffer])
+    assign(place, target, [*map(place.index, target.shape)], place.value(1))
 
 
 def through_locals(w: Writer) -> None:

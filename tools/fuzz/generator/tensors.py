@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from tools.fuzz.generator.buffers import Buffer, Shape, Tile
-from tools.fuzz.generator.numbers import SMALL, Index
+from tools.fuzz.generator.numbers import SMALL, WIDENED, Index
 from tools.fuzz.generator.writer import Writer
 from tools.fuzz.harness import Tensor
 from tools.fuzz.program import Parameter
@@ -21,13 +21,7 @@ def input_tile(w: Writer, shape: Shape, dtype: str, bound: int = SMALL) -> Tile:
     others = [each for each in w.uniforms + w.variables if each not in movers]
     movers += w.random.sample(others, min(len(others), w.pick(0, 1, 1, 2)))
     sizes, origin, axes = _arrange(w, shape, movers)
-    if w.oddly(0.07):
-        # The tile can start before the tensor does. But what is provably negative counts from the end.
-        axis, shift = w.pick(*axes), w.pick(1, 8, 16, -3, -16)
-        is_moved = any(each.extent > 1 and each.text in origin[axis] for each in w.blocks)
-        origin[axis] += f" + {w.size(shift, dynamic=0.2 if shift > 0 or is_moved else 1)}".replace(
-            "+ -", "- "
-        )
+    dtype = WIDENED.get(dtype, dtype)
     alike = [x for x in w.inputs if (x.dtype, len(x.shape)) == (dtype, len(sizes)) and x.bound <= bound]
     if not alike or w.chance(0.85):
         alike = [_tensor(w, "A", sizes, axes, dtype, bound)]
@@ -48,23 +42,31 @@ def output_tile(w: Writer, shape: Shape, dtype: str, owners: Sequence[Index] | N
             tiles = math.prod(each.extent for each in (*owners, loop.variable))
             owners += [loop.variable] * (tiles <= _MOST_TILES and w.chance(0.8))
     sizes, origin, axes = _arrange(w, shape, owners)
-    return Tile(_tensor(w, "Out", sizes, axes, dtype, SMALL), shape, tuple(origin), axes)
+    return Tile(_tensor(w, "Out", sizes, axes, WIDENED.get(dtype, dtype), SMALL), shape, tuple(origin), axes)
 
 
 def _arrange(w: Writer, shape: Shape, movers: Sequence[Index]) -> tuple[list[int], list[str], Shape]:
     """A tensor's sizes, and the tile's origin and axes. Each mover steps along an axis or a new dimension."""
     sizes, origin, axes = list(shape), ["0"] * len(shape), list(range(len(shape)))
     for mover in movers:
+        text = f"({mover.extent - 1} - {mover.text})" if w.chance(0.07) else mover.text
         if w.chance(0.75) or len(sizes) == 4:
             axis = w.pick(*axes)
-            step = f"{mover.text} * {sizes[axis]}"
+            step = f"{text} * {sizes[axis]}"
             origin[axis] = step if origin[axis] == "0" else f"{step} + {origin[axis]}"
             sizes[axis] *= mover.extent
         else:
             at = 0 if w.chance(0.7) else w.random.randint(0, len(sizes) - w.is_aligned)
             sizes.insert(at, mover.extent)
-            origin.insert(at, mover.text)
+            origin.insert(at, text)
             axes = [axis + (axis >= at) for axis in axes]
+    if w.oddly(0.07):
+        # The tile can start before the tensor does. But what is provably negative counts from the end.
+        axis, shift = w.pick(*axes), w.pick(1, 8, 16, -3, -16)
+        is_moved = any(each.extent > 1 and each.text in origin[axis] for each in w.blocks)
+        origin[axis] += f" + {w.size(shift, dynamic=0.2 if shift > 0 or is_moved else 1)}".replace(
+            "+ -", "- "
+        )
     return sizes, origin, tuple(axes)
 
 

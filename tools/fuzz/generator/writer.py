@@ -40,6 +40,8 @@ class Writer:
         #: Extents come from a few, so that the results of statements fit each other.
         self.extents: list[int] = []
         self.threads = 0
+        #: Whether statements may be for groups of threads. No thread may then end early.
+        self.has_groups = self.chance(0.3)
         #: The threads that run the statements now being written, if they are not the whole block.
         self.group: range | None = None
         self.blocks: list[Index] = []

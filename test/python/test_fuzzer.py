@@ -1,0 +1,94 @@
+"""A sample of the fuzzer's programs passes, and the fuzzer finds and shrinks the faults that it is given."""
+
+import os
+import runpy
+import time
+from dataclasses import replace
+
+import pytest
+from tools.fuzz.campaign import Campaign, Examiner
+from tools.fuzz.checking import Checker, Trial, Verdict
+from tools.fuzz.generator import generate
+
+from tilec.passes import decompose, pipeline
+from tilec.runtime.target import current_gpu
+from tilec.targets import NAMES
+
+
+def test_sample(tmp_path):
+    gpu, trials = current_gpu(), []
+    for seed, target in enumerate(NAMES * 3):
+        uses_gpu = gpu is not None and gpu.runs(target)
+        trials.append((seed, Trial(generate(seed, target), target, seed % 4 == 0, uses_gpu)))
+    campaign = Campaign(tmp_path, limit_seconds=300, shrink_seconds=0)
+    campaign.run(trials, jobs=1)
+    assert campaign.verdicts == {(target, Verdict.OK): 3 for target in NAMES}
+
+
+def trial_with(text):
+    """The shortest of the first programs that have `text` amid other work."""
+    programs = (generate(seed, "sm_80") for seed in range(300))
+    found = (each for each in programs if text in each.source and len(each.kernel.body) >= 5)
+    return Trial(min(found, key=lambda program: len(program.source)), "sm_80")
+
+
+def scan_forwards(scan, decompose_scan=decompose._decompose_scan):
+    if "reverse" in scan.attributes:
+        del scan.attributes["reverse"]
+    decompose_scan(scan)
+
+
+class IgnoresReverse(Checker):
+    def __init__(self):
+        decompose._decompose_scan = scan_forwards
+
+
+def test_wrong_result_is_found_shrunk_and_saved(tmp_path, monkeypatch):
+    trial = trial_with("reverse=True")
+    campaign = Campaign(tmp_path, limit_seconds=300, shrink_seconds=300, kind=IgnoresReverse)
+    campaign.run([(7, trial)], jobs=1)
+    assert campaign.verdicts == {("sm_80", Verdict.WRONG): 1} and campaign.failures == 1
+
+    script = tmp_path / "7_sm_80.py"
+    kernel = script.read_text().partition("with T.Kernel")[2].partition("\n\n")[0]
+    statements = [line for line in kernel.splitlines()[1:] if "T.alloc" not in line]
+    assert "reverse=True" in kernel and len(statements) <= len(list(trial.program.kernel.lines())) / 2
+
+    monkeypatch.setenv("TILELANG_DISABLE_CACHE", "1")
+    monkeypatch.setenv("TILEC_SANITIZE", "1")
+    runpy.run_path(str(script), run_name="__main__")
+    monkeypatch.setattr(decompose, "_decompose_scan", scan_forwards)
+    with pytest.raises(AssertionError, match="wrong elements"):
+        runpy.run_path(str(script), run_name="__main__")
+
+
+class DropsBarriers(Checker):
+    def __init__(self):
+        pipeline.PIPELINE = [step for step in pipeline.PIPELINE if step.name != "tile-insert-barriers"]
+
+
+def test_missing_barrier_is_a_sanitiser_report():
+    examiner = Examiner(300, DropsBarriers)
+    outcome = examiner.check(trial_with("T.cumsum"))
+    examiner.close()
+    assert outcome.verdict == Verdict.REPORT and "race" in outcome.message
+
+
+class FailsByTarget(Checker):
+    def _simulator(self):
+        if self._trial.target == "sm_86":
+            os._exit(3)
+        if self._trial.target == "sm_89":
+            time.sleep(3600)
+
+
+def test_crash_and_hang_are_their_programs_and_the_run_goes_on(monkeypatch):
+    examiner, trial = Examiner(300, FailsByTarget), Trial(generate(1, "sm_80"), "sm_80")
+    crash = examiner.check(replace(trial, target="sm_86"))
+    assert (crash.verdict, crash.stage) == (Verdict.INTERNAL, "simulator") and "status 3" in crash.message
+    assert examiner.check(trial).verdict == Verdict.OK
+    with monkeypatch.context() as patch:
+        patch.setattr(examiner, "limit_seconds", 1)
+        assert examiner.check(replace(trial, target="sm_89")).verdict == Verdict.HANG
+    assert examiner.check(trial).verdict == Verdict.OK
+    examiner.close()
