@@ -82,10 +82,12 @@ class Activation:
             is_run_time = isinstance(binding.value, (Value, Buffer, Region))
             is_certain = scope.kind is Kind.KERNEL or (scope.kind in _LOOPS and not binding.is_rebinding)
             if is_run_time or not is_certain:
+                remedy = (
+                    "store it in a tensor" if scope.kind is Kind.KERNEL else "make it a T.alloc_var before it"
+                )
                 raise error(
                     f"`{name}` was last assigned on line {binding.line.line}, "
-                    f"inside {scope.kind.value} that has ended; to pass a value out of it, "
-                    "make it a T.alloc_var before it"
+                    f"inside {scope.kind.value} that has ended; to pass a value out of it, {remedy}"
                 )
 
     def assign(self, name: str, value: Any) -> Any:
@@ -147,7 +149,10 @@ class Activation:
         """Reads every variable on the right of `a, b = ...` before any is assigned."""
         items = [x.load() if isinstance(x, Reference) and x.is_claimed else x for x in value]
         if count not in (None, len(items)):
-            raise error(f"there are {count} names to assign to, but {len(items)} values")
+            raise error(
+                f"there are {count} names to assign to, but {len(items)} values; "
+                "a loop or a grid gives one for each of its dimensions"
+            )
         return items
 
     # Python objects
@@ -182,6 +187,8 @@ class Activation:
             source = _range(source.start, source.stop, source.step)
         if isinstance(source, control.Loop):
             return _Iteration(_once(source))
+        if isinstance(source, Kernel):
+            raise error("T.Kernel is not a loop; write `with T.Kernel(blocks) as block:`")
         if not isinstance(source, Iterable):
             raise error(
                 f"`for` needs range, a loop such as T.serial, or a Python sequence, but got {source!r}"

@@ -71,13 +71,13 @@ def scalar(value: Any) -> Scalar:
         raise error(f"{value} does not fit in 64 bits")
     if is_number(value):
         return Constant(value, FLOAT32)
-    raise error(f"a scalar is needed here, but got {describe(value)}")
+    raise error(f"a scalar is needed here, but got {describe(value)}{remedy(value)}")
 
 
 def integer(value: Any, what: str) -> Scalar:
     """`value` as an int32 or an int64, for use as `what`."""
     if not (isinstance(value, Value) or is_number(value)) or (result := scalar(value)).dtype.is_float:
-        raise error(f"{what} must be an integer, but is {describe(value)}")
+        raise error(f"{what} must be an integer, but is {describe(value)}{_remedy_for_integer(value)}")
     return cast(result, INT64 if result.dtype.bits == 64 else INT32)
 
 
@@ -96,7 +96,34 @@ def plain(value: Any) -> Any:
 def describe(value: Any) -> str:
     if isinstance(value, Value) and not isinstance(value, Constant):
         return f"the run-time {value.dtype} `{value}`"
-    return repr(value)
+    return f"a {type(value).__name__} of the host's" if _is_host_array(value) else repr(value)
+
+
+def _is_host_array(value: Any) -> bool:
+    return hasattr(type(value), "__dlpack__")
+
+
+def remedy(value: Any) -> str:
+    """The end of a message about a `value` that a kernel cannot use, if its type suggests one."""
+    if _is_host_array(value):
+        return "; pass it when the kernel is called, as a parameter with a T.Tensor annotation"
+    if value is None:
+        return "; tile operations return nothing, so use the buffer that they wrote"
+    if isinstance(value, str):
+        return "; check the order of the arguments"
+    return "; index it in a T.Parallel loop" if hasattr(value, "shape") else ""
+
+
+def _remedy_for_integer(value: Any) -> str:
+    if isinstance(value, Value):
+        return '; convert it with T.cast(x, "int32")'
+    if is_number(value):
+        return "; divide with `//` or T.ceildiv, since `/` gives a float"
+    if isinstance(value, (tuple, list)):
+        return "; give each dimension an argument and a name of its own, as in `for i, j in T.Parallel(m, n)`"
+    if value is None or isinstance(value, str):
+        return '; for a size that each call gives, use T.dynamic("m")'
+    return remedy(value)
 
 
 def lanewise(function: Callable[..., Any]) -> Callable[..., Any]:

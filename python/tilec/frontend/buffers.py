@@ -128,7 +128,8 @@ class Buffer:
         if len(keys) != self.ndim:
             raise error(
                 f"`{self.name}` has shape {format_shape(self.shape)}, so it needs {self.ndim} "
-                f"{'index' if self.ndim == 1 else 'indices'}, but got {len(keys)}"
+                f"{'index' if self.ndim == 1 else 'indices'}, but got {len(keys)}; "
+                "write them all in one bracket, with `:` for a whole dimension"
             )
         return keys
 
@@ -144,7 +145,8 @@ class Buffer:
             known = arithmetic.plain(index)
             if self.space != GLOBAL and isinstance(known, int) and not 0 <= known < size:
                 raise error(
-                    f"index {key} is outside `{self.name}`, which has shape {format_shape(self.shape)}"
+                    f"index {key} is outside `{self.name}`, which has shape {format_shape(self.shape)}; "
+                    "indices count from 0"
                 )
         if self.dtype.lanes == 1:
             return [indices]
@@ -176,7 +178,10 @@ class Buffer:
             f"`{self.name}` is a whole buffer, which operators do not apply to; index it in a T.Parallel loop"
         )
 
-    __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __neg__ = __matmul__ = _refuse
+    def __matmul__(self, other: Any) -> NoReturn:
+        raise error("`@` does not apply to buffers; use T.gemm(a, b, c), which adds to the fragment `c`")
+
+    __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __neg__ = _refuse
     __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __lt__ = __le__ = __gt__ = __ge__ = __bool__ = _refuse
 
     def __eq__(self, other: object) -> bool:
@@ -313,6 +318,7 @@ def as_region(operand: Any, what: str, allows_tmem: bool = False) -> Region:
         return Region(first.buffer, first.operands, in_lanes(ones, first.buffer.dtype), is_point=True)
     raise error(
         f"{what} must be a buffer, a slice or an element of one, but is {arithmetic.describe(operand)}"
+        + (arithmetic.remedy(operand) or "; to set elements to one value, use T.fill(buffer, value)")
     )
 
 
@@ -328,10 +334,13 @@ def allocate(buffer: Buffer, at: ir.InsertionPoint | None = None, is_kernel_wide
     if not all(isinstance(size, int) and size > 0 for size in buffer.sizes):
         raise error(
             f"the sizes of a {buffer.space} buffer must be positive and known while tracing, "
-            f"but are {format_shape(buffer.shape)}"
+            f"but are {format_shape(buffer.shape)}; use a tile of fixed size, and loop over tiles"
         )
     if math.prod(buffer.sizes) > 2**31 - 1:
-        raise error(f"a {buffer.space} buffer of shape {format_shape(buffer.shape)} is too large for any GPU")
+        raise error(
+            f"a {buffer.space} buffer of shape {format_shape(buffer.shape)} is too large for any GPU; "
+            "use a smaller tile, and loop over tiles"
+        )
     if is_kernel_wide or buffer.space != LOCAL:
         buffer.home = tracer.enclosing(Kind.KERNEL) or tracer.scope
         at = tracer.before(buffer.home)

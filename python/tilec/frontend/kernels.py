@@ -41,7 +41,10 @@ class Kernel:
 
     def __init__(self, grid: Sequence[Any], threads: Any, cluster: Any = None) -> None:
         if not 1 <= len(grid) <= 3:
-            raise error(f"a grid has 1 to 3 dimensions, but got {len(grid)}")
+            raise error(
+                f"a grid has 1 to 3 dimensions, but got {len(grid)}; "
+                "multiply some, and split the index with // and %"
+            )
         self.grid = [arithmetic.cast(arithmetic.integer(size, "a grid size"), INT32) for size in grid]
         if any(ranges.bounds(size)[1] < 0 for size in self.grid):
             raise error(f"a grid size cannot be negative, but got {tuple(grid)}")
@@ -50,7 +53,8 @@ class Kernel:
         self.threads = math.prod(self.block_shape)
         if not 1 <= len(counts) <= 3 or min(self.block_shape) < 1 or self.threads > _MOST_THREADS:
             raise error(
-                f"a block has 1 to {_MOST_THREADS} threads in at most 3 dimensions, but got {threads}"
+                f"a block has 1 to {_MOST_THREADS} threads in at most 3 dimensions, but got {threads}; "
+                "use more blocks for more work"
             )
         self.block_shape += [1] * (3 - len(counts))
         self.cluster = _cluster_shape(1 if cluster is None else cluster)
@@ -67,7 +71,10 @@ class Kernel:
         tracer = current()
         tracer.signature.reach_kernel()
         if tracer.kernel is not None:
-            raise error("a T.Kernel cannot be inside another")
+            raise error(
+                "a T.Kernel cannot be inside another; "
+                "put them one after the other, or give one grid more dimensions"
+            )
         if tracer.early_return is not None:
             raise CompileError("only the program's last kernel can `return` early", tracer.early_return)
         self._check_whole_clusters()

@@ -9,12 +9,13 @@ import inspect
 import types
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 from tilec import limits
 from tilec._mlir import ir
 from tilec.dtypes import dtype, scalar_dtypes
 from tilec.errors import CompileError, SourceLine
+from tilec.frontend import mistakes
 from tilec.frontend.activation import Activation
 from tilec.frontend.buffers import Buffer, Region, as_region, is_place
 from tilec.frontend.definitions import definition, enclosing_names
@@ -42,6 +43,9 @@ class Program:
 
     def __repr__(self) -> str:
         return f"<Program {self.name}>"
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise error(f"`{self.name}` is a program, which cannot be called; tilec.compile gives a kernel")
 
     def show(self) -> None:
         print(self)
@@ -103,7 +107,7 @@ def _tracing(
         )
         block = op.regions[0].blocks.append()
         tracer = Tracer(block, Signature(block, list(types), constants))
-        with tracer.activated():
+        with tracer.activated(), mistakes.explained():
             yield tracer, module
 
 

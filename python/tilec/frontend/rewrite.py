@@ -23,21 +23,22 @@ from typing import Any, NoReturn
 
 from tilec.errors import SourceLine, UnsupportedError
 from tilec.frontend import definitions
+from tilec.frontend.source import ACTIVATION
 
-ACTIVATION = "_tilec_activation"
-
+_OUTSIDE = "do this before the kernel is defined"
+#: Each refused construct, and what to do instead.
 _REFUSED = {
-    ast.Try: "`try`",
-    ast.TryStar: "`try`",
-    ast.Match: "`match`",
-    ast.Global: "`global`",
-    ast.Nonlocal: "`nonlocal`",
-    ast.Delete: "`del`",
-    ast.ClassDef: "`class`",
-    ast.AsyncFunctionDef: "`async`",
-    ast.Yield: "`yield`",
-    ast.YieldFrom: "`yield`",
-    ast.NamedExpr: "`:=`",
+    ast.Try: ("try", "a kernel raises nothing, so test the condition with `if`"),
+    ast.TryStar: ("try", "a kernel raises nothing, so test the condition with `if`"),
+    ast.Match: ("match", "use `if` and `elif`"),
+    ast.Global: ("global", "keep what changes in a T.alloc_var or a tensor"),
+    ast.Nonlocal: ("nonlocal", "keep what changes in a T.alloc_var, and pass it as a T.Ref"),
+    ast.Delete: ("del", "leave it out, since the compiler reuses memory by itself"),
+    ast.ClassDef: ("class", _OUTSIDE),
+    ast.AsyncFunctionDef: ("async", _OUTSIDE),
+    ast.Yield: ("yield", "store results in a tensor"),
+    ast.YieldFrom: ("yield", "store results in a tensor"),
+    ast.NamedExpr: (":=", "assign on a line of its own"),
 }
 _MUTATORS = frozenset(
     {"append", "extend", "insert", "pop", "remove", "clear", "reverse", "sort", "add", "update", "setdefault"}
@@ -67,7 +68,8 @@ def _rewritten_code(code: types.CodeType, file: str, source: str, free: tuple[st
     # The outer function only makes the closure's names free variables again.
     module: Any = ast.parse(f"def outer({', '.join([ACTIVATION, *free])}):\n def _traced({names}): pass")
     inner = ast.increment_lineno(module, original.lineno - 2).body[0].body[0]
-    inner.body = rewriter.block(original.body)
+    # Errors are blamed on the frames that mention the activation, so even an empty function does.
+    inner.body = [ast.Expr(_name(ACTIVATION)), *rewriter.block(original.body)]
     flags = code.co_flags & definitions.POSTPONED_ANNOTATIONS
     compiled = compile(ast.fix_missing_locations(module), file, "exec", flags, dont_inherit=True)
     for _ in range(2):
@@ -121,7 +123,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit(self, node: ast.AST) -> Any:
         if type(node) in _REFUSED:
-            self._refuse(node, f"{_REFUSED[type(node)]} is not supported in a kernel")
+            self._refuse(node, "`{}` is not supported in a kernel; {}".format(*_REFUSED[type(node)]))
         result = super().visit(node)
         for new in result if isinstance(result, list) else [result]:
             if hasattr(node, "lineno") and not hasattr(new, "lineno"):
@@ -194,7 +196,9 @@ class _Rewriter(ast.NodeTransformer):
 
     def _loop(self, node: ast.For | ast.While, start: ast.expr) -> list[ast.stmt]:
         if node.orelse:
-            self._refuse(node, "`else` after a loop is not supported in a kernel")
+            self._refuse(
+                node, "`else` after a loop is not supported in a kernel; keep a flag in a T.alloc_var"
+            )
         loop, item = self._temporary(), self._temporary()
         stores = self._assign(node.target, _name(item), "define") if isinstance(node, ast.For) else []
         self._loops.append(loop)

@@ -20,7 +20,10 @@ def as_shape(shape: Any) -> tuple[Extent, ...]:
     for size in shape if isinstance(shape, (tuple, list)) else [shape]:
         extent = arithmetic.plain(arithmetic.integer(size, "a size"))
         if isinstance(extent, int) and extent < 0:
-            raise error(f"a size cannot be negative, but is {extent}")
+            raise error(
+                f"a size cannot be negative, but is {extent}; "
+                "write it out, or use T.dynamic for one that varies"
+            )
         extents.append(extent)
     return tuple(extents)
 

@@ -186,7 +186,8 @@ class Signature:
             output = next((output for output in self._outputs if output.buffer is result), None)
             if output is None or output in self._results:
                 raise error(
-                    f"a kernel returns each tensor from T.empty once, and nothing else, but got {result!r}"
+                    f"a kernel returns each tensor from T.empty once, and nothing else, but got {result!r}; "
+                    "T.copy a result to a tensor from T.empty, or name a parameter in `out_idx`"
                 )
             self._results.append(output)
 
@@ -219,7 +220,11 @@ class Signature:
             assert output.buffer is not None
             output.name = output.buffer.name
             if output not in self._results:
-                raise CompileError(f"`{output.name}` comes from T.empty, so it must be returned", output.line)
+                raise CompileError(
+                    f"`{output.name}` comes from T.empty, so it must be returned; "
+                    "for scratch memory use T.alloc_global",
+                    output.line,
+                )
         types = [x.type for x in self.parameters.values() if isinstance(x.type, TensorType)]
         sizes = [size for type in types for size in (*type.shape, *type.strides) if isinstance(size, Scalar)]
         known = {leaf for size in sizes for leaf in leaves(size)}

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import sys
+import traceback
 
 from tilec.errors import CompileError, SourceLine, UnsupportedError
+
+#: The name under which traced code reaches the tracer.
+ACTIVATION = "_tilec_activation"
 
 # Modules that stand between a kernel's line and the tracer. Kernels that ship with tilec are not among them.
 _PLUMBING = (
@@ -27,6 +31,16 @@ def user_line() -> SourceLine:
             break
         frame = frame.f_back
     return SourceLine(frame.f_code.co_filename, frame.f_lineno)
+
+
+def raising_line(problem: BaseException) -> SourceLine:
+    """The innermost line of traced code that `problem` came through."""
+    lines = [
+        SourceLine(frame.f_code.co_filename, line)
+        for frame, line in traceback.walk_tb(problem.__traceback__)
+        if ACTIVATION in frame.f_code.co_freevars
+    ]
+    return lines[-1] if lines else user_line()
 
 
 def error(message: str) -> CompileError:

@@ -305,13 +305,18 @@ class Tracer:
 
     def require_kernel(self, what: str) -> Kernel:
         if self.kernel is None:
-            raise error(f"{what} must be inside `with T.Kernel(...)`")
+            raise error(
+                f"{what} must be inside `with T.Kernel(...)`; move it there, or check its indentation"
+            )
         return self.kernel
 
     def require_block(self, what: str) -> Kernel:
         """Checks that the whole block is here."""
         if self.enclosing(Kind.PARALLEL):
-            raise error(f"{what} involves the whole block, so it cannot be inside a T.Parallel loop")
+            raise error(
+                f"{what} involves the whole block, so it cannot be inside a T.Parallel loop; "
+                "move it out, or use T.serial"
+            )
         return self.require_kernel(what)
 
 

@@ -67,7 +67,10 @@ class Value:
         )
 
     def __index__(self) -> int:
-        raise error("Python needs an integer here, but this is a run-time value; to convert one, use T.cast")
+        raise error(
+            "Python needs an integer here, but this is a run-time value; use T.cast in place of `int`, "
+            "a buffer in place of a list, and `range` only straight after `for ... in`"
+        )
 
     def __float__(self) -> float:
         raise error(
@@ -75,7 +78,7 @@ class Value:
         )
 
     def __iter__(self) -> Iterator[Any]:
-        raise error("a run-time scalar is not a sequence")
+        raise error("a run-time scalar is not a sequence; give it one name, or count up to it with `range`")
 
     def __getitem__(self, index: Any) -> Any:
         raise error("a run-time scalar cannot be indexed")

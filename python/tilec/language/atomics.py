@@ -34,7 +34,10 @@ def _target(dst: Any, what: str) -> Region:
     region = as_region(dst, f"the target of {what}")
     current().require_kernel(what)
     if region.buffer.space not in (GLOBAL, SHARED):
-        raise error(f"{what} works on global or shared memory, but `{region.name}` is {region.buffer.space}")
+        raise error(
+            f"{what} works on global or shared memory, but `{region.name}` is {region.buffer.space}; "
+            "use `+=` in registers"
+        )
     return region
 
 

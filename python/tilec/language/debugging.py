@@ -7,6 +7,7 @@ from typing import Any
 
 from tilec.frontend import arithmetic, control
 from tilec.frontend.buffers import Buffer, Region, as_region, new_buffer
+from tilec.frontend.source import error
 from tilec.frontend.tracer import current
 from tilec.frontend.values import FLOAT64, Reference, Vector
 from tilec.ir.buffers import FRAGMENT, LOCAL, SHARED
@@ -32,6 +33,10 @@ def _printf(text: str, values: Sequence[Any]) -> None:
 def print(obj: Any = None, msg: str = "", warp_group_id: int = 0, warp_id: int = 0) -> None:
     """Each thread prints a scalar or a local buffer. The first thread of the given warp prints any other."""
     kernel = current().require_kernel("T.print")
+    if not isinstance(msg, str):
+        raise error(
+            f"the `msg` of T.print must be a string, but is {arithmetic.describe(msg)}; put the value first"
+        )
     if isinstance(obj, str):
         obj, msg = None, f"{obj} {msg}".strip()
     label = msg.replace("%", "%%").replace(_SLOT, "")

@@ -45,6 +45,8 @@ class _TensorAnnotation(type):
     def __call__(
         cls, shape: Any, dtype: Any = "float32", data: Any = None, strides: Any = None, scope: Any = None
     ) -> Any:
+        if isinstance(dtype, (int, Value)):
+            raise error("a tensor's sizes are one argument; write T.Tensor((m, n), dtype)")
         return (
             tensor_type(shape, dtype, strides) if data is None else make_tensor(data, shape, dtype, strides)
         )

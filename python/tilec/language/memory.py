@@ -30,6 +30,8 @@ _SPACES = {
 
 
 def alloc_buffer(shape: Any, dtype: Any = "float32", *, scope: str = "global") -> Buffer:
+    if isinstance(dtype, int):
+        raise error("a buffer's sizes are one argument; write T.alloc_shared((m, n), dtype), or likewise")
     if scope not in _SPACES:
         raise unsupported(f"the scope {scope!r} is not supported; the scopes are {', '.join(_SPACES)}")
     return _scratch(shape, dtype) if scope == "global" else new_buffer(shape, dtype, _SPACES[scope])

@@ -37,7 +37,10 @@ def _operands(src: Any, dst: Any, dim: Any, what: str) -> tuple[Region, Region, 
         )
     axis, rank = arithmetic.static_integer(dim, "`dim`"), len(source.extents)
     if not -rank <= axis < rank:
-        raise error(f"{what} has dim={axis}, but `{source.name}` has shape {format_shape(source.extents)}")
+        raise error(
+            f"{what} has dim={axis}, but `{source.name}` has shape {format_shape(source.extents)}; "
+            "dimensions count from 0"
+        )
     return source, target, axis % rank
 
 
@@ -88,7 +91,7 @@ def reduce(
         raise error(
             f"{what} of `{source.name}`, of shape {format_shape(source.extents)}, "
             f"along dim {axis} gives shape {format_shape(expected)}, "
-            f"but `{target.name}` has {format_shape(target.extents)}"
+            f"but `{target.name}` has {format_shape(target.extents)}; allocate it so, or change `dim`"
         )
     accumulate = not arithmetic.static_integer(clear, "`clear`")
     if source.buffer.space != LOCAL:

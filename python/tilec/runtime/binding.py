@@ -122,7 +122,10 @@ class Binder:
         if parameter.kind == "pointer" and type(argument) in (int, Traced):
             return self.scalar_reader(parameter)
         found = "a sparse tensor" if arrays.is_torch(argument) else type(argument).__name__
-        raise self._error(f"argument `{parameter.name}` must be a tensor, but is {found}")
+        raise self._error(
+            f"argument `{parameter.name}` must be a tensor, but is {found}; "
+            "pass a dense torch tensor or a NumPy array"
+        )
 
     def scalar_reader(self, parameter: Parameter) -> Callable[[Any], Any]:
         element = parameter.dtype
@@ -167,10 +170,13 @@ class Binder:
             message = f"{subject} must have dtype {element}{packed}, but has {array.dtype}"
             if element.startswith("float8") and array.dtype[:11] == element[:11]:
                 message += f", whose bits mean other numbers; convert it, or declare it as {array.dtype}"
+            else:
+                message += "; convert it, or change the parameter's annotation"
             raise self._error(message)
         if len(array.shape) != len(parameter.shape):
             raise self._error(
-                f"{subject} must have shape {_show(parameter.shape)}, but has {_show(array.shape)}"
+                f"{subject} must have shape {_show(parameter.shape)}, but has {_show(array.shape)}; "
+                "reshape it"
             )
 
         shape = list(array.shape)

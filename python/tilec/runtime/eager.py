@@ -37,7 +37,7 @@ class _Source(NamedTuple):
         rank, element = len(self.type.shape), self.type.dtype
         if len(value.shape) != rank:
             message = f"`{self.parameter}` must have {rank} dimensions, but has shape {tuple(value.shape)}"
-            raise ArgumentError(message, user_line())
+            raise ArgumentError(f"{message}; reshape it", user_line())
         if isinstance(value, TensorType):
             return (value.strides if self.is_stride else value.shape)[self.dim]
         if not self.is_stride and element.bits * element.lanes == element.bits >= 8:

@@ -124,7 +124,7 @@ class Factory(JITFunction):
         if not isinstance(traced, Program):
             raise CompileError(
                 "a @jit function must return a T.prim_func or have a `with T.Kernel`, "
-                f"but it returned {traced!r}",
+                f"but it returned {traced!r}; end it with `return` and the T.prim_func's name",
                 user_line(),
             )
         return traced

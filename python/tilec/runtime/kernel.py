@@ -10,7 +10,7 @@ import os
 import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from tilec.errors import ArgumentError, CompileError
 from tilec.frontend.source import user_line
@@ -112,7 +112,11 @@ class JITKernel(Capturable, Inspectable):
         compile_flags: Sequence[str] | str | None = None,
     ) -> None:
         if not isinstance(getattr(func, "text", None), str):
-            raise CompileError(f"only a T.prim_func can be compiled, not {type(func).__name__}", user_line())
+            raise CompileError(
+                f"only a T.prim_func can be compiled, not {type(func).__name__}; "
+                "decorate the function with it",
+                user_line(),
+            )
         self.prim_func = func
         self.signature = get_signature(func.text)
         self.execution_backend = backend_name(execution_backend)
@@ -169,6 +173,9 @@ class JITKernel(Capturable, Inspectable):
             return call.run(inputs)
         except ArgumentError as error:
             raise ArgumentError(error.message, error.where or user_line()) from None
+
+    def __getitem__(self, grid: object) -> NoReturn:
+        raise ArgumentError("a kernel takes no grid, since its T.Kernel has one; just call it", user_line())
 
     def __repr__(self) -> str:
         return f"<JITKernel {self.signature.name} for {self.target}>"

@@ -66,6 +66,8 @@ class Sizes:
                 message += "; pass a contiguous tensor, or declare its strides with T.StridedTensor"
             elif parameter.dtype.bits < 8:
                 message += f" (sizes count {parameter.dtype} elements, which the array packs)"
+            elif isinstance(declared, int):
+                message += "; compile for this size, or declare it with T.dynamic"
             raise self._error(message)
 
     def evaluate(self, extent: int | Formula, place: tuple[Parameter, int]) -> int:
