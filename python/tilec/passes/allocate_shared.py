@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 from tilec._mlir import ir
-from tilec.analysis.shared_memory import place, shared_buffers, size_bytes
+from tilec.analysis.shared_memory import Placement, place, shared_buffers, size_bytes
 from tilec.analysis.views import label_of
 from tilec.errors import CompileError
 from tilec.ir.context import source_line
 from tilec.ir.walk import integer_attribute, set_integer_attribute
 from tilec.layout.shared import round_up
-from tilec.passes.settings import Settings
+from tilec.passes.settings import Settings, Target
 from tilec.passes.shared_plan import describe_plan
 
 
 def allocate_shared(kernel: ir.OpView, settings: Settings) -> None:
     """Buffers that share bytes make new hazards, so barriers are inserted after this."""
-    placement, target = place(kernel), settings.target
+    placement, target = choose_placement(kernel, settings.target), settings.target
     reserved = target.reserved_shared_bytes(kernel)
-    if placement.total_bytes + reserved > target.shared_bytes:
-        placement = place(kernel, is_tight=True)
     total_bytes = round_up(placement.total_bytes, 8) + reserved if reserved else placement.total_bytes
     if settings.options.shared_plan:
         print(describe_plan(kernel, placement, target.shared_bytes))
@@ -34,6 +32,12 @@ def allocate_shared(kernel: ir.OpView, settings: Settings) -> None:
     set_integer_attribute(kernel, "shared_bytes", max(total_bytes, target.least_shared_bytes(kernel)))
     if "tmem_columns" in kernel.attributes:
         set_integer_attribute(kernel, "tmem_offset", placement.tmem_offset)
+
+
+def choose_placement(kernel: ir.OpView, target: Target) -> Placement:
+    placement = place(kernel)
+    fits = placement.total_bytes + target.reserved_shared_bytes(kernel) <= target.shared_bytes
+    return placement if fits else place(kernel, is_tight=True)
 
 
 def _describe(buffer: ir.Value) -> str:

@@ -8,13 +8,13 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tilec._mlir import ir
-from tilec.analysis.shared_memory import place
 from tilec.analysis.tensor_memory import tmem_buffers
 from tilec.analysis.views import label_of
 from tilec.errors import SourceLine
 from tilec.ir.context import source_line
 from tilec.ir.layouts import tmem_layout
 from tilec.ir.walk import integer_attribute, walk
+from tilec.passes.allocate_shared import choose_placement
 from tilec.passes.settings import Target
 from tilec.passes.shared_plan import Region, describe_span, regions_of
 
@@ -42,7 +42,7 @@ class Map(NamedTuple):
 
 
 def maps(kernel: ir.OpView, target: Target) -> Iterator[Map]:
-    ops, placement = walk(kernel), place(kernel)
+    ops, placement = walk(kernel), choose_placement(kernel, target)
     offsets = {value: integer_attribute(value.owner, "offset") for value in placement.offsets}
     if shared := regions_of(kernel, dataclasses.replace(placement, offsets=offsets)):
         used = integer_attribute(kernel, "shared_bytes")
