@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tilec import compiler
 from tilec.compiler.lowered import Record
+from tilec.environment import is_set
 from tilec.errors import TilecError
 from tilec.ir.host import Signature
 from tilec.runtime.log import logger
@@ -37,8 +38,7 @@ def disable_cache() -> None:
 
 
 def is_cache_enabled() -> bool:
-    setting = os.environ.get("TILELANG_DISABLE_CACHE", "0").lower()
-    return _is_enabled and setting in ("", "0", "false", "no", "off")
+    return _is_enabled and not is_set("TILELANG_DISABLE_CACHE")
 
 
 def cache_folder() -> Path:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
+from tilec.environment import is_set
 from tilec.errors import ArgumentError, CompileError
 from tilec.frontend.source import user_line
 from tilec.ir.host import Parameter, Signature
@@ -331,7 +332,7 @@ def backend_name(requested: str | None) -> str:
         raise CompileError(
             f"execution_backend must be auto, sim or reference, not {requested!r}", user_line()
         )
-    return "auto" if os.environ.get("TILEC_SIMULATE", "0") in ("", "0") else "sim"
+    return "sim" if is_set("TILEC_SIMULATE") else "auto"
 
 
 def _output_numbers(signature: Signature, params: Sequence[Parameter], out_idx: Any) -> Sequence[int]:

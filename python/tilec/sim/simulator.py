@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tilec._mlir import ir
+from tilec.environment import is_set
 from tilec.errors import ArgumentError, InternalError, SimulationError, SourceLine
 from tilec.ir.context import parse
 from tilec.plan import Allocation, TensorMap
@@ -84,7 +85,7 @@ class Simulator:
             raise InternalError(f"the module has no kernel `{name}`")
         kernel, sanitize = self._kernels[name], self._sanitize
         if sanitize is None:
-            sanitize = os.environ.get("TILEC_SANITIZE") == "1"
+            sanitize = is_set("TILEC_SANITIZE")
         seed = _default_seed() if self._seed is None else self._seed
         grid, shape = (*grid, 1, 1)[:3], tuple(cluster or (1, 1, 1))
         if any(map(operator.mod, grid, shape)):

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tilec.environment import is_set
 from tilec.runtime import timing
 from tilec.runtime.supply import TensorSupplyType
 
@@ -71,10 +71,6 @@ class TrialOptions:
         if self.ray is None:
             return self.isolate and not self.devices and is_set("TILEC_AUTOTUNE_RAY")
         return self.ray
-
-
-def is_set(variable: str) -> bool:
-    return os.environ.get(variable, "").lower() in ("1", "true", "yes", "on")
 
 
 @contextlib.contextmanager

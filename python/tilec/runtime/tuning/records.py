@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import Any
 
 import tilec
+from tilec.environment import is_set
 from tilec.runtime import cache
 from tilec.runtime.log import logger
 from tilec.runtime.storage.archive import publish
 from tilec.runtime.tuning.describing import digest
-from tilec.runtime.tuning.options import is_set
 from tilec.runtime.tuning.results import Status, Trial
 
 FORMAT, VERSION = "tilec-autotune", 1

@@ -16,6 +16,7 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
+from tilec.environment import is_set
 from tilec.errors import InternalError
 from tilec.runtime.cache import Steps
 from tilec.runtime.kernel import JITKernel
@@ -23,7 +24,7 @@ from tilec.runtime.log import logger
 from tilec.runtime.parallel import Compilers, Recipe
 from tilec.runtime.tuning.bench import Job, Outcome, Problem, portable
 from tilec.runtime.tuning.inputs import Inputs
-from tilec.runtime.tuning.options import TrialOptions, is_set
+from tilec.runtime.tuning.options import TrialOptions
 from tilec.runtime.tuning.results import AutotuneError, Config, Status, Trial
 from tilec.runtime.tuning.stations import InlineStation, Station, StationLost
 
