@@ -16,7 +16,7 @@ from tilec.sim.elements import View
 from tilec.sim.lanes import lowest
 from tilec.sim.memory import SHARED_BASE, Buffer, Registers, as_bytes, from_bytes
 from tilec.sim.program import Builder, Step, instruction
-from tilec.sim.sanitizer.garbage import UnsetRegisters
+from tilec.sim.sanitizer.garbage import Unset
 from tilec.sim.scalars import Function, function
 from tilec.sim.values import Type, Value, attribute, type_of
 
@@ -37,10 +37,13 @@ def _alloca(builder: Builder, op: ir.Operation) -> None:
     name, type = _name(op, "tile.name", "a register array"), type_of(op.result)
     count, result = int(np.prod(op.result.type.shape)), builder.define(op.result)
 
+    def describe(element: int, thread: int) -> str:
+        return f"register {element} of {name}"
+
     def step(strand: Strand) -> None:
         registers = strand.values[result] = Registers(name, type, count, strand.block.threads)
         if strand.block.sanitizer:
-            registers.unset = UnsetRegisters(registers, strand.block.sanitizer.garbage)
+            registers.unset = Unset(registers.data, type, strand.block.sanitizer.garbage, describe)
 
     builder.emit(step)
 

@@ -18,7 +18,7 @@ from tilec.sim.values import GARBAGE_BYTE, Type, Value, garbage
 
 if TYPE_CHECKING:
     from tilec.sim.block import Strand
-    from tilec.sim.sanitizer.garbage import UnsetRegisters
+    from tilec.sim.sanitizer.garbage import Unset
 
 #: The address of the first byte of shared memory. It is not zero, and neither is the hardware's.
 SHARED_BASE = 1024
@@ -204,17 +204,11 @@ class Buffer(Window):
         self.write(strand, lanes, addresses, as_bytes(lanes.take(value)), alignment)
 
     def read(
-        self,
-        strand: Strand,
-        lanes: Lanes,
-        addresses: np.ndarray,
-        size: int,
-        alignment: int,
-        by_warps: bool = False,
+        self, strand: Strand, lanes: Lanes, addresses: np.ndarray, size: int, alignment: int
     ) -> np.ndarray:
         """A row of bytes for each of `lanes`, whose `addresses` have been located."""
         if strand.block.sanitizer:
-            strand.block.sanitizer.read(strand, lanes.numbers, self, addresses, size, by_warps)
+            strand.block.sanitizer.read(strand, lanes.numbers, self, addresses, size)
         if self.is_shared:
             strand.use_banks(lanes, addresses, size, alignment, "read")
         return self.memory.read(addresses, size, alignment)
@@ -243,10 +237,9 @@ class Registers(Window):
 
     def __init__(self, name: str, type: Type, count: int, threads: int) -> None:
         super().__init__(name, np.int64(0), np.int64(count * type.size_bytes), type.size_bytes)
-        self.type = type
         self.data = garbage((count, threads), type)
         #: What the sanitizer knows of them.
-        self.unset: UnsetRegisters | None = None
+        self.unset: Unset | None = None
         self.claims: list[Claim] = []
         #: The threads that have stored or loaded here since an asynchronous instruction last took note.
         self.written = self.loaded = 0
@@ -265,7 +258,7 @@ class Registers(Window):
             self.check_idle(strand.active, first, first + type.count)
         self.loaded |= strand.active
         if self.unset:
-            self.unset.read(strand, strand.active, first, first + type.count)
+            self.unset.read(strand, strand.active, range(first, first + type.count))
         return (self.data[first : first + type.count].T if type.shape else self.data[first]).copy()
 
     def set(self, strand: Strand, first: int, type: Type, value: Value) -> None:
@@ -273,7 +266,7 @@ class Registers(Window):
             self.check_idle(strand.active, first, first + type.count)
         self.written |= strand.active
         if self.unset:
-            self.unset.write(strand.active, first, first + type.count)
+            self.unset.write(strand.active, range(first, first + type.count))
         lanes = strand.lanes
         if type.shape:
             self.data[first : first + type.count, lanes.selector] = lanes.take(value).T
@@ -284,16 +277,16 @@ class Registers(Window):
         where = self._bytes(strand, offset, type.size_bytes, "reads")
         self.loaded |= strand.active
         if self.unset:
-            for threads, element in self.unset.among(strand.lanes, where[0]):
-                self.unset.read(strand, threads, element, element + 1)
+            for threads, elements in self.unset.among(strand.lanes, where[0]):
+                self.unset.read(strand, threads, elements)
         return strand.lanes.spread(from_bytes(self.data[..., None].view(np.uint8)[where], type))
 
     def store(self, strand: Strand, offset: Value, type: Type, alignment: int, value: Value) -> None:
         where = self._bytes(strand, offset, type.size_bytes, "writes")
         self.written |= strand.active
         if self.unset:
-            for threads, element in self.unset.among(strand.lanes, where[0]):
-                self.unset.write(threads, element, element + 1)
+            for threads, elements in self.unset.among(strand.lanes, where[0]):
+                self.unset.write(threads, elements)
         self.data[..., None].view(np.uint8)[where] = as_bytes(strand.lanes.take(value))
 
     def _bytes(self, strand: Strand, offset: Value, size: int, verb: str) -> tuple[np.ndarray, ...]:

@@ -32,8 +32,9 @@ def test_tensor_memory_starts_as_garbage_and_not_at_zero():
     k = Kernel().begin(64)
     k.write("address", k.base, 1)
     k.dump("cells", 0, 64)
-    found = k.end(64).run()
+    found = k.end(64).run(sanitize=False)
     assert (found["address"] == 448).all() and (found["cells"] == -1).all()
+    refuses(k, "uninitialised read: thread 0 .* column 448 of tensor memory in lane 0", sanitize=True)
 
 
 def test_allocations_are_apart_and_can_be_made_again():
@@ -124,7 +125,7 @@ def test_a_load_undoes_a_store_and_leaves_other_lanes(shape, packs):
     k.st(8, k.read("in", WORDS), 16, shape, **options)
     k.write("out", k.ld(8, 16, shape, **options), 16)
     k.dump("cells", 8, 4)
-    found = k.end().run()
+    found = k.end().run(sanitize=False)
     np.testing.assert_array_equal(found["out"][0], WORDS)
     assert (found["cells"].reshape(4, 2, -1)[:, 0] == -1).all() == (shape != "32x32b")
 

@@ -44,9 +44,7 @@ def _load(builder: Builder, op: ir.Operation) -> None:
 
     def step(strand: Strand) -> None:
         buffer, lanes, addresses = _rows(strand, place, count, "ldmatrix", "reads")
-        rows = buffer.read(strand, lanes, addresses, _ROW_BYTES, _ROW_BYTES, by_warps=True)
-        if strand.block.sanitizer:
-            strand.block.sanitizer.converge(strand.active)
+        rows = buffer.read(strand, lanes, addresses, _ROW_BYTES, _ROW_BYTES)
         matrices = rows.view(np.uint16).reshape(-1, count, 8, 8)
         words = (matrices.mT.copy() if transposes else matrices).view(np.uint32).reshape(-1, count, WARP)
         strand.values[result] = strand.lanes.spread(words.mT.copy().reshape(-1, count).view(dtype))

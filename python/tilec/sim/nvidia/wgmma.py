@@ -87,8 +87,8 @@ def _wgmma(builder: Builder, op: ir.Operation) -> None:
             clock = block.sanitizer.engine_read(strand, threads, engine, chunks)
         if registers.unset:
             if keeps:
-                registers.unset.read(strand, threads, first, first + n // 2)
-            registers.unset.write(threads, first, first + n // 2)
+                registers.unset.read(strand, threads, range(first, first + n // 2))
+            registers.unset.write(threads, range(first, first + n // 2))
 
         if a_descriptor:
             warps = lanes.numbers[::WARP] % WARPGROUP // WARP

@@ -6,18 +6,27 @@ only counted, in the order in which they are first read, and `replays` finds out
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from tilec.errors import SourceLine
 from tilec.sim.lanes import Lanes, lanes_of, mask_of
+from tilec.sim.values import Type
 
 if TYPE_CHECKING:
-    from tilec.sim.block import Strand
-    from tilec.sim.memory import Registers
+    from tilec.sim.block import Block
+
+
+class Reader(Protocol):
+    """A strand, or an instruction that one has issued."""
+
+    block: Block
+
+    @property
+    def line(self) -> SourceLine | None: ...
 
 
 @dataclass
@@ -30,44 +39,55 @@ class Garbage:
     #: The read of the last one that was changed, and its line.
     last: tuple[str, SourceLine | None] = ("", None)
 
-    def take(self, strand: Strand, count: int, describe: Callable[[int], tuple[int, str]]) -> int:
+    def take(self, reader: Reader, count: int, describe: Callable[[int], tuple[int, str]]) -> int:
         """Counts values, and says how many to change. `describe` gives one's thread and element."""
         due = min(max(self.changed - self.count, 0), count)
         self.count += count
         if due and self.count >= self.changed:
             thread, element = describe(due - 1)
-            self.last = f"thread {thread} of block {strand.block.index} reads {element}", strand.line
+            self.last = f"thread {thread} of block {reader.block.index} reads {element}", reader.line
         return due
 
 
-class UnsetRegisters:
-    """For each element of a register array, the threads that have neither written nor read it."""
+class Unset:
+    """For each row of `data`, the lanes that have neither written nor read their entry.
 
-    def __init__(self, registers: Registers, garbage: Garbage) -> None:
-        self._name, self._data, self._type = registers.name, registers.data, registers.type
-        self._garbage = garbage
-        self._unset = [-1] * len(registers.data)
+    `name` describes the entry at a row and a lane.
+    """
 
-    def among(self, lanes: Lanes, elements: np.ndarray) -> Iterator[tuple[int, int]]:
-        """Each element that may be unset, after the threads that name it in their row of `elements`."""
-        for element in range(elements.min(), elements.max() + 1):
-            if self._unset[element] & lanes.mask:
-                yield mask_of(lanes.spread((elements == element).any(axis=1))), element
+    def __init__(
+        self, data: np.ndarray, type: Type, garbage: Garbage, name: Callable[[int, int], str]
+    ) -> None:
+        self._data, self._type, self._garbage, self._name = data, type, garbage, name
+        self._unset = [-1] * len(data)
 
-    def write(self, threads: int, first: int, stop: int) -> None:
-        unset, others = self._unset, ~threads
-        for element in range(first, stop):
-            unset[element] &= others
+    def among(self, lanes: Lanes, rows: np.ndarray) -> Iterator[tuple[int, list[int]]]:
+        """Each row that may be unset, after those of `lanes` that have it among their `rows`."""
+        for row in range(rows.min(), rows.max() + 1):
+            if self._unset[row] & lanes.mask:
+                yield mask_of(lanes.spread((rows == row).any(axis=1))), [row]
 
-    def read(self, strand: Strand, threads: int, first: int, stop: int) -> None:
+    def reset(self, rows: Iterable[int]) -> None:
+        for row in rows:
+            self._unset[row] = -1
+
+    def write(self, lanes: int, rows: Iterable[int]) -> None:
+        unset, others = self._unset, ~lanes
+        for row in rows:
+            unset[row] &= others
+
+    def read(self, reader: Reader, lanes: int, rows: Iterable[int], thread: int | None = None) -> None:
+        """Each lane is a thread, unless one `thread` reads for all."""
         unset = self._unset
-        for element in range(first, stop):
-            if readers := unset[element] & threads:
-                unset[element] &= ~threads
-                self._take(strand, lanes_of(readers, strand.block.threads).numbers, element)
+        for row in rows:
+            if first_readers := unset[row] & lanes:
+                unset[row] &= ~lanes
+                self._take(reader, lanes_of(first_readers, self._data.shape[1]).numbers, row, thread)
 
-    def _take(self, strand: Strand, threads: np.ndarray, element: int) -> None:
-        name = f"register {element} of {self._name}"
-        if due := self._garbage.take(strand, len(threads), lambda which: (threads[which], name)):
+    def _take(self, reader: Reader, lanes: np.ndarray, row: int, thread: int | None) -> None:
+        def describe(which: int) -> tuple[int, str]:
+            return lanes[which] if thread is None else thread, self._name(row, lanes[which])
+
+        if due := self._garbage.take(reader, len(lanes), describe):
             bits = np.uint64(self._garbage.byte * 0x0101_0101_0101_0101)
-            self._data[element, threads[:due]] = self._type.from_bits(bits)
+            self._data[row, lanes[:due]] = self._type.from_bits(bits)

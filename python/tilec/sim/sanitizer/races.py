@@ -105,19 +105,12 @@ class Sanitizer:
     # Threads
 
     def read(
-        self,
-        strand: Strand,
-        threads: np.ndarray,
-        buffer: Buffer,
-        addresses: np.ndarray,
-        size: int,
-        by_warps: bool = False,
+        self, strand: Strand, threads: np.ndarray, buffer: Buffer, addresses: np.ndarray, size: int
     ) -> None:
-        """An access `by_warps` is followed by their convergence, so any one lane's stands for all."""
         for access in self._accesses(strand, threads, buffer, addresses, size, False):
             self._check(access, "reads", WRITE, UPDATE)
             self._take_garbage(access)
-            access.shadow.add(READ, access.cells, access.records, replaces=by_warps)
+            access.shadow.add(READ, access.cells, access.records)
 
     def write(
         self, strand: Strand, threads: np.ndarray, buffer: Buffer, addresses: np.ndarray, rows: np.ndarray

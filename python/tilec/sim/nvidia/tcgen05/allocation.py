@@ -108,6 +108,8 @@ def _allocate(block: Block, count: int) -> None:
     requests.permit, requests.last_address = count, (first := free[-1])
     memory.allocations[first] = span(first, count)
     memory.cells[:, first : first + count] = GARBAGE
+    if memory.unset:
+        memory.unset.reset(range(first, first + count))
     block.unit(Accesses).forget(Region(ALL_LANES, span(first, count)))
 
 

@@ -8,8 +8,10 @@ import numpy as np
 
 from tilec.errors import SimulationError
 from tilec.sim.block import Block, Unit
-from tilec.sim.lanes import lowest, span
+from tilec.sim.lanes import lanes_of, lowest, span
 from tilec.sim.nvidia.tcgen05.layouts import COLUMNS, LANES
+from tilec.sim.sanitizer.garbage import Unset
+from tilec.sim.values import scalar_type
 
 ALL_LANES = span(0, LANES)
 GARBAGE = 0xFFFF_FFFF
@@ -21,6 +23,10 @@ class Region(NamedTuple):
     lanes: int
     columns: int
 
+    @property
+    def column_numbers(self) -> list[int]:
+        return lanes_of(self.columns, COLUMNS).numbers.tolist()
+
 
 class TensorMemory(Unit):
     def __init__(self, block: Block) -> None:
@@ -30,6 +36,10 @@ class TensorMemory(Unit):
         self.allocations: dict[int, int] = {}
         #: The number of blocks that its instructions work on, once one has said.
         self.group = 0
+        self.unset: Unset | None = None
+        if block.sanitizer:
+            words = self.cells.view(np.int32).T
+            self.unset = Unset(words, scalar_type("i32"), block.sanitizer.garbage, _describe_cell)
 
     def check_allocated(self, name: str, columns: int) -> None:
         if all(columns & ~allocation for allocation in self.allocations.values()):
@@ -38,6 +48,10 @@ class TensorMemory(Unit):
                 f"out of bounds: {name} reaches {describe_columns(columns)} of tensor memory, "
                 f"but the block has allocated {held}"
             )
+
+
+def _describe_cell(column: int, lane: int) -> str:
+    return f"column {column} of tensor memory in lane {lane}"
 
 
 def describe_columns(columns: int) -> str:

@@ -37,19 +37,19 @@ class _Multiply:
         issue.work.target = accumulator, form.m, form.n, form.a.element_bytes
         self._sums = span(split_address(accumulator)[1], self._path.columns.shape[1])
 
-    def _use(self, block: Block, use: Use, region: Region) -> np.ndarray:
+    def _use(self, block: Block, use: Use, region: Region, keeps: bool = False) -> np.ndarray:
         if use is not Use.WRITES and (both := region.columns & self._sums):
             raise SimulationError(
                 f"{MMA} has both D and an operand in {describe_columns(both)} of tensor memory"
             )
-        return self._issue.cells(block, use, region)
+        return self._issue.cells(block, use, region, keeps)
 
-    def _cells(self, block: Block, use: Use, address: int, width: int) -> np.ndarray:
+    def _cells(self, block: Block, use: Use, address: int, width: int, keeps: bool = False) -> np.ndarray:
         lane, column = split_address(address)
         if lane != self._lane:
             raise SimulationError(f"A starts at lane {lane} of tensor memory, but D at lane {self._lane}")
         region = Region(span(lane, self._height) * _EACH_QUARTER, span(column, width))
-        quarters = self._use(block, use, region).reshape(4, QUARTER, COLUMNS)
+        quarters = self._use(block, use, region, keeps).reshape(4, QUARTER, COLUMNS)
         return quarters[:, lane : lane + self._height, column : column + width]
 
     def _shared(self, block: Block, descriptor: int, extent: int, input: Input) -> np.ndarray:
@@ -92,7 +92,7 @@ class _Multiply:
         form, products = self._form, a @ b.swapaxes(1, 2)
         if form.a.is_negated != form.b.is_negated:
             products = -products
-        cells = self._cells(block, Use.WRITES, self._accumulator, b.shape[1])
+        cells = self._cells(block, Use.WRITES, self._accumulator, b.shape[1], keeps)
         if form.output == "f16":
             # The ISA does not say what the upper halves get.
             cells |= 0xFFFF_0000

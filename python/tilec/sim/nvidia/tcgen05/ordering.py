@@ -16,7 +16,7 @@ from tilec.errors import SimulationError, SourceLine
 from tilec.sim.block import Block, Strand, Unit
 from tilec.sim.lanes import describe, groups, lowest, round_up
 from tilec.sim.nvidia.chips import BLACKWELL, require_target
-from tilec.sim.nvidia.tcgen05.memory import Region, describe_columns
+from tilec.sim.nvidia.tcgen05.memory import Region, TensorMemory, describe_columns
 from tilec.sim.nvidia.warps import WARP
 from tilec.sim.program import Builder, instruction
 from tilec.sim.sanitizer import Clock
@@ -125,8 +125,14 @@ class Accesses(Unit):
                     f"but {fault.format(earlier.seen_from(work.block))}"
                 )
 
-    def add(self, work: Work, use: Use, region: Region) -> None:
+    def add(self, work: Work, use: Use, region: Region, keeps: bool = False) -> None:
+        """A write that `keeps` what is there adds to it."""
         self.check(work, use, region)
+        if unset := self.block.unit(TensorMemory).unset:
+            if use is Use.WRITES and not keeps:
+                unset.write(region.lanes, region.column_numbers)
+            else:
+                unset.read(work, region.lanes, region.column_numbers, lowest(work.threads))
         if use is Use.WRITES:
             self.forget(region)
         self._latest[region, use, work.name, work.block, work.threads] = work

@@ -82,11 +82,11 @@ class Issue:
                 self.work.completed = clock
         return operand.rows
 
-    def cells(self, block: Block, use: Use, region: Region) -> np.ndarray:
+    def cells(self, block: Block, use: Use, region: Region, keeps: bool = False) -> np.ndarray:
         """All the cells of `block`, of which those in `region` may now be used."""
         memory = block.unit(TensorMemory)
         memory.check_allocated(self.work.name, region.columns)
-        block.unit(Accesses).add(self.work, use, region)
+        block.unit(Accesses).add(self.work, use, region, keeps)
         return memory.cells
 
 
