@@ -16,12 +16,13 @@ from tilec.analysis.lookahead import Declined
 from tilec.analysis.shared_memory import place
 from tilec.analysis.views import Box, base_of, box_of, box_swept_by, label_of, loop_shape
 from tilec.ir import build
-from tilec.ir.buffers import BAND, GLOBAL, SHARED, scope_of, storage_bits
+from tilec.ir.buffers import BAND, GLOBAL, SHARED, STAGING, scope_of, storage_bits
 from tilec.ir.layouts import distributed_layout, set_distributed_layout, set_panel_bytes, shared_layout
 from tilec.ir.scalars import i32
 from tilec.ir.walk import (
     LOOPS,
     body,
+    enclosing,
     is_defined_in,
     is_produced_by,
     parents,
@@ -172,17 +173,18 @@ def _stage(loop: ir.OpView, store: ir.OpView, kernel: ir.OpView, settings: Setti
     settings.target.check_bulk_copy(dataclasses.replace(box, shape=staging.shape), staging, indices, True)
 
     pieces, band = columns // width, _rows_of_each_warp(piece_layout, rows, settings.target.warp_size)
-    original = statements(loop.operation.block)
+    original, repeats = statements(loop.operation.block), enclosing(loop, *LOOPS) is not None
     with build.before(loop):
         buffers = [
             build.alloc(label_of(store.buffer), staging.shape, element, SHARED) for _ in range(min(pieces, 2))
         ]
         for buffer in buffers:
             set_panel_bytes(buffer, panel_bytes)
+            buffer.owner.attributes[STAGING] = ir.UnitAttr.get()
             if band:
                 set_integer_attribute(buffer.owner, BAND, band)
         for piece, buffer in zip(range(pieces), itertools.cycle(buffers)):
-            if band:
+            if band and (repeats or piece >= 2):
                 # The buffer was last used two pieces ago; or, for the first of an odd number, by the last.
                 build.wait_for("store", 0 if piece == 0 and pieces % 2 else 1)
                 tile.BarrierOp(warp=True)
@@ -190,7 +192,7 @@ def _stage(loop: ir.OpView, store: ir.OpView, kernel: ir.OpView, settings: Setti
             if band:
                 tile.FenceOp([])
                 tile.BarrierOp(warp=True)
-            else:
+            elif pieces > 1 and (repeats or 0 < piece < pieces - 1):
                 # The other buffer is the next to be written. By waiting here, one barrier serves both.
                 build.wait_for("store", 0)
             _store_piece(loop, store, box, piece * width, buffer)

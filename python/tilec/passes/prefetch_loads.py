@@ -4,11 +4,10 @@ With 3 stages:
 
     load(0); commit; load(1); commit
     for k:  await all but 1;  load(k + 2); commit;  use stage k % 3
-    await all
 
 A load is skipped if its iteration does not exist, but its group is still committed, so the counts hold for
-any number of iterations. Loads that a manual schedule gives different depths share the groups, and the wait
-suits the shallowest.
+any number of iterations, and none is in flight at the end. Loads that a manual schedule gives different
+depths share the groups, and the wait suits the shallowest.
 """
 
 from __future__ import annotations
@@ -108,7 +107,5 @@ def _pipeline(loop: ir.OpView, loads: dict[ir.Value, list[Lifetime]]) -> None:
     with ir.InsertionPoint.at_block_begin(body(loop)), loop.location:
         build.wait_for("load", depths[0] - 2, rings)
         start_loads(iteration, 0)
-    with build.after(loop):
-        build.wait_for("load", 0, rings)
     for fill in fills:
         fill.erase()

@@ -30,7 +30,7 @@
 // CHECK: %[[SLOT:.*]] = tile.slot %[[RING]][%[[STAGE]]]
 // CHECK-NEXT: tile.load %[[SLOT]]
 // CHECK: } {stages = 3
-// CHECK-NEXT: tile.await <load> pending 0(%[[RING]] :
+// CHECK-NOT: tile.await
 func.func @three_stages(%n: i32, %a_ptr: !tile.ptr) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32

@@ -8,20 +8,21 @@
 #coalesced = #tile.distributed<padded = [64, 96], threads = [128:4], registers = [4:1, 12:512]>
 
 // CHECK-LABEL: @panels_take_turns_in_two_buffers
-// CHECK: %[[EVEN:.*]] = tile.alloc "C" {layout = #tile.swizzled<bytes = 128>, tile.band = 16 : i64} : memref<64x32xf32
-// CHECK: %[[ODD:.*]] = tile.alloc "C" {layout = #tile.swizzled<bytes = 128>, tile.band = 16 : i64} : memref<64x32xf32
-// CHECK-NEXT: tile.await <store> pending 0
-// CHECK-NEXT: tile.barrier {warp}
+// CHECK: %[[EVEN:.*]] = tile.alloc "C" {layout = #tile.swizzled<bytes = 128>, tile.band = 16 : i64, tile.staging} : memref<64x32xf32
+// CHECK: %[[ODD:.*]] = tile.alloc "C" {layout = #tile.swizzled<bytes = 128>, tile.band = 16 : i64, tile.staging} : memref<64x32xf32
+// CHECK-NOT: tile.await
 // CHECK: tile.store %{{.*}}, %[[EVEN]]
 // CHECK-NEXT: } {layout = {{.*}} threads = [4:2, 8:32, 4:512], registers = [2:1, 2:256, 4:8]>}
 // CHECK-NEXT: tile.fence
 // CHECK-NEXT: tile.barrier {warp}
 // CHECK: tile.bulk_store %[[EVEN]]
-// CHECK-NEXT: tile.await <store> pending 1
+// CHECK-NOT: tile.await
 // CHECK: arith.addi %{{.*}}, %c32_i32
 // CHECK: tile.store %{{.*}}, %[[ODD]]
 // CHECK: %[[PIECE:.*]] = tile.slice %{{.*}}[%c0_i32{{.*}}, %c32_i32
 // CHECK-NEXT: tile.bulk_store %[[ODD]] to %[[PIECE]]
+// CHECK-NEXT: tile.await <store> pending 1
+// CHECK-NEXT: tile.barrier {warp}
 // CHECK: arith.addi %{{.*}}, %c64_i32
 // CHECK: %[[PIECE:.*]] = tile.slice %{{.*}}[%c0_i32{{.*}}, %c64_i32
 // CHECK-NEXT: tile.bulk_store %[[EVEN]] to %[[PIECE]]

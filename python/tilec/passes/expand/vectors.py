@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import llvm, memref, vector
+from tilec.ir.buffers import STAGING
 from tilec.ir.scalars import constant_value
 from tilec.layout.index import NEVER, Guard, Index, Variable, guard, variables_of
 from tilec.layout.shared import CHUNK_BYTES
@@ -149,7 +150,8 @@ def _is_parallel(variable: Variable) -> bool:
 @contextlib.contextmanager
 def _ordered_within_warp(memory: Memory) -> Iterator[None]:
     """No barrier separates accesses to a thread's own elements, but here its whole warp moves them."""
-    is_needed = any(map(_is_parallel, variables_of(memory.location.coordinates)))
+    is_staging = STAGING in memory.location.base.owner.attributes
+    is_needed = not is_staging and any(map(_is_parallel, variables_of(memory.location.coordinates)))
     if is_needed:
         memory.kernel.instructions.warp_barrier()
     yield
