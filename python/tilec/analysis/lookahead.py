@@ -6,17 +6,25 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from tilec._mlir import ir
-from tilec.analysis.accesses import accesses, admits_other_writers, is_ordered, is_written, own_accesses
+from tilec.analysis.accesses import (
+    Access,
+    accesses,
+    admits_other_writers,
+    is_ordered,
+    is_written,
+    own_accesses,
+)
 from tilec.analysis.indices import Indices
 from tilec.analysis.threads import has_own_protocol
 from tilec.analysis.views import accessors, label_of, overwrites
-from tilec.ir.buffers import LOCAL
+from tilec.ir.buffers import GLOBAL, LOCAL, scope_of
 from tilec.ir.walk import (
     LOOPS,
     are_disjoint,
     block_of,
     blocks,
     enclosing,
+    in_program_order,
     integer_attribute,
     is_defined_in,
     is_inside,
@@ -42,34 +50,51 @@ class Declined(Exception):
     """A fast path does not apply. The message completes the sentence "... because"."""
 
 
-def prerequisites(
-    load: ir.OpView, target: ir.Value, scope: ir.OpView, given: Collection[ir.Value] = ()
-) -> set[ir.OpView]:
-    """`load` and the ops within `scope` that decide whether it runs and what it writes to `target`.
+class Scope:
+    """What happens within an op that loads may move in. It holds until that op's accesses change."""
 
-    They can run at any time during `scope`: they read only what nothing there writes, apart from local
-    variables, whose assignments are among them, and the `given` buffers, which the caller orders.
+    def __init__(self, op: ir.OpView) -> None:
+        self.op, self._kernel = op, op if op.name == "tile.kernel" else enclosing(op, "tile.kernel")
+        self.has_signals = bool(walk(self._kernel, "tile.group")) and has_own_protocol(self._kernel)
+        self.fences = list(filter(admits_other_writers, walk(op)))
+        everything = accesses(op)
+        if self.has_signals:
+            # Other groups run meanwhile, wherever they stand in the program.
+            everything += (
+                a for a in accesses(self._kernel) if are_disjoint(threads_of(a.op), threads_of(op))
+            )
+        #: The writes to each buffer.
+        self.writes: dict[ir.Value, list[Access]] = {}
+        for access in everything:
+            if access.writes:
+                self.writes.setdefault(access.base, []).append(access)
+        self._to_tensors = [first for first, *_ in self.writes.values() if first.scope == GLOBAL]
+
+    def changes(self, base: ir.Value) -> bool:
+        return base in self.writes or (scope_of(base) == GLOBAL and is_written(base, self._to_tensors))
+
+
+def prerequisites(
+    load: ir.OpView, target: ir.Value, within: Scope | ir.OpView, given: Collection[ir.Value] = ()
+) -> set[ir.OpView]:
+    """`load` and the ops `within` that decide whether it runs and what it writes to `target`.
+
+    They can run at any time there: they read only what nothing there writes, apart from local variables,
+    whose assignments are among them, and the `given` buffers, which the caller orders. A caller with many
+    loads passes a `Scope`, so that it is surveyed once.
 
     Raises:
         Declined: if there is no such set.
     """
-    kernel = enclosing(load, "tile.kernel")
-    has_signals = bool(walk(kernel, "tile.group")) and has_own_protocol(kernel)
-    if has_signals and threads_of(load) != threads_of(scope):
+    survey = within if isinstance(within, Scope) else Scope(within)
+    scope = survey.op
+    if survey.has_signals and threads_of(load) != threads_of(scope):
         raise Declined("only some of the loop's threads run it")
-    everything = accesses(scope)
-    if has_signals:
-        # Other groups run meanwhile, wherever they stand in the program.
-        everything += (
-            each for each in accesses(kernel) if are_disjoint(threads_of(each.op), threads_of(load))
-        )
+    if unknown := [op for op in survey.fences if op.name != "tile.pdl_sync" or scope.name != "tile.kernel"]:
+        raise Declined(f"it must not pass a {unknown[0].name}")
     needed: set[ir.OpView] = set()
-    pending = walk(load)
-    if fences := list(filter(admits_other_writers, walk(scope))):
-        if unknown := [op for op in fences if op.name != "tile.pdl_sync" or scope.name != "tile.kernel"]:
-            raise Declined(f"it must not pass a {unknown[0].name}")
-        # Waiting again does no harm, so whoever runs the load ahead waits too.
-        pending += fences
+    # Waiting again does no harm, so whoever runs the load ahead waits too.
+    pending = walk(load) + survey.fences
     while pending:
         op = pending.pop()
         if op in needed or not is_inside(op, scope):
@@ -84,12 +109,12 @@ def prerequisites(
         )
         for access in own_accesses(op):
             if access.scope == LOCAL and is_defined_in(access.base, scope):
-                pending += (other.op for other in everything if other.writes and other.base == access.base)
+                pending += (other.op for other in survey.writes.get(access.base, ()))
             elif access.base in given or (
                 access.writes and access.base == target and (op == load or is_inside(op, load))
             ):
                 continue
-            elif is_written(access.base, everything):
+            elif survey.changes(access.base):
                 raise Declined(f"it depends on `{label_of(access.base)}`, which changes meanwhile")
     return needed
 
@@ -104,9 +129,8 @@ class Lifetime:
 
 def lifetimes(buffer: ir.Value, kernel: ir.OpView, indices: Indices) -> list[Lifetime] | None:
     """Splits the uses of `buffer` into lifetimes between which no value passes; None if they do not split."""
-    position = {op: number for number, op in enumerate(walk(kernel))}
     found: list[Lifetime] = []
-    for op in sorted(accessors(buffer), key=position.__getitem__):
+    for op in in_program_order(accessors(buffer)):
         if op.name == "tile.bulk_store" and "manual" in op.attributes:
             return None  # It goes on reading until its author's wait.
         unit = next((parent.opview for parent in parents(op) if parent.name == "tile.parallel"), op)
@@ -116,6 +140,6 @@ def lifetimes(buffer: ir.Value, kernel: ir.OpView, indices: Indices) -> list[Lif
             found.append(Lifetime(unit, []))
         elif not found or (statement := statement_in(block_of(found[-1].fill), op)) is None:
             return None
-        elif statement not in found[-1].statements:
+        elif statement not in found[-1].statements[-1:]:
             found[-1].statements.append(statement)
     return found

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -22,6 +23,7 @@ from tilec.ir.walk import (
     parents,
     statement_in,
     statements,
+    terminator,
     walk,
 )
 from tilec.layout.shared import round_up
@@ -69,6 +71,7 @@ def place(
     indices = Indices(kernel)
     ops = walk(kernel)
     position = {op: number for number, op in enumerate(ops)}
+    waits = [position[op] for op in walk(kernel, "tile.await") if integer_attribute(op, "pending") == 0]
 
     def live_range(buffer: ir.Value) -> range:
         uses = sorted(accessors(buffer), key=position.__getitem__)
@@ -81,9 +84,9 @@ def place(
             return range(len(ops) if end is None else position[end])
         if uses[-1].name == "tile.bulk_store":
             # The store goes on reading until it is awaited.
-            later = [op for op in ops[position[uses[-1]] :] if block_of(op) == block_of(uses[-1])]
-            waits = [op for op in later if op.name == "tile.await" and integer_attribute(op, "pending") == 0]
-            uses.append(waits[0] if waits else later[-1])
+            later = (ops[n] for n in waits[bisect.bisect(waits, position[uses[-1]]) :])
+            block = block_of(uses[-1])
+            uses.append(next((op for op in later if block_of(op) == block), terminator(block)))
         if size_bytes(buffer) <= _PRIVATE_BYTES:
             return range(len(ops))
         first, last = _span(buffer, uses, is_ring, indices)
@@ -94,13 +97,15 @@ def place(
     sizes = {buffer: size_bytes(buffer) * rings.get(buffer, 1) for buffer in shared_buffers(kernel)}
     offsets: dict[ir.Value, int] = {}
     live = {buffer: live_range(buffer) for buffer in sizes}
-    for buffer in sorted(sizes, key=lambda buffer: -sizes[buffer]):
-        offset, own = 0, live[buffer]
-        for other in sorted(offsets, key=offsets.__getitem__):
-            coexist = live[other].start < own.stop and own.start < live[other].stop
-            if coexist and offsets[other] < offset + sizes[buffer] and offset < offsets[other] + sizes[other]:
-                offset = round_up(offsets[other] + sizes[other], shared_layout(buffer).alignment_bytes)
+    # The bytes and the positions that each buffer so far spans, by offset.
+    placed: list[tuple[int, int, int, int]] = []
+    for buffer, size in sorted(sizes.items(), key=lambda item: -item[1]):
+        offset, own, alignment = 0, live[buffer], shared_layout(buffer).alignment_bytes
+        for low, high, start, stop in placed:
+            if start < own.stop and own.start < stop and low < offset + size and offset < high:
+                offset = round_up(high, alignment)
         offsets[buffer] = offset
+        bisect.insort(placed, (offset, offset + size, own.start, own.stop), key=lambda each: each[0])
 
     total = max((offsets[buffer] + size for buffer, size in sizes.items()), default=0)
     for channel in walk(kernel, "tile.channel"):

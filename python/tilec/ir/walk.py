@@ -7,7 +7,8 @@ and operands, so a table of ops does not outlast a change to one of them.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterable, Iterator
 
 from tilec._mlir import ir, native
 
@@ -62,6 +63,22 @@ def statement_in(block: ir.Block, op: ir.OpView) -> ir.OpView | None:
             return op.opview
         op = op.parent
     return None
+
+
+def in_program_order(ops: Iterable[ir.OpView]) -> list[ir.OpView]:
+    """As `walk` would list them, at a cost that does not grow with the rest of the program."""
+
+    def compare(a: list[ir.OpView], b: list[ir.OpView]) -> int:
+        for x, y in zip(a, b, strict=False):
+            if x != y and block_of(x) == block_of(y):
+                return -1 if x.is_before_in_block(y) else 1
+            if x != y:
+                siblings = blocks(x.parent)
+                return siblings.index(block_of(x)) - siblings.index(block_of(y))
+        return len(a) - len(b)
+
+    paths = [[*reversed([*parents(op)]), op] for op in ops]
+    return [path[-1] for path in sorted(paths, key=functools.cmp_to_key(compare))]
 
 
 def producer(value: ir.Value) -> ir.OpView | None:

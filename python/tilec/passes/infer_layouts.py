@@ -8,8 +8,13 @@ with one that is not local to the thread works on a copy of the fragment in shar
 
 from __future__ import annotations
 
+import collections
+import functools
+import heapq
+import itertools
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from typing import NamedTuple
 
 from tilec._mlir import ir
 from tilec.analysis import ownership
@@ -29,7 +34,16 @@ from tilec.analysis.views import (
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL, SHARED, scope_of, shape_of, storage_bits
 from tilec.ir.layouts import distributed_layout, set_distributed_layout
-from tilec.ir.walk import enclosing, integer_attribute, is_defined_in, is_inside, parents, thread_count, walk
+from tilec.ir.walk import (
+    body,
+    enclosing,
+    integer_attribute,
+    is_defined_in,
+    is_inside,
+    parents,
+    thread_count,
+    walk,
+)
 from tilec.layout.coalesced import coalesced
 from tilec.layout.distributed import Distributed
 from tilec.layout.reduction import Exchange
@@ -75,6 +89,16 @@ def _needs_one_thread_each(loop: ir.OpView, staged: Collection[ir.Value] = ()) -
     return any(read.conflicts_with(other) for read in observed for other in memory)
 
 
+class _Link(NamedTuple):
+    rank: int
+    spread: Callable[[], None]
+
+
+def _key_of(op: ir.OpView) -> ir.Value:
+    """Stands for a loop or an allocation in a table, since an op's own hash changes with its layout."""
+    return body(op).arguments[0] if op.name == "tile.parallel" else op.result
+
+
 class _Inference:
     def __init__(self, kernel: ir.OpView, target: Target) -> None:
         self._kernel, self._target = kernel, target
@@ -93,7 +117,29 @@ class _Inference:
             )
             for loop in sorted(walk(kernel, "tile.parallel"), key=self._importance, reverse=True)
         }
-        self._tried: set[tuple[str, ir.OpView]] = set()
+        # Layouts spread along these, each kind by rank, from the op whose layout has just been set.
+        self._links: dict[ir.Value, list[_Link]] = collections.defaultdict(list)
+        self._ready: list[_Link] = []
+        ranks = itertools.count()
+        for reduce in self._reductions:
+            self._link(reduce.source.owner, next(ranks), self._spread_to_reduction, reduce)
+        pairs = [(loop, use) for loop, uses in self._uses.items() for use in uses]
+        for loop, use in pairs:
+            self._link(loop, next(ranks), self._spread_to_fragment, loop, use)
+        for loop, use in pairs:
+            self._link(use.base.owner, next(ranks), self._spread_to_loop, loop, use)
+
+    def _link(self, source: ir.OpView, rank: int, spread: Callable[..., None], *arguments: object) -> None:
+        link = _Link(rank, functools.partial(spread, *arguments))
+        if "layout" in source.attributes:
+            heapq.heappush(self._ready, link)
+        else:
+            self._links[_key_of(source)].append(link)
+
+    def _assign(self, op: ir.OpView, layout: Distributed) -> None:
+        set_distributed_layout(op, layout)
+        for link in self._links.pop(_key_of(op), ()):
+            heapq.heappush(self._ready, link)
 
     def run(self) -> None:
         uniformity = Uniformity(self._kernel)
@@ -101,67 +147,50 @@ class _Inference:
             if not shape_of(fragment) or uniformity.is_private(fragment):
                 self._replicate(fragment)
         self._spread()
+        reduced = {reduce.target for reduce in self._reductions}
         for fragment in self._unassigned():
             is_indexed = any(
                 op.name in ELEMENT_OPS and not enclosing(op, "tile.parallel") for op in accessors(fragment)
             )
-            is_reduced = any(reduce.target == fragment for reduce in self._reductions)
-            if is_indexed and not is_reduced and math.prod(shape_of(fragment)) <= _SMALL_ELEMENTS:
+            if is_indexed and fragment not in reduced and math.prod(shape_of(fragment)) <= _SMALL_ELEMENTS:
                 self._replicate(fragment)
         for loop in self._uses:
             self._spread()
             if distributed_layout(loop) is None:
-                set_distributed_layout(loop, self._coalesced(loop))
+                self._assign(loop, self._coalesced(loop))
         for fragment in sorted(self._fragments, key=lambda fragment: -math.prod(shape_of(fragment))):
             self._spread()
             if _layout_of(fragment) is None:
-                set_distributed_layout(fragment.owner, _default_layout(fragment))
+                self._assign(fragment.owner, _default_layout(fragment))
 
     def _unassigned(self) -> list[ir.Value]:
         return [fragment for fragment in self._fragments if _layout_of(fragment) is None]
 
     def _replicate(self, fragment: ir.Value) -> None:
-        set_distributed_layout(fragment.owner, Distributed.replicated(shape_of(fragment), _holders(fragment)))
+        self._assign(fragment.owner, Distributed.replicated(shape_of(fragment), _holders(fragment)))
 
     def _importance(self, loop: ir.OpView) -> tuple[int, bool]:
         """Small tiles are cheap to replicate or convert, so large ones choose; global memory breaks ties."""
         return math.prod(loop_shape(loop, self._indices)), any(a.scope == GLOBAL for a in accesses(loop))
 
     def _spread(self) -> None:
-        while self._spread_to_reduction() or self._spread_to_fragment() or self._spread_to_loop():
-            pass
+        while self._ready:
+            heapq.heappop(self._ready).spread()
 
-    def _is_new(self, direction: str, op: ir.OpView) -> bool:
-        is_new = (direction, op) not in self._tried
-        self._tried.add((direction, op))
-        return is_new
+    def _spread_to_reduction(self, reduce: ir.OpView) -> None:
+        source = None if _layout_of(reduce.target) else _layout_of(reduce.source)
+        if layout := source and source.without(integer_attribute(reduce, "dim")):
+            self._assign(reduce.target.owner, layout)
 
-    def _spread_to_reduction(self) -> bool:
-        for reduce in self._reductions:
-            source = None if _layout_of(reduce.target) else _layout_of(reduce.source)
-            if layout := source and source.without(integer_attribute(reduce, "dim")):
-                set_distributed_layout(reduce.target.owner, layout)
-                return True
-        return False
+    def _spread_to_fragment(self, loop: ir.OpView, use: Access) -> None:
+        is_open = "layout" not in use.base.owner.attributes
+        if is_open and (layout := ownership.layout_for_fragment(loop, use.op, self._indices)):
+            self._assign(use.base.owner, layout)
 
-    def _spread_to_fragment(self) -> bool:
-        for loop, uses in self._uses.items():
-            for use in uses if "layout" in loop.attributes else ():
-                is_open = "layout" not in use.base.owner.attributes and self._is_new("fragment", use.op)
-                if is_open and (layout := ownership.layout_for_fragment(loop, use.op, self._indices)):
-                    set_distributed_layout(use.base.owner, layout)
-                    return True
-        return False
-
-    def _spread_to_loop(self) -> bool:
-        for loop, uses in self._uses.items():
-            for use in () if "layout" in loop.attributes else uses:
-                if "layout" in use.base.owner.attributes and self._is_new("loop", use.op):
-                    layout = self._layout_for_loop(loop, use)
-                    if layout and (layout.copies == 1 or not _needs_one_thread_each(loop)):
-                        set_distributed_layout(loop, layout)
-                        return True
-        return False
+    def _spread_to_loop(self, loop: ir.OpView, use: Access) -> None:
+        layout = None if "layout" in loop.attributes else self._layout_for_loop(loop, use)
+        if layout and (layout.copies == 1 or not _needs_one_thread_each(loop)):
+            self._assign(loop, layout)
 
     def _layout_for_loop(self, loop: ir.OpView, use: Access) -> Distributed | None:
         layout, shape = _layout_of(use.base), loop_shape(loop, self._indices)

@@ -42,15 +42,15 @@ def _accumulating_dims(loop: ir.OpView, indices: Indices) -> list[int]:
     """The dimensions along which iterations update one element, as `j` does in `total[i] += x[i, j]`."""
     inside = accesses(loop)
     elements = [access for access in inside if access.scope != LOCAL and access.op.name != "tile.atomic"]
-    loaded = [locate_element(access.op, indices) for access in elements if access.op.name == "tile.load"]
+    loaded = {locate_element(access.op, indices) for access in elements if access.op.name == "tile.load"}
+    read_by = {result: access for access in inside for result in access.op.results}
     dims: set[int] = set()
     for access in elements:
         if access.op.name == "tile.store" and locate_element(access.op, indices) in loaded:
             dims.update(_colliding_dims(loop, access.op, indices))
             inputs = inputs_of([access.view, *access.op.indices], loop)
             # An index that is read from what the loop writes may be different in every iteration.
-            reads = (other for other in inside if any(result in inputs for result in other.op.results))
-            if not any(is_written(read.base, inside) for read in reads):
+            if not any(is_written(read_by[value].base, inside) for value in inputs if value in read_by):
                 shape, variables = loop_shape(loop, indices), body(loop).arguments
                 dims.update(
                     dim for dim, each in enumerate(variables) if each not in inputs and shape[dim] > 1

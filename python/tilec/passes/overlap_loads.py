@@ -8,14 +8,16 @@ the first statement that depends on it. Neighbouring loads are then in flight to
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import itertools
+from collections import Counter
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.analysis.accesses import Access, accesses, is_ordered
 from tilec.analysis.moves import move_into
 from tilec.ir import build
-from tilec.ir.walk import blocks, body, is_defined_in, statements, terminator, walk
+from tilec.ir.buffers import GLOBAL
+from tilec.ir.walk import block_of, blocks, body, is_defined_in, statements, terminator, walk
 from tilec.passes.settings import Settings
 
 #: Ordered ops that say nothing to other threads, so that a load may stay in flight across them.
@@ -27,57 +29,65 @@ def overlap_loads(kernel: ir.OpView, settings: Settings) -> None:
         _schedule(body(kernel))
 
 
-@dataclass
-class _Load:
-    accesses: list[Access]
-    #: How many groups are sure to have been committed after its own.
-    later_groups: int = 0
+class _Flight:
+    """The loads of one block that have not been awaited. Each is known by the number of its group."""
+
+    def __init__(self) -> None:
+        self.groups = 0
+        self._buffers: dict[int, list[ir.Value]] = {}
+        #: For reads and for writes of each buffer, one such access and the last load to make it.
+        self._tensors: dict[tuple[ir.Value, bool], tuple[Access, int]] = {}
+        self._tiles: dict[tuple[ir.Value, bool], tuple[Access, int]] = {}
+
+    def add(self, own: list[Access]) -> None:
+        self.groups += 1
+        self._buffers[self.groups] = [access.base for access in own if access.writes]
+        for access in own:
+            table = self._tensors if access.scope == GLOBAL else self._tiles
+            table[access.base, access.writes] = access, self.groups
+
+    def await_before(self, op: ir.OpView) -> None:
+        """Waits for the loads that `op` depends on, and so for all earlier ones."""
+        last = self._last_needed(op) if self._buffers else 0
+        if finished := list(itertools.takewhile(lambda group: group <= last, self._buffers)):
+            buffers = dict.fromkeys(buffer for group in finished for buffer in self._buffers.pop(group))
+            with build.before(op):
+                build.wait_for("load", self.groups - finished[-1], list(buffers))
+
+    def _last_needed(self, op: ir.OpView) -> int:
+        is_end = op == terminator(block_of(op))
+        if is_end or any(is_ordered(inner) and inner.name not in _PRIVATE for inner in walk(op)):
+            return self.groups
+        groups = [0]
+        for access in accesses(op):
+            own = filter(None, (self._tiles.get((access.base, writes)) for writes in (False, True)))
+            others = self._tensors.values() if access.scope == GLOBAL else own
+            groups += (group for other, group in others if access.conflicts_with(other))
+        return max(groups)
 
 
 def _only_moves(op: ir.OpView) -> bool:
     if op.name != "tile.parallel" or "async" in op.attributes or any(map(is_ordered, walk(op))):
         return False
     inside = [access for access in accesses(op) if not is_defined_in(access.base, op)]
-    writes = [access for access in inside if access.writes]
-    is_read_back = any(write.conflicts_with(read) for write in writes for read in inside if read != write)
-    return bool(writes) and not is_read_back and all(move_into(write.op) for write in writes)
-
-
-def _depends_on(op: ir.OpView, load: _Load) -> bool:
-    if any(is_ordered(inner) and inner.name not in _PRIVATE for inner in walk(op)):
-        return True
-    return any(access.conflicts_with(other) for access in accesses(op) for other in load.accesses)
+    writes, touches = [access for access in inside if access.writes], Counter(a.base for a in inside)
+    return bool(writes) and all(move_into(write.op) and touches[write.base] == 1 for write in writes)
 
 
 def _schedule(block: ir.Block) -> None:
-    flight: list[_Load] = []
-
-    def finish(count: int, op: ir.OpView) -> None:
-        buffers = dict.fromkeys(each.base for load in flight[:count] for each in load.accesses if each.writes)
-        with build.before(op):
-            build.wait_for("load", flight[count - 1].later_groups, list(buffers))
-        del flight[:count]
-
-    def count_group() -> None:
-        for load in flight:
-            load.later_groups += 1
-
-    for op in statements(block):
-        if count := max((n for n, load in enumerate(flight, 1) if _depends_on(op, load)), default=0):
-            finish(count, op)
+    flight = _Flight()
+    for op in list(block.operations):
+        flight.await_before(op)
         if op.name == "tile.commit":
-            count_group()
+            flight.groups += 1
         elif _only_moves(op):
             op.attributes["async"] = ir.UnitAttr.get()
             with build.after(op):
                 tile.CommitOp()
-            count_group()
-            flight.append(_Load(accesses(op)))
+            flight.add(accesses(op))
         elif op.name != "tile.parallel" and not _runs_loads_ahead(op):
             for inner in blocks(op):
                 _schedule(inner)
-    if flight:
-        finish(len(flight), terminator(block))
 
 
 def _runs_loads_ahead(op: ir.OpView) -> bool:

@@ -15,7 +15,7 @@ from tilec._mlir import ir, native
 from tilec._mlir.dialects import arith, tile
 from tilec.analysis.accesses import accesses
 from tilec.analysis.indices import Indices
-from tilec.analysis.lookahead import DEPTH, Declined, depth_of, prerequisites
+from tilec.analysis.lookahead import DEPTH, Declined, Scope, depth_of, prerequisites
 from tilec.analysis.moves import move_into
 from tilec.analysis.views import base_of, label_of, loop_shape
 from tilec.ir import build
@@ -26,13 +26,15 @@ from tilec.ir.walk import (
     LOOPS,
     body,
     enclosing,
+    in_program_order,
     integer_attribute,
     statement_in,
-    statements,
-    terminator,
     walk,
 )
 from tilec.passes.settings import Settings
+
+#: A tile that took more would be spilled, which costs more than waiting for it.
+_MOST_REGISTERS = 256
 
 
 def prefetch_registers(kernel: ir.OpView, settings: Settings) -> None:
@@ -42,7 +44,7 @@ def prefetch_registers(kernel: ir.OpView, settings: Settings) -> None:
     for loop in reversed(walk(kernel, "tile.pipeline")):
         if integer_attribute(loop, "stages") < 2:
             continue
-        stores = []
+        stores, scope = [], Scope(loop)
         for store in walk(loop, "tile.store"):
             if enclosing(store, *LOOPS) != loop or not move_into(store) or depth_of(store.parent) < 2:
                 continue
@@ -50,7 +52,9 @@ def prefetch_registers(kernel: ir.OpView, settings: Settings) -> None:
             try:
                 if any(access.writes and access.op != store for access in accesses(fill)):
                     raise Declined("its loop does more than load it")
-                prerequisites(fill, buffer, loop)
+                if _registers_for(store) > _MOST_REGISTERS:
+                    raise Declined("each thread's share would not fit in registers")
+                prerequisites(fill, buffer, scope)
             except Declined as reason:
                 build.remark(store, f"`{label_of(buffer)}` is not loaded ahead, because {reason}")
             else:
@@ -59,21 +63,48 @@ def prefetch_registers(kernel: ir.OpView, settings: Settings) -> None:
                     build.remark(
                         store, f"`{label_of(buffer)}` is loaded only one iteration ahead, in registers"
                     )
-        fills = [statement_in(body(loop), store) for store in stores]
-        places = [_after_run(fill, fills, loop) for fill in fills]
-        for store, place in zip(stores, places, strict=True):
-            _load_ahead(loop, store, place, Indices(kernel))
+        _load_ahead(loop, stores, Indices(kernel))
 
 
-def _after_run(fill: ir.OpView, fills: list[ir.OpView], loop: ir.OpView) -> ir.OpView:
+def _registers_for(store: ir.OpView) -> int:
+    layout = distributed_layout(store.parent)
+    assert layout is not None
+    return layout.register_count * store.value.type.width // 32
+
+
+def _load_ahead(loop: ir.OpView, stores: list[ir.OpView], indices: Indices) -> None:
+    places = _places_after_runs([statement_in(body(loop), store) for store in stores], loop)
+    loads = [_split_off_load(loop, store, indices) for store in stores]
+    iteration, scope = body(loop).arguments[0], Scope(loop)
+
+    def load_for(wanted: ir.Value, keep: set[ir.OpView]) -> None:
+        ops = in_program_order(op for op in keep if op.parent == loop)
+        build.clone_only(ops, keep, {iteration: arith.minsi(wanted, arith.subi(loop.stop, i32(1)))})
+
+    for (load, registers), place in zip(loads, places, strict=True):
+        keep = prerequisites(load, registers, scope)
+        with build.before(loop), build.when(arith.cmpi(arith.CmpIPredicate.slt, loop.start, loop.stop)):
+            load_for(loop.start, keep)
+        with build.before(place, load.location):
+            load_for(arith.addi(iteration, i32(1)), keep)
+    for load, _ in loads:
+        load.erase()
+
+
+def _places_after_runs(fills: list[ir.OpView], loop: ir.OpView) -> list[ir.OpView]:
     """Loads start after all the adjacent fills, since a fill's wait for its load may cover later ones."""
-    block = [*statements(body(loop)), terminator(body(loop))]
-    run = itertools.takewhile(lambda op: op in fills or native.is_pure(op), block[block.index(fill) :])
-    return block[block.index([op for op in run if op in fills][-1]) + 1]
+    places, place = dict.fromkeys(fills), None
+    for following, op in itertools.pairwise(reversed(list(body(loop).operations))):
+        if op in places:
+            places[op] = place = following if place is None else place
+        elif not native.is_pure(op):
+            place = None
+    return [places[fill] for fill in fills]
 
 
-def _load_ahead(loop: ir.OpView, store: ir.OpView, place: ir.OpView, indices: Indices) -> None:
-    fill, iteration = store.parent.opview, body(loop).arguments[0]
+def _split_off_load(loop: ir.OpView, store: ir.OpView, indices: Indices) -> tuple[ir.OpView, ir.Value]:
+    """Makes `store` take its values from new registers, and returns the loop that fills them, and them."""
+    fill = store.parent.opview
     layout = distributed_layout(fill)
     assert layout is not None
     with build.before(loop, fill.location):
@@ -89,14 +120,4 @@ def _load_ahead(loop: ir.OpView, store: ir.OpView, place: ir.OpView, indices: In
     copy.erase()
     with build.before(store):
         store.operation.replace_uses_of_with(store.value, build.load(registers, list(body(fill).arguments)))
-
-    keep, original = prerequisites(load, registers, loop), statements(body(loop))
-
-    def load_for(wanted: ir.Value) -> None:
-        build.clone_only(original, keep, {iteration: arith.minsi(wanted, arith.subi(loop.stop, i32(1)))})
-
-    with build.before(loop), build.when(arith.cmpi(arith.CmpIPredicate.slt, loop.start, loop.stop)):
-        load_for(loop.start)
-    with build.before(place, fill.location):
-        load_for(arith.addi(iteration, i32(1)))
-    load.erase()
+    return load, registers

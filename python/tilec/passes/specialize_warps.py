@@ -20,15 +20,15 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.analysis.accesses import own_accesses
 from tilec.analysis.indices import Indices
-from tilec.analysis.lookahead import Declined, Lifetime, depth_of, lifetimes, prerequisites
+from tilec.analysis.lookahead import Declined, Lifetime, Scope, depth_of, lifetimes, prerequisites
 from tilec.analysis.shared_memory import place, shared_buffers
 from tilec.analysis.threads import has_own_protocol
-from tilec.analysis.views import accessors, base_of, label_of
+from tilec.analysis.views import accessors, base_of, chain, label_of
 from tilec.ir import build
 from tilec.ir.buffers import GLOBAL, scope_of, shape_of, storage_bits
 from tilec.ir.walk import (
-    block_of,
     body,
+    in_program_order,
     set_integer_attribute,
     statements,
     walk,
@@ -54,11 +54,11 @@ def specialize_warps(kernel: ir.OpView, settings: Settings) -> None:
     if not any(_is_load(copy) and depth_of(copy) for copy in walk(kernel, "tile.copy")):
         return
 
-    indices, rings = Indices(kernel), []
+    indices, scope, rings = Indices(kernel), Scope(kernel), []
     for buffer in shared_buffers(kernel):
         if loads := [op for op in accessors(buffer) if _is_load(op)]:
             try:
-                rings.append(_plan_ring(buffer, kernel, settings, indices))
+                rings.append(_plan_ring(buffer, scope, settings, indices))
             except Declined as reason:
                 build.remark(
                     loads[-1], f"`{label_of(buffer)}` is not loaded by the copy engine, because {reason}"
@@ -87,8 +87,8 @@ def _is_load(op: ir.OpView) -> bool:
     return bool(op.name == "tile.copy" and scope_of(op.source) == GLOBAL)
 
 
-def _plan_ring(buffer: ir.Value, kernel: ir.OpView, settings: Settings, indices: Indices) -> _Ring:
-    found = lifetimes(buffer, kernel, indices)
+def _plan_ring(buffer: ir.Value, scope: Scope, settings: Settings, indices: Indices) -> _Ring:
+    found = lifetimes(buffer, scope.op, indices)
     if not found or not all(lifetime.statements for lifetime in found):
         raise Declined("it is not loaded whole before each use")
     copies = [lifetime.fill for lifetime in found]
@@ -99,7 +99,7 @@ def _plan_ring(buffer: ir.Value, kernel: ir.OpView, settings: Settings, indices:
     needed: set[ir.OpView] = set()
     for copy in copies:
         check_bulk_copy(copy, settings, indices)
-        needed |= prerequisites(copy, buffer, kernel) - {copy}
+        needed |= prerequisites(copy, buffer, scope) - {copy}
     if any(op.name in ("tile.thread_id", "tile.parallel") for op in needed):
         raise Declined("its address takes more than one thread to compute")
     return _Ring(buffer, max(1, *map(depth_of, copies)), found, needed)
@@ -141,17 +141,18 @@ def _split_into_roles(kernel: ir.OpView, rings: list[_Ring]) -> None:
 
 def _hand_over(channel: ir.Value, together: list[Lifetime]) -> list[ir.OpView]:
     """Inserts both sides of the protocol for one slot, and returns the ops that are the producer's."""
-    order = statements(block_of(together[0].fill))
-    copies = sorted((lifetime.fill for lifetime in together), key=order.index)
+    copies = in_program_order(lifetime.fill for lifetime in together)
     buffers = [base_of(lifetime.fill.target) for lifetime in together]
     bits = sum(math.prod(shape_of(buffer)) * storage_bits(buffer.type.element_type) for buffer in buffers)
     with build.before(copies[0]):
         free = tile.AcquireOp(channel, bytes=bits // 8).result
+    producing = [free.owner]
     for copy in copies:
         with build.before(copy):
             slot = tile.SlotOp(base_of(copy.target), free).result
-            tile.BulkLoadOp(copy.source, rebased(copy.target, slot), channel, free, eviction=copy.eviction)
-    producing = [op for op in statements(block_of(copies[0])) if op not in order]
+            target = rebased(copy.target, slot)
+            load = tile.BulkLoadOp(copy.source, target, channel, free, eviction=copy.eviction)
+        producing += [*reversed(chain(target)), load]
 
     with build.before(together[0].statements[0], copies[0].location):
         full = tile.ReceiveOp(channel).result

@@ -15,7 +15,7 @@ from tilec.errors import UnsupportedError
 from tilec.ir.buffers import EVICTION, FRAGMENT, LOCAL, SHARED, enum_case, scope_of
 from tilec.ir.context import source_line
 from tilec.ir.scalars import combine, is_narrow_float, is_unsigned
-from tilec.ir.walk import body, enclosing, statements, walk
+from tilec.ir.walk import body, enclosing, statements, users, walk
 from tilec.layout.index import ALWAYS, Guard, Index, guard
 from tilec.passes.expand import vectors
 from tilec.passes.expand.control import COPY_NUMBER
@@ -88,8 +88,16 @@ def _asynchronous_move(op: ir.OpView) -> Move | None:
     loop = enclosing(op, "tile.parallel")
     if loop is None or "async" not in loop.attributes:
         return None
-    moves = [(store, move) for store in walk(loop, "tile.store") if (move := move_into(store))]
-    return next((move for store, move in moves if op in (store, move.load)), None)
+    # A moved value has one use, and passes through at most a choice on its way to the store.
+    store = op
+    while store.name != "tile.store":
+        holder = store.parent.opview if store.name == "scf.yield" else store
+        is_on_the_way = holder == op or holder.name in ("arith.select", "scf.if")
+        if not is_on_the_way or len(holder.results) != 1 or len(following := users(holder.results[0])) != 1:
+            return None
+        (store,) = following
+    move = move_into(store)
+    return move if move and op in (store, move.load) else None
 
 
 @rule("tile.load")
