@@ -1,0 +1,1 @@
+"""Checks that damaged IR and damaged saved kernels get diagnostics."""
