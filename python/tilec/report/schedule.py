@@ -167,7 +167,7 @@ def _headings(op: ir.OpView) -> list[tuple[str, str]]:
     if op.name == "scf.while":
         return [("loop", "loop condition"), ("loop", "loop")]
     if OVER_BLOCKS in op.attributes:
-        return [("loop", "for each of this block's tiles")]
+        return [("loop", "for each tile")]
     if op.name not in LOOPS:
         return []
     return [("loop", "loop" if (count := trip_count(op)) is None else f"loop of {count}")]
