@@ -5,13 +5,13 @@
 | `agents` | who makes accesses, and the record of one |
 | `clocks`, `flags` | what each thread has heard of, through barriers and through atomics |
 | `shadows`, `tensors` | the records of each byte of shared and global memory |
-| `races` | the checks, which instructions call |
+| `races` | the checks of an access against those records |
 | `garbage`, `replays` | uninitialised values |
-| `trace` | what a launch keeps |
+| `sanitizer`, `trace` | what instructions call in each block, and what a launch keeps |
 """
 
 from tilec.sim.sanitizer.clocks import Clock, join
-from tilec.sim.sanitizer.races import Sanitizer
+from tilec.sim.sanitizer.sanitizer import Sanitizer
 from tilec.sim.sanitizer.trace import Trace
 
 __all__ = ["Clock", "Sanitizer", "Trace", "join"]

@@ -10,7 +10,6 @@ A *record* is a time and an agent in one integer, so that one NumPy call stores 
 from __future__ import annotations
 
 from array import array
-from collections.abc import Hashable
 
 from tilec.errors import SimulationError, SourceLine
 from tilec.sim.program import Program
@@ -28,7 +27,8 @@ class History:
         self.first_agent = first_agent
         #: For each time, the step that made the access, and the thread that started it if an engine did.
         self.steps, self.issuers = array("i", [0]), array("I", [0])
-        self.engines: dict[tuple[str, Hashable], int] = {}
+        #: What each of its engines is called.
+        self.engines: list[str] = []
 
     @property
     def now(self) -> int:
@@ -57,21 +57,22 @@ class Agents:
         self._histories.append(History(index, len(self._histories) * self.per_block))
         return self._histories[-1]
 
-    def engine(self, history: History, description: str, key: Hashable) -> int:
-        engine = history.engines.setdefault((description, key), len(history.engines))
+    def add_engine(self, history: History, description: str) -> int:
+        history.engines.append(description)
         # Engines that share a number can hide a race, but cannot invent one.
-        return self.engines + engine % _ENGINES
+        return self.engines + (len(history.engines) - 1) % _ENGINES
+
+    def history_of(self, record: int) -> History:
+        return self._histories[(record & AGENT) // self.per_block]
 
     def line(self, record: int) -> SourceLine | None:
-        history = self._histories[(record & AGENT) // self.per_block]
-        return self._program.line(history.steps[record >> TIME_SHIFT])
+        return self._program.line(self.history_of(record).steps[record >> TIME_SHIFT])
 
     def name(self, record: int, here: History | None = None) -> str:
         """Who made an access. The block is named unless it is `here`."""
-        block, agent = divmod(record & AGENT, self.per_block)
-        history = self._histories[block]
+        history, agent = self.history_of(record), (record & AGENT) % self.per_block
         if agent >= self.engines:
-            description, _ = list(history.engines)[agent - self.engines]
+            description = history.engines[agent - self.engines]
             return f"{description} of {self.name(history.issuers[record >> TIME_SHIFT], here)}"
         thread = f"thread {agent % self.copiers}" + ("" if history is here else f" of block {history.index}")
         return thread if agent < self.copiers else f"an asynchronous copy of {thread}"
