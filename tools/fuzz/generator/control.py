@@ -43,7 +43,8 @@ def _stop(w: Writer) -> tuple[str, int]:
 @contextlib.contextmanager
 def loop(w: Writer, kind: str) -> Iterator[None]:
     stop, most = _stop(w)
-    most, name, start = max(most, 1), w.name("k"), w.pick("", "", "", "", "1, ")
+    name, start = w.name("k"), w.pick("", "", "", "", "1, ")
+    most = max(most, 2 if start else 1)
     simpler = [f"for {name} in range({start}{stop}):"]
     stages = w.weighted({0: w.oddity / 2, 1: 1, 2: 4, 3: 3, 4: 1}) if kind == "pipelined" else 0
     if kind == "pipelined":

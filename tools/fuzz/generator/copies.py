@@ -35,6 +35,10 @@ def dtype_for(w: Writer, source: Tile) -> str:
 
 
 def load(w: Writer, shape: Shape, dtype: str, scope: str | None = None, bound: int = SMALL) -> Tile:
+    old = w.find(lambda x: (x.shape, x.dtype) == (shape, dtype) and scope in (None, x.scope))
+    if old and w.chance(w.thrift):
+        copy(w, input_tile(w, shape, dtype, min(bound, old.buffer.room)), old)
+        return old
     target = w.allocate(shape, dtype, scope)
     stored = dtype if dtype == "uint8" or not w.oddly(0.05) else w.dtype()
     source = input_tile(w, shape, stored, bound)
@@ -85,8 +89,9 @@ def part_of(w: Writer, tile: Tile, shape: Shape | None = None) -> Tile:
     return part.without(0) if len(shape) > 1 and shape[0] == 1 else part
 
 
-def new_load(w: Writer) -> None:
-    load(w, w.shape(), w.dtype())
+def new_load(w: Writer, scope: str | None = None) -> None:
+    like = w.find() if w.chance(w.thrift) else None
+    load(w, like.shape if like else w.shape(), like.dtype if like else w.dtype(), scope)
 
 
 def reload(w: Writer) -> None:
@@ -99,7 +104,7 @@ def move(w: Writer) -> None:
     """Copies to a new tile, or between parts of two old ones, which may be the same."""
     source = some_tile(w)
     target = w.find(lambda x: len(x.shape) == len(source.shape))
-    if target is None or w.chance(0.5):
+    if target is None or not w.chance(0.3 + w.thrift):
         source = part_of(w, source) if w.chance(0.3) else source
         target = w.allocate(source.shape, dtype_for(w, source))
     elif source.shape != target.shape or source == target or w.chance(0.3):

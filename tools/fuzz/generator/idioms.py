@@ -19,6 +19,8 @@ def matmul(w: Writer, disturb: Callable[[], None]) -> None:
     m, n, _ = gemms.dimensions(w)
     dtype = gemms.operand_dtype(w)
     c = copies.fill(w, w.allocate((m, n), gemms.accumulator_dtype(w, dtype), "fragment"))
+    if w.chance(w.thrift / 2):
+        gemms.gemm(w, c, dtype, reuse=0)
     with control.loop(w, "pipelined"):
         disturb()
         for _ in range(w.pick(1, 1, 1, 2)):

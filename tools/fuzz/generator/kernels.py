@@ -14,7 +14,7 @@ from tilec import targets
 
 _SIMPLE: dict[Callable[[Writer], object], float] = {
     copies.new_load: 3,
-    copies.reload: 2,
+    copies.reload: 3,
     copies.move: 4,
     copies.transpose: 0.7,
     copies.reshape: 1,
@@ -47,10 +47,16 @@ def generate(seed: int, target: str) -> Program:
     """Of the target, only the size of its shared memory matters."""
     w = Writer(seed, targets.find(target).shared_bytes)
     _choose_sizes(w)
-    grid = [w.pick(1, 2, 2, 3, 4)] if w.chance(0.6) else w.pick([2, 2], [1, 3], [2, 1], [2, 1, 2], [1, 2, 1])
+    grid = (
+        [w.pick(1, 1, 2, 2, 2, 4, 5 if w.is_aligned else 3)]
+        if w.chance(0.6)
+        else w.pick([2, 2], [1, 3], [2, 1], [2, 1, 2], [1, 2, 1])
+    )
     w.blocks = [Index(name, extent) for name, extent in zip(("bx", "by", "bz"), grid, strict=False)]
     w.uniforms += w.blocks
     w.declarations.append(("tx", "tx = T.get_thread_binding()"))
+    # Programs with much of a few kinds find what an even mixture would not.
+    w.kinds = {kind: weight * w.pick(0.02, 0.02, 1, 1, 5) for kind, weight in _SIMPLE.items()}
     names = ", ".join(each.text for each in w.blocks)
     launch = f"with T.Kernel({', '.join(w.size(extent, dynamic=0.2) for extent in grid)}, threads="
     ending = f") as ({names}):" if len(grid) > 1 else f") as {names}:"
@@ -80,7 +86,7 @@ def _choose_sizes(w: Writer) -> None:
 
 
 def _write_body(w: Writer) -> None:
-    if w.chance(0.15 if w.is_aligned else 0.65):
+    if w.chance(0.25 if w.is_aligned else 0.75):
         copies.new_load(w)
         return _write_statements(w, w.random.randint(3, 7), depth=0)
 
@@ -106,8 +112,8 @@ def _write_statements(w: Writer, count: int, depth: int) -> None:
         _write_statements(w, w.pick(1, 2, 2, 3), depth + 1)
 
     for _ in range(count):
-        if depth >= _MOST_DEPTH or w.chance(0.75 + 0.05 * depth):
-            w.weighted(_SIMPLE)(w)
+        if depth >= _MOST_DEPTH or w.chance(0.7 + 0.05 * depth):
+            w.weighted(w.kinds)(w)
         elif w.has_groups and w.threads > 64 and not w.group and w.chance(0.5):
             for _ in range(w.pick(1, 2)):
                 control.group(w, write_block)
@@ -116,5 +122,5 @@ def _write_statements(w: Writer, count: int, depth: int) -> None:
         else:
             with control.loop(w, w.weighted({"pipelined": 6, "serial": 3, "while": 1})):
                 if w.chance(0.6):
-                    copies.load(w, w.shape(), w.dtype(), "shared")
+                    copies.new_load(w, "shared")
                 write_block()

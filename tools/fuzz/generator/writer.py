@@ -37,9 +37,13 @@ class Writer:
         self.is_aligned = self.chance(0.45)
         #: How often they are not. A fast path with many conditions needs them all at once.
         self.oddity = self.pick(0, 0.5, 1.5) if self.is_aligned else 3
+        #: How often a load overwrites a tile that is in use, which makes hazards.
+        self.thrift = self.pick(0, 0.2, 0.7)
         #: Extents come from a few, so that the results of statements fit each other.
         self.extents: list[int] = []
         self.threads = 0
+        #: The weight of each function that writes a statement.
+        self.kinds: dict[Callable[[Writer], object], float] = {}
         #: Whether statements may be for groups of threads. No thread may then end early.
         self.has_groups = self.chance(0.3)
         #: The threads that run the statements now being written, if they are not the whole block.
