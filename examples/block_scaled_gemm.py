@@ -12,7 +12,7 @@ from tilec import blockscaled
 
 
 @tilec.jit(out_idx=[-1])
-def matmul(M, N, K, format, block_m=128, block_n=64, block_k=128, stages=2, threads=128):
+def matmul(M, N, K, format, block_m=128, block_n=128, block_k=128, stages=2, threads=256):
     element, scale, block = blockscaled.FORMATS[format]
     blocks = block_k // block
 

@@ -169,6 +169,10 @@ def Tile_GemmOp : Tile_Op<"gemm", [AttrSizedOperandSegments]> {
     into `s` equal blocks. Each term is then also multiplied by
     `scale_a[m, block of k] * scale_b[n, block of k]`.
 
+    Scales in tensor memory are 32-bit cells instead, as `tile.copy_scales` leaves
+    them, and have the type `scale_type`. Depth `k` then takes scale number
+    `(k_start + k) / scale_depths[operand]`, modulo as many as the cells hold.
+
     Passes add `instruction`, the target's name for the one chosen; `warps`, how
     many share the work along M and along N; and `async`, with which the op is
     complete only at the `tile.await` that covers it. `chained` says that only
@@ -184,8 +188,13 @@ def Tile_GemmOp : Tile_Op<"gemm", [AttrSizedOperandSegments]> {
                        Arg<Tile_Tile, "", [MemRead]>:$b,
                        Arg<Tile_Accumulator, "", [MemRead, MemWrite]>:$c,
                        Optional<I1>:$clear,
-                       Arg<Optional<Tile_Tile>, "", [MemRead]>:$scale_a,
-                       Arg<Optional<Tile_Tile>, "", [MemRead]>:$scale_b,
+                       Arg<Optional<Tile_Operand>, "", [MemRead]>:$scale_a,
+                       Arg<Optional<Tile_Operand>, "", [MemRead]>:$scale_b,
+                       Optional<I32>:$k_start,
+                       OptionalAttr<TypeAttr>:$scale_type,
+                       OptionalAttr<ConfinedAttr<DenseI64ArrayAttr, [
+                           DenseArrayCount<2>,
+                           DenseArrayStrictlyPositive<DenseI64ArrayAttr>]>>:$scale_depths,
                        UnitAttr:$transpose_a, UnitAttr:$transpose_b,
                        OptionalAttr<Tile_PolicyAttr>:$policy,
                        OptionalAttr<StrAttr>:$instruction,
@@ -196,7 +205,35 @@ def Tile_GemmOp : Tile_Op<"gemm", [AttrSizedOperandSegments]> {
   let assemblyFormat = [{
     $a `,` $b `into` $c (`clear` $clear^)?
     (`scales` `(` $scale_a^ `,` $scale_b `:` type($scale_a) `,` type($scale_b) `)`)?
-    attr-dict `:` type($a) `,` type($b) `,` type($c)
+    (`from` $k_start^)? attr-dict `:` type($a) `,` type($b) `,` type($c)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_CopyScalesOp : Tile_Op<"copy_scales"> {
+  let summary = "Starts to copy block scales to tensor memory, for later gemms";
+  let description = [{
+    The source's bytes are chunks of 512, each with 4 scales for each of 128
+    rows: scale `s` of row `r` is byte `r % 32 * 16 + r / 32 * 4 + s`. The chunks
+    are for `bands` bands of rows in turn, and go along K within a band. Each
+    fills 4 columns of the target, where the bands come first.
+
+    The thread that starts gemms into tensor memory starts it, in order with
+    them. `manual` and `pair` are as on `tile.gemm`.
+
+    ```mlir
+    %chunks = tile.alloc "scales" : memref<256xi32, #tile.scope<shared>>
+    %cells = tile.alloc "scales" : memref<128x8xi32, #tile.scope<tmem>>
+    tile.copy_scales %chunks to %cells bands 2
+        : memref<256xi32, #tile.scope<shared>> to memref<128x8xi32, #tile.scope<tmem>>
+    ```
+  }];
+  let arguments = (ins
+    Arg<Tile_Shared, "", [MemRead]>:$source,
+    Arg<Tile_BufferIn<["Tmem"], "tensor memory">, "", [MemWrite]>:$target,
+    ConfinedAttr<I64Attr, [IntPositive]>:$bands, UnitAttr:$manual, UnitAttr:$pair);
+  let assemblyFormat = [{
+    $source `to` $target `bands` $bands attr-dict `:` type($source) `to` type($target)
   }];
   let hasVerifier = 1;
 }

@@ -140,6 +140,10 @@ def Tile_BulkLoadOp : Tile_BulkCopyOp<"bulk_load"> {
     The producer starts it, and the copy engine counts the bytes towards slot
     `stage` of the channel as they arrive. `eviction` is as on `tile.copy`.
 
+    With `multicast`, the copy goes to the same slot in every block that differs
+    from this one only along those dimensions of the cluster. A release of the
+    channel then counts in all the blocks whose loads reach this one.
+
     ```mlir
     tile.bulk_load %window to %shared on %channel[%i]
         : memref<64x64xf16, #tile.scope<global>> to memref<64x64xf16, #tile.scope<shared>>
@@ -148,11 +152,13 @@ def Tile_BulkLoadOp : Tile_BulkCopyOp<"bulk_load"> {
   let arguments = (ins Arg<Tile_Global, "", [MemRead]>:$source,
                        Arg<Tile_Shared, "", [MemWrite]>:$target,
                        Tile_UsedChannel:$channel, I32:$stage,
-                       OptionalAttr<Tile_EvictionAttr>:$eviction);
+                       OptionalAttr<Tile_EvictionAttr>:$eviction,
+                       OptionalAttr<DenseI64ArrayAttr>:$multicast);
   let assemblyFormat = [{
     $source `to` $target `on` $channel `[` $stage `]` attr-dict
     `:` type($source) `to` type($target)
   }];
+  let hasVerifier = 1;
 }
 
 def Tile_BulkStoreOp : Tile_BulkCopyOp<"bulk_store"> {

@@ -385,8 +385,48 @@ LogicalResult FillOp::verify() {
                  failed(verifyCovers(*this, getLayoutAttr(), shape)));
 }
 
+/// Whether `buffer` is tensor memory for whole chunks of scales of `rows` rows.
+static bool holdsScales(Value buffer, int64_t rows) {
+  MemRefType type = typeOf(buffer);
+  int64_t bands = (std::max<int64_t>(rows, 1) + 127) / 128;
+  return scopeOf(buffer) == Scope::Tmem && type.getRank() == 2 &&
+         type.getElementTypeBitWidth() == 32 && type.getDimSize(0) == 128 &&
+         type.getDimSize(1) > 0 && type.getDimSize(1) % (4 * bands) == 0;
+}
+
+LogicalResult CopyScalesOp::verify() {
+  MemRefType source = getSource().getType();
+  int64_t bands = std::min<uint64_t>(getBands(), 512);
+  if (!source.hasStaticShape() || !holdsScales(getTarget(), 128 * bands) ||
+      source.getNumElements() * source.getElementTypeBitWidth() !=
+          getTarget().getType().getDimSize(1) * 1024)
+    return emitOpError("needs 4 columns of 128 cells for each 512 bytes, and "
+                       "as many of those in each band");
+  return verifyBlockWide(*this);
+}
+
+LogicalResult BulkLoadOp::verify() {
+  if (!getMulticast())
+    return success();
+  auto kernel = (*this)->getParentOfType<KernelOp>();
+  if (!kernel || !kernel.getCluster() ||
+      llvm::any_of(*getMulticast(),
+                   [](int64_t dim) { return dim < 0 || dim > 2; }))
+    return emitOpError("can multicast only along the dimensions of a cluster");
+  return success();
+}
+
 static LogicalResult verifyScales(GemmOp op, int64_t m, int64_t n, int64_t k) {
   Value a = op.getScaleA(), b = op.getScaleB();
+  if (op.getScaleType() || op.getScaleDepths() || op.getKStart() ||
+      (a && scopeOf(a) == Scope::Tmem) || (b && scopeOf(b) == Scope::Tmem)) {
+    if (a && b && holdsScales(a, m) && holdsScales(b, n) && op.getScaleType() &&
+        op.getScaleDepths() && scopeOf(op.getC()) == Scope::Tmem)
+      return success();
+    return op.emitOpError(
+        "with scales in tensor memory needs C there, whole "
+        "chunks for both operands, their type and their depths");
+  }
   if (!a && !b)
     return success();
   if (!a || !b)

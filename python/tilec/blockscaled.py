@@ -14,6 +14,7 @@ import ml_dtypes
 import numpy as np
 
 from tilec.dtypes import dtype
+from tilec.layout.scales import CHUNK_COLUMNS, CHUNK_LINES, CHUNK_ROWS, CHUNK_SCALES
 from tilec.math import cdiv
 from tilec.runtime.arrays import is_torch
 
@@ -47,11 +48,6 @@ FORMATS = {
     "mxfp4": Format(_FP4, _E8M0, 32),
     "nvfp4": Format(_FP4, _E4M3, 16),
 }
-
-#: A chunk has the scales of this many rows and blocks. Rows that are `_LANES` apart are neighbours in it.
-CHUNK_ROWS, CHUNK_BLOCKS = 128, 4
-_LANES = 32
-_QUARTERS = CHUNK_ROWS // _LANES
 
 
 def quantize(values: Any, format: str, tensor_scale: float = 1.0) -> tuple[Any, Any]:
@@ -127,7 +123,7 @@ def unpack_fp4(packed: Any) -> Any:
 
 def chunked_shape(rows: Any, blocks: Any) -> tuple[Any, Any]:
     """The shape of that many scales, padded to whole chunks. The sizes may be dynamic."""
-    return cdiv(rows, CHUNK_ROWS) * CHUNK_ROWS, cdiv(blocks, CHUNK_BLOCKS) * CHUNK_BLOCKS
+    return cdiv(rows, CHUNK_ROWS) * CHUNK_ROWS, cdiv(blocks, CHUNK_SCALES) * CHUNK_SCALES
 
 
 def to_chunks(scales: Any) -> Any:
@@ -150,24 +146,24 @@ def chunk_layout(tensor: Any) -> Any:
     from tilec.frontend.source import error  # The other functions need no compiler.
     from tilec.language import Layout
 
-    sizes = zip(tensor.shape[-2:], (CHUNK_ROWS, CHUNK_BLOCKS), strict=False)
+    sizes = zip(tensor.shape[-2:], (CHUNK_ROWS, CHUNK_SCALES), strict=False)
     if len(tensor.shape) < 2 or any(isinstance(size, int) and size % unit for size, unit in sizes):
-        raise error(f"{tensor} is not whole chunks of {CHUNK_ROWS} x {CHUNK_BLOCKS}; `chunked_shape` pads it")
+        raise error(f"{tensor} is not whole chunks of {CHUNK_ROWS} x {CHUNK_SCALES}; `chunked_shape` pads it")
 
     def place(*indices: Any) -> list[Any]:
         *batch, row, block = indices
-        within = [row % _LANES, row // _LANES % _QUARTERS, block % CHUNK_BLOCKS]
-        return [*batch, row // CHUNK_ROWS, block // CHUNK_BLOCKS, *within]
+        within = [row % CHUNK_LINES, row // CHUNK_LINES % CHUNK_COLUMNS, block % CHUNK_SCALES]
+        return [*batch, row // CHUNK_ROWS, block // CHUNK_SCALES, *within]
 
     return Layout(tensor.shape, place)
 
 
 def _exchange(array: np.ndarray, is_chunked: bool) -> np.ndarray:
     """The two orders differ in which of the quarter and the chunk along K comes before the lane."""
-    columns = array.shape[-1] // CHUNK_BLOCKS
-    first, last = (columns, _QUARTERS) if is_chunked else (_QUARTERS, columns)
+    columns = array.shape[-1] // CHUNK_SCALES
+    first, last = (columns, CHUNK_COLUMNS) if is_chunked else (CHUNK_COLUMNS, columns)
     bands = math.prod(array.shape[:-1]) // CHUNK_ROWS
-    return array.reshape(bands, first, _LANES, last, CHUNK_BLOCKS).swapaxes(1, 3).reshape(array.shape)
+    return array.reshape(bands, first, CHUNK_LINES, last, CHUNK_SCALES).swapaxes(1, 3).reshape(array.shape)
 
 
 def _largest(type: dtype) -> float:

@@ -11,7 +11,7 @@ from tilec.analysis.accesses import ELEMENT_OPS, Access
 from tilec.analysis.indices import Indices
 from tilec.analysis.ownership import is_counted, tabulate
 from tilec.analysis.shared_memory import size_bytes
-from tilec.analysis.tensor_memory import is_tmem_copy, is_tmem_gemm, sides_of
+from tilec.analysis.tensor_memory import is_issued, is_tmem_copy, sides_of
 from tilec.analysis.uniformity import Uniformity
 from tilec.analysis.views import box_of, locate_element
 from tilec.ir.buffers import BAND, SHARED, TMEM, storage_bits
@@ -86,7 +86,7 @@ class Hazards:
         return len(layouts) == 1 and are_tiled
 
     def _stay_apart(self, a: Access, b: Access) -> bool:
-        if is_tmem_gemm(a.op) and is_tmem_gemm(b.op):
+        if is_issued(a.op) and is_issued(b.op):
             # One thread starts both, and waits in between if it has to.
             return threads_of(a.op) == threads_of(b.op)
         if a.scope == TMEM:

@@ -27,6 +27,11 @@ def is_tmem_gemm(op: ir.OpView) -> bool:
     return op.name == "tile.gemm" and scope_of(op.c) == TMEM
 
 
+def is_issued(op: ir.OpView) -> bool:
+    """Whether `op` is in the `tmem` queue: one thread starts it, and the tensor cores finish it."""
+    return is_tmem_gemm(op) or op.name == "tile.copy_scales"
+
+
 def is_tmem_copy(op: ir.OpView) -> bool:
     return op.name == "tile.copy" and TMEM in (scope_of(op.source), scope_of(op.target))
 

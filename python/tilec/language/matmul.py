@@ -140,7 +140,7 @@ def emit_gemm(
     if clear is not False:
         operands.append(tracer.value(arithmetic.scalar(clear)))
     sharing = enum_attribute("policy", _POLICIES[GemmWarpPolicy(policy)]) if policy else None
-    counts = ir.DenseI32ArrayAttr.get([1, 1, 1, int(clear is not False), *[int(bool(factors))] * 2])
+    counts = ir.DenseI32ArrayAttr.get([1, 1, 1, int(clear is not False), *[int(bool(factors))] * 2, 0])
     flags |= {"manual": manual is not None, "pair": is_pair}
     if is_in_tmem and c.dtype.bits < CELL_BITS:
         c.buffer.value.owner.attributes["unpacked"] = ir.UnitAttr.get()

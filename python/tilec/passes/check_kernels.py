@@ -5,7 +5,7 @@ from __future__ import annotations
 from tilec._mlir import ir
 from tilec.analysis.accesses import is_collective
 from tilec.analysis.indices import Indices
-from tilec.analysis.tensor_memory import is_tmem_gemm
+from tilec.analysis.tensor_memory import is_issued
 from tilec.analysis.threads import first_to_reach
 from tilec.analysis.uniformity import Uniformity
 from tilec.errors import CompileError, UnsupportedError
@@ -52,4 +52,4 @@ def check_kernel(kernel: ir.OpView, settings: Settings) -> None:
 
 
 def _is_for_one_thread(op: ir.OpView) -> bool:
-    return op.name == "tile.arrive_after_gemms" or (is_tmem_gemm(op) and "manual" in op.attributes)
+    return op.name == "tile.arrive_after_gemms" or (is_issued(op) and "manual" in op.attributes)

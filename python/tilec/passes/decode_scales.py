@@ -15,6 +15,7 @@ from typing import TypeVar
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, scf, tile
+from tilec.analysis.tensor_memory import is_tmem_gemm
 from tilec.analysis.views import label_of
 from tilec.ir import build
 from tilec.ir.buffers import LOCAL, SHARED, enum_attribute, shape_of
@@ -65,7 +66,7 @@ class _Operand:
 
 def decode_scales(kernel: ir.OpView, settings: Settings) -> None:
     for gemm in walk(kernel, "tile.gemm"):
-        if gemm.scale_a is not None and not settings.target.applies_scales(gemm):
+        if gemm.scale_a is not None and not is_tmem_gemm(gemm):
             with build.before(gemm):
                 _replace(gemm, settings)
             gemm.erase()

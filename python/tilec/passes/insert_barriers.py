@@ -18,7 +18,7 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses
 from tilec.analysis.hazards import Hazards, overlap
-from tilec.analysis.tensor_memory import is_tmem_gemm
+from tilec.analysis.tensor_memory import is_issued
 from tilec.analysis.threads import SIGNALS, has_own_protocol, side_by_side
 from tilec.analysis.uniformity import Uniformity
 from tilec.analysis.views import accessors, chain, label_of
@@ -86,7 +86,7 @@ def _queue_of(op: ir.OpView) -> str | None:
     """The queue in which `op` reads shared memory, if it does so asynchronously."""
     if op.name == "tile.bulk_store":
         return "store"
-    if is_tmem_gemm(op):
+    if is_issued(op):
         return "tmem"
     return "gemm" if op.name == "tile.gemm" and "async" in op.attributes else None
 
@@ -99,11 +99,15 @@ def _must_finish_before(earlier: Access, later: Access) -> bool:
     """Whether the compiler has to wait for an access in flight."""
     if not (earlier.writes or later.writes) or not overlap(earlier, later):
         return False
-    if not is_tmem_gemm(earlier.op):
+    if not is_issued(earlier.op):
         return _is_awaited_by_compiler(earlier.op)
     views = [op.name for op in chain(earlier.view)]
-    if is_tmem_gemm(later.op) and earlier.view == earlier.op.c and "tile.slice" not in views:
-        return not adds_in_order(later.op, earlier.op) and _is_awaited_by_compiler(earlier.op)
+    if earlier.scope == TMEM and is_issued(later.op):
+        # The tensor cores keep the order of scales and their uses, and of like additions to one accumulator.
+        if "tile.copy_scales" in (earlier.op.name, later.op.name):
+            return False
+        if earlier.view == earlier.op.c and "tile.slice" not in views and adds_in_order(later.op, earlier.op):
+            return False
     # The author cannot know when a pipeline refills a stage.
     return _is_awaited_by_compiler(earlier.op) or "tile.slot" in views
 

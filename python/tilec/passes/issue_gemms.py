@@ -21,7 +21,14 @@ from tilec._mlir.dialects import tile
 from tilec.analysis.accesses import accesses, own_accesses
 from tilec.analysis.lookahead import Declined, prerequisites
 from tilec.analysis.shared_memory import CHANNEL_SLOT_BYTES, place
-from tilec.analysis.tensor_memory import columns_of, columns_used, starts_sum, tmem_buffers, touching
+from tilec.analysis.tensor_memory import (
+    columns_of,
+    columns_used,
+    is_issued,
+    starts_sum,
+    tmem_buffers,
+    touching,
+)
 from tilec.analysis.views import accessors, base_of, chain, label_of
 from tilec.ir import build
 from tilec.ir.walk import (
@@ -83,13 +90,20 @@ def _gemms_into(buffer: ir.Value) -> list[ir.OpView]:
     return [op for op in accessors(buffer) if op.name == "tile.gemm" and base_of(op.c) == buffer]
 
 
+def _issued_for(accumulator: ir.Value) -> list[ir.OpView]:
+    """Its gemms, and the copies of their scales."""
+    gemms = _gemms_into(accumulator)
+    scales = (each for gemm in gemms for each in (gemm.scale_a, gemm.scale_b) if each is not None)
+    return [*dict.fromkeys(gemms + [op for each in scales for op in accessors(each)])]
+
+
 def _plan(accumulator: ir.Value, kernel: ir.OpView) -> _Plan:
-    gemms, channels = _gemms_into(accumulator), dict[ir.Value, None]()
-    for gemm in gemms:
-        if gemm.c != accumulator:
-            raise Declined(f"it adds to a part of `{label_of(accumulator)}`")
-        for view in (access.view for access in own_accesses(gemm) if access.base != accumulator):
-            stages = [op.stage for op in chain(view) if op.name == "tile.slot"]
+    gemms, channels = _issued_for(accumulator), dict[ir.Value, None]()
+    for op in gemms:
+        if not is_issued(op) or (op.name == "tile.gemm" and op.c != accumulator):
+            raise Declined(f"it adds to a part of `{label_of(accumulator)}`, or shares its scales")
+        for view in (op.a, op.b) if op.name == "tile.gemm" else (op.source,):
+            stages = [each.stage for each in chain(view) if each.name == "tile.slot"]
             if not stages or not is_produced_by(stages[0], "tile.receive"):
                 raise Declined(f"`{label_of(view)}` does not come from the producer")
             channels[stages[0].owner.channel] = None
@@ -128,7 +142,7 @@ def _sums(accumulator: ir.Value, gemms: list[ir.OpView]) -> list[_Sum]:
 
 def _split_off_issuer(roles: ir.OpView, plans: list[_Plan]) -> None:
     consumer, keep = body(roles, 1), set().union(*(plan.needed for plan in plans))
-    gemms = [gemm for plan in plans for gemm in _gemms_into(plan.accumulator)]
+    gemms = [gemm for plan in plans for gemm in _issued_for(plan.accumulator)]
     # Redirecting an op changes its hash, so the set would not outlast the next step.
     kept = [op for op in walk(roles) if op in keep]
     issuing: list[ir.OpView] = []

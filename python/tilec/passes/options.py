@@ -28,6 +28,7 @@ class Options:
     added_threads: bool = True
     tensor_memory: bool = True
     issuer: bool = True
+    multicast: bool = True
     #: Without them the author places the barriers for accesses outside tile operations.
     barriers: bool = True
     #: Without them the author keeps every global access in range.

@@ -32,6 +32,7 @@ from tilec.passes.insert_barriers import insert_barriers
 from tilec.passes.issue_gemms import issue_gemms
 from tilec.passes.manual_copies import check_manual_copies
 from tilec.passes.manual_gemms import track_manual_gemms, unroll_manual_gemms
+from tilec.passes.multicast_loads import multicast_loads
 from tilec.passes.normalize_loops import normalize_loops
 from tilec.passes.overlap_gemms import overlap_gemms
 from tilec.passes.overlap_loads import overlap_loads
@@ -101,17 +102,19 @@ PIPELINE = (
     _pass("separate-roles", separate_roles, "give each group its own copy of the loops around it"),
     _pass("enclose-clusters", enclose_clusters, "keep blocks that signal to each other alive together"),
     _pass("rasterize", rasterize, "start blocks in bands"),
-    _pass("decode-scales", decode_scales, "make plain gemms of block-scaled ones that the target lacks"),
     _pass("decompose", decompose, "reduce tile operations to their simplest forms"),
     _pass("normalize-loops", normalize_loops, "make parallel loops static and independent"),
     # Schedule. The copy engine needs the shared layouts that gemms choose, but no fragment's.
     _pass("place-accumulators", place_accumulators, "move accumulators to tensor memory"),
+    _pass("decode-scales", decode_scales, "make plain gemms of block-scaled ones that the target lacks"),
     _pass("select-gemms", select_gemms, "choose matrix instructions and their layouts"),
+    _pass("select-tmem-copies", select_tmem_copies, "lay out the fragments that meet tensor memory"),
     _pass(
         "check-manual-copies", check_manual_copies, "have threads make the bulk copies that must be theirs"
     ),
     _pass("specialize-warps", specialize_warps, "move loads to a producer"),
     _pass("issue-gemms", issue_gemms, "move gemms on the producer's tiles to an issuer"),
+    _pass("multicast-loads", multicast_loads, "share a producer's loads within a cluster"),
     _pass("persist", persist, "loop over the grid within resident blocks"),
     _pass("select-bulk-stores", select_bulk_stores, "store shared tiles with the copy engine"),
     _pass("apply-layouts", apply_layouts, "use the author's layouts where nothing needs another"),
@@ -119,7 +122,6 @@ PIPELINE = (
     CLEAN_UP,
     # Lay out, while each loop body still appears once.
     _pass("split-epilogues", split_epilogues, "take wide tiles out of tensor memory in pieces"),
-    _pass("select-tmem-copies", select_tmem_copies, "lay out the fragments that meet tensor memory"),
     _pass("infer-layouts", infer_layouts, "lay out fragments and parallel loops"),
     _pass("defer-sums", defer_sums, "exchange a loop's sums between threads only after it"),
     _pass("skip-masks", skip_masks, "drop the masks and fills that a step does not need"),

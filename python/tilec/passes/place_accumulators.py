@@ -8,7 +8,7 @@ of its own, which is loaded before the run and stored back after it, unless one 
     c[i, j] = max(c[i, j], 0)                c[i, j] = max(c[i, j], 0)
     copy c to C                              copy c to C
 
-A left operand in registers passes through tensor memory too.
+A left operand in registers passes through tensor memory too, as do block scales.
 """
 
 from __future__ import annotations
@@ -47,6 +47,7 @@ from tilec.layout.tmem import TmemLayout
 from tilec.passes.decompose import is_whole_fragment
 from tilec.passes.rewiring import redirect, route_through, temporary, with_clear
 from tilec.passes.settings import Settings
+from tilec.passes.stage_scales import columns_for, stage_scales
 
 _COUNTED_LOOPS = ("scf.for", "tile.pipeline")
 
@@ -64,6 +65,8 @@ def place_accumulators(kernel: ir.OpView, settings: Settings) -> None:
             continue
         if scope_of(gemm.a) == FRAGMENT:
             _stage_left_operand(gemm)
+        if gemm.scale_a is not None and scope_of(gemm.scale_a) != TMEM:
+            stage_scales(gemm)
         if not is_tmem_gemm(gemm):
             if not is_whole_fragment(gemm.c):
                 with build.before(gemm):
@@ -86,7 +89,8 @@ def _check(gemm: ir.OpView, has_home: bool, kernel: ir.OpView, settings: Setting
     new = [] if has_home else [TmemLayout(shape_of(gemm.c), gemm.c.type.element_type.width, is_unpacked=True)]
     if scope_of(gemm.a) == FRAGMENT:
         new.append(TmemLayout(shape_of(gemm.a), gemm.a.type.element_type.width))
-    columns = columns_used(kernel) + sum(aligned_columns(layout.columns) for layout in new)
+    scales = [columns_for(each) for each in (gemm.scale_a, gemm.scale_b) if each is not None]
+    columns = columns_used(kernel) + sum(map(aligned_columns, [*scales, *(each.columns for each in new)]))
     if columns > settings.target.tmem_columns:
         raise Declined(f"the kernel would need {columns} of its {settings.target.tmem_columns} columns")
 

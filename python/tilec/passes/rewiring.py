@@ -74,7 +74,13 @@ def route_through(op: ir.OpView, operand: int, buffer: ir.Value, reads: bool, wr
 def with_clear(gemm: ir.OpView, condition: ir.Value) -> ir.OpView:
     """Builds a replacement for `gemm` that clears its accumulator if `condition` holds."""
     replacement = tile.GemmOp(
-        gemm.a, gemm.b, gemm.c, clear=condition, scale_a=gemm.scale_a, scale_b=gemm.scale_b
+        gemm.a,
+        gemm.b,
+        gemm.c,
+        clear=condition,
+        scale_a=gemm.scale_a,
+        scale_b=gemm.scale_b,
+        k_start=gemm.k_start,
     )
     for name, attribute in gemm.attributes.items():
         if name != "operandSegmentSizes":

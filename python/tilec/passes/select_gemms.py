@@ -8,7 +8,7 @@ from tilec._mlir import ir
 from tilec.analysis.indices import Indices
 from tilec.analysis.lookahead import Declined
 from tilec.analysis.shared_memory import shared_buffers
-from tilec.analysis.views import base_of, box_of
+from tilec.analysis.views import accessors, base_of, box_of
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, enum_case, scope_of, storage_bits
 from tilec.ir.layouts import distributed_layout, set_distributed_layout, set_panel_bytes, shared_layout
@@ -56,7 +56,8 @@ def select_gemms(kernel: ir.OpView, settings: Settings) -> None:
     for gemm in declined:
         multiply_by_elements(gemm)
     for buffer in shared_buffers(kernel):
-        if "layout" not in buffer.owner.attributes:
+        holds_chunks = any(op.name == "tile.copy_scales" for op in accessors(buffer))
+        if "layout" not in buffer.owner.attributes and not holds_chunks:
             swizzle(buffer)
     for _, _, view in manual_copies(kernel):
         # The copy engine moves whole panels.

@@ -44,6 +44,8 @@ class Target(ABC):
     #: The most that one block may use.
     shared_bytes: int
     has_bulk_copies: bool
+    #: Whether one bulk copy can go to several blocks of a cluster.
+    has_multicast: bool = False
     #: Whether a thread can start a copy from global to shared memory and go on.
     has_async_copies: bool = True
     #: How many blocks, at the least, a typical card runs at once.
@@ -80,10 +82,6 @@ class Target(ABC):
     def atomic_lanes(self, element: ir.Type) -> int:
         """How many neighbouring elements of global memory one instruction can add to."""
         return 1
-
-    def applies_scales(self, gemm: ir.OpView) -> bool:
-        """Whether a matrix instruction runs this gemm with its scales, so that it needs no decoding."""
-        return False
 
     @abstractmethod
     def require(self, op: ir.OpView) -> None:

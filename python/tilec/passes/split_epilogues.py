@@ -26,6 +26,7 @@ from tilec.ir.buffers import FRAGMENT, TMEM, scope_of, shape_of
 from tilec.ir.scalars import constant_value, i32
 from tilec.ir.walk import block_of, body, is_defined_in, statement_in, statements, thread_count, walk
 from tilec.passes.settings import Settings
+from tilec.passes.tmem_copies import lay_out_copy
 
 #: The most elements of a piece that one thread holds.
 _MOST_ELEMENTS = 64
@@ -63,6 +64,8 @@ def split_epilogues(kernel: ir.OpView, settings: Settings) -> None:
             )
             continue
         loop = _split(epilogue, fragments, width)
+        for copy in walk(loop, "tile.copy"):
+            lay_out_copy(copy, settings, Indices(kernel))
         for release in reversed(releases):
             release.move_after(loop)
         replaced += epilogue
@@ -95,8 +98,8 @@ def _outside(statement: ir.OpView) -> list[Access]:
 
 def _check(epilogue: list[ir.OpView], fragments: list[ir.Value], indices: Indices) -> None:
     shape = shape_of(fragments[0])
-    if any(shape_of(each) != shape or "layout" in each.owner.attributes for each in fragments):
-        raise Declined("the work on it writes a fragment of another shape, or one with a set layout")
+    if any(shape_of(each) != shape for each in fragments):
+        raise Declined("the work on it writes a fragment of another shape")
     for op in epilogue:
         if is_tmem_copy(op):
             if sides_of(op)[1] not in fragments:

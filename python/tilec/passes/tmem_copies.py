@@ -13,28 +13,29 @@ from tilec.ir.buffers import FRAGMENT, shape_of
 from tilec.ir.context import source_line
 from tilec.ir.layouts import distributed_layout, set_distributed_layout
 from tilec.ir.walk import walk
-from tilec.passes.rewiring import temporary
+from tilec.passes.rewiring import route_through, temporary
 from tilec.passes.settings import Settings
 
 
 def select_tmem_copies(kernel: ir.OpView, settings: Settings) -> None:
-    """A fragment that already has an unsuitable layout is copied. Layout inference does the rest."""
     for copy in filter(is_tmem_copy, walk(kernel, "tile.copy")):
-        tile, fragment = sides_of(copy)
-        try:
-            layouts = settings.target.layouts_for_tmem_copy(copy, shape_of(tile)[-1], Indices(kernel))
-        except Declined as reason:
-            raise CompileError(
-                f"`{label_of(tile)}` is in tensor memory and cannot be copied here, because {reason}",
-                source_line(copy.location),
-            ) from None
-        own = distributed_layout(fragment.owner)
-        if own is None:
-            set_distributed_layout(fragment.owner, layouts[0])
-        elif own not in layouts:
-            is_load = fragment == copy.target
+        lay_out_copy(copy, settings, Indices(kernel))
+
+
+def lay_out_copy(copy: ir.OpView, settings: Settings, indices: Indices) -> None:
+    """A fragment that already has an unsuitable layout is copied."""
+    tile, fragment = sides_of(copy)
+    try:
+        layouts = settings.target.layouts_for_tmem_copy(copy, shape_of(tile)[-1], indices)
+    except Declined as reason:
+        raise CompileError(
+            f"`{label_of(tile)}` is in tensor memory and cannot be copied here, because {reason}",
+            source_line(copy.location),
+        ) from None
+    own, is_load = distributed_layout(fragment.owner), fragment == copy.target
+    if own not in layouts:
+        if own is not None:
             with build.before(copy):
-                copy.operands[int(is_load)] = go_between = temporary(fragment, FRAGMENT)
-            set_distributed_layout(go_between.owner, layouts[0])
-            with (build.after if is_load else build.before)(copy):
-                build.copy_loop(*((go_between, fragment) if is_load else (fragment, go_between)))
+                fragment = temporary(fragment, FRAGMENT)
+            route_through(copy, int(is_load), fragment, reads=not is_load, writes=is_load)
+        set_distributed_layout(fragment.owner, layouts[0])

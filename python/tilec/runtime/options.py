@@ -29,6 +29,7 @@ class PassConfigKey(enum.StrEnum):
     TILEC_DISABLE_ADDED_THREADS = "tilec.disable_added_threads"
     TILEC_DISABLE_TENSOR_MEMORY = "tilec.disable_tensor_memory"
     TILEC_DISABLE_ISSUER = "tilec.disable_issuer"
+    TILEC_DISABLE_MULTICAST = "tilec.disable_multicast"
 
     # The rest steer parts of TileLang that tilec does not have. They are accepted and change nothing.
     CUDA_KERNELS_OUTPUT_DIR = "cuda.kernels_output_dir"
@@ -108,6 +109,7 @@ def options_from(pass_configs: Mapping[str, Any], compile_flags: Sequence[str] |
         added_threads=not pass_configs.get(PassConfigKey.TILEC_DISABLE_ADDED_THREADS),
         tensor_memory=not pass_configs.get(PassConfigKey.TILEC_DISABLE_TENSOR_MEMORY),
         issuer=not pass_configs.get(PassConfigKey.TILEC_DISABLE_ISSUER),
+        multicast=not pass_configs.get(PassConfigKey.TILEC_DISABLE_MULTICAST),
         mask_skipping=not pass_configs.get(PassConfigKey.TILEC_DISABLE_MASK_SKIPPING),
         deferred_sums=not pass_configs.get(PassConfigKey.TILEC_DISABLE_DEFERRED_SUMS),
         persistence=not pass_configs.get(PassConfigKey.TILEC_DISABLE_PERSISTENCE),

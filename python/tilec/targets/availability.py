@@ -40,7 +40,7 @@ _NEEDS: dict[str, Need | Callable[[ir.OpView], Need | None]] = {
     "tile.set_registers": Need("setmaxnreg", _TMA),
     "tile.gemm": lambda op: _QUEUES["gemm"] if "manual" in op.attributes and scope_of(op.c) != TMEM else None,
     "tile.alloc": lambda op: _TMEM if scope_of(op.result) == TMEM else None,
-    "tile.arrive_after_gemms": _TMEM,
+    **dict.fromkeys(("tile.arrive_after_gemms", "tile.copy_scales"), _TMEM),
     "tile.await": lambda op: _QUEUES.get(enum_case(op.queue)),
     "tile.kernel": lambda op: Need("clusters", _TMA) if "cluster" in op.attributes else None,
     **dict.fromkeys(

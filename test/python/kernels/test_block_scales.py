@@ -1,10 +1,13 @@
 """The expected values come from ml_dtypes alone. Only the chunked order is `tilec.blockscaled`'s."""
 
+import runpy
+from pathlib import Path
+
 import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from harness import remarks
+from harness import count, remarks
 
 import tilec
 import tilec.language as T
@@ -53,8 +56,8 @@ def assert_product(actual, a, b):
     assert (abs(actual.numpy()[is_finite] - exact[is_finite]) <= bound[is_finite]).all()
 
 
-def pipelined(M, N, K, a_dtype, b_dtype, scale_dtype, block):
-    m, n, k, blocks = 64, 32, min(K, 128), T.ceildiv(K, block)
+def pipelined(M, N, K, a_dtype, b_dtype, scale_dtype, block, tile):
+    (m, n), k, blocks = tile[:2], min(K, tile[2]), T.ceildiv(K, block)
 
     @T.prim_func
     def main(
@@ -80,11 +83,13 @@ def pipelined(M, N, K, a_dtype, b_dtype, scale_dtype, block):
     return main
 
 
-def check(run, a, b, scale_a, scale_b, a_dtype, b_dtype, scale_dtype=E8M0, block=32, **options):
+def check(
+    run, a, b, scale_a, scale_b, a_dtype, b_dtype, scale_dtype=E8M0, block=32, tile=(64, 32, 128), **options
+):
     (M, K), N = a.shape, len(b)
     c = torch.zeros(M, N)
     kernel = run(
-        pipelined(M, N, K, a_dtype, b_dtype, scale_dtype, block),
+        pipelined(M, N, K, a_dtype, b_dtype, scale_dtype, block, tile),
         tensor(a, a_dtype),
         tensor(b, b_dtype),
         blockscaled.to_chunks(tensor(scale_a, scale_dtype)),
@@ -107,6 +112,7 @@ def ragged_operands(random, a_dtype, b_dtype, scale_dtype, block):
 
 
 FORMATS = {"mxfp8": (E4M3, E5M2, E8M0, 32), "mxfp4": (FP4, FP4, E8M0, 32), "nvfp4": (FP4, FP4, E4M3, 16)}
+NATIVE = FORMATS | {"fp8-64": (E5M2, E4M3, E8M0, 64), "mxfp4-16": (FP4, FP4, E8M0, 16)}
 
 
 @pytest.mark.parametrize("format", FORMATS.values(), ids=list(FORMATS))
@@ -121,6 +127,31 @@ def test_the_reference_interpreter(random, format):
         tilec.compile(program, execution_backend="reference")(*tensors)
 
     check(interpret, *ragged_operands(random, *format), *format)
+
+
+@pytest.mark.parametrize("tile", [(128, 24, 64), (256, 136, 128), (128, 256, 256)], ids=str)
+@pytest.mark.parametrize("format", [*NATIVE.values()], ids=[*NATIVE])
+def test_blackwell_applies_the_scales_itself(blackwell, random, format, tile):
+    *types, scale_dtype, block = format
+    sizes, K = (300, 140), 320
+    a, b = (finite_codes(random, (rows, K), dtype) for rows, dtype in zip(sizes, types, strict=True))
+    scales = (scale_codes(random, (rows, K // block), scale_dtype) for rows in sizes)
+    kernel = check(blackwell, a, b, *scales, *format, tile=tile)
+    assert count(kernel, "tcgen05.mma.block_scale") and "decoded" not in kernel.asm["gpu"]
+
+
+@pytest.mark.parametrize("format", ["mxfp8", "mxfp4", "nvfp4"])
+def test_blackwell_loads_chunks_of_scales_as_they_lie(monkeypatch, capsys, format):
+    monkeypatch.setenv("TILEC_TARGET", "sm_100a")
+    runpy.run_path(str(Path(__file__).parents[3] / "examples" / "block_scaled_gemm.py"))["main"](format)
+    report = capsys.readouterr().out
+    assert "a producer and an issuer" in report and "4 TMA load" in report and "cp.async" not in report
+
+
+def test_blackwell_decodes_what_it_has_no_instruction_for(blackwell, random):
+    format = (E4M3, FP4, E8M0, 32)
+    kernel = check(blackwell, *ragged_operands(random, *format), *format, tile=(128, 32, 128))
+    assert "no form for f8E4M3FN times f4E2M1FN" in remarks(kernel)
 
 
 def test_every_scale_meets_every_other(run, random):

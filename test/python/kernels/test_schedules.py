@@ -31,7 +31,7 @@ def product(**schedule):
 
 
 def copies_of(kernel, name):
-    (elements,) = set(re.findall(rf'tile.name = "{name}"\}}.* to memref<(\d+)xf16', kernel.asm["gpu"]))
+    (elements,) = set(re.findall(rf'tile.name = "{name}".* to memref<(\d+)xf16', kernel.asm["gpu"]))
     return int(elements) // (64 * 32)
 
 

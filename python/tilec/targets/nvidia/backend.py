@@ -9,13 +9,15 @@ from tilec.errors import CompileError
 from tilec.ir.walk import body, integer_attribute, walk
 from tilec.targets import architecture
 from tilec.targets.backend import Backend
-from tilec.targets.nvidia import to_llvm, toolchain
+from tilec.targets.nvidia import roles, to_llvm, toolchain
 from tilec.targets.nvidia.limits import LIMITS, WARPGROUP
 from tilec.targets.nvidia.toolchain import Assembly
 
 _COUNTED = {
     "nv.wgmma": "wgmma",
     "nvvm.tcgen05.mma": "tcgen05.mma",
+    "nvvm.tcgen05.mma.block_scale": "block-scaled tcgen05.mma",
+    "nvvm.tcgen05.cp": "tcgen05.cp",
     "nvvm.tcgen05.ld": "tcgen05.ld",
     "nvvm.tcgen05.st": "tcgen05.st",
     "nvgpu.mma.sync": "mma.sync",
@@ -55,8 +57,11 @@ class NvidiaBackend(Backend[Assembly | None]):
         return assembly.cubin if assembly else None
 
     def describe_threads(self, function: ir.OpView, threads: int) -> str:
-        has_roles = any(op.attributes["tile.name"].value == "channel" for op in walk(function, "memref.view"))
-        return f"{threads} ({threads - WARPGROUP} consumers and a producer)" if has_roles else str(threads)
+        names = {op.attributes["tile.name"].value for op in walk(function, "memref.view")}
+        others = ", a producer and an issuer" if roles.SUMS in names else " and a producer"
+        return (
+            f"{threads} ({threads - WARPGROUP} consumers{others})" if roles.LOADS in names else str(threads)
+        )
 
     def describe_resources(self, function: ir.OpView, assembly: Assembly | None) -> Iterator[str]:
         if assembly is None:

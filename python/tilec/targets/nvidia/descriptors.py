@@ -91,17 +91,26 @@ def describe(frame: Frame, format: Format, gemm: ir.OpView, operand: str, mn: In
     memory = SharedMemory(kernel, locate(view, at, kernel.indices), lowered_type(view.type.element_type))
     frame = frame.child({start.source: mn})
     offset = memory.offset_of(frame, memory.coordinates(frame), swizzle=False)
-    builder, pointer = kernel.builder, address_of(kernel, memory.array(frame), offset.varying)
+    position = offset.varying // (memory.unit.width // memory.type.width)
+    builder, pointer = kernel.builder, address_of(kernel, memory.array(frame), position)
     rest = fields(format, memory.layout, is_transposed)
+    first = builder.once((gemm, pointer, rest), lambda: _at_address(builder, pointer, rest))
+    return builder.arithmetic("addi", first, offset.constant * memory.type.width // 128)
 
-    def first() -> ir.Value:
-        address = llvm.PtrToIntOp(integer_type(32), pointer).result
-        units = builder.arithmetic("andi", builder.arithmetic("shrui", address, 4), 0x3FFF)
-        return _opaque(builder, builder.arithmetic("ori", builder.resize(units, 64), rest))
 
-    return builder.arithmetic(
-        "addi", builder.once((gemm, pointer, rest), first), offset.constant * memory.type.width // 128
-    )
+def describe_lines(frame: Frame, view: ir.Value) -> ir.Value:
+    """Describes the bytes from the start of `view` as rows of 16."""
+    kernel, origin = frame.kernel, [Index()] * len(shape_of(view))
+    memory = SharedMemory(kernel, locate(view, origin, kernel.indices), lowered_type(view.type.element_type))
+    pointer = address_of(kernel, memory.array(frame), memory.offset(frame))
+    lines = SharedLayout((PERIOD_ROWS, CHUNK_BYTES), 8, CHUNK_BYTES)
+    return _at_address(kernel.builder, pointer, fields(TCGEN05, lines, is_mn_major=False))
+
+
+def _at_address(builder: Builder, pointer: ir.Value, rest: int) -> ir.Value:
+    address = llvm.PtrToIntOp(integer_type(32), pointer).result
+    units = builder.arithmetic("andi", builder.arithmetic("shrui", address, 4), 0x3FFF)
+    return _opaque(builder, builder.arithmetic("ori", builder.resize(units, 64), rest))
 
 
 def _opaque(builder: Builder, descriptor: ir.Value) -> ir.Value:

@@ -8,14 +8,13 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import arith, nv, nvgpu, nvvm
+from tilec._mlir.dialects import nv, nvgpu, nvvm
 from tilec.analysis.accesses import accesses, is_written
 from tilec.analysis.tensor_memory import is_in_issuer
-from tilec.analysis.threads import first_to_reach
 from tilec.analysis.views import base_of
 from tilec.ir import build
 from tilec.ir.buffers import BAND, enum_case, shape_of, storage_bits
-from tilec.ir.walk import body, integer_attribute, threads_of, walk
+from tilec.ir.walk import body, integer_attribute, walk
 from tilec.layout.index import ALWAYS, Guard, Index, guard
 from tilec.layout.shared import CHUNK_BYTES, round_up
 from tilec.passes.expand.builder import integer_type
@@ -26,26 +25,25 @@ from tilec.targets.nvidia import (
     matrices,
     mbarriers,
     mma,
+    multicast,
     occupancy,
     registers,
     roles,
     tcgen05,
-    tmem,
     warps,
     wgmma,
 )
-from tilec.targets.nvidia.launches import LaunchInstructions
 from tilec.targets.nvidia.limits import WARP, WARPGROUP, Limits
 from tilec.targets.nvidia.tma import TensorMaps
+from tilec.targets.nvidia.tmem_instructions import TmemInstructions
 
 _FP8_FORMATS = {"f8E4M3FN": "e4m3", "f8E5M2": "e5m2"}
-_SHUFFLE_KINDS = {"index": "idx", "xor": "bfly", "up": "up", "down": "down"}
 #: With a producer in the block, barrier 0 would wait for it too.
 _CONSUMER_BARRIER = 1
 _TENSOR_MAP_ATTRIBUTES = "{llvm.byval = !llvm.array<128 x i8>, llvm.align = 64 : i64, nvvm.grid_constant}"
 
 
-class NvidiaInstructions(LaunchInstructions):
+class NvidiaInstructions(TmemInstructions):
     global_space, shared_space = 1, 3
     isa = "ptx"
 
@@ -63,18 +61,8 @@ class NvidiaInstructions(LaunchInstructions):
         self._budget = (
             registers.plan_budget(kernel.op, limits) if walk(kernel.op, "tile.set_registers") else None
         )
-        self._tmem = tmem.TensorMemory(kernel) if "tmem_columns" in kernel.op.attributes else None
         #: An op that one thread runs when the kernel starts, if it has barriers in shared memory.
         self._set_up: ir.OpView | None = None
-
-    def thread_id(self) -> ir.Value:
-        return nvvm.ThreadIdXOp(integer_type(32)).result
-
-    def block_id(self, dim: int) -> ir.Value:
-        return (nvvm.BlockIdXOp, nvvm.BlockIdYOp, nvvm.BlockIdZOp)[dim](integer_type(32)).result
-
-    def first_in_warp(self) -> Index:
-        return self.builder.variable(self._warp, 0, self.kernel.indices.thread.high // WARP) * WARP
 
     def barrier(self) -> None:
         group, threads = self.kernel.group, self.kernel.threads
@@ -87,15 +75,12 @@ class NvidiaInstructions(LaunchInstructions):
             count = self.builder.i32(round_up(threads, WARP))
             nvvm.BarrierOp(None, barrierId=self.builder.i32(number), numberOfThreads=count)
 
-    def warp_barrier(self) -> None:
-        nvvm.SyncWarpOp(self.builder.i32(-1))
-
-    def shuffle_xor(self, value: ir.Value, lane_bit: int) -> ir.Value:
-        return self._shuffle("xor", value, self.builder.i32(lane_bit), self.builder.i32(-1), WARP)
-
     def start(self) -> None:
         declarations = walk(self.kernel.op, "tile.mbarriers")
         if self._tmem:
+            if self._tmem.is_paired:
+                # The peer has to have started.
+                self._synchronize_cluster(releases=False)
             self._tmem.allocate(self._warp_index())
         if declarations or self._tmem:
             with self._setting_up():
@@ -212,7 +197,13 @@ class NvidiaInstructions(LaunchInstructions):
 
     def _bulk_load_op(self, op: ir.OpView, frame: Frame) -> None:
         stage = frame.index(self.kernel.indices.of(op.stage))
-        self._tensor_maps.load(op, frame, self._channels[op.channel].full(stage))
+        receivers = None
+        if op.multicast is not None:
+            ranks = multicast.receivers(
+                list(self.kernel.op.cluster), op.multicast, multicast.own_rank(self.kernel)
+            )
+            receivers = multicast.mask(self.kernel, ranks)
+        self._tensor_maps.load(op, frame, self._channels[op.channel].full(stage), receivers)
 
     def _bulk_fetch_op(self, op: ir.OpView, frame: Frame) -> None:
         size_bytes = math.prod(shape_of(op.target)) * storage_bits(op.target.type.element_type) // 8
@@ -227,24 +218,6 @@ class NvidiaInstructions(LaunchInstructions):
         by_lane = self.builder.when(guard([-(thread % WARP if band else thread)]))
         with self._in_one_thread(op) if "manual" in op.attributes else by_lane:
             self._tensor_maps.store(op, frame, band, self._warp_index() if band else Index())
-
-    @contextlib.contextmanager
-    def _in_one_thread(self, op: ir.OpView) -> Iterator[None]:
-        """Runs the body in the thread that starts `op`. After an election its operands stay uniform."""
-        kernel, builder = self.kernel, self.builder
-        if "per_thread" in op.attributes or is_in_issuer(op):
-            yield
-        elif kernel.uniformity.is_divergent(op) or kernel.threads < WARP:
-            first = first_to_reach(op, kernel.indices, kernel.uniformity)
-            assert first is not None
-            with builder.when(builder.compare("eq", kernel.thread_id, first)):
-                yield
-        else:
-            with (
-                builder.when(guard([-self._warp_index()])),
-                builder.when(nvvm.ElectSyncOp(integer_type(1)).result),
-            ):
-                yield
 
     @functools.cached_property
     def _fetches_own_writes(self) -> bool:
@@ -262,8 +235,7 @@ class NvidiaInstructions(LaunchInstructions):
             if ENDS_TURN in op.attributes and self._takes_turns:
                 roles.pass_turn(self.kernel, self._warp_index())
         elif op.instruction.value == tcgen05.INSTRUCTION:
-            with self._in_one_thread(op):
-                tcgen05.expand(self._tensor_memory, op, frame)
+            self._multiply_into_tmem(op, frame)
         else:
             mma.expand(self.kernel, op, frame)
 
@@ -287,29 +259,6 @@ class NvidiaInstructions(LaunchInstructions):
         words = [nv.unpack_f8(_FP8_FORMATS[str(type)], each) for each in packed]
         halves = [half for word in words for half in builder.unpack(builder.bitcast(word, pair))]
         return [builder.pure("arith.extf", [half], ir.F32Type.get()) for half in halves[: len(values)]]
-
-    # Tensor memory
-
-    @property
-    def _tensor_memory(self) -> tmem.TensorMemory:
-        assert self._tmem is not None
-        return self._tmem
-
-    def _copy_op(self, op: ir.OpView, frame: Frame) -> None:
-        self._tensor_memory.copy(op, frame, self._warp_index())
-
-    def _await_tmem_gemms(self, op: ir.OpView) -> None:
-        memory, threads = self._tensor_memory, threads_of(op)
-        first = threads.stop if is_in_issuer(op) else threads.start
-        with self._in_one_thread(op):
-            memory.signal_self(first)
-        with self.builder.when(ALWAYS if is_in_issuer(op) else guard([-self._warp_index()])):
-            memory.wait_for_signal(first)
-
-    def _arrive_after_gemms_op(self, op: ir.OpView, frame: Frame) -> None:
-        with self._in_one_thread(op):
-            receivers = self._pair_mask() if "pair" in op.attributes else None
-            self._tensor_memory.commit(mbarriers.barrier_of(op, frame), receivers)
 
     # Threads
 
@@ -340,52 +289,6 @@ class NvidiaInstructions(LaunchInstructions):
 
     _arrive_op = _arrive_after_loads_op = _expect_op = _wait_op = staticmethod(mbarriers.expand)
 
-    def _exit_op(self, op: ir.OpView, frame: Frame) -> None:
-        nvvm.Exit()
-
-    def _ballot_op(self, op: ir.OpView, frame: Frame) -> None:
-        kind = ir.Attribute.parse("#nvvm<vote_sync_kind ballot>")
-        frame.bind(
-            op.result,
-            nvvm.VoteSyncOp(integer_type(32), frame.value(op.mask), frame.value(op.bit), kind).result,
-        )
-
-    def _shuffle_op(self, op: ir.OpView, frame: Frame) -> None:
-        value, lane, mask = map(frame.value, (op.value, op.lane, op.mask))
-        frame.bind(
-            op.result,
-            self._shuffle(enum_case(op.mode), value, lane, mask, min(integer_attribute(op, "width"), WARP)),
-        )
-
-    def _shuffle(self, mode: str, value: ir.Value, lane: ir.Value, mask: ir.Value, width: int) -> ir.Value:
-        builder, bits, i32 = self.builder, value.type.width, integer_type(32)
-        clamp = builder.i32((WARP - width) << 8 | (0 if mode == "up" else WARP - 1))
-        kind = ir.Attribute.parse(f"#nvvm<shfl_kind {_SHUFFLE_KINDS[mode]}>")
-        whole = builder.bitcast(value, integer_type(bits))
-        words = (
-            builder.unpack(builder.bitcast(whole, ir.VectorType.get([2], i32)))
-            if bits > 32
-            else [builder.resize(whole, 32)]
-        )
-        words = [nvvm.ShflOp(i32, mask, word, lane, clamp, kind).result for word in words]
-        return builder.bitcast(
-            builder.pack(words) if bits > 32 else builder.resize(words[0], bits), value.type
-        )
-
-    def _warp_index(self) -> Index:
-        """The warp's number within the kernel's threads, or within the group."""
-        threads = threads_of(self.kernel.group or self.kernel.op)
-        first, last = threads.start // WARP, (threads.stop - 1) // WARP
-        return self.builder.variable(self._warp, first, last) - first
-
-    @functools.cached_property
-    def _warp(self) -> ir.Value:
-        """The warp's number. Taking it from lane 0 tells ptxas that it can live in a uniform register."""
-        builder, thread = self.builder, self.kernel.thread_id
-        with build.after(thread.owner):
-            number = arith.shrui(thread, builder.i32(WARP.bit_length() - 1))
-            return self._shuffle("index", number, builder.i32(0), builder.i32(-1), WARP)
-
     # Roles
 
     def _channel_op(self, op: ir.OpView, frame: Frame) -> None:
@@ -398,17 +301,21 @@ class NvidiaInstructions(LaunchInstructions):
         frame.bind(op.result, self._channels[op.channel].receive())
 
     def _release_op(self, op: ir.OpView, frame: Frame) -> None:
-        barrier, builder = self._channels[op.channel].next_to_free(), self.builder
-        arriving = [-(self.kernel.thread % WARP)]
+        """One lane of each warp arrives. A commit stands in for the warp that starts the gemms."""
+        channel, builder = self._channels[op.channel], self.builder
+        barrier, peers, arriving = channel.next_to_free(), channel.peers(), [-(self.kernel.thread % WARP)]
         if "after_gemms" in op.attributes:
             with self._in_one_thread(op):
-                self._tensor_memory.commit(barrier)
+                self._tensor_memory.commit(barrier, multicast.mask(self.kernel, peers) if peers else None)
             arriving.append(self._warp_index() - 1)
         else:
             self.warp_barrier()
         if not is_in_issuer(op):
             with builder.when(guard(arriving)):
-                nvvm.MBarrierArriveOp(None, barrier)
+                for rank in peers:
+                    mbarriers.arrive_in_block(barrier, builder.i32(rank))
+                if not peers:
+                    nvvm.MBarrierArriveOp(None, barrier)
 
     def _send_op(self, op: ir.OpView, frame: Frame) -> None:
         self._tensor_memory.commit(
@@ -422,6 +329,9 @@ class NvidiaInstructions(LaunchInstructions):
         with self._setting_up():
             for channel in self._channels.values():
                 channel.initialize()
+        # Blocks that share loads start and end together, since they use each other's barriers.
+        if shares_loads := any(channel.peers() for channel in self._channels.values()):
+            self._synchronize_cluster(releases=False)
 
         def produce() -> list[ir.Value]:
             if plan.moves_registers:
@@ -442,6 +352,8 @@ class NvidiaInstructions(LaunchInstructions):
             return []
 
         builder.choose(builder.compare("uge", self._warp, kernel.threads // WARP), [], produce, consume)
+        if shares_loads:
+            self._synchronize_cluster(releases=True)
 
 
 def _set_registers(count: int, is_increase: bool) -> None:

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from tilec._mlir import ir
 from tilec._mlir.dialects import nvvm
 from tilec.passes.expand.builder import integer_type
-from tilec.passes.expand.instructions import Instructions
 from tilec.passes.expand.kernel import Frame
 from tilec.targets.nvidia import mbarriers
+from tilec.targets.nvidia.threads import ThreadInstructions
 
 
-class LaunchInstructions(Instructions):
+class LaunchInstructions(ThreadInstructions):
     def _pdl_sync_op(self, op: ir.OpView, frame: Frame) -> None:
         nvvm.GriddepcontrolOp(ir.Attribute.parse("#nvvm<grid_dep_action wait>"))
 
@@ -32,14 +32,11 @@ class LaunchInstructions(Instructions):
         nvvm.ClusterWaitOp()
 
     def _arrive_in_block_op(self, op: ir.OpView, frame: Frame) -> None:
-        own, rank = mbarriers.barrier_of(op, frame), frame.value(op.rank)
-        nvvm.MBarrierArriveOp(None, nvvm.MapaOp(ir.Type.parse("!llvm.ptr<7>"), own, rank).result)
+        mbarriers.arrive_in_block(mbarriers.barrier_of(op, frame), frame.value(op.rank))
 
-    def _pair_mask(self) -> ir.Value:
-        """A bit for this block's rank, and one for its peer's."""
-        builder = self.builder
-        even = builder.arithmetic("andi", nvvm.ClusterId(integer_type(32)).result, -2)
-        return builder.resize(builder.arithmetic("shli", builder.i32(3), even), 16)
+    def _synchronize_cluster(self, releases: bool) -> None:
+        (nvvm.ClusterArriveOp if releases else nvvm.ClusterArriveRelaxedOp)()
+        nvvm.ClusterWaitOp()
 
     @contextlib.contextmanager
     def _multicasting(self, op: ir.OpView, frame: Frame) -> Iterator[ir.Value | None]:

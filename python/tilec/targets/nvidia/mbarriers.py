@@ -18,6 +18,10 @@ def wait(builder: Builder, barrier: ir.Value, parity: ir.Value) -> None:
     nvvm.MBarrierTryWaitParityOp(barrier, parity, builder.i32(_SUSPEND_TIME))
 
 
+def arrive_in_block(barrier: ir.Value, rank: ir.Value) -> None:
+    nvvm.MBarrierArriveOp(None, nvvm.MapaOp(ir.Type.parse("!llvm.ptr<7>"), barrier, rank).result)
+
+
 def _address(kernel: Kernel, declaration: ir.OpView, index: Index) -> ir.Value:
     offset, count = integer_attribute(declaration, "offset"), len(declaration.counts)
     return address_of(

@@ -12,9 +12,11 @@ from tilec.passes.expand.kernel import Kernel
 from tilec.passes.expand.memory import address_of, shared_array
 from tilec.passes.expand.registers import read_register, write_register
 from tilec.passes.rotate_loops import ENDS_TURN, STARTS_TURN
-from tilec.targets.nvidia import mbarriers
+from tilec.targets.nvidia import mbarriers, multicast
 from tilec.targets.nvidia.limits import WARP, WARPGROUP
 
+#: The names of a channel's barriers: for one from the producer, and one from the issuer.
+LOADS, SUMS = "channel", "channel of sums"
 #: Barrier 0 is for the whole block, and 1 for all its consumers.
 _FIRST_TURN_BARRIER = 2
 
@@ -54,6 +56,9 @@ class Channel:
     def __init__(self, kernel: Kernel, op: ir.OpView) -> None:
         self._kernel, self._builder = kernel, kernel.builder
         self._stages, self._offset = integer_attribute(op, "stages"), integer_attribute(op, "offset")
+        self._name = SUMS if any(user.name == "tile.send" for user in users(op.result)) else LOADS
+        loads = (user for user in users(op.result) if user.name == "tile.bulk_load")
+        self._multicasts = [list(load.multicast) for load in loads if load.multicast is not None]
         #: Each of the consumer's warps releases a slot, and the issuer does once.
         roles = {is_in_issuer(user) for user in users(op.result) if user.name == "tile.release"}
         self._releases = sum(1 if is_issuer else kernel.threads // WARP for is_issuer in roles) or 1
@@ -64,10 +69,20 @@ class Channel:
     def initialize(self) -> None:
         for stage in map(Index, range(self._stages)):
             nvvm.MBarrierInitOp(self.full(stage), self._builder.i32(1))
-            nvvm.MBarrierInitOp(self._free(stage), self._builder.i32(self._releases))
+            nvvm.MBarrierInitOp(
+                self._free(stage), self._builder.i32(self._releases * (len(self.peers()) or 1))
+            )
+
+    def peers(self) -> list[Index]:
+        """The ranks of the blocks that share the channel's loads, this one among them; or none."""
+        if not self._multicasts:
+            return []
+        return multicast.peers(
+            list(self._kernel.op.cluster), self._multicasts, multicast.own_rank(self._kernel)
+        )
 
     def full(self, stage: Index) -> ir.Value:
-        barriers = shared_array(self._kernel, "channel", self._offset, 2 * self._stages, integer_type(64))
+        barriers = shared_array(self._kernel, self._name, self._offset, 2 * self._stages, integer_type(64))
         return address_of(self._kernel, barriers, stage)
 
     def _free(self, stage: Index) -> ir.Value:

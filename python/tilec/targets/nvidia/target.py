@@ -30,6 +30,7 @@ class Nvidia(Target):
         self.name, self.limits = name, LIMITS[name]
         self.shared_bytes = self.limits.shared_bytes_per_sm - RESERVED_SHARED_BYTES
         self.processors = self.limits.processors
+        self.has_multicast = self.limits.has_multicast
         self.tmem_columns = self.limits.tmem_columns
         self.has_bulk_copies = self.limits.has_tma
 

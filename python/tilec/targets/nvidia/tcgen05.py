@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import NamedTuple
+import itertools
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import nvvm
@@ -12,75 +11,21 @@ from tilec.analysis.lookahead import Declined
 from tilec.analysis.views import accessors, base_of, label_of
 from tilec.ir.buffers import FRAGMENT, SHARED, TMEM, scope_of, shape_of
 from tilec.ir.layouts import tmem_layout
-from tilec.ir.walk import enclosing, walk
+from tilec.ir.walk import enclosing, integer_attribute, walk
 from tilec.layout.index import Index
+from tilec.layout.scales import CHUNK_COLUMNS, CHUNK_LINES, CHUNK_ROWS, CHUNK_SCALES, chunk_column
 from tilec.layout.shared import WIDE_CHUNK_BYTES, Swizzle
 from tilec.layout.tmem import LANES, LEAST_ROWS, TmemLayout
+from tilec.math import cdiv
 from tilec.passes.expand.builder import integer_type
 from tilec.passes.expand.kernel import Frame
 from tilec.passes.settings import GemmPlan
 from tilec.targets.nvidia import descriptors, tmem
 from tilec.targets.nvidia.descriptors import is_mn_major
+from tilec.targets.nvidia.tcgen05_forms import Instruction, instruction_n
 
 INSTRUCTION = "tcgen05"
-_MAX_N, _K_BITS = 256, 256
-
-
-class _Input(NamedTuple):
-    kind: str
-    #: Its number in the instruction descriptor.
-    code: int
-    accumulators: tuple[str, ...]
-
-
-_INPUTS = {
-    "f16": _Input("f16", 0, ("f32", "f16")),
-    "bf16": _Input("f16", 1, ("f32",)),
-    "f32": _Input("tf32", 2, ("f32",)),
-    "f8E4M3FN": _Input("f8f6f4", 0, ("f32", "f16")),
-    "f8E5M2": _Input("f8f6f4", 1, ("f32", "f16")),
-    "ui8": _Input("i8", 0, ("i32",)),
-    "i8": _Input("i8", 1, ("i32",)),
-}
-_ACCUMULATORS = {"f16": 0, "f32": 1, "i32": 2}
-
-
-@dataclass(frozen=True)
-class Instruction:
-    """Types are named as in MLIR. `m` and `n` count both blocks of a pair."""
-
-    a: str
-    b: str
-    c: str
-    m: int
-    n: int
-    is_a_mn_major: bool = False
-    is_b_mn_major: bool = False
-
-    @property
-    def descriptor(self) -> int:
-        types = _ACCUMULATORS[self.c] << 4 | _INPUTS[self.a].code << 7 | _INPUTS[self.b].code << 10
-        return (
-            types
-            | self.is_a_mn_major << 15
-            | self.is_b_mn_major << 16
-            | self.n >> 3 << 17
-            | self.m >> 4 << 24
-        )
-
-
-def instruction_n(columns: int, is_integer: bool, has_transposed_bytes: bool, blocks: int) -> int:
-    """The widest instruction that divides an accumulator's columns."""
-
-    def exists(n: int) -> bool:
-        is_coarse = has_transposed_bytes or (is_integer and (n > 32 or blocks > 1))
-        return n % (8 * blocks * (2 if is_coarse else 1)) == 0
-
-    # Each block of a pair holds half of an instruction's B, so a second instruction would interleave them.
-    sizes = [columns] if blocks > 1 else range(columns, 0, -1)
-    if (n := next((n for n in sizes if n <= _MAX_N and columns % n == 0 and exists(n)), None)) is None:
-        raise Declined(f"it has no width that divides {columns} columns")
-    return n
+_K_BITS = 256
 
 
 def _blocks(gemm: ir.OpView) -> int:
@@ -94,22 +39,31 @@ def _layout_in_tmem(view: ir.Value, is_accumulator: bool) -> TmemLayout:
     return TmemLayout(shape_of(view), view.type.element_type.width, is_unpacked=is_accumulator)
 
 
+def _scales(gemm: ir.OpView) -> tuple[str, list[int]] | None:
+    """Their type, and how much of K one covers in A and in B."""
+    if gemm.scale_a is None:
+        return None
+    if scope_of(gemm.scale_a) == TMEM:
+        return str(gemm.scale_type.value), list(gemm.scale_depths)
+    if gemm.scale_a.type.element_type != gemm.scale_b.type.element_type:
+        raise Declined("its scales have two types")
+    return str(gemm.scale_a.type.element_type), [_depths(gemm).stop // shape_of(gemm.scale_a)[1]] * 2
+
+
 def _instruction(gemm: ir.OpView) -> Instruction:
     a, b, c = (str(view.type.element_type) for view in (gemm.a, gemm.b, gemm.c))
-    if (
-        a not in _INPUTS
-        or b not in _INPUTS
-        or _INPUTS[a].kind != _INPUTS[b].kind
-        or c not in _INPUTS[a].accumulators
-    ):
-        raise Declined(f"it has no form for {a} times {b} into {c}")
-    (rows, columns), blocks = shape_of(gemm.c), _blocks(gemm)
+    (rows, columns), blocks, scales = shape_of(gemm.c), _blocks(gemm), _scales(gemm)
     height = _layout_in_tmem(gemm.c, True).band_rows
-    if rows % height or (blocks > 1 and height < LANES):
-        raise Declined(f"{rows} rows are not a multiple of {LANES if blocks > 1 else LEAST_ROWS}")
+    least = LANES if blocks > 1 or scales else LEAST_ROWS
+    if rows % least or height < least:
+        raise Declined(f"{rows} rows are not a multiple of {least}")
     majors = is_mn_major(gemm, "a"), is_mn_major(gemm, "b")
     n = instruction_n(columns, c == "i32", majors[1] and gemm.b.type.element_type.width == 8, blocks)
-    return Instruction(a, b, c, height * blocks, n, *majors)
+    if scales and n < columns and n % CHUNK_ROWS:
+        raise Declined(f"its {columns} columns are more than one instruction, but not whole chunks of scales")
+    instruction = Instruction(a, b, c, height * blocks, n, *majors, scale=scales[0] if scales else None)
+    instruction.check(scales[1] if scales else ())
+    return instruction
 
 
 def _depths(gemm: ir.OpView) -> range:
@@ -166,7 +120,6 @@ def _swizzle(gemm: ir.OpView, operand: str, extent: int, indices: Indices) -> Sw
 def expand(memory: tmem.TensorMemory, gemm: ir.OpView, frame: Frame) -> None:
     """Emits what the one thread runs."""
     builder, instruction = frame.kernel.builder, _instruction(gemm)
-    kind = ir.Attribute.parse(f"#nvvm.tcgen05_mma_kind<{_INPUTS[instruction.a].kind}>")
     always = builder.constant(1, integer_type(1))
     keep = always if gemm.clear is None else builder.arithmetic("xori", frame.value(gemm.clear), always)
     rows, columns = shape_of(gemm.c)
@@ -181,5 +134,62 @@ def expand(memory: tmem.TensorMemory, gemm: ir.OpView, frame: Frame) -> None:
                 else:
                     a = descriptors.describe(frame, descriptors.TCGEN05, gemm, "a", row, k)
                 b = descriptors.describe(frame, descriptors.TCGEN05, gemm, "b", column, k)
-                operands = c, a, b, builder.i32(instruction.descriptor), always if k else keep
-                nvvm.Tcgen05MMAOp(kind, memory.group, *operands)
+                adds = always if k else keep
+                if instruction.scale is None:
+                    kind = ir.Attribute.parse(f"#nvvm.tcgen05_mma_kind<{instruction.kind}>")
+                    nvvm.Tcgen05MMAOp(
+                        kind, memory.group, c, a, b, builder.i32(instruction.descriptor()), adds
+                    )
+                else:
+                    _multiply_scaled(memory, gemm, frame, (row, column, k), (c, a, b), adds)
+
+
+def _multiply_scaled(
+    memory: tmem.TensorMemory,
+    gemm: ir.OpView,
+    frame: Frame,
+    start: tuple[Index, Index, int],
+    matrices: tuple[ir.Value, ir.Value, ir.Value],
+    adds: ir.Value,
+) -> None:
+    """`start` is where the instruction starts along M, N and K."""
+    kernel, instruction, depths = frame.kernel, _instruction(gemm), list(gemm.scale_depths)
+    k = start[2] + (Index() if gemm.k_start is None else frame.index(kernel.indices.of(gemm.k_start)))
+    addresses, ids = [], []
+    for cells, first, rows, depth in zip(
+        (gemm.scale_a, gemm.scale_b), start[:2], shape_of(gemm.c), depths, strict=True
+    ):
+        bands, number = cdiv(rows, CHUNK_ROWS), k // depth
+        word = number // CHUNK_SCALES % (shape_of(cells)[1] // (bands * CHUNK_COLUMNS))
+        addresses.append(
+            memory.address(cells, (Index(), chunk_column(first // CHUNK_ROWS, word, bands)), frame)
+        )
+        ids.append(number % CHUNK_SCALES)
+    kind, block = instruction.scaled_form(depths)
+    nvvm.Tcgen05MMABlockScaleOp(
+        ir.Attribute.parse(f"#nvvm.block_scale_kind<{kind}>"),
+        memory.group,
+        *matrices,
+        kernel.builder.i32(instruction.descriptor(*ids)),
+        adds,
+        *addresses,
+        blockScale=ir.Attribute.parse(f"#nvvm.tcgen05_mma_block_scale<block{block}>"),
+    )
+
+
+def copy_scales(memory: tmem.TensorMemory, op: ir.OpView, frame: Frame) -> None:
+    """Each chunk goes to all four quarters of the lanes."""
+    builder, bands = frame.kernel.builder, integer_attribute(op, "bands")
+    words, first = (
+        shape_of(op.target)[1] // (bands * CHUNK_COLUMNS),
+        descriptors.describe_lines(frame, op.source),
+    )
+    tmem.fence("after")
+    for number, (band, word) in enumerate(itertools.product(range(bands), range(words))):
+        nvvm.Tcgen05CpOp(
+            ir.Attribute.parse("#nvvm.tcgen05_cp_shape<shape_32x128b>"),
+            memory.address(op.target, (Index(), Index(chunk_column(band, word, bands))), frame),
+            builder.arithmetic("addi", first, number * CHUNK_LINES),
+            group=memory.group,
+            multicast=ir.Attribute.parse("#nvvm.tcgen05_cp_multicast<warpx4>"),
+        )

@@ -92,8 +92,8 @@ def plan(
 
 def _check_tensor(box: Box, dims: tuple[int, ...], bits: int, indices: Indices, is_store: bool) -> None:
     tensor, name = box.base.owner, f"`{label_of(box.base)}`"
-    if bits < 8 or not 1 <= len(dims) <= _MAX_RANK:
-        raise Declined(f"it takes 1 to {_MAX_RANK} dimensions of whole bytes")
+    if not 1 <= len(dims) <= _MAX_RANK:
+        raise Declined(f"it takes 1 to {_MAX_RANK} dimensions")
     if enclosing(tensor, "tile.kernel") is not None:
         raise Declined(f"{name} is described inside the kernel")
     if "padding" in tensor.attributes and not is_store:
@@ -105,6 +105,8 @@ def _check_tensor(box: Box, dims: tuple[int, ...], bits: int, indices: Indices, 
     )
     if strides[-1] != 1:
         raise Declined(f"the last dimension of {name} is not contiguous")
+    if not (sizes[-1] * bits).is_multiple_of(8):
+        raise Declined(f"the rows of {name} may end within a byte")
     if alignment_bytes(box.base) % CHUNK_BYTES or not all(
         stride.is_multiple_of(unit) for stride in strides[:-1]
     ):
@@ -197,7 +199,11 @@ class TensorMaps:
                     continue
                 here[0] += warp * band
                 there[found.dims.index(box.dims[0])] += warp * band
-            address = address_of(kernel, memory.array(frame), memory.offset_of(frame, here, swizzle=False))
+            # The engine sees pairs of 4-bit elements as bytes.
+            per_unit = memory.unit.width // memory.type.width
+            there[-1] //= per_unit
+            offset = memory.offset_of(frame, here, swizzle=False) // per_unit
+            address = address_of(kernel, memory.array(frame), offset)
             pieces.append((descriptor, address, [*map(self._coordinate, reversed(there))]))
         return pieces
 

@@ -95,10 +95,6 @@ class TensorMemory:
 
     def allocate(self, warp: Index) -> None:
         """The whole block has to pass a barrier between this and `learn_address`."""
-        if self.is_paired:
-            # The peer has to have started.
-            nvvm.ClusterArriveRelaxedOp()
-            nvvm.ClusterWaitOp()
         with self._builder.when(guard([-warp])):
             mailbox = address_of(self._kernel, self._mailbox(), Index())
             nvvm.Tcgen05AllocOp(mailbox, self._builder.i32(self._columns), group=self.group)

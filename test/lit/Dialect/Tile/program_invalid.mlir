@@ -267,7 +267,7 @@ func.func @gemm_integer_scales(%scales: !scales, %shared: !shared, %fragment: !f
 !fragment = memref<64x64xf32, #tile.scope<fragment>>
 func.func @gemm_one_scale(%scales: !scales, %shared: !shared, %fragment: !fragment) {
   // expected-error @below {{needs scales for both operands or for neither}}
-  "tile.gemm"(%shared, %shared, %fragment, %scales) <{operandSegmentSizes = array<i32: 1, 1, 1, 0, 1, 0>}>
+  "tile.gemm"(%shared, %shared, %fragment, %scales) <{operandSegmentSizes = array<i32: 1, 1, 1, 0, 1, 0, 0>}>
       : (!shared, !shared, !fragment, !scales) -> ()
   return
 }

@@ -55,3 +55,34 @@ func.func @pair_that_waits(%b: !b, %c: !c) {
 
 // expected-error @+1 {{chunks are 16 bytes, or 32 in panels of 128}}
 #layout = #tile.swizzled<bytes = 64, chunk = 32>
+
+// -----
+
+!chunks = memref<256xi32, #tile.scope<shared>>
+!cells = memref<128x4xi32, #tile.scope<tmem>>
+func.func @too_few_cells(%chunks: !chunks, %cells: !cells) {
+  // expected-error @+1 {{needs 4 columns of 128 cells for each 512 bytes}}
+  tile.copy_scales %chunks to %cells bands 1 : !chunks to !cells
+  return
+}
+
+// -----
+
+!a = memref<128x128xf8E4M3FN, #tile.scope<shared>>
+!c = memref<128x128xf32, #tile.scope<tmem>>
+!cells = memref<128x4xi32, #tile.scope<tmem>>
+func.func @scales_of_no_type(%a: !a, %c: !c, %cells: !cells) {
+  // expected-error @+1 {{with scales in tensor memory needs C there, whole chunks for both operands, their type}}
+  tile.gemm %a, %a into %c scales(%cells, %cells : !cells, !cells) : !a, !a, !c
+  return
+}
+
+// -----
+
+!box = memref<64x64xf16, #tile.scope<global>>
+!ring = memref<64x64xf16, #tile.scope<shared>>
+func.func @no_cluster(%box: !box, %ring: !ring, %channel: !tile.channel, %i: i32) {
+  // expected-error @+1 {{can multicast only along the dimensions of a cluster}}
+  tile.bulk_load %box to %ring on %channel[%i] {multicast = array<i64: 0>} : !box to !ring
+  return
+}

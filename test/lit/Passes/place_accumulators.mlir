@@ -1,0 +1,61 @@
+// RUN: tile-opt %s --target=sm_100a --tile-place-accumulators | FileCheck %s
+// RUN: tile-opt %s --target=sm_90a --tile-place-accumulators | FileCheck %s --check-prefix=HOPPER
+
+// HOPPER-NOT: tmem
+
+!operand = memref<128x128xf16, #tile.scope<shared>>
+!left = memref<128x128xf16, #tile.scope<fragment>>
+!sums = memref<128x128xf32, #tile.scope<fragment>>
+!result = memref<128x128xf32, #tile.scope<shared>>
+
+// CHECK-LABEL: @a_sum_stays_there_and_needs_no_zeros
+// CHECK: %[[HOME:.*]] = tile.alloc "c" {unpacked} : memref<128x128xf32, #tile.scope<tmem>>
+// CHECK-NOT: tile.fill
+// CHECK: tile.pipeline %[[K:.*]] = %[[START:.*]] to
+// CHECK: %[[FIRST:.*]] = arith.cmpi eq, %[[K]], %[[START]]
+// CHECK-NEXT: tile.gemm {{.*}} into %[[HOME]] clear %[[FIRST]] {tile.starts_sum}
+// CHECK: %[[OWN:.*]] = tile.alloc "c"
+// CHECK-NEXT: tile.copy %[[HOME]] to %[[OWN]]
+// CHECK: tile.parallel
+// CHECK: arith.select
+// CHECK: tile.copy %[[OWN]] to
+// CHECK-NOT: tile.copy
+func.func @a_sum_stays_there_and_needs_no_zeros(%n: i32) {
+  %c0 = arith.constant 0 : i32
+  %zero = arith.constant 0.0 : f32
+  tile.kernel [%block] in [%n] {
+    %a = tile.alloc "a" : !operand
+    %out = tile.alloc "out" : !result
+    %c = tile.alloc "c" : !sums
+    tile.fill %zero, %c : !sums
+    tile.pipeline %k = %c0 to %n {
+      tile.gemm %a, %a into %c : !operand, !operand, !sums
+    } {stages = 2}
+    tile.copy %c to %out : !sums to !result
+  } {threads = 128}
+  return
+}
+
+// CHECK-LABEL: @other_writes_go_back_and_a_left_operand_goes_once
+// CHECK: %[[HOME:.*]] = tile.alloc "c" {unpacked}
+// CHECK: %[[LEFT:.*]] = tile.alloc "left" : memref<128x128xf16, #tile.scope<tmem>>
+// CHECK-NEXT: tile.copy %{{.*}} to %[[LEFT]]
+// CHECK-NEXT: tile.pipeline
+// CHECK-NEXT: %[[OWN:.*]] = tile.alloc "c"
+// CHECK-NEXT: tile.copy %[[HOME]] to %[[OWN]]
+// CHECK-NEXT: tile.store %{{.*}}, %[[OWN]]
+// CHECK-NEXT: tile.copy %[[OWN]] to %[[HOME]]
+// CHECK-NEXT: tile.gemm %[[LEFT]], %{{.*}} into %[[HOME]] :
+func.func @other_writes_go_back_and_a_left_operand_goes_once(%n: i32, %x: f32) {
+  %c0 = arith.constant 0 : i32
+  tile.kernel [%block] in [%n] {
+    %b = tile.alloc "b" : !operand
+    %left = tile.alloc "left" : !left
+    %c = tile.alloc "c" : !sums
+    tile.pipeline %k = %c0 to %n {
+      tile.store %x, %c[%c0, %c0] : !sums
+      tile.gemm %left, %b into %c : !left, !operand, !sums
+    } {stages = 2}
+  } {threads = 128}
+  return
+}

@@ -1,0 +1,201 @@
+"""Plain programs on sm_100a: where their accumulators are, and who starts their gemms."""
+
+import pytest
+import torch
+from harness import assert_equal, count, integers, remarks
+from programs import check_matmul
+
+import tilec
+import tilec.language as T
+
+
+def has_issuer(kernel):
+    return "and an issuer" in kernel.explain()
+
+
+@pytest.mark.parametrize("transpose_a", [False, True])
+@pytest.mark.parametrize("transpose_b", [False, True])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "int8", "float8_e4m3fn"])
+def test_every_type_in_either_order(blackwell, dtype, transpose_a, transpose_b):
+    choices = {"transpose_a": transpose_a, "transpose_b": transpose_b}
+    kernel = check_matmul(blackwell, 144, 80, 96, dtype, tile=(128, 64, 32), **choices)
+    assert count(kernel, "tcgen05.mma") and not count(kernel, "mma.sync")
+
+
+@pytest.mark.parametrize(
+    ("tile", "threads", "load"),
+    [
+        ((64, 8, 16), 128, "16x256b"),
+        ((128, 72, 16), 128, "32x32b"),
+        ((128, 64, 48), 256, "16x256b"),
+        ((192, 32, 16), 384, "16x256b"),
+        ((256, 32, 16), 128, "32x32b"),
+        ((64, 8, 16), 256, "16x128b"),
+        ((128, 384, 16), 512, "16x256b"),
+    ],
+)
+def test_tiles_and_threads(blackwell, tile, threads, load):
+    kernel = check_matmul(blackwell, 200, 136, 80, tile=tile, threads=threads)
+    assert has_issuer(kernel) and count(kernel, "tcgen05.ld") == count(kernel, load) > 0
+
+
+@pytest.mark.parametrize(("threads", "has_stmatrix"), [(128, False), (256, True)])
+def test_stores_match_the_shape_of_the_load(blackwell, threads, has_stmatrix):
+    kernel = check_matmul(
+        blackwell, 128, 128, 32, tile=(128, 128, 32), threads=threads, accumulator="float16"
+    )
+    assert count(kernel, "tensor.global.shared") and bool(count(kernel, "stmatrix")) == has_stmatrix
+
+
+@pytest.mark.parametrize("rows", [64, 128])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32", "int8", "float8_e5m2"])
+def test_left_operand_from_registers_goes_through_tensor_memory(blackwell, dtype, rows):
+    kernel = check_matmul(blackwell, 130, 40, 96, dtype, tile=(rows, 32, 64), scopes=("fragment", "shared"))
+    assert count(kernel, "tcgen05.st") and not count(kernel, "mma.sync")
+
+
+@pytest.mark.parametrize(
+    ("choices", "reason"),
+    [
+        ({"tile": (48, 64, 32)}, "48 rows are not a multiple of 64"),
+        ({"tile": (64, 64, 24)}, "K is not a multiple of 16"),
+        ({"threads": 96}, "not whole warpgroups"),
+        ({"tile": (256, 264, 16), "threads": 512}, "would need 544 of its 512 columns"),
+    ],
+)
+def test_other_gemms_stay_in_registers_and_say_why(blackwell, choices, reason):
+    kernel = check_matmul(blackwell, 100, 72, 64, **choices)
+    assert reason in remarks(kernel) and not count(kernel, "tcgen05")
+
+
+def test_a_wide_tile_leaves_in_pieces(blackwell):
+    kernel = check_matmul(blackwell, 500, 300, 32, tile=(256, 256, 32), threads=256)
+    assert count(kernel, "tcgen05.ld") == 2 and "spills: 0 bytes" in kernel.explain()
+
+
+def test_no_more_blocks_fit_on_a_processor_than_have_columns(blackwell):
+    kernel = check_matmul(blackwell, 128, 128, 16, tile=(128, 128, 16))
+    (site,) = kernel.variant.host.sites
+    assert "constant 256 : i32" in kernel.asm["gpu"] and 228 * 1024 // (site.shared_bytes + 1024) == 2
+
+
+def steps_program(body, steps=None):
+    """Runs `body(step, a, b, c)` with new tiles in each step, and stores twice `c`."""
+    K = T.dynamic("K") if steps is None else 32 * steps
+
+    @T.prim_func
+    def program(A: T.Tensor((512, K), "float16"), B: T.Tensor((32, K), "float16"), C: T.Tensor((512, 32))):
+        with T.Kernel(4) as bx:
+            a, b = T.alloc_shared((128, 32), "float16"), T.alloc_shared((32, 32), "float16")
+            c = T.alloc_fragment((128, 32), "float32")
+            T.clear(c)
+            for step in T.Pipelined(K // 32 - 1, num_stages=2):
+                T.copy(A[bx * 128, step * 32], a)
+                T.copy(B[0, step * 32], b)
+                body(step, a, b, c)
+            for i, j in T.Parallel(128, 32):
+                C[bx * 128 + i, j] = 2 * c[i, j]
+
+    return program
+
+
+@T.macro
+def adds(step, a, b, c):
+    T.gemm(a, b, c, transpose_B=True)
+
+
+@T.macro
+def adds_twice(step, a, b, c):
+    T.gemm(a, b, c, transpose_B=True)
+    T.gemm(a, b, c)
+
+
+@T.macro
+def skips_the_first(step, a, b, c):
+    if step > 0:
+        T.gemm(a, b, c, transpose_B=True)
+
+
+@T.macro
+def rescales(step, a, b, c):
+    for i, j in T.Parallel(128, 32):
+        c[i, j] = -c[i, j]
+    T.gemm(a, b, c, transpose_B=True)
+
+
+@T.macro
+def restarts(step, a, b, c):
+    T.gemm(a, b, c, transpose_B=True, clear_accum=step == 2)
+    if step == 1:
+        c[3, 5] = 7
+
+
+@T.macro
+def promotes(step, a, b, c):
+    part = T.alloc_fragment((128, 32), "float32")
+    T.clear(part)
+    T.gemm(a, b, part, transpose_B=True)
+    for i, j in T.Parallel(128, 32):
+        c[i, j] += part[i, j] * step + a[i, j]
+
+
+@T.macro
+def chains(step, a, b, c):
+    first, narrow = T.alloc_fragment((128, 32), "float32"), T.alloc_fragment((128, 32), "float16")
+    T.gemm(a, b, first, transpose_B=True, clear_accum=True)
+    T.copy(first, narrow)
+    T.gemm(narrow, b, c)
+
+
+@T.macro
+def takes_halves(step, a, b, c):
+    T.gemm(a, b[:16, :], c[:, 16:], transpose_B=True)
+    T.gemm(a, b, c)
+
+
+@pytest.mark.parametrize(
+    ("body", "is_issued"),
+    [(adds, True), (adds_twice, True), (skips_the_first, False), (rescales, False), (restarts, False),
+     (promotes, True), (chains, True), (takes_halves, False)],
+    ids=lambda each: getattr(each, "__name__", None),
+)  # fmt: skip
+def test_a_sum_means_its_serial_reading_for_any_number_of_steps(blackwell, body, is_issued):
+    program = steps_program(body)
+    for steps in (1, 2, 6):
+        a, b = (integers(rows, 32 * steps, dtype=torch.float16) for rows in (512, 32))
+        kernel = blackwell.like_serial_reading(program, a, b, torch.full((512, 32), 77.0))
+    assert has_issuer(kernel) == is_issued and count(kernel, "tcgen05.mma")
+
+
+@pytest.mark.parametrize(
+    "key", ["TILEC_DISABLE_TENSOR_MEMORY", "TILEC_DISABLE_ISSUER", "TL_DISABLE_WARP_SPECIALIZED"]
+)
+def test_switches(blackwell, key):
+    a, b, c = (
+        integers(512, 160, dtype=torch.float16),
+        integers(32, 160, dtype=torch.float16),
+        torch.empty(512, 32),
+    )
+    kernel = blackwell(steps_program(adds, 5), a, b, c, pass_configs={tilec.PassConfigKey[key]: True})
+    assert_equal(c, 2 * a[:, :128].double() @ b[:, :128].double().T)
+    assert not has_issuer(kernel) and bool(count(kernel, "tcgen05")) == (key != "TILEC_DISABLE_TENSOR_MEMORY")
+
+
+def test_each_group_of_threads_multiplies_by_itself(blackwell):
+    @T.prim_func
+    def program(A: T.Tensor((128, 32), "float16"), C: T.Tensor((2, 128, 128))):
+        with T.Kernel(1, threads=256):
+            a = T.alloc_shared((128, 32), "float16")
+            T.copy(A, a)
+            for group in (0, 1):
+                with T.ws(group):
+                    c = T.alloc_fragment((128, 128), "float32")
+                    T.fill(c, group)
+                    T.gemm(a, a, c, transpose_B=True)
+                    T.copy(c, C[group, :, :])
+            T.clear(a)
+
+    kernel = blackwell.like_serial_reading(
+        program, integers(128, 32, dtype=torch.float16), torch.empty(2, 128, 128)
+    )
+    assert count(kernel, "tcgen05.mma") == 4
