@@ -40,7 +40,7 @@ def overlap(a: Access, b: Access) -> bool:
 
 
 @dataclass(frozen=True)
-class _Footprint:
+class Footprint:
     """`threads[i]` touches the element at `origin + elements[i]`. The origin is the same in every thread."""
 
     origin: tuple[Index, ...]
@@ -53,7 +53,7 @@ class Hazards:
         self._kernel = kernel
         self._indices = Indices(kernel)
         self._uniformity = uniformity
-        self._footprints: dict[ir.OpView, _Footprint | None] = {}
+        self._footprints: dict[ir.OpView, Footprint | None] = {}
         self._answers: dict[tuple[Access, Access], bool] = {}
 
     def between(self, a: Access, b: Access) -> bool:
@@ -62,9 +62,7 @@ class Hazards:
             return False
         if (a, b) not in self._answers:
             commute = a.op.name == b.op.name == "tile.atomic"
-            commute = commute and (
-                a.op == b.op or (a.op.combiner == b.op.combiner and not _is_observed(a, b))
-            )
+            commute = commute and (a.op == b.op or (a.op.combiner == b.op.combiner and not is_observed(a, b)))
             self._answers[a, b] = overlap(a, b) and not commute and not self._stay_apart(a, b)
         return self._answers[a, b]
 
@@ -93,14 +91,14 @@ class Hazards:
             return self._use_own_cells(a, b)
         if a.base != b.base or a.op.name not in ELEMENT_OPS or b.op.name not in ELEMENT_OPS:
             return False
-        first, second = self._footprint(a.op), self._footprint(b.op)
+        first, second = self.footprint(a.op), self.footprint(b.op)
         if first is None or second is None:
             return False
         if not len(first.threads) or not len(second.threads):
             return True
         if len(np.unique(np.concatenate([first.threads, second.threads]))) == 1:
             return True
-        if first.origin != second.origin or self._may_move(first.origin, a.op):
+        if first.origin != second.origin or self.may_move(first.origin, a.op):
             return False
         elements, numbers = np.unique(np.concatenate([first.elements, second.elements]), return_inverse=True)
         halves = np.split(numbers, [len(first.elements)])
@@ -110,17 +108,17 @@ class Hazards:
         some_thread[numbers] = threads
         return bool((some_thread[numbers] == threads)[is_common[numbers]].all())
 
-    def _may_move(self, origin: tuple[Index, ...], op: ir.OpView) -> bool:
+    def may_move(self, origin: tuple[Index, ...], op: ir.OpView) -> bool:
         """Whether `origin` may differ from one run of `op` to the next."""
         loops = [parent for parent in parents(op, self._kernel) if parent.name in LOOPS]
         return any(is_defined_in(each.source, loop) for each in variables_of(origin) for loop in loops)
 
-    def _footprint(self, op: ir.OpView) -> _Footprint | None:
+    def footprint(self, op: ir.OpView) -> Footprint | None:
         if op not in self._footprints:
             self._footprints[op] = self._enumerate(op)
         return self._footprints[op]
 
-    def _enumerate(self, op: ir.OpView) -> _Footprint | None:
+    def _enumerate(self, op: ir.OpView) -> Footprint | None:
         indices, loop = self._indices, enclosing(op, "tile.parallel")
         location = locate_element(op, indices)
         widths = {storage_bits(view.type.element_type) for view in (op.buffer, location.base)}
@@ -158,7 +156,7 @@ class Hazards:
         keys = np.zeros(table.thread.shape, np.int64)
         for offset in offsets:
             keys = keys * 1_000_003 + table.evaluate(offset)
-        return _Footprint(origin, keys[is_run], table.values[indices.thread][is_run])
+        return Footprint(origin, keys[is_run], table.values[indices.thread][is_run])
 
     def _conditions(self, op: ir.OpView) -> list[Index]:
         """Bounds that are at least zero wherever `op` runs."""
@@ -170,5 +168,5 @@ class Hazards:
         return bounds
 
 
-def _is_observed(*atomics: Access) -> bool:
+def is_observed(*atomics: Access) -> bool:
     return any(True for access in atomics for _ in access.op.result.uses)

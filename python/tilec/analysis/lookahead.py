@@ -75,18 +75,16 @@ class Scope:
 
 
 def prerequisites(
-    load: ir.OpView, target: ir.Value, within: Scope | ir.OpView, given: Collection[ir.Value] = ()
+    load: ir.OpView, target: ir.Value, survey: Scope, given: Collection[ir.Value] = ()
 ) -> set[ir.OpView]:
-    """`load` and the ops `within` that decide whether it runs and what it writes to `target`.
+    """`load` and the ops within a scope that decide whether it runs and what it writes to `target`.
 
     They can run at any time there: they read only what nothing there writes, apart from local variables,
-    whose assignments are among them, and the `given` buffers, which the caller orders. A caller with many
-    loads passes a `Scope`, so that it is surveyed once.
+    whose assignments are among them, and the `given` buffers, which the caller orders.
 
     Raises:
         Declined: if there is no such set.
     """
-    survey = within if isinstance(within, Scope) else Scope(within)
     scope = survey.op
     if survey.has_signals and threads_of(load) != threads_of(scope):
         raise Declined("only some of the loop's threads run it")
@@ -127,7 +125,7 @@ class Lifetime:
     statements: list[ir.OpView]
 
 
-def lifetimes(buffer: ir.Value, kernel: ir.OpView, indices: Indices) -> list[Lifetime] | None:
+def lifetimes(buffer: ir.Value, indices: Indices) -> list[Lifetime] | None:
     """Splits the uses of `buffer` into lifetimes between which no value passes; None if they do not split."""
     found: list[Lifetime] = []
     for op in in_program_order(accessors(buffer)):

@@ -20,7 +20,7 @@ from dataclasses import dataclass
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, scf, tile
 from tilec.analysis.indices import Indices
-from tilec.analysis.lookahead import DEPTH, Declined, prerequisites
+from tilec.analysis.lookahead import DEPTH, Declined, Scope, prerequisites
 from tilec.analysis.statements import Dependence, Statement, dependence, feeders, split_statements
 from tilec.analysis.views import overwrites
 from tilec.errors import CompileError
@@ -149,7 +149,7 @@ def _is_load(statement: Statement, loop: ir.OpView, indices: Indices) -> bool:
         return False
     (buffer,) = written
     try:
-        prerequisites(op, buffer, loop)
+        prerequisites(op, buffer, Scope(loop))
     except Declined:
         return False
     return overwrites(op, buffer, indices)

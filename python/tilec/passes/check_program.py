@@ -123,7 +123,7 @@ def _kind_of(type: ir.Type) -> str:
 
 
 def _check_place(op: ir.OpView, name: str, kernel: ir.OpView | None) -> None:
-    if name in _MADE_BY_PASSES:
+    if name in _MADE_BY_PASSES or (name == "tile.bulk_store" and "manual" not in op.attributes):
         _refuse_as_made(op, "is")
     if not name.startswith("tile."):
         if not name.startswith(("arith.", "math.")) and name not in _CONTROL:
@@ -179,6 +179,8 @@ def _is_hinted(op: ir.OpView) -> bool:
 def _check_parallel(op: ir.OpView) -> None:
     if not op.operands:
         _refuse(op, "needs at least one extent")
+    if "layout" in op.attributes and None in map(constant_value, op.operands):
+        _refuse(op, "needs constant extents to go with its layout")
     limits.RANK.check(len(op.operands), lambda: source_line(op.location))
 
 

@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.analysis.accesses import accesses, own_accesses
-from tilec.analysis.lookahead import Declined, prerequisites
+from tilec.analysis.lookahead import Declined, Scope, prerequisites
 from tilec.analysis.shared_memory import CHANNEL_SLOT_BYTES, place
 from tilec.analysis.tensor_memory import (
     columns_of,
@@ -112,7 +112,8 @@ def _plan(accumulator: ir.Value, kernel: ir.OpView) -> _Plan:
     ]
     rings = {access.base for op in gemms + handling for access in own_accesses(op)}
     sums = _sums(accumulator, gemms)
-    needed = set().union(*(prerequisites(op, accumulator, kernel, given=rings) for op in gemms + handling))
+    scope = Scope(kernel)
+    needed = set().union(*(prerequisites(op, accumulator, scope, given=rings) for op in gemms + handling))
     if any(op.name in ("tile.thread_id", "tile.parallel") for op in needed):
         raise Declined("it takes more than one thread to decide whether it runs")
     return _Plan(accumulator, sums, needed)

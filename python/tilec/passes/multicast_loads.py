@@ -13,7 +13,7 @@ from collections.abc import Collection, Sequence
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, tile
 from tilec.analysis.indices import Indices
-from tilec.analysis.lookahead import Declined, prerequisites
+from tilec.analysis.lookahead import Declined, Scope, prerequisites
 from tilec.analysis.views import base_of, box_of, label_of
 from tilec.ir import build
 from tilec.ir.buffers import shape_of
@@ -49,7 +49,7 @@ def multicast_loads(kernel: ir.OpView, settings: Settings) -> None:
 def _varying_dimensions(load: ir.OpView, kernel: ir.OpView) -> list[int]:
     """Those of the cluster along which the load, or whether it runs, may differ."""
     buffer, cluster = base_of(load.target), list(kernel.cluster)
-    needed = prerequisites(load, buffer, kernel, given=[buffer])
+    needed = prerequisites(load, buffer, Scope(kernel), given=[buffer])
     if any(op.name in ("tile.cluster_rank", "tile.inline_asm") for op in needed):
         return list(range(len(cluster)))
 

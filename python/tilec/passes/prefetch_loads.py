@@ -16,7 +16,7 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import arith, tile
 from tilec.analysis.accesses import accesses
 from tilec.analysis.indices import Indices
-from tilec.analysis.lookahead import Declined, Lifetime, depth_of, lifetimes, prerequisites
+from tilec.analysis.lookahead import Declined, Lifetime, Scope, depth_of, lifetimes, prerequisites
 from tilec.analysis.moves import move_into
 from tilec.analysis.shared_memory import shared_buffers
 from tilec.analysis.views import label_of
@@ -45,18 +45,17 @@ def prefetch_loads(kernel: ir.OpView, settings: Settings) -> None:
 
 
 def _find_loads(loop: ir.OpView, kernel: ir.OpView) -> dict[ir.Value, list[Lifetime]]:
-    indices, found = Indices(kernel), {}
-    written = [a for a in accesses(loop) if a.op.name == "tile.store" and enclosing(a.op, *LOOPS) == loop]
+    indices, scope, found = Indices(kernel), Scope(loop), {}
     for buffer in shared_buffers(kernel):
-        stores = [access.op for access in written if access.base == buffer and move_into(access.op)]
-        if not (stores := [store for store in stores if depth_of(store.parent) >= 2]):
+        moves = (access.op for access in scope.writes.get(buffer, ()) if move_into(access.op))
+        if not (stores := [op for op in moves if enclosing(op, *LOOPS) == loop and depth_of(op.parent) >= 2]):
             continue
         try:
-            if (all_lifetimes := lifetimes(buffer, kernel, indices)) is None:
+            if (all_lifetimes := lifetimes(buffer, indices)) is None:
                 raise Declined("it is not loaded whole before each use")
             own = [each for each in all_lifetimes if any(store.parent == each.fill for store in stores)]
             for lifetime in own:
-                prerequisites(lifetime.fill, buffer, loop)
+                prerequisites(lifetime.fill, buffer, scope)
                 others = (a.base for a in accesses(lifetime.fill) if a.writes and a.base != buffer)
                 if not all(is_defined_in(other, lifetime.fill) for other in others):
                     raise Declined("its loop does more than load it")
@@ -85,11 +84,12 @@ def _pipeline(loop: ir.OpView, loads: dict[ir.Value, list[Lifetime]]) -> None:
             for statement in (lifetime.fill, *lifetime.statements):
                 redirect(statement, buffer, slot)
             lifetime.fill.attributes["async"] = ir.UnitAttr.get()
-            keep[depth] |= prerequisites(lifetime.fill, ring.result, loop)
             rings.append(ring.result)
             fills.append(lifetime.fill)
 
-    original = statements(body(loop))
+    original, scope = statements(body(loop)), Scope(loop)
+    for ring, fill in zip(rings, fills, strict=True):
+        keep[depth_of(fill)] |= prerequisites(fill, ring, scope)
 
     def start_loads(now: ir.Value, offset: int) -> None:
         """Those of the step that is `offset` from iteration `now`. The steps before the loop are negative."""

@@ -88,7 +88,7 @@ def _is_load(op: ir.OpView) -> bool:
 
 
 def _plan_ring(buffer: ir.Value, scope: Scope, settings: Settings, indices: Indices) -> _Ring:
-    found = lifetimes(buffer, scope.op, indices)
+    found = lifetimes(buffer, indices)
     if not found or not all(lifetime.statements for lifetime in found):
         raise Declined("it is not loaded whole before each use")
     copies = [lifetime.fill for lifetime in found]
