@@ -12,7 +12,7 @@ Block = tuple[Statement, ...]
 
 def shrink(program: Program, still_fails: Callable[[Program], bool]) -> Program:
     """Returns a program that no single step makes smaller."""
-    tried, start = set(), 0
+    tried, start = {(program.source, *program.pass_configs)}, 0
     while True:
         # The steps that were just tried in vain are the least likely to work now, so they come last.
         steps = list(enumerate(_smaller(program)))
@@ -32,6 +32,8 @@ def _smaller(program: Program) -> Iterator[Program]:
         for block in _anywhere((program.kernel,), change):
             for kernel in _prune(block, defined - _definitions(block)):
                 yield replace(program, kernel=kernel)
+    for hint in (each for each in program.declarations if each[1].startswith("T.annotate")):
+        yield replace(program, declarations=tuple(each for each in program.declarations if each != hint))
     for key in program.pass_configs:
         yield replace(program, pass_configs={k: v for k, v in program.pass_configs.items() if k != key})
 

@@ -24,6 +24,8 @@ def copy(w: Writer, source: Tile, target: Tile, function: str = "copy") -> bool:
     tile = (source, target)[at]
     if function == "copy" and not tile.is_whole and tile.corner and w.chance(0.6):
         sides[at] = tile.corner
+    if function == "copy" and w.oddly(0.02):
+        sides.append(w.pick("disable_tma=True", 'eviction_policy="evict_first"'))
     w.write(target, f"T.{function}({', '.join(sides)})")
     return True
 

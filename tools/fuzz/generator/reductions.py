@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+import operator
 
 from tools.fuzz.generator import numbers
-from tools.fuzz.generator.buffers import Tile, drop
+from tools.fuzz.generator.buffers import Shape, Tile, drop
 from tools.fuzz.generator.copies import part_of, some_tile
 from tools.fuzz.generator.expressions import Place
 from tools.fuzz.generator.numbers import ARITHMETIC, EXACT
@@ -22,6 +23,24 @@ def _source(w: Writer) -> Tile | None:
     if tile and w.chance(0.15) and min((part := part_of(w, tile)).shape) > 1:
         return part
     return tile
+
+
+def _old_result(w: Writer, shape: Shape) -> Tile | None:
+    """A tile in use, or a part of one, which may overlap the source."""
+
+    def fits(tile: Tile) -> bool:
+        is_large = len(tile.shape) >= len(shape) and all(map(operator.ge, tile.shape[::-1], shape[::-1]))
+        return (
+            tile.scope != "global"
+            and tile.dtype in ARITHMETIC
+            and is_large
+            and len(tile.shape) <= len(shape) + 1
+        )
+
+    tile = w.find(lambda x: fits(x) and x.shape == shape) or (w.find(fits) if min(shape) > 1 else None)
+    if tile is None or tile.shape == shape:
+        return tile
+    return part_of(w, tile, (1, *shape)[-len(tile.shape) :])
 
 
 def _dtype_with(w: Writer, bound: int, like: str) -> str | None:
@@ -53,14 +72,7 @@ def reduce(w: Writer) -> None:
     dim = w.pick(len(source.shape) - 1, w.random.randrange(len(source.shape)))
     shape = drop(source.shape, dim) or (1,)
     kind = w.pick("sum", "sum", "sum", "max", "max", "min", "absmax", "abssum")
-    target = w.find(
-        lambda x: (
-            x.shape == shape
-            and x.scope != "global"
-            and x.dtype in ARITHMETIC
-            and x.buffer is not source.buffer
-        )
-    )
+    target = _old_result(w, shape)
     if target and w.chance(0.6):
         return reduce_into(w, kind, source, dim, target, clear=kind == "abssum" or w.chance(0.3))
     if dtype := _dtype_with(
@@ -78,9 +90,10 @@ def scan(w: Writer) -> None:
     kind, dim = w.pick("cumsum", "cumsum", "cummax"), w.random.randrange(len(source.shape))
     bound = w.read(source).buffer.bound * (source.shape[dim] if kind == "cumsum" else 1)
     options = f"dim={source.axes[dim]}{', reverse=True' * w.chance(0.3)}"
-    if source.dtype in ARITHMETIC and bound <= min(source.buffer.room, EXACT[source.dtype]) and w.chance(0.5):
-        source.buffer.assign(bound)
-        w.emit(f"T.{kind}({source.region}, {options})")
+    old = source if source.dtype in ARITHMETIC and w.chance(0.6) else _old_result(w, source.shape)
+    if old and bound <= min(old.buffer.room, EXACT[old.dtype]) and w.chance(0.6):
+        old.buffer.assign(bound)
+        w.emit(f"T.{kind}({source.region}, {f'{old.region}, ' * (old != source)}{options})")
     elif dtype := _dtype_with(w, bound, source.dtype):
         target = w.allocate(source.shape, dtype)
         target.buffer.assign(bound)

@@ -11,7 +11,9 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from tools.fuzz.generator.buffers import Buffer, Shape, Tile
+from tools.fuzz.generator.layouts import fragment_layouts, shared_layouts
 from tools.fuzz.generator.numbers import EXACT, Index
+from tools.fuzz.harness import Tensor
 from tools.fuzz.program import Parameter, Statement
 
 import tilec.language as T
@@ -103,7 +105,12 @@ class Writer:
         if not self.chance(dynamic):
             return str(value)
         name = self.name("n")
-        self.parameters[name] = Parameter("T.int32", value)
+        if value >= 0 and self.chance(0.4):
+            # The compiler knows that a tensor's size is not negative.
+            annotation = f'T.Tensor((T.dynamic("size_of_{name}"),), "int8")'
+            self.parameters[name] = Parameter(annotation, Tensor("int8", (value,), (1,), bound=0, seed=0))
+            return f"{name}.shape[0]"
+        self.parameters[name] = Parameter(self.pick("T.int32", "T.int32", "T.int32", "T.int64"), value)
         return name
 
     def buffer(self, prefix: str, shape: Shape, dtype: str, scope: str) -> Buffer:
@@ -136,9 +143,10 @@ class Writer:
         buffer = self.buffer(scope[0], shape, dtype, scope)
         line = f'{buffer.name} = T.alloc_{scope}({shape}, "{dtype}")'
         self.declarations.append((buffer.name, line))
-        if scope == "shared" and len(shape) == 2 and self.is_aligned and self.chance(0.1):
-            layout = f"tilec.layout.make_swizzled_layout({buffer.name})"
-            self.declarations.append((buffer.name, f"T.annotate_layout({{{buffer.name}: {layout}}})"))
+        if len(shape) == 2 and self.oddly(0.05) and (scope == "shared" or not self.has_groups):
+            is_shared, name = scope == "shared", buffer.name
+            if layouts := shared_layouts(name, shape) if is_shared else fragment_layouts(shape, self.threads):
+                self.declarations.append((name, f"T.annotate_layout({{{name}: {self.pick(*layouts)}}})"))
         return Tile.whole(buffer)
 
     # Bounds
