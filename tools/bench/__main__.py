@@ -15,6 +15,7 @@ bandwidth           RMSNorm and softmax, against PyTorch and a device copy
 launch              the host's time for one call, against PyTorch, and TileLang if it is installed
 autotune            64 configurations of the GEMM example, cold and then from their record
 compile             cold compiles of the GEMM and attention examples, by stage; needs no GPU
+scaling             what ten times the statements cost to compile; needs no GPU
 amd                 gfx942's main loops, against the Triton in $TRITON_PYTHON or this Python; needs no GPU
 """
 
@@ -39,6 +40,7 @@ from checks import WrongResult
 from compile_suite import compile_time
 from launch_suite import launch
 from options import Options
+from scaling_suite import scaling
 from thread_suite import thread_level
 
 import tilec
@@ -59,7 +61,7 @@ GPU_SUITES = {
     "launch": launch,
     "autotune": autotune,
 }
-SUITES = {**GPU_SUITES, "compile": compile_time, "amd": amd_loops}
+SUITES = {**GPU_SUITES, "compile": compile_time, "scaling": scaling, "amd": amd_loops}
 
 
 def main() -> int:

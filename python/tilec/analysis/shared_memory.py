@@ -16,6 +16,7 @@ from tilec.ir.scalars import constant_value
 from tilec.ir.walk import (
     LOOPS,
     block_of,
+    blocks,
     body,
     enclosing,
     integer_attribute,
@@ -90,7 +91,7 @@ def place(
         if size_bytes(buffer) <= _PRIVATE_BYTES:
             return range(len(ops))
         first, last = _span(buffer, uses, is_ring, indices)
-        stop = position[walk(last)[-1]] + 1
+        stop = position[_last_within(last)] + 1
         # A producer may fill a ring at any time before its last use.
         return range(0, len(ops) if repeats else stop) if is_ring else range(position[first], stop)
 
@@ -116,6 +117,12 @@ def place(
         total += len(barriers.counts) * MBARRIER_BYTES
     tmem_bytes = (1 + len(issuers)) * MBARRIER_BYTES if (issuers := issuing_threads(kernel)) else 0
     return Placement(offsets, total + tmem_bytes + sum(rings.values()) * CHANNEL_SLOT_BYTES, live, total)
+
+
+def _last_within(op: ir.OpView) -> ir.OpView:
+    while inner := blocks(op):
+        op = terminator(inner[-1])
+    return op
 
 
 def _has_no_place_in_order(use: ir.OpView) -> bool:
