@@ -41,6 +41,7 @@ from tilec.ir.walk import (
     walk,
 )
 from tilec.passes.hoist_barriers import hoist_barriers
+from tilec.passes.manual_copies import manual_copies
 from tilec.passes.overlap_gemms import adds_in_order
 from tilec.passes.settings import Settings
 
@@ -140,11 +141,8 @@ class _Inserter:
         self._scopes = list(dict.fromkeys(map(threads_of, walk(kernel, "tile.kernel", "tile.group"))))
         self._has_own_protocol = has_own_protocol(kernel)
         #: What asynchronous units touch without a channel to order it.
-        self._asynchronous = [
-            a
-            for a in accesses(kernel)
-            if a.op.name == "tile.bulk_fetch" or (a.scope == SHARED and _queue_of(a.op))
-        ]
+        self._asynchronous = [a for a in accesses(kernel) if a.scope == SHARED and _queue_of(a.op)]
+        self._asynchronous += [a for op, *_ in manual_copies(kernel) for a in accesses(op)]
         self._accesses: dict[ir.OpView, list[Access]] = {}
         self.inserted: list[ir.OpView] = []
 

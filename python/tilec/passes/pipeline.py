@@ -39,6 +39,7 @@ from tilec.passes.overlap_loads import overlap_loads
 from tilec.passes.place_accumulators import place_accumulators
 from tilec.passes.prefetch_loads import prefetch_loads
 from tilec.passes.prefetch_registers import prefetch_registers
+from tilec.passes.prune_barriers import prune_barriers
 from tilec.passes.rotate_loops import rotate_loops
 from tilec.passes.select_gemms import select_gemms
 from tilec.passes.separate_roles import separate_roles, share_registers
@@ -138,6 +139,7 @@ PIPELINE = (
     # Hazards are between bytes, so barriers come after allocation.
     _pass("allocate-shared", allocate_shared, "place shared buffers"),
     _pass("insert-barriers", insert_barriers, "order accesses to memory"),
+    _pass("prune-barriers", prune_barriers, "drop the barriers, waits and fences that a neighbour covers"),
     _pass("share-registers", share_registers, "move registers from a group that only loads"),
     Pass("tile-expand", "make each kernel a function of per-thread code", expand),
     CLEAN_UP,

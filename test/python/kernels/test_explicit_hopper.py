@@ -335,3 +335,22 @@ def test_blackwell_has_no_wgmma(target):
 
     with pytest.raises(tilec.CompileError, match=f"{target} has no wgmma; .* have it are sm_90a\\b(?!,)"):
         tilec.compile(in_one_block(body), target=target)
+
+
+@pytest.mark.parametrize("is_written", [False, True])
+def test_a_bulk_store_follows_the_threads_own_accesses_to_its_tensor(hopper, is_written):
+    @T.prim_func
+    def main(A: T.Tensor((64, 64), "float16")):
+        with T.Kernel(1, threads=128):
+            tile = T.alloc_shared((64, 64), "float16")
+            for i, j in T.Parallel(64, 64):
+                tile[i, j] = A[i, j] + 1
+            if is_written:
+                T.fill(A, 7)
+            T.tma_copy(tile, A)
+            T.tma_store_wait()
+
+    a = integers(64, 64, dtype=torch.float16)
+    expected = a + 1
+    assert "fence.proxy.async;" in hopper(main, a).get_kernel_source()
+    assert_equal(a, expected)

@@ -9,17 +9,18 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import nv, nvgpu, nvvm
-from tilec.analysis.accesses import accesses, is_written
+from tilec.analysis.accesses import accesses
 from tilec.analysis.tensor_memory import is_in_issuer
 from tilec.analysis.views import base_of
-from tilec.ir import build
-from tilec.ir.buffers import BAND, enum_case, shape_of, storage_bits
+from tilec.ir.buffers import BAND, GLOBAL, enum_case, shape_of, storage_bits
 from tilec.ir.walk import body, integer_attribute, walk
 from tilec.layout.index import ALWAYS, Guard, Index, guard
 from tilec.layout.shared import CHUNK_BYTES, round_up
 from tilec.passes.expand.builder import integer_type
 from tilec.passes.expand.instructions import Addressing
 from tilec.passes.expand.kernel import Frame, Kernel
+from tilec.passes.manual_copies import manual_copies
+from tilec.passes.prune_barriers import CONVERGED, UNUSED
 from tilec.passes.rotate_loops import ENDS_TURN, STARTS_TURN
 from tilec.targets.nvidia import (
     matrices,
@@ -61,8 +62,8 @@ class NvidiaInstructions(TmemInstructions):
         self._budget = (
             registers.plan_budget(kernel.op, limits) if walk(kernel.op, "tile.set_registers") else None
         )
-        #: An op that one thread runs when the kernel starts, if it has barriers in shared memory.
-        self._set_up: ir.OpView | None = None
+        #: What one thread runs when the kernel starts, if it has barriers in shared memory.
+        self._set_up: ir.Block | None = None
 
     def barrier(self) -> None:
         group, threads = self.kernel.group, self.kernel.threads
@@ -101,7 +102,10 @@ class NvidiaInstructions(TmemInstructions):
         """One thread runs the body, which initialises barriers, while the whole block waits."""
         with self.builder.when(self.builder.compare("eq", self.kernel.thread_id, 0)):
             yield
-            self._set_up = nvvm.FenceMbarrierInitOp()
+            # Within a block the barrier is enough: the copy engine reaches mbarriers as threads do.
+            if self.kernel.op.cluster is not None:
+                nvvm.FenceMbarrierInitOp()
+            self._set_up = ir.InsertionPoint.current.block
         nvvm.BarrierOp(None)
 
     def finish(self, function: ir.OpView) -> int:
@@ -115,7 +119,7 @@ class NvidiaInstructions(TmemInstructions):
             texts = [_TENSOR_MAP_ATTRIBUTES if each in maps else "{}" for each in body(function).arguments]
             function.attributes["arg_attrs"] = ir.ArrayAttr.get([*map(ir.Attribute.parse, texts)])
         if self._set_up is not None:
-            with build.before(self._set_up):
+            with ir.InsertionPoint.at_block_terminator(self._set_up):
                 for descriptor in maps:
                     nvvm.PrefetchOp(descriptor, tensormap=True)
         return threads
@@ -189,7 +193,7 @@ class NvidiaInstructions(TmemInstructions):
     def _fence_op(self, op: ir.OpView, frame: Frame) -> None:
         if op.accumulators:
             nv.WgmmaFenceOp([frame.value(accumulator) for accumulator in op.accumulators])
-        elif self._fetches_own_writes:
+        elif self._shares_tensors_with_engine:
             nvvm.FenceProxyOp(ir.Attribute.parse("#nvvm.proxy_kind<async>"))
         else:
             kind, space = "#nvvm.proxy_kind<async.shared>", "#nvvm.shared_space<cta>"
@@ -220,10 +224,13 @@ class NvidiaInstructions(TmemInstructions):
             self._tensor_maps.store(op, frame, band, self._warp_index() if band else Index())
 
     @functools.cached_property
-    def _fetches_own_writes(self) -> bool:
+    def _shares_tensors_with_engine(self) -> bool:
         """Whether fences have to cover global memory too."""
-        fetches = walk(self.kernel.op, "tile.bulk_fetch")
-        return any(is_written(base_of(op.source), accesses(self.kernel.op)) for op in fetches)
+        copies = [op for op, *_ in manual_copies(self.kernel.op)]
+        tensors = [access for access in accesses(self.kernel.op) if access.scope == GLOBAL]
+        return any(
+            a.conflicts_with(b) for a in tensors if a.op in copies for b in tensors if b.op not in copies
+        )
 
     # Arithmetic
 
@@ -295,7 +302,8 @@ class NvidiaInstructions(TmemInstructions):
         self._channels[op.result] = roles.Channel(self.kernel, op)
 
     def _acquire_op(self, op: ir.OpView, frame: Frame) -> None:
-        frame.bind(op.result, self._channels[op.channel].acquire(integer_attribute(op, "bytes")))
+        channel, size_bytes = self._channels[op.channel], integer_attribute(op, "bytes")
+        frame.bind(op.result, channel.acquire(size_bytes, waits=UNUSED not in op.attributes))
 
     def _receive_op(self, op: ir.OpView, frame: Frame) -> None:
         frame.bind(op.result, self._channels[op.channel].receive())
@@ -308,7 +316,7 @@ class NvidiaInstructions(TmemInstructions):
             with self._in_one_thread(op):
                 self._tensor_memory.commit(barrier, multicast.mask(self.kernel, peers) if peers else None)
             arriving.append(self._warp_index() - 1)
-        else:
+        elif CONVERGED not in op.attributes:
             self.warp_barrier()
         if not is_in_issuer(op):
             with builder.when(guard(arriving)):

@@ -88,9 +88,10 @@ class Channel:
     def _free(self, stage: Index) -> ir.Value:
         return self.full(stage + self._stages)
 
-    def acquire(self, size_bytes: int) -> Index:
+    def acquire(self, size_bytes: int, waits: bool) -> Index:
         stage, parity = self._advance()
-        mbarriers.wait(self._builder, self._free(stage), self._builder.arithmetic("xori", parity, 1))
+        if waits:
+            mbarriers.wait(self._builder, self._free(stage), self._builder.arithmetic("xori", parity, 1))
         if size_bytes:
             nvvm.MBarrierArriveExpectTxOp(None, self.full(stage), self._builder.i32(size_bytes))
         return stage

@@ -101,7 +101,7 @@ class Subject:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m tools.mutate", description=__doc__)
+    parser = argparse.ArgumentParser("python -m tools.drop_barriers", description=__doc__)
     parser.add_argument("--target", action="append", choices=NAMES, help=f"default: {', '.join(TARGETS)}")
     parser.add_argument("--case", action="append", choices=[case.name for case in CASES], help="default: all")
     parser.add_argument("--verbose", action="store_true", help="also print the reports")

@@ -1,0 +1,108 @@
+"""Drops the barriers, waits and fences whose work a neighbour does.
+
+Each earlier pass orders what it adds without regard to the others. Two statements are *neighbours* if nothing
+between them touches memory or other threads, even if one is at the near end of a loop that is sure to run.
+"""
+
+from __future__ import annotations
+
+import itertools
+
+from tilec._mlir import ir
+from tilec.analysis.accesses import accesses, is_ordered
+from tilec.analysis.indices import Indices
+from tilec.analysis.views import accessors
+from tilec.ir.buffers import FRAGMENT, LOCAL, enum_case
+from tilec.ir.walk import LOOPS, block_of, body, enclosing, integer_attribute, statements, users, walk
+from tilec.passes.overlap_gemms import is_async_gemm
+from tilec.passes.settings import Settings
+
+#: On a release: one lane can make it for its warp without a warp barrier.
+CONVERGED = "tile.converged"
+#: On an acquire: the slot has never been used, so there is nothing to wait for.
+UNUSED = "tile.unused"
+
+
+def prune_barriers(kernel: ir.OpView, settings: Settings) -> None:
+    indices = Indices(kernel)
+    for op in walk(kernel, "tile.barrier", "tile.await"):
+        if (following := _neighbour(op, indices, 1)) is not None and _covers(following, op):
+            op.erase()
+    for acquire in walk(kernel, "tile.acquire"):
+        if _uses(acquire.channel, "tile.acquire") == [acquire] and not enclosing(acquire, *LOOPS):
+            acquire.attributes[UNUSED] = ir.UnitAttr.get()
+    for release in walk(kernel, "tile.release"):
+        if _is_for_gemms_alone(release):
+            release.attributes[CONVERGED] = ir.UnitAttr.get()
+        elif (fence := _repeated_fence(release, indices)) is not None:
+            fence.erase()
+            release.attributes[CONVERGED] = ir.UnitAttr.get()
+
+
+def _neighbour(op: ir.OpView, indices: Indices, direction: int) -> ir.OpView | None:
+    """The next one if `direction` is 1, and the last one if it is -1."""
+    ops = statements(block_of(op))[::direction]
+    ops = ops[ops.index(op) + 1 :]
+    while (found := next(filter(_is_public, ops), None)) is not None and _is_sure_to_run(found, indices):
+        ops = statements(body(found))[::direction]
+    return found
+
+
+def _is_public(op: ir.OpView) -> bool:
+    return any(map(is_ordered, walk(op))) or any(a.scope not in (FRAGMENT, LOCAL) for a in accesses(op))
+
+
+def _is_sure_to_run(op: ir.OpView, indices: Indices) -> bool:
+    if op.name not in ("scf.for", "tile.pipeline"):
+        return False
+    return (indices.exact(op.operands[1]) - indices.exact(op.operands[0])).low > 0
+
+
+def _covers(later: ir.OpView, op: ir.OpView) -> bool:
+    if later.name != op.name:
+        return False
+    if op.name == "tile.barrier":
+        return not any(name in each.attributes for each in (op, later) for name in ("id", "warp"))
+    are_loads = enum_case(op.queue) == enum_case(later.queue) == "load"
+    return are_loads and integer_attribute(later, "pending") <= integer_attribute(op, "pending")
+
+
+def _uses(channel: ir.Value, name: str) -> list[ir.OpView]:
+    return [op for op in users(channel) if op.name == name]
+
+
+def _is_for_gemms_alone(release: ir.OpView) -> bool:
+    """The warp barrier would order the other lanes' reads, and their wait for the slot, before the release.
+
+    A gemm's reads end for the whole warp at once, and it starts only when every lane has passed that wait.
+    """
+    readers = (op for buffer in release.buffers for op in accessors(buffer))
+    if not all(is_async_gemm(op) or op.name in ("tile.bulk_load", "tile.release") for op in readers):
+        return False
+    for receive in _uses(release.channel, "tile.receive"):
+        ops = statements(block_of(receive))
+        later = (
+            op for op in ops[ops.index(receive) :] if is_async_gemm(op) or _releases(op, release.channel)
+        )
+        if not any(map(is_async_gemm, itertools.islice(later, 1))):
+            return False
+    return True
+
+
+def _releases(op: ir.OpView, channel: ir.Value) -> bool:
+    return any(release.channel == channel for release in walk(op, "tile.release"))
+
+
+def _repeated_fence(release: ir.OpView, indices: Indices) -> ir.OpView | None:
+    """The fence before `release`, if the warp has just passed a fence and a barrier for another."""
+    chain = [release]
+    for name in ("tile.fence", "tile.release", "tile.fence"):
+        op = _neighbour(chain[-1], indices, -1)
+        if (
+            op is None
+            or op.name != name
+            or (op.accumulators if name == "tile.fence" else "after_gemms" in op.attributes)
+        ):
+            return None
+        chain.append(op)
+    return chain[1] if block_of(chain[1]) == block_of(release) else None
