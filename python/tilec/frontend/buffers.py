@@ -28,6 +28,13 @@ from tilec.ir.buffers import GLOBAL, LOCAL, TMEM, buffer_type
 _MOST_LANES = 64
 
 
+def _may_straddle_zero(key: slice) -> bool:
+    """A tile with a halo, such as `bx * 64 - 1 : bx * 64 + 65`, means the same in a grid of one block."""
+    if not isinstance(key.start, Scalar) or isinstance(arithmetic.plain(key.start), int) or key.stop is None:
+        return False
+    return ranges.bounds(arithmetic.integer(key.stop, "the end of a slice"))[1] >= 0
+
+
 class Buffer:
     """A tensor or an allocation.
 
@@ -133,11 +140,11 @@ class Buffer:
             )
         return keys
 
-    def _index(self, key: Any, dim: int) -> Scalar:
+    def _index(self, key: Any, dim: int, may_wrap: bool = True) -> Scalar:
         index = arithmetic.integer(key, f"an index of `{self.name}`")
         if arithmetic.scalar(self.shape[dim]).dtype == INT64:
             index = ranges.widen(index)
-        return index + self.shape[dim] if ranges.bounds(index)[1] < 0 else index
+        return index + self.shape[dim] if may_wrap and ranges.bounds(index)[1] < 0 else index
 
     def _places(self, keys: Sequence[Any]) -> list[list[Scalar]]:
         indices = [self._index(key, dim) for dim, key in enumerate(keys)]
@@ -163,7 +170,8 @@ class Buffer:
                     f"a slice of `{self.name}` must have step 1, but has {key.step}; use a T.Parallel loop"
                 )
             else:
-                start = self._index(0 if key.start is None else key.start, dim)
+                may_wrap = not _may_straddle_zero(key)
+                start = self._index(0 if key.start is None else key.start, dim, may_wrap)
                 stop = self.shape[dim] if key.stop is None else self._index(key.stop, dim)
                 extent = ranges.difference(stop, start)
                 if isinstance(extent, int) and extent <= 0:

@@ -63,3 +63,33 @@ def test_downward_loop_without_trips_has_no_negative_index(run):
     x = torch.ones(8)
     run(program, x)
     assert x.all()
+
+
+@pytest.mark.parametrize("blocks", [1, 2])
+def test_slice_with_a_halo_in_any_grid(run, blocks):
+    @T.prim_func
+    def program(X: T.Tensor((8 * blocks,)), Y: T.Tensor((blocks, 10))):
+        with T.Kernel(blocks, threads=32) as bx:
+            T.copy(X[bx * 8 - 1 : bx * 8 + 9], Y[bx, :])
+
+    x, y = torch.arange(1.0, 8 * blocks + 1), torch.ones(blocks, 10)
+    run(program, x, y)
+    assert_equal(y, torch.nn.functional.pad(x, (1, 1)).unfold(0, 10, 8))
+
+
+def test_threads_update_the_two_halves_of_a_byte(run):
+    @T.prim_func
+    def program(X: T.Tensor((32,), "int8"), start: T.int32):
+        with T.Kernel(1, threads=32):
+            packed = T.alloc_shared((32,), "int4")
+            T.copy(X, packed)
+            for i in T.Parallel(20):
+                packed[start + i] = T.int32(packed[start + i]) + 1
+            T.copy(packed, X)
+
+    x = integers(32, dtype=torch.int8)
+    expected = x.clone()
+    expected[3:23] += 1
+    kernel = run(program, x, 3)
+    assert_equal(x, expected)
+    assert run.is_amd or "ld.relaxed" in kernel.asm["ptx"]

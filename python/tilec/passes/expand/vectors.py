@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import llvm, memref, vector
+from tilec.analysis.views import accessors
 from tilec.ir.buffers import STAGING
 from tilec.ir.scalars import constant_value
 from tilec.layout.index import NEVER, Guard, Index, Variable, guard, variables_of
@@ -161,10 +162,16 @@ def _ordered_within_warp(memory: Memory) -> Iterator[None]:
 
 def _load_run(memory: Memory, run: Run) -> ir.Value:
     builder, bits = memory.kernel.builder, len(run.members) * memory.type.width
-    position = builder.position(run.offset // (memory.unit.width // memory.type.width))
+    offset = run.offset // (memory.unit.width // memory.type.width)
+    position = builder.position(offset)
     if bits > memory.unit.width:
         return vector.LoadOp(_packed_type(memory, run), run.array, [position], alignment=bits // 8).result
-    value = memref.LoadOp(run.array, [position]).result
+    if bits < memory.unit.width and any(op.name == "tile.store" for op in accessors(memory.location.base)):
+        # Another thread may be updating the other half of the byte.
+        relaxed = {"ordering": llvm.AtomicOrdering.monotonic, "syncscope": "device", "alignment": 1}
+        value = llvm.LoadOp(memory.unit, address_of(memory.kernel, run.array, offset), **relaxed).result
+    else:
+        value = memref.LoadOp(run.array, [position]).result
     if bits < memory.unit.width:
         return builder.resize(builder.arithmetic("shrui", value, _nibble_shift(builder, run.offset)), bits)
     return value

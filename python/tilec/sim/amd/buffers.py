@@ -72,9 +72,9 @@ def _window(builder: Builder, op: ir.Operation) -> None:
     builder.emit(step)
 
 
-@instruction("memref.cast")
+@instruction("memref.cast", "llvm.freeze")
 def _forget_offset(builder: Builder, op: ir.Operation) -> None:
-    """Folding leaves this after a window whose start is a constant."""
+    """A cast follows a window whose start is a constant, and a freeze hides a start that may be negative."""
     builder.compute(op.result, identity, op.operands)
 
 

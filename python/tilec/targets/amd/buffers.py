@@ -13,7 +13,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import memref
+from tilec._mlir.dialects import llvm, memref
 from tilec.analysis.lookahead import Declined
 from tilec.ir.walk import definer
 from tilec.layout.index import Guard, Index
@@ -53,6 +53,10 @@ class BufferAccess(MaskedAccess):
             layout = ir.StridedLayoutAttr.get(dynamic, [1])
             type = ir.MemRefType.get([size], whole.element_type, layout, whole.memory_space)
             start = self.builder.position(self.start)
+            if self.start.low < 0:
+                # MLIR 22 would fold a negative constant into the cast, and then reject that.
+                hidden = llvm.FreezeOp(self.builder.integer(self.start)).result
+                start = self.builder.pure("arith.index_cast", [hidden], start.type)
             return memref.ReinterpretCastOp(type, self.array, [start], [], [], [dynamic], [size], [1]).result
 
         return self.builder.once(("window", self.array, self.start), emit)
