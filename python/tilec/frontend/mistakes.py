@@ -10,6 +10,7 @@ import difflib
 import importlib
 import inspect
 import re
+import traceback
 from collections.abc import Iterator
 from types import ModuleType
 
@@ -68,7 +69,7 @@ def _explain(problem: Exception) -> str | None:
         case IndexError(args=(str(text),)) if text.startswith("only integers"):
             return f"a NumPy array cannot be indexed by a run-time value; {_PASS_ARRAYS}"
         case TypeError():
-            return _explain_type_error(str(problem))
+            return _explain_type_error(problem)
     return None
 
 
@@ -81,10 +82,15 @@ def _suggestion(name: str) -> str:
     return f"did you mean T.{near[0]}?" if near else "docs/language.md lists what there is"
 
 
-def _explain_type_error(text: str) -> str | None:
+def _explain_type_error(problem: TypeError) -> str | None:
+    text, (*_, (caller, _)) = str(problem), traceback.walk_tb(problem.__traceback__)
     if call := re.match(r"(\w+)\(\) (?=missing|takes|got)", text):
         function = vars(_language()).get(call[1])
-        if inspect.isfunction(function):
+        # The author may have a function of the same name.
+        if (
+            inspect.isfunction(function)
+            and ({**caller.f_globals, **caller.f_locals}).get(call[1], function) is function
+        ):
             parameters = inspect.signature(function).parameters.values()
             usage = ", ".join(str(each.replace(annotation=each.empty)) for each in parameters)
             return f"T.{call[1]} {text[call.end() :]}; call it as T.{call[1]}({usage})"
@@ -93,6 +99,6 @@ def _explain_type_error(text: str) -> str | None:
     if text == "object of type 'Buffer' has no len()":
         return "a buffer has no `len`; use `.shape[0]`"
     if _OUR_TYPES.search(text):
-        problem = f"Python, NumPy and PyTorch cannot compute with a kernel's values ({text})"
-        return f"{problem}; use T's functions, and {_PASS_ARRAYS}"
+        rule = f"Python, NumPy and PyTorch cannot compute with a kernel's values ({text})"
+        return f"{rule}; use T's functions, and {_PASS_ARRAYS}"
     return None

@@ -18,6 +18,7 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses
 from tilec.analysis.hazards import Hazards, overlap
+from tilec.analysis.rivals import Rivals
 from tilec.analysis.tensor_memory import is_issued
 from tilec.analysis.threads import SIGNALS, has_own_protocol, side_by_side
 from tilec.analysis.uniformity import Uniformity
@@ -137,6 +138,7 @@ class _Inserter:
         self._covers_single_threads = covers_single_threads
         self._uniformity = Uniformity(kernel)
         self._hazards = Hazards(kernel, self._uniformity)
+        self._rivals = Rivals(kernel, self._hazards)
         self._threads_of = functools.cache(threads_of)
         self._scopes = list(dict.fromkeys(map(threads_of, walk(kernel, "tile.kernel", "tile.group"))))
         self._has_own_protocol = has_own_protocol(kernel)
@@ -285,7 +287,7 @@ class _Inserter:
             state.copies.clear()
 
         scope = self._scope_around(op)
-        pairs = ((a, b) for a, threads in state.recent if threads == scope for b in own)
+        pairs = ((a, b) for b in own for a in self._rivals.among(state.recent, scope, b))
         hazards = (
             pair for pair in pairs if self._is_ordered_in(scope, *pair) and self._hazards.between(*pair)
         )

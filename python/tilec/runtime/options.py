@@ -6,7 +6,7 @@ import enum
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tilec.errors import CompileError
+from tilec.frontend.source import error
 
 if TYPE_CHECKING:
     from tilec.compiler import Options
@@ -97,7 +97,7 @@ def options_from(pass_configs: Mapping[str, Any], compile_flags: Sequence[str] |
     for key in pass_configs:
         # Older releases of TileLang had more keys, in these namespaces.
         if key not in list(PassConfigKey) and not str(key).startswith(("tl.", "tir.", "tirx.")):
-            raise CompileError(f"{key!r} is not a key of pass_configs; see tilec.PassConfigKey")
+            raise error(f"{key!r} is not a key of pass_configs; see tilec.PassConfigKey")
 
     flags = _words(compile_flags) | _words(pass_configs.get(PassConfigKey.TL_DEVICE_COMPILE_FLAGS))
     return Options(

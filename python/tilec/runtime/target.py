@@ -8,7 +8,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from tilec.errors import UnsupportedError
+from tilec.frontend.source import unsupported
 from tilec.runtime import driver
 from tilec.targets import NAMES
 
@@ -71,4 +71,4 @@ def _parse(target: Any) -> str | None:
     for name in NAMES:
         if archs and name == _SPELLINGS.get(archs[0], archs[0]):
             return name
-    raise UnsupportedError(f"cannot compile for target {target!r}; the targets are auto, {', '.join(NAMES)}")
+    raise unsupported(f"cannot compile for target {target!r}; the targets are auto, {', '.join(NAMES)}")

@@ -248,3 +248,13 @@ def test_reads_text_as_editors_save_it(output, tmp_path, respell):
     assert expected.count("tile.fill") == 2
     assert output("--split-input-file", tmp_path / "a é.mlir") == expected
     assert output("--split-input-file", text=respell(text)) == expected
+
+
+@pytest.mark.parametrize(
+    ("attribute", "message"),
+    [("[" * 100_000, "limit of 512 brackets"), (r'"\\\FF"', "not UTF-8")],
+    ids=["deep", "bytes"],
+)
+def test_text_that_would_end_the_process_is_refused_at_its_line(run, attribute, message):
+    status, _, errors = run(text=PROGRAM.replace("{threads", f"{{note = {attribute}, threads"))
+    assert status == 1 and errors.startswith("<stdin>:8: error: ") and message in errors

@@ -109,6 +109,8 @@ kernel(torch.ones(5, 8)) | must have size 4 in dimension 0 | T.dynamic
 kernel(torch.ones(8, 4).T) | must have stride 8 | contiguous
 kernel(x.flatten()) | must have shape (4, 8) | reshape it
 kernel([[1]]) | must be a tensor | NumPy array
+tilec.compile(copy, target="h100") | cannot compile for target | sm_90a
+tilec.compile(copy, pass_configs=dict(fast=1)) | is not a key | tilec.PassConfigKey
 kernel[(1,)](x) | takes no grid | just call it
 """,
 }
@@ -172,10 +174,13 @@ def test_limits_that_take_seconds_to_reach_hold_when_lowered(limit, program, mon
 
 
 def test_the_authors_own_exceptions_pass_through():
-    def program():
-        return len(5)
+    def clear(x):
+        pass
 
-    with pytest.raises(TypeError, match="has no len"):
+    def program():
+        clear()
+
+    with pytest.raises(TypeError, match="missing 1 required"):
         T.prim_func(program)
 
 

@@ -191,6 +191,24 @@ def test_a_newer_file_asks_for_an_upgrade(tmp_path):
         tilec.load(edited(tmp_path, rename(6)))
 
 
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda signature, host: signature["parameters"][0].update(kind="table"),
+        lambda signature, host: signature["parameters"][0]["strides"].pop(),
+        lambda signature, host: signature.update(outputs=[99]),
+        lambda signature, host: host["sites"][0].update(threads=0),
+        lambda signature, host: host["sites"][0]["argument_types"].append("i32"),
+        lambda signature, host: host["routine"]["body"]["ops"].reverse(),
+        lambda signature, host: host["routine"]["types"].__setitem__(0, "f32"),
+    ],
+)
+def test_fields_that_disagree_are_refused_when_loading(tmp_path, edit):
+    path = edited(tmp_path, lambda manifest: edit(manifest["signature"], manifest["variants"][0]["host"]))
+    with pytest.raises(FormatError, match="its manifest is not valid"):
+        tilec.load(path)
+
+
 def test_no_stored_text_is_run(tmp_path):
     marker = tmp_path / "ran"
     code = f"open({str(marker)!r}, 'w')"

@@ -1,0 +1,47 @@
+"""The compiler's work grows with a kernel's length. Calls are counted, because time is not repeatable."""
+
+import cProfile
+import pstats
+import runpy
+from pathlib import Path
+
+import pytest
+
+from tilec.analysis import rivals
+from tilec.compiler import stages
+from tilec.passes.options import Options
+
+KINDS = runpy.run_path(str(Path(__file__).parents[3] / "tools/bench/scaling_programs.py"))["KINDS"]
+
+
+def lowered(kind, steps, target="sm_90a"):
+    return stages.run_passes(KINDS[kind][1](steps).text, target, Options(), {"A": 16, "B": 16})[1]["gpu"]
+
+
+def calls(*arguments):
+    profile = cProfile.Profile()
+    profile.runcall(lowered, *arguments)
+    return pstats.Stats(profile).total_calls
+
+
+@pytest.mark.parametrize(
+    ("kind", "gpu"),
+    [
+        *((kind, "sm_90a") for kind in KINDS if not kind.startswith("gemms")),
+        ("pipelined body", "sm_80"),
+        ("pipelined body", "gfx942"),
+    ],
+)
+def test_later_steps_cost_no_more_than_earlier_ones(kind, gpu, monkeypatch):
+    monkeypatch.setattr(rivals, "_FEW", 0)
+    lowered(kind, 1, gpu)
+    short, middle, long = (calls(kind, steps, gpu) for steps in (2, 6, 18))
+    assert (long - middle) / 12 < 1.1 * (middle - short) / 4
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_index_of_accesses_misses_no_hazard(kind, monkeypatch):
+    monkeypatch.setattr(rivals, "_FEW", 10**9)
+    by_every_pair = lowered(kind, 3)
+    monkeypatch.setattr(rivals, "_FEW", 0)
+    assert lowered(kind, 3) == by_every_pair

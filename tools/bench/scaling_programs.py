@@ -1,0 +1,109 @@
+"""Kinds of kernel whose length is a parameter. Each step adds a few statements, and buffers of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import tilec.language as T
+
+TILE, THREADS = 64, 128
+
+
+def _program(steps: int, body: Callable[..., None], dtype: str = "float32") -> Any:
+    macro, shape = T.macro(body), (TILE * 4096, TILE)
+
+    @T.prim_func
+    def main(A: T.Tensor(shape, dtype), B: T.Tensor(shape, dtype), n: T.int32):
+        with T.Kernel(1, threads=THREADS):
+            macro(A, B, n, [TILE * step for step in range(steps)])
+
+    return main
+
+
+def _parallel_loops(A, B, n, rows):
+    last = T.alloc_fragment((8, TILE), "float32")
+    T.copy(A[0, 0], last)
+    for row in rows:
+        tile = T.alloc_fragment((8, TILE), "float32")
+        for i, j in T.Parallel(8, TILE):
+            tile[i, j] = last[i, j] * A[row + i, j] + 1
+        last = tile
+    T.copy(last, B[0, 0])
+
+
+def _copies(A, B, n, rows):
+    for row in rows:
+        tile = T.alloc_shared((16, TILE), "float32")
+        T.copy(A[row, 0], tile)
+        T.copy(tile, B[row, 0])
+
+
+def _loads_and_then_uses(A, B, n, rows):
+    tiles = [T.alloc_shared((2, TILE), "float32") for _ in rows]
+    for row, tile in zip(rows, tiles, strict=True):
+        T.copy(A[row, 0], tile)
+    for row, tile in zip(rows, tiles, strict=True):
+        T.copy(tile, B[row, 0])
+
+
+def _one_long_loop(A, B, n, rows):
+    tiles = [T.alloc_shared((2, TILE), "float32") for _ in rows]
+    for i, j in T.Parallel(2, TILE):
+        for row, tile in zip(rows, tiles, strict=True):
+            tile[i, j] = A[row + i, j]
+    for i, j in T.Parallel(2, TILE):
+        for row, tile in zip(rows, tiles, strict=True):
+            B[row + i, j] += tile[1 - i, j]
+
+
+def _gemms_and_reductions(A, B, n, rows):
+    for row in rows:
+        tile = T.alloc_shared((TILE, TILE), "float16")
+        product = T.alloc_fragment((TILE, TILE), "float32")
+        sums = T.alloc_fragment(TILE, "float32")
+        T.copy(A[row, 0], tile)
+        T.gemm(tile, tile, product, transpose_B=True, clear_accum=True)
+        T.reduce_sum(product, sums)
+        T.copy(sums, B[row, 0:TILE])
+
+
+def _pipelined_body(A, B, n, rows):
+    total = T.alloc_fragment((2, TILE), "float32")
+    T.clear(total)
+    for k in T.Pipelined(n, num_stages=2):
+        for row in rows:
+            tile = T.alloc_shared((2, TILE), "float32")
+            T.copy(A[row + 2 * k, 0], tile)
+            for i, j in T.Parallel(2, TILE):
+                total[i, j] += tile[i, j]
+    T.copy(total, B[0, 0])
+
+
+def _scalar_code(A, B, n, rows):
+    thread, total = T.get_thread_binding(), T.alloc_var("float32")
+    for row in rows:
+        total = total * 0.5 + A[row + thread, 0]
+        B[row + thread, 1] = total
+
+
+def _branches(A, B, n, rows):
+    for row in rows:
+        if n > row:
+            for j in T.Parallel(TILE):
+                B[row, j] = A[row, j]
+        elif A[row, 0] > 0:
+            B[row, T.get_thread_binding()] = 0
+
+
+#: For each kind, the steps of its shorter kernel, and a function that traces one of any length.
+KINDS: dict[str, tuple[int, Callable[[int], Any]]] = {
+    "parallel loops": (40, lambda steps: _program(steps, _parallel_loops)),
+    "copies": (30, lambda steps: _program(steps, _copies)),
+    "loads, then uses": (30, lambda steps: _program(steps, _loads_and_then_uses)),
+    "long parallel loop": (30, lambda steps: _program(steps, _one_long_loop)),
+    "gemms and reductions": (10, lambda steps: _program(steps, _gemms_and_reductions, "float16")),
+    "pipelined body": (15, lambda steps: _program(steps, _pipelined_body)),
+    "scalar code": (100, lambda steps: _program(steps, _scalar_code)),
+    "branches": (30, lambda steps: _program(steps, _branches)),
+}
