@@ -41,6 +41,7 @@ def NV_TensorMapOp : NV_Op<"tensor_map", [Pure]> {
     in `dims`, outermost first; the others have size 1. `swizzle` is 0, 32, 64 or
     128 bytes. A row of the box is a multiple of 16 bytes, and no wider than the
     swizzle if there is one. A `tile.launch` passes the 128 bytes by value.
+    A `padded` load gives 4-bit elements the layout of an `unpacked` buffer.
 
     ```mlir
     %map = nv.tensor_map %tensor dims [0, 1] box [64, 64] swizzle 128
@@ -48,7 +49,8 @@ def NV_TensorMapOp : NV_Op<"tensor_map", [Pure]> {
     ```
   }];
   let arguments = (ins AnyMemRef:$tensor, DenseI64ArrayAttr:$dims,
-                       DenseI64ArrayAttr:$box, I64Attr:$swizzle);
+                       DenseI64ArrayAttr:$box, I64Attr:$swizzle,
+                       UnitAttr:$padded);
   let results = (outs AnyType:$result);
   let assemblyFormat = [{
     $tensor `dims` $dims `box` $box `swizzle` $swizzle attr-dict

@@ -53,6 +53,9 @@ def Tile_AllocOp : Tile_Op<"alloc"> {
     chooses among; and `offset`, the position in shared memory in bytes, or in
     tensor memory in columns. There, the last two dimensions are a multiple of 64
     rows of whole 32-bit cells, and `unpacked` gives each element its own cell.
+    The accumulator of a pair with 64 rows each is `folded`: the second half of
+    its columns is in the upper 64 lanes. In swizzled shared memory, `unpacked`
+    leaves 8 bytes free after every 16 elements of 4 bits.
 
     ```mlir
     %acc = tile.alloc "acc" : memref<64x64xf32, #tile.scope<fragment>>
@@ -64,7 +67,7 @@ def Tile_AllocOp : Tile_Op<"alloc"> {
                             Tile_MappedAttr]>>:$layout,
     OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$stages,
     OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$offset,
-    UnitAttr:$unpacked);
+    UnitAttr:$unpacked, UnitAttr:$folded);
   let results = (outs Res<Tile_BufferIn<["Shared", "Fragment", "Local", "Tmem"],
                                         "buffer outside global memory">,
                           "", [MemAlloc]>:$result);

@@ -76,11 +76,15 @@ def Tile_MBarriersOp : Tile_Op<"mbarriers"> {
     that it was told to expect. Phases are numbered from 0. `offset` is the
     position in shared memory.
 
+    `cluster` matters in a kernel that has `pair` gemms. Both blocks of a pair
+    then run each `tile.bulk_fetch` on these barriers, and the even block's
+    barrier waits for the bytes of both.
+
     ```mlir
     %full = tile.mbarriers "full" counts [128, 128]
     ```
   }];
-  let arguments = (ins StrAttr:$label, DenseI64ArrayAttr:$counts,
+  let arguments = (ins StrAttr:$label, DenseI64ArrayAttr:$counts, UnitAttr:$cluster,
                        OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$offset);
   let results = (outs Res<Tile_MBarriersType, "", [MemAlloc]>:$result);
   let assemblyFormat = "$label `counts` $counts attr-dict";

@@ -229,7 +229,16 @@ LogicalResult AllocOp::verify() {
   if (scope == Scope::Tmem && !fitsTensorMemory(getType()))
     return emitOpError("in tensor memory needs a multiple of 64 rows of whole "
                        "32-bit cells, and elements of 8 to 32 bits");
+  ArrayRef<int64_t> shape = getType().getShape();
+  if (getFolded() && (scope != Scope::Tmem || shape.end()[-2] % 128 == 0))
+    return emitOpError(
+        "can be folded only in tensor memory, with bands of 64 rows");
   Attribute layout = getLayoutAttr();
+  int64_t bits = getType().getElementTypeBitWidth();
+  if (getUnpacked() && scope != Scope::Tmem &&
+      !(bits == 4 && isa_and_nonnull<SwizzledAttr>(layout)))
+    return emitOpError("can be unpacked only in tensor memory, or with "
+                       "swizzled elements of 4 bits");
   if (!layout)
     return success();
   auto swizzled = dyn_cast<SwizzledAttr>(layout);
@@ -237,14 +246,13 @@ LogicalResult AllocOp::verify() {
   if (scope != (swizzled || mapped ? Scope::Shared : Scope::Fragment))
     return emitOpError("cannot give a ")
            << stringifyScope(scope) << " buffer the layout " << layout;
-  ArrayRef<int64_t> shape = getType().getShape();
   if (mapped)
     return verifyRank(*this, getResult(),
                       mapped.getMap().getValue().getNumDims());
   if (!swizzled)
     return verifyCovers(*this, cast<DistributedAttr>(layout), shape);
-  if (shape.size() < 2 || shape.back() * getType().getElementTypeBitWidth() %
-                              (8 * swizzled.getBytes()))
+  if (shape.size() < 2 ||
+      shape.back() * (getUnpacked() ? 8 : bits) % (8 * swizzled.getBytes()))
     return emitOpError("needs rows that are a multiple of ")
            << swizzled.getBytes() << " bytes";
   return success();

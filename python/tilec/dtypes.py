@@ -40,6 +40,7 @@ ALIASES = {
     "half": "float16",
     "float": "float32",
     "double": "float64",
+    "float4_e2m1_unpacked": "float4_e2m1fn",
     "e4m3_float8": "float8_e4m3",
     "e5m2_float8": "float8_e5m2",
     "e4m3fnuz_float8": "float8_e4m3fnuz",

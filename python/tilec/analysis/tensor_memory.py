@@ -32,6 +32,15 @@ def is_issued(op: ir.OpView) -> bool:
     return is_tmem_gemm(op) or op.name == "tile.copy_scales"
 
 
+def is_paired(kernel: ir.OpView) -> bool:
+    return any("pair" in op.attributes for op in walk(kernel) if is_issued(op))
+
+
+def counts_for_pair(fetch: ir.OpView) -> bool:
+    """Whether the bytes of a `tile.bulk_fetch` count at the barrier of its pair's even block."""
+    return "cluster" in fetch.barriers.owner.attributes and is_paired(enclosing(fetch, "tile.kernel"))
+
+
 def is_tmem_copy(op: ir.OpView) -> bool:
     return op.name == "tile.copy" and TMEM in (scope_of(op.source), scope_of(op.target))
 

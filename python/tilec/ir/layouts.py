@@ -55,12 +55,13 @@ def shared_layout(buffer: ir.Value) -> SharedLayout:
     panel_bytes, chunk_bytes = (
         [*map(int, re.findall(r"\d+", text)), CHUNK_BYTES][:2] if text else (None, CHUNK_BYTES)
     )
-    return SharedLayout(shape, bits, panel_bytes, chunk_bytes)
+    return SharedLayout(shape, bits, panel_bytes, chunk_bytes, is_padded="unpacked" in attributes)
 
 
 def tmem_layout(buffer: ir.Value) -> TmemLayout:
     """The layout of a `tile.alloc`'s result in tensor memory."""
-    return TmemLayout(shape_of(buffer), buffer.type.element_type.width, "unpacked" in buffer.owner.attributes)
+    attributes, bits = buffer.owner.attributes, buffer.type.element_type.width
+    return TmemLayout(shape_of(buffer), bits, "unpacked" in attributes, 2 if "folded" in attributes else 1)
 
 
 def set_panel_bytes(buffer: ir.Value, panel_bytes: int, chunk_bytes: int = CHUNK_BYTES) -> None:

@@ -28,6 +28,7 @@ from tilec.language.scheduling import *
 from tilec.language.shuffles import *
 from tilec.language.tensor_memory import *
 from tilec.language.threads import *
+from tilec.language.tmem_scales import *
 from tilec.language.types import *
 from tilec.language.unsupported import lookup as _lookup
 from tilec.language.warpgroups import *

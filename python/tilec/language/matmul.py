@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tilec._mlir import ir
@@ -14,7 +14,7 @@ from tilec.frontend.source import error
 from tilec.frontend.tracer import current
 from tilec.ir.buffers import FRAGMENT, SHARED, TMEM, enum_attribute
 from tilec.language.mbarriers import tcgen05_mma_arrive
-from tilec.layout.tmem import CELL_BITS
+from tilec.layout.tmem import CELL_BITS, LANES
 
 __all__ = ["GemmWarpPolicy", "gemm", "gemm_v1", "gemm_v2"]
 
@@ -46,6 +46,13 @@ class Product(NamedTuple):
     m: int
     n: int
     k: int
+
+
+class Scales(NamedTuple):
+    """What a block-scaled gemm has besides: the scales of A and of B, and perhaps where along K it starts."""
+
+    operands: Sequence[ir.Value] = ()
+    attributes: Mapping[str, ir.Attribute] = {}
 
 
 def matrix(
@@ -101,11 +108,11 @@ def emit_gemm(
     clear_accum: Any,
     manual: str | None = None,
     is_pair: bool = False,
-    scales: Callable[[Product], list[ir.Value]] | None = None,
+    scales: Callable[[Product], Scales] | None = None,
 ) -> None:
     """`manual` is where the instruction that the author asked for has its accumulator.
 
-    `scales` checks the dtypes of a block-scaled gemm, and gives its two further operands.
+    `scales` checks the dtypes of a block-scaled gemm, and gives its further operands.
     """
     tracer = current()
     tracer.require_block("T.gemm")
@@ -134,18 +141,21 @@ def emit_gemm(
         )
     if scales is None:
         _check_dtypes(a, b, c)
-    factors = scales(Product(a, b, c, m, n, a_depth)) if scales else []
+    factors = scales(Product(a, b, c, m, n, a_depth)) if scales else Scales()
     operands = [a.operand(a_dims), b.operand(b_dims), c.operand(c_dims)]
     clear = arithmetic.truth(clear_accum)
     if clear is not False:
         operands.append(tracer.value(arithmetic.scalar(clear)))
     sharing = enum_attribute("policy", _POLICIES[GemmWarpPolicy(policy)]) if policy else None
-    counts = ir.DenseI32ArrayAttr.get([1, 1, 1, int(clear is not False), *[int(bool(factors))] * 2, 0])
+    given = [int(number < len(factors.operands)) for number in range(3)]
+    counts = ir.DenseI32ArrayAttr.get([1, 1, 1, int(clear is not False), *given])
     flags |= {"manual": manual is not None, "pair": is_pair}
     if is_in_tmem and c.dtype.bits < CELL_BITS:
         c.buffer.value.owner.attributes["unpacked"] = ir.UnitAttr.get()
-    attributes = {**flags, "policy": sharing, "operandSegmentSizes": counts}
-    tracer.effect("tile.gemm", operands + factors, [], attributes)
+    if is_pair and c.buffer.shape[-2] % LANES:
+        c.buffer.value.owner.attributes["folded"] = ir.UnitAttr.get()
+    attributes = {**flags, **factors.attributes, "policy": sharing, "operandSegmentSizes": counts}
+    tracer.effect("tile.gemm", [*operands, *factors.operands], [], attributes)
 
 
 def _check_dtypes(a: Region, b: Region, c: Region) -> None:

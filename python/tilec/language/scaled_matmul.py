@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from tilec._mlir import ir
 from tilec.dtypes import dtype
 from tilec.frontend import arithmetic, control
 from tilec.frontend.buffers import Region
 from tilec.frontend.shapes import format_shape
 from tilec.frontend.source import error
 from tilec.ir.buffers import SHARED
-from tilec.language.matmul import GemmWarpPolicy, Product, emit_gemm, matrix
+from tilec.language.matmul import GemmWarpPolicy, Product, Scales, emit_gemm, matrix
 from tilec.language.memory import alloc_shared
 from tilec.language.scalars import reinterpret
 
@@ -39,8 +38,8 @@ def gemm_blockscaled(
 ) -> None:
     """`C += (A * scale_A) @ (B * scale_B)`. The scales are (M, K / block) and (N, K / block)."""
 
-    def scales(product: Product) -> list[ir.Value]:
-        _check_operands(product)
+    def scales(product: Product) -> Scales:
+        check_scaled_operands(product)
         return _logical_scales(product, scale_A, scale_B)
 
     emit_gemm(A, B, C, transpose_A, transpose_B, policy, clear_accum, scales=scales)
@@ -75,8 +74,8 @@ def mma_gemm_blockscaled(
         raise error(f"`sf_layout` must be {' or '.join(map(repr, _ORDERS))}, but is {sf_layout!r}")
     start = None if sf_layout == _ORDERS[1] else arithmetic.integer(k_start, "`k_start`")
 
-    def scales(product: Product) -> list[ir.Value]:
-        _check_operands(product)
+    def scales(product: Product) -> Scales:
+        check_scaled_operands(product)
         return _logical_scales(
             product,
             _unpacked(SFA, "SFA", product.m, product.k, start),
@@ -86,19 +85,24 @@ def mma_gemm_blockscaled(
     emit_gemm(A, B, C, transpose_A, transpose_B, policy, clear_accum, scales=scales)
 
 
-def _require_dtype(region: Region, role: str, names: tuple[str, ...]) -> None:
+def _require_dtype(region: Region, role: str, names: tuple[str, ...], what: str = _WHAT) -> None:
     if region.dtype.lanes > 1 or region.dtype.mlir not in (dtype(name).mlir for name in names):
-        raise error(f"{role} of {_WHAT} must be {' or '.join(names)}, but `{region.name}` is {region.dtype}")
+        raise error(f"{role} of {what} must be {' or '.join(names)}, but `{region.name}` is {region.dtype}")
 
 
-def _check_operands(product: Product) -> None:
+def check_scaled_operands(product: Product, what: str = _WHAT) -> None:
     for role, region in (("A", product.a), ("B", product.b)):
-        _require_dtype(region, role, _ELEMENTS)
-        matrix(region, role, (SHARED,), _WHAT)
-    _require_dtype(product.c, "C", ("float32",))
+        _require_dtype(region, role, _ELEMENTS, what)
+        matrix(region, role, (SHARED,), what)
+    _require_dtype(product.c, "C", ("float32",), what)
 
 
-def _logical_scales(product: Product, scale_a: Any, scale_b: Any) -> list[ir.Value]:
+def require_words(region: Region, role: str, what: str) -> None:
+    if not region.dtype.is_integer or region.dtype.bytes != 4 or region.dtype.lanes > 1:
+        raise error(f"{role} of {what} must hold 32-bit words, but `{region.name}` is {region.dtype}")
+
+
+def _logical_scales(product: Product, scale_a: Any, scale_b: Any) -> Scales:
     a, a_dims, a_shape = matrix(scale_a, "scale_A", (SHARED,), _WHAT)
     b, b_dims, b_shape = matrix(scale_b, "scale_B", (SHARED,), _WHAT)
     _require_dtype(a, "scale_A", _SCALES)
@@ -114,7 +118,7 @@ def _logical_scales(product: Product, scale_a: Any, scale_b: Any) -> list[ir.Val
             f"a block of {_WHAT} must be a multiple of {_LEAST_BLOCK} elements, "
             f"but `{a.name}` has {blocks} scales for a K of {product.k}"
         )
-    return [a.operand(a_dims), b.operand(b_dims)]
+    return Scales([a.operand(a_dims), b.operand(b_dims)])
 
 
 def _unpacked(packed: Any, role: str, rows: int, depth: int, k_start: Any) -> Any:
@@ -122,8 +126,7 @@ def _unpacked(packed: Any, role: str, rows: int, depth: int, k_start: Any) -> An
     what, word_depth = "T.mma_gemm_blockscaled", _SCALES_PER_WORD * _LEAST_BLOCK
     region, dims, shape = matrix(packed, role, (SHARED,), what)
     words, row_unit = depth // word_depth, 32 if k_start is None else 1
-    if not region.dtype.is_integer or region.dtype.bytes != 4 or region.dtype.lanes > 1:
-        raise error(f"{role} of {what} must hold 32-bit words, but `{region.name}` is {region.dtype}")
+    require_words(region, role, what)
     if depth % word_depth or rows % row_unit:
         raise error(
             f"{what} needs multiples of {row_unit} rows and of {word_depth} in K, not {rows} and {depth}"

@@ -74,7 +74,7 @@ tcgen05_after_thread_sync = tcgen05_before_thread_sync
 
 
 @contextlib.contextmanager
-def _issuing(what: str, use_2cta: Any, mbar: Any = None) -> Iterator[bool]:
+def issuing(what: str, use_2cta: Any, mbar: Any = None) -> Iterator[bool]:
     """Runs the body in the blocks that start an instruction, and tells it whether they do so for a pair."""
     current().require_block(what)
     is_pair = bool(arithmetic.static_integer(use_2cta, "`use_2cta`"))
@@ -103,5 +103,5 @@ def tcgen05_gemm(
 
     With `use_2cta` the block of even rank does so for itself and the next, and each has one half of B's N.
     """
-    with _issuing("T.tcgen05_gemm", use_2cta, mbar) as is_pair:
+    with issuing("T.tcgen05_gemm", use_2cta, mbar) as is_pair:
         emit_gemm(A, B, C, transpose_A, transpose_B, policy, clear_accum, manual=TMEM, is_pair=is_pair)

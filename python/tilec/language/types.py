@@ -4,10 +4,10 @@ from tilec.dtypes import dtype
 
 __all__ = [
     "bfloat16", "bool", "double", "dtype", "e4m3_float8", "e4m3fnuz_float8", "e5m2_float8", "float",
-    "float4_e2m1fn", "float8_e4m3", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz",
-    "float8_e8m0fnu", "float16", "float32", "float64", "half", "handle", "int", "int4", "int8", "int16",
-    "int32", "int64", "long", "ptr", "short", "tfloat32", "uint", "uint4", "uint8", "uint16", "uint32",
-    "uint64", "ulong",
+    "float4_e2m1_unpacked", "float4_e2m1fn", "float8_e4m3", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2",
+    "float8_e5m2fnuz", "float8_e8m0fnu", "float16", "float32", "float64", "half", "handle", "int", "int4",
+    "int8", "int16", "int32", "int64", "long", "ptr", "short", "tfloat32", "uint", "uint4", "uint8", "uint16",
+    "uint32", "uint64", "ulong",
 ]  # fmt: skip
 
 bool = dtype("bool")
@@ -32,5 +32,5 @@ float8_e4m3fnuz = e4m3fnuz_float8 = dtype("float8_e4m3fnuz")
 float8_e5m2 = e5m2_float8 = dtype("float8_e5m2")
 float8_e5m2fnuz = dtype("float8_e5m2fnuz")
 float8_e8m0fnu = dtype("float8_e8m0fnu")
-float4_e2m1fn = dtype("float4_e2m1fn")
+float4_e2m1fn = float4_e2m1_unpacked = dtype("float4_e2m1fn")
 handle = ptr = dtype("handle")

@@ -17,11 +17,12 @@ _REMEDIES = {
         "ws_op WS* annotate_ws_schedule mbarrier_* cp_async_* tma_* create_tma_descriptor"
     ),
     "use T.gemm and T.copy, or the instructions in docs/threads.md": (
-        "wgmma_* warpgroup_* tcgen05_* alloc_*desc* *_descriptor* mma_* ptx_* tvm_mfma_* "
+        "wgmma_* warpgroup_* alloc_*desc* *_descriptor* mma_* ptx_* tvm_mfma_* "
         "tvm_*_sync ldg* lds* stg* sts* __ldg ds_read_*"
     ),
-    "tilec has no 2:4 sparse gemm; use T.gemm on dense tiles": "gemm_sp*",
-    "share tiles in a cluster with T.tma_copy(cluster_mask=), or through global memory": "copy_cluster clc_*",
+    "tilec has no 2:4 sparse gemm; use T.gemm on dense tiles": "gemm_sp* *_gemm_sp",
+    "use T.PersistentTileScheduler": "clc_*",
+    "share tiles in a cluster with T.tma_copy(cluster_mask=), or through global memory": "copy_cluster",
     "split the program into two T.Kernel blocks, which run in order": "sync_global",
     "tilec uses no C compiler; write the function as a @T.macro": (
         "import_source CUDASourceCodeKernel call_intrin call_packed call_llvm_*"
@@ -32,7 +33,7 @@ _REMEDIES = {
         "block sblock *block_attr axis reads writes init let Let LetStmt launch_thread env_thread Ramp "
         "Shuffle allocate decl_buffer meta_class BaseTileScheduler *_let_value tvm_*"
     ),
-    "use one of the documented dtypes": "float6_* float4_e2m1_unpacked float8_e3m4 float8_e4m3b11fnuz",
+    "use one of the documented dtypes": "float6_* float8_e3m4 float8_e4m3b11fnuz",
 }
 
 

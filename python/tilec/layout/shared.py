@@ -27,6 +27,8 @@ class Swizzle(NamedTuple):
 
     panel_bytes: int
     chunk_bytes: int = CHUNK_BYTES
+    #: Each 16 elements of 4 bits fill the first half of a chunk, so they take as much room as bytes do.
+    is_padded: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +56,12 @@ class SharedLayout:
     panel_bytes: int | None = None
     chunk_bytes: int = CHUNK_BYTES
     mapped: Mapped | None = None
+    is_padded: bool = False
+
+    @property
+    def pitch_bits(self) -> int:
+        """The room that an element takes, with its share of any padding."""
+        return 8 if self.is_padded else self.element_bits
 
     @property
     def is_row_major(self) -> bool:
@@ -63,7 +71,7 @@ class SharedLayout:
 
     @property
     def panel_columns(self) -> int:
-        return self.panel_bytes * 8 // self.element_bits if self.panel_bytes else self.shape[-1]
+        return self.panel_bytes * 8 // self.pitch_bits if self.panel_bytes else self.shape[-1]
 
     @property
     def panel_rows(self) -> int:
@@ -78,7 +86,7 @@ class SharedLayout:
         """The distance from one stage of a buffer to the next."""
         shape = (*self.shape[:-2], self.panel_rows, self.shape[-1]) if self.panel_bytes else self.shape
         count = self.mapped.size if self.mapped else math.prod(shape)
-        return round_up(round_up(count * self.element_bits, 8) // 8, self.alignment_bytes)
+        return round_up(round_up(count * self.pitch_bits, 8) // 8, self.alignment_bytes)
 
     def offset(self, coordinates: Sequence[Any], swizzle: bool = True) -> Any:
         """The element's position, in elements. Hardware that swizzles by itself takes `swizzle=False`."""
@@ -89,12 +97,13 @@ class SharedLayout:
         *outer, row, column = coordinates
         width = self.panel_columns
         place = (
-            swizzled(row, column, self.element_bits, self.panel_bytes, self.chunk_bytes)
+            swizzled(row, column, self.pitch_bits, self.panel_bytes, self.chunk_bytes)
             if swizzle
             else (column // width, row, column % width)
         )
         shape = (*self.shape[:-2], self.shape[-1] // width, self.panel_rows, width)
-        return flatten((*outer, *place), shape)
+        offset = flatten((*outer, *place), shape)
+        return 2 * offset - column % CHUNK_BYTES if self.is_padded else offset
 
 
 def swizzled(

@@ -30,10 +30,17 @@ class TmemLayout:
     shape: tuple[int, ...]
     element_bits: int
     is_unpacked: bool = False
+    #: 2 where a pair of blocks adds to bands of 64 rows, which have their right half in the upper lanes.
+    folds: int = 1
 
     @property
     def band_rows(self) -> int:
         return LEAST_ROWS if self.shape[-2] % LANES else LANES
+
+    @property
+    def quarter_rows(self) -> int:
+        """How many of a band's rows one warp reaches."""
+        return self.band_rows * self.folds // QUARTERS
 
     @property
     def per_cell(self) -> int:
@@ -42,12 +49,14 @@ class TmemLayout:
     @property
     def columns(self) -> int:
         """The distance from one stage of a buffer to the next."""
-        return math.prod(self.shape) // self.band_rows // self.per_cell
+        return math.prod(self.shape) // self.band_rows // self.per_cell // self.folds
 
     def cell(self, coordinates: Sequence[Any]) -> tuple[Any, Any]:
         """The lane and column of an element."""
         *outer, row, column = coordinates
-        height, quarter = self.band_rows, self.band_rows // QUARTERS
-        extents = (*self.shape[:-2], self.shape[-2] // height, self.shape[-1] // self.per_cell)
+        height, quarter, width = self.band_rows, self.quarter_rows, self.shape[-1] // self.folds
+        extents = (*self.shape[:-2], self.shape[-2] // height, width // self.per_cell)
         lane = row % height // quarter * (LANES // QUARTERS) + row % quarter
+        if self.folds > 1:
+            lane, column = lane + column // width * height, column % width
         return lane, flatten((*outer, row // height, column // self.per_cell), extents)

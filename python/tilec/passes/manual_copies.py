@@ -6,15 +6,18 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.analysis.indices import Indices
 from tilec.analysis.lookahead import Declined
+from tilec.analysis.tensor_memory import counts_for_pair
 from tilec.analysis.threads import first_to_reach
 from tilec.analysis.uniformity import Uniformity
-from tilec.analysis.views import box_of, label_of
+from tilec.analysis.views import box_of, label_of, locate
 from tilec.errors import CompileError
 from tilec.ir import build
-from tilec.ir.buffers import enum_case
+from tilec.ir.buffers import enum_case, shape_of
 from tilec.ir.context import source_line
 from tilec.ir.layouts import shared_layout
 from tilec.ir.walk import set_integer_attribute, walk
+from tilec.layout.index import Index
+from tilec.layout.shared import CHUNK_BYTES
 from tilec.passes.settings import Settings
 
 
@@ -27,8 +30,22 @@ def manual_copies(kernel: ir.OpView) -> list[tuple[ir.OpView, ir.Value, ir.Value
     ]
 
 
+def _check_chunks(op: ir.OpView, indices: Indices) -> None:
+    start = locate(op.source, [Index()] * len(shape_of(op.source)), indices)
+    layout = shared_layout(start.base)
+    offset_bits = Index.of(layout.offset(start.coordinates)) * layout.element_bits + start.bit
+    if not layout.is_row_major or not offset_bits.is_multiple_of(8 * CHUNK_BYTES):
+        raise CompileError(
+            f"the scales in `{label_of(op.source)}` have to start at a multiple of {CHUNK_BYTES} bytes, "
+            "in a buffer that is no gemm's operand",
+            source_line(op.location),
+        )
+
+
 def check_manual_copies(kernel: ir.OpView, settings: Settings) -> None:
     """A copy by the threads is complete at once, which is among the things that a bulk copy may be."""
+    for op in walk(kernel, "tile.copy_scales"):
+        _check_chunks(op, Indices(kernel))
     if not (copies := manual_copies(kernel)):
         return
     indices, uniformity, declined = Indices(kernel), Uniformity(kernel), []
@@ -48,8 +65,8 @@ def check_manual_copies(kernel: ir.OpView, settings: Settings) -> None:
             settings.target.check_bulk_copy(there, shared_layout(here.base), indices, is_store, here)
         except Declined as reason:
             message = f"`{label_of(shared)}` cannot be copied by the copy engine, because {reason}"
-            is_multicast = op.name == "tile.bulk_fetch" and op.multicast is not None
-            if is_multicast or uniformity.is_divergent(op) or any(map(uniformity.varies, op.operands)):
+            is_for_others = op.name == "tile.bulk_fetch" and (op.multicast is not None or counts_for_pair(op))
+            if is_for_others or uniformity.is_divergent(op) or any(map(uniformity.varies, op.operands)):
                 raise CompileError(message, where) from None
             build.remark(op, message)
             declined.append(op)

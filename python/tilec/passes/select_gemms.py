@@ -10,7 +10,7 @@ from tilec.analysis.lookahead import Declined
 from tilec.analysis.shared_memory import shared_buffers
 from tilec.analysis.views import accessors, base_of, box_of
 from tilec.ir import build
-from tilec.ir.buffers import FRAGMENT, enum_case, scope_of, storage_bits
+from tilec.ir.buffers import FRAGMENT, enum_case, scope_of
 from tilec.ir.layouts import distributed_layout, set_distributed_layout, set_panel_bytes, shared_layout
 from tilec.ir.walk import walk
 from tilec.layout.distributed import Distributed
@@ -63,7 +63,7 @@ def select_gemms(kernel: ir.OpView, settings: Settings) -> None:
         # The copy engine moves whole panels.
         if (box := box_of(view, indices)) and shared_layout(box.base).panel_bytes:
             columns = math.gcd(box.extents[-1], box.origin[-1].multiple)
-            _limit_panels(box.base, columns * storage_bits(view.type.element_type) // 8)
+            _limit_panels(box.base, columns * shared_layout(box.base).pitch_bits // 8)
 
 
 def _require_layout(gemm: ir.OpView, operand: int, layout: Distributed) -> None:
@@ -80,14 +80,16 @@ def _require_layout(gemm: ir.OpView, operand: int, layout: Distributed) -> None:
     set_distributed_layout(view.owner, layout)
 
 
-def _limit_panels(buffer: ir.Value, widest_bytes: int, chunk_bytes: int = CHUNK_BYTES) -> None:
+def _limit_panels(
+    buffer: ir.Value, widest_bytes: int, chunk_bytes: int = CHUNK_BYTES, is_padded: bool = False
+) -> None:
     """An instruction that needs wide chunks has no other choice, so they prevail."""
+    if is_padded:
+        buffer.owner.attributes["unpacked"] = ir.UnitAttr.get()
     layout = shared_layout(buffer)
     if chunk_bytes > CHUNK_BYTES:
         set_panel_bytes(buffer, widest_bytes, chunk_bytes)
     elif len(layout.shape) >= 2 and layout.chunk_bytes == CHUNK_BYTES:
-        bits = math.gcd(
-            layout.shape[-1] * layout.element_bits, 8 * widest_bytes, 8 * (layout.panel_bytes or 0)
-        )
+        bits = math.gcd(layout.shape[-1] * layout.pitch_bits, 8 * widest_bytes, 8 * (layout.panel_bytes or 0))
         if bits >= 8 * CHUNK_BYTES:
             set_panel_bytes(buffer, bits // 8)

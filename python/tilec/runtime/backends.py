@@ -15,6 +15,7 @@ import numpy as np
 
 from tilec.dtypes import dtype
 from tilec.errors import ArgumentError
+from tilec.layout.shared import round_up
 from tilec.plan import Allocation, TensorMap
 from tilec.runtime import arrays, driver
 from tilec.runtime.arrays import Place
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from tilec.sim import Simulator
 
 Backend = Callable[[list[Any], Sequence[Any]], None]
+#: A row that is long enough, and aligned enough, for every kind of tensor map.
+_ROW_BYTES = 128
 
 
 def gpu_backend(variant: Variant, place: Place) -> Backend:
@@ -127,12 +130,12 @@ class _Services:
     def tensor_map(self, *fields: Any) -> Any:
         if 0 not in fields[2]:
             return self._encode(*fields)
-        # A tensor map cannot be empty. One zero that nothing else sees reads and writes just the same.
-        _, element_bytes, sizes, _, box, swizzle_bytes = fields
-        address = self.scratch(arrays.ALIGNMENT_BYTES)
+        # A tensor map cannot be empty. A row of zeros that nothing else sees reads and writes just the same.
+        _, element_bytes, sizes, _, box, *swizzling = fields
+        address, outer = self.scratch(2 * _ROW_BYTES), len(sizes) - 1
         self.memory[-1][:] = 0
-        strides = (arrays.ALIGNMENT_BYTES,) * (len(sizes) - 1) + (element_bytes,)
-        return self._encode(address, element_bytes, (1,) * len(sizes), strides, box, swizzle_bytes)
+        sizes, strides = (*[1] * outer, _ROW_BYTES // element_bytes), (*[_ROW_BYTES] * outer, element_bytes)
+        return self._encode(round_up(address, _ROW_BYTES), element_bytes, sizes, strides, box, *swizzling)
 
 
 @functools.cache

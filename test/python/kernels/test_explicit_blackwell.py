@@ -214,9 +214,9 @@ def test_the_result_takes_the_operands_room_if_it_has_to(blackwell):
     check_roles(blackwell, K=192, columns=256, depth=64, stages=3)
 
 
-@pytest.mark.parametrize("loads", ["each"])
-def test_pairs(blackwell, loads):
-    ptx = check_roles(blackwell, loads=loads).get_kernel_source()
+@pytest.mark.parametrize(("loads", "rows"), [("each", 128), ("even", 128), ("even", 64)])
+def test_pairs(blackwell, loads, rows):
+    ptx = check_roles(blackwell, loads=loads, rows=rows).get_kernel_source()
     loads_for_pair = [line for line in ptx.splitlines() if "bulk.tensor" in line and "cta_group::2" in line]
     assert "tcgen05.mma.cta_group::2" in ptx and bool(loads_for_pair) == (loads == "even")
 
@@ -277,3 +277,9 @@ def test_refusals_that_depend_on_the_launch():
     refused(lambda c, a, A: None, "threads 0 to 63 are not whole warpgroups", threads=64)
     refused(lambda c, a, A: gemm(c, a, use_2cta=True), "both halves of", cluster=2)
     refused(lambda c, a, A: (gemm(c, a), gemm(c, a, N=32, use_2cta=True)), "all for pairs", cluster=2)
+
+    def cut_a_folded_tile(c, a, A):
+        T.tcgen05_gemm(a[:64, :], a[:64, :32], low := T.alloc_tmem((64, 64), "float32"), use_2cta=True)
+        T.copy(low[:, :32], A[:64, :32])
+
+    refused(cut_a_folded_tile, "cannot be cut into columns", cluster=2)

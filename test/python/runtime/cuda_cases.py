@@ -179,7 +179,7 @@ def test_another_tensor_of_the_same_shape_gets_its_own_map(state):
 
 def test_an_empty_tensor_has_a_map_that_the_driver_accepts(state):
     with_tensor_map()(rows(0))
-    assert state.tensor_maps[0]["sizes"] == [1, 1]
+    assert state.tensor_maps[0]["sizes"] == [64, 1]
 
 
 def test_a_plain_launch_has_no_attributes(state):

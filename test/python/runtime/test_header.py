@@ -157,7 +157,7 @@ def test_a_product_gets_its_tensor_maps_its_variant_and_its_target(tmp_path, mon
 
     del state.launches[:]
     assert k.launch(0, b, 0, 0) == "" and state.launches == []
-    assert ("fill 16 with 0", 1 << 32, STREAM) in state.memory_requests
+    assert ("fill 128 with 0", 1 << 32, STREAM) in state.memory_requests
     assert k.launch(0, b, c, 64) == "argument `A` is null"
     assert k.launch(a, b, c + 2, 64) == "argument `C` is not aligned to its elements"
     assert k.launch(a, b, c, -1) == "argument `m` is negative"

@@ -172,13 +172,15 @@ static inline bool PREFIX_impl_scratch(PREFIX_impl_call *call, int64_t size_byte
   return true;
 }
 
-/* `layout` has the sizes, the strides in elements and the box, each outermost first. */
+/* `layout` has the sizes, the strides in elements and the box, each outermost first.
+   Elements of 0 bytes are 4-bit values that the copy pads, and their strides count bytes. */
 static inline bool PREFIX_impl_tensor_map(PREFIX_impl_call *call, CUtensorMap *map, int64_t address,
                                           int element_bytes, int swizzle_bytes, int rank, const int64_t *layout) {
-  cuuint64_t sizes[5], strides[5];
+  cuuint64_t sizes[5], strides[5], unit = element_bytes ? (cuuint64_t)element_bytes : 1;
   cuuint32_t box[5], steps[5];
   bool is_empty = false;
-  CUtensorMapDataType type = element_bytes == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+  CUtensorMapDataType type = element_bytes == 0   ? (CUtensorMapDataType)14 /* 16U4_ALIGN16B, from CUDA 12.8 */
+                             : element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8
                              : element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
                              : element_bytes == 4 ? CU_TENSOR_MAP_DATA_TYPE_UINT32
                                                   : CU_TENSOR_MAP_DATA_TYPE_UINT64;
@@ -191,16 +193,16 @@ static inline bool PREFIX_impl_tensor_map(PREFIX_impl_call *call, CUtensorMap *m
     return true;
   for (int dim = 0; dim < rank; dim++)
     is_empty = is_empty || layout[dim] == 0;
-  /* A tensor map cannot be empty. One zero that nothing else sees reads and writes just the same. */
-  if (is_empty && !(PREFIX_impl_scratch(call, 16, &address) &&
-                    PREFIX_impl_check(&call->status, cuMemsetD8Async((CUdeviceptr)address, 0, 16, call->stream),
+  /* A tensor map cannot be empty. A row of zeros that nothing else sees reads and writes just the same. */
+  if (is_empty && !(PREFIX_impl_scratch(call, 128, &address) &&
+                    PREFIX_impl_check(&call->status, cuMemsetD8Async((CUdeviceptr)address, 0, 128, call->stream),
                                       "cuMemsetD8Async")))
     return false;
   /* The driver lists dimensions innermost first, and has no stride for that one. */
   for (int dim = 0; dim < rank; dim++) {
     const int64_t *entry = layout + rank - 1 - dim;
-    sizes[dim] = is_empty ? 1 : (cuuint64_t)entry[0];
-    strides[dim] = is_empty ? 16 : (cuuint64_t)entry[rank] * (cuuint64_t)element_bytes;
+    sizes[dim] = is_empty ? (dim ? 1 : 128 / unit) : (cuuint64_t)entry[0];
+    strides[dim] = is_empty ? 128 : (cuuint64_t)entry[rank] * unit;
     box[dim] = (cuuint32_t)entry[2 * rank];
     steps[dim] = 1;
   }

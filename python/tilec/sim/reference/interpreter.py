@@ -284,7 +284,7 @@ class _Call:
     def tile_mbarriers(self, node: Node, frame: Frame) -> None:
         raise SimulationError("threads that signal to each other have no serial reading; use the simulator")
 
-    tile_barrier_arrive = tile_mbarriers
+    tile_barrier_arrive = tile_copy_scales = tile_mbarriers
 
     def tile_async_copy(
         self, node: Node, frame: Frame, source: Buffer, target: Buffer, condition: Value = np.True_

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tilec._mlir import ir
+from tilec.errors import UnsupportedError
 from tilec.ir.buffers import enum_case
 from tilec.sim import numbers
 from tilec.sim.reference.buffers import Buffer, all_indices
@@ -32,6 +33,8 @@ def fill(op: ir.Operation, value: Value, target: Buffer) -> None:
 
 def gemm(op: ir.Operation, a: Buffer, b: Buffer, c: Buffer, *others: Any) -> None:
     """Sums in 64 bits, and rounds once."""
+    if "pair" in op.attributes or op.opview.scale_depths is not None:
+        raise UnsupportedError("gemms for pairs or with scales in tensor memory need the simulator")
     wide = scalar_type("f64" if c.type.is_float else "i64")
     left, right, old = (
         _read(x, operand, wide)[..., 0] for x, operand in zip((a, b, c), op.operands, strict=False)

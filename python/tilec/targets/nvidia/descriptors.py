@@ -68,7 +68,9 @@ def is_mn_major(gemm: ir.OpView, operand: str) -> bool:
     return ("transpose_a" in gemm.attributes) if operand == "a" else ("transpose_b" not in gemm.attributes)
 
 
-def swizzle_for(gemm: ir.OpView, operand: str, extent: int, indices: Indices) -> Swizzle:
+def swizzle_for(
+    gemm: ir.OpView, operand: str, extent: int, indices: Indices, is_padded: bool = False
+) -> Swizzle:
     """Each instruction's part, `extent` long in M or N, has to start at a panel's edge."""
     view, is_transposed = getattr(gemm, operand), is_mn_major(gemm, operand)
     try:
@@ -78,7 +80,8 @@ def swizzle_for(gemm: ir.OpView, operand: str, extent: int, indices: Indices) ->
         if not box.origin[-2].is_multiple_of(PERIOD_ROWS):
             raise Declined(f"is not aligned to {PERIOD_ROWS} rows")
         runs = shape_of(box.base)[-1], box.origin[-1].multiple, extent if is_transposed else 0
-        return atom(is_transposed, view.type.element_type.width, *runs)
+        bits = 8 if is_padded else view.type.element_type.width
+        return atom(is_transposed, bits, *runs)._replace(is_padded=is_padded)
     except Declined as reason:
         raise Declined(f"`{label_of(view)}` {reason}") from None
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from tilec._mlir import ir
 from tilec._mlir.dialects import nv, nvgpu, nvvm
 from tilec.analysis.accesses import accesses
-from tilec.analysis.tensor_memory import is_in_issuer
+from tilec.analysis.tensor_memory import counts_for_pair, is_in_issuer
 from tilec.analysis.views import base_of
 from tilec.ir.buffers import BAND, GLOBAL, enum_case, shape_of, storage_bits
 from tilec.ir.walk import body, integer_attribute, walk
@@ -212,10 +212,13 @@ class NvidiaInstructions(TmemInstructions):
     def _bulk_fetch_op(self, op: ir.OpView, frame: Frame) -> None:
         size_bytes = math.prod(shape_of(op.target)) * storage_bits(op.target.type.element_type) // 8
         with self._in_one_thread(op):
-            barrier = mbarriers.barrier_of(op, frame)
-            nvvm.MBarrierExpectTxOp(barrier, self.builder.i32(size_bytes))
+            barrier, group = mbarriers.barrier_of(op, frame), None
+            if counts_for_pair(op):
+                barrier, group = self._expect_for_pair(barrier, size_bytes), self._tensor_memory.group
+            else:
+                nvvm.MBarrierExpectTxOp(barrier, self.builder.i32(size_bytes))
             with self._multicasting(op, frame) as receivers:
-                self._tensor_maps.load(op, frame, barrier, receivers)
+                self._tensor_maps.load(op, frame, barrier, receivers, group)
 
     def _bulk_store_op(self, op: ir.OpView, frame: Frame) -> None:
         band, thread = integer_attribute(base_of(op.source).owner, BAND), self.kernel.thread

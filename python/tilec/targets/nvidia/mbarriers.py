@@ -18,8 +18,12 @@ def wait(builder: Builder, barrier: ir.Value, parity: ir.Value) -> None:
     nvvm.MBarrierTryWaitParityOp(barrier, parity, builder.i32(_SUSPEND_TIME))
 
 
+def in_block(barrier: ir.Value, rank: ir.Value) -> ir.Value:
+    return nvvm.MapaOp(ir.Type.parse("!llvm.ptr<7>"), barrier, rank).result
+
+
 def arrive_in_block(barrier: ir.Value, rank: ir.Value) -> None:
-    nvvm.MBarrierArriveOp(None, nvvm.MapaOp(ir.Type.parse("!llvm.ptr<7>"), barrier, rank).result)
+    nvvm.MBarrierArriveOp(None, in_block(barrier, rank))
 
 
 def _address(kernel: Kernel, declaration: ir.OpView, index: Index) -> ir.Value:

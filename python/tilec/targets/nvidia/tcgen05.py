@@ -8,7 +8,7 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import nvvm
 from tilec.analysis.indices import Indices
 from tilec.analysis.lookahead import Declined
-from tilec.analysis.views import accessors, base_of, label_of
+from tilec.analysis.views import accessors, base_of, is_punned, label_of
 from tilec.ir.buffers import FRAGMENT, SHARED, TMEM, scope_of, shape_of
 from tilec.ir.layouts import tmem_layout
 from tilec.ir.walk import enclosing, integer_attribute, walk
@@ -22,7 +22,7 @@ from tilec.passes.expand.kernel import Frame
 from tilec.passes.settings import GemmPlan
 from tilec.targets.nvidia import descriptors, tmem
 from tilec.targets.nvidia.descriptors import is_mn_major
-from tilec.targets.nvidia.tcgen05_forms import Instruction, instruction_n
+from tilec.targets.nvidia.tcgen05_forms import PACKED_F4, PADDED_F4, Instruction, instruction_n
 
 INSTRUCTION = "tcgen05"
 _K_BITS = 256
@@ -50,11 +50,20 @@ def _scales(gemm: ir.OpView) -> tuple[str, list[int]] | None:
     return str(gemm.scale_a.type.element_type), [_depths(gemm).stop // shape_of(gemm.scale_a)[1]] * 2
 
 
+def _input(gemm: ir.OpView, operand: str) -> str:
+    """An author's gemm has no fallback, so it pads the 4-bit operands that no 4-bit instruction takes."""
+    types = {side: str(getattr(gemm, side).type.element_type) for side in "ab"}
+    if types[operand] != PACKED_F4 or "manual" not in gemm.attributes:
+        return types[operand]
+    has_fine_scales = gemm.scale_depths is not None and max(gemm.scale_depths) <= _K_BITS // 8
+    return PACKED_F4 if has_fine_scales and types["a"] == types["b"] else PADDED_F4
+
+
 def _instruction(gemm: ir.OpView) -> Instruction:
-    a, b, c = (str(view.type.element_type) for view in (gemm.a, gemm.b, gemm.c))
+    a, b, c = _input(gemm, "a"), _input(gemm, "b"), str(gemm.c.type.element_type)
     (rows, columns), blocks, scales = shape_of(gemm.c), _blocks(gemm), _scales(gemm)
     height = _layout_in_tmem(gemm.c, True).band_rows
-    least = LANES if blocks > 1 or scales else LEAST_ROWS
+    least = LANES if scales else LEAST_ROWS
     if rows % least or height < least:
         raise Declined(f"{rows} rows are not a multiple of {least}")
     majors = is_mn_major(gemm, "a"), is_mn_major(gemm, "b")
@@ -68,7 +77,8 @@ def _instruction(gemm: ir.OpView) -> Instruction:
 
 def _depths(gemm: ir.OpView) -> range:
     """Where along K each instruction starts."""
-    return range(0, shape_of(gemm.a)[not is_mn_major(gemm, "a")], _K_BITS // gemm.a.type.element_type.width)
+    bits = 8 if _input(gemm, "a") == PADDED_F4 else gemm.a.type.element_type.width
+    return range(0, shape_of(gemm.a)[not is_mn_major(gemm, "a")], _K_BITS // bits)
 
 
 def plan(gemm: ir.OpView, indices: Indices) -> GemmPlan:
@@ -89,7 +99,8 @@ def plan(gemm: ir.OpView, indices: Indices) -> GemmPlan:
     else:
         _check_in_tmem(gemm, gemm.a, False, indices)
         layout = _layout_in_tmem(gemm.a, False)
-        if layout.band_rows * blocks != instruction.m or layout.per_cell * layout.element_bits != 32:
+        is_level = layout.band_rows * blocks == instruction.m and (blocks == 1 or layout.band_rows == LANES)
+        if not is_level or layout.per_cell * layout.element_bits != 32:
             raise Declined(f"`{label_of(gemm.a)}` does not lie in tensor memory as a left operand has to")
     return GemmPlan(
         INSTRUCTION, True, (1, 1), (a, _swizzle(gemm, "b", instruction.n // blocks, indices), None)
@@ -108,11 +119,13 @@ def _check_in_tmem(gemm: ir.OpView, view: ir.Value, is_accumulator: bool, indice
 
 
 def _swizzle(gemm: ir.OpView, operand: str, extent: int, indices: Indices) -> Swizzle:
-    swizzle, base = descriptors.swizzle_for(gemm, operand, extent, indices), base_of(getattr(gemm, operand))
-    uses = [(op, side) for op in accessors(base) if op.name == "tile.gemm" for side in "ab"]
-    if swizzle.chunk_bytes == WIDE_CHUNK_BYTES and any(
-        base_of(getattr(op, side)) == base and not is_mn_major(op, side) for op, side in uses
-    ):
+    swizzle = descriptors.swizzle_for(gemm, operand, extent, indices, _input(gemm, operand) == PADDED_F4)
+    base = base_of(getattr(gemm, operand))
+    gemms = (op for op in accessors(base) if op.name == "tile.gemm")
+    uses = [(op, side) for op in gemms for side in "ab" if base_of(getattr(op, side)) == base]
+    if swizzle.is_padded and (is_punned(base) or any(_input(*use) != PADDED_F4 for use in uses)):
+        raise Declined(f"it needs the 4-bit elements of `{label_of(base)}` padded, and other uses do not")
+    if swizzle.chunk_bytes == WIDE_CHUNK_BYTES and not all(is_mn_major(*use) for use in uses):
         raise Declined(f"`{label_of(base)}` has 32-bit elements, and is multiplied both ways round")
     return swizzle
 

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from tilec.analysis.lookahead import Declined
 
 _MAX_N = 256
+#: 4-bit elements as they lie for the 8-bit kinds, and as those that only take 4 bits have them.
+PADDED_F4, PACKED_F4 = "padded f4E2M1FN", "f4E2M1FN"
 
 
 class _Input(NamedTuple):
@@ -24,7 +26,8 @@ _INPUTS = {
     "f32": _Input("tf32", 2, ("f32",)),
     "f8E4M3FN": _Input("f8f6f4", 0, ("f32", "f16")),
     "f8E5M2": _Input("f8f6f4", 1, ("f32", "f16")),
-    "f4E2M1FN": _Input("f4", 1, ("f32",)),
+    PADDED_F4: _Input("f8f6f4", 5, ("f32", "f16")),
+    PACKED_F4: _Input("f4", 1, ("f32",)),
     "ui8": _Input("i8", 0, ("i32",)),
     "i8": _Input("i8", 1, ("i32",)),
 }
@@ -67,7 +70,10 @@ class Instruction:
             or (a.kind == "f4" and not depths)
         ):
             raise Declined(f"it has no form for {self.a} times {self.b} into {self.c}")
-        if a.kind == "f4" and (self.is_a_mn_major or self.is_b_mn_major):
+        if any(
+            "f4" in type and is_mn
+            for type, is_mn in ((self.a, self.is_a_mn_major), (self.b, self.is_b_mn_major))
+        ):
             raise Declined("the rows of a 4-bit operand do not run along K")
         if depths:
             self.scaled_form(depths)

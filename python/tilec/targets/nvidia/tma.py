@@ -15,7 +15,7 @@ from tilec.ir.buffers import shape_of
 from tilec.ir.layouts import shared_layout
 from tilec.ir.walk import enclosing
 from tilec.layout.index import Index
-from tilec.layout.shared import CHUNK_BYTES, SharedLayout
+from tilec.layout.shared import CHUNK_BYTES, LINE_BYTES, SharedLayout
 from tilec.passes.expand.kernel import Frame, Kernel
 from tilec.passes.expand.memory import SharedMemory, address_of
 from tilec.passes.expand.registers import storage_type
@@ -54,6 +54,8 @@ def plan(
     shape = shape_of(box.base)
     dims = tuple(d for d, size in enumerate(shape) if size != 1 or box.origin[d] != 0 or box.extents[d] != 1)
     _check_tensor(box, dims, layout.element_bits, indices, is_store)
+    if layout.is_padded:
+        _check_padded(box, layout, indices, is_store)
     origin, tile = (part.origin, part.extents) if part else ((Index(),) * len(layout.shape), layout.shape)
 
     # The two sides differ only in dimensions of extent 1.
@@ -122,6 +124,14 @@ def _check_tensor(box: Box, dims: tuple[int, ...], bits: int, indices: Indices, 
         raise Declined(f"the tile may start before {name} does, or end within {CHUNK_BYTES} bytes")
 
 
+def _check_padded(box: Box, layout: SharedLayout, indices: Indices, is_store: bool) -> None:
+    """The driver checks the last rule, that the tensor starts at a multiple of 32 bytes."""
+    tensor = box.base.owner
+    counts = [box.origin[-1], *map(indices.exact, (tensor.sizes[-1], *list(tensor.strides)[:-1]))]
+    if is_store or layout.panel_bytes != LINE_BYTES or not all(n.is_multiple_of(LINE_BYTES) for n in counts):
+        raise Declined(f"it pads 4-bit elements only in loads of rows that are multiples of {LINE_BYTES}")
+
+
 def _piece_shape(layout: SharedLayout, tile: tuple[int, ...]) -> tuple[int, ...]:
     """The largest box of `tile` that is contiguous in the buffer, and whose repetitions stay aligned."""
 
@@ -150,13 +160,20 @@ class TensorMaps:
 
     def __init__(self, kernel: Kernel, limits: Limits) -> None:
         self._kernel, self._limits = kernel, limits
-        self._known: dict[tuple[ir.Value, tuple[int, ...], tuple[int, ...], int], ir.Value] = {}
+        self._known: dict[tuple[ir.Value, tuple[int, ...], tuple[int, ...], int, bool], ir.Value] = {}
 
     @property
     def parameters(self) -> list[ir.Value]:
         return list(self._known.values())
 
-    def load(self, op: ir.OpView, frame: Frame, barrier: ir.Value, receivers: ir.Value | None = None) -> None:
+    def load(
+        self,
+        op: ir.OpView,
+        frame: Frame,
+        barrier: ir.Value,
+        receivers: ir.Value | None = None,
+        group: ir.Attribute | None = None,
+    ) -> None:
         hint = eviction.policy(op.eviction)
         for descriptor, address, coordinates in self._pieces(op.source, op.target, frame, False, 0, Index()):
             # Without multicast, ptxas calls a routine for an address in the cluster, and drops `setmaxnreg`.
@@ -170,6 +187,7 @@ class TensorMaps:
                 [],
                 multicastMask=receivers,
                 l2CacheHint=hint,
+                group=group,
                 isCTAOnly=not self._limits.has_multicast,
             )
 
@@ -190,7 +208,7 @@ class TensorMaps:
         location = locate(shared, [Index()] * len(shape_of(shared)), kernel.indices)
         memory = SharedMemory(kernel, location, storage_type(shared.type.element_type))
         found = plan(box, shared_layout(location.base), kernel.indices, is_store, part, band)
-        descriptor = self._descriptor(box.base, found)
+        descriptor = self._descriptor(box.base, found, memory.layout.is_padded)
         pieces = []
         for in_shared, in_tensor in found.pieces:
             here, there = [*map(frame.index, in_shared)], [*map(frame.index, in_tensor)]
@@ -199,9 +217,9 @@ class TensorMaps:
                     continue
                 here[0] += warp * band
                 there[found.dims.index(box.dims[0])] += warp * band
-            # The engine sees pairs of 4-bit elements as bytes.
+            # The engine sees pairs of 4-bit elements as bytes, unless it pads them.
             per_unit = memory.unit.width // memory.type.width
-            there[-1] //= per_unit
+            there[-1] //= 1 if memory.layout.is_padded else per_unit
             offset = memory.offset_of(frame, here, swizzle=False) // per_unit
             address = address_of(kernel, memory.array(frame), offset)
             pieces.append((descriptor, address, [*map(self._coordinate, reversed(there))]))
@@ -216,10 +234,10 @@ class TensorMaps:
             )
         return builder.resize(value, 32)
 
-    def _descriptor(self, tensor: ir.Value, found: Plan) -> ir.Value:
-        key = (tensor, found.dims, found.box, found.swizzle_bytes)
+    def _descriptor(self, tensor: ir.Value, found: Plan, is_padded: bool) -> ir.Value:
+        key = (tensor, found.dims, found.box, found.swizzle_bytes, is_padded)
         if key not in self._known:
             with build.before(self._kernel.op):
-                encoded = nv.TensorMapOp(ir.Type.parse("!llvm.ptr"), *key).result
+                encoded = nv.TensorMapOp(ir.Type.parse("!llvm.ptr"), *key[:-1], padded=is_padded).result
             self._known[key] = self._kernel.parameter(encoded, encoded.type)
         return self._known[key]

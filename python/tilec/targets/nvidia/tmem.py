@@ -10,13 +10,13 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import llvm, nvvm, vector
 from tilec.analysis.indices import Indices
 from tilec.analysis.lookahead import Declined
-from tilec.analysis.tensor_memory import issuing_threads, sides_of, tmem_buffers
+from tilec.analysis.tensor_memory import is_paired, issuing_threads, sides_of, tmem_buffers
 from tilec.analysis.views import box_of, label_of, locate
 from tilec.ir.buffers import shape_of
 from tilec.ir.layouts import distributed_layout, tmem_layout
-from tilec.ir.walk import enclosing, integer_attribute, thread_count, threads_of, walk
+from tilec.ir.walk import enclosing, integer_attribute, thread_count, threads_of
 from tilec.layout.index import Index, guard
-from tilec.layout.tmem import TmemLayout
+from tilec.layout.tmem import LEAST_ROWS, TmemLayout
 from tilec.passes.expand.builder import integer_type
 from tilec.passes.expand.kernel import Frame, Kernel
 from tilec.passes.expand.memory import address_of, shared_array
@@ -37,6 +37,10 @@ def check_view(view: ir.Value, indices: Indices) -> None:
         raise Declined(f"the part of {name} is not a box in its last two dimensions")
     if box.shape[0] % layout.band_rows or not box.origin[-2].is_multiple_of(layout.band_rows):
         raise Declined(f"the part of {name} is not whole bands of {layout.band_rows} rows")
+    if layout.folds > 1 and box.shape[1] != layout.shape[-1]:
+        raise Declined(
+            f"{name} has {LEAST_ROWS} rows in each block of a pair, so it cannot be cut into columns"
+        )
     if not box.origin[-1].is_multiple_of(layout.per_cell):
         raise Declined(f"the part of {name} may start within a cell of {layout.per_cell} elements")
 
@@ -49,6 +53,8 @@ def plan_transfers(op: ir.OpView, buffer: TmemLayout, rows: int, columns: int) -
         raise Declined(
             f"threads {threads.start} to {threads.stop - 1} are not whole warpgroups of {WARPGROUP}"
         )
+    if buffer.folds > 1 and columns != buffer.shape[-1]:
+        raise Declined("its two halves lie in different lanes")
     widths = (each.type.element_type.width for each in tmem_buffers(enclosing(op, "tile.kernel")))
     if not (found := transfers(buffer, rows, columns, warpgroups, min(widths, default=buffer.element_bits))):
         raise Declined(f"{warpgroups} warpgroups cannot share {rows} x {columns} elements evenly")
@@ -74,7 +80,7 @@ class TensorMemory:
         self._kernel, self._builder = kernel, kernel.builder
         self._columns = integer_attribute(kernel.op, "tmem_columns")
         self._issuers = issuing_threads(kernel.op)
-        self.is_paired = any("pair" in op.attributes for op in walk(kernel.op, "tile.gemm"))
+        self.is_paired = is_paired(kernel.op)
         #: Every tcgen05 instruction of a kernel has to name the same number of blocks.
         self.group = ir.Attribute.parse(f"#nvvm.cta_group<cta_{2 if self.is_paired else 1}>")
         self._parities = self._builder.registers("parity of gemms", len(self._issuers), integer_type(32))

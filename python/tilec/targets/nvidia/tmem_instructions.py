@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from tilec._mlir import ir
+from tilec._mlir.dialects import llvm, nvvm
 from tilec.analysis.tensor_memory import is_in_issuer
 from tilec.ir.walk import threads_of
 from tilec.layout.index import ALWAYS, guard
+from tilec.passes.expand.builder import integer_type
 from tilec.passes.expand.kernel import Frame, Kernel
 from tilec.targets.nvidia import mbarriers, multicast, tcgen05, tmem
 from tilec.targets.nvidia.launches import LaunchInstructions
@@ -40,10 +44,24 @@ class TmemInstructions(LaunchInstructions):
                 receivers = multicast.mask(self.kernel, pair)
             self._tensor_memory.commit(mbarriers.barrier_of(op, frame), receivers)
 
+    def _expect_for_pair(self, barrier: ir.Value, size_bytes: int) -> ir.Value:
+        """The even block expects that much from each of the two. Returns its barrier, as both address it."""
+        builder, rank = self.builder, multicast.own_rank(self.kernel)
+        with builder.when(guard([-(rank % 2)])):
+            nvvm.MBarrierExpectTxOp(barrier, builder.i32(2 * size_bytes))
+        # The load takes an address in the cluster, but its op has only the type of one in the block.
+        address = llvm.PtrToIntOp(integer_type(32), mbarriers.in_block(barrier, builder.i32(rank - rank % 2)))
+        return llvm.IntToPtrOp(barrier.type, address.result).result
+
     def _multiply_into_tmem(self, op: ir.OpView, frame: Frame) -> None:
-        with self._in_one_thread(op):
-            tcgen05.expand(self._tensor_memory, op, frame)
+        self._issue(tcgen05.expand, op, frame)
 
     def _copy_scales_op(self, op: ir.OpView, frame: Frame) -> None:
+        self._issue(tcgen05.copy_scales, op, frame)
+
+    def _issue(self, emit: Callable[..., None], op: ir.OpView, frame: Frame) -> None:
         with self._in_one_thread(op):
-            tcgen05.copy_scales(self._tensor_memory, op, frame)
+            emit(self._tensor_memory, op, frame)
+            if "manual" in op.attributes:
+                # Its author may have another thread start what follows it, with no commit between.
+                tmem.fence("before")

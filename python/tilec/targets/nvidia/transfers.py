@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tilec.layout.distributed import Axis, Distributed
-from tilec.layout.tmem import CELL_BITS, QUARTERS, TmemLayout
+from tilec.layout.tmem import CELL_BITS, TmemLayout
 from tilec.targets.nvidia.limits import WARP
 
 _ROW, _COLUMN = 0, 1
@@ -87,13 +87,13 @@ class Transfer:
     def shares(self) -> tuple[int, int, int]:
         """Among how many warpgroups the bands, the lanes of a quarter, and the columns are divided."""
         bands = math.gcd(self.warpgroups, self.rows // self.buffer.band_rows)
-        lanes = math.gcd(self.warpgroups // bands, self.buffer.band_rows // QUARTERS // self.shape.lanes)
+        lanes = math.gcd(self.warpgroups // bands, self.buffer.quarter_rows // self.shape.lanes)
         return bands, lanes, self.warpgroups // bands // lanes
 
     @property
     def stretch(self) -> int:
         """How many columns of the tile the repeats of one row of instructions cover."""
-        return self.columns // self.shares[2] // self.shape.parts
+        return self.columns // self.buffer.folds // self.shares[2] // self.shape.parts
 
     @property
     def repeats(self) -> int:
@@ -102,11 +102,12 @@ class Transfer:
     @property
     def is_possible(self) -> bool:
         covered = self.repeats * self.shape.words * self.per_word * self.shape.parts * self.shares[2]
-        return self.shape.lanes <= self.buffer.band_rows // QUARTERS and covered == self.columns
+        return self.shape.lanes <= self.buffer.quarter_rows and covered * self.buffer.folds == self.columns
 
     def layout(self) -> Distributed:
         """The registers are in the order of the instructions' operands."""
         shape, band, (bands, halves, stretches) = self.shape, self.buffer.band_rows, self.shares
+        quarter, folds = self.buffer.quarter_rows, self.buffer.folds
 
         def in_elements(axes: tuple[Axis, ...]) -> list[Axis]:
             return [a._replace(step=a.step * self.per_word) if a.dim == _COLUMN else a for a in axes]
@@ -114,16 +115,17 @@ class Transfer:
         threads = [
             *in_elements(shape.threads),
             Axis(shape.parts, _COLUMN, self.stretch),
-            Axis(QUARTERS, _ROW, band // QUARTERS),
+            Axis(band // quarter, _ROW, quarter),
+            Axis(folds, _COLUMN, self.columns // folds),
             Axis(halves, _ROW, shape.lanes),
             Axis(bands, _ROW, band),
-            Axis(stretches, _COLUMN, self.columns // stretches),
+            Axis(stretches, _COLUMN, self.columns // folds // stretches),
         ]
         registers = [
             Axis(self.per_word, _COLUMN, 1),
             *in_elements(shape.registers),
             Axis(self.repeats, _COLUMN, shape.words * self.per_word),
-            Axis(band // QUARTERS // shape.lanes // halves, _ROW, shape.lanes),
+            Axis(quarter // shape.lanes // halves, _ROW, shape.lanes),
             Axis(self.rows // band // bands, _ROW, band * bands),
         ]
         return Distributed.from_axes(2, threads, registers)
@@ -134,6 +136,6 @@ def transfers(
 ) -> list[Transfer]:
     """The ways to make a copy, best first."""
     halves = Transfer(PAIRS, buffer, rows, columns, warpgroups).shares[1]
-    shapes = rank_shapes(buffer.band_rows // QUARTERS // halves, buffer.element_bits, narrowest_bits)
+    shapes = rank_shapes(buffer.quarter_rows // halves, buffer.element_bits, narrowest_bits)
     found = (Transfer(shape, buffer, rows, columns, warpgroups) for shape in shapes)
     return [each for each in found if each.is_possible]

@@ -86,3 +86,19 @@ func.func @no_cluster(%box: !box, %ring: !ring, %channel: !tile.channel, %i: i32
   tile.bulk_load %box to %ring on %channel[%i] {multicast = array<i64: 0>} : !box to !ring
   return
 }
+
+// -----
+
+func.func @folded() {
+  // expected-error @+1 {{can be folded only in tensor memory, with bands of 64 rows}}
+  %0 = tile.alloc "c" {folded} : memref<128x64xf32, #tile.scope<tmem>>
+  return
+}
+
+// -----
+
+func.func @unpacked() {
+  // expected-error @+1 {{can be unpacked only in tensor memory, or with swizzled elements of 4 bits}}
+  %0 = tile.alloc "a" {unpacked} : memref<128x128xf4E2M1FN, #tile.scope<shared>>
+  return
+}

@@ -128,14 +128,15 @@ class _Reader:
         tensor = op.operands[0].owner
         bits, dims = storage_bits(tensor.result.type.element_type), list(op.attributes["dims"])
         sizes, strides = ([self.numbers[values[dim]] for dim in dims] for values in tensor_layout(tensor))
-        box = list(op.attributes["box"])
+        box, is_padded = list(op.attributes["box"]), "padded" in op.attributes
         if bits < 8:
-            # The copy engine has no 4-bit type, so the map describes the bytes.
             two = self._constant(2)
-            sizes[-1], box[-1] = self._derive("ceildivsi", sizes[-1], two), box[-1] // 2
+            if not is_padded:
+                # Values that stay packed are only bytes to the copy engine.
+                sizes[-1], box[-1] = self._derive("ceildivsi", sizes[-1], two), box[-1] // 2
             strides = [*(self._derive("divsi", stride, two) for stride in strides[:-1]), self._constant(1)]
         operands = (self.numbers[tensor.operands[0]], *sizes, *strides)
-        attributes = (max(bits // 8, 1), op.attributes["swizzle"].value, *box)
+        attributes = (0 if is_padded else max(bits // 8, 1), op.attributes["swizzle"].value, *box)
         self.ops.append(Op("tensor_map", operands, self.define(op.results), attributes))
 
     def _cache_window(self, op: ir.OpView) -> None:
