@@ -20,6 +20,7 @@ def test_example_checks_itself_and_keeps_its_fragments_in_registers(path, target
         "warp_gemm": ("sm_80", "sm_90a"),
         "emitter_gemm": ("sm_80",),
         "multicast_gemm": ("sm_90a",),
+        "paired_gemm": ("sm_100a",),
         "warp_specialized_gemm": ("sm_90a",),
     }
     if target not in only_for.get(path.stem, (target,)):
