@@ -8,7 +8,7 @@ import torch
 from tilec import PassConfigKey as Key
 from tilec.runtime.target import current_gpu
 
-TARGETS = ["sm_80", "sm_89", "sm_90a", "sm_120", "gfx942"]
+TARGETS = ["sm_80", "sm_89", "sm_90a", "sm_100a", "sm_120", "gfx942"]
 #: What switches each optimisation off.
 SWITCHES = {
     "producer": {Key.TL_DISABLE_WARP_SPECIALIZED: True},
@@ -19,6 +19,9 @@ SWITCHES = {
     "mask-skipping": {Key.TILEC_DISABLE_MASK_SKIPPING: True},
     "deferred-sums": {Key.TILEC_DISABLE_DEFERRED_SUMS: True},
     "added-threads": {Key.TILEC_DISABLE_ADDED_THREADS: True},
+    "tensor-memory": {Key.TILEC_DISABLE_TENSOR_MEMORY: True},
+    "issuer": {Key.TILEC_DISABLE_ISSUER: True},
+    "multicast": {Key.TILEC_DISABLE_MULTICAST: True},
 }
 
 

@@ -41,6 +41,7 @@ from tilec.ir.walk import (
     users,
     walk,
 )
+from tilec.passes.overlap_gemms import adds_in_order
 from tilec.passes.rewiring import redirect
 from tilec.passes.settings import Settings
 
@@ -100,8 +101,10 @@ def _issued_for(accumulator: ir.Value) -> list[ir.OpView]:
 def _plan(accumulator: ir.Value, kernel: ir.OpView) -> _Plan:
     gemms, channels = _issued_for(accumulator), dict[ir.Value, None]()
     for op in gemms:
-        if not is_issued(op) or (op.name == "tile.gemm" and op.c != accumulator):
-            raise Declined(f"it adds to a part of `{label_of(accumulator)}`, or shares its scales")
+        if not is_issued(op):
+            raise Declined("the kernel writes the cells of its scales in other ways")
+        if op.name == "tile.gemm" and not (op.c == accumulator and adds_in_order(op, gemms[0])):
+            raise Declined(f"the gemms into `{label_of(accumulator)}` are not all whole and alike")
         for view in (op.a, op.b) if op.name == "tile.gemm" else (op.source,):
             stages = [each.stage for each in chain(view) if each.name == "tile.slot"]
             if not stages or not is_produced_by(stages[0], "tile.receive"):

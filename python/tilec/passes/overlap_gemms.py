@@ -47,7 +47,11 @@ def is_async_gemm(op: ir.OpView) -> bool:
 
 def adds_in_order(later: ir.OpView, gemm: ir.OpView) -> bool:
     """Whether two gemms add to one accumulator in a way that the hardware keeps in order."""
-    return bool(later.c == gemm.c and later.a.type.element_type == gemm.a.type.element_type)
+    # Transposed bytes may take instructions of another width.
+    forms = [
+        (op.a.type.element_type, op.transpose_b or op.b.type.element_type.width > 8) for op in (later, gemm)
+    ]
+    return bool(later.c == gemm.c and forms[0] == forms[1])
 
 
 def _continues(op: ir.OpView, gemm: ir.OpView) -> bool:

@@ -64,7 +64,7 @@ def place_accumulators(kernel: ir.OpView, settings: Settings) -> None:
             build.remark(gemm, f"this gemm does not use tensor memory, because {reason}")
             continue
         if scope_of(gemm.a) == FRAGMENT:
-            _stage_left_operand(gemm)
+            _stage_left_operand(gemm, homes)
         if gemm.scale_a is not None and scope_of(gemm.scale_a) != TMEM:
             stage_scales(gemm)
         if not is_tmem_gemm(gemm):
@@ -95,11 +95,11 @@ def _check(gemm: ir.OpView, has_home: bool, kernel: ir.OpView, settings: Setting
         raise Declined(f"the kernel would need {columns} of its {settings.target.tmem_columns} columns")
 
 
-def _stage_left_operand(gemm: ir.OpView) -> None:
+def _stage_left_operand(gemm: ir.OpView, homes: dict[ir.Value, ir.Value]) -> None:
     """The copy goes in front of the loops that leave the fragment alone."""
-    place = gemm
+    place, fragment = gemm, base_of(gemm.a)
     while (loop := place.parent.opview).name in _COUNTED_LOOPS and not is_defined_in(gemm.a, loop):
-        if is_written(base_of(gemm.a), accesses(loop)):
+        if any(is_written(each, accesses(loop)) for each in (fragment, homes.get(fragment, fragment))):
             break
         place = loop
     with build.before(place, gemm.location):

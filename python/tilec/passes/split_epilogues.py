@@ -6,7 +6,8 @@
 
 This runs each statement for one piece before any runs for the next, which is right if:
 
-1. The fragments that the statements write are used by no others, and only at the iteration's own element.
+1. The fragments that the statements write hold nothing before them or after, and are used only at the
+   iteration's own element.
 2. No two of the statements depend on each other through memory.
 """
 
@@ -100,6 +101,10 @@ def _check(epilogue: list[ir.OpView], fragments: list[ir.Value], indices: Indice
     shape = shape_of(fragments[0])
     if any(shape_of(each) != shape for each in fragments):
         raise Declined("the work on it writes a fragment of another shape")
+    for fragment in fragments:
+        first = next(access for op in epilogue for access in accesses(op) if access.base == fragment)
+        if not first.writes or not (first.op in epilogue or first.op.parent.opview in epilogue):
+            raise Declined(f"`{label_of(fragment)}` keeps values from before")  # 1
     for op in epilogue:
         if is_tmem_copy(op):
             if sides_of(op)[1] not in fragments:

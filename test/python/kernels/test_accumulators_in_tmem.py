@@ -148,6 +148,13 @@ def chains(step, a, b, c):
 
 
 @T.macro
+def chains_unconverted(step, a, b, c):
+    first = T.alloc_fragment((128, 32), "float16")
+    T.gemm(a, b, first, transpose_B=True, clear_accum=True)
+    T.gemm(first, b, c)
+
+
+@T.macro
 def takes_halves(step, a, b, c):
     T.gemm(a, b[:16, :], c[:, 16:], transpose_B=True)
     T.gemm(a, b, c)
@@ -156,7 +163,7 @@ def takes_halves(step, a, b, c):
 @pytest.mark.parametrize(
     ("body", "is_issued"),
     [(adds, True), (adds_twice, True), (skips_the_first, False), (rescales, False), (restarts, False),
-     (promotes, True), (chains, True), (takes_halves, False)],
+     (promotes, True), (chains, True), (chains_unconverted, True), (takes_halves, False)],
     ids=lambda each: getattr(each, "__name__", None),
 )  # fmt: skip
 def test_a_sum_means_its_serial_reading_for_any_number_of_steps(blackwell, body, is_issued):
@@ -179,6 +186,64 @@ def test_switches(blackwell, key):
     kernel = blackwell(steps_program(adds, 5), a, b, c, pass_configs={tilec.PassConfigKey[key]: True})
     assert_equal(c, 2 * a[:, :128].double() @ b[:, :128].double().T)
     assert not has_issuer(kernel) and bool(count(kernel, "tcgen05")) == (key != "TILEC_DISABLE_TENSOR_MEMORY")
+
+
+def test_an_accumulator_that_is_a_left_operand_is_copied_in_every_step(blackwell):
+    @T.prim_func
+    def program(A: T.Tensor((128, 32), "float16"), C: T.Tensor((128, 32))):
+        with T.Kernel(1):
+            a = T.alloc_shared((128, 32), "float16")
+            first, c = T.alloc_fragment((128, 32), "float16"), T.alloc_fragment((128, 32), "float32")
+            T.copy(A, a)
+            T.clear(first)
+            T.clear(c)
+            for _ in T.serial(3):
+                T.gemm(a, a[:32, :], first)
+                T.gemm(first, a[:32, :], c)
+            T.copy(c, C)
+
+    blackwell.like_serial_reading(program, integers(128, 32, dtype=torch.float16), torch.empty(128, 32))
+
+
+def test_unlike_gemms_into_one_accumulator_wait_for_each_other(blackwell):
+    @T.prim_func
+    def program(
+        A: T.Tensor((128, 96), "float16"), B: T.Tensor((128, 96), "float8_e4m3fn"), C: T.Tensor((128, 128))
+    ):
+        with T.Kernel(1):
+            a, b = T.alloc_shared((128, 32), "float16"), T.alloc_shared((128, 32), "float8_e4m3fn")
+            c = T.alloc_fragment((128, 128), "float32")
+            T.clear(c)
+            for step in T.Pipelined(3, num_stages=2):
+                T.copy(A[0, step * 32], a)
+                T.copy(B[0, step * 32], b)
+                T.gemm(a, a, c, transpose_B=True)
+                T.gemm(b, b, c, transpose_B=True)
+            T.copy(c, C)
+
+    a, b = (integers(128, 96, dtype=dtype) for dtype in (torch.float16, torch.float8_e4m3fn))
+    assert "not all whole and alike" in remarks(
+        blackwell.like_serial_reading(program, a, b, torch.empty(128, 128))
+    )
+
+
+def test_a_fragment_that_outlasts_the_epilogue_is_not_split(blackwell):
+    @T.prim_func
+    def program(A: T.Tensor((128, 16), "float16"), C: T.Tensor((2, 128, 128))):
+        with T.Kernel(1):
+            a = T.alloc_shared((128, 16), "float16")
+            c, total = T.alloc_fragment((128, 128), "float32"), T.alloc_fragment((128, 128), "float32")
+            T.copy(A, a)
+            for step in T.serial(2):
+                T.gemm(a, a, c, transpose_B=True, clear_accum=True)
+                for i, j in T.Parallel(128, 128):
+                    total[i, j] = c[i, j] + (total[i, j] if step > 0 else 0)
+                    C[step, i, j] = total[i, j]
+
+    kernel = blackwell.like_serial_reading(
+        program, integers(128, 16, dtype=torch.float16), torch.empty(2, 128, 128)
+    )
+    assert "`total` keeps values from before" in remarks(kernel)
 
 
 def test_each_group_of_threads_multiplies_by_itself(blackwell):
