@@ -107,13 +107,12 @@ def _problem(q: Spec, k: Spec, v: Spec, causal: bool, scale: float | None) -> Pr
 
 
 def forward_tiles(problem: Problem, machine: Machine) -> Tiles:
-    """The first that fits. Wide tiles need Hopper's gemms, which read their operands from shared memory."""
+    """The first that fits. Wide tiles need gemms that read their operands from shared memory."""
     choices = [Tiles(64, 64, 2, 128), Tiles(64, 32, 2, 128), Tiles(64, 32, 1, 128), Tiles(32, 16, 1, 128)]
     blocks = problem.batch * problem.heads * tilec.cdiv(problem.length, 128)
     if problem.length > 64 and blocks * 2 > machine.multiprocessors:
-        choices.insert(
-            0, Tiles(128, 128 if machine.target == "sm_90a" and problem.dim <= 128 else 64, 2, 256)
-        )
+        is_wide = machine.target in ("sm_90a", "sm_100a") and problem.dim <= 128
+        choices.insert(0, Tiles(128, 128 if is_wide else 64, 2, 256))
     if machine.target == "sm_90a" and problem.dim <= 64:
         # Exponentials take as long as the gemms here. Two small blocks on an SM take turns at each.
         choices.insert(0, Tiles(64, 128, 2, 128))
