@@ -221,6 +221,11 @@ def test_pairs(blackwell, loads, rows):
     assert "tcgen05.mma.cta_group::2" in ptx and bool(loads_for_pair) == (loads == "even")
 
 
+def test_threads_cannot_stand_in_for_the_loads_of_a_pair(blackwell):
+    with pytest.raises(tilec.CompileError, match="`a` cannot be copied by the copy engine"):
+        check_roles(blackwell, K=68, loads="even")
+
+
 def refused(body, message, target="sm_100a", threads=128, cluster=1):
     def program(A: T.Tensor((128, 64))):
         with T.ClusterKernel(2, cluster_dims=cluster, threads=threads):

@@ -174,15 +174,7 @@ class _Translator:
         address, sizes, strides = operands[0], operands[1 : 1 + len(box)], operands[1 + len(box) :]
         element_bytes, padding = ("1", ["16", "'padded'"]) if element_bytes == "0" else (element_bytes, [])
         strides = [f"{stride} * {element_bytes}" for stride in strides]
-        fields = [
-            address,
-            element_bytes,
-            _tuple(sizes),
-            _tuple(strides),
-            _tuple(box),
-            swizzle_bytes,
-            *padding,
-        ]
+        fields = [address, element_bytes, *map(_tuple, (sizes, strides, box)), swizzle_bytes, *padding]
         self._emit(f"{self._define(op.results[0])} = services.tensor_map({', '.join(fields)})")
 
     def _launch(self, op: Op, operands: list[str]) -> None:

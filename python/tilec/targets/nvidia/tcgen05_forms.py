@@ -70,10 +70,8 @@ class Instruction:
             or (a.kind == "f4" and not depths)
         ):
             raise Declined(f"it has no form for {self.a} times {self.b} into {self.c}")
-        if any(
-            "f4" in type and is_mn
-            for type, is_mn in ((self.a, self.is_a_mn_major), (self.b, self.is_b_mn_major))
-        ):
+        nibbles = (PACKED_F4, PADDED_F4)
+        if (self.a in nibbles and self.is_a_mn_major) or (self.b in nibbles and self.is_b_mn_major):
             raise Declined("the rows of a 4-bit operand do not run along K")
         if depths:
             self.scaled_form(depths)
