@@ -3,7 +3,7 @@
 // CHECK-LABEL: func.func @a_program
 func.func @a_program(%n: i32) {
   tile.kernel [%bx] in [%n] {
-    %x = tile.alloc "x" : memref<8192xf8E5M2, #tile.scope<fragment>>
+    %x = tile.alloc "x" : memref<4096xf8E5M2, #tile.scope<fragment>>
   } {threads = 1}
   return
 }
@@ -96,8 +96,8 @@ func.func @backward(%n: i32) {
 
 func.func @past_a_limit(%n: i32) {
   tile.kernel [%bx] in [%n] {
-    // expected-error @below {{limit of 8,192 elements of a tile for each thread}}
-    %x = tile.alloc "x" : memref<8193xf32, #tile.scope<fragment>>
+    // expected-error @below {{limit of 4,096 elements of a tile for each thread}}
+    %x = tile.alloc "x" : memref<4097xf32, #tile.scope<fragment>>
   } {threads = 1}
   return
 }

@@ -118,8 +118,8 @@ PAST_LIMITS = r"""
 for i in T.unroll(10**9): A[0, i] = 1 | 65,536 iterations | T.serial
 for i in T.unroll(500):\n for j in T.unroll(500): A[i, j] = 1 | with 250,000 | T.serial
 T.alloc_fragment((65536, 65536), "float32") | too large for any GPU | smaller tile
-T.alloc_fragment((4096, 4096), "float32") | 8,192 elements | more threads
-x = T.alloc_var("int32")\nfor i in T.Parallel(10**8): x += i#\nA[0, 0] = x | 8,192 elements | T.serial
+T.alloc_fragment((4096, 4096), "float32") | 4,096 elements | more threads
+x = T.alloc_var("int32")\nfor i in T.Parallel(10**8): x += i#\nA[0, 0] = x | 4,096 elements | T.serial
 T.alloc_local(10**6, "float32") | bytes in a local buffer | T.alloc_global
 for k in T.Pipelined(n, num_stages=10**6): A[0, k] = 1 | 64 stages | 2 to 4
 for i in T.Parallel(*[2] * 13): A[0, 0] = 1 | 12 dimensions | fuse
