@@ -40,34 +40,38 @@ def _stop(w: Writer) -> tuple[str, int]:
     return Place(w).index(most + 1), most
 
 
+def _header(w: Writer, kind: str, name: str, stop: str, stages: int) -> tuple[str, str | None]:
+    """The head of a loop over some of `range(stop)`, and the line that sets `name` if the head does not."""
+    if kind == "while":
+        counter = w.name("v")
+        w.emit(f'{counter}, {counter}_stop = T.alloc_var("int32"), {stop}', defines=counter)
+        return f"while {counter} < {counter}_stop:", f"{name}, {counter} = {counter}, {counter} + 1"
+    if kind == "serial" and w.chance(0.5):
+        forms = "T.serial({} - 1, -1, -1)", "T.serial(0, {}, 2)", "T.unroll({})"
+        return f"for {name} in {w.pick(*forms[: 2 + stop.isdigit()]).format(stop)}:", None
+    call = "range({})" if kind == "serial" else f"T.Pipelined({{}}, num_stages={stages})"
+    if w.chance(0.7):
+        return f"for {name} in {call.format(stop)}:", None
+    start = w.pick(w.size(w.pick(1, -2, 1000), dynamic=0.3), w.pick(*w.uniforms).text)
+    return f"for step in {call.format(f'{start}, {start} + ({stop})')}:", f"{name} = step - ({start})"
+
+
 @contextlib.contextmanager
 def loop(w: Writer, kind: str) -> Iterator[None]:
-    stop, most = _stop(w)
-    name, start = w.name("k"), w.pick("", "", "", "", "1, ")
-    most = max(most, 2 if start else 1)
-    simpler = [f"for {name} in range({start}{stop}):"]
+    (stop, most), name = _stop(w), w.name("k")
     stages = w.weighted({0: w.oddity / 2, 1: 1, 2: 4, 3: 3, 4: 1}) if kind == "pipelined" else 0
-    if kind == "pipelined":
-        header = f"for {name} in T.Pipelined({start}{stop}, num_stages={stages}):"
-    elif kind == "while":
-        counter = w.name("v")
-        w.emit(f'{counter} = T.alloc_var("int32")', defines=counter)
-        if not stop.isdigit():
-            w.emit(f"{counter}_stop = {stop}", defines=f"{counter}_stop")
-            stop = f"{counter}_stop"
-        header, simpler = f"while {counter} < {stop}:", []
-    else:
-        forms = "range({0}{1})", "T.serial({1} - 1, -1, -1)", "T.serial(0, {1}, 2)", "T.unroll({0}{1})"
-        header = f"for {name} in {w.pick(*forms[: 3 + stop.isdigit()]).format(start, stop)}:"
-    opening = None if kind == "while" else (f"{name} = 0",)
-    with w.collect() as body, observed(w, Loop(Index(name, most), most, stages)):
-        if kind == "while":
-            w.emit(f"{name}, {counter} = {counter}, {counter} + 1", is_needed=True)
+    header, first_line = _header(w, kind, name, stop, stages)
+    with w.collect() as body, observed(w, Loop(Index(name, max(most, 1)), max(most, 1), stages)):
+        if first_line:
+            w.emit(first_line, is_needed=True)
         yield
+    simpler = [re.sub(r"T.Pipelined(.*), num.*", r"range\1):", header)] * (kind == "pipelined")
     if kind == "pipelined" and body and w.oddly(0.07):
         header, simpler = _scheduled(w, header, body), [*simpler, header]
     if body:
-        w.emit(header, body=tuple(body), simpler=tuple(simpler), opening=opening)
+        w.emit(
+            header, body=tuple(body), simpler=tuple(simpler), opening=None if first_line else (f"{name} = 0",)
+        )
 
 
 def _scheduled(w: Writer, header: str, body: list[Statement]) -> str:
