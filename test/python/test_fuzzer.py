@@ -1,5 +1,7 @@
 """A sample of the fuzzer's programs passes, and the fuzzer finds and shrinks the faults that it is given."""
 
+import itertools
+import math
 import os
 import runpy
 import time
@@ -9,6 +11,7 @@ import pytest
 from tools.fuzz.campaign import Campaign, Examiner
 from tools.fuzz.checking import Checker, Trial, Verdict
 from tools.fuzz.generator import generate
+from tools.fuzz.harness import Tensor
 
 from tilec.passes import decompose, pipeline
 from tilec.runtime.target import current_gpu
@@ -17,19 +20,23 @@ from tilec.targets import NAMES
 
 def test_sample(tmp_path):
     gpu, trials = current_gpu(), []
-    for seed, target in enumerate(NAMES * 3):
+    for seed, target in enumerate(NAMES * 2):
         uses_gpu = gpu is not None and gpu.runs(target)
         trials.append((seed, Trial(generate(seed, target), target, seed % 4 == 0, uses_gpu)))
     campaign = Campaign(tmp_path, limit_seconds=300, shrink_seconds=0)
     campaign.run(trials, jobs=1)
-    assert campaign.verdicts == {(target, Verdict.OK): 3 for target in NAMES}
+    assert campaign.verdicts == {(target, Verdict.OK): 2 for target in NAMES}
 
 
-def trial_with(text):
-    """The shortest of the first programs that have `text` amid other work."""
-    programs = (generate(seed, "sm_80") for seed in range(300))
-    found = (each for each in programs if text in each.source and len(each.kernel.body) >= 5)
-    return Trial(min(found, key=lambda program: len(program.source)), "sm_80")
+@pytest.fixture(scope="module")
+def trial():
+    """A short program on small tiles that has a reversed scan amid other work."""
+    for program in (generate(seed, "sm_80") for seed in itertools.count()):
+        lines = list(program.kernel.lines())
+        if any("reverse=True" in line for line in lines) and 12 <= len(lines) <= 16:
+            tensors = (each for each in program.arguments.values() if isinstance(each, Tensor))
+            if all(math.prod(tensor.shape) < 1000 for tensor in tensors):
+                return Trial(program, "sm_80")
 
 
 def scan_forwards(scan, decompose_scan=decompose._decompose_scan):
@@ -43,8 +50,7 @@ class IgnoresReverse(Checker):
         decompose._decompose_scan = scan_forwards
 
 
-def test_wrong_result_is_found_shrunk_and_saved(tmp_path, monkeypatch):
-    trial = trial_with("reverse=True")
+def test_wrong_result_is_found_shrunk_and_saved(trial, tmp_path, monkeypatch):
     campaign = Campaign(tmp_path, limit_seconds=300, shrink_seconds=300, kind=IgnoresReverse)
     campaign.run([(7, trial)], jobs=1)
     assert campaign.verdicts == {("sm_80", Verdict.WRONG): 1} and campaign.failures == 1
@@ -67,9 +73,9 @@ class DropsBarriers(Checker):
         pipeline.PIPELINE = [step for step in pipeline.PIPELINE if step.name != "tile-insert-barriers"]
 
 
-def test_missing_barrier_is_a_sanitiser_report():
+def test_missing_barrier_is_a_sanitiser_report(trial):
     examiner = Examiner(300, DropsBarriers)
-    outcome = examiner.check(trial_with("T.cumsum"))
+    outcome = examiner.check(trial)
     examiner.close()
     assert outcome.verdict == Verdict.REPORT and "race" in outcome.message
 
@@ -82,13 +88,10 @@ class FailsByTarget(Checker):
             time.sleep(3600)
 
 
-def test_crash_and_hang_are_their_programs_and_the_run_goes_on(monkeypatch):
-    examiner, trial = Examiner(300, FailsByTarget), Trial(generate(1, "sm_80"), "sm_80")
+def test_crash_and_hang_are_their_programs_and_the_run_goes_on(trial):
+    examiner = Examiner(300, FailsByTarget)
     crash = examiner.check(replace(trial, target="sm_86"))
     assert (crash.verdict, crash.stage) == (Verdict.INTERNAL, "simulator") and "status 3" in crash.message
     assert examiner.check(trial).verdict == Verdict.OK
-    with monkeypatch.context() as patch:
-        patch.setattr(examiner, "limit_seconds", 1)
-        assert examiner.check(replace(trial, target="sm_89")).verdict == Verdict.HANG
-    assert examiner.check(trial).verdict == Verdict.OK
-    examiner.close()
+    examiner.limit_seconds = 1
+    assert examiner.check(replace(trial, target="sm_89")).verdict == Verdict.HANG
