@@ -225,3 +225,25 @@ def test_swizzled_blocks_cover_the_grid_once(run, order, panel):
     visits = torch.zeros(2, 5, 7, dtype=torch.int32)
     run(program, visits)
     assert (visits == 1).all()
+
+
+@pytest.mark.parametrize("first", [0, 1000])
+def test_operand_at_a_position_that_is_a_difference(run, first):
+    @T.prim_func
+    def program(
+        A: T.Tensor((64, 128), "float16"), B: T.Tensor((32, 64), "float16"), C: T.Tensor((2, 64, 32))
+    ):
+        with T.Kernel(1, threads=128):
+            a, b = T.alloc_shared((64, 128), "float16"), T.alloc_shared((32, 64), "float16")
+            c = T.alloc_fragment((64, 32), "float32")
+            T.copy(A, a)
+            T.copy(B, b)
+            for k in T.serial(first, first + 2):
+                half = k - first if first else 1 - k
+                T.gemm(a[:, half * 64 : half * 64 + 64], b, c, transpose_B=True, clear_accum=True)
+                T.copy(c, C[half, :, :])
+
+    a, b = integers(64, 128, dtype=torch.float16), integers(32, 64, dtype=torch.float16)
+    c = torch.zeros(2, 64, 32)
+    run(program, a, b, c)
+    assert_equal(c, torch.stack([half.double() @ b.double().T for half in a.chunk(2, dim=1)]))

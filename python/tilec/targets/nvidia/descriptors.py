@@ -94,11 +94,13 @@ def describe(frame: Frame, format: Format, gemm: ir.OpView, operand: str, mn: In
     memory = SharedMemory(kernel, locate(view, at, kernel.indices), lowered_type(view.type.element_type))
     frame = frame.child({start.source: mn})
     offset = memory.offset_of(frame, memory.coordinates(frame), swizzle=False)
-    position = offset.varying // (memory.unit.width // memory.type.width)
+    # Descriptors that differ by a constant share the rest, if that is itself an address in the buffer.
+    common = offset.varying if min(offset.varying.low, offset.constant) >= 0 else offset
+    position = common // (memory.unit.width // memory.type.width)
     builder, pointer = kernel.builder, address_of(kernel, memory.array(frame), position)
     rest = fields(format, memory.layout, is_transposed)
     first = builder.once((gemm, pointer, rest), lambda: _at_address(builder, pointer, rest))
-    return builder.arithmetic("addi", first, offset.constant * memory.type.width // 128)
+    return builder.arithmetic("addi", first, (offset - common).constant * memory.type.width // 128)
 
 
 def describe_lines(frame: Frame, view: ir.Value) -> ir.Value:
