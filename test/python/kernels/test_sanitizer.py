@@ -102,6 +102,21 @@ def test_half_an_order_is_not_enough(simulate, order):
     assert f"test_sanitizer.py:{line_of(split_sum, 'Parts[block, thread] =')}" in caught.value.message
 
 
+def test_a_chain_of_flags_orders_each_block_after_all_the_earlier_ones(simulate, monkeypatch):
+    @T.prim_func
+    def main(Flags: T.Tensor((7,), "int32"), A: T.Tensor((6,), "int32")):
+        with T.Kernel(6, threads=64) as block:
+            if T.get_thread_binding() == 0:
+                while T.atomic_load(Flags[block], "acquire") == 0:
+                    pass
+                A[block] = sum(T.if_then_else(other < block, A[other], 0) for other in range(6)) + 1
+                T.atomic_store(Flags[block + 1], 1, "release")
+
+    monkeypatch.setenv("TILEC_SIMULATE_SEED", "1")
+    simulate(main, torch.eye(7, dtype=torch.int32)[0], a := torch.zeros(6, dtype=torch.int32))
+    assert a.tolist() == [1, 2, 4, 8, 16, 32]
+
+
 def test_a_plain_read_races_with_another_blocks_atomics(simulate):
     @T.prim_func
     def main(Total: T.Tensor((1,), "float32"), Out: T.Tensor((1,), "float32")):

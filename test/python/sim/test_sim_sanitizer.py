@@ -118,6 +118,29 @@ def test_a_flag_orders_blocks_only_if_it_is_released_to_the_grid_and_acquired(or
         run(flag + only("eq, %block, %c0", send, receive), 1, 2, sanitize=True, **tensors)
 
 
+@pytest.mark.parametrize(
+    ("arrival", "orders"),
+    [
+        ("nvvm.cluster.arrive", True),
+        ("nvvm.cluster.arrive.relaxed", False),
+        ('llvm.fence syncscope("cluster") release\nnvvm.cluster.arrive.relaxed', True),
+    ],
+)
+def test_the_barrier_of_a_cluster_orders_its_own_blocks_if_it_releases(arrival, orders):
+    body = f"""
+        %own = arith.index_cast %block : i32 to index
+        %other = arith.xori %own, %x1 : index
+        memref.store %block, %A[%own] : $A
+        {arrival}
+        nvvm.cluster.wait
+        %v = memref.load %A[%other] : $A"""
+    options = {"blocks": 4, "cluster": 2, "sanitize": True, "A": np.zeros(4, np.int32)}
+    with contextlib.nullcontext() if orders else pytest.raises(SimulationError, match="race on `A`"):
+        run(body, **options)
+    with pytest.raises(SimulationError, match="race on `A`"):
+        run(body.replace("%x1", "%x2"), **options)
+
+
 @pytest.mark.parametrize("wait", ["{read}", ""])
 def test_a_bulk_store_is_in_its_tensor_only_after_a_full_wait(wait):
     store = f"""
