@@ -10,10 +10,12 @@ from tilec.sim.nvidia.warps import WARP, WARPGROUP
 from tilec.sim.values import case_of, target_of
 
 HOPPER, BLACKWELL = "sm_90a", "sm_100a"
+#: The most that a block can have, where that is less than on those two.
+_SHARED_KIB = {"sm_80": 163, "sm_86": 99, "sm_89": 99, "sm_120": 99}
 
 
 def machine(target: str) -> Machine:
-    shared_kib = 99 if target.startswith("sm_120") else 227
+    shared_kib = _SHARED_KIB.get(target, 227)
     return Machine((WARPGROUP, WARP), shared_kib * 1024, lambda threads: (2**31 - 1, 65535, 65535), BANKS)
 
 
