@@ -44,10 +44,17 @@ def _operands(src: Any, dst: Any, dim: Any, what: str) -> tuple[Region, Region, 
     return source, target, axis % rank
 
 
-def _kept_dims(region: Region, axis: int) -> list[int]:
-    """All the dimensions of a whole buffer; of a slice, those that are long or are the axis."""
-    is_whole = same_shape(region.extents, region.buffer.sizes)
-    return [dim for dim in range(len(region.extents)) if is_whole or dim == axis or dim in region.long_dims]
+def _paired_dims(
+    source: Region, axis: int, target: Region, has_axis: bool
+) -> tuple[list[int], list[int] | None]:
+    """The dimensions that take part on each side. A whole buffer keeps those of extent 1 if it can."""
+    long_dims = sorted({*source.long_dims, axis})
+    is_whole = same_shape(source.extents, source.buffer.sizes)
+    for dims in (list(range(len(source.extents))), long_dims) if is_whole else (long_dims,):
+        target_dims = _dims_with_extents(target, [source.extents[d] for d in dims if has_axis or d != axis])
+        if target_dims is not None:
+            break
+    return dims, target_dims
 
 
 def _dims_with_extents(region: Region, extents: list[int]) -> list[int] | None:
@@ -82,10 +89,7 @@ def reduce(
     combiners.check(combiner, target.dtype, target.name)
     if nan_propagate and target.dtype.is_float and combiner in ("max", "min"):
         combiner += "_nan"
-    dims = _kept_dims(source, axis)
-    if (target_dims := _dims_with_extents(target, [source.extents[d] for d in dims if d != axis])) is None:
-        dims = sorted({*source.long_dims, axis})
-        target_dims = _dims_with_extents(target, [source.extents[d] for d in dims if d != axis])
+    dims, target_dims = _paired_dims(source, axis, target, has_axis=False)
     if target_dims is None:
         expected = [extent for d, extent in enumerate(source.extents) if d != axis] or [1]
         raise error(
@@ -141,8 +145,7 @@ def reduce_abssum(buffer: Any, out: Any, dim: int = -1, batch: int = 1, annotati
 
 def _scan(combiner: str, what: str, src: Any, dst: Any, dim: int, reverse: bool) -> None:
     source, target, axis = _operands(src, src if dst is None else dst, dim, what)
-    dims = _kept_dims(source, axis)
-    target_dims = _dims_with_extents(target, [source.extents[d] for d in dims])
+    dims, target_dims = _paired_dims(source, axis, target, has_axis=True)
     if target_dims is None:
         raise error(f"{what} needs equal shapes, but got {source} and {target}")
     is_reversed = bool(arithmetic.static_integer(reverse, "`reverse`"))

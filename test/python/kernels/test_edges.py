@@ -180,3 +180,27 @@ def test_arithmetic_that_wraps_before_a_remainder(run):
     )
     run(program, x, y)
     assert_equal(y, x[(i * 1103515245 + 12345).int() % 7] + (i - 100) // 4)
+
+
+def test_downward_loop_without_trips_has_no_negative_index(run):
+    @T.prim_func
+    def program(X: T.Tensor((8,))):
+        with T.Kernel(1, threads=32):
+            for k in T.serial(0 - 1, -1, -1):
+                T.clear(X[k * 4 : k * 4 + 4])
+
+    x = torch.ones(8)
+    run(program, x)
+    assert x.all()
+
+
+@pytest.mark.parametrize("blocks", [1, 2])
+def test_slice_with_a_halo_in_any_grid(run, blocks):
+    @T.prim_func
+    def program(X: T.Tensor((8 * blocks,)), Y: T.Tensor((blocks, 10))):
+        with T.Kernel(blocks, threads=32) as bx:
+            T.copy(X[bx * 8 - 1 : bx * 8 + 9], Y[bx, :])
+
+    x, y = torch.arange(1.0, 8 * blocks + 1), torch.ones(blocks, 10)
+    run(program, x, y)
+    assert_equal(y, torch.nn.functional.pad(x, (1, 1)).unfold(0, 10, 8))

@@ -134,3 +134,17 @@ def test_shuffles(run, dtype):
     assert_equal(
         y, torch.stack([*(x[each] for each in sources), x.view(2, 32).amax(1).repeat_interleave(32)])
     )
+
+
+def test_scan_of_a_buffers_only_row(run):
+    @T.prim_func
+    def program(X: T.Tensor((1, 32)), Y: T.Tensor((32,))):
+        with T.Kernel(1, threads=32):
+            rows, sums = T.alloc_fragment((1, 32), "float32"), T.alloc_fragment((32,), "float32")
+            T.copy(X, rows)
+            T.cumsum(rows[0, :], sums, dim=1)
+            T.copy(sums, Y)
+
+    x, y = integers(1, 32), torch.zeros(32)
+    run(program, x, y)
+    assert_equal(y, x[0].cumsum(0))

@@ -53,30 +53,6 @@ def test_iterations_that_update_one_element_run_in_order(run, scope, form):
     assert out.tolist() == expected
 
 
-def test_downward_loop_without_trips_has_no_negative_index(run):
-    @T.prim_func
-    def program(X: T.Tensor((8,))):
-        with T.Kernel(1, threads=32):
-            for k in T.serial(0 - 1, -1, -1):
-                T.clear(X[k * 4 : k * 4 + 4])
-
-    x = torch.ones(8)
-    run(program, x)
-    assert x.all()
-
-
-@pytest.mark.parametrize("blocks", [1, 2])
-def test_slice_with_a_halo_in_any_grid(run, blocks):
-    @T.prim_func
-    def program(X: T.Tensor((8 * blocks,)), Y: T.Tensor((blocks, 10))):
-        with T.Kernel(blocks, threads=32) as bx:
-            T.copy(X[bx * 8 - 1 : bx * 8 + 9], Y[bx, :])
-
-    x, y = torch.arange(1.0, 8 * blocks + 1), torch.ones(blocks, 10)
-    run(program, x, y)
-    assert_equal(y, torch.nn.functional.pad(x, (1, 1)).unfold(0, 10, 8))
-
-
 def test_threads_update_the_two_halves_of_a_byte(run):
     @T.prim_func
     def program(X: T.Tensor((32,), "int8"), start: T.int32):

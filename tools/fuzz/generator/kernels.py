@@ -76,9 +76,6 @@ def _choose_sizes(w: Writer) -> None:
             {(128, 64): 10, (256, 128): 4, (128, 128): 1.5, (256, 64): 1.5, (384, 192): 0.5, (64, 32): 1}
         )
         w.extents = [rows, w.pick(16, 32, 32, 64, 64, 48), w.pick(16, 32, 32, 64)]
-        if w.chance(0.01):
-            # The accumulator is then too large for the threads.
-            w.threads, w.extents = 128, [128, 256, 16]
     else:
         w.threads = w.pick(32, 48, 64, 64, 96, 100, 128, 128, 160, 192, 256, 384)
         extents = 1, 2, 3, 4, 5, 7, 8, 8, 12, 16, 16, 17, 20, 24, 31, 32, 32, 33, 40, 48, 50, 64
@@ -86,6 +83,10 @@ def _choose_sizes(w: Writer) -> None:
 
 
 def _write_body(w: Writer) -> None:
+    if w.threads == 128 and w.chance(0.015):
+        # This accumulator is too large for the threads, and for most other statements.
+        w.extents = [128, 256, 16]
+        return idioms.matmul(w, lambda: None)
     if w.chance(0.25 if w.is_aligned else 0.75):
         copies.new_load(w)
         return _write_statements(w, w.random.randint(3, 7), depth=0)
