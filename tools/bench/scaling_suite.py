@@ -7,6 +7,7 @@ import os
 import resource
 import subprocess
 import sys
+from pathlib import Path
 
 from options import Options
 from report import Report
@@ -40,17 +41,17 @@ def scaling(options: Options) -> Report:
 def _measure(kind: str, steps: int) -> tuple[float, float]:
     """The time includes the assembler's, and not that of loading the compiler."""
 
-    def usage() -> list[resource.struct_rusage]:
-        return [resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
-
     def seconds_after(steps: int) -> float:
         kernels = tilec.compile(KINDS[kind][1](steps)).variant.lowered.kernels
         if not all(each.binary for each in kernels.values()):
             sys.exit("there is no assembler to time")
-        return sum(each.ru_utime + each.ru_stime for each in usage())
+        return sum(os.times()[:4])
 
     start = seconds_after(1)
-    return seconds_after(steps) - start, max(each.ru_maxrss for each in usage()) / 1024
+    seconds = seconds_after(steps) - start
+    # Our own `ru_maxrss` would include the process that started us.
+    own = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+    return seconds, max(int(own), resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss) / 1024
 
 
 if __name__ == "__main__":

@@ -38,6 +38,18 @@ def terminator(block: ir.Block) -> ir.OpView:
     return block.operations[len(block.operations) - 1]
 
 
+def following(op: ir.OpView) -> Iterator[ir.OpView]:
+    """The statements after `op` in its block. Unlike a list of them, it costs only what is taken."""
+    current = _next(op)
+    while current is not None and (after := _next(current)) is not None:
+        yield current.opview
+        current = after
+
+
+def _next(op: ir.OpView) -> ir.Operation | None:
+    return ir.InsertionPoint.after(op.operation).ref_operation
+
+
 def parents(op: ir.OpView, stop: ir.OpView | None = None) -> Iterator[ir.Operation]:
     """The ops around `op`, innermost first, up to but without `stop`."""
     while (op := op.parent) is not None and (stop is None or op != stop):

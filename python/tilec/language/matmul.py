@@ -62,7 +62,10 @@ def matrix(
     region = as_region(operand, f"{role} of {what}", allows_tmem=True)
     if region.buffer.space not in spaces:
         allowed = " or ".join(_PLACES[space] for space in spaces)
-        raise error(f"{role} of {what} must be {allowed}, but `{region.name}` is {region.buffer.space}")
+        raise error(
+            f"{role} of {what} must be {allowed}, but `{region.name}` is {region.buffer.space}; "
+            f"make a tile with T.alloc_{spaces[0]}, and move the elements with T.copy"
+        )
     rank, dims = len(region.extents), region.long_dims
     if len(dims) < 2 and all(dim >= rank - 2 for dim in dims):
         dims = [rank - 2, rank - 1]
@@ -137,7 +140,7 @@ def emit_gemm(
     if c_shape != [m, n]:
         raise error(
             f"T.gemm of `{a.name}` and {halves}`{b.name}` gives shape ({m}, {n}), "
-            f"but `{c.name}` has {format_shape(c_shape)}"
+            f"but `{c.name}` has {format_shape(c_shape)}; allocate it so, or check the transposes"
         )
     if scales is None:
         _check_dtypes(a, b, c)

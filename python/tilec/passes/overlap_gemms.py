@@ -10,6 +10,8 @@ next iteration, so the tensor cores never idle:
 
 from __future__ import annotations
 
+import itertools
+
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, tile
 from tilec.analysis.accesses import accesses, own_accesses
@@ -17,9 +19,9 @@ from tilec.analysis.threads import SIGNALS
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, SHARED, scope_of
 from tilec.ir.walk import (
-    block_of,
     blocks,
     body,
+    following,
     integer_attribute,
     is_defined_in,
     statements,
@@ -90,10 +92,8 @@ def _accumulators(flight: list[ir.OpView]) -> list[ir.Value]:
 
 def _computed_meanwhile(gemm: ir.OpView, op: ir.OpView) -> list[ir.Value]:
     """The f32 fragments that `op` reads and that were written since `gemm` started."""
-    ops = list(block_of(op).operations)
-    between = [
-        each for each in ops[ops.index(gemm) : ops.index(op)] if each.name not in ("tile.gemm", "tile.await")
-    ]
+    since = itertools.takewhile(lambda each: each != op, following(gemm))
+    between = [each for each in since if each.name not in ("tile.gemm", "tile.await")]
     written = [access.base for each in between for access in accesses(each) if access.writes]
     read = dict.fromkeys(a.base for a in accesses(op) if a.scope == FRAGMENT and not a.writes)
     return [each for each in read if each in written and isinstance(each.type.element_type, ir.F32Type)]

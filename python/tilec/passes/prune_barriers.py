@@ -7,13 +7,24 @@ between them touches memory or other threads, even if one is at the near end of 
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterable
 
 from tilec._mlir import ir
 from tilec.analysis.accesses import accesses, is_ordered
 from tilec.analysis.indices import Indices
 from tilec.analysis.views import accessors
 from tilec.ir.buffers import FRAGMENT, LOCAL, enum_case
-from tilec.ir.walk import LOOPS, block_of, body, enclosing, integer_attribute, statements, users, walk
+from tilec.ir.walk import (
+    LOOPS,
+    block_of,
+    body,
+    enclosing,
+    following,
+    integer_attribute,
+    statements,
+    users,
+    walk,
+)
 from tilec.passes.overlap_gemms import is_async_gemm
 from tilec.passes.settings import Settings
 
@@ -26,7 +37,7 @@ UNUSED = "tile.unused"
 def prune_barriers(kernel: ir.OpView, settings: Settings) -> None:
     indices = Indices(kernel)
     for op in walk(kernel, "tile.barrier", "tile.await"):
-        if (following := _neighbour(op, indices, 1)) is not None and _covers(following, op):
+        if (later := _neighbour(op, indices, 1)) is not None and _covers(later, op):
             op.erase()
     for acquire in walk(kernel, "tile.acquire"):
         if _uses(acquire.channel, "tile.acquire") == [acquire] and not enclosing(acquire, *LOOPS):
@@ -41,11 +52,15 @@ def prune_barriers(kernel: ir.OpView, settings: Settings) -> None:
 
 def _neighbour(op: ir.OpView, indices: Indices, direction: int) -> ir.OpView | None:
     """The next one if `direction` is 1, and the last one if it is -1."""
-    ops = statements(block_of(op))[::direction]
-    ops = ops[ops.index(op) + 1 :]
+    ops: Iterable[ir.OpView] = following(op) if direction == 1 else _preceding(op)
     while (found := next(filter(_is_public, ops), None)) is not None and _is_sure_to_run(found, indices):
         ops = statements(body(found))[::direction]
     return found
+
+
+def _preceding(op: ir.OpView) -> list[ir.OpView]:
+    ops = statements(block_of(op))
+    return ops[: ops.index(op)][::-1]
 
 
 def _is_public(op: ir.OpView) -> bool:
@@ -80,10 +95,7 @@ def _is_for_gemms_alone(release: ir.OpView) -> bool:
     if not all(is_async_gemm(op) or op.name in ("tile.bulk_load", "tile.release") for op in readers):
         return False
     for receive in _uses(release.channel, "tile.receive"):
-        ops = statements(block_of(receive))
-        later = (
-            op for op in ops[ops.index(receive) :] if is_async_gemm(op) or _releases(op, release.channel)
-        )
+        later = (op for op in following(receive) if is_async_gemm(op) or _releases(op, release.channel))
         if not any(map(is_async_gemm, itertools.islice(later, 1))):
             return False
     return True

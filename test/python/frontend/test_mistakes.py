@@ -42,6 +42,9 @@ TABLES = {
 T.gemm(a, a, c) | needs equal K | is transpose_B missing
 T.gemm(a, b) | missing 1 required | T.gemm(A, B, C, transpose_A=False
 T.gemm(a, b, c, trans_b=True) | unexpected keyword argument 'trans_b' | transpose_B=False
+T.gemm(A, b, c) | `A` is global | T.copy
+T.gemm(a, b, T.alloc_shared((64, 64), "float32")) | must be a fragment | T.alloc_fragment
+T.gemm(a, b, T.alloc_fragment((64, 32), "float32")) | gives shape (64, 64) | allocate it so
 T.gemm(a, T.alloc_shared((32, 64), "bfloat16"), c) | of one dtype | T.copy converts
 c = T.gemm(a, b, c)\nT.copy(c, A) | but is None | use the buffer that they wrote
 c = a @ b | does not apply to buffers | use T.gemm
