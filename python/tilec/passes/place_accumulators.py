@@ -17,7 +17,7 @@ import itertools
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, tile
-from tilec.analysis.accesses import accesses, is_written
+from tilec.analysis.accesses import accesses, is_ordered, is_written
 from tilec.analysis.indices import Indices
 from tilec.analysis.lookahead import Declined
 from tilec.analysis.tensor_memory import (
@@ -31,7 +31,7 @@ from tilec.analysis.tensor_memory import (
 from tilec.analysis.views import base_of, overwrites
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, TMEM, scope_of, shape_of
-from tilec.ir.scalars import constant, constant_value, is_zero
+from tilec.ir.scalars import combine, constant, constant_value, is_zero
 from tilec.ir.walk import (
     LOOPS,
     block_of,
@@ -150,12 +150,32 @@ class _Accumulator:
     def _sets_zero(self, op: ir.OpView) -> bool:
         return op.name == "tile.fill" and op.target == self._fragment and is_zero(op.value)
 
+    def _sets_formula(self, op: ir.OpView) -> bool:
+        """Whether `op` sets the tile from its indices alone, as a mask does, and so can run at any time."""
+        if op.name != "tile.parallel" or len(own := accesses(op)) > 1 or any(map(is_ordered, walk(op))):
+            return False
+        return own[0].view == self._fragment and overwrites(op, self._fragment, Indices(self._kernel))
+
+    def _only_adds(self, op: ir.OpView) -> bool:
+        return op.name == "tile.gemm" and op.c == self._home and op.clear is None
+
+    def _add_afterwards(self, loop: ir.OpView, gemm: ir.OpView) -> None:
+        """The gemm then needs nothing from the threads. The order of its sum was never promised."""
+        (store,) = walk(loop, "tile.store")
+        loop.move_after(gemm)
+        with build.before(store):
+            product = tile.LoadOp(self._fragment, store.indices).result
+            store.operands[0] = combine("add", product, store.value, self._fragment.type.element_type)
+
     def _absorb_zeros(self, gemm: ir.OpView) -> None:
-        """Has a gemm that would add to zeros replace its accumulator instead."""
+        """Has a gemm that would add to zeros, or to a mask, replace its accumulator instead."""
         earlier, later = self._neighbours(gemm)
         loop = gemm.parent.opview
         if earlier:
             if self._sets_zero(earlier[-1]):
+                self._clear(gemm, None)
+            elif self._sets_formula(earlier[-1]) and gemm.clear is None:
+                self._add_afterwards(earlier[-1], [gemm, *itertools.takewhile(self._only_adds, later)][-1])
                 self._clear(gemm, None)
             return
         if loop.name not in _COUNTED_LOOPS or is_defined_in(self._home, loop):

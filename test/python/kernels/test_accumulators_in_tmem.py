@@ -140,6 +140,17 @@ def promotes(step, a, b, c):
 
 
 @T.macro
+def masks_first(step, a, b, c):
+    part = T.alloc_fragment((128, 32), "float32")
+    for i, j in T.Parallel(128, 32):
+        part[i, j] = T.if_then_else(step * 32 + j <= i + 40, 0, -T.infinity("float32"))
+    T.gemm(a, b, part, transpose_B=True)
+    T.gemm(a, b, part)
+    for i, j in T.Parallel(128, 32):
+        c[i, j] = T.max(c[i, j], part[i, j])
+
+
+@T.macro
 def chains(step, a, b, c):
     first, narrow = T.alloc_fragment((128, 32), "float32"), T.alloc_fragment((128, 32), "float16")
     T.gemm(a, b, first, transpose_B=True, clear_accum=True)
@@ -163,7 +174,8 @@ def takes_halves(step, a, b, c):
 @pytest.mark.parametrize(
     ("body", "is_issued"),
     [(adds, True), (adds_twice, True), (skips_the_first, False), (rescales, False), (restarts, False),
-     (promotes, True), (chains, True), (chains_unconverted, True), (takes_halves, False)],
+     (promotes, True), (masks_first, True), (chains, True), (chains_unconverted, True),
+     (takes_halves, False)],
     ids=lambda each: getattr(each, "__name__", None),
 )  # fmt: skip
 def test_a_sum_means_its_serial_reading_for_any_number_of_steps(blackwell, body, is_issued):

@@ -49,10 +49,12 @@ def share_registers(consumers: int, blocks: int, producer: int) -> RegisterPlan:
 def plan_registers(kernel: ir.OpView, limits: Limits, consumers: int) -> RegisterPlan:
     """Aims for as many resident blocks as fit in shared memory, unless their consumers would then spill."""
     needed, at_entry = _registers_needed(kernel), fewest_at_entry(kernel)
+    # An issuer of gemms spills with the fewest, and its consumers have no accumulators to keep.
+    producers = (40,) if walk(kernel, "tile.send") else (40, FEWEST_REGISTERS)
     plans = [
         share_registers(consumers, blocks, producer)
         for blocks in range(blocks_that_fit(kernel, limits), 0, -1)
-        for producer in (40, FEWEST_REGISTERS)
+        for producer in producers
     ]
     return next((plan for plan in plans if plan.consumer >= needed and plan.at_entry >= at_entry), plans[-1])
 
