@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import re
 import threading
 import time
 from collections import Counter
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -103,31 +105,32 @@ class Campaign:
 
     def run(self, trials: Iterable[tuple[int, Trial]], jobs: int) -> None:
         """`trials` come with their seeds."""
-        pending, lock = iter(trials), threading.Lock()
+        pending, lock, is_over = iter(trials), threading.Lock(), threading.Event()
         kinds: Counter[tuple[str, ...]] = Counter()
 
-        def work() -> None:
-            examiner = Examiner(self.limit_seconds, self.kind)
-            while True:
-                with lock:
-                    if (taken := next(pending, None)) is None:
-                        return examiner.close()
-                seed, trial = taken
-                outcome = examiner.check(trial)
-                with lock:
-                    self.verdicts[trial.target, outcome.verdict] += 1
-                    self.fast_paths.update(outcome.fast_paths)
-                    self.on_gpu += outcome.stage == "gpu"
-                    kinds[kind_of(outcome)] += 1
-                    seconds = self.shrink_seconds if kinds[kind_of(outcome)] <= _MOST_SHRUNK else 0
-                if outcome.verdict != Verdict.OK:
-                    self._save(seed, *examiner.shrink(trial, outcome, seconds))
+        def take() -> tuple[int, Trial] | None:
+            with lock:
+                return None if is_over.is_set() else next(pending, None)
 
-        threads = [threading.Thread(target=work, daemon=True) for _ in range(jobs)]
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join()
+        def work() -> None:
+            with contextlib.closing(Examiner(self.limit_seconds, self.kind)) as examiner:
+                for seed, trial in iter(take, None):
+                    outcome = examiner.check(trial)
+                    with lock:
+                        self.verdicts[trial.target, outcome.verdict] += 1
+                        self.fast_paths.update(outcome.fast_paths)
+                        self.on_gpu += outcome.stage == "gpu"
+                        kinds[kind_of(outcome)] += 1
+                        seconds = self.shrink_seconds if kinds[kind_of(outcome)] <= _MOST_SHRUNK else 0
+                    if outcome.verdict != Verdict.OK:
+                        self._save(seed, *examiner.shrink(trial, outcome, seconds))
+
+        with ThreadPoolExecutor(jobs) as pool:
+            try:
+                for job in as_completed([pool.submit(work) for _ in range(jobs)]):
+                    job.result()
+            finally:
+                is_over.set()
 
     def _save(self, seed: int, trial: Trial, outcome: Outcome) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)

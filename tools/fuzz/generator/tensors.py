@@ -63,12 +63,9 @@ def _arrange(w: Writer, shape: Shape, movers: Sequence[Index]) -> tuple[list[int
     if w.oddly(0.07):
         # The tile can start before the tensor does. But what is provably negative counts from the end.
         axis, shift = w.pick(*axes), w.pick(1, 8, 16, -3, -16)
-        is_moved = min(shape) >= 16 and any(
-            each.extent > 1 and each.text in origin[axis] for each in w.blocks
-        )
-        origin[axis] += f" + {w.size(shift, dynamic=0.2 if shift > 0 or is_moved else 1)}".replace(
-            "+ -", "- "
-        )
+        is_moved = any(each.extent > 1 and each.text in origin[axis] for each in w.blocks)
+        may_be_constant = shift > 0 or (is_moved and min(shape) >= -shift)
+        origin[axis] += f" + {w.size(shift, dynamic=0.2 if may_be_constant else 1)}"
     return sizes, origin, tuple(axes)
 
 
