@@ -20,12 +20,9 @@ class Limit(NamedTuple):
     def check(self, count: int, where: Callable[[], SourceLine | None]) -> None:
         """`where` is called only for the error, since finding a line takes time."""
         if count > self.most:
-            raise self.error(count, where())
-
-    def error(self, count: int, where: SourceLine | None) -> CompileError:
-        reached = "" if count == self.most + 1 else f", with {count:,}"
-        message = f"this exceeds the limit of {self.most:,} {self.of}{reached}; {self.remedy}"
-        return CompileError(message, where)
+            reached = "" if count == self.most + 1 else f", with {count:,}"
+            message = f"this exceeds the limit of {self.most:,} {self.of}{reached}; {self.remedy}"
+            raise CompileError(message, where())
 
 
 _ROLL = "loop over `range` or T.serial, whose body is traced once"

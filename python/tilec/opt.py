@@ -41,7 +41,10 @@ _UPSTREAM_PASSES = [
     "reconcile-unrealized-casts",
 ]
 _SEPARATOR = "// -----"
-_TOKEN = re.compile(r'(?P<string>"(?:[^"\\\n]|\\.)*")|//.*|->|>=|(?P<open>[<(\[{])|(?P<close>[>)\]}])')
+_TOKEN = re.compile(
+    r'(?P<string>"(?:[^"\\\n]|\\.)*")|//.*|->|>=|(?P<indices>\barray\s*<\s*index\b)'
+    r"|(?P<open>[<(\[{])|(?P<close>[>)\]}])"
+)
 #: The module attribute from which a later `--emit` knows where to go on.
 _LAST_PASS = "tile.last_pass"
 
@@ -173,16 +176,19 @@ def _split(text: str) -> Iterator[str]:
 
 
 def _check_tokens(text: str) -> None:
-    """Refuses what MLIR's parser would overflow its stack on, and strings that Python could not be given."""
+    """Refuses what MLIR 22's parser would crash on, and strings that Python could not be given."""
+
+    def where() -> SourceLine:
+        return SourceLine("-", text.count("\n", 0, token.start()) + 1)
+
     depth = 0
     for token in _TOKEN.finditer(text):
         depth = max(depth + bool(token["open"]) - bool(token["close"]), 0)
-        is_too_deep = depth > limits.BRACKET_DEPTH.most
-        if is_too_deep or (token["string"] and not _is_utf8(token["string"])):
-            where = SourceLine("-", text.count("\n", 0, token.start()) + 1)
-            if is_too_deep:
-                raise limits.BRACKET_DEPTH.error(depth, where)
-            raise CompileError("the escapes in this string are not UTF-8", where)
+        limits.BRACKET_DEPTH.check(depth, where)
+        if token["indices"]:
+            raise CompileError("a dense array cannot hold `index`; use i64", where())
+        if token["string"] and not _is_utf8(token["string"]):
+            raise CompileError("the escapes in this string are not UTF-8", where())
 
 
 def _is_utf8(literal: str) -> bool:

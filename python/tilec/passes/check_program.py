@@ -17,6 +17,7 @@ from typing import NoReturn
 
 from tilec import limits
 from tilec._mlir import ir
+from tilec.analysis.accesses import ELEMENT_OPS
 from tilec.analysis.indices import trip_count
 from tilec.analysis.lookahead import DEPTH
 from tilec.analysis.tensor_memory import STARTS_SUM
@@ -162,6 +163,11 @@ def _check_buffer(op: ir.OpView) -> None:
         limits.LOCAL_BYTES.check(size * storage_bits(buffer.type.element_type) // 8, where)
 
 
+def _check_access(op: ir.OpView) -> None:
+    if "order" in op.attributes and scope_of(op.buffer) not in (GLOBAL, SHARED):
+        _refuse(op, "can have a memory order only in global or shared memory")
+
+
 def _check_loop(op: ir.OpView) -> None:
     if (step := constant_value(op.step)) is not None and step <= 0:
         _refuse(op, f"needs a positive step, but has {step}")
@@ -191,6 +197,7 @@ def _check_pipeline(op: ir.OpView) -> None:
 
 _CHECKS = {
     **dict.fromkeys(("tile.alloc", "tile.view", "tile.slice"), _check_buffer),
+    **dict.fromkeys(ELEMENT_OPS, _check_access),
     "scf.for": _check_loop,
     "tile.parallel": _check_parallel,
     "tile.pipeline": _check_pipeline,

@@ -101,3 +101,14 @@ func.func @past_a_limit(%n: i32) {
   } {threads = 1}
   return
 }
+
+// -----
+
+func.func @ordered_registers(%n: i32) {
+  tile.kernel [%bx] in [%n] {
+    %x = tile.alloc "x" : memref<8xf32, #tile.scope<fragment>>
+    // expected-error @below {{can have a memory order only in global or shared memory}}
+    %0 = tile.load %x[%n] {order = #tile.order<acquire>} : memref<8xf32, #tile.scope<fragment>>
+  } {threads = 32}
+  return
+}

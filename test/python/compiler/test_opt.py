@@ -252,8 +252,8 @@ def test_reads_text_as_editors_save_it(output, tmp_path, respell):
 
 @pytest.mark.parametrize(
     ("attribute", "message"),
-    [("[" * 100_000, "limit of 512 brackets"), (r'"\\\FF"', "not UTF-8")],
-    ids=["deep", "bytes"],
+    [("[" * 100_000, "limit of 512 brackets"), (r'"\\\FF"', "not UTF-8"), ("array<index: 1>", "use i64")],
+    ids=["deep", "bytes", "index"],
 )
 def test_text_that_would_end_the_process_is_refused_at_its_line(run, attribute, message):
     status, _, errors = run(text=PROGRAM.replace("{threads", f"{{note = {attribute}, threads"))
