@@ -201,3 +201,10 @@ def _divisor_of_remainder(subtraction: ir.OpView) -> ir.Value | None:
         ]:
             return divisor
     return None
+
+
+def is_sure_to_run(op: ir.OpView, indices: Indices) -> bool:
+    """Whether `op` is a counted loop with at least one iteration."""
+    if op.name not in ("scf.for", "tile.pipeline"):
+        return False
+    return (indices.exact(op.operands[1]) - indices.exact(op.operands[0])).low > 0

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from tilec._mlir import ir
 from tilec.analysis.accesses import accesses
+from tilec.analysis.threads import SIGNALS, has_own_protocol
 from tilec.analysis.views import base_of
 from tilec.ir.buffers import TMEM, scope_of
 from tilec.ir.layouts import tmem_layout
@@ -85,6 +86,12 @@ def issuing_threads(kernel: ir.OpView) -> list[int]:
     """The first thread of each set that may start gemms and await them. An issuer counts as the next."""
     firsts = [threads_of(op).start for op in walk(kernel, "tile.kernel", "tile.group")]
     return [*dict.fromkeys(firsts), threads_of(kernel).stop] if tmem_buffers(kernel) else []
+
+
+def has_only_roles(kernel: ir.OpView) -> bool:
+    """Whether the compiler orders all the kernel's threads, and awaits all its gemms."""
+    is_manual = any(is_issued(op) and "manual" in op.attributes for op in walk(kernel))
+    return not (is_manual or has_own_protocol(kernel) or walk(kernel, "tile.group", *SIGNALS))
 
 
 def is_in_issuer(op: ir.OpView) -> bool:

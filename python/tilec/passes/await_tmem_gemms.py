@@ -8,8 +8,7 @@ from __future__ import annotations
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
-from tilec.analysis.tensor_memory import is_issued, is_tmem_gemm
-from tilec.analysis.threads import SIGNALS, has_own_protocol
+from tilec.analysis.tensor_memory import has_only_roles, is_issued, is_tmem_gemm
 from tilec.analysis.views import accessors
 from tilec.ir import build
 from tilec.ir.walk import blocks, statement_in, terminator, walk
@@ -20,7 +19,7 @@ _NO_READERS = ("tile.bulk_load", "tile.release")
 
 def await_tmem_gemms(kernel: ir.OpView, settings: Settings) -> None:
     gemms = [op for op in walk(kernel) if is_issued(op) and "manual" not in op.attributes]
-    if has_own_protocol(kernel) or walk(kernel, "tile.group", *SIGNALS):
+    if not has_only_roles(kernel):
         # Any thread may go on to tell others that the operands are free.
         for gemm in filter(is_tmem_gemm, gemms):
             with build.after(gemm):

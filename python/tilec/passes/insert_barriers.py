@@ -19,7 +19,7 @@ from tilec._mlir.dialects import tile
 from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses
 from tilec.analysis.hazards import Hazards, overlap
 from tilec.analysis.rivals import Rivals
-from tilec.analysis.tensor_memory import is_issued
+from tilec.analysis.tensor_memory import has_only_roles, is_issued, tmem_buffers
 from tilec.analysis.threads import SIGNALS, has_own_protocol, side_by_side
 from tilec.analysis.uniformity import Uniformity
 from tilec.analysis.views import accessors, chain, label_of
@@ -59,6 +59,10 @@ def insert_barriers(kernel: ir.OpView, settings: Settings) -> None:
         # Shared memory has to outlive the stores that read it.
         with build.before(terminator(block)):
             build.wait_for("store", 0)
+    if tmem_buffers(kernel) and (not has_only_roles(kernel) or any(a.scope == TMEM for a, _ in state.recent)):
+        # The first warp then gives tensor memory back.
+        with build.before(terminator(block)):
+            tile.BarrierOp()
     for release in walk(kernel, "tile.release"):
         # The copy engine is about to overwrite what ordinary loads have read.
         if any(
@@ -227,6 +231,9 @@ class _Inserter:
         found: list[Access] = []
         for inner in (inner for block in blocks(op) for inner in statements(block)):
             if inner.name in ("tile.barrier", "tile.await") and not self._uniformity.branches(op):
+                break
+            if inner.name == "tile.copy" and scope_of(inner.target) == TMEM:
+                # The gemm that it is for will get one.
                 break
             found += (
                 self._leading_accesses(inner)

@@ -40,6 +40,7 @@ from tilec.passes.place_accumulators import place_accumulators
 from tilec.passes.prefetch_loads import prefetch_loads
 from tilec.passes.prefetch_registers import prefetch_registers
 from tilec.passes.prune_barriers import prune_barriers
+from tilec.passes.prune_tmem_fences import prune_tmem_fences
 from tilec.passes.rotate_loops import rotate_loops
 from tilec.passes.select_gemms import select_gemms
 from tilec.passes.separate_roles import separate_roles, share_registers
@@ -140,6 +141,7 @@ PIPELINE = (
     _pass("allocate-shared", allocate_shared, "place shared buffers"),
     _pass("insert-barriers", insert_barriers, "order accesses to memory"),
     _pass("prune-barriers", prune_barriers, "drop the barriers, waits and fences that a neighbour covers"),
+    _pass("prune-tmem-fences", prune_tmem_fences, "and those around tensor memory"),
     _pass("share-registers", share_registers, "move registers from a group that only loads"),
     Pass("tile-expand", "make each kernel a function of per-thread code", expand),
     CLEAN_UP,

@@ -18,7 +18,7 @@ import itertools
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, tile
 from tilec.analysis.accesses import accesses, is_ordered, is_written
-from tilec.analysis.indices import Indices
+from tilec.analysis.indices import Indices, is_sure_to_run
 from tilec.analysis.lookahead import Declined
 from tilec.analysis.tensor_memory import (
     STARTS_SUM,
@@ -186,7 +186,7 @@ class _Accumulator:
             gemm = self._clear(gemm, None if is_always else loop)
             self._zero_if_skipped(loop, before[-1])
         elif not _clears_at_start(gemm, loop) or (
-            not _surely_runs(loop, self._kernel)
+            not is_sure_to_run(loop, Indices(self._kernel))
             and (before or enclosing(loop, *LOOPS, "scf.if", "tile.group"))
         ):
             return
@@ -207,7 +207,7 @@ class _Accumulator:
 
     def _zero_if_skipped(self, loop: ir.OpView, fill: ir.OpView) -> None:
         """Replaces the fill before a loop by one after it, for the case that the loop did not run."""
-        if not _surely_runs(loop, self._kernel):
+        if not is_sure_to_run(loop, Indices(self._kernel)):
             with build.after(loop):
                 is_skipped = arith.cmpi(arith.CmpIPredicate.sge, *list(loop.operands)[:2])
                 with build.parallel(shape_of(self._fragment)) as (_, at):
@@ -251,11 +251,6 @@ class _Accumulator:
             if any(map(reads, again)):
                 return True
         return reads(later[0])
-
-
-def _surely_runs(loop: ir.OpView, kernel: ir.OpView) -> bool:
-    start, stop = map(Indices(kernel).exact, list(loop.operands)[:2])
-    return (stop - start).low > 0
 
 
 def _clears_at_start(gemm: ir.OpView, loop: ir.OpView) -> bool:

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 
 from tilec._mlir import ir
 from tilec.analysis.accesses import accesses, is_ordered
-from tilec.analysis.indices import Indices
+from tilec.analysis.indices import Indices, is_sure_to_run
 from tilec.analysis.views import accessors
 from tilec.ir.buffers import FRAGMENT, LOCAL, enum_case
 from tilec.ir.walk import (
@@ -53,7 +53,7 @@ def prune_barriers(kernel: ir.OpView, settings: Settings) -> None:
 def _neighbour(op: ir.OpView, indices: Indices, direction: int) -> ir.OpView | None:
     """The next one if `direction` is 1, and the last one if it is -1."""
     ops: Iterable[ir.OpView] = following(op) if direction == 1 else _preceding(op)
-    while (found := next(filter(_is_public, ops), None)) is not None and _is_sure_to_run(found, indices):
+    while (found := next(filter(_is_public, ops), None)) is not None and is_sure_to_run(found, indices):
         ops = statements(body(found))[::direction]
     return found
 
@@ -65,12 +65,6 @@ def _preceding(op: ir.OpView) -> list[ir.OpView]:
 
 def _is_public(op: ir.OpView) -> bool:
     return any(map(is_ordered, walk(op))) or any(a.scope not in (FRAGMENT, LOCAL) for a in accesses(op))
-
-
-def _is_sure_to_run(op: ir.OpView, indices: Indices) -> bool:
-    if op.name not in ("scf.for", "tile.pipeline"):
-        return False
-    return (indices.exact(op.operands[1]) - indices.exact(op.operands[0])).low > 0
 
 
 def _covers(later: ir.OpView, op: ir.OpView) -> bool:

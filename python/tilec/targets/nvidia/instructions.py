@@ -94,7 +94,6 @@ class NvidiaInstructions(TmemInstructions):
 
     def stop(self) -> None:
         if self._tmem:
-            nvvm.BarrierOp(None)
             self._tmem.free(self._warp_index())
 
     @contextlib.contextmanager

@@ -21,6 +21,7 @@ from tilec.passes.expand.builder import integer_type
 from tilec.passes.expand.kernel import Frame, Kernel
 from tilec.passes.expand.memory import address_of, shared_array
 from tilec.passes.expand.registers import read_register, write_register
+from tilec.passes.prune_tmem_fences import NO_FIRST_FENCE, NO_LAST_FENCE, NO_WAIT
 from tilec.targets.nvidia import mbarriers
 from tilec.targets.nvidia.limits import WARP, WARPGROUP
 from tilec.targets.nvidia.transfers import Transfer, split_repeats, transfers
@@ -105,7 +106,6 @@ class TensorMemory:
             mailbox = address_of(self._kernel, self._mailbox(), Index())
             nvvm.Tcgen05AllocOp(mailbox, self._builder.i32(self._columns), group=self.group)
             nvvm.Tcgen05RelinquishAllocPermitOp(group=self.group)
-            fence("before")
 
     def learn_address(self) -> None:
         self._base = read_register(self._builder, self._mailbox(), 0)
@@ -115,7 +115,6 @@ class TensorMemory:
     def free(self, warp: Index) -> None:
         """Follows a barrier that all who used the columns have passed."""
         with self._builder.when(guard([-warp])):
-            fence("after")
             nvvm.Tcgen05DeallocOp(self._pointer(Index()), self._builder.i32(self._columns), group=self.group)
 
     def address(self, view: ir.Value, at: Sequence[Index], frame: Frame) -> ir.Value:
@@ -145,11 +144,9 @@ class TensorMemory:
         parity = read_register(builder, self._parities, number)
         mbarriers.wait(builder, self._barrier(number), parity)
         write_register(builder, self._parities, number, builder.arithmetic("xori", parity, 1))
-        fence("after")
-        fence("before")
 
     def copy(self, op: ir.OpView, frame: Frame, warp: Index) -> None:
-        """The copy is complete, and ready for any synchronisation, when these instructions end."""
+        """Unless its attributes say otherwise, the copy is complete and ready for any synchronisation."""
         builder, (view, fragment) = self._builder, sides_of(op)
         layout, registers = distributed_layout(fragment.owner), frame.value(fragment)
         found = plan_copy(op, shape_of(view)[-1], self._kernel.indices)
@@ -163,7 +160,8 @@ class TensorMemory:
         split = builder.constant(cells, integer_type(64)) if shape.parts > 1 else None
         in_words = _Words(self._kernel, registers, transfer.per_word)
 
-        fence("after")
+        if NO_FIRST_FENCE not in op.attributes:
+            fence("after")
         loaded, first = [], 0
         for count in (count * words for count in counts):
             at = layout.coordinates(warp * WARP, Index(first * transfer.per_word))
@@ -175,8 +173,10 @@ class TensorMemory:
                 value = builder.pack(values) if count > 1 else values[0]
                 nvvm.Tcgen05StOp(name, address, value, unpack=transfer.packs, offset=split)
             first += count
-        nvvm.Tcgen05WaitOp(ir.Attribute.parse(f"#nvvm.tcgen05_wait<{'load' if loaded else 'store'}>"))
-        fence("before")
+        if NO_WAIT not in op.attributes:
+            nvvm.Tcgen05WaitOp(ir.Attribute.parse(f"#nvvm.tcgen05_wait<{'load' if loaded else 'store'}>"))
+        if NO_LAST_FENCE not in op.attributes:
+            fence("before")
         parts = (builder.unpack(each) if isinstance(each.type, ir.VectorType) else [each] for each in loaded)
         for number, word in enumerate(word for part in parts for word in part):
             in_words.write(number, word)
