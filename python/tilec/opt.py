@@ -250,6 +250,9 @@ def _compile(module: ir.Module, arguments: argparse.Namespace, seconds: dict[str
 def _remaining(module: ir.Module, stage: str) -> Sequence[Pass]:
     """The passes that `module` has yet to go through to reach `stage`."""
     attributes, target = module.operation.attributes, driver.target_of(module)
+    for op in module.body if stage != "tile" else ():
+        if "sym_name" not in op.attributes and op.operation.name != "llvm.module_flags":
+            raise CompileError(f"{op.operation.name} must be inside a function", source_line(op.location))
     passes, everything = _passes_to(stage, target), _passes_to("llvm", target)
     if _LAST_PASS not in attributes:
         return passes[0 if _is_traced(module) else len(pipeline.PIPELINE) :]

@@ -168,6 +168,13 @@ def _check_access(op: ir.OpView) -> None:
         _refuse(op, "can have a memory order only in global or shared memory")
 
 
+def _check_count(op: ir.OpView) -> None:
+    """Of a barrier's threads, or of a thread's registers."""
+    count, unit = integer_attribute(op, "count"), 8 if op.name == "tile.set_registers" else 32
+    if count % unit or count > 1024:
+        _refuse(op, f"needs a count up to 1024 that is a multiple of {unit}, but has {count}")
+
+
 def _check_loop(op: ir.OpView) -> None:
     if (step := constant_value(op.step)) is not None and step <= 0:
         _refuse(op, f"needs a positive step, but has {step}")
@@ -198,6 +205,7 @@ def _check_pipeline(op: ir.OpView) -> None:
 _CHECKS = {
     **dict.fromkeys(("tile.alloc", "tile.view", "tile.slice"), _check_buffer),
     **dict.fromkeys(ELEMENT_OPS, _check_access),
+    **dict.fromkeys(("tile.barrier", "tile.barrier_arrive", "tile.set_registers"), _check_count),
     "scf.for": _check_loop,
     "tile.parallel": _check_parallel,
     "tile.pipeline": _check_pipeline,

@@ -112,3 +112,13 @@ func.func @ordered_registers(%n: i32) {
   } {threads = 32}
   return
 }
+
+// -----
+
+func.func @part_of_a_warp(%n: i32) {
+  tile.kernel [%bx] in [%n] {
+    // expected-error @below {{a multiple of 32, but has 33}}
+    tile.barrier {id = 1, count = 33}
+  } {threads = 64}
+  return
+}

@@ -258,3 +258,8 @@ def test_reads_text_as_editors_save_it(output, tmp_path, respell):
 def test_text_that_would_end_the_process_is_refused_at_its_line(run, attribute, message):
     status, _, errors = run(text=PROGRAM.replace("{threads", f"{{note = {attribute}, threads"))
     assert status == 1 and errors.startswith("<stdin>:8: error: ") and message in errors
+
+
+def test_per_thread_code_must_be_in_a_function(run):
+    status, _, errors = run("--emit=ptx", text='llvm.func @kernel()\ntile.print "stray"')
+    assert (status, errors) == (1, "<stdin>:2: error: tile.print must be inside a function\n")
