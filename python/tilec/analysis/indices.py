@@ -26,7 +26,7 @@ def trip_count(loop: ir.OpView) -> int | None:
     start, stop, step = [*map(constant_value, list(loop.operands)[:3]), 1][:3]
     return (
         None
-        if start is None or stop is None or step is None
+        if start is None or stop is None or step is None or step <= 0
         else len(range(int(start), int(stop), int(step)))
     )
 

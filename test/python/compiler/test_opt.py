@@ -263,3 +263,9 @@ def test_text_that_would_end_the_process_is_refused_at_its_line(run, attribute, 
 def test_per_thread_code_must_be_in_a_function(run):
     status, _, errors = run("--emit=ptx", text='llvm.func @kernel()\ntile.print "stray"')
     assert (status, errors) == (1, "<stdin>:2: error: tile.print must be inside a function\n")
+
+
+def test_a_step_that_turns_out_to_be_zero(run):
+    loop = "scf.for %i = %c1 to %c64 step %bx : i32 {\ntile.barrier\n}\ntile.fill"
+    status, _, errors = run("--emit=gpu", text=PROGRAM.replace("tile.fill", loop))
+    assert (status, errors) == (1, "<stdin>:7: error: the step of this loop is never positive\n")

@@ -11,7 +11,7 @@ from tilec._mlir.dialects import scf
 from tilec.analysis.accesses import ELEMENT_OPS, WARP_OPS, accesses, is_collective, is_ordered
 from tilec.analysis.dataflow import inputs_of
 from tilec.analysis.views import locate_element, loop_shape
-from tilec.errors import UnsupportedError
+from tilec.errors import CompileError, UnsupportedError
 from tilec.ir.buffers import FRAGMENT, LOCAL
 from tilec.ir.context import source_line
 from tilec.ir.layouts import distributed_layout
@@ -119,6 +119,8 @@ def _counted_loop(kernel: Kernel, loop: ir.OpView, frames: list[Frame]) -> None:
     argument = body(loop).arguments[0]
     for (start, stop, step), members in group_by(tuple(map(frame.index, bounds)) for frame in frames).items():
         group = [frames[member] for member in members]
+        if step.high <= 0:
+            raise CompileError("the step of this loop is never positive", source_line(loop.location))
         distance = stop - start
         offsets = (
             range(0, distance.constant, step.constant) if distance.is_constant and step.is_constant else None
