@@ -43,6 +43,13 @@ def _only_sets(statement: ir.OpView, fragment: ir.Value) -> bool:
     return not is_read and all(access.base == fragment for access in accesses(statement) if access.writes)
 
 
+def _can_move(statement: ir.OpView, fragment: ir.Value, homes: list[range]) -> bool:
+    """Within a home it would reach only that home's copy of a fragment that other groups use too."""
+    others = {access.base for access in accesses(statement) if access.scope == FRAGMENT} - {fragment}
+    scopes = {threads_of(op) for other in others for op in accessors(other)}
+    return is_collective(statement) and not any(are_disjoint(home, each) for home in homes for each in scopes)
+
+
 def _settle(fragment: ir.Value, groups: dict[range, ir.OpView], kernel: ir.OpView) -> None:
     users: dict[range, list[ir.OpView]] = {}
     for statement in dict.fromkeys(enclosing(op, "tile.parallel") or op for op in accessors(fragment)):
@@ -55,7 +62,7 @@ def _settle(fragment: ir.Value, groups: dict[range, ir.OpView], kernel: ir.OpVie
         _change_scope(fragment, LOCAL, kernel)
     elif (
         (outer and not writers)
-        or not all(map(is_collective, outer))
+        or not all(_can_move(each, fragment, homes) for each in outer)
         or not all(a == b or are_disjoint(a, b) for a in homes for b in homes)
         or (len(homes) > 1 and not all(_only_sets(each, fragment) for each in outer))
     ):

@@ -243,3 +243,21 @@ def test_refused_at_its_line(body, message, line):
     with pytest.raises(tilec.CompileError, match=message) as caught:
         tilec.compile(on_groups(body, threads=384), target="sm_90a")
     assert line in str(caught.value)
+
+
+def test_a_statement_of_the_block_joins_fragments_of_two_groups(run):
+    @T.prim_func
+    def main(A: T.Tensor((2, 64)), B: T.Tensor((2, 64))):
+        with T.Kernel(1, threads=128):
+            tx = T.get_thread_binding()
+            x, y = T.alloc_fragment((64,), "float32"), T.alloc_fragment((64,), "float32")
+            if tx < 64:
+                T.copy(A[0, :], x)
+            else:
+                T.copy(A[1, :], y)
+            for i in T.Parallel(64):
+                y[i] += 2 * x[i]
+            if tx >= 64:
+                T.copy(y, B[0, :])
+
+    run.like_serial_reading(main, integers(2, 64), torch.zeros(2, 64))
