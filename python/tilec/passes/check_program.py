@@ -175,6 +175,11 @@ def _check_count(op: ir.OpView) -> None:
         _refuse(op, f"needs a count up to 1024 that is a multiple of {unit}, but has {count}")
 
 
+def _check_gemm(op: ir.OpView) -> None:
+    if op.scale_a is not None and FRAGMENT in map(scope_of, (op.a, op.b, op.scale_a, op.scale_b)):
+        _refuse(op, "with scales cannot take them or its operands from fragments")
+
+
 def _check_loop(op: ir.OpView) -> None:
     if (step := constant_value(op.step)) is not None and step <= 0:
         _refuse(op, f"needs a positive step, but has {step}")
@@ -207,6 +212,7 @@ _CHECKS = {
     **dict.fromkeys(ELEMENT_OPS, _check_access),
     **dict.fromkeys(("tile.barrier", "tile.barrier_arrive", "tile.set_registers"), _check_count),
     "scf.for": _check_loop,
+    "tile.gemm": _check_gemm,
     "tile.parallel": _check_parallel,
     "tile.pipeline": _check_pipeline,
 }

@@ -38,6 +38,9 @@ from tilec.passes.manual_gemms import leave_waits_to_compiler
 from tilec.passes.rewiring import rebased, redirect
 from tilec.passes.settings import Settings
 
+#: Every thread keeps its place in each ring. With many more they spill, and ptxas takes minutes.
+_MOST_RINGS = 16
+
 
 @dataclass(frozen=True)
 class _Ring:
@@ -58,6 +61,8 @@ def specialize_warps(kernel: ir.OpView, settings: Settings) -> None:
     for buffer in shared_buffers(kernel):
         if loads := [op for op in accessors(buffer) if _is_load(op)]:
             try:
+                if len(rings) == _MOST_RINGS:
+                    raise Declined(f"the producer has registers for only {_MOST_RINGS} buffers")
                 rings.append(_plan_ring(buffer, scope, settings, indices))
             except Declined as reason:
                 build.remark(

@@ -122,3 +122,19 @@ func.func @part_of_a_warp(%n: i32) {
   } {threads = 64}
   return
 }
+
+// -----
+
+!left = memref<64x32xf8E4M3FN, #tile.scope<fragment>>
+!scales = memref<64x1xf8E8M0FNU, #tile.scope<shared>>
+!sums = memref<64x64xf32, #tile.scope<fragment>>
+func.func @scaled_fragments(%n: i32) {
+  tile.kernel [%block] in [%n] {
+    %a = tile.alloc "a" : !left
+    %s = tile.alloc "s" : !scales
+    %c = tile.alloc "c" : !sums
+    // expected-error @+1 {{with scales cannot take them or its operands from fragments}}
+    tile.gemm %a, %a into %c scales(%s, %s : !scales, !scales) {transpose_b} : !left, !left, !sums
+  } {threads = 128}
+  return
+}

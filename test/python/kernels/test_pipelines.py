@@ -272,3 +272,21 @@ def test_loading_loop_that_also_counts(run):
     a, out = integers(3, TILES * ROWS, WIDTH), torch.zeros(3, ROWS, WIDTH)
     run(around(body), a, torch.zeros(TILES, dtype=torch.int32), out, TILES)
     assert_equal(out, a.view(3, TILES, ROWS, WIDTH).sum(1) + TILES)
+
+
+def test_a_producer_takes_only_so_many_buffers(hopper):
+    @T.prim_func
+    def main(A: T.Tensor((3, 18, 64)), B: T.Tensor((64,))):
+        with T.Kernel(1):
+            total = T.alloc_fragment((64,), "float32")
+            T.clear(total)
+            for k in T.Pipelined(3, num_stages=2):
+                for row in tuple(range(18)):
+                    tile = T.alloc_shared((64,), "float32")
+                    T.copy(A[k, row, :], tile)
+                    for i in T.Parallel(64):
+                        total[i] += tile[i]
+            T.copy(total, B)
+
+    kernel = hopper.like_serial_reading(main, integers(3, 18, 64), torch.empty(64))
+    assert count(kernel, "bulk.tensor.shared") == 16 and "only 16 buffers" in remarks(kernel)
