@@ -13,6 +13,7 @@
 #include "llvm/IR/DiagnosticHandler.h"
 #include "llvm/IR/DiagnosticInfo.h"
 #include "llvm/IR/DiagnosticPrinter.h"
+#include "llvm/IR/InstrTypes.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IRReader/IRReader.h"
 #include "llvm/Linker/Linker.h"
@@ -75,6 +76,19 @@ static Error linkLibrary(Module &module, StringRef path,
   return Error::success();
 }
 
+/// LLVM 22 takes `mma.sync` for a pure function of one thread. It would sink
+/// one into the branch of the few lanes that use its result, though the whole
+/// warp has to run it. This can go once the intrinsics are convergent.
+static void keepWarpsTogether(Module &module) {
+  for (Function &function : module)
+    if (function.getName().starts_with("llvm.nvvm.mma."))
+      for (User *user : function.users())
+        if (auto *call = dyn_cast<CallBase>(user)) {
+          call->setConvergent();
+          call->getFunction()->setConvergent();
+        }
+}
+
 static void optimize(Module &module, TargetMachine &machine) {
   // Layouts have already decided what is a vector. The vectorisers would pack
   // f32 accumulators into register pairs, which ptxas has to unpack between
@@ -127,6 +141,7 @@ static Error compile(TranslatedModule input, ArrayRef<std::string> libraries,
     if (Error error = linkLibrary(module, path, errors))
       return error;
 
+  keepWarpsTogether(module);
   optimize(module, *input.machine);
   raw_string_ostream(result.llvmIR) << module;
 

@@ -1,4 +1,5 @@
 import itertools
+import re
 
 import pytest
 import torch
@@ -247,3 +248,45 @@ def test_operand_at_a_position_that_is_a_difference(run, first):
     c = torch.zeros(2, 64, 32)
     run(program, a, b, c)
     assert_equal(c, torch.stack([half.double() @ b.double().T for half in a.chunk(2, dim=1)]))
+
+
+def test_the_whole_warp_multiplies_though_few_lanes_store(run):
+    @T.prim_func
+    def main(A: T.Tensor((2, 8), "float16"), B: T.Tensor((8, 8), "float16"), C: T.Tensor((2, 8))):
+        with T.Kernel(1):
+            a, b = T.alloc_shared((2, 8), "float16"), T.alloc_shared((8, 8), "float16")
+            c = T.alloc_fragment((2, 8), "float32")
+            T.copy(A, a)
+            T.copy(B, b)
+            T.gemm(a, b, c, transpose_B=True, clear_accum=True)
+            T.copy(c, C)
+
+    a, b = integers(2, 8, dtype=torch.float16), integers(8, 8, dtype=torch.float16)
+    kernel = run.like_serial_reading(main, a, b, torch.empty(2, 8))
+    if not run.is_amd:
+        # The simulator stops short of LLVM, so look at the code: no branch may skip the instruction.
+        before, _, after = kernel.get_kernel_source().partition("mma.sync")
+        assert after and not any(f"{label}:" in after for label in re.findall(r"bra\s+(\S+);", before))
+
+
+def test_a_left_operand_in_registers_lasts_through_a_loop(hopper):
+    @T.prim_func
+    def main(Q: T.Tensor((64, 16), "float16"), K: T.Tensor((8, 32, 32), "float16"), C: T.Tensor((64, 32))):
+        with T.Kernel(1):
+            q, weights = T.alloc_fragment((64, 32), "float16"), T.alloc_fragment((64, 32), "float16")
+            scores, c = T.alloc_fragment((64, 32), "float32"), T.alloc_fragment((64, 32), "float32")
+            k = T.alloc_shared((32, 32), "float16")
+            T.copy(Q[0, 0], q)
+            T.clear(c)
+            for step in T.Pipelined(4, num_stages=4):
+                T.copy(K[step, :, :], k)
+                for i, j in T.Parallel(64, 32):
+                    scores[i, j] = 0.0 if step * 32 + j != i else -3.0
+                T.gemm(q, k, scores, transpose_B=True)
+                T.copy(scores, weights)
+                T.copy(K[4 + step, :, :], k)
+                T.gemm(weights, k, c)
+            T.copy(c, C)
+
+    q, k = integers(64, 16, dtype=torch.float16), integers(8, 32, 32, dtype=torch.float16)
+    assert count(hopper.like_serial_reading(main, q, k, torch.empty(64, 32)), "vote.sync") == 1

@@ -8,14 +8,14 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import nv, nvvm
 from tilec.analysis.indices import Indices
 from tilec.analysis.lookahead import Declined
-from tilec.analysis.views import label_of
+from tilec.analysis.views import accessors, base_of, label_of, overwrites
 from tilec.ir.buffers import FRAGMENT, scope_of, shape_of
 from tilec.ir.scalars import constant_value
-from tilec.ir.walk import enclosing, thread_count, threads_of
+from tilec.ir.walk import LOOPS, block_of, enclosing, parents, thread_count, threads_of
 from tilec.layout.distributed import Distributed
 from tilec.layout.index import Index
 from tilec.layout.shared import Swizzle
-from tilec.passes.expand.builder import integer_type
+from tilec.passes.expand.builder import Builder, integer_type
 from tilec.passes.expand.kernel import Frame, Kernel
 from tilec.passes.expand.operands import load_operand
 from tilec.passes.settings import GemmPlan
@@ -95,12 +95,31 @@ def _swizzle(gemm: ir.OpView, operand: str, extent: int, indices: Indices) -> Sw
     return descriptors.swizzle_for(gemm, operand, extent, indices)
 
 
+def _outlasts_a_step(gemm: ir.OpView, indices: Indices) -> bool:
+    """Whether A is a fragment that the loop around the gemm does not set anew each time."""
+    if scope_of(gemm.a) != FRAGMENT or (loop := enclosing(gemm, *LOOPS)) is None:
+        return False
+    fragment = base_of(gemm.a)
+    around = [block_of(op) for op in (gemm, *parents(gemm, loop))]
+    writers = (enclosing(op, "tile.parallel") for op in accessors(fragment) if op.name == "tile.store")
+    return not any(op and block_of(op) in around and overwrites(op, fragment, indices) for op in writers)
+
+
+def _all_lanes(builder: Builder) -> ir.Value:
+    kind, true = ir.Attribute.parse("#nvvm<vote_sync_kind ballot>"), builder.constant(1, integer_type(1))
+    return nvvm.VoteSyncOp(integer_type(32), builder.i32(-1), true, kind).result
+
+
 def expand(kernel: Kernel, gemm: ir.OpView, frame: Frame, warp: Index) -> None:
     """`warp` is the warp's number, in a form that ptxas knows to be the same in all its lanes."""
     builder, element = kernel.builder, gemm.a.type.element_type
     tiling = Tiling.chosen_for(gemm, 32 // element.width)
     n, columns, steps = _instruction_n(tiling), TILE_N * tiling.tiles_n, range(tiling.tiles_k)
     first_row, first_column = warp % tiling.warps_m // _WARPS * _M, warp // tiling.warps_m * columns
+
+    # ptxas 12.9 and 13.0 may give the registers of an A that a loop does not change to another wgmma's A. So
+    # each step takes a copy, through a vote that ptxas can neither fold nor hoist.
+    ones = _all_lanes(builder) if _outlasts_a_step(gemm, kernel.indices) else None
 
     def a_operand(tile: int, step: int) -> ir.Value:
         if scope_of(gemm.a) != FRAGMENT:
@@ -115,7 +134,10 @@ def expand(kernel: Kernel, gemm: ir.OpView, frame: Frame, warp: Index) -> None:
         size = 4 * tiling.per_word
         first = (tile * tiling.tiles_k + step) * size
         values = load_operand(kernel, frame, gemm.a, tiling.a(), range(first, first + size), element)
-        return nv.pin(builder.bitcast(builder.pack(values), ir.VectorType.get([4], integer_type(32))))
+        words = builder.bitcast(builder.pack(values), ir.VectorType.get([4], integer_type(32)))
+        if ones is not None:
+            words = builder.pack([builder.arithmetic("andi", word, ones) for word in builder.unpack(words)])
+        return nv.pin(words)
 
     # Everything that the instructions read is computed before the fence.
     a = {(tile, step): a_operand(tile, step) for tile in range(tiling.tiles_m) for step in steps}
