@@ -21,6 +21,8 @@ from tilec.layout.distributed import Distributed
 from tilec.layout.index import Index, Variable, flatten, variables_of
 
 _MAX_POINTS = 1 << 21
+#: A coordinate of this many bits, times the size of a tile, still fits NumPy's integers.
+_TABLE_BITS = 40
 
 
 @dataclass(frozen=True)
@@ -128,7 +130,8 @@ def layout_for_loop(loop: ir.OpView, op: ir.OpView, indices: Indices) -> Distrib
     shape, variables = loop_shape(loop, indices), indices.loop_variables(loop)
     if location.coordinates == tuple(map(Index.of, variables)) and shape == shape_of(location.base):
         return layout
-    if math.prod(shape) > math.prod(layout.padded):
+    is_unbounded = not all(coordinate.fits(_TABLE_BITS) for coordinate in location.coordinates)
+    if is_unbounded or math.prod(shape) > math.prod(layout.padded):
         return None
 
     # Other loops' variables are fixed at their first value. `is_local` checks the rest.

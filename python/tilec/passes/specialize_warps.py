@@ -57,7 +57,7 @@ def specialize_warps(kernel: ir.OpView, settings: Settings) -> None:
     if not any(_is_load(copy) and depth_of(copy) for copy in walk(kernel, "tile.copy")):
         return
 
-    indices, scope, rings = Indices(kernel), Scope(kernel), []
+    indices, scope, rings = Indices(kernel), Scope(kernel), list[_Ring]()
     for buffer in shared_buffers(kernel):
         if loads := [op for op in accessors(buffer) if _is_load(op)]:
             try:

@@ -313,3 +313,16 @@ def test_loop_bounds_that_follow_from_an_outer_loop_keep_locals_in_registers(run
     expected = x.sum(1)
     assert "local memory: 0 bytes" in run(program, x).explain()
     assert_equal(x[:, 0], expected)
+
+
+def test_a_slice_of_a_fragment_whose_start_is_a_difference_of_wide_numbers(run):
+    @T.prim_func
+    def main(A: T.Tensor((64,)), B: T.Tensor((32,)), first: T.int64, steps: T.int32):
+        with T.Kernel(1):
+            tile = T.alloc_fragment((64,), "float32")
+            T.copy(A, tile)
+            for step in T.Pipelined(first, first + steps, num_stages=2):
+                start = 2 * (step - first)
+                T.copy(tile[start : start + 32], B)
+
+    run.like_serial_reading(main, integers(64), torch.empty(32), 1001, 3)
