@@ -9,10 +9,13 @@
 #include "FatalErrors.h"
 
 #include "llvm/ADT/StringSet.h"
+#include "llvm/Analysis/LoopInfo.h"
 #include "llvm/Analysis/TargetLibraryInfo.h"
 #include "llvm/IR/DiagnosticHandler.h"
 #include "llvm/IR/DiagnosticInfo.h"
 #include "llvm/IR/DiagnosticPrinter.h"
+#include "llvm/IR/Dominators.h"
+#include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/InstrTypes.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IRReader/IRReader.h"
@@ -113,6 +116,26 @@ static void optimize(Module &module, TargetMachine &machine) {
       .run(module, modules);
 }
 
+/// When ptxas 12.9 to 13.2 unroll a loop, they lose sight of what its wgmmas
+/// write, and reuse an earlier iteration's results. So the loops that LLVM has
+/// left get `.pragma "nounroll"`.
+static void keepWgmmaLoopsRolled(Function &function) {
+  if (function.isDeclaration())
+    return;
+  DominatorTree dominators(function);
+  LoopInfo loops(dominators);
+  auto isWgmma = [](Instruction &instruction) {
+    auto *call = dyn_cast<CallBase>(&instruction);
+    auto *assembly =
+        call ? dyn_cast<InlineAsm>(call->getCalledOperand()) : nullptr;
+    return assembly && assembly->getAsmString().contains("wgmma.mma_async");
+  };
+  for (Loop *loop : loops.getLoopsInPreorder())
+    if (any_of(loop->blocks(),
+               [&](BasicBlock *block) { return any_of(*block, isWgmma); }))
+      loop->setLoopAlreadyUnrolled();
+}
+
 static Expected<std::string> generateAssembly(Module &module,
                                               TargetMachine &machine) {
   SmallString<0> assembly;
@@ -143,6 +166,8 @@ static Error compile(TranslatedModule input, ArrayRef<std::string> libraries,
 
   keepWarpsTogether(module);
   optimize(module, *input.machine);
+  for (Function &function : module)
+    keepWgmmaLoopsRolled(function);
   raw_string_ostream(result.llvmIR) << module;
 
   if (Error error =

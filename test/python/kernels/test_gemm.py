@@ -290,3 +290,32 @@ def test_a_left_operand_in_registers_lasts_through_a_loop(hopper):
 
     q, k = integers(64, 16, dtype=torch.float16), integers(8, 32, 32, dtype=torch.float16)
     assert count(hopper.like_serial_reading(main, q, k, torch.empty(64, 32)), "vote.sync") == 1
+
+
+@pytest.mark.parametrize("loop", [T.serial, lambda count: tuple(range(count))], ids=["rolled", "unrolled"])
+def test_each_step_of_a_short_loop_has_its_own_products(hopper, loop):
+    rows, columns = T.dynamic("rows, columns")
+
+    @T.prim_func
+    def main(
+        A: T.Tensor((64, 16), "float16"), B: T.Tensor((rows, columns), "float16"), C: T.Tensor((64, 16))
+    ):
+        with T.Kernel(1):
+            a, k, v = (T.alloc_shared((each, 16), "float16") for each in (64, 16, 16))
+            scores, c = T.alloc_fragment((64, 16), "float32"), T.alloc_fragment((64, 16), "float32")
+            weights = T.alloc_fragment((64, 16), "float16")
+            T.copy(A, a)
+            T.clear(c)
+            for step in loop(3):
+                T.copy(B[step * 16, 0], k)
+                T.copy(B[step * 16, 16], v)
+                T.gemm(a, k, scores, transpose_B=True, clear_accum=True)
+                for i, j in T.Parallel(64, 16):
+                    c[i, j] *= -1
+                T.copy(scores, weights)
+                T.gemm(weights, v, c)
+            T.copy(c, C)
+
+    a, b = integers(64, 16, dtype=torch.float16), integers(48, 32, dtype=torch.float16)
+    ptx = hopper.like_serial_reading(main, a, b, torch.empty(64, 16)).get_kernel_source()
+    assert ptx.count("wgmma.mma_async") == 6 or '.pragma "nounroll"' in ptx
