@@ -16,7 +16,7 @@ from tilec._mlir.dialects import tile
 from tilec.analysis.accesses import Access, accesses, is_ordered
 from tilec.analysis.moves import move_into
 from tilec.ir import build
-from tilec.ir.buffers import GLOBAL
+from tilec.ir.buffers import GLOBAL, SHARED
 from tilec.ir.walk import block_of, blocks, body, is_defined_in, statements, terminator, walk
 from tilec.passes.settings import Settings
 
@@ -41,7 +41,9 @@ class _Flight:
 
     def add(self, own: list[Access]) -> None:
         self.groups += 1
-        self._buffers[self.groups] = [access.base for access in own if access.writes]
+        self._buffers[self.groups] = [
+            access.base for access in own if access.writes and access.scope == SHARED
+        ]
         for access in own:
             table = self._tensors if access.scope == GLOBAL else self._tiles
             table[access.base, access.writes] = access, self.groups

@@ -153,3 +153,16 @@ def test_a_target_without_the_instruction_names_the_line_and_those_that_have_it(
     with pytest.raises(tilec.UnsupportedError, match=r"gfx942 has no cp.async; .* sm_80, .*sm_90a") as caught:
         tilec.compile(gathered_product(100), target="gfx942")
     assert "T.ptx_cp_async(" in str(caught.value)
+
+
+def test_a_loop_that_loads_may_have_a_variable(run):
+    @T.prim_func
+    def main(A: T.Tensor((3,), "int32"), B: T.Tensor((3,), "int32")):
+        with T.Kernel(1):
+            tile = T.alloc_shared((3,), "int32")
+            for i in T.Parallel(3):
+                T.alloc_var("float32")
+                tile[i] = A[i]
+            T.copy(tile, B)
+
+    run.like_serial_reading(main, integers(3, dtype=torch.int32), torch.empty(3, dtype=torch.int32))
