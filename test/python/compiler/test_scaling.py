@@ -10,6 +10,7 @@ import pytest
 from tilec.analysis import rivals
 from tilec.compiler import stages
 from tilec.passes.options import Options
+from tilec.passes.specialize_warps import _MOST_RINGS
 
 KINDS = runpy.run_path(str(Path(__file__).parents[3] / "tools/bench/scaling_programs.py"))["KINDS"]
 
@@ -25,18 +26,20 @@ def calls(*arguments):
 
 
 @pytest.mark.parametrize(
-    ("kind", "gpu"),
+    ("kind", "gpu", "first"),
     [
-        *((kind, "sm_90a") for kind in KINDS if not kind.startswith("gemms")),
-        ("pipelined body", "sm_80"),
-        ("pipelined body", "gfx942"),
+        *((kind, "sm_90a", 2) for kind in KINDS if not kind.startswith("gemms")),
+        ("pipelined body", "sm_80", 2),
+        ("pipelined body", "gfx942", 2),
+        # Threads make the loads that the producer has no room for, and such a step has a cost of its own.
+        ("pipelined body", "sm_90a", _MOST_RINGS + 2),
     ],
 )
-def test_later_steps_cost_no_more_than_earlier_ones(kind, gpu, monkeypatch):
+def test_later_steps_cost_no_more_than_earlier_ones(kind, gpu, first, monkeypatch):
     monkeypatch.setattr(rivals, "_FEW", 0)
-    lowered(kind, 1, gpu)
-    short, middle, long = (calls(kind, steps, gpu) for steps in (2, 6, 18))
-    assert (long - middle) / 12 < 1.1 * (middle - short) / 4
+    lowered(kind, first, gpu)
+    short, middle, long = (calls(kind, steps, gpu) for steps in (first, first + 2, first + 14))
+    assert (long - middle) / 12 < 1.1 * (middle - short) / 2
 
 
 @pytest.mark.parametrize("kind", KINDS)
