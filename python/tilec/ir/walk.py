@@ -51,9 +51,14 @@ def _next(op: ir.OpView) -> ir.Operation | None:
 
 
 def parents(op: ir.OpView, stop: ir.OpView | None = None) -> Iterator[ir.Operation]:
-    """The ops around `op`, innermost first, up to but without `stop`."""
+    """The ops around `op`, innermost first, up to but without `stop`.
+
+    They end with its kernel. A loop of the host around that repeats the launch, and nothing within a block.
+    """
     while (op := op.parent) is not None and (stop is None or op != stop):
         yield op
+        if op.name == "tile.kernel":
+            return
 
 
 def enclosing(op: ir.OpView, *names: str) -> ir.OpView | None:

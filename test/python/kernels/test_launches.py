@@ -196,3 +196,20 @@ def test_bulk_copies_carry_their_policy(hopper, is_staged):
     copies = [line for line in kernel.get_kernel_source().splitlines() if "cp.async.bulk.tensor" in line]
     assert len(copies) > 1 and all("L2::cache_hint" in line for line in copies) and kernel.asm["cubin"]
     assert count(kernel, "bulk.tensor.global.shared") and not remarks(kernel)
+
+
+def test_a_loop_of_the_host_is_not_a_loop_of_its_kernel(run):
+    @T.prim_func
+    def main(A: T.Tensor((64, 128), "float16"), C: T.Tensor((3, 64, 64)), launches: T.int32):
+        for number in T.serial(launches):
+            with T.Kernel(1, threads=128):
+                a, c = T.alloc_shared((64, 32), "float16"), T.alloc_fragment((64, 64), "float32")
+                T.fill(c, number)
+                for k in T.Pipelined(4, num_stages=2):
+                    T.copy(A[0, k * 32], a)
+                    T.gemm(a, a, c, transpose_B=True)
+                T.copy(c, C[number, 0, 0])
+
+    a, c = integers(64, 128, dtype=torch.float16), torch.empty(3, 64, 64)
+    run(main, a, c, 3)
+    assert_equal(c, a.float() @ a.float().T + torch.arange(3).view(3, 1, 1))
