@@ -267,10 +267,16 @@ class _Inserter:
                 self._note([access], state)
 
     def _complete(self, wait: ir.OpView, queue: str, pending: int, state: _State) -> None:
-        """Only the author knows which of the manual ops a wait covers, so it may cover any."""
+        """A thread awaits only its own ops, so the wait of a group does not cover those of the block.
+
+        Only the author knows which of the manual ops a wait covers, so it may cover any.
+        """
+        scope = self._scope_around(wait)
         for access, its_queue in list(state.in_flight.items()):
-            if its_queue == queue and not are_disjoint(self._scope_around(wait), self._threads_of(access.op)):
-                if pending == 0 or "manual" in access.op.attributes:
+            threads, is_manual = self._threads_of(access.op), "manual" in access.op.attributes
+            is_reached = not are_disjoint(scope, threads) if is_manual else covers(scope, threads)
+            if its_queue == queue and is_reached:
+                if pending == 0 or is_manual:
                     self._note([access], state)
                 if pending == 0:
                     del state.in_flight[access]

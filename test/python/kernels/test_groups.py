@@ -261,3 +261,27 @@ def test_a_statement_of_the_block_joins_fragments_of_two_groups(run):
                 T.copy(y, B[0, :])
 
     run.like_serial_reading(main, integers(2, 64), torch.zeros(2, 64))
+
+
+def test_a_groups_wait_does_not_cover_the_blocks_bulk_store(hopper):
+    @T.prim_func
+    def main(
+        X: T.Tensor((192, 16)),
+        H: T.Tensor((64, 64), "float16"),
+        Y: T.Tensor((192, 16)),
+        Z: T.Tensor((192, 32)),
+    ):
+        with T.Kernel(1, threads=256):
+            tile, half = T.alloc_shared((64, 16), "float32"), T.alloc_shared((64, 64), "float16")
+            product = T.alloc_fragment((64, 32), "float32")
+            T.copy(H, half)
+            for k in range(3):
+                T.copy(X[k * 64, 0], tile)
+                T.copy(tile, Y[k * 64, 0])
+                if T.get_thread_binding() >= 128:
+                    T.gemm(half, half[0:32, :], product, transpose_B=True, clear_accum=True)
+                    T.copy(product, Z[k * 64, 0])
+
+    inputs = integers(192, 16), integers(64, 64, dtype=torch.float16)
+    kernel = hopper.like_serial_reading(main, *inputs, torch.zeros(192, 16), torch.zeros(192, 32))
+    assert count(kernel, "bulk.tensor.global") >= 2
