@@ -30,14 +30,17 @@ def prune_tmem_fences(kernel: ir.OpView, settings: Settings) -> None:
     if not copies or not has_only_roles(kernel):
         return
     paths, marks = _Paths(Indices(kernel)), list[tuple[ir.OpView, str]]()
+    relays = [barrier for barrier in walk(kernel, "tile.barrier") if _relays_a_wait(barrier, paths)]
+
+    def follows_copies(op: ir.OpView) -> bool:
+        return _are_copies(paths.before(op, lambda each: _hears_of_gemms(each) or each in relays))
+
     if not _exchange_cells(copies, kernel):
-        marks += (
-            (copy, NO_FIRST_FENCE) for copy in copies if _are_copies(paths.before(copy, _hears_of_gemms))
-        )
+        marks += ((copy, NO_FIRST_FENCE) for copy in copies if follows_copies(copy))
         marks += _last_fences(copies, paths)
     for release in filter(_hands_over_sums, walk(kernel, "tile.release")):
         # A copy's instructions bring the lanes together.
-        if _are_copies(paths.before(release, _hears_of_gemms)):
+        if follows_copies(release):
             marks.append((release, CONVERGED))
     # The last wait of a role only keeps the block alive until its commits have arrived.
     idle = [
@@ -115,6 +118,12 @@ def _hands_over_sums(op: ir.OpView) -> bool:
 
 def _hears_of_gemms(op: ir.OpView) -> bool:
     return is_tmem_copy(op) or _awaits_gemms(op) or (op.name == "tile.receive" and _hands_over_sums(op))
+
+
+def _relays_a_wait(barrier: ir.OpView, paths: _Paths) -> bool:
+    """One warp waits for gemms. The others hear of them at the next barrier."""
+    earlier = paths.before(barrier, lambda op: _awaits_gemms(op) or op.name == "tile.barrier")
+    return any(op is not None and _awaits_gemms(op) for op in earlier)
 
 
 def _leads_to_gemms(op: ir.OpView) -> bool:

@@ -276,3 +276,27 @@ def test_each_group_of_threads_multiplies_by_itself(blackwell):
         program, integers(128, 32, dtype=torch.float16), torch.empty(2, 128, 128)
     )
     assert count(kernel, "tcgen05.mma") == 4
+
+
+def test_a_copy_is_fenced_after_the_barrier_that_tells_of_a_gemm(blackwell):
+    """One warp awaits the second gemm. The others learn of it after the next step's first copy."""
+
+    @T.prim_func
+    def main(Q: T.Tensor((64, 48), "float16"), K: T.Tensor((48, 48), "float16"), Out: T.Tensor((112, 48))):
+        with T.Kernel(1, threads=128):
+            q, out = T.alloc_shared((64, 48), "float16"), T.alloc_fragment((64, 48), "float32")
+            k, v = T.alloc_shared((16, 48), "float16"), T.alloc_shared((16, 48), "float16")
+            scores, weights = T.alloc_fragment((64, 16), "float32"), T.alloc_fragment((64, 16), "float16")
+            T.copy(Q, q)
+            T.clear(out)
+            for step in T.Pipelined(3, num_stages=2):
+                T.copy(K[step * 16, 0], k)
+                T.copy(K[step * 16, 0], v)
+                T.gemm(q, k, scores, transpose_B=True, clear_accum=True)
+                T.copy(scores, weights)
+                T.gemm(weights, v, out)
+                T.copy(v, Out[64 + step * 16, 0])
+            T.copy(out, Out[0, 0])
+
+    inputs = (integers(rows, 48, dtype=torch.float16) for rows in (64, 48))
+    assert has_issuer(blackwell.like_serial_reading(main, *inputs, torch.zeros(112, 48)))
