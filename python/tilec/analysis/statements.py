@@ -87,7 +87,16 @@ def _pin_early_reads(loop: ir.OpView, found: list[Statement]) -> None:
 
 def _goes_on(last: ir.OpView, op: ir.OpView) -> bool:
     are_stores = last.name == "tile.store" and op.name in ELEMENT_OPS
-    return bool(last.results) or are_stores or last.name == "tile.cluster_arrive"
+    return bool(last.results) or are_stores or last.name == "tile.cluster_arrive" or _only_prepares(last)
+
+
+def _only_prepares(op: ir.OpView) -> bool:
+    """Whether `op` writes only temporaries of its own line, as the loop of a `T.any_of` does."""
+    written = [access.base.owner for access in accesses(op) if access.writes]
+    where = source_line(op.location)
+    return bool(written) and all(
+        each.name == "tile.alloc" and source_line(each.location) == where for each in written
+    )
 
 
 @dataclass(frozen=True)

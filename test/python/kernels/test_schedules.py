@@ -192,3 +192,20 @@ def test_a_wrong_schedule_is_refused_at_its_loop(schedule, message):
     with pytest.raises(tilec.CompileError, match=message) as caught:
         tilec.compile(product(**schedule), target="sm_80")
     assert "T.Pipelined(k // 32" in str(caught.value)
+
+
+@pytest.mark.parametrize("allocate", [T.alloc_shared, T.alloc_fragment])
+def test_the_work_of_a_condition_is_part_of_its_statement(run, allocate):
+    @T.prim_func
+    def main(A: T.Tensor((4, 8), "int32"), B: T.Tensor((4, 8), "int32")):
+        with T.Kernel(1):
+            row = allocate((8,), "int32")
+            for k in T.Pipelined(4, order=[0, 1], stage=[0, 0]):
+                T.copy(A[k, :], row)
+                if T.any_of(row):
+                    T.copy(row, B[k, :])
+
+    a, b = integers(4, 8, dtype=torch.int32), torch.ones(4, 8, dtype=torch.int32)
+    a[2] = 0
+    run(main, a, b)
+    assert_equal(b, torch.where(a.any(dim=1, keepdim=True), a, 1))
