@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from harness import assert_equal, integers
+from harness import assert_equal, integers, remarks
 
 import tilec.language as T
 
@@ -51,6 +51,47 @@ def test_iterations_that_update_one_element_run_in_order(run, scope, form):
             expected[at] = 2 * expected[at] + int(x[i, j])
     run.like_serial_reading(program, x, out)
     assert out.tolist() == expected
+
+
+@pytest.mark.parametrize("scope", ALLOCATE)
+@pytest.mark.parametrize(
+    ("element", "threads"),
+    [
+        (lambda e: e // 12, 16),
+        (lambda e: e % 12, 12),
+        (lambda e: 15 - e // 4 % 6, 6),
+        (lambda e: e // 13, None),
+        (lambda e: e // 24 + e % 8, None),
+    ],
+)
+def test_updates_through_a_fused_index_keep_their_elements_parallel(run, scope, element, threads):
+    @T.prim_func
+    def program(X: T.Tensor((192,), "int32"), Out: T.Tensor((16,), "int32")):
+        with T.Kernel(1, threads=64):
+            total = ALLOCATE[scope]((16,), "int32")
+            T.clear(total)
+            for e in T.Parallel(192):
+                total[element(e)] = X[e] - total[element(e)]
+            T.copy(total, Out)
+
+    x, out, expected = integers(192, dtype=torch.int32), torch.zeros(16, dtype=torch.int32), [0] * 16
+    for e in range(192):
+        expected[element(e)] = int(x[e]) - expected[element(e)]
+    kernel = run(program, x, out)
+    assert out.tolist() == expected
+    assert (f"runs in only {threads} threads" if threads else "runs serially") in remarks(kernel)
+
+
+def test_updates_of_one_element_may_be_far_apart(run):
+    @T.prim_func
+    def program(X: T.Tensor((600, 2), "int32"), Out: T.Tensor((300, 2), "int32")):
+        with T.Kernel(1, threads=128):
+            for i, j in T.Parallel(600, 2):
+                Out[i % 300, j] += X[i, j]
+
+    x, out = integers(600, 2, dtype=torch.int32), torch.zeros(300, 2, dtype=torch.int32)
+    run(program, x, out)
+    assert_equal(out, x[:300] + x[300:])
 
 
 def test_threads_update_the_two_halves_of_a_byte(run):
