@@ -75,8 +75,7 @@ class _Index:
         return [self._shared[number].base for number in numbers]
 
     def _family_of(self, access: Access) -> Hashable:
-        """Accesses to one buffer with an equal key, other than None, "
-        "clash only where they share an element."""
+        """Accesses with one buffer and key, other than None, clash only where they share an element."""
         if access.op.name == "tile.atomic" and not is_observed(access):
             return "commuting", access.op.combiner
         footprint = self._hazards.footprint(access.op) if access.op.name in ELEMENT_OPS else None

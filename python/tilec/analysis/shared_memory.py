@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tilec._mlir import ir, native
-from tilec.analysis.indices import Indices
+from tilec.analysis.accesses import accesses
+from tilec.analysis.indices import Indices, trip_count
 from tilec.analysis.tensor_memory import is_in_issuer, is_tmem_gemm, issuing_threads
 from tilec.analysis.views import accessors, base_of, overwrites
-from tilec.ir.buffers import SHARED, scope_of
+from tilec.ir.buffers import GLOBAL, SHARED, scope_of
 from tilec.ir.layouts import shared_layout
-from tilec.ir.scalars import constant_value
 from tilec.ir.walk import (
     LOOPS,
     block_of,
@@ -119,6 +119,16 @@ def place(
     return Placement(offsets, total + tmem_bytes + sum(rings.values()) * CHANNEL_SLOT_BYTES, live, total)
 
 
+def most_bytes(kernel: ir.OpView) -> int:
+    """What the kernel needs now, and the most that pipelining its loads could still add."""
+    loops = walk(kernel, "tile.pipeline")
+    stages = max((integer_attribute(loop, "stages") for loop in loops), default=1)
+    groups = (accesses(op) for loop in loops for op in walk(loop, "tile.copy", "tile.parallel"))
+    loaded = {a.base for own in groups if any(a.scope == GLOBAL for a in own) for a in own if a.writes}
+    single = (each for each in shared_buffers(kernel) if "stages" not in each.owner.attributes)
+    return place(kernel).total_bytes + max(stages - 1, 0) * sum(map(size_bytes, loaded.intersection(single)))
+
+
 def _last_within(op: ir.OpView) -> ir.OpView:
     while inner := blocks(op):
         op = terminator(inner[-1])
@@ -146,8 +156,7 @@ def _reader_of_products(uses: list[ir.OpView], kernel: ir.OpView) -> ir.OpView |
 
 def _first_effect(op: ir.OpView) -> ir.OpView:
     """Looks into the loops that are sure to run."""
-    start, stop = map(constant_value, op.operands[:2]) if op.name == "scf.for" else (None, None)
-    if start is None or stop is None or start >= stop:
+    if op.name != "scf.for" or not trip_count(op):
         return op
     return next((_first_effect(each) for each in statements(body(op)) if not native.is_pure(each)), op)
 

@@ -12,14 +12,14 @@ from tilec._mlir import ir
 from tilec.analysis.accesses import ELEMENT_OPS, accesses
 from tilec.analysis.indices import Indices
 from tilec.analysis.lookahead import Declined
-from tilec.analysis.shared_memory import place, shared_buffers, size_bytes
+from tilec.analysis.shared_memory import most_bytes, shared_buffers, size_bytes
 from tilec.analysis.views import accessors, is_punned, label_of, locate, loop_shape
 from tilec.errors import CompileError
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, SHARED, scope_of, shape_of
 from tilec.ir.context import source_line
 from tilec.ir.layouts import STATED, distributed_layout, set_distributed_layout, shared_layout
-from tilec.ir.walk import integer_attribute, thread_count, walk
+from tilec.ir.walk import thread_count, walk
 from tilec.layout.distributed import Digit, Distributed
 from tilec.layout.index import Index, Xor, atoms_of
 from tilec.passes.settings import Settings
@@ -99,23 +99,11 @@ def _apply_to_shared(buffer: ir.Value, kernel: ir.OpView, settings: Settings) ->
             raise Declined("a gemm or the copy engine needs another")
         if shared_layout(buffer).mapped and is_punned(buffer):
             raise Declined("a view with elements of another width needs neighbours to stay together")
-        stages = max((integer_attribute(loop, "stages") for loop in walk(kernel, "tile.pipeline")), default=1)
-        is_larger = size_bytes(buffer) > size_before
-        if (
-            is_larger
-            and place(kernel).total_bytes + _staged_bytes(kernel, stages) > settings.target.shared_bytes
-        ):
+        if size_bytes(buffer) > size_before and most_bytes(kernel) > settings.target.shared_bytes:
             raise Declined("shared memory may have no room for its gaps")
     except Declined:
         _set_layout(op, own)
         raise
-
-
-def _staged_bytes(kernel: ir.OpView, stages: int) -> int:
-    """The most that pipelining could still add."""
-    written = {a.base for loop in walk(kernel, "tile.pipeline") for a in accesses(loop) if a.writes}
-    single = (each for each in shared_buffers(kernel) if "stages" not in each.owner.attributes)
-    return max(stages - 1, 0) * sum(size_bytes(each) for each in single if each in written)
 
 
 def _for_all_threads(op: ir.OpView, threads: int) -> Distributed:

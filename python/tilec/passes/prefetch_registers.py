@@ -31,10 +31,7 @@ from tilec.ir.walk import (
     statement_in,
     walk,
 )
-from tilec.passes.settings import Settings
-
-#: A tile that took more would be spilled, which costs more than waiting for it.
-_MOST_REGISTERS = 256
+from tilec.passes.settings import MOST_REGISTERS, Settings
 
 
 def prefetch_registers(kernel: ir.OpView, settings: Settings) -> None:
@@ -52,7 +49,7 @@ def prefetch_registers(kernel: ir.OpView, settings: Settings) -> None:
             try:
                 if any(access.writes and access.op != store for access in accesses(fill)):
                     raise Declined("its loop does more than load it")
-                if _registers_for(store) > _MOST_REGISTERS:
+                if _registers_for(store) > MOST_REGISTERS:
                     raise Declined("each thread's share would not fit in registers")
                 prerequisites(fill, buffer, scope)
             except Declined as reason:

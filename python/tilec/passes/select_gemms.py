@@ -7,10 +7,10 @@ import math
 from tilec._mlir import ir
 from tilec.analysis.indices import Indices
 from tilec.analysis.lookahead import Declined
-from tilec.analysis.shared_memory import shared_buffers
-from tilec.analysis.views import accessors, base_of, box_of
+from tilec.analysis.shared_memory import most_bytes, shared_buffers
+from tilec.analysis.views import accessors, base_of, box_of, label_of
 from tilec.ir import build
-from tilec.ir.buffers import FRAGMENT, enum_case, scope_of
+from tilec.ir.buffers import FRAGMENT, SHARED, enum_case, scope_of, shape_of, storage_bits
 from tilec.ir.layouts import distributed_layout, set_distributed_layout, set_panel_bytes, shared_layout
 from tilec.ir.walk import walk
 from tilec.layout.distributed import Distributed
@@ -18,7 +18,7 @@ from tilec.layout.shared import CHUNK_BYTES, Swizzle
 from tilec.passes.decompose import is_whole_fragment, multiply_by_elements
 from tilec.passes.manual_copies import manual_copies
 from tilec.passes.rewiring import route_through, swizzle, temporary
-from tilec.passes.settings import Settings
+from tilec.passes.settings import MOST_REGISTERS, GemmPlan, Settings
 
 
 def select_gemms(kernel: ir.OpView, settings: Settings) -> None:
@@ -33,10 +33,11 @@ def select_gemms(kernel: ir.OpView, settings: Settings) -> None:
     declined = []
     for gemm in gemms:
         policy = enum_case(gemm.policy) if "policy" in gemm.attributes else "square"
+        policy = "rows" if wants_rows and policy == "square" else policy
         try:
-            plan = settings.target.plan_gemm(
-                gemm, "rows" if wants_rows and policy == "square" else policy, indices
-            )
+            plan = settings.target.plan_gemm(gemm, policy, indices)
+            if _share_spilled_operands(gemm, plan, kernel, settings):
+                plan = settings.target.plan_gemm(gemm, policy, indices)
         except Declined as reason:
             build.remark(gemm, f"this gemm uses no matrix instruction, because {reason}")
             declined.append(gemm)
@@ -64,6 +65,25 @@ def select_gemms(kernel: ir.OpView, settings: Settings) -> None:
         if (box := box_of(view, indices)) and shared_layout(box.base).panel_bytes:
             columns = math.gcd(box.extents[-1], box.origin[-1].multiple)
             _limit_panels(box.base, columns * shared_layout(box.base).pitch_bits // 8)
+
+
+def _share_spilled_operands(gemm: ir.OpView, plan: GemmPlan, kernel: ir.OpView, settings: Settings) -> bool:
+    """Moves to shared memory each operand that is too large for several warps to hold copies of."""
+    has_moved = False
+    for number, need in enumerate(plan.needs[:2]):
+        view = gemm.operands[number]
+        if not isinstance(need, Distributed) or need.copies == 1:
+            continue
+        bits = storage_bits(view.type.element_type)
+        is_spilled = need.register_count * bits // 32 >= MOST_REGISTERS
+        size_bytes = math.prod(shape_of(view)) * bits // 8
+        if is_spilled and most_bytes(kernel) + size_bytes <= settings.target.shared_bytes:
+            build.remark(gemm, f"`{label_of(view)}` passes through shared memory, to reach every warp")
+            with build.before(gemm):
+                buffer = build.alloc(label_of(view), shape_of(view), view.type.element_type, SHARED)
+            route_through(gemm, number, buffer, reads=True, writes=False)
+            has_moved = True
+    return has_moved
 
 
 def _require_layout(gemm: ir.OpView, operand: int, layout: Distributed) -> None:

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 #: The registers that a thread needs besides its fragments, at the least.
 OTHER_REGISTERS = 20
+#: No thread has more, so a tile that takes this many is spilled.
+MOST_REGISTERS = 256
 
 
 @dataclass(frozen=True)

@@ -319,3 +319,27 @@ def test_each_step_of_a_short_loop_has_its_own_products(hopper, loop):
     a, b = integers(64, 16, dtype=torch.float16), integers(48, 32, dtype=torch.float16)
     ptx = hopper.like_serial_reading(main, a, b, torch.empty(64, 16)).get_kernel_source()
     assert ptx.count("wgmma.mma_async") == 6 or '.pragma "nounroll"' in ptx
+
+
+def test_an_operand_too_large_for_each_warp_to_hold_is_shared(run):
+    @T.prim_func
+    def main(A: T.Tensor((64, 128), "float16"), B: T.Tensor((128, 256), "float16"), C: T.Tensor((64, 128))):
+        with T.Kernel(1, threads=256 if run.is_amd else 128):
+            a, b = T.alloc_fragment((64, 128), "float16"), T.alloc_fragment((128, 128), "float16")
+            c = T.alloc_fragment((64, 128), "float32")
+            T.clear(c)
+            T.copy(A, a)
+            for k in range(2):
+                T.copy(B[0, k * 128], b)
+                T.gemm(a, b, c, policy=Policy.FullRow)
+            T.copy(c, C)
+
+    a, b, c = (
+        integers(64, 128, dtype=torch.float16),
+        integers(128, 256, dtype=torch.float16),
+        torch.empty(64, 128),
+    )
+    kernel = run(main, a, b, c)
+    assert_equal(c, a.float() @ (b[:, :128] + b[:, 128:]).float())
+    # A wave of 64 lanes has room for it.
+    assert ("to reach every warp" in remarks(kernel)) != run.is_amd
