@@ -10,6 +10,7 @@ from tilec._mlir import ir, native
 from tilec.analysis.accesses import accesses
 from tilec.analysis.indices import Indices, trip_count
 from tilec.analysis.tensor_memory import is_in_issuer, is_tmem_gemm, issuing_threads
+from tilec.analysis.threads import has_own_protocol
 from tilec.analysis.views import accessors, base_of, overwrites
 from tilec.ir.buffers import GLOBAL, SHARED, scope_of
 from tilec.ir.layouts import shared_layout
@@ -66,13 +67,21 @@ def place(
 
     The arguments ask what would be needed after a change: if a producer filled `rings`, each with that
     many stages, or if the kernel's body were repeated. If it `is_tight`, the author's operands end
-    where their product is read, on trust that every load into them was waited for.
+    where their product is read, on trust that every load into them was waited for. And the buffers of groups
+    share bytes if the compiler orders the groups, though that may cost barriers between them.
     """
     rings = rings or {}
     indices = Indices(kernel)
     ops = walk(kernel)
     position = {op: number for number, op in enumerate(ops)}
     waits = [position[op] for op in walk(kernel, "tile.await") if integer_attribute(op, "pending") == 0]
+    are_groups_in_order = is_tight and not has_own_protocol(kernel) and not any(map(_may_spin, ops))
+
+    def has_place_in_order(use: ir.OpView) -> bool:
+        """Whether `use` cannot touch its buffer while a statement before or after it runs."""
+        if use.name == "tile.bulk_fetch" or "manual" in use.attributes or is_in_issuer(use):
+            return False
+        return are_groups_in_order or enclosing(use, "tile.group") is None
 
     def live_range(buffer: ir.Value) -> range:
         uses = sorted(accessors(buffer), key=position.__getitem__)
@@ -80,7 +89,7 @@ def place(
         uses = [op for op in uses if op.name != "tile.bulk_load"]
         if not uses:
             return range(0)
-        if any(map(_has_no_place_in_order, uses)):
+        if not all(map(has_place_in_order, uses)):
             end = _reader_of_products(uses, kernel) if is_tight else None
             return range(len(ops) if end is None else position[end])
         if uses[-1].name == "tile.bulk_store":
@@ -135,10 +144,8 @@ def _last_within(op: ir.OpView) -> ir.OpView:
     return op
 
 
-def _has_no_place_in_order(use: ir.OpView) -> bool:
-    """Whether `use` may touch its buffer while a statement before or after it runs."""
-    is_manual = use.name == "tile.bulk_fetch" or "manual" in use.attributes
-    return is_manual or enclosing(use, "tile.group") is not None or is_in_issuer(use)
+def _may_spin(op: ir.OpView) -> bool:
+    return "order" in op.attributes or (op.name == "tile.atomic" and enclosing(op, "scf.while") is not None)
 
 
 def _reader_of_products(uses: list[ir.OpView], kernel: ir.OpView) -> ir.OpView | None:

@@ -6,6 +6,7 @@ from harness import assert_equal, count, integers, remarks
 
 import tilec
 import tilec.language as T
+from tilec import targets
 
 ROWS, WIDTH = 64, 32
 
@@ -285,3 +286,21 @@ def test_a_groups_wait_does_not_cover_the_blocks_bulk_store(hopper):
     inputs = integers(192, 16), integers(64, 64, dtype=torch.float16)
     kernel = hopper.like_serial_reading(main, *inputs, torch.zeros(192, 16), torch.zeros(192, 32))
     assert count(kernel, "bulk.tensor.global") >= 2
+
+
+def test_groups_share_memory_that_would_otherwise_run_out(run):
+    rows = targets.find(run.target).shared_bytes // 3 // 1024 * 2
+
+    @T.prim_func
+    def main(X: T.Tensor((2, rows, 256)), Y: T.Tensor((2, rows, 256))):
+        with T.Kernel(1, threads=256):
+            for half in (0, 1):
+                tile = T.alloc_shared((rows, 256), "float32")
+                with T.ws(half):
+                    T.copy(X[half, 0, 0], tile)
+                    for i, j in T.Parallel(rows, 256):
+                        Y[half, i, j] = tile[rows - 1 - i, j]
+
+    x, y = integers(2, rows, 256, limit=100), torch.empty(2, rows, 256)
+    run(main, x, y)
+    assert_equal(y, x.flip(1))
