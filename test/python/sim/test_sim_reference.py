@@ -1,4 +1,4 @@
-"""The reference interpreter, on hand-written `tile` IR."""
+"""The reference interpreter, mostly on hand-written `tile` IR."""
 
 import re
 
@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from lowered_ir import small_integers
 
+import tilec
+import tilec.language as T
 from tilec.dtypes import dtype
 from tilec.errors import ArgumentError, SimulationError
 from tilec.plan import Allocation
@@ -227,3 +229,28 @@ def test_faults_name_the_line(body, message):
     with pytest.raises(SimulationError, match=message) as caught:
         interpret(kernel("alloc s shared 4x8xi32\n" + body.replace("LINE", 'loc("kernel.py":5:1)')))
     assert caught.value.where == ("kernel.py", 5)
+
+
+def fetching(is_wait_first):
+    @T.prim_func
+    def main(A: T.Tensor((3, 64)), B: T.Tensor((3, 64))):
+        with T.Kernel(1, threads=64):
+            tile, full = T.alloc_shared((64,), "float32"), T.alloc_barrier([32, 64])
+            for k in range(3):
+                if is_wait_first:
+                    T.barrier_wait(full[1], k)
+                T.tma_copy(A[k, :], tile, barrier=full[1])
+                T.barrier_arrive(full[1])
+                T.barrier_wait(full[1], k)
+                T.copy(tile, B[k, :])
+
+    return tilec.compile(main, execution_backend="reference")
+
+
+def test_a_wait_passes_if_its_arrivals_come_before_it():
+    a, b = np.arange(192, dtype=np.float32).reshape(3, 64), np.zeros((3, 64), np.float32)
+    fetching(is_wait_first=False)(a, b)
+    np.testing.assert_array_equal(b, a)
+    with pytest.raises(SimulationError, match="waits for arrivals that come later") as caught:
+        fetching(is_wait_first=True)(a, b)
+    assert "T.barrier_wait" in str(caught.value)

@@ -23,6 +23,7 @@ from tilec.sim.reference import tiles
 from tilec.sim.reference.buffers import Buffer, all_indices, dense, element_bits
 from tilec.sim.reference.clusters import Member, clusters
 from tilec.sim.reference.frames import Body, Frame, Node, Variables, pick, read_body
+from tilec.sim.reference.mbarriers import Barriers, refuse
 from tilec.sim.reference.turns import Pause, interleave
 from tilec.sim.scalars import constant_of
 from tilec.sim.values import Value, attribute, type_of
@@ -281,10 +282,28 @@ class _Call:
         for instance in range(len(frame) if "per_thread" in node.op.attributes else 1):
             tiles.copy(node.op, pick(source, instance), pick(target, instance))
 
-    def tile_mbarriers(self, node: Node, frame: Frame) -> None:
-        raise SimulationError("threads that signal to each other have no serial reading; use the simulator")
+    def tile_mbarriers(self, node: Node, frame: Frame) -> Barriers:
+        return Barriers(list(node.op.attributes["counts"]))
 
-    tile_barrier_arrive = tile_copy_scales = tile_mbarriers
+    def tile_arrive(self, node: Node, frame: Frame, barriers: Barriers, index: Value, *size: Value) -> None:
+        if size:
+            self.tile_expect(node, frame)
+        barriers.arrive(frame.each(index))
+
+    tile_arrive_after_loads = tile_arrive
+
+    def tile_wait(self, node: Node, frame: Frame, barriers: Barriers, index: Value, parity: Value) -> None:
+        barriers.wait(frame.each(index), frame.each(parity))
+
+    def tile_bulk_fetch(self, node: Node, frame: Frame, source: Buffer, target: Buffer, *rest: Value) -> None:
+        if node.op.opview.multicast is not None:
+            self.tile_expect(node, frame)
+        self.tile_bulk_store(node, frame, source, target)
+
+    def tile_expect(self, node: Node, frame: Frame, *operands: Value) -> None:
+        refuse("it counts on what other threads or blocks do meanwhile")
+
+    tile_barrier_arrive = tile_arrive_in_block = tile_arrive_after_gemms = tile_copy_scales = tile_expect
 
     def tile_async_copy(
         self, node: Node, frame: Frame, source: Buffer, target: Buffer, condition: Value = np.True_
