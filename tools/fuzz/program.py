@@ -49,10 +49,12 @@ class Program:
     declarations: tuple[tuple[str, str], ...]
     kernel: Statement
     pass_configs: dict[str, bool] = field(default_factory=dict)
+    #: The head of a loop around the kernel, whose variable is `launch`.
+    host: str | None = None
 
     @property
     def _used(self) -> set[str]:
-        used = names_in(self.kernel.lines())
+        used = names_in([self.host or "", *self.kernel.lines()])
         for name, line in reversed(self.declarations):
             used |= names_in([line] * (name in used))
         return used
@@ -67,8 +69,10 @@ class Program:
         """A module that defines `main`."""
         (header, *body), used = self.kernel.lines(), self._used
         opening = [f"    {line}" for name, line in self.declarations if name in used]
+        code = [header, *opening, *body]
+        code = [self.host, *(f"    {line}" for line in code)] if self.host else code
         # This drops the parentheses that every expression is written with.
-        kernel = ast.unparse(ast.parse("\n".join([header, *opening, *body]))).replace("'", '"')
+        kernel = ast.unparse(ast.parse("\n".join(code))).replace("'", '"')
         lines = [
             "import tilec",
             "import tilec.language as T",

@@ -34,6 +34,8 @@ def _smaller(program: Program) -> Iterator[Program]:
                 yield replace(program, kernel=kernel)
     for hint in (each for each in program.declarations if each[1].startswith("T.annotate")):
         yield replace(program, declarations=tuple(each for each in program.declarations if each != hint))
+    if program.host:
+        yield replace(program, host=None, declarations=(("launch", "launch = 0"), *program.declarations))
     for key in program.pass_configs:
         yield replace(program, pass_configs={k: v for k, v in program.pass_configs.items() if k != key})
 

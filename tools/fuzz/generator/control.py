@@ -77,9 +77,11 @@ def loop(w: Writer, kind: str) -> Iterator[None]:
 def _scheduled(w: Writer, header: str, body: list[Statement]) -> str:
     """Adds a manual schedule, in which the leading loads run ahead."""
     lines = [line.strip() for statement in body for line in statement.lines()]
-    if any(re.match(r"break|continue|return|[vk]\d|T.reducer", line) for line in lines):
+    if any(re.match(r"break|continue|return|[vk]\d|T.reducer|.*(;|T.alloc)", line) for line in lines):
         return header
     loads = len(list(itertools.takewhile(lambda x: re.match(r"T.copy\(A.*, s\d+\)", x.text), body)))
+    if len({statement.text.split()[-1] for statement in body[:loads]}) < loads:
+        return header  # Loads into one buffer have to keep their order.
     stage = [w.pick(0, 0, 1) for _ in range(loads)] + [w.pick(1, 2)] * (len(body) - loads)
     order = list(range(len(body)))
     if loads and max(stage[:loads]) < stage[-1]:
@@ -98,7 +100,7 @@ def branch(w: Writer, write_block: Callable[[], None]) -> None:
 
 
 def leave(w: Writer) -> None:
-    if ways := ["break", "continue"] * bool(w.loops and not w.group) + ["return"] * (not w.has_groups):
+    if ways := ["break", "continue"] * bool(w.loops and not w.group) + ["return"] * w.may_return:
         with w.under(f"if {Place(w).condition()}:"):
             w.emit(w.pick(*ways))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from tools.fuzz.generator import explicit
 from tools.fuzz.generator.buffers import Shape, Tile
 from tools.fuzz.generator.expressions import Place
 from tools.fuzz.generator.numbers import SMALL, converted
@@ -26,7 +27,8 @@ def copy(w: Writer, source: Tile, target: Tile, function: str = "copy") -> bool:
         sides[at] = tile.corner
     if function == "copy" and w.oddly(0.02):
         sides.append(w.pick("disable_tma=True", 'eviction_policy="evict_first"'))
-    w.write(target, f"T.{function}({', '.join(sides)})")
+    plain = f"T.{function}({', '.join(sides)})"
+    w.write_either(target, explicit.bulk_copy(w, source, target), plain)
     return True
 
 

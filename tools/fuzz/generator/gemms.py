@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tools.fuzz.generator import copies
+from tools.fuzz.generator import copies, explicit
 from tools.fuzz.generator.buffers import Shape, Tile
 from tools.fuzz.generator.expressions import Place
 from tools.fuzz.generator.numbers import FP8, LARGEST, is_float
@@ -63,12 +63,13 @@ def multiply(w: Writer, a: tuple[Tile, bool], b: tuple[Tile, bool], c: Tile, cle
     if not w.add(c, amount, capacity=_FP8_SUM if left.dtype in FP8 else LARGEST):
         return False
     flags = ["transpose_A=True"] * is_left_turned + ["transpose_B=True"] * is_right_turned
-    call = f"T.gemm({', '.join([left.region, right.region, c.region, *flags])}"
-    call += f", clear_accum={clear}" if clear else ""
-    if w.chance(0.8):
-        w.write(c, f"{call})")
-    else:
-        w.write(c, f"{call}, policy=T.GemmWarpPolicy.{w.pick('FullRow', 'FullCol')})", simpler=(f"{call})",))
+    arguments = ", ".join(
+        [left.region, right.region, c.region, *flags, *[f"clear_accum={clear}"] * bool(clear)]
+    )
+    special = explicit.wgmma(w, left, right, c, arguments)
+    if not special and w.chance(0.2):
+        special = f"T.gemm({arguments}, policy=T.GemmWarpPolicy.{w.pick('FullRow', 'FullCol')})"
+    w.write_either(c, special, f"T.gemm({arguments})")
     return True
 
 

@@ -44,8 +44,7 @@ _MOST_DEPTH = 3
 
 
 def generate(seed: int, target: str) -> Program:
-    """Of the target, only the size of its shared memory matters."""
-    w = Writer(seed, targets.find(target).shared_bytes)
+    w = Writer(seed, targets.find(target))
     _choose_sizes(w)
     grid = (
         [w.pick(1, 1, 2, 2, 2, 4, 5 if w.is_aligned else 3)]
@@ -58,8 +57,17 @@ def generate(seed: int, target: str) -> Program:
     # Programs with much of a few kinds find what an even mixture would not.
     w.kinds = {kind: weight * w.pick(0.02, 0.02, 1, 1, 5) for kind, weight in _SIMPLE.items()}
     names = ", ".join(each.text for each in w.blocks)
-    launch = f"with T.Kernel({', '.join(w.size(extent, dynamic=0.2) for extent in grid)}, threads="
+    sizes = [w.size(extent, dynamic=0.2) for extent in grid]
+    if w.target.has_bulk_copies and w.chance(0.15):
+        sizes.append(f"cluster_dims={tuple(w.pick(1, 2, 2) if extent % 2 == 0 else 1 for extent in grid)}")
+    launch = f"with T.Kernel({', '.join(sizes)}, threads="
     ending = f") as ({names}):" if len(grid) > 1 else f") as {names}:"
+    host = None
+    if w.chance(0.1):
+        # The host's loop runs once, so the bounds on sums hold.
+        host = f"for launch in range({w.size(1, dynamic=1)}):"
+        w.uniforms.append(Index("launch", 1))
+        w.may_return = False
     with w.under(f"{launch}{w.threads}{ending}", simpler=(f"{launch}128{ending}",) * (w.threads != 128)):
         if len(grid) > 1 and w.chance(0.2):
             w.emit(f'T.use_swizzle({w.pick(2, 3)}, order="{w.pick("row", "column")}")')
@@ -67,7 +75,7 @@ def generate(seed: int, target: str) -> Program:
             _write_body(w)
     (kernel,) = w.statements
     switches = {key: value for key, value in _SWITCHES.items() if w.chance(0.06)}
-    return Program(w.parameters, tuple(w.declarations), kernel, switches)
+    return Program(w.parameters, tuple(w.declarations), kernel, switches, host)
 
 
 def _choose_sizes(w: Writer) -> None:
@@ -83,7 +91,7 @@ def _choose_sizes(w: Writer) -> None:
 
 
 def _write_body(w: Writer) -> None:
-    if w.threads == 128 and w.chance(0.015):
+    if w.threads == 128 and w.chance(0.02):
         # This accumulator is too large for the threads, and for most other statements.
         w.extents = [128, 256, 16]
         return idioms.matmul(w, lambda: None)

@@ -17,6 +17,7 @@ from tools.fuzz.harness import Tensor
 from tools.fuzz.program import Parameter, Statement
 
 import tilec.language as T
+from tilec.passes.settings import Target
 
 Item = TypeVar("Item")
 
@@ -33,21 +34,26 @@ class Loop:
 
 
 class Writer:
-    def __init__(self, seed: int, shared_bytes: int) -> None:
-        self.random = random.Random(seed)
+    def __init__(self, seed: int, target: Target) -> None:
+        self.random, self.target = random.Random(seed), target
         #: Whether shapes, types and threads are mostly those that the fast paths want.
-        self.is_aligned = self.chance(0.45)
+        self.is_aligned = self.chance(0.7 if target.has_bulk_copies else 0.45)
         #: How often they are not. A fast path with many conditions needs them all at once.
         self.oddity = self.pick(0, 0.5, 1.5) if self.is_aligned else 3
         #: How often a load overwrites a tile that is in use, which makes hazards.
         self.thrift = self.pick(0, 0.2, 0.7)
+        #: How often a copy or a gemm is written with Hopper's own operations, where it can be.
+        self.explicitness = self.pick(0, 0, 0, 0.3, 0.8)
+        #: How often a buffer is allocated where it is first needed, and not at the top.
+        self.locality = self.pick(0, 0, 0.7)
         #: Extents come from a few, so that the results of statements fit each other.
         self.extents: list[int] = []
         self.threads = 0
         #: The weight of each function that writes a statement.
         self.kinds: dict[Callable[[Writer], object], float] = {}
-        #: Whether statements may be for groups of threads. No thread may then end early.
+        #: Whether statements may be for groups of threads.
         self.has_groups = self.chance(0.3)
+        self.may_return = not self.has_groups
         #: The threads that run the statements now being written, if they are not the whole block.
         self.group: range | None = None
         self.blocks: list[Index] = []
@@ -64,7 +70,7 @@ class Writer:
         #: The buffers whose values have gone out of scope.
         self._spare: list[Buffer] = []
         self._names: Counter[str] = Counter()
-        self._shared_room = _SHARED_FRACTION * shared_bytes
+        self._shared_room = _SHARED_FRACTION * target.shared_bytes
 
     # Choices
 
@@ -142,6 +148,9 @@ class Writer:
             scope = "fragment"
         buffer = self.buffer(scope[0], shape, dtype, scope)
         line = f'{buffer.name} = T.alloc_{scope}({shape}, "{dtype}")'
+        if not self.group and self.chance(self.locality):
+            self.emit(line, is_needed=True)
+            return Tile.whole(buffer)
         self.declarations.append((buffer.name, line))
         if len(shape) == 2 and self.oddly(0.05) and (scope == "shared" or not self.has_groups):
             is_shared, name = scope == "shared", buffer.name
@@ -174,6 +183,10 @@ class Writer:
         if is_new:
             self.tiles.append(tile)
 
+    def write_either(self, tile: Tile, special: str | None, plain: str) -> None:
+        """Prefers the `special` form of a statement, which shrinks to the `plain` one."""
+        self.write(tile, special or plain, simpler=(plain,) if special else ())
+
     @contextlib.contextmanager
     def collect(self) -> Iterator[list[Statement]]:
         """Statements go to the list, and not to the enclosing block."""
@@ -197,7 +210,9 @@ class Writer:
             self.loops.append(loop)
             self.uniforms.append(loop.variable)
         yield
-        self._spare += (tile.buffer for tile in self.tiles if tile not in tiles and tile.scope != "global")
+        declared = {name for name, _ in self.declarations}
+        ended = (tile.buffer for tile in self.tiles if tile not in tiles and tile.scope != "global")
+        self._spare += (buffer for buffer in ended if buffer.name in declared)
         self.tiles, self.loops, (self.uniforms, self.variables) = tiles, loops, numbers
         for buffer in self._buffers:
             buffer.is_sealed &= len(self.loops) > buffer.depth
