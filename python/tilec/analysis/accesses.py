@@ -59,6 +59,11 @@ def is_ordered(op: ir.OpView) -> bool:
     return "order" in op.attributes or any(view is None for _, view in effects)
 
 
+def holds_ordered(op: ir.OpView) -> bool:
+    """Whether `op` or one within it `is_ordered`."""
+    return any(map(is_ordered, walk(op)))
+
+
 def admits_other_writers(op: ir.OpView) -> bool:
     """Whether any tensor may change at `op`, by writes that the kernel does not show."""
     if op.name == "tile.inline_asm":
@@ -79,3 +84,7 @@ def is_plain_addition(op: ir.OpView) -> bool:
         return False
     is_relaxed = "order" not in op.attributes or enum_case(op.order) == "relaxed"
     return is_relaxed and isinstance(op.result.type, ir.FloatType) and not users(op.result)
+
+
+def touching(ops: Iterable[ir.OpView], buffer: ir.Value) -> list[ir.OpView]:
+    return [op for op in ops if any(access.base == buffer for access in accesses(op))]

@@ -25,6 +25,7 @@ from tilec.ir.walk import (
     is_defined_in,
     parents,
     threads_of,
+    users,
 )
 from tilec.layout.index import Index, Variable, variables_of
 
@@ -169,4 +170,4 @@ class Hazards:
 
 
 def is_observed(*atomics: Access) -> bool:
-    return any(True for access in atomics for _ in access.op.result.uses)
+    return any(users(access.op.result) for access in atomics)

@@ -13,7 +13,7 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import arith
 from tilec.ir.host.reading.function import argument_attribute
 from tilec.ir.scalars import constant_value
-from tilec.ir.walk import body, integer_attribute, is_produced_by, producer, thread_count
+from tilec.ir.walk import COUNTED_LOOPS, body, integer_attribute, is_produced_by, producer, thread_count
 from tilec.layout.index import Guard, Index, Variable, guard
 
 _MAX_TERMS = 24
@@ -95,7 +95,7 @@ class Indices:
         if name == "tile.remap":
             size = op.source.type.shape[number]
             return self._unknown(argument, 0, size - 1 if size > 0 else math.inf)
-        if name in ("scf.for", "tile.pipeline") and number == 0:
+        if name in COUNTED_LOOPS and number == 0:
             start, stop = self.exact(op.operands[0]), self.exact(op.operands[1])
             step = self.exact(op.operands[2]).multiple if name == "scf.for" else 1
             return self._unknown(argument, start.low, stop.high - 1, math.gcd(start.multiple, step))
@@ -205,6 +205,6 @@ def _divisor_of_remainder(subtraction: ir.OpView) -> ir.Value | None:
 
 def is_sure_to_run(op: ir.OpView, indices: Indices) -> bool:
     """Whether `op` is a counted loop with at least one iteration."""
-    if op.name not in ("scf.for", "tile.pipeline"):
+    if op.name not in COUNTED_LOOPS:
         return False
     return (indices.exact(op.operands[1]) - indices.exact(op.operands[0])).low > 0

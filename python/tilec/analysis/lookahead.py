@@ -14,6 +14,7 @@ from tilec.analysis.accesses import (
     is_written,
     own_accesses,
 )
+from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
 from tilec.analysis.threads import has_own_protocol
 from tilec.analysis.views import accessors, label_of, overwrites
@@ -44,10 +45,6 @@ def depth_of(load: ir.OpView) -> int:
     """How many iterations' worth of a copy or a parallel loop may be in shared memory at once."""
     loop = enclosing(load, *LOOPS)
     return integer_attribute(load, DEPTH, 0 if loop is None else integer_attribute(loop, "stages"))
-
-
-class Declined(Exception):
-    """A fast path does not apply. The message completes the sentence "... because"."""
 
 
 class Scope:

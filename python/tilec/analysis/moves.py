@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from tilec._mlir import ir, native
 from tilec.analysis.views import base_of
 from tilec.ir.buffers import GLOBAL, SHARED, scope_of
-from tilec.ir.scalars import constant_value
-from tilec.ir.walk import body, is_produced_by, statements, terminator, users
+from tilec.ir.scalars import is_zero
+from tilec.ir.walk import blocks, is_produced_by, sides, statements, users
 
 
 @dataclass(frozen=True)
@@ -29,18 +29,12 @@ def move_into(store: ir.OpView) -> Move | None:
     value, choice = store.value, None
     if is_produced_by(value, "arith.select", "scf.if") and len(value.owner.results) == 1:
         choice = value.owner
-        if len(users(value)) > 1:
+        inside = (op for block in blocks(choice) for op in statements(block))
+        if len(users(value)) > 1 or not all(native.is_pure(op) or _is_plain_load(op) for op in inside):
             return None
-        if choice.name == "arith.select":
-            value, otherwise = choice.true_value, choice.false_value
-        else:
-            value, otherwise = (terminator(body(choice, region)).operands[0] for region in (0, 1))
-            inside = statements(body(choice, 0)) + statements(body(choice, 1))
-            if not all(native.is_pure(op) or _is_plain_load(op) for op in inside):
-                return None
-        if str(constant_value(otherwise)) not in ("0", "0.0"):
+        value, otherwise = sides(choice)
+        if not is_zero(otherwise):
             return None
-
     if not is_produced_by(value, "tile.load") or len(users(value)) > 1:
         return None
     load = value.owner

@@ -16,7 +16,7 @@ from tilec.analysis.indices import Indices, trip_count
 from tilec.analysis.views import box_swept_by, locate_element, loop_shape
 from tilec.ir.buffers import shape_of
 from tilec.ir.layouts import distributed_layout
-from tilec.ir.walk import enclosing, threads_of
+from tilec.ir.walk import COUNTED_LOOPS, enclosing, threads_of
 from tilec.layout.distributed import Distributed
 from tilec.layout.index import Index, Variable, flatten, variables_of
 
@@ -44,7 +44,7 @@ def is_counted(variable: Variable) -> bool:
     if not isinstance(variable.source, ir.BlockArgument):
         return False
     loop = variable.source.owner.owner
-    return loop.operation.name in ("scf.for", "tile.pipeline") and trip_count(loop) is not None
+    return loop.operation.name in COUNTED_LOOPS and trip_count(loop) is not None
 
 
 def tabulate(op: ir.OpView, expressions: Sequence[Index], indices: Indices) -> Table | None:

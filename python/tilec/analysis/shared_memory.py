@@ -20,6 +20,7 @@ from tilec.ir.walk import (
     blocks,
     body,
     enclosing,
+    following,
     integer_attribute,
     is_inside,
     parents,
@@ -153,8 +154,7 @@ def _reader_of_products(uses: list[ir.OpView], kernel: ir.OpView) -> ir.OpView |
     unread = {use.c for use in uses if is_tmem_gemm(use)}
     if not unread or not all(use.name == "tile.bulk_fetch" or is_tmem_gemm(use) for use in uses):
         return None
-    order = statements(body(kernel))
-    for op in order[order.index(statement_in(body(kernel), uses[-1])) + 1 :]:
+    for op in following(statement_in(body(kernel), uses[-1])):
         first = _first_effect(op)
         if first.name == "tile.copy" and not (unread := unread - {base_of(first.source)}):
             return op

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tilec._mlir import ir
-from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses, is_ordered, is_written
+from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses, holds_ordered, is_written
 from tilec.analysis.views import label_of
 from tilec.ir.context import source_line
 from tilec.ir.walk import block_of, body, producer, statements, walk
@@ -31,7 +31,7 @@ class Statement:
 
     @functools.cached_property
     def is_ordered(self) -> bool:
-        return any(is_ordered(inner) for op in self.ops for inner in walk(op))
+        return any(map(holds_ordered, self.ops))
 
     @functools.cached_property
     def sources(self) -> set[ir.OpView]:
@@ -61,9 +61,7 @@ def split_statements(loop: ir.OpView) -> list[Statement]:
     """A load belongs to the op that follows it on its line, and a vector's lanes to one another."""
     everything, found = accesses(loop), list[Statement]()
     for op in statements(body(loop)):
-        if not any(map(is_ordered, walk(op))) and not any(
-            is_written(a.base, everything) for a in accesses(op)
-        ):
+        if not holds_ordered(op) and not any(is_written(a.base, everything) for a in accesses(op)):
             continue
         last = found[-1].ops[-1] if found else None
         if last is not None and source_line(last.location) == source_line(op.location) and _goes_on(last, op):

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from tilec._mlir import ir
-from tilec.analysis.accesses import accesses
 from tilec.analysis.threads import SIGNALS, has_own_protocol
 from tilec.analysis.views import base_of
 from tilec.ir.buffers import TMEM, scope_of
 from tilec.ir.layouts import tmem_layout
 from tilec.ir.scalars import constant_value
-from tilec.ir.walk import body, enclosing, integer_attribute, statement_in, statements, threads_of, walk
+from tilec.ir.walk import (
+    COUNTED_LOOPS,
+    body,
+    enclosing,
+    integer_attribute,
+    statement_in,
+    statements,
+    threads_of,
+    walk,
+)
 from tilec.layout.shared import round_up
 
 #: On a gemm directly in a loop: what its accumulator held before the loop is never used again.
@@ -51,10 +57,6 @@ def sides_of(copy: ir.OpView) -> tuple[ir.Value, ir.Value]:
     return (copy.source, copy.target) if scope_of(copy.source) == TMEM else (copy.target, copy.source)
 
 
-def touching(ops: Iterable[ir.OpView], buffer: ir.Value) -> list[ir.OpView]:
-    return [op for op in ops if any(access.base == buffer for access in accesses(op))]
-
-
 def starts_sum(statement: ir.OpView, accumulator: ir.Value) -> bool:
     """Whether `statement`, a gemm or a loop of them, has no use for what `accumulator` held before."""
     if statement.name == "tile.gemm":
@@ -63,7 +65,7 @@ def starts_sum(statement: ir.OpView, accumulator: ir.Value) -> bool:
             and statement.clear is not None
             and bool(constant_value(statement.clear))
         )
-    if statement.name not in ("scf.for", "tile.pipeline"):
+    if statement.name not in COUNTED_LOOPS:
         return False
     return any(
         STARTS_SUM in op.attributes and base_of(op.c) == accumulator for op in statements(body(statement))

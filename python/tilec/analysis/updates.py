@@ -23,10 +23,10 @@ _MOST_POINTS = 1 << 20
 
 
 class Lanes(NamedTuple):
-    """Iterations that differ in `variable // step % count` update different elements."""
+    """Iterations that differ in `variable // step % number` update different elements."""
 
     step: int
-    count: int
+    number: int
 
 
 ONE_LANE = Lanes(1, 1)
@@ -52,7 +52,7 @@ def ordered_dims(loop: ir.OpView, indices: Indices) -> dict[int, Lanes]:
     return {
         dim: max(
             set.intersection(*(_lanes(loop, dim, store, indices) for store in stores)),
-            key=lambda lanes: (lanes.count, -lanes.step),
+            key=lambda lanes: (lanes.number, -lanes.step),
         )
         for dim, stores in sorted(updates.items())
     }

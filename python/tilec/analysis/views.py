@@ -8,7 +8,12 @@ from dataclasses import dataclass
 
 from tilec._mlir import ir
 from tilec.analysis.indices import Indices
-from tilec.ir.buffers import shape_of, storage_bits
+from tilec.ir.buffers import (
+    FRAGMENT,
+    scope_of,
+    shape_of,
+    storage_bits,
+)
 from tilec.ir.host.reading.function import argument_attribute
 from tilec.ir.layouts import distributed_layout
 from tilec.ir.walk import body, is_inside, is_produced_by, users
@@ -181,3 +186,7 @@ def overwrites(op: ir.OpView, buffer: ir.Value, indices: Indices) -> bool:
 
 def _bits(view: ir.Value) -> int:
     return math.prod(shape_of(view)) * storage_bits(view.type.element_type)
+
+
+def is_whole_fragment(view: ir.Value) -> bool:
+    return scope_of(view) == FRAGMENT and is_produced_by(view, "tile.alloc")

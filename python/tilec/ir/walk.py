@@ -8,11 +8,13 @@ and operands, so a table of ops does not outlast a change to one of them.
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterable, Iterator
 
 from tilec._mlir import ir, native
 
-LOOPS = ("scf.for", "scf.while", "tile.pipeline")
+COUNTED_LOOPS = ("scf.for", "tile.pipeline")
+LOOPS = (*COUNTED_LOOPS, "scf.while")
 _THREAD_SCOPES = ("tile.group", "tile.kernel")
 
 
@@ -44,6 +46,11 @@ def following(op: ir.OpView) -> Iterator[ir.OpView]:
     while current is not None and (after := _next(current)) is not None:
         yield current.opview
         current = after
+
+
+def preceding(op: ir.OpView) -> list[ir.OpView]:
+    """The statements before `op` in its block, nearest first."""
+    return [*itertools.takewhile(lambda each: each != op, block_of(op).operations)][::-1]
 
 
 def _next(op: ir.OpView) -> ir.Operation | None:
@@ -96,6 +103,13 @@ def in_program_order(ops: Iterable[ir.OpView]) -> list[ir.OpView]:
 
     paths = [[*reversed([*parents(op)]), op] for op in ops]
     return [path[-1] for path in sorted(paths, key=functools.cmp_to_key(compare))]
+
+
+def sides(choice: ir.OpView) -> list[ir.Value]:
+    """What an `arith.select`, or an `scf.if` with one result, gives for a true and for a false condition."""
+    if choice.name == "arith.select":
+        return [choice.true_value, choice.false_value]
+    return [terminator(block).operands[0] for block in blocks(choice)]
 
 
 def producer(value: ir.Value) -> ir.OpView | None:

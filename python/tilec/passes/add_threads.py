@@ -10,7 +10,7 @@ from tilec.analysis.views import accessors
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, SHARED, scope_of, shape_of, storage_bits
 from tilec.ir.layouts import STATED
-from tilec.ir.walk import enclosing, is_inside, set_integer_attribute, thread_count, walk
+from tilec.ir.walk import COUNTED_LOOPS, enclosing, is_inside, set_integer_attribute, thread_count, walk
 from tilec.passes.settings import OTHER_REGISTERS, Settings
 
 #: The `tile` ops that do the same, however many threads run them.
@@ -32,7 +32,7 @@ def add_threads(kernel: ir.OpView, settings: Settings) -> None:
     rows = _ROWS_PER_WARP * math.ceil(2 * threads / settings.target.warp_size)
     if not settings.options.added_threads or any(shape_of(gemm.c)[-2] % rows for gemm in gemms):
         return
-    loops = {enclosing(gemm, "tile.pipeline", "scf.for") for gemm in gemms} - {None}
+    loops = {enclosing(gemm, *COUNTED_LOOPS) for gemm in gemms} - {None}
     words = max(map(_live_words, loops), default=0)
 
     def fit_in(count: int) -> bool:

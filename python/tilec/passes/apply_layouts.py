@@ -10,8 +10,8 @@ import math
 
 from tilec._mlir import ir
 from tilec.analysis.accesses import ELEMENT_OPS, accesses
+from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
-from tilec.analysis.lookahead import Declined
 from tilec.analysis.shared_memory import most_bytes, shared_buffers, size_bytes
 from tilec.analysis.views import accessors, is_punned, label_of, locate, loop_shape
 from tilec.errors import CompileError

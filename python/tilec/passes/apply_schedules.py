@@ -19,8 +19,9 @@ from dataclasses import dataclass
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, scf, tile
+from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
-from tilec.analysis.lookahead import DEPTH, Declined, Scope, prerequisites
+from tilec.analysis.lookahead import DEPTH, Scope, prerequisites
 from tilec.analysis.statements import Dependence, Statement, dependence, feeders, split_statements
 from tilec.analysis.views import overwrites
 from tilec.errors import CompileError

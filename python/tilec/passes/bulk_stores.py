@@ -2,37 +2,22 @@
 
 from __future__ import annotations
 
-import dataclasses
-import itertools
-import math
-
-import numpy as np
-
 from tilec._mlir import ir
-from tilec._mlir.dialects import arith, tile
+from tilec._mlir.dialects import tile
 from tilec.analysis.accesses import accesses, admits_other_writers
+from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices, trip_count
-from tilec.analysis.lookahead import Declined
-from tilec.analysis.shared_memory import place
-from tilec.analysis.views import Box, base_of, box_of, box_swept_by, label_of, loop_shape
+from tilec.analysis.views import Box, base_of, box_of, label_of
 from tilec.ir import build
-from tilec.ir.buffers import BAND, GLOBAL, SHARED, STAGING, scope_of, storage_bits
-from tilec.ir.layouts import distributed_layout, set_distributed_layout, set_panel_bytes, shared_layout
-from tilec.ir.scalars import i32
+from tilec.ir.buffers import GLOBAL, SHARED, scope_of
+from tilec.ir.layouts import shared_layout
 from tilec.ir.walk import (
     LOOPS,
-    body,
-    enclosing,
     is_defined_in,
-    is_produced_by,
     parents,
-    set_integer_attribute,
-    statements,
     walk,
 )
-from tilec.layout.distributed import Distributed
-from tilec.layout.shared import CHUNK_BYTES, LINE_BYTES, PERIOD_ROWS, SharedLayout
-from tilec.passes.block_order import OVER_BLOCKS
+from tilec.passes.persist import OVER_BLOCKS
 from tilec.passes.settings import Settings
 
 
@@ -50,7 +35,7 @@ def check_bulk_copy(copy: ir.OpView, settings: Settings, indices: Indices) -> No
 
 def select_bulk_stores(kernel: ir.OpView, settings: Settings) -> None:
     """Turns copies from shared to global memory into bulk stores, in kernels that stay to do more work."""
-    if not _wants_bulk_stores(kernel, settings):
+    if not wants_bulk_stores(kernel, settings):
         return
     indices, chosen = Indices(kernel), []
     for copy in walk(kernel, "tile.copy"):
@@ -59,7 +44,7 @@ def select_bulk_stores(kernel: ir.OpView, settings: Settings) -> None:
                 check_bulk_copy(copy, settings, indices)
                 if any(op.name == "tile.bulk_load" for op in _accesses_to(copy.source, kernel)):
                     raise Declined("the producer refills its source")
-                _check_can_finish_late(copy, box_of(copy.target, indices), kernel, indices)
+                check_can_finish_late(copy, box_of(copy.target, indices), kernel, indices)
                 chosen.append(copy)
             except Declined as reason:
                 build.remark(
@@ -71,28 +56,7 @@ def select_bulk_stores(kernel: ir.OpView, settings: Settings) -> None:
         copy.erase()
 
 
-def stage_stores(kernel: ir.OpView, settings: Settings) -> None:
-    """Sends scattered stores, such as an accumulator's, through shared memory and the copy engine.
-
-    The tile goes in pieces one panel wide, through two buffers in turn. A buffer for all of it would often
-    cost a stage of the main loop. If each warp holds whole rows then it stores them by itself, and so waits
-    for no other.
-    """
-    if not _wants_bulk_stores(kernel, settings):
-        return
-    for loop in walk(kernel, "tile.parallel"):
-        stores = [
-            op for op in statements(body(loop)) if op.name == "tile.store" and scope_of(op.buffer) == GLOBAL
-        ]
-        if len(stores) == 1 and _is_scattered(loop, stores[0]):
-            try:
-                _stage(loop, stores[0], kernel, settings)
-            except Declined as reason:
-                label = label_of(stores[0].buffer)
-                build.remark(loop, f"`{label}` is not stored by the copy engine, because {reason}")
-
-
-def _wants_bulk_stores(kernel: ir.OpView, settings: Settings) -> bool:
+def wants_bulk_stores(kernel: ir.OpView, settings: Settings) -> bool:
     is_possible = settings.options.bulk_copies and settings.target.has_bulk_copies
     return is_possible and bool(walk(kernel, "tile.gemm", "tile.roles")) and not walk(kernel, "tile.exit")
 
@@ -101,7 +65,7 @@ def _accesses_to(view: ir.Value, kernel: ir.OpView) -> list[ir.OpView]:
     return [access.op for access in accesses(kernel) if access.may_alias(base_of(view))]
 
 
-def _check_can_finish_late(op: ir.OpView, box: Box | None, kernel: ir.OpView, indices: Indices) -> None:
+def check_can_finish_late(op: ir.OpView, box: Box | None, kernel: ir.OpView, indices: Indices) -> None:
     """Nothing orders a bulk store's writes before the kernel ends, so nothing else may touch the box."""
     assert box is not None
     if _accesses_to(box.base, kernel) != [op] or any(map(_may_signal, walk(kernel))):
@@ -128,131 +92,3 @@ def _moves_past_itself(box: Box, loop: ir.OpView, indices: Indices) -> bool:
         ):
             return True
     return False
-
-
-def _is_scattered(loop: ir.OpView, store: ir.OpView) -> bool:
-    """Whether each thread has runs of columns too short for a full-width store, or rows of its own."""
-    layout = distributed_layout(loop)
-    assert layout is not None
-    run = next((radix for radix, stride in layout.registers if stride == 1), 1)
-    is_short = run * storage_bits(store.buffer.type.element_type) < 8 * CHUNK_BYTES
-    is_by_rows = bool(layout.threads) and layout.threads[0].stride == layout.padded[-1] and run >= 16
-    return len(layout.padded) == 2 and layout.register_count >= 16 and (is_short or is_by_rows)
-
-
-def _stage(loop: ir.OpView, store: ir.OpView, kernel: ir.OpView, settings: Settings) -> None:
-    indices = Indices(kernel)
-    box, layout, element = (
-        box_swept_by(loop, store, indices),
-        distributed_layout(loop),
-        store.buffer.type.element_type,
-    )
-    if (
-        box is None
-        or layout is None
-        or len(box.dims) != 2
-        or box.dims[0] > box.dims[1]
-        or "order" in store.attributes
-    ):
-        raise Declined("the loop does not store a box in its own order")
-    origin = [each for start in box.origin for each in start.variables]
-    if any(each is indices.thread or is_defined_in(each.source, loop) for each in origin):
-        raise Declined("the loop does not store a box in its own order")
-    _check_can_finish_late(store, box, kernel, indices)
-
-    rows, columns = loop_shape(loop, indices)
-    bits = storage_bits(element)
-    panel_bytes = math.gcd(columns * bits, 8 * LINE_BYTES) // 8
-    if panel_bytes < CHUNK_BYTES:
-        raise Declined(f"its rows are not a multiple of {CHUNK_BYTES} bytes")
-    width = panel_bytes * 8 // bits
-    piece_layout = _first_columns(layout, width)
-    if piece_layout is None:
-        width, piece_layout = columns, layout
-    staging = SharedLayout((rows, width), bits, panel_bytes)
-    settings.target.check_bulk_copy(dataclasses.replace(box, shape=staging.shape), staging, indices, True)
-
-    pieces, band = columns // width, _rows_of_each_warp(piece_layout, rows, settings.target.warp_size)
-    original, repeats = statements(loop.operation.block), enclosing(loop, *LOOPS) is not None
-    with build.before(loop):
-        buffers = [
-            build.alloc(label_of(store.buffer), staging.shape, element, SHARED) for _ in range(min(pieces, 2))
-        ]
-        for buffer in buffers:
-            set_panel_bytes(buffer, panel_bytes)
-            buffer.owner.attributes[STAGING] = ir.UnitAttr.get()
-            if band:
-                set_integer_attribute(buffer.owner, BAND, band)
-        for piece, buffer in zip(range(pieces), itertools.cycle(buffers)):
-            if band and (repeats or piece >= 2):
-                # The buffer was last used two pieces ago; or, for the first of an odd number, by the last.
-                build.wait_for("store", 0 if piece == 0 and pieces % 2 else 1)
-                tile.BarrierOp(warp=True)
-            _write_piece(loop, store, piece * width, piece_layout, buffer)
-            if band:
-                tile.FenceOp([])
-                tile.BarrierOp(warp=True)
-            elif pieces > 1 and (repeats or 0 < piece < pieces - 1):
-                # The other buffer is the next to be written. By waiting here, one barrier serves both.
-                build.wait_for("store", 0)
-            _store_piece(loop, store, box, piece * width, buffer)
-    added = [op for op in statements(loop.operation.block) if op not in original]
-    if place(kernel).total_bytes > settings.target.shared_bytes:
-        for op in reversed(added):
-            op.erase()
-        raise Declined("shared memory has no room to stage it")
-    loop.erase()
-
-
-def _first_columns(layout: Distributed, width: int) -> Distributed | None:
-    """The layout of the first `width` columns, if every further `width` repeat it in other registers."""
-    if (axes := layout.axes()) is None or any(a.dim == 1 and width % (a.step * a.radix) for a in axes[0]):
-        return None
-    registers = []
-    for axis in axes[1]:
-        radix = min(axis.radix, max(width // axis.step, 1)) if axis.dim == 1 else axis.radix
-        if axis.radix % radix:
-            return None
-        registers.append(axis._replace(radix=radix))
-    piece = Distributed.from_axes(2, axes[0], registers)
-    return piece if piece.padded[1] == width else None
-
-
-def _rows_of_each_warp(layout: Distributed, rows: int, warp_size: int) -> int | None:
-    """The height of the bands that the warps hold in turn, if they hold whole rows of the tile like that."""
-    row = layout.table()[0]
-    warps, spare = divmod(layout.thread_count, warp_size)
-    if spare or layout.padded[0] != rows or layout.copies > 1:
-        return None
-    band = int(row[warp_size, 0]) if warps > 1 else rows
-    owner = np.arange(layout.thread_count)[:, None] // warp_size
-    is_banded = 0 < band <= 64 and band % PERIOD_ROWS == 0 and (row // band % warps == owner).all()
-    return band if is_banded and rows % (band * warps) == 0 else None
-
-
-def _write_piece(
-    loop: ir.OpView, store: ir.OpView, first_column: int, layout: Distributed, buffer: ir.Value
-) -> None:
-    row, column = body(loop).arguments
-    with build.parallel(buffer.type.shape) as (piece, variables):
-        set_distributed_layout(piece, layout)
-        mapping = {row: variables[0], column: arith.addi(variables[1], i32(first_column))}
-        for op in statements(body(loop)):
-            if op == store:
-                tile.StoreOp(mapping.get(store.value, store.value), buffer, variables)
-            else:
-                build.clone(op, mapping)
-
-
-def _store_piece(loop: ir.OpView, store: ir.OpView, box: Box, first_column: int, buffer: ir.Value) -> None:
-    corner = dict(zip(body(loop).arguments, (i32(0), i32(first_column)), strict=True))
-    view, *origin = (build.recompute(value, loop, corner) for value in (store.buffer, *store.indices))
-    piece = build.sliced(view, origin, _dims_in_view(store.buffer, box), buffer.type.shape)
-    tile.BulkStoreOp(buffer, piece, eviction=store.eviction)
-
-
-def _dims_in_view(view: ir.Value, box: Box) -> list[int]:
-    """The dimensions of `view`, a tensor or a slice of one, along which `box` runs."""
-    if not is_produced_by(view, "tile.slice"):
-        return list(box.dims)
-    return [list(view.owner.dims).index(dim) for dim in _dims_in_view(view.owner.source, box)]

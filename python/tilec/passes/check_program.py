@@ -30,7 +30,7 @@ from tilec.ir.layouts import STATED
 from tilec.ir.scalars import constant_value, is_narrow_float
 from tilec.ir.walk import LOOPS, blocks, body, integer_attribute, parents, thread_count
 from tilec.passes.apply_schedules import BY_HAND
-from tilec.passes.block_order import OVER_BLOCKS
+from tilec.passes.persist import OVER_BLOCKS
 from tilec.passes.settings import Settings
 
 _CONTROL = ("scf.if", "scf.for", "scf.while", "scf.condition", "scf.yield", "func.return", "ub.poison")

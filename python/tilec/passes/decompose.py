@@ -5,14 +5,11 @@ from __future__ import annotations
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, tile
 from tilec.analysis.accesses import is_collective, own_accesses
-from tilec.analysis.lookahead import DEPTH
-from tilec.analysis.tensor_memory import is_tmem_copy
-from tilec.analysis.views import label_of
+from tilec.analysis.views import is_whole_fragment
 from tilec.ir import build
-from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL, SHARED, TMEM, enum_case, scope_of, shape_of
-from tilec.ir.layouts import distributed_layout, set_distributed_layout
-from tilec.ir.scalars import combine, constant, convert, i32, is_narrow_float
-from tilec.ir.walk import integer_attribute, is_produced_by, walk
+from tilec.ir.buffers import FRAGMENT, LOCAL, SHARED, TMEM, enum_case, scope_of, shape_of
+from tilec.ir.scalars import combine, i32, is_narrow_float
+from tilec.ir.walk import integer_attribute, walk
 from tilec.passes.rewiring import route_through, temporary
 from tilec.passes.settings import Settings
 
@@ -40,10 +37,6 @@ def decompose(kernel: ir.OpView, settings: Settings) -> None:
             with build.before(copy):
                 buffer = temporary(copy.source, FRAGMENT if is_collective(copy) else LOCAL)
             route_through(copy, 0, buffer, reads=True, writes=False)
-
-
-def is_whole_fragment(view: ir.Value) -> bool:
-    return scope_of(view) == FRAGMENT and is_produced_by(view, "tile.alloc")
 
 
 def _reach_tmem_from_fragments(op: ir.OpView) -> None:
@@ -76,68 +69,3 @@ def _decompose_scan(scan: ir.OpView) -> None:
                     tile.StoreOp(combine(enum_case(scan.combiner), *pair, element), partial, here)
         tile.CopyOp(partial, scan.target)
     scan.erase()
-
-
-def lower_copies(kernel: ir.OpView, settings: Settings) -> None:
-    """Turns each remaining copy and fill into a loop over elements, so that later passes have one case."""
-    for op in walk(kernel, "tile.copy", "tile.fill"):
-        if not is_tmem_copy(op):
-            lower_copy(op)
-
-
-def lower_copy(op: ir.OpView) -> ir.OpView | None:
-    """Returns the parallel loop that replaces `op`, or None if each thread runs it by itself."""
-
-    def hint(view: ir.Value) -> ir.Attribute | None:
-        return op.attributes.get("eviction") if scope_of(view) == GLOBAL else None
-
-    def assign(indices: list[ir.Value]) -> None:
-        if op.name == "tile.fill":
-            value = op.value
-        else:
-            loaded = tile.LoadOp(op.source, indices, eviction=hint(op.source)).result
-            value = convert(loaded, op.source.type.element_type, op.target.type.element_type)
-        tile.StoreOp(value, op.target, indices, eviction=hint(op.target))
-
-    def nest(indices: list[ir.Value]) -> None:
-        if len(indices) == len(shape):
-            return assign(indices)
-        with build.serial(i32(0), i32(shape[len(indices)])) as loop:
-            loop.attributes["tile.vectorize"] = ir.UnitAttr.get()
-            nest([*indices, loop.induction_variable])
-
-    shape, loop = shape_of(op.target), None
-    with build.before(op):
-        if is_collective(op):
-            with build.parallel(shape) as (loop, indices):
-                assign(indices)
-            if layout := distributed_layout(op):
-                set_distributed_layout(loop, layout)
-            if DEPTH in op.attributes:
-                loop.attributes[DEPTH] = op.attributes[DEPTH]
-        else:
-            nest([])
-    op.erase()
-    return loop
-
-
-def multiply_by_elements(gemm: ir.OpView) -> None:
-    """Replaces a gemm by multiplications and additions, which work for any types and any threads."""
-    stored = gemm.c.type.element_type
-    is_float = isinstance(stored, ir.FloatType)
-    with build.before(gemm), build.parallel(shape_of(gemm.c)) as (_, (row, column)):
-        wide = ir.F32Type.get() if is_float and stored.width < 32 else stored
-        total = build.alloc(label_of(gemm.c), [], wide, LOCAL)
-        start = build.load(gemm.c, [row, column], wide)
-        if gemm.clear is not None:
-            start = arith.select(gemm.clear, constant(0, wide), start)
-        tile.StoreOp(start, total, [])
-        transposed = ["transpose_a" in gemm.attributes, "transpose_b" in gemm.attributes]
-        with build.serial(i32(0), i32(shape_of(gemm.a)[not transposed[0]])) as loop:
-            k = loop.induction_variable
-            a = build.load(gemm.a, [k, row] if transposed[0] else [row, k], wide)
-            b = build.load(gemm.b, [column, k] if transposed[1] else [k, column], wide)
-            product = (arith.mulf if is_float else arith.muli)(a, b)
-            tile.StoreOp(combine("add", build.load(total, []), product, wide), total, [])
-        tile.StoreOp(build.load(total, [], stored), gemm.c, [row, column])
-    gemm.erase()

@@ -8,7 +8,7 @@ That is right if the loop only adds such sums together and scales them, since bo
 from __future__ import annotations
 
 from tilec._mlir import ir
-from tilec.analysis.accesses import accesses
+from tilec.analysis.accesses import accesses, touching
 from tilec.analysis.dataflow import inputs_of
 from tilec.analysis.indices import Indices
 from tilec.analysis.views import accessors, base_of, label_of, overwrites
@@ -16,7 +16,16 @@ from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, enum_case, scope_of
 from tilec.ir.layouts import distributed_layout
 from tilec.ir.scalars import constant_value
-from tilec.ir.walk import block_of, body, is_defined_in, is_inside, producer, statements, walk
+from tilec.ir.walk import (
+    COUNTED_LOOPS,
+    body,
+    is_defined_in,
+    is_inside,
+    preceding,
+    producer,
+    statements,
+    walk,
+)
 from tilec.passes.settings import Settings
 
 
@@ -26,7 +35,7 @@ def defer_sums(kernel: ir.OpView, settings: Settings) -> None:
     indices, deferred = Indices(kernel), []
     for reduce in walk(kernel, "tile.reduce"):
         loop = reduce.parent.opview
-        if loop.name not in ("scf.for", "tile.pipeline") or not _is_exchanged_sum(reduce):
+        if loop.name not in COUNTED_LOOPS or not _is_exchanged_sum(reduce):
             continue
         parts = _fragments_that_hold_parts(reduce, loop)
         carried = [each for each in parts if not _starts_afresh(each, loop, indices)]
@@ -106,13 +115,9 @@ def _is_like(view: ir.Value, fragment: ir.Value) -> bool:
     return is_whole and distributed_layout(view.owner) == distributed_layout(fragment.owner)
 
 
-def _touching(fragment: ir.Value, ops: list[ir.OpView]) -> list[ir.OpView]:
-    return [op for op in ops if any(access.base == fragment for access in accesses(op))]
-
-
 def _starts_afresh(fragment: ir.Value, loop: ir.OpView, indices: Indices) -> bool:
     """Whether each iteration overwrites `fragment`, and nothing outside the loop sees it."""
-    first = _touching(fragment, statements(body(loop)))[0]
+    first = touching(statements(body(loop)), fragment)[0]
     is_overwritten = (
         "accumulate" not in first.attributes
         if first.name == "tile.reduce"
@@ -123,10 +128,9 @@ def _starts_afresh(fragment: ir.Value, loop: ir.OpView, indices: Indices) -> boo
 
 def _is_zero_before(fragment: ir.Value, loop: ir.OpView, indices: Indices) -> bool:
     """Zero is the one value that is also its own parts."""
-    ops = statements(block_of(loop))
-    earlier = _touching(fragment, ops[: ops.index(loop)])
-    if not earlier or not overwrites(earlier[-1], fragment, indices):
+    earlier = touching(preceding(loop), fragment)[:1]
+    if not earlier or not overwrites(earlier[0], fragment, indices):
         return False
     return all(
-        constant_value(op.value) == 0 for op in walk(earlier[-1], "tile.store") if op.buffer == fragment
+        constant_value(op.value) == 0 for op in walk(earlier[0], "tile.store") if op.buffer == fragment
     )

@@ -23,7 +23,7 @@ from tilec.ir import build
 from tilec.ir.buffers import TMEM, shape_of
 from tilec.ir.context import source_line
 from tilec.ir.scalars import constant, constant_value
-from tilec.ir.walk import blocks, body, integer_attribute, statements, terminator, threads_of, walk
+from tilec.ir.walk import blocks, body, integer_attribute, preceding, statements, terminator, threads_of, walk
 from tilec.layout.shared import round_up
 from tilec.layout.tmem import QUARTERS
 from tilec.passes.settings import Settings
@@ -195,11 +195,9 @@ class _Former:
 
 def _close_gap_before(group: ir.OpView) -> None:
     """Moves away the declarations between `group` and the groups before it, so that they are adjacent."""
-    earlier = statements(group.operation.block)
-    earlier = earlier[: earlier.index(group)]
     gap: list[ir.OpView] = []
     first = None
-    for op in reversed(earlier):
+    for op in preceding(group):
         if op.name == "tile.group":
             first = op
         elif first is None and _is_declaration(op):

@@ -13,34 +13,29 @@ import functools
 import heapq
 import itertools
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import NamedTuple
 
 from tilec._mlir import ir
 from tilec.analysis import ownership
-from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses, is_collective, is_plain_addition
+from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses, is_plain_addition
 from tilec.analysis.indices import Indices
 from tilec.analysis.moves import move_into
 from tilec.analysis.uniformity import Uniformity
 from tilec.analysis.views import (
     accessors,
-    base_of,
     is_punned,
     label_of,
     locate_element,
     loop_shape,
-    overwrites,
 )
 from tilec.ir import build
-from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL, SHARED, scope_of, shape_of, storage_bits
+from tilec.ir.buffers import FRAGMENT, GLOBAL, SHARED, scope_of, shape_of, storage_bits
 from tilec.ir.layouts import distributed_layout, set_distributed_layout
 from tilec.ir.walk import (
     body,
     enclosing,
     integer_attribute,
-    is_defined_in,
-    is_inside,
-    parents,
     thread_count,
     walk,
 )
@@ -48,7 +43,8 @@ from tilec.layout.coalesced import coalesced
 from tilec.layout.distributed import Distributed
 from tilec.layout.reduction import Exchange
 from tilec.layout.shared import CHUNK_BYTES
-from tilec.passes.rewiring import redirect, temporary
+from tilec.passes.localize_accesses import copy_with_layout, localize_accesses, needs_one_thread_each
+from tilec.passes.rewiring import temporary
 from tilec.passes.settings import Settings, Target
 
 #: A fragment up to this size that single threads index is kept whole in each of them.
@@ -59,7 +55,7 @@ def infer_layouts(kernel: ir.OpView, settings: Settings) -> None:
     _Inference(kernel, settings.target).run()
     for reduce in walk(kernel, "tile.reduce"):
         _fit_reduction(reduce, settings.target.warp_size)
-    _localize_accesses(kernel)
+    localize_accesses(kernel)
 
 
 def _layout_of(buffer: ir.Value) -> Distributed | None:
@@ -69,24 +65,6 @@ def _layout_of(buffer: ir.Value) -> Distributed | None:
 def _holders(fragment: ir.Value) -> int:
     """How many threads a fragment is spread over: those that use it, wherever it is allocated."""
     return thread_count(next(iter(accessors(fragment)), fragment.owner))
-
-
-def _needs_one_thread_each(loop: ir.OpView, staged: Collection[ir.Value] = ()) -> bool:
-    """Whether two threads that ran the same iteration could get different values for their registers.
-
-    They could if it both reads and writes memory, which the `staged` fragments are about to be, or if it
-    runs assembly with effects.
-    """
-    inside = accesses(loop)
-    if not any(a.writes and a.scope in (FRAGMENT, LOCAL) and not is_defined_in(a.base, loop) for a in inside):
-        return False
-    if any(op.results and not op.pure for op in walk(loop, "tile.inline_asm")):
-        return True
-    memory = [access for access in inside if access.scope in (GLOBAL, SHARED) or access.base in staged]
-    observed = [
-        a for a in memory if not a.writes and any(True for result in a.op.results for _ in result.uses)
-    ]
-    return any(read.conflicts_with(other) for read in observed for other in memory)
 
 
 class _Link(NamedTuple):
@@ -189,7 +167,7 @@ class _Inference:
 
     def _spread_to_loop(self, loop: ir.OpView, use: Access) -> None:
         layout = None if "layout" in loop.attributes else self._layout_for_loop(loop, use)
-        if layout and (layout.copies == 1 or not _needs_one_thread_each(loop)):
+        if layout and (layout.copies == 1 or not needs_one_thread_each(loop)):
             self._assign(loop, layout)
 
     def _layout_for_loop(self, loop: ir.OpView, use: Access) -> Distributed | None:
@@ -235,12 +213,6 @@ def _default_layout(fragment: ir.Value) -> Distributed:
     return coalesced(shape_of(fragment), _holders(fragment), vector)
 
 
-def _copy_loop(source: ir.Value, target: ir.Value, layout: Distributed) -> None:
-    if not layout.padded:
-        layout = Distributed.replicated([1], layout.thread_count)
-    set_distributed_layout(build.copy_loop(source, target), layout)
-
-
 def _fit_reduction(reduce: ir.OpView, warp_size: int) -> None:
     """Makes the target's layout the source's without `dim`, and adds the scratch that the threads need."""
     dim, source, target = integer_attribute(reduce, "dim"), reduce.source, reduce.target
@@ -250,84 +222,18 @@ def _fit_reduction(reduce: ir.OpView, warp_size: int) -> None:
         if layout.axes() is None:
             layout, reduce.operands[0] = _default_layout(source), temporary(source, FRAGMENT)
             set_distributed_layout(reduce.source.owner, layout)
-            _copy_loop(source, reduce.source, layout)
+            copy_with_layout(source, reduce.source, layout)
         result = layout.without(dim)
         assert result is not None
         if result != wanted:
             reduce.operands[1] = temporary(target, FRAGMENT)
             set_distributed_layout(reduce.target.owner, result)
             if "accumulate" in reduce.attributes:
-                _copy_loop(target, reduce.target, result)
+                copy_with_layout(target, reduce.target, result)
             with build.after(reduce):
-                _copy_loop(reduce.target, target, wanted)
+                copy_with_layout(reduce.target, target, wanted)
         if (groups := Exchange.plan(layout, dim, warp_size).groups) > 1:
             size = math.prod(result.padded) * groups
             scratch = build.alloc(label_of(target), [size], target.type.element_type, SHARED)
             ir.Operation.create(reduce.name, [], [*reduce.operands, scratch], dict(reduce.attributes.items()))
             reduce.erase()
-
-
-def _is_local(op: ir.OpView, indices: Indices, uniformity: Uniformity) -> bool:
-    base, loop = base_of(op.buffer), enclosing(op, "tile.parallel")
-    layout = _layout_of(base)
-    assert layout is not None
-    if storage_bits(op.buffer.type.element_type) != storage_bits(base.type.element_type):
-        return False
-    if loop is not None:
-        return ownership.is_local(loop, op, indices)
-    return layout.is_replicated and (
-        op.name == "tile.load" or uniformity.is_private(base) or not uniformity.differs(op)
-    )
-
-
-def _localize_accesses(kernel: ir.OpView) -> None:
-    """Has each statement that touches another thread's registers work on a copy in shared memory."""
-    indices, uniformity = Indices(kernel), Uniformity(kernel)
-
-    def remote_accesses(statement: ir.OpView) -> list[Access]:
-        elements = (a for a in accesses(statement) if a.scope == FRAGMENT and a.op.name in ELEMENT_OPS)
-        return [access for access in elements if not _is_local(access.op, indices, uniformity)]
-
-    for loop in walk(kernel, "tile.parallel"):
-        layout = distributed_layout(loop)
-        if (
-            layout
-            and layout.copies > 1
-            and _needs_one_thread_each(loop, {a.base for a in remote_accesses(loop)})
-        ):
-            set_distributed_layout(loop, coalesced(loop_shape(loop, indices), layout.thread_count))
-
-    repairs: dict[tuple[ir.OpView, ir.Value], None] = {}
-    for access in remote_accesses(kernel):
-        loop = enclosing(access.op, "tile.parallel")
-        repairs[loop or _outermost_scalar_statement(access.op, access.base, kernel), access.base] = None
-    for statement, fragment in repairs:
-        _stage_in_shared(statement, fragment, indices)
-
-
-def _outermost_scalar_statement(op: ir.OpView, fragment: ir.Value, kernel: ir.OpView) -> ir.OpView:
-    """The largest statement around `op` that holds no tile operation. The whole block reaches it."""
-    for parent in parents(op, kernel):
-        if parent.name in ("tile.roles", "tile.group") or any(map(is_collective, walk(parent.opview))):
-            break
-        op = parent.opview
-    if is_inside(fragment.owner, op):
-        fragment.owner.move_before(op)
-    return op
-
-
-def _stage_in_shared(statement: ir.OpView, fragment: ir.Value, indices: Indices) -> None:
-    build.remark(statement, f"`{label_of(fragment)}` passes through shared memory, to reach other threads")
-    layout = _layout_of(fragment)
-    assert layout is not None
-    if is_inside(fragment.owner, statement):
-        fragment.owner.move_before(statement)
-    is_written = any(access.writes and access.base == fragment for access in accesses(statement))
-    with build.before(statement):
-        staged = temporary(fragment, SHARED)
-        if not overwrites(statement, fragment, indices):
-            _copy_loop(fragment, staged, layout)
-    redirect(statement, fragment, staged)
-    if is_written:
-        with build.after(statement):
-            _copy_loop(staged, fragment, layout)

@@ -17,6 +17,7 @@ from dataclasses import dataclass, field, fields
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses
+from tilec.analysis.gemms import adds_in_order
 from tilec.analysis.hazards import Hazards, overlap
 from tilec.analysis.rivals import Rivals
 from tilec.analysis.tensor_memory import has_only_roles, is_issued, tmem_buffers
@@ -43,7 +44,6 @@ from tilec.ir.walk import (
 )
 from tilec.passes.hoist_barriers import hoist_barriers
 from tilec.passes.manual_copies import manual_copies
-from tilec.passes.overlap_gemms import adds_in_order
 from tilec.passes.settings import Settings
 
 #: A channel orders these, or they only mark where an earlier access ends.

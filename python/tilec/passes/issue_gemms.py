@@ -18,17 +18,12 @@ from dataclasses import dataclass
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
-from tilec.analysis.accesses import accesses, own_accesses
-from tilec.analysis.lookahead import Declined, Scope, prerequisites
+from tilec.analysis.accesses import accesses, own_accesses, touching
+from tilec.analysis.declined import Declined
+from tilec.analysis.gemms import adds_in_order
+from tilec.analysis.lookahead import Scope, prerequisites
 from tilec.analysis.shared_memory import CHANNEL_SLOT_BYTES, place
-from tilec.analysis.tensor_memory import (
-    columns_of,
-    columns_used,
-    is_issued,
-    starts_sum,
-    tmem_buffers,
-    touching,
-)
+from tilec.analysis.tensor_memory import columns_of, columns_used, is_issued, starts_sum, tmem_buffers
 from tilec.analysis.views import accessors, base_of, chain, label_of
 from tilec.ir import build
 from tilec.ir.walk import (
@@ -41,7 +36,6 @@ from tilec.ir.walk import (
     users,
     walk,
 )
-from tilec.passes.overlap_gemms import adds_in_order
 from tilec.passes.rewiring import redirect
 from tilec.passes.settings import Settings
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
+from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
-from tilec.analysis.lookahead import Declined
 from tilec.analysis.tensor_memory import counts_for_pair
 from tilec.analysis.threads import first_to_reach
 from tilec.analysis.uniformity import Uniformity

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.analysis.accesses import Access, accesses, is_collective, own_accesses
+from tilec.analysis.gemms import adds_in_order
 from tilec.analysis.indices import trip_count
 from tilec.analysis.views import chain
 from tilec.ir import build
@@ -32,7 +33,6 @@ from tilec.ir.walk import (
     threads_of,
     walk,
 )
-from tilec.passes.overlap_gemms import adds_in_order
 from tilec.passes.settings import Settings
 
 _MOST_UNROLLED = 16

@@ -12,8 +12,9 @@ from collections.abc import Collection, Sequence
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, tile
+from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
-from tilec.analysis.lookahead import Declined, Scope, prerequisites
+from tilec.analysis.lookahead import Scope, prerequisites
 from tilec.analysis.views import base_of, box_of, label_of
 from tilec.ir import build
 from tilec.ir.buffers import shape_of

@@ -26,7 +26,7 @@ def normalize_loops(kernel: ir.OpView, settings: Settings) -> None:
             ordered = ordered_dims(loop, indices)
             for dim, lanes in reversed(ordered.items()):
                 _serialize(loop, dim, lanes, shape[dim])
-            _make_static(loop, [ordered[dim].count if dim in ordered else n for dim, n in enumerate(shape)])
+            _make_static(loop, [ordered[dim].number if dim in ordered else n for dim, n in enumerate(shape)])
     for loop, shape in loops:
         if min(shape) <= 0:
             loop.erase()
@@ -34,24 +34,24 @@ def normalize_loops(kernel: ir.OpView, settings: Settings) -> None:
 
 def _serialize(loop: ir.OpView, dim: int, lanes: Lanes, extent: int) -> None:
     """Leaves the dimension an iteration for each lane, which runs that lane's old ones in order."""
-    how = "serially" if lanes == ONE_LANE else f"in only {lanes.count} threads at once"
+    how = "serially" if lanes == ONE_LANE else f"in only {lanes.number} threads at once"
     build.remark(
         loop, f"dimension {dim} of this parallel loop runs {how}, because its iterations update one element"
     )
     work, lane = statements(body(loop)), body(loop).arguments[dim]
     with build.before(terminator(body(loop)), loop.location):
-        steps = loop.operands[dim] if lanes == ONE_LANE else i32(extent // lanes.count)
+        steps = loop.operands[dim] if lanes == ONE_LANE else i32(extent // lanes.number)
         with build.serial(i32(0), steps) as inner:
             position = inner.induction_variable
             if lanes != ONE_LANE:
                 above, below = arith.divui(position, i32(lanes.step)), arith.remui(position, i32(lanes.step))
-                above = arith.addi(arith.muli(above, i32(lanes.count)), lane)
+                above = arith.addi(arith.muli(above, i32(lanes.number)), lane)
                 position = arith.addi(arith.muli(above, i32(lanes.step)), below)
     for op in work:
         build.replace_uses(lane, position, op)
     build.move_to_end(work, inner.body)
     with build.before(loop):
-        loop.operands[dim] = i32(lanes.count)
+        loop.operands[dim] = i32(lanes.number)
 
 
 def _make_static(loop: ir.OpView, bounds: list[int]) -> None:

@@ -15,10 +15,12 @@ import itertools
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, tile
 from tilec.analysis.accesses import accesses, own_accesses
+from tilec.analysis.gemms import adds_in_order, is_async_gemm
 from tilec.analysis.threads import SIGNALS
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, SHARED, scope_of
 from tilec.ir.walk import (
+    COUNTED_LOOPS,
     blocks,
     body,
     following,
@@ -39,21 +41,6 @@ _SIGNALS = (*SIGNALS, "tile.group")
 
 def overlap_gemms(kernel: ir.OpView, settings: Settings) -> None:
     _schedule(body(kernel))
-
-
-def is_async_gemm(op: ir.OpView) -> bool:
-    """Whether `op` is a gemm into registers that the compiler has to await."""
-    is_ours = op.name == "tile.gemm" and "async" in op.attributes and "manual" not in op.attributes
-    return is_ours and scope_of(op.c) == FRAGMENT
-
-
-def adds_in_order(later: ir.OpView, gemm: ir.OpView) -> bool:
-    """Whether two gemms add to one accumulator in a way that the hardware keeps in order."""
-    # Transposed bytes may take instructions of another width.
-    forms = [
-        (op.a.type.element_type, op.transpose_b or op.b.type.element_type.width > 8) for op in (later, gemm)
-    ]
-    return bool(later.c == gemm.c and forms[0] == forms[1])
 
 
 def _continues(op: ir.OpView, gemm: ir.OpView) -> bool:
@@ -136,7 +123,7 @@ def _schedule(block: ir.Block) -> None:
 
 
 def _can_carry(loop: ir.OpView, flight: list[ir.OpView], held: list[ir.OpView]) -> bool:
-    if loop.name not in ("scf.for", "tile.pipeline") or walk(loop, "tile.gemm") != flight:
+    if loop.name not in COUNTED_LOOPS or walk(loop, "tile.gemm") != flight:
         return False
     if any(scope_of(gemm.a) != SHARED or is_defined_in(gemm.c, loop) for gemm in flight):
         return False

@@ -13,7 +13,7 @@ from collections import Counter
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
-from tilec.analysis.accesses import Access, accesses, is_ordered
+from tilec.analysis.accesses import Access, accesses, holds_ordered, is_ordered
 from tilec.analysis.moves import move_into
 from tilec.ir import build
 from tilec.ir.buffers import GLOBAL, SHARED
@@ -69,7 +69,7 @@ class _Flight:
 
 
 def _only_moves(op: ir.OpView) -> bool:
-    if op.name != "tile.parallel" or "async" in op.attributes or any(map(is_ordered, walk(op))):
+    if op.name != "tile.parallel" or "async" in op.attributes or holds_ordered(op):
         return False
     inside = [access for access in accesses(op) if not is_defined_in(access.base, op)]
     writes, touches = [access for access in inside if access.writes], Counter(a.base for a in inside)

@@ -15,40 +15,45 @@ from tilec.passes.apply_layouts import apply_layouts, pin_layouts
 from tilec.passes.apply_schedules import apply_schedules
 from tilec.passes.await_tmem_gemms import await_tmem_gemms
 from tilec.passes.bind_waits import bind_waits
-from tilec.passes.block_order import persist, rasterize
-from tilec.passes.bulk_stores import select_bulk_stores, stage_stores
+from tilec.passes.bulk_stores import select_bulk_stores
 from tilec.passes.check_instructions import check_instructions
 from tilec.passes.check_kernels import check_kernel
 from tilec.passes.check_program import check_program
 from tilec.passes.decode_scales import decode_scales
-from tilec.passes.decompose import decompose, lower_copies
+from tilec.passes.decompose import decompose
 from tilec.passes.defer_sums import defer_sums
 from tilec.passes.enclose_clusters import enclose_clusters
 from tilec.passes.expand import expand
+from tilec.passes.fold_conditions import fold_conditions
 from tilec.passes.form_groups import form_groups
+from tilec.passes.hoist_tensors import hoist_tensors
 from tilec.passes.home_fragments import home_fragments
 from tilec.passes.infer_layouts import infer_layouts
 from tilec.passes.insert_barriers import insert_barriers
 from tilec.passes.issue_gemms import issue_gemms
+from tilec.passes.lower_copies import lower_copies
 from tilec.passes.manual_copies import check_manual_copies
 from tilec.passes.manual_gemms import track_manual_gemms, unroll_manual_gemms
 from tilec.passes.multicast_loads import multicast_loads
 from tilec.passes.normalize_loops import normalize_loops
 from tilec.passes.overlap_gemms import overlap_gemms
 from tilec.passes.overlap_loads import overlap_loads
+from tilec.passes.persist import persist
 from tilec.passes.place_accumulators import place_accumulators
 from tilec.passes.prefetch_loads import prefetch_loads
 from tilec.passes.prefetch_registers import prefetch_registers
 from tilec.passes.prune_barriers import prune_barriers
 from tilec.passes.prune_tmem_fences import prune_tmem_fences
+from tilec.passes.rasterize import rasterize
 from tilec.passes.rotate_loops import rotate_loops
 from tilec.passes.select_gemms import select_gemms
-from tilec.passes.separate_roles import separate_roles, share_registers
+from tilec.passes.separate_roles import separate_roles
 from tilec.passes.settings import Settings
-from tilec.passes.simplify import fold_conditions, hoist_tensors
+from tilec.passes.share_registers import share_registers
 from tilec.passes.skip_masks import skip_masks
 from tilec.passes.specialize_warps import specialize_warps
 from tilec.passes.split_epilogues import split_epilogues
+from tilec.passes.stage_stores import stage_stores
 from tilec.passes.tmem_copies import select_tmem_copies
 
 Rewrite = Callable[[ir.OpView, Settings], None]

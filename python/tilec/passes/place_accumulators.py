@@ -17,22 +17,16 @@ import itertools
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, tile
-from tilec.analysis.accesses import accesses, is_ordered, is_written
+from tilec.analysis.accesses import accesses, holds_ordered, is_written, touching
+from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices, is_sure_to_run
-from tilec.analysis.lookahead import Declined
-from tilec.analysis.tensor_memory import (
-    STARTS_SUM,
-    aligned_columns,
-    columns_used,
-    is_tmem_gemm,
-    starts_sum,
-    touching,
-)
-from tilec.analysis.views import base_of, overwrites
+from tilec.analysis.tensor_memory import STARTS_SUM, aligned_columns, columns_used, is_tmem_gemm, starts_sum
+from tilec.analysis.views import base_of, is_whole_fragment, overwrites
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, TMEM, scope_of, shape_of
 from tilec.ir.scalars import combine, constant, constant_value, is_zero
 from tilec.ir.walk import (
+    COUNTED_LOOPS,
     LOOPS,
     block_of,
     blocks,
@@ -44,12 +38,9 @@ from tilec.ir.walk import (
     walk,
 )
 from tilec.layout.tmem import TmemLayout
-from tilec.passes.decompose import is_whole_fragment
 from tilec.passes.rewiring import redirect, route_through, temporary, with_clear
 from tilec.passes.settings import Settings
 from tilec.passes.stage_scales import columns_for, stage_scales
-
-_COUNTED_LOOPS = ("scf.for", "tile.pipeline")
 
 
 def place_accumulators(kernel: ir.OpView, settings: Settings) -> None:
@@ -98,7 +89,7 @@ def _check(gemm: ir.OpView, has_home: bool, kernel: ir.OpView, settings: Setting
 def _stage_left_operand(gemm: ir.OpView, homes: dict[ir.Value, ir.Value]) -> None:
     """The copy goes in front of the loops that leave the fragment alone."""
     place, fragment = gemm, base_of(gemm.a)
-    while (loop := place.parent.opview).name in _COUNTED_LOOPS and not is_defined_in(gemm.a, loop):
+    while (loop := place.parent.opview).name in COUNTED_LOOPS and not is_defined_in(gemm.a, loop):
         if any(is_written(each, accesses(loop)) for each in (fragment, homes.get(fragment, fragment))):
             break
         place = loop
@@ -152,7 +143,7 @@ class _Accumulator:
 
     def _sets_formula(self, op: ir.OpView) -> bool:
         """Whether `op` sets the tile from its indices alone, as a mask does, and so can run at any time."""
-        if op.name != "tile.parallel" or len(own := accesses(op)) > 1 or any(map(is_ordered, walk(op))):
+        if op.name != "tile.parallel" or len(own := accesses(op)) > 1 or holds_ordered(op):
             return False
         return own[0].view == self._fragment and overwrites(op, self._fragment, Indices(self._kernel))
 
@@ -178,7 +169,7 @@ class _Accumulator:
                 self._add_afterwards(earlier[-1], [gemm, *itertools.takewhile(self._only_adds, later)][-1])
                 self._clear(gemm, None)
             return
-        if loop.name not in _COUNTED_LOOPS or is_defined_in(self._home, loop):
+        if loop.name not in COUNTED_LOOPS or is_defined_in(self._home, loop):
             return
         before, _ = self._neighbours(loop)
         if before and self._sets_zero(before[-1]):

@@ -15,8 +15,9 @@ from __future__ import annotations
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, tile
 from tilec.analysis.accesses import accesses
+from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
-from tilec.analysis.lookahead import Declined, Lifetime, Scope, depth_of, lifetimes, prerequisites
+from tilec.analysis.lookahead import Lifetime, Scope, depth_of, lifetimes, prerequisites
 from tilec.analysis.moves import move_into
 from tilec.analysis.shared_memory import shared_buffers
 from tilec.analysis.views import label_of

@@ -14,8 +14,9 @@ import itertools
 from tilec._mlir import ir, native
 from tilec._mlir.dialects import arith, tile
 from tilec.analysis.accesses import accesses
+from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
-from tilec.analysis.lookahead import DEPTH, Declined, Scope, depth_of, prerequisites
+from tilec.analysis.lookahead import DEPTH, Scope, depth_of, prerequisites
 from tilec.analysis.moves import move_into
 from tilec.analysis.views import base_of, label_of, loop_shape
 from tilec.ir import build

@@ -10,7 +10,8 @@ import itertools
 from collections.abc import Iterable
 
 from tilec._mlir import ir
-from tilec.analysis.accesses import accesses, is_ordered
+from tilec.analysis.accesses import accesses, holds_ordered
+from tilec.analysis.gemms import is_async_gemm
 from tilec.analysis.indices import Indices, is_sure_to_run
 from tilec.analysis.views import accessors
 from tilec.ir.buffers import FRAGMENT, LOCAL, enum_case
@@ -21,11 +22,11 @@ from tilec.ir.walk import (
     enclosing,
     following,
     integer_attribute,
+    preceding,
     statements,
     users,
     walk,
 )
-from tilec.passes.overlap_gemms import is_async_gemm
 from tilec.passes.settings import Settings
 
 #: On a release: one lane can make it for its warp without a warp barrier.
@@ -52,19 +53,14 @@ def prune_barriers(kernel: ir.OpView, settings: Settings) -> None:
 
 def _neighbour(op: ir.OpView, indices: Indices, direction: int) -> ir.OpView | None:
     """The next one if `direction` is 1, and the last one if it is -1."""
-    ops: Iterable[ir.OpView] = following(op) if direction == 1 else _preceding(op)
+    ops: Iterable[ir.OpView] = following(op) if direction == 1 else preceding(op)
     while (found := next(filter(_is_public, ops), None)) is not None and is_sure_to_run(found, indices):
         ops = statements(body(found))[::direction]
     return found
 
 
-def _preceding(op: ir.OpView) -> list[ir.OpView]:
-    ops = statements(block_of(op))
-    return ops[: ops.index(op)][::-1]
-
-
 def _is_public(op: ir.OpView) -> bool:
-    return any(map(is_ordered, walk(op))) or any(a.scope not in (FRAGMENT, LOCAL) for a in accesses(op))
+    return holds_ordered(op) or any(a.scope not in (FRAGMENT, LOCAL) for a in accesses(op))
 
 
 def _covers(later: ir.OpView, op: ir.OpView) -> bool:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import tile
+from tilec._mlir.dialects import arith, tile
 from tilec.analysis.views import VIEWS, base_of, chain, label_of
 from tilec.errors import UnsupportedError
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, SHARED, scope_of, shape_of
 from tilec.ir.context import source_line
 from tilec.ir.layouts import set_panel_bytes, shared_layout
+from tilec.ir.scalars import i32
 from tilec.ir.walk import walk
 from tilec.layout.shared import LINE_BYTES, PERIOD_ROWS
 
@@ -86,3 +87,8 @@ def with_clear(gemm: ir.OpView, condition: ir.Value) -> ir.OpView:
         if name != "operandSegmentSizes":
             replacement.attributes[name] = attribute
     return replacement
+
+
+def within_grid(value: ir.Value, extent: ir.Value) -> ir.Value:
+    """Changes nothing, but lets the range analysis see that `value` is in the grid."""
+    return arith.maxsi(arith.minsi(value, arith.subi(extent, i32(1))), i32(0))

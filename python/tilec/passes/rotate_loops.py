@@ -19,8 +19,9 @@ from dataclasses import dataclass
 
 from tilec._mlir import ir, native
 from tilec._mlir.dialects import arith, tile
-from tilec.analysis.accesses import Access, accesses, is_ordered
-from tilec.analysis.lookahead import Declined
+from tilec.analysis.accesses import Access, accesses, holds_ordered, is_ordered
+from tilec.analysis.declined import Declined
+from tilec.analysis.gemms import is_async_gemm
 from tilec.analysis.views import accessors
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, LOCAL
@@ -29,6 +30,7 @@ from tilec.ir.scalars import i32
 from tilec.ir.walk import (
     block_of,
     body,
+    following,
     integer_attribute,
     is_defined_in,
     producer,
@@ -39,7 +41,6 @@ from tilec.ir.walk import (
     walk,
 )
 from tilec.passes.apply_schedules import BY_HAND
-from tilec.passes.overlap_gemms import is_async_gemm
 from tilec.passes.settings import OTHER_REGISTERS, Settings
 
 #: On the first and last gemm of a rotated step. Groups of threads may take turns to start those between, so
@@ -133,7 +134,7 @@ def _sink_dependents(middle: list[ir.OpView], tail: list[ir.OpView]) -> list[ir.
     for op in middle:
         is_late = _conflict(_unringed([op]), _unringed(tail))
         if late and not is_late:
-            is_fixed = any(map(is_ordered, walk(op))) or op.name == "tile.receive"
+            is_fixed = holds_ordered(op) or op.name == "tile.receive"
             needs = (value.owner for value in _sources(op, op.parent.opview))
             is_late = is_fixed or any(each in late for each in needs)
             is_late = is_late or _conflict(
@@ -211,9 +212,9 @@ def _rotate(loop: ir.OpView, parts: _Parts) -> None:
 
 def _releases_that_skip(tail: list[ir.OpView], loop: ir.OpView) -> list[ir.OpView]:
     """The slots held throughout the loop that the last tail does not read, so that the producer can go on."""
-    ops, found = statements(block_of(loop)), []
+    found = []
     passed = [access for op in tail for access in accesses(op)]
-    for op in ops[ops.index(loop) + 1 :]:
+    for op in following(loop):
         if op.name == "tile.release" and not _conflict(accesses(op), passed):
             found.append(op)
         elif walk(op, "tile.receive", "tile.release"):

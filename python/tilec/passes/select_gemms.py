@@ -5,17 +5,26 @@ from __future__ import annotations
 import math
 
 from tilec._mlir import ir
+from tilec._mlir.dialects import arith, tile
+from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
-from tilec.analysis.lookahead import Declined
 from tilec.analysis.shared_memory import most_bytes, shared_buffers
-from tilec.analysis.views import accessors, base_of, box_of, label_of
+from tilec.analysis.views import accessors, base_of, box_of, is_whole_fragment, label_of
 from tilec.ir import build
-from tilec.ir.buffers import FRAGMENT, SHARED, enum_case, scope_of, shape_of, storage_bits
+from tilec.ir.buffers import (
+    FRAGMENT,
+    LOCAL,
+    SHARED,
+    enum_case,
+    scope_of,
+    shape_of,
+    storage_bits,
+)
 from tilec.ir.layouts import distributed_layout, set_distributed_layout, set_panel_bytes, shared_layout
+from tilec.ir.scalars import combine, constant, i32
 from tilec.ir.walk import walk
 from tilec.layout.distributed import Distributed
 from tilec.layout.shared import CHUNK_BYTES, Swizzle
-from tilec.passes.decompose import is_whole_fragment, multiply_by_elements
 from tilec.passes.manual_copies import manual_copies
 from tilec.passes.rewiring import route_through, swizzle, temporary
 from tilec.passes.settings import MOST_REGISTERS, GemmPlan, Settings
@@ -55,7 +64,7 @@ def select_gemms(kernel: ir.OpView, settings: Settings) -> None:
                 )
 
     for gemm in declined:
-        multiply_by_elements(gemm)
+        _multiply_by_elements(gemm)
     for buffer in shared_buffers(kernel):
         holds_chunks = any(op.name == "tile.copy_scales" for op in accessors(buffer))
         if "layout" not in buffer.owner.attributes and not holds_chunks:
@@ -113,3 +122,25 @@ def _limit_panels(
         bits = math.gcd(layout.shape[-1] * layout.pitch_bits, 8 * widest_bytes, 8 * (layout.panel_bytes or 0))
         if bits >= 8 * CHUNK_BYTES:
             set_panel_bytes(buffer, bits // 8)
+
+
+def _multiply_by_elements(gemm: ir.OpView) -> None:
+    """Replaces a gemm by multiplications and additions, which work for any types and any threads."""
+    stored = gemm.c.type.element_type
+    is_float = isinstance(stored, ir.FloatType)
+    with build.before(gemm), build.parallel(shape_of(gemm.c)) as (_, (row, column)):
+        wide = ir.F32Type.get() if is_float and stored.width < 32 else stored
+        total = build.alloc(label_of(gemm.c), [], wide, LOCAL)
+        start = build.load(gemm.c, [row, column], wide)
+        if gemm.clear is not None:
+            start = arith.select(gemm.clear, constant(0, wide), start)
+        tile.StoreOp(start, total, [])
+        transposed = ["transpose_a" in gemm.attributes, "transpose_b" in gemm.attributes]
+        with build.serial(i32(0), i32(shape_of(gemm.a)[not transposed[0]])) as loop:
+            k = loop.induction_variable
+            a = build.load(gemm.a, [k, row] if transposed[0] else [row, k], wide)
+            b = build.load(gemm.b, [column, k] if transposed[1] else [k, column], wide)
+            product = (arith.mulf if is_float else arith.muli)(a, b)
+            tile.StoreOp(combine("add", build.load(total, []), product, wide), total, [])
+        tile.StoreOp(build.load(total, [], stored), gemm.c, [row, column])
+    gemm.erase()

@@ -14,12 +14,11 @@ from __future__ import annotations
 import itertools
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import tile
-from tilec.analysis.accesses import accesses, is_collective, is_ordered, own_accesses
+from tilec.analysis.accesses import is_collective, is_ordered, own_accesses
 from tilec.analysis.threads import has_own_protocol, side_by_side
 from tilec.ir import build
-from tilec.ir.buffers import FRAGMENT, LOCAL
-from tilec.ir.walk import are_disjoint, blocks, body, enclosing, statements, thread_count, threads_of, walk
+from tilec.ir.buffers import LOCAL
+from tilec.ir.walk import are_disjoint, blocks, body, enclosing, statements, threads_of, walk
 from tilec.passes.settings import Settings
 
 _DECLARATIONS = ("tile.alloc", "tile.mbarriers")
@@ -77,25 +76,3 @@ def _outermost_groups(op: ir.OpView) -> list[ir.OpView]:
     if op.name == "tile.group":
         return [op]
     return [group for inner in _inner_statements(op) for group in _outermost_groups(inner)]
-
-
-def share_registers(kernel: ir.OpView, settings: Settings) -> None:
-    """Moves registers from a role without tile operations to the others, if the author has moved none."""
-    ops = statements(body(kernel))
-    groups = [op for op in ops if op.name == "tile.group"]
-    if not groups or walk(kernel, "tile.set_registers") or groups != side_by_side(groups[0]):
-        return
-    others = [op for op in ops if op not in groups]
-    rest = ops[ops.index(groups[-1]) + 1 :]
-    if any(access.scope == FRAGMENT for op in others for access in accesses(op)) or any(map(accesses, rest)):
-        return
-    loaders = [group for group in groups if not any(map(is_collective, walk(group)))]
-    if len(loaders) != 1 or sum(map(thread_count, groups)) != thread_count(kernel):
-        return
-    if counts := settings.target.registers_for_roles(kernel, groups, loaders[0]):
-        build.remark(
-            loaders[0], f"this group keeps {counts[0]} registers, so that the others have {counts[1]}"
-        )
-        for group in groups:
-            with ir.InsertionPoint.at_block_begin(body(group)), group.location:
-                tile.SetRegistersOp(counts[group != loaders[0]], increase=group != loaders[0])

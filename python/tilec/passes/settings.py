@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tilec._mlir import ir
+from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
-from tilec.analysis.lookahead import Declined
 from tilec.analysis.views import Box
 from tilec.layout.distributed import Distributed
 from tilec.layout.shared import SharedLayout, Swizzle

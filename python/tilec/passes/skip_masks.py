@@ -11,7 +11,7 @@ import functools
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, scf
-from tilec.analysis.accesses import accesses, is_ordered
+from tilec.analysis.accesses import accesses, holds_ordered, touching
 from tilec.analysis.dataflow import inputs_of
 from tilec.analysis.indices import Indices
 from tilec.analysis.uniformity import Uniformity
@@ -20,13 +20,13 @@ from tilec.ir import build
 from tilec.ir.scalars import constant, constant_value, i32, is_zero
 from tilec.ir.walk import (
     LOOPS,
-    block_of,
     body,
     enclosing,
+    following,
     is_defined_in,
     is_produced_by,
+    sides,
     statements,
-    terminator,
     walk,
 )
 from tilec.passes.rewiring import with_clear
@@ -39,7 +39,7 @@ def skip_masks(kernel: ir.OpView, settings: Settings) -> None:
     indices, uniformity = Indices(kernel), Uniformity(kernel)
     replaced: list[ir.OpView] = []
     for loop in walk(kernel, "tile.parallel"):
-        if any(map(is_ordered, walk(loop))) or walk(loop, "tile.async_copy"):
+        if holds_ordered(loop) or walk(loop, "tile.async_copy"):
             continue
         stores = [access.op for access in accesses(loop) if access.writes]
         if (
@@ -56,19 +56,12 @@ def skip_masks(kernel: ir.OpView, settings: Settings) -> None:
         op.erase()
 
 
-def _sides(choice: ir.OpView) -> list[ir.Value]:
-    """The values for a true and a false condition."""
-    if choice.name == "arith.select":
-        return [choice.true_value, choice.false_value]
-    return [terminator(body(choice, region)).operands[0] for region in (0, 1)]
-
-
 def _usual_outcome(choice: ir.OpView) -> bool | None:
     """The condition's value for the elements that a mask leaves alone; None if `choice` is no mask."""
     if choice.name not in ("arith.select", "scf.if") or len(choice.results) != 1:
         return None
-    is_kept = [constant_value(side) is None for side in _sides(choice)]
-    is_kept = is_kept if any(is_kept) else [*map(is_zero, _sides(choice))]
+    is_kept = [constant_value(side) is None for side in sides(choice)]
+    is_kept = is_kept if any(is_kept) else [*map(is_zero, sides(choice))]
     return is_kept[0] if isinstance(choice.result.type, ir.FloatType) and is_kept[0] != is_kept[1] else None
 
 
@@ -86,7 +79,7 @@ def _skip_mask(
         return []
     build.remark(loop, "this mask runs only in the steps that need it")
 
-    kept = _sides(mask)[not usual]
+    kept = sides(mask)[not usual]
     store = stores[0] if len(stores) == 1 and stores[0].value == mask.result else None
     gemm = store and is_zero(kept) and _gemm_that_adds_to(loop, store, indices)
     is_idle = store is not None and store.name == "tile.store" and is_produced_by(kept, "tile.load")
@@ -144,9 +137,8 @@ def _holds_throughout(
 
 def _gemm_that_adds_to(loop: ir.OpView, store: ir.OpView, indices: Indices) -> ir.OpView | None:
     """The gemm that is next to touch the fragment that `loop` sets whole."""
-    fragment, ops = base_of(store.buffer), statements(block_of(loop))
-    later = (op for op in ops[ops.index(loop) + 1 :] if any(each.base == fragment for each in accesses(op)))
-    gemm = next(later, None)
+    fragment = base_of(store.buffer)
+    gemm = next((op for op in following(loop) if touching([op], fragment)), None)
     if gemm is None or gemm.name != "tile.gemm" or gemm.c != fragment or gemm.clear is not None:
         return None
     return gemm if overwrites(loop, fragment, indices) else None

@@ -19,8 +19,9 @@ from dataclasses import dataclass
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.analysis.accesses import own_accesses
+from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
-from tilec.analysis.lookahead import Declined, Lifetime, Scope, depth_of, lifetimes, prerequisites
+from tilec.analysis.lookahead import Lifetime, Scope, depth_of, lifetimes, prerequisites
 from tilec.analysis.shared_memory import place, shared_buffers
 from tilec.analysis.threads import has_own_protocol
 from tilec.analysis.views import accessors, base_of, chain, label_of

@@ -17,9 +17,9 @@ import itertools
 
 from tilec._mlir import ir, native
 from tilec._mlir.dialects import arith, tile
-from tilec.analysis.accesses import Access, accesses, is_ordered
+from tilec.analysis.accesses import Access, accesses, holds_ordered
+from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
-from tilec.analysis.lookahead import Declined
 from tilec.analysis.tensor_memory import is_tmem_copy, sides_of
 from tilec.analysis.views import accessors, label_of, locate_element
 from tilec.ir import build
@@ -112,7 +112,7 @@ def _check(epilogue: list[ir.OpView], fragments: list[ir.Value], indices: Indice
             continue
         if op.name != "tile.parallel" or tuple(map(constant_value, op.extents)) != shape:
             raise Declined("not all the work on it is a parallel loop over its elements")
-        if "layout" in op.attributes or any(map(is_ordered, walk(op))):
+        if "layout" in op.attributes or holds_ordered(op):
             raise Declined("a loop over it has a stated layout, or an effect that keeps its order")
         column = indices.loop_variables(op)[1]
         for access in (each for each in _outside(op) if each.scope == FRAGMENT):

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from tilec._mlir import ir
+from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
-from tilec.analysis.lookahead import Declined
 from tilec.analysis.tensor_memory import is_tmem_copy, sides_of
 from tilec.analysis.views import label_of
 from tilec.errors import CompileError

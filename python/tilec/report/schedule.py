@@ -26,7 +26,7 @@ from tilec.ir.walk import (
     users,
     walk,
 )
-from tilec.passes.block_order import OVER_BLOCKS
+from tilec.passes.persist import OVER_BLOCKS
 
 #: The kind of each op that synchronises, and what it is called.
 _SYNCHRONIZING = {

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from tilec.analysis.lookahead import Declined
+from tilec.analysis.declined import Declined
 from tilec.layout.index import Index
 from tilec.layout.shared import SharedLayout, Swizzle
 from tilec.layout.tmem import TmemLayout

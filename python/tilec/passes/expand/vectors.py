@@ -11,7 +11,7 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import llvm, memref, vector
 from tilec.analysis.views import accessors
 from tilec.ir.buffers import STAGING
-from tilec.ir.scalars import constant_value
+from tilec.ir.scalars import is_zero
 from tilec.layout.index import NEVER, Guard, Index, Variable, guard, variables_of
 from tilec.layout.shared import CHUNK_BYTES
 from tilec.passes.expand.builder import Builder, integer_type
@@ -74,8 +74,7 @@ def load_runs(memory: Memory, runs: Sequence[Run], when: Guard, otherwise: ir.Va
     builder = memory.kernel.builder
     if when == NEVER:
         return [[otherwise] * len(run.members) for run in runs]
-    has_no_bits = repr(constant_value(otherwise)) in ("0", "0.0")
-    if has_no_bits and (accesses := _masked_accesses(memory, runs, when)):
+    if is_zero(otherwise) and (accesses := _masked_accesses(memory, runs, when)):
         packed = [access.load(_packed_type(memory, run)) for run, access in zip(runs, accesses, strict=True)]
     else:
         # Values stay packed across the branch, so that they do not each take a register.

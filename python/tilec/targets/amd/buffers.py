@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import llvm, memref
-from tilec.analysis.lookahead import Declined
+from tilec.analysis.declined import Declined
 from tilec.ir.walk import definer
 from tilec.layout.index import Guard, Index
 from tilec.passes.expand.builder import Builder

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, llvm
-from tilec.analysis.lookahead import Declined
+from tilec.analysis.declined import Declined
 from tilec.analysis.views import label_of
 from tilec.ir import build
 from tilec.ir.buffers import enum_case

@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 
 from tilec._mlir import ir
-from tilec.analysis.lookahead import Declined
+from tilec.analysis.declined import Declined
 from tilec.analysis.views import base_of
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, scope_of, shape_of

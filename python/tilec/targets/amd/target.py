@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from tilec._mlir import ir
+from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
-from tilec.analysis.lookahead import Declined
 from tilec.analysis.views import Box
 from tilec.layout.shared import SharedLayout
 from tilec.passes.expand.kernel import Kernel

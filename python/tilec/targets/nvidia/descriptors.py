@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import llvm, nv
+from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
-from tilec.analysis.lookahead import Declined
 from tilec.analysis.views import box_of, label_of, locate
 from tilec.ir.buffers import shape_of
 from tilec.layout.index import Index, Variable

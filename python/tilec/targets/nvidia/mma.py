@@ -6,7 +6,7 @@ import itertools
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import nvgpu, vector
-from tilec.analysis.lookahead import Declined
+from tilec.analysis.declined import Declined
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, scope_of
 from tilec.ir.scalars import is_narrow_float, is_unsigned

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilec._mlir import ir
+from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
-from tilec.analysis.lookahead import Declined
 from tilec.analysis.tensor_memory import is_tmem_gemm
 from tilec.analysis.views import Box
 from tilec.errors import CompileError

@@ -6,8 +6,8 @@ import itertools
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import nvvm
+from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
-from tilec.analysis.lookahead import Declined
 from tilec.analysis.views import accessors, base_of, is_punned, label_of
 from tilec.ir.buffers import FRAGMENT, SHARED, TMEM, scope_of, shape_of
 from tilec.ir.layouts import tmem_layout

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tilec.analysis.lookahead import Declined
+from tilec.analysis.declined import Declined
 
 _MAX_N = 256
 #: 4-bit elements as they lie for the 8-bit kinds, and as those that only take 4 bits have them.

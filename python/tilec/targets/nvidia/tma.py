@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import llvm, nv, nvvm
+from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
-from tilec.analysis.lookahead import Declined
 from tilec.analysis.views import Box, alignment_bytes, box_of, label_of, locate
 from tilec.ir import build
 from tilec.ir.buffers import shape_of

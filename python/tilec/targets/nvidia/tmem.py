@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import llvm, nvvm, vector
+from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
-from tilec.analysis.lookahead import Declined
 from tilec.analysis.tensor_memory import is_paired, issuing_threads, sides_of, tmem_buffers
 from tilec.analysis.views import box_of, label_of, locate
 from tilec.ir.buffers import shape_of

@@ -6,8 +6,8 @@ import math
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import nv, nvvm
+from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
-from tilec.analysis.lookahead import Declined
 from tilec.analysis.views import accessors, base_of, label_of, overwrites
 from tilec.ir.buffers import FRAGMENT, scope_of, shape_of
 from tilec.ir.scalars import constant_value

@@ -1,4 +1,9 @@
-"""Changes which block does which part of the grid, and when."""
+"""Has each resident block of a kernel with roles loop over the grid.
+
+The producer then loads the next block's tiles while the consumer finishes the last one's. The grid is dealt
+out in advance, so the shares must be equal. If the work grows or shrinks along one dimension, as under a
+causal mask, each block is dealt out together with its mirror image in that dimension.
+"""
 
 from __future__ import annotations
 
@@ -9,11 +14,12 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import arith, tile
 from tilec.analysis.accesses import is_ordered
 from tilec.analysis.dataflow import inputs_of
-from tilec.analysis.lookahead import Declined
+from tilec.analysis.declined import Declined
 from tilec.analysis.shared_memory import place
 from tilec.ir import build
 from tilec.ir.scalars import constant_value, i32
-from tilec.ir.walk import blocks, body, integer_attribute, is_produced_by, statements, terminator, walk
+from tilec.ir.walk import blocks, body, is_produced_by, statements, terminator, walk
+from tilec.passes.rewiring import within_grid
 from tilec.passes.settings import Settings
 
 #: Marks a loop each of whose iterations is another block of the grid.
@@ -21,54 +27,7 @@ OVER_BLOCKS = "tile.over_blocks"
 _LEAST_OCCUPANCY = 0.9
 
 
-def rasterize(kernel: ir.OpView, settings: Settings) -> None:
-    """Applies `row_panel` or `column_panel`: blocks that start together then share more of what they read.
-
-    With `row_panel = 2`, the blocks of a 3 x 3 grid (x across, y down) start in this order:
-
-        0 2 4
-        1 3 5
-        6 7 8
-
-    A cluster moves as a whole, so its blocks keep their ranks.
-    """
-    for name, banded in (("row_panel", 1), ("column_panel", 0)):
-        if not (panel := integer_attribute(kernel, name)):
-            continue
-        del kernel.attributes[name]
-        if len(kernel.grid) < 2:
-            continue
-        old, original = list(body(kernel).arguments), statements(body(kernel))
-        wide = {dim: extent for dim, extent in zip((0, 1), kernel.cluster or (), strict=False) if extent > 1}
-        with ir.InsertionPoint.at_block_begin(body(kernel)), kernel.location:
-            grid, point = list(kernel.grid), list(old)
-            for dim, extent in wide.items():
-                grid[dim], point[dim] = (arith.divui(each[dim], i32(extent)) for each in (grid, point))
-            across, along = grid[banded], grid[1 - banded]
-            number = arith.addi(point[0], arith.muli(point[1], grid[0]))
-            band_size = arith.muli(along, i32(panel))
-            first = arith.muli(arith.divui(number, band_size), i32(panel))
-            within = arith.remui(number, band_size)
-            width = arith.minsi(arith.subi(across, first), i32(panel))
-            new = {
-                banded: arith.addi(first, arith.remui(within, width)),
-                1 - banded: arith.divui(within, width),
-            }
-            for dim, extent in wide.items():
-                new[dim] = arith.addi(arith.muli(new[dim], i32(extent)), arith.remui(old[dim], i32(extent)))
-            new = {dim: _below(value, kernel.grid[dim]) for dim, value in new.items()}
-        for op in original:
-            for dim, value in new.items():
-                build.replace_uses(old[dim], value, op)
-
-
 def persist(kernel: ir.OpView, settings: Settings) -> None:
-    """Has each resident block of a kernel with roles loop over the grid.
-
-    The producer then loads the next block's tiles while the consumer finishes the last one's. The grid is
-    dealt out in advance, so the shares must be equal. If the work grows or shrinks along one dimension, as
-    under a causal mask, each block is dealt out together with its mirror image in that dimension.
-    """
     if not settings.options.persistence or not walk(kernel, "tile.roles"):
         return
     try:
@@ -106,7 +65,7 @@ def persist(kernel: ir.OpView, settings: Settings) -> None:
             for extent in dealt[:-1]:
                 point.append(arith.remui(number, extent))
                 number = arith.divui(number, extent)
-            point.append(_below(number, dealt[-1]))
+            point.append(within_grid(number, dealt[-1]))
             if mirrored is not None:
                 loop, point[mirrored] = _visit_with_mirror(point[mirrored], grid[mirrored])
         build.move_to_end(work, loop.body)
@@ -122,12 +81,7 @@ def _visit_with_mirror(near: ir.Value, extent: ir.Value) -> tuple[ir.OpView, ir.
     with build.serial(i32(0), count) as loop:
         loop.attributes[OVER_BLOCKS] = ir.UnitAttr.get()
         is_first = arith.cmpi(arith.CmpIPredicate.eq, loop.induction_variable, i32(0))
-        return loop, _below(arith.select(is_first, far, near), extent)
-
-
-def _below(value: ir.Value, extent: ir.Value) -> ir.Value:
-    """Changes nothing, but lets the range analysis see that `value` is in the grid."""
-    return arith.maxsi(arith.minsi(value, arith.subi(extent, i32(1))), i32(0))
+        return loop, within_grid(arith.select(is_first, far, near), extent)
 
 
 def _uneven_dimension(kernel: ir.OpView, settings: Settings) -> int | None:

@@ -1,28 +1,13 @@
-"""Simplifications that need more than MLIR's canonicaliser knows."""
+"""Moves out of a kernel each tensor that the host could describe, as it must for the copy engine."""
 
 from __future__ import annotations
 
 from tilec._mlir import ir, native
-from tilec.analysis.indices import Indices
-from tilec.ir import build
-from tilec.ir.scalars import constant
 from tilec.ir.walk import is_defined_in, producer, walk
-from tilec.layout.index import ALWAYS, NEVER
 from tilec.passes.settings import Settings
 
 
-def fold_conditions(kernel: ir.OpView, settings: Settings) -> None:
-    """Decides the branches that the ranges of the loops and of the thread number decide."""
-    indices = Indices(kernel)
-    for branch in walk(kernel, "scf.if"):
-        if (condition := indices.condition(branch.condition)) in (ALWAYS, NEVER):
-            with build.before(branch):
-                branch.operands[0] = constant(condition == ALWAYS, branch.condition.type)
-
-
 def hoist_tensors(kernel: ir.OpView, settings: Settings) -> None:
-    """Moves out each tensor that the host could describe, as it must for the copy engine."""
-
     def is_known_to_host(value: ir.Value) -> bool:
         if not is_defined_in(value, kernel):
             return True
