@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tilec._mlir import ir, native
 from tilec.analysis.views import base_of
 from tilec.ir.buffers import GLOBAL, LOCAL, enum_case, scope_of
-from tilec.ir.walk import users, walk
+from tilec.ir.walk import is_produced_by, users, walk
 
 ELEMENT_OPS = ("tile.load", "tile.store", "tile.atomic")
 #: Instructions that all the lanes of a warp run together.
@@ -69,6 +69,16 @@ def admits_other_writers(op: ir.OpView) -> bool:
     if op.name == "tile.inline_asm":
         return "pure" not in op.attributes
     return op.name in ("tile.pdl_sync", "tile.cluster_wait", "tile.memory_fence")
+
+
+def acquires_from_outside(op: ir.OpView) -> bool:
+    """Whether `op` may learn that another running kernel, or the host, has written any tensor."""
+    if op.name not in ("tile.load", "tile.atomic") or "order" not in op.attributes:
+        return False
+    is_public = scope_of(op.buffer) == GLOBAL and not is_produced_by(
+        base_of(op.buffer).owner.base, "tile.scratch"
+    )
+    return is_public and enum_case(op.order) not in ("relaxed", "release")
 
 
 def is_collective(op: ir.OpView) -> bool:

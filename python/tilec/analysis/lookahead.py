@@ -9,6 +9,7 @@ from tilec._mlir import ir
 from tilec.analysis.accesses import (
     Access,
     accesses,
+    acquires_from_outside,
     admits_other_writers,
     is_ordered,
     is_written,
@@ -55,6 +56,7 @@ class Scope:
         self.has_signals = bool(walk(self._kernel, "tile.group")) and has_own_protocol(self._kernel)
         self.fences = list(filter(admits_other_writers, walk(op)))
         everything = accesses(op)
+        self.acquires = [access.op for access in everything if acquires_from_outside(access.op)]
         if self.has_signals:
             # Other groups run meanwhile, wherever they stand in the program.
             everything += (
@@ -87,6 +89,8 @@ def prerequisites(
         raise Declined("only some of the loop's threads run it")
     if unknown := [op for op in survey.fences if op.name != "tile.pdl_sync" or scope.name != "tile.kernel"]:
         raise Declined(f"it must not pass a {unknown[0].name}")
+    if any(_may_precede(acquire, load, scope) for acquire in survey.acquires):
+        raise Declined("it must not pass an atomic that acquires")
     needed: set[ir.OpView] = set()
     # Waiting again does no harm, so whoever runs the load ahead waits too.
     pending = walk(load) + survey.fences
@@ -112,6 +116,11 @@ def prerequisites(
             elif survey.changes(access.base):
                 raise Declined(f"it depends on `{label_of(access.base)}`, which changes meanwhile")
     return needed
+
+
+def _may_precede(op: ir.OpView, other: ir.OpView, scope: ir.OpView) -> bool:
+    loops = (each for each in (*parents(op, scope), scope) if each.name in LOOPS)
+    return in_program_order([op, other])[0] == op or any(is_inside(other, loop) for loop in loops)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from harness import assert_equal, count, integers, remarks
 
 import tilec
 import tilec.language as T
+from tilec import targets
 
 ROWS, WIDTH, TILES = 8, 32, 7
 
@@ -290,3 +291,32 @@ def test_a_producer_takes_only_so_many_buffers(hopper):
 
     kernel = hopper.like_serial_reading(main, integers(3, 18, 64), torch.empty(64))
     assert count(kernel, "bulk.tensor.shared") == 16 and "only 16 buffers" in remarks(kernel)
+
+
+@pytest.mark.parametrize("place", ["before", "within", "after"])
+def test_no_load_runs_ahead_of_the_flag_that_another_kernel_sets(run, place):
+    @T.macro
+    def wait(flag: T.Ref):
+        while T.atomic_load(flag, "acquire") == 0:
+            pass
+
+    @T.prim_func
+    def main(Ready: T.Tensor((4,), "int32"), A: T.Tensor((4, 8, 64)), B: T.Tensor((4, 8, 64))):
+        with T.Kernel(1, threads=128):
+            tile = T.alloc_shared((8, 64), "float32")
+            if place == "before":
+                wait(Ready[0])
+            for k in T.Pipelined(4, num_stages=2):
+                if place == "within":
+                    wait(Ready[k])
+                T.copy(A[k, 0, 0], tile)
+                T.copy(tile, B[k, 0, 0])
+            if place == "after":
+                wait(Ready[0])
+
+    a, b = integers(4, 8, 64), torch.empty(4, 8, 64)
+    kernel = run(main, torch.ones(4, dtype=torch.int32), a, b)
+    assert_equal(b, a)
+    assert ("not loaded ahead, because it must not pass" in remarks(kernel)) == (place == "within")
+    has_producer = count(kernel, "bulk.tensor.shared") > 0
+    assert has_producer == (place == "after" and targets.find(run.target).has_bulk_copies)
