@@ -139,14 +139,12 @@ def _unpacked(packed: Any, role: str, rows: int, depth: int, k_start: Any) -> An
     scales = alloc_shared((rows, depth // _LEAST_BLOCK), "float8_e4m3fn")
     scales.rename(f"unpacked {region.name}")
     with control.parallel(scales.shape) as (row, block):
-        column = block // _SCALES_PER_WORD
+        column, byte = divmod(block + (0 if k_start is None else k_start // _LEAST_BLOCK), _SCALES_PER_WORD)
+        place = [row, column]
         if k_start is None:
-            position = column * rows + row % 32 * (rows // 32) + row // 32
-            place = [position // words, position % words]
-        else:
-            place = [row, k_start // word_depth + column]
+            place = list(divmod(column * rows + row % 32 * (rows // 32) + row // 32, words))
         word = region.buffer.read(region.place(dims, place))
         # These scales have no sign.
-        code = arithmetic.cast(word >> block % _SCALES_PER_WORD * 8 & 0x7F, dtype("uint8"))
+        code = arithmetic.cast(word >> byte * 8 & 0x7F, dtype("uint8"))
         scales.write([row, block], reinterpret(code, scales.dtype))
     return scales

@@ -212,8 +212,10 @@ def test_slices_of_transposed_operands_in_a_group_of_threads(hopper, random):
     )
 
 
-@pytest.mark.parametrize("order", ["rowmajor", "blockscaled_chunk_kmajor"])
-def test_scales_packed_in_words(hopper, random, order):
+@pytest.mark.parametrize(
+    ("order", "start"), [("rowmajor", 128), ("rowmajor", 48), ("blockscaled_chunk_kmajor", 0)]
+)
+def test_scales_packed_in_words(hopper, random, order, start):
     M, K = 128, 128
     words = 2 if order != "rowmajor" else 4
 
@@ -226,7 +228,7 @@ def test_scales_packed_in_words(hopper, random, order):
             T.copy(Words, packed)
             T.mma_gemm_blockscaled(
                 a, a, c, packed, packed, transpose_B=True, clear_accum=True,
-                k_start=K, sf_a_granularity_k=16, sf_b_granularity_k=16, sf_layout=order,
+                k_start=start, sf_a_granularity_k=16, sf_b_granularity_k=16, sf_layout=order,
             )  # fmt: skip
             T.copy(c, C)
 
@@ -239,7 +241,7 @@ def test_scales_packed_in_words(hopper, random, order):
         scales.astype(np.uint8) if order == "rowmajor" else blockscaled.to_chunks(scales.astype(np.uint8))
     )
     hopper(main, tensor(a, FP4), torch.from_numpy(stored.view(np.uint32)), c)
-    operand = scaled(a, FP4, scales[:, -K // 16 :], E4M3, 16)
+    operand = scaled(a, FP4, scales[:, start // 16 :][:, : K // 16], E4M3, 16)
     assert_product(c, operand, operand)
 
 
