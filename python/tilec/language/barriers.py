@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from tilec.frontend import arithmetic
@@ -11,7 +10,7 @@ from tilec.frontend.source import error, unsupported
 from tilec.frontend.tracer import current
 from tilec.frontend.values import INT32, UINT32
 from tilec.ir.buffers import SHARED, enum_attribute
-from tilec.language.threads import ALL_LANES, WARP_SIZE, get_thread_extents
+from tilec.language.threads import ALL_LANES, WARP_SIZE
 
 __all__ = [
     "sync_threads", "sync_warp", "syncthreads_and", "syncthreads_count", "syncthreads_or", "tvm_storage_sync",
@@ -68,7 +67,7 @@ def syncthreads_count(predicate: Any) -> Any:
 
 
 def syncthreads_and(predicate: Any) -> Any:
-    return arithmetic.cast(syncthreads_count(predicate) == math.prod(get_thread_extents()), INT32)
+    return arithmetic.cast(syncthreads_count(arithmetic.logical_not(predicate)) == 0, INT32)
 
 
 def syncthreads_or(predicate: Any) -> Any:

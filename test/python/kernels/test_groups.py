@@ -304,3 +304,17 @@ def test_groups_share_memory_that_would_otherwise_run_out(run):
     x, y = integers(2, rows, 256, limit=100), torch.empty(2, rows, 256)
     run(main, x, y)
     assert_equal(y, x.flip(1))
+
+
+def test_a_vote_in_a_group_is_among_its_threads(run):
+    @T.prim_func
+    def main(Out: T.Tensor((2, 128), "int32")):
+        with T.Kernel(1, threads=256):
+            tx = T.get_thread_binding()
+            with T.ws(1):
+                Out[0, tx - 128] = T.syncthreads_and(tx >= 128)
+                Out[1, tx - 128] = T.syncthreads_and(tx != 200)
+
+    out = torch.full((2, 128), -1, dtype=torch.int32)
+    run(main, out)
+    assert out.tolist() == [[1] * 128, [0] * 128]
