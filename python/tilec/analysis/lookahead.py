@@ -30,6 +30,7 @@ from tilec.ir.walk import (
     integer_attribute,
     is_defined_in,
     is_inside,
+    may_precede,
     parents,
     producer,
     statement_in,
@@ -89,7 +90,7 @@ def prerequisites(
         raise Declined("only some of the loop's threads run it")
     if unknown := [op for op in survey.fences if op.name != "tile.pdl_sync" or scope.name != "tile.kernel"]:
         raise Declined(f"it must not pass a {unknown[0].name}")
-    if any(_may_precede(acquire, load, scope) for acquire in survey.acquires):
+    if any(may_precede(acquire, load, scope) for acquire in survey.acquires):
         raise Declined("it must not pass an atomic that acquires")
     needed: set[ir.OpView] = set()
     # Waiting again does no harm, so whoever runs the load ahead waits too.
@@ -116,11 +117,6 @@ def prerequisites(
             elif survey.changes(access.base):
                 raise Declined(f"it depends on `{label_of(access.base)}`, which changes meanwhile")
     return needed
-
-
-def _may_precede(op: ir.OpView, other: ir.OpView, scope: ir.OpView) -> bool:
-    loops = (each for each in (*parents(op, scope), scope) if each.name in LOOPS)
-    return in_program_order([op, other])[0] == op or any(is_inside(other, loop) for loop in loops)
 
 
 @dataclass(frozen=True)

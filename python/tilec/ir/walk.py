@@ -161,3 +161,9 @@ def covers(outer: range, inner: range) -> bool:
 
 def are_disjoint(a: range, b: range) -> bool:
     return a.stop <= b.start or b.stop <= a.start
+
+
+def may_precede(op: ir.OpView, other: ir.OpView, scope: ir.OpView) -> bool:
+    """Whether `op` may run before `other` within `scope`: earlier, or in an earlier iteration."""
+    loops = (each for each in (*parents(op, scope), scope) if each.name in LOOPS)
+    return in_program_order([op, other])[0] == op or any(is_inside(other, loop) for loop in loops)

@@ -10,7 +10,7 @@ from tilec.analysis.threads import first_to_reach
 from tilec.analysis.uniformity import Uniformity
 from tilec.errors import CompileError, UnsupportedError
 from tilec.ir.context import source_line
-from tilec.ir.walk import enclosing, parents, walk
+from tilec.ir.walk import enclosing, may_precede, parents, walk
 from tilec.passes.settings import Settings
 
 
@@ -24,6 +24,7 @@ def check_kernel(kernel: ir.OpView, settings: Settings) -> None:
                 "count them; put the rest of their work under a condition",
                 source_line(op.location),
             )
+    partial_exits = [op for op in walk(kernel, "tile.exit") if uniformity.is_divergent(op)]
     issued = [op for op in walk(kernel) if _is_for_one_thread(op)]
     for op in (op for op in issued if first_to_reach(op, Indices(kernel), uniformity) is None):
         raise CompileError(
@@ -41,6 +42,14 @@ def check_kernel(kernel: ir.OpView, settings: Settings) -> None:
                 f"the whole block must run this {name} together, but threads may disagree on the {culprit}"
                 f"{f' at line {place.line}' if place else ''}; move it out, use a serial loop, "
                 "or select a range of whole warps",
+                where,
+            )
+        if (end := next((each for each in partial_exits if may_precede(each, op, kernel)), None)) is not None:
+            place = source_line(end.location)
+            raise UnsupportedError(
+                f"the whole block must run this {name} together, but some threads may have ended"
+                f"{f' at line {place.line}' if place else ''}; let them go on, with their own work under "
+                "a condition",
                 where,
             )
         if any(map(uniformity.varies, [op.target] if op.name == "tile.fill" else op.operands)):

@@ -21,6 +21,7 @@ from tilec.analysis import ownership
 from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses, is_plain_addition
 from tilec.analysis.indices import Indices
 from tilec.analysis.moves import move_into
+from tilec.analysis.replicas import needs_one_thread_each
 from tilec.analysis.uniformity import Uniformity
 from tilec.analysis.views import (
     accessors,
@@ -43,7 +44,7 @@ from tilec.layout.coalesced import coalesced
 from tilec.layout.distributed import Distributed
 from tilec.layout.reduction import Exchange
 from tilec.layout.shared import CHUNK_BYTES
-from tilec.passes.localize_accesses import copy_with_layout, localize_accesses, needs_one_thread_each
+from tilec.passes.localize_accesses import copy_with_layout, localize_accesses
 from tilec.passes.rewiring import temporary
 from tilec.passes.settings import Settings, Target
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-
 from tilec._mlir import ir
 from tilec.analysis import ownership
 from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses, is_collective
 from tilec.analysis.indices import Indices
+from tilec.analysis.replicas import needs_one_thread_each, tells_threads_apart
 from tilec.analysis.uniformity import Uniformity
 from tilec.analysis.views import (
     base_of,
@@ -16,35 +15,17 @@ from tilec.analysis.views import (
     overwrites,
 )
 from tilec.ir import build
-from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL, SHARED, storage_bits
+from tilec.ir.buffers import FRAGMENT, SHARED, storage_bits
 from tilec.ir.layouts import distributed_layout, set_distributed_layout
 from tilec.ir.walk import (
     enclosing,
-    is_defined_in,
     is_inside,
     parents,
-    users,
     walk,
 )
 from tilec.layout.coalesced import coalesced
 from tilec.layout.distributed import Distributed
 from tilec.passes.rewiring import redirect, temporary
-
-
-def needs_one_thread_each(loop: ir.OpView, staged: Collection[ir.Value] = ()) -> bool:
-    """Whether two threads that ran the same iteration could get different values for their registers.
-
-    They could if it both reads and writes memory, which the `staged` fragments are about to be, or if it
-    runs assembly with effects.
-    """
-    inside = accesses(loop)
-    if not any(a.writes and a.scope in (FRAGMENT, LOCAL) and not is_defined_in(a.base, loop) for a in inside):
-        return False
-    if any(op.results and not op.pure for op in walk(loop, "tile.inline_asm")):
-        return True
-    memory = [access for access in inside if access.scope in (GLOBAL, SHARED) or access.base in staged]
-    observed = [a for a in memory if not a.writes and any(map(users, a.op.results))]
-    return any(read.conflicts_with(other) for read in observed for other in memory)
 
 
 def copy_with_layout(source: ir.Value, target: ir.Value, layout: Distributed) -> None:
@@ -66,13 +47,26 @@ def _is_local(op: ir.OpView, indices: Indices, uniformity: Uniformity) -> bool:
     )
 
 
+def _must_run_once(loop: ir.OpView, uniformity: Uniformity) -> bool:
+    layout = distributed_layout(loop)
+    return layout is not None and layout.copies > 1 and tells_threads_apart(loop, uniformity)
+
+
 def localize_accesses(kernel: ir.OpView) -> None:
     """Has each statement that touches another thread's registers work on a copy in shared memory."""
     indices, uniformity = Indices(kernel), Uniformity(kernel)
 
     def remote_accesses(statement: ir.OpView) -> list[Access]:
+        """If only the first of an iteration's threads runs it, a store misses the others' copies."""
+        runs_once = [loop for loop in walk(statement, "tile.parallel") if _must_run_once(loop, uniformity)]
+        stores = {op for loop in runs_once for op in walk(loop, "tile.store")}
         elements = (a for a in accesses(statement) if a.scope == FRAGMENT and a.op.name in ELEMENT_OPS)
-        return [access for access in elements if not _is_local(access.op, indices, uniformity)]
+        return [
+            access
+            for access in elements
+            if (access.op in stores and not uniformity.is_private(access.base))
+            or not _is_local(access.op, indices, uniformity)
+        ]
 
     for loop in walk(kernel, "tile.parallel"):
         layout = distributed_layout(loop)

@@ -4,6 +4,7 @@ import pytest
 import torch
 from harness import assert_equal, integers, remarks
 
+import tilec
 import tilec.language as T
 
 ALLOCATE = {"shared": T.alloc_shared, "fragment": T.alloc_fragment}
@@ -110,3 +111,82 @@ def test_threads_update_the_two_halves_of_a_byte(run):
     kernel = run(program, x, 3)
     assert_equal(x, expected)
     assert run.is_amd or "ld.relaxed" in kernel.asm["ptx"]
+
+
+@pytest.mark.parametrize("source", ["random number", "thread", "variable"])
+def test_an_element_has_one_value_whichever_threads_hold_it(run, source):
+    @T.prim_func
+    def program(Out: T.Tensor((16, 64))):
+        with T.Kernel(1, threads=128):
+            rows, tile = T.alloc_fragment((16,), "float32"), T.alloc_fragment((16, 64), "float32")
+            own = T.alloc_var("float32", init=T.get_thread_binding())
+            T.rng_init(1)
+            for i in T.Parallel(16):
+                if source == "random number":
+                    rows[i] = T.rng_rand_float()
+                else:
+                    rows[i] = 1000 * i + (own if source == "variable" else T.get_thread_binding())
+            for i, j in T.Parallel(16, 64):
+                tile[i, j] = rows[i]
+            T.copy(tile, Out)
+
+    out = torch.zeros(16, 64)
+    run(program, out)
+    assert_equal(out, out[:, :1].expand(16, 64))
+    assert len(out[:, 0].unique()) == 16
+
+
+@pytest.mark.parametrize("also_stores", [False, True])
+def test_a_variable_counts_each_iteration_once(run, also_stores):
+    @T.prim_func
+    def program(X: T.Tensor((16, 64)), Total: T.Tensor((1,))):
+        with T.Kernel(1, threads=128):
+            tile, rows = T.alloc_fragment((16, 64), "float32"), T.alloc_fragment((16,), "float32")
+            own = T.alloc_var("float32")
+            T.copy(X, tile)
+            T.reduce_sum(tile, rows, dim=1)
+            for i in T.Parallel(16):
+                own += rows[i]
+                if also_stores:
+                    rows[i] += 1
+            for i, j in T.Parallel(16, 64):
+                X[i, j] = tile[i, j] - rows[i]
+            T.atomic_add(Total[0], own)
+
+    run.like_serial_reading(program, integers(16, 64).abs(), torch.zeros(1))
+
+
+def test_a_variable_that_is_only_scratch_costs_no_exchange(run):
+    @T.prim_func
+    def program(X: T.Tensor((16, 64))):
+        with T.Kernel(1, threads=128):
+            tile, rows = T.alloc_fragment((16, 64), "float32"), T.alloc_fragment((16,), "float32")
+            scratch = T.alloc_var("float32")
+            T.copy(X, tile)
+            T.reduce_sum(tile, rows, dim=1)
+            for i in T.Parallel(16):
+                scratch = rows[i]
+                scratch += scratch
+                rows[i] = scratch
+            for i, j in T.Parallel(16, 64):
+                X[i, j] = tile[i, j] - rows[i]
+
+    assert "shared memory" not in remarks(run.like_serial_reading(program, integers(16, 64)))
+
+
+@pytest.mark.parametrize("is_next_iteration", [False, True])
+def test_a_tile_operation_is_refused_after_some_threads_have_ended(target, is_next_iteration):
+    @T.prim_func
+    def program(X: T.Tensor((2, 512)), Y: T.Tensor((2, 512))):
+        with T.Kernel(1, threads=128):
+            for k in range(2):
+                if is_next_iteration:
+                    T.copy(X[k, :], Y[k, :])
+                if T.get_thread_binding() >= 64:
+                    return
+            if not is_next_iteration:
+                T.copy(X, Y)
+
+    with pytest.raises(tilec.UnsupportedError, match="some threads may have ended at line") as caught:
+        tilec.compile(program, target=target)
+    assert "T.copy(" in str(caught.value)

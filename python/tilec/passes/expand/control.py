@@ -10,6 +10,7 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import scf
 from tilec.analysis.accesses import ELEMENT_OPS, WARP_OPS, accesses, is_collective, is_ordered
 from tilec.analysis.dataflow import inputs_of
+from tilec.analysis.replicas import updates_variables
 from tilec.analysis.views import locate_element, loop_shape
 from tilec.errors import CompileError, UnsupportedError
 from tilec.ir.buffers import FRAGMENT, LOCAL
@@ -37,10 +38,10 @@ def _parallel(kernel: Kernel, loop: ir.OpView, frames: list[Frame]) -> None:
     inside = [access for access in accesses(loop) if not is_defined_in(access.base, loop)]
     in_registers = [access for access in inside if access.scope in (FRAGMENT, LOCAL)]
     copy = layout.copy_number(kernel.thread)
-    # Replicas of an iteration have work to do only if it sets their registers.
-    is_needed = (
-        guard([-copy]) if not any(a.writes and a.op.name == "tile.store" for a in in_registers) else ALWAYS
-    )
+    # Replicas of an iteration have work to do only if it sets their registers, and does not count in them.
+    scopes = {access.scope for access in in_registers if access.op.name == "tile.store"}
+    are_replicas_idle = not scopes or (scopes == {LOCAL} and layout.copies > 1 and updates_variables(loop))
+    is_needed = guard([-copy]) if are_replicas_idle else ALWAYS
     # A variable from outside the loop carries a value from each of a thread's iterations to the next.
     is_sequential = any(a.scope == LOCAL and a.op.name == "tile.store" for a in inside)
     is_sequential = is_sequential or any(op.name == "tile.exit" for op in walk(loop))
