@@ -354,3 +354,20 @@ def test_a_bulk_store_follows_the_threads_own_accesses_to_its_tensor(hopper, is_
     expected = a + 1
     assert "fence.proxy.async;" in hopper(main, a).get_kernel_source()
     assert_equal(a, expected)
+
+
+def test_a_store_keeps_the_engine_when_its_kernel_becomes_persistent(hopper):
+    @T.prim_func
+    def main(A: T.Tensor((2, 128, 32)), B: T.Tensor((2, 128, 32)), tiles: T.int32):
+        with T.Kernel(tiles, 2, threads=128) as (bx, by):
+            tile, total = T.alloc_shared((64, 32), "float32"), T.alloc_shared((64, 32), "float32")
+            T.clear(total)
+            for k in T.Pipelined(2, num_stages=2):
+                T.copy(A[k, bx * 64, 0], tile)
+                for i, j in T.Parallel(64, 32):
+                    total[i, j] += tile[i, j]
+            T.tma_copy(total, B[by, bx * 64, 0])
+            T.tma_store_wait()
+
+    kernel = hopper.like_serial_reading(main, integers(2, 128, 32), torch.zeros(2, 128, 32), 2)
+    assert "persistent" in kernel.explain() and count(kernel, "bulk.tensor.global")

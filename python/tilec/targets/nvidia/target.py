@@ -92,7 +92,7 @@ class Nvidia(Target):
     def check_bulk_copy(
         self, box: Box, layout: SharedLayout, indices: Indices, is_store: bool, part: Box | None = None
     ) -> None:
-        tma.plan(box, layout, indices, is_store, part)
+        tma.check(box, layout, indices, is_store, part)
 
     def check_roles(self, kernel: ir.OpView) -> None:
         threads = thread_count(kernel)

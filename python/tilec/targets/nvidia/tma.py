@@ -42,39 +42,39 @@ class Plan:
     pieces: list[tuple[tuple[Index, ...], tuple[Index, ...]]]
 
 
-def plan(
-    box: Box, layout: SharedLayout, indices: Indices, is_store: bool, part: Box | None = None, band: int = 0
-) -> Plan:
-    """The copy is of the whole shared buffer, or of `part`.
+def check(box: Box, layout: SharedLayout, indices: Indices, is_store: bool, part: Box | None) -> None:
+    """Whether the engine can copy between `box` and the whole shared buffer, or `part` of it.
 
-    With a `band`, each instruction takes that many rows, and the warps share the instructions out.
+    Later passes keep the indices' values, but may hide what was proved of them. So `plan` asks no more.
     """
     if layout.chunk_bytes != CHUNK_BYTES:
         raise Declined(f"a gemm needs it swizzled in chunks of {layout.chunk_bytes} bytes")
-    shape = shape_of(box.base)
-    dims = tuple(d for d, size in enumerate(shape) if size != 1 or box.origin[d] != 0 or box.extents[d] != 1)
+    dims, (origin, tile) = _described_dims(box), _in_buffer(layout, part)
     _check_tensor(box, dims, layout.element_bits, indices, is_store)
     if layout.is_padded:
         _check_padded(box, layout, indices, is_store)
-    origin, tile = (part.origin, part.extents) if part else ((Index(),) * len(layout.shape), layout.shape)
-
-    # The two sides differ only in dimensions of extent 1.
-    paired = dict(
-        zip(
-            (dim for dim, extent in enumerate(box.extents) if extent > 1),
-            (dim for dim, extent in enumerate(tile) if extent > 1),
-            strict=True,
-        )
-    )
-    if paired.get(dims[-1]) != len(tile) - 1:
+    if _pair_dims(box, tile).get(dims[-1]) != len(tile) - 1:
         raise Declined("the tile's rows do not run along the tensor's last dimension")
     width = layout.panel_columns
     if layout.panel_bytes and (tile[-1] % width or not origin[-1].is_multiple_of(width)):
         raise Declined(f"the tile's rows are not whole panels of {layout.panel_bytes} bytes")
-    piece = (band, width) if band else _piece_shape(layout, tile)
-    steps = list(itertools.product(*(range(0, whole, size) for whole, size in zip(tile, piece, strict=True))))
-    if len(steps) > _MAX_PIECES and not band:
-        raise Declined(f"it would take {len(steps)} instructions")
+
+    starts = [in_shared for in_shared, _ in plan(box, layout, part).pieces]
+    if len(starts) > _MAX_PIECES:
+        raise Declined(f"it would take {len(starts)} instructions")
+    unit = 8 * layout.alignment_bytes // layout.element_bits
+    if not all(Index.of(layout.offset(start, swizzle=False)).is_multiple_of(unit) for start in starts):
+        raise Declined(f"its pieces would not be aligned to {layout.alignment_bytes} bytes")
+
+
+def plan(box: Box, layout: SharedLayout, part: Box | None, band: int = 0) -> Plan:
+    """With a `band`, each instruction takes that many rows, and the warps share the instructions out."""
+    dims, (origin, tile) = _described_dims(box), _in_buffer(layout, part)
+    paired, piece = (
+        _pair_dims(box, tile),
+        (band, layout.panel_columns) if band else _piece_shape(layout, tile),
+    )
+    steps = itertools.product(*(range(0, whole, size) for whole, size in zip(tile, piece, strict=True)))
 
     def in_shared(step: tuple[int, ...]) -> tuple[Index, ...]:
         return tuple(start + offset for start, offset in zip(origin, step, strict=True))
@@ -82,14 +82,26 @@ def plan(
     def in_tensor(step: tuple[int, ...]) -> tuple[Index, ...]:
         return tuple(box.origin[dim] + (step[paired[dim]] if dim in paired else 0) for dim in dims)
 
-    unit = 8 * layout.alignment_bytes // layout.element_bits
-    if not all(
-        Index.of(layout.offset(in_shared(step), swizzle=False)).is_multiple_of(unit) for step in steps
-    ):
-        raise Declined(f"its pieces would not be aligned to {layout.alignment_bytes} bytes")
     swizzle_bytes = 0 if layout.panel_bytes in (None, CHUNK_BYTES) else layout.panel_bytes or 0
     extents = tuple(piece[paired[dim]] if dim in paired else 1 for dim in dims)
     return Plan(dims, extents, swizzle_bytes, [(in_shared(step), in_tensor(step)) for step in steps])
+
+
+def _described_dims(box: Box) -> tuple[int, ...]:
+    """A descriptor can leave out a dimension of size 1 that the box is sure to be within."""
+    sizes = enumerate(shape_of(box.base))
+    return tuple(dim for dim, size in sizes if size != 1 or box.origin[dim] != 0 or box.extents[dim] != 1)
+
+
+def _in_buffer(layout: SharedLayout, part: Box | None) -> tuple[tuple[Index, ...], tuple[int, ...]]:
+    """The tile's origin and extents."""
+    return (part.origin, part.extents) if part else ((Index(),) * len(layout.shape), layout.shape)
+
+
+def _pair_dims(box: Box, tile: tuple[int, ...]) -> dict[int, int]:
+    """The two sides differ only in dimensions of extent 1."""
+    long = ([dim for dim, extent in enumerate(side) if extent > 1] for side in (box.extents, tile))
+    return dict(zip(*long, strict=True))
 
 
 def _check_tensor(box: Box, dims: tuple[int, ...], bits: int, indices: Indices, is_store: bool) -> None:
@@ -207,7 +219,7 @@ class TensorMaps:
         assert box is not None and part is not None
         location = locate(shared, [Index()] * len(shape_of(shared)), kernel.indices)
         memory = SharedMemory(kernel, location, storage_type(shared.type.element_type))
-        found = plan(box, shared_layout(location.base), kernel.indices, is_store, part, band)
+        found = plan(box, shared_layout(location.base), part, band)
         descriptor = self._descriptor(box.base, found, memory.layout.is_padded)
         pieces = []
         for in_shared, in_tensor in found.pieces:
