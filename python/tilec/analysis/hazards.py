@@ -47,6 +47,8 @@ class Footprint:
     origin: tuple[Index, ...]
     elements: np.ndarray
     threads: np.ndarray
+    #: False if an index depends on data, and so stands for all the values that it could have.
+    is_exact: bool
 
 
 class Hazards:
@@ -66,6 +68,15 @@ class Hazards:
             commute = commute and (a.op == b.op or (a.op.combiner == b.op.combiner and not is_observed(a, b)))
             self._answers[a, b] = overlap(a, b) and not commute and not self._stay_apart(a, b)
         return self._answers[a, b]
+
+    def are_evident(self, a: Access, b: Access) -> bool:
+        """Whether the answer of `between` comes from their elements, and not from doubt about them."""
+        if a.base != b.base or a.op.name not in ELEMENT_OPS or b.op.name not in ELEMENT_OPS:
+            return False
+        first, second = self.footprint(a.op), self.footprint(b.op)
+        if first is None or second is None or not (first.is_exact and second.is_exact):
+            return False
+        return first.origin == second.origin and not self.may_move(first.origin, a.op)
 
     def have_equal_indices(self, a: Access, b: Access) -> bool:
         is_by_element = a.op.name in ELEMENT_OPS and b.op.name in ELEMENT_OPS
@@ -142,6 +153,7 @@ class Hazards:
         offsets = [coordinate - start for coordinate, start in zip(location.coordinates, origin, strict=True)]
         bounds = [bound for bound in self._conditions(op) if all(map(is_enumerated, bound.variables))]
         table = tabulate(op, [*offsets, *bounds], indices)
+        is_exact = table is not None and all(map(is_enumerated, variables_of(offsets)))
         if table is None:
             # Nothing is known of the elements, but the conditions may still leave just one thread.
             origin, offsets = (Index.of(Variable(op.buffer, 0, 1)),), [Index()]
@@ -157,7 +169,7 @@ class Hazards:
         keys = np.zeros(table.thread.shape, np.int64)
         for offset in offsets:
             keys = keys * 1_000_003 + table.evaluate(offset)
-        return Footprint(origin, keys[is_run], table.values[indices.thread][is_run])
+        return Footprint(origin, keys[is_run], table.values[indices.thread][is_run], is_exact)
 
     def _conditions(self, op: ir.OpView) -> list[Index]:
         """Bounds that are at least zero wherever `op` runs."""

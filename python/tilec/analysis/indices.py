@@ -121,7 +121,7 @@ class Indices:
             return self._cast(name, op.operands[0], value)
         if name == "select":
             return self._either(value, self.exact(op.operands[1]), self.exact(op.operands[2]))
-        if name == "subi" and (divisor := _divisor_of_remainder(op)) is not None:
+        if name == "subi" and (divisor := divisor_of_remainder(op)) is not None:
             return self._binary("floormod", op.lhs, divisor, value)
         if len(op.operands) == 2 and len(op.results) == 1:
             return self._binary(name, op.operands[0], op.operands[1], value)
@@ -191,7 +191,7 @@ _FOR_NATURAL_NUMBERS = {
 }
 
 
-def _divisor_of_remainder(subtraction: ir.OpView) -> ir.Value | None:
+def divisor_of_remainder(subtraction: ir.OpView) -> ir.Value | None:
     """`b`, if the op computes `a - a // b * b`."""
     if is_produced_by(subtraction.rhs, "arith.muli"):
         quotient, divisor = subtraction.rhs.owner.operands

@@ -149,7 +149,8 @@ def identity(combiner: str, type: ir.Type) -> ir.Value:
     is_max = combiner.startswith("max")
     if isinstance(type, ir.FloatType):
         f32 = ir.F32Type.get()
-        extreme = float("-inf" if is_max else "inf")
+        # A NaN loses to every number, so it changes nothing even among NaNs.
+        extreme = float("nan" if not combiner.endswith("_nan") else "-inf" if is_max else "inf")
         return tile.narrow(type, constant(extreme, f32)) if is_narrow_float(type) else constant(extreme, type)
     lowest = 0 if is_unsigned(type) else -(1 << (type.width - 1))
     return constant(lowest if is_max else lowest - 1, type)

@@ -24,6 +24,13 @@ def identity(combiner: str, type: dtype) -> Scalar:
     return Constant({"max": least, "min": greatest, "and": -1}.get(combiner.removesuffix("_nan"), 0), type)
 
 
+def before_first(combiner: str, type: dtype) -> Scalar:
+    """What a reduction starts from. The maximum of only NaNs is a NaN, which `identity` would beat."""
+    return (
+        Constant(math.nan, type) if type.is_float and combiner in ("max", "min") else identity(combiner, type)
+    )
+
+
 def combine(combiner: str, a: Any, b: Any) -> Any:
     if combiner.endswith("_nan"):
         return arithmetic.select((a != a) | (b != b), a + b, combine(combiner.removesuffix("_nan"), a, b))

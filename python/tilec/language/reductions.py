@@ -110,7 +110,9 @@ def reduce(
     with control.nest([source.extents[d] for d in others]) as offsets:
         place = target.place(target_dims, offsets)
         total = Reference(new_buffer((), target.dtype, LOCAL, target.name))
-        total.store(target.buffer.read(place) if accumulate else combiners.identity(combiner, target.dtype))
+        total.store(
+            target.buffer.read(place) if accumulate else combiners.before_first(combiner, target.dtype)
+        )
         with control.serial(0, source.extents[axis]) as k:
             element = arithmetic.cast(
                 source.buffer.read(source.place([*others, axis], [*offsets, k])), target.dtype
@@ -161,7 +163,7 @@ def _scan(combiner: str, what: str, src: Any, dst: Any, dim: int, reverse: bool)
     length = source.extents[axis]
     with control.nest([1 if d == axis else source.extents[d] for d in dims]) as offsets:
         total = Reference(new_buffer((), target.dtype, LOCAL, target.name))
-        total.store(combiners.identity(combiner, target.dtype))
+        total.store(combiners.before_first(combiner, target.dtype))
         with control.serial(0, length) as k:
             offsets[dims.index(axis)] = length - 1 - k if is_reversed else k
             element = arithmetic.cast(source.buffer.read(source.place(dims, offsets)), target.dtype)

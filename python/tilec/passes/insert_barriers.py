@@ -16,7 +16,7 @@ from dataclasses import dataclass, field, fields
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
-from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses
+from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses, is_ordered
 from tilec.analysis.gemms import adds_in_order
 from tilec.analysis.hazards import Hazards, overlap
 from tilec.analysis.rivals import Rivals
@@ -323,7 +323,10 @@ class _Inserter:
 
     def _needs_barrier_in_divergent_code(self, op: ir.OpView, earlier: Access, later: Access) -> bool:
         if later.scope == GLOBAL:
-            return False
+            # Indices into tensors are often beyond analysis, so only a clear exchange cuts a branch.
+            ops = earlier.op, later.op
+            is_exchange = earlier.writes != later.writes and not any(map(is_ordered, ops))
+            return is_exchange and self._hazards.are_evident(earlier, later) and not self._is_beyond_reach(op)
         if not self._is_beyond_reach(op):
             return True
         if any(map(_has_named_barrier, filter(self._uniformity.branches, parents(op, self._kernel)))):

@@ -1,5 +1,7 @@
 """Statements whose reads and writes overlap compute what their serial reading says."""
 
+import itertools
+
 import pytest
 import torch
 from harness import assert_equal, integers, remarks
@@ -93,6 +95,61 @@ def test_updates_of_one_element_may_be_far_apart(run):
     x, out = integers(600, 2, dtype=torch.int32), torch.zeros(300, 2, dtype=torch.int32)
     run(program, x, out)
     assert_equal(out, x[:300] + x[300:])
+
+
+@pytest.mark.parametrize(
+    ("element", "is_serial"),
+    [
+        (lambda e, k, n: e // n, True),
+        (lambda e, k, n: e % n, True),
+        (lambda e, k, n: e + k, True),
+        (lambda e, k, n: 3 * e + k, False),
+        (lambda e, k, n: e // 4 * n + e % 4, False),
+        (lambda e, k, n: e // n * (n + 2) + e % n, False),
+    ],
+)
+def test_updates_through_inner_loops_and_run_time_strides(run, element, is_serial):
+    @T.prim_func
+    def program(X: T.Tensor((40, 3), "int32"), Out: T.Tensor((120,), "int32"), n: T.int32):
+        with T.Kernel(1, threads=64):
+            for e in T.Parallel(40):
+                for k in range(3):
+                    Out[element(e, k, n)] += X[e, k]
+
+    x, out, expected = integers(40, 3, dtype=torch.int32), torch.zeros(120, dtype=torch.int32), [0] * 120
+    for e, k in itertools.product(range(40), range(3)):
+        expected[element(e, k, 5)] += int(x[e, k])
+    assert ("runs serially" in remarks(run(program, x, out, 5))) == is_serial
+    assert out.tolist() == expected
+
+
+def test_some_threads_exchange_values_through_a_tensor(run):
+    @T.prim_func
+    def program(X: T.Tensor((2, 128)), Out: T.Tensor((2, 128))):
+        with T.Kernel(2, threads=128) as bx:
+            tx = T.get_thread_binding()
+            if 1 <= tx < 100:
+                X[bx, tx] = X[bx, tx - 1]
+                Out[bx, tx] = X[bx, 99 - tx]
+
+    run.like_serial_reading(program, integers(2, 128, limit=100), torch.zeros(2, 128))
+
+
+@pytest.mark.parametrize("allocate", [T.alloc_fragment, T.alloc_local])
+@pytest.mark.parametrize("width", [23, 32])
+def test_the_maximum_of_nans_does_not_depend_on_the_shape(run, allocate, width):
+    @T.prim_func
+    def program(X: T.Tensor((2, width)), Out: T.Tensor((2,))):
+        with T.Kernel(1, threads=32):
+            tile, rows = allocate((2, width), "float32"), allocate((2,), "float32")
+            T.copy(X, tile)
+            T.reduce_max(tile, rows, dim=1)
+            T.copy(rows, Out)
+
+    x, out = torch.full((2, width), torch.nan), torch.zeros(2)
+    x[1, 5] = -7
+    run(program, x, out)
+    assert_equal(out, torch.tensor([torch.nan, -7]))
 
 
 def test_threads_update_the_two_halves_of_a_byte(run):
