@@ -109,6 +109,9 @@ def accumulate(w: Writer) -> None:
     if len(shape) == 1 and w.chance(0.5):
         dim = w.pick(0, 1)
         shape = (*shape, w.pick(*w.extents))[:: 1 if dim else -1]
+    elif len(shape) == 2 and w.chance(0.2):
+        dim = w.pick(0, 1, 2)
+        shape = (*shape[:dim], w.pick(2, 3), *shape[dim:])
     with each_element(w, shape) as indices:
         term = numbers.narrow(Place(w, indices, [target.buffer]).value(1), w.pick(SMALL, 100))
         if w.add(target, term.bound * math.prod(shape) // math.prod(target.shape)):
@@ -117,16 +120,38 @@ def accumulate(w: Writer) -> None:
 
 
 def by_threads(w: Writer) -> None:
-    """Some threads each write one element, outside any parallel loop."""
-    target = w.find(lambda x: min(x.shape) > 1 or x.scope != "fragment") or output_tile(
+    """Some threads each write one element, outside any parallel loop. They may read each other's."""
+    first = w.find(lambda x: min(x.shape) > 1 or x.scope != "fragment") or output_tile(
         w, w.shape(), w.dtype()
     )
-    count = min(math.prod(target.shape), w.pick(w.threads, 1, 32, 33, w.threads // 2))
-    thread, strides = Index("tx", count), [math.prod(target.shape[d + 1 :]) for d in range(len(target.shape))]
-    own = [f"(tx // {stride} % {extent})" for stride, extent in zip(strides, target.shape, strict=True)]
+    targets = [first, *(w.find(lambda x: x.scope == "shared") or first for _ in range(w.pick(0, 0, 1, 2)))]
+    count = min(w.pick(w.threads, 1, 32, 33, w.threads // 2), *(math.prod(x.shape) for x in targets))
+    # Within a branch, the compiler orders only the exchanges through tensors that it can see.
+    unread = [x.buffer for x in targets if x.scope != "shared"]
     with w.under(f"if tx < {count}{w.pick('', '', ' and tx % 3 != 1')}:"):
-        place = Place(w, [thread], [target.buffer], [(target, own)])
-        assign(place, target, own, place.value(1))
+        for target in targets:
+            strides = [math.prod(target.shape[dim + 1 :]) for dim in range(len(target.shape))]
+            own = [f"(tx // {stride} % {size})" for stride, size in zip(strides, target.shape, strict=True)]
+            place = Place(w, [Index("tx", count)], unread, [(target, own)])
+            assign(place, target, own, place.value(1))
+
+
+def by_rows(w: Writer) -> None:
+    """Some threads each copy a short run of one tile to another, through an array of their own."""
+    tiles = [x for x in w.tiles if len(x.shape) == 2 and min(x.shape) > 1 and x.scope != "global"]
+    if len(tiles) < 2:
+        return
+    source, target = w.random.sample(tiles, 2)
+    bound = numbers.converted(w.read(source).buffer.bound, source.dtype, target.dtype)
+    if bound is None or bound > target.buffer.room:
+        return
+    count, length = min(target.shape[0], w.threads), min(source.shape[1], target.shape[1], w.pick(2, 4, 8))
+    name, row = w.name("run"), Place(w, [Index("tx", count)], [target.buffer]).index(source.shape[0])
+    w.declarations.append((name, f'{name} = T.alloc_local(({length},), "{source.dtype}")'))
+    target.buffer.assign(bound)
+    taken, given = source.part([row, "0"], (1, length)), target.part(["tx", "0"], (1, length))
+    with w.under(f"if tx < {count}:"):
+        w.emit(f"T.copy({taken.without(0).region}, {name}); T.copy({name}, {given.without(0).region})")
 
 
 def one_element(w: Writer) -> None:
