@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+
 from tilec._mlir import ir
-from tilec.analysis.accesses import WARP_OPS, is_collective, own_accesses
+from tilec.analysis.accesses import WARP_OPS, Access, is_collective, own_accesses
 from tilec.ir.buffers import FRAGMENT, LOCAL, scope_of
 from tilec.ir.walk import are_disjoint, blocks, body, covers, enclosing, parents, terminator, threads_of, walk
 
@@ -33,18 +35,23 @@ class Uniformity:
             )
             for result in op.results
         )
+        self._spread(ops)
+        # Whether a store names its element by the thread is known only once all else has settled.
+        stores = [access for _, own in ops for access in own if access.writes and access.scope == FRAGMENT]
+        while new := {a.base for a in stores if self._makes_private(a.op, a.base)} - self._private:
+            self._private |= new
+            self._spread(ops)
+
+    def _spread(self, ops: list[tuple[ir.OpView, list[Access]]]) -> None:
         known = -1
         while known != (known := len(self._varying) + len(self._private)):
             for op, accesses in ops:
-                inputs = [
-                    *op.operands,
-                    *(value for block in blocks(op) for value in terminator(block).operands),
-                ]
+                yielded = (value for block in blocks(op) for value in terminator(block).operands)
                 varies = (
                     op.name in _SOURCES
                     or "order" in op.attributes
                     or (op.name == "tile.inline_asm" and _may_know_its_thread(op))
-                    or any(value in self._varying for value in inputs)
+                    or any(value in self._varying for value in (*op.operands, *yielded))
                     or any(access.base in self._private for access in accesses if not access.writes)
                 )
                 if varies:
@@ -52,11 +59,7 @@ class Uniformity:
                 if op.name == "tile.parallel" or (varies and self.branches(op)):
                     self._varying.update(argument for block in blocks(op) for argument in block.arguments)
                 for access in accesses:
-                    if (
-                        access.writes and scope_of(access.base) == LOCAL and (varies or self.is_divergent(op))
-                    ) or (
-                        access.writes and access.scope == FRAGMENT and self._makes_private(op, access.base)
-                    ):
+                    if access.writes and scope_of(access.base) == LOCAL and (varies or self.is_divergent(op)):
                         self._private.add(access.base)
 
     def varies(self, value: ir.Value) -> bool:
@@ -78,12 +81,17 @@ class Uniformity:
         """Whether some threads may reach `op` without the others."""
         return any(map(self.branches, parents(op, self._kernel)))
 
+    @functools.cached_property
+    def partial_exits(self) -> list[ir.OpView]:
+        """Those that may end some threads while others go on."""
+        return [*filter(self.is_divergent, walk(self._kernel, "tile.exit"))]
+
     def differs(self, store: ir.OpView) -> bool:
         """Whether threads may not all make the same store."""
         return any(map(self.varies, store.operands)) or self.is_divergent(store)
 
     def _makes_private(self, op: ir.OpView, fragment: ir.Value) -> bool:
-        if op.name != "tile.store" or _is_for_block(op) or any(map(self.varies, op.indices)):
+        if op.name != "tile.store" or _is_for_block(op) or any(map(self.varies, (op.buffer, *op.indices))):
             return False
         return fragment not in self._tiles if self.is_divergent(op) else self.varies(op.value)
 

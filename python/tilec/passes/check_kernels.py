@@ -24,7 +24,6 @@ def check_kernel(kernel: ir.OpView, settings: Settings) -> None:
                 "count them; put the rest of their work under a condition",
                 source_line(op.location),
             )
-    partial_exits = [op for op in walk(kernel, "tile.exit") if uniformity.is_divergent(op)]
     issued = [op for op in walk(kernel) if _is_for_one_thread(op)]
     for op in (op for op in issued if first_to_reach(op, Indices(kernel), uniformity) is None):
         raise CompileError(
@@ -44,19 +43,24 @@ def check_kernel(kernel: ir.OpView, settings: Settings) -> None:
                 "or select a range of whole warps",
                 where,
             )
-        if (end := next((each for each in partial_exits if may_precede(each, op, kernel)), None)) is not None:
-            place = source_line(end.location)
-            raise UnsupportedError(
-                f"the whole block must run this {name} together, but some threads may have ended"
-                f"{f' at line {place.line}' if place else ''}; let them go on, with their own work under "
-                "a condition",
-                where,
-            )
+        require_every_thread(op, f"the whole block must run this {name} together", uniformity)
         if any(map(uniformity.varies, [op.target] if op.name == "tile.fill" else op.operands)):
             raise UnsupportedError(
                 f"the whole block runs this {name} together, but its operands may differ between threads; "
                 "use a serial loop",
                 where,
+            )
+
+
+def require_every_thread(op: ir.OpView, rule: str, uniformity: Uniformity) -> None:
+    """`rule` says why none may have ended before `op`."""
+    for end in uniformity.partial_exits:
+        if may_precede(end, op, enclosing(op, "tile.kernel")):
+            place = source_line(end.location)
+            raise UnsupportedError(
+                f"{rule}, but some threads may have ended{f' at line {place.line}' if place else ''}; "
+                "let them go on, with their own work under a condition",
+                source_line(op.location),
             )
 
 

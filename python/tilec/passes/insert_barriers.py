@@ -36,6 +36,7 @@ from tilec.ir.walk import (
     covers,
     enclosing,
     integer_attribute,
+    may_precede,
     parents,
     statements,
     terminator,
@@ -175,6 +176,10 @@ class _Inserter:
                 self._note(accesses(op), state)
             else:
                 self._complete(op, queue, integer_attribute(op, "pending"), state)
+        elif op.name == "tile.exit" and op in self._uniformity.partial_exits:
+            # No later barrier will order what these threads have done.
+            everything = self._accesses_of(self._kernel)
+            self._protect(op, [each for each in everything if may_precede(op, each.op, self._kernel)], state)
         elif op.name == "tile.group":
             # A barrier for all between groups that wait for each other would never open.
             groups = side_by_side(op) if self._has_own_protocol else [op]

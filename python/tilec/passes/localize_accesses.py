@@ -25,6 +25,7 @@ from tilec.ir.walk import (
 )
 from tilec.layout.coalesced import coalesced
 from tilec.layout.distributed import Distributed
+from tilec.passes.check_kernels import require_every_thread
 from tilec.passes.rewiring import redirect, temporary
 
 
@@ -81,6 +82,10 @@ def localize_accesses(kernel: ir.OpView) -> None:
     for access in remote_accesses(kernel):
         loop = enclosing(access.op, "tile.parallel")
         repairs[loop or _outermost_scalar_statement(access.op, access.base, kernel), access.base] = None
+    for statement, fragment in repairs:
+        require_every_thread(
+            statement, f"this needs other threads' parts of `{label_of(fragment)}`", uniformity
+        )
     for statement, fragment in repairs:
         _stage_in_shared(statement, fragment, indices)
 

@@ -247,3 +247,51 @@ def test_a_tile_operation_is_refused_after_some_threads_have_ended(target, is_ne
     with pytest.raises(tilec.UnsupportedError, match="some threads may have ended at line") as caught:
         tilec.compile(program, target=target)
     assert "T.copy(" in str(caught.value)
+
+
+def test_what_a_thread_wrote_before_it_ended_reaches_the_others(run):
+    @T.prim_func
+    def program(X: T.Tensor((128,)), Out: T.Tensor((128,))):
+        with T.Kernel(1, threads=128):
+            tile, tx = T.alloc_shared((128,), "float32"), T.get_thread_binding()
+            tile[tx] = X[tx]
+            if tx >= 64:
+                tile[tx] += 1
+                return
+            Out[tx] = tile[tx + 64]
+
+    run.like_serial_reading(program, integers(128, limit=100), torch.zeros(128))
+
+
+def test_the_registers_of_threads_that_have_ended_are_out_of_reach(target):
+    @T.prim_func
+    def program(X: T.Tensor((128,))):
+        with T.Kernel(1, threads=128):
+            tile, tx = T.alloc_fragment((128,), "float32"), T.get_thread_binding()
+            T.copy(X, tile)
+            if tx >= 64:
+                return
+            X[tx] = tile[tx + 64]
+
+    with pytest.raises(tilec.UnsupportedError, match="parts of `tile`, but some threads may have ended"):
+        tilec.compile(program, target=target)
+
+
+@pytest.mark.parametrize("form", ["slice", "variable"])
+def test_each_thread_stores_its_own_row_of_a_fragment(run, form):
+    @T.prim_func
+    def program(X: T.Tensor((64, 4))):
+        with T.Kernel(1, threads=64):
+            tile, own = T.alloc_fragment((64, 4), "float32"), T.alloc_local((4,), "float32")
+            tx, row = T.get_thread_binding(), T.alloc_var("int32")
+            T.copy(X, tile)
+            T.copy(tile[63 - tx, :], own)
+            if form == "slice":
+                T.copy(own, tile[tx, :])
+            else:
+                for step in range(2):
+                    tile[row, step] = own[0] * step
+                    row = tx
+            T.copy(tile, X)
+
+    run.like_serial_reading(program, integers(64, 4, limit=100).abs())
