@@ -50,6 +50,8 @@ from tilec.passes.settings import Settings, Target
 
 #: A fragment up to this size that single threads index is kept whole in each of them.
 _SMALL_ELEMENTS = 16
+#: A thread keeps copies of at most this many elements, or else of one for each of its iterations.
+_MOST_COPIED = 64
 
 
 def infer_layouts(kernel: ir.OpView, settings: Settings) -> None:
@@ -163,7 +165,8 @@ class _Inference:
 
     def _spread_to_fragment(self, loop: ir.OpView, use: Access) -> None:
         is_open = "layout" not in use.base.owner.attributes
-        if is_open and (layout := ownership.layout_for_fragment(loop, use.op, self._indices)):
+        layout = ownership.layout_for_fragment(loop, use.op, self._indices) if is_open else None
+        if layout and not _is_wasteful(layout, loop):
             self._assign(use.base.owner, layout)
 
     def _spread_to_loop(self, loop: ir.OpView, use: Access) -> None:
@@ -207,6 +210,13 @@ class _Inference:
         # Less than a word cannot be moved asynchronously.
         least = 32 // min(widths) if any(move_into(access.op) for access in same) else 1
         return coalesced(shape, thread_count(loop), vector, order, least)
+
+
+def _is_wasteful(layout: Distributed, loop: ir.OpView) -> bool:
+    """Whether threads would hold copies of all that an inner loop reads. Shared memory serves that better."""
+    iterations = distributed_layout(loop)
+    assert iterations is not None
+    return layout.copies > 1 and layout.register_count > max(iterations.register_count, _MOST_COPIED)
 
 
 def _default_layout(fragment: ir.Value) -> Distributed:

@@ -326,3 +326,17 @@ def test_a_slice_of_a_fragment_whose_start_is_a_difference_of_wide_numbers(run):
                 T.copy(tile[start : start + 32], B)
 
     run.like_serial_reading(main, integers(64), torch.empty(32), 1001, 3)
+
+
+def test_a_tile_that_every_thread_reads_is_not_copied_into_each(run):
+    @T.prim_func
+    def main(A: T.Tensor((24, 20)), C: T.Tensor((24, 64))):
+        with T.Kernel(1, threads=64):
+            a = T.alloc_fragment((24, 20), "float32")
+            T.copy(A, a)
+            for i, j in T.Parallel(24, 63):
+                for k in range(20):
+                    C[i, j] += a[i, k] * (j + k)
+
+    kernel = run.like_serial_reading(main, integers(24, 20), torch.zeros(24, 64))
+    assert "`a` passes through shared memory" in remarks(kernel)
