@@ -185,8 +185,6 @@ class _Tracker:
 
 
 def _is_too_early(op: ir.OpView, own: list[Access], gemm: ir.OpView) -> bool:
-    if op.name == "tile.bulk_fetch":
-        return False
     is_chain = op.name == "tile.gemm" and "manual" in op.attributes and adds_in_order(op, gemm)
     for used in own_accesses(gemm):
         views = [view.name for view in chain(used.view)]

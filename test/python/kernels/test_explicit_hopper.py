@@ -371,3 +371,22 @@ def test_a_store_keeps_the_engine_when_its_kernel_becomes_persistent(hopper):
 
     kernel = hopper.like_serial_reading(main, integers(2, 128, 32), torch.zeros(2, 128, 32), 2)
     assert "persistent" in kernel.explain() and count(kernel, "bulk.tensor.global")
+
+
+def test_a_fetch_waits_for_the_gemm_that_reads_its_whole_buffer(hopper):
+    @T.prim_func
+    def main(A: T.Tensor((64, 96), "float16"), C: T.Tensor((64, 64))):
+        with T.Kernel(1, threads=128):
+            a, c = T.alloc_shared((64, 32), "float16"), T.alloc_fragment((64, 64), "float32")
+            full = T.alloc_barrier(128)
+            T.clear(c)
+            for k in range(3):
+                T.tma_copy(A[0, k * 32], a, barrier=full)
+                T.barrier_arrive(full)
+                T.barrier_wait(full, k)
+                T.wgmma_gemm(a, a, c, transpose_B=True)
+            T.wait_wgmma(0)
+            T.copy(c, C)
+
+    kernel = hopper.like_serial_reading(main, integers(64, 96, dtype=torch.float16), torch.zeros(64, 64))
+    assert "a wait was added" in remarks(kernel)
