@@ -176,3 +176,24 @@ def test_linking_leaves_nvidias_code_as_it_was():
     tile = tilec.compile(program, target="gfx942").asm["tile"]
     assert tilec.compiler.lower(tile, "gfx942").asm["hsaco"].startswith(b"\x7fELF")
     assert "p3:32:32" in tilec.compiler.lower(tile, "sm_80").asm["llir"]
+
+
+@pytest.mark.parametrize("each, waves", [(64, None), (512, "4,8")])
+def test_a_kernel_that_must_spill_gets_fewer_registers(gfx942, each, waves):
+    """With all of them, LLVM takes ten times as long to allocate."""
+    size = each * WAVE
+
+    @T.prim_func
+    def lessen(X: T.Tensor((size,), "float32"), Y: T.Tensor((size,), "float32")):
+        with T.Kernel(1, threads=WAVE):
+            x, top = T.alloc_fragment((size,), "float32"), T.alloc_fragment((1,), "float32")
+            T.copy(X, x)
+            T.reduce_max(x, top, dim=0)
+            for i in T.Parallel(size):
+                Y[i] = x[i] - top[0]
+
+    kernel = tilec.compile(lessen, out_idx=[1], target="gfx942")
+    hint = re.search(r'"amdgpu-waves-per-eu"="(.*?)"', kernel.asm["llir"])
+    assert (hint and hint[1]) == waves
+    x = np.random.default_rng(0).standard_normal(size).astype(np.float32)
+    np.testing.assert_array_equal(kernel(x), x - x.max())

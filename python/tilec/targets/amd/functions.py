@@ -33,6 +33,7 @@ from tilec.targets.amd.reals import (
     sqrt,
     where,
 )
+from tilec.targets.availability import require_function
 
 _LN_2 = math.log(2)
 #: What f64 drops of the logarithm of 2.
@@ -259,6 +260,7 @@ def expand_math(module: ir.OpView, settings: Settings) -> None:
         function = (_F64 if type == f64 else _UP_TO_F32).get(op.name)
         if function is None or enclosing(op, "llvm.func") is None:
             continue
+        require_function(op)
         with build.before(op):
             result = function(*(Real(convert(each, each.type, f64)) for each in op.operands))
             op.result.replace_all_uses_with(convert(result.value, f64, type))

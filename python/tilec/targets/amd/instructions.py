@@ -19,9 +19,8 @@ from tilec.passes.expand.kernel import Frame, Kernel
 from tilec.passes.expand.memory import GlobalMemory
 from tilec.targets.amd import barriers, buffers, explicit, mfma
 from tilec.targets.amd.chips import WARP, WAVE, Chip
+from tilec.targets.amd.occupancy import waves_per_simd
 from tilec.targets.amd.waves import ballot, converge, intrinsic, rocdl
-
-_SIMDS = 4
 
 
 class AmdInstructions(Instructions):
@@ -64,11 +63,8 @@ class AmdInstructions(Instructions):
         function.attributes["rocdl.kernel"] = ir.UnitAttr.get()
         function.attributes["rocdl.reqd_work_group_size"] = ir.DenseI32ArrayAttr.get([threads, 1, 1])
         function.attributes["rocdl.flat_work_group_size"] = ir.StringAttr.get(f"{threads},{threads}")
-        # LLVM cannot see dynamic LDS. Unless told how few waves fit, it saves registers in vain.
-        blocks = self._chip.lds_bytes // max(integer_attribute(self.kernel.op, "shared_bytes"), 1)
-        fewest, most = (-(-count * threads // (WAVE * _SIMDS)) for count in (1, blocks))
-        if fewest <= most < 8:
-            limit = f'[["amdgpu-waves-per-eu", "{fewest},{most}"]]'
+        if waves := waves_per_simd(self.kernel.op, threads, self._chip):
+            limit = f'[["amdgpu-waves-per-eu", "{waves[0]},{waves[-1]}"]]'
             function.attributes["passthrough"] = ir.Attribute.parse(limit)
         return threads
 

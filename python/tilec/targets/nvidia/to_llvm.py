@@ -14,6 +14,7 @@ from tilec.ir.walk import block_of, body, parents, statements, walk
 from tilec.passes.pipeline import Pass, upstream
 from tilec.passes.settings import Settings
 from tilec.targets.approximations import approximations
+from tilec.targets.availability import require_function
 from tilec.targets.nvidia import eviction
 
 #: The math ops that are not single instructions, and libdevice's name for the f64 version of each.
@@ -129,6 +130,7 @@ def _compute(op: ir.OpView, calls: _Calls, may_approximate: bool) -> ir.Value | 
             return _scaled(_instruction(name, _scaled(op.operands[0], before)), after)
     if op.name not in _LIBDEVICE:
         return None
+    require_function(op)
     wide = type if type.width >= 32 else ir.F32Type.get()
     operands = [arith.extf(wide, each) if each.type == type != wide else each for each in op.operands]
     result = calls.call(f"__nv_{_LIBDEVICE[op.name]}{'f' if wide.width == 32 else ''}", wide, operands)
