@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from tilec._mlir import ir
 from tilec.analysis.accesses import accesses, is_collective
+from tilec.analysis.threads import has_own_protocol
 from tilec.analysis.uniformity import Uniformity
 from tilec.analysis.views import accessors, base_of, label_of
 from tilec.errors import CompileError
@@ -57,21 +58,24 @@ def _settle(fragment: ir.Value, groups: dict[range, ir.OpView], kernel: ir.OpVie
     homes = [a for a in users if not any(a != b and covers(a, b) for b in users)]
     outer = [statement for threads in users if threads not in homes for statement in users[threads]]
     writers = [home for home in homes if any(_touches(each, fragment, writes=True) for each in users[home])]
+    # It would not see in a copy of its own what the writers leave in theirs.
+    reader = next((home for home in homes if writers and home not in writers), None)
 
     if Uniformity(kernel).is_private(fragment):
         _change_scope(fragment, LOCAL, kernel)
     elif (
         (outer and not writers)
+        or (reader and not has_own_protocol(kernel))
         or not all(_can_move(each, fragment, homes) for each in outer)
         or not all(a == b or are_disjoint(a, b) for a in homes for b in homes)
         or (len(homes) > 1 and not all(_only_sets(each, fragment) for each in outer))
     ):
         build.remark(fragment.owner, f"`{label_of(fragment)}` is in shared memory, to reach several groups")
         _change_scope(fragment, SHARED, kernel)
-    elif not outer and writers and (reader := next((each for each in homes if each not in writers), None)):
+    elif reader:
         raise CompileError(
-            f"threads {reader.start} to {reader.stop - 1} read `{label_of(fragment)}`, but only other "
-            "threads write it, in registers of their own; pass it through a shared buffer",
+            f"threads {reader.start} to {reader.stop - 1} read `{label_of(fragment)}`, which other "
+            "threads write in registers of their own; pass it through a shared buffer",
             source_line(users[reader][0].location),
         )
     else:

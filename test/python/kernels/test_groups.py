@@ -186,6 +186,20 @@ def test_disjoint_groups_have_their_own_copies_of_a_fragment(run):
     assert_equal(y, x + 3)
 
 
+@pytest.mark.parametrize("is_cleared", [False, True])
+def test_a_group_reads_what_another_left_in_a_fragment(run, is_cleared):
+    def body(tx, X, Y):
+        tile = T.alloc_fragment((ROWS, WIDTH), "float32")
+        if is_cleared:
+            T.clear(tile)
+        with T.ws(0):
+            T.copy(X[0, :, :], tile)
+        with T.ws(1):
+            T.copy(tile, Y[0, :, :])
+
+    assert "`tile` is in shared memory" in remarks(check(run, body))
+
+
 def part_of_a_warp(tx, X, Y):
     if tx < 48:
         T.copy(X[0, :, :], Y[0, :, :])
@@ -200,7 +214,9 @@ def fragment_of_another_group(tx, X, Y):
     tile = T.alloc_fragment((ROWS, WIDTH), "float32")
     with T.ws(0):
         T.copy(X[0, :, :], tile)
+        T.named_barrier_arrive(1, 256)
     with T.ws(1):
+        T.sync_threads(1, 256)
         T.copy(tile, Y[0, :, :])
 
 
@@ -233,7 +249,7 @@ def grid_waits_in_a_group(tx, X, Y):
     [
         (part_of_a_warp, "a range of whole warps", "T.copy(X"),
         (with_a_gap, "a range of whole warps", "T.copy(X"),
-        (fragment_of_another_group, "threads 128 to 255 read `tile`, but only other", "T.copy(tile"),
+        (fragment_of_another_group, "threads 128 to 255 read `tile`, which other", "T.copy(tile"),
         (variable_of_another_group, "operands may differ between threads", "T.copy(X"),
         (no_such_group, "has warpgroups 0 to 2", "T.ws(3)"),
         (some_threads_end, "would still count them", "T.thread_return"),
