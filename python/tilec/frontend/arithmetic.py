@@ -88,6 +88,12 @@ def static_integer(value: Any, what: str) -> int:
     return int(value)
 
 
+def static_flag(value: Any, what: str) -> bool:
+    if isinstance(value, str) or not isinstance(known := truth(value), bool):
+        raise error(f"{what} must be True or False, and known while tracing, but is {describe(value)}")
+    return known
+
+
 def plain(value: Any) -> Any:
     """An integer or boolean constant as a Python one. Anything else is unchanged."""
     return value.value if isinstance(value, Constant) and not value.dtype.is_float else value

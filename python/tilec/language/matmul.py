@@ -77,10 +77,6 @@ def matrix(
     return region, dims, extents
 
 
-def _flag(value: Any, name: str) -> bool:
-    return bool(arithmetic.static_integer(value, f"`{name}`"))
-
-
 def gemm(
     A: Any,
     B: Any,
@@ -122,8 +118,8 @@ def emit_gemm(
     if policy not in _POLICIES:
         raise error(f"`policy` must be a T.GemmWarpPolicy, but is {policy!r}")
     flags = {
-        "transpose_a": _flag(transpose_A, "transpose_A"),
-        "transpose_b": _flag(transpose_B, "transpose_B"),
+        "transpose_a": arithmetic.static_flag(transpose_A, "`transpose_A`"),
+        "transpose_b": arithmetic.static_flag(transpose_B, "`transpose_B`"),
     }
     c, c_dims, c_shape = matrix(C, "C", (manual,) if manual else (FRAGMENT, TMEM), _NAMES[manual])
     is_in_tmem = c.buffer.space == TMEM

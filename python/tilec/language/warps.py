@@ -32,12 +32,6 @@ def _require_warp(what: str) -> None:
         raise error(f"{what} involves a whole warp, so it cannot be inside a T.Parallel loop; use T.serial")
 
 
-def _flag(value: Any, what: str) -> bool:
-    if not isinstance(truth := arithmetic.truth(value), bool):
-        raise error(f"{what} is part of the instruction, so it must be known while tracing")
-    return truth
-
-
 def _bytes_at(start: Pointer, size_bytes: int, space: str, what: str) -> ir.Value:
     type = start.buffer.dtype.element
     type = type if type.bits <= 8 * size_bytes else DType("uint32")
@@ -118,7 +112,9 @@ def ptx_ldmatrix(*arguments: Any, **named: Any) -> None:
         _bytes_at(pointer(shared, of, shared_offset), 16, SHARED, of),
         _bytes_at(pointer(local, to, local_offset), 4 * count, LOCAL, to),
     ]
-    current().effect("tile.load_matrices", operands, [], {"transpose": _flag(trans, "`trans`")})
+    current().effect(
+        "tile.load_matrices", operands, [], {"transpose": arithmetic.static_flag(trans, "`trans`")}
+    )
 
 
 def _multiply(
@@ -150,7 +146,7 @@ def ptx_mma(
         (pointer(start, f"matrix {letter}", offset), as_dtype(_MMA_TYPES.get(type, type)))
         for letter, (start, offset), type in zip("ABC", places, (A_dtype, B_dtype, C_dtype), strict=True)
     ]
-    saturates = _flag(saturate, "`saturate`") and matrices[-1][1].is_integer
+    saturates = arithmetic.static_flag(saturate, "`saturate`") and matrices[-1][1].is_integer
     _multiply("tile.mma", _WARP, [*map(int, extents.groups())], matrices, {"saturate": saturates})
 
 

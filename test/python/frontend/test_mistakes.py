@@ -42,6 +42,7 @@ TABLES = {
 T.gemm(a, a, c) | needs equal K | is transpose_B missing
 T.gemm(a, b) | missing 1 required | T.gemm(A, B, C, transpose_A=False
 T.gemm(a, b, c, trans_b=True) | unexpected keyword argument 'trans_b' | transpose_B=False
+T.gemm(a, b, c, "N", "N") | `transpose_A` must be | True or False
 T.gemm(A, b, c) | `A` is global | T.copy
 T.gemm(a, b, T.alloc_shared((64, 64), "float32")) | must be a fragment | T.alloc_fragment
 T.gemm(a, b, T.alloc_fragment((64, 32), "float32")) | gives shape (64, 64) | allocate it so
