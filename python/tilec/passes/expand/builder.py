@@ -224,3 +224,16 @@ class Builder:
         with self.inside(loop.body):
             yield loop.induction_variable
             scf.YieldOp([])
+
+    def loop_while(
+        self, start: Index, stop: Index, step: Index, bits: int, iterate: Callable[[ir.Value], ir.Value]
+    ) -> None:
+        """A `loop` whose body, which `iterate` emits, also says whether to go on."""
+        first, last, stride = (self.integer(bound, bits) for bound in (start, stop, step))
+        loop = scf.WhileOp([first.type], [first, goes_on := self.constant(1, integer_type(1))])
+        with self.inside(test := loop.before.blocks.append(first.type, goes_on.type)):
+            number, goes_on = test.arguments
+            scf.ConditionOp(self.arithmetic("andi", goes_on, self.compare("slt", number, last)), [number])
+        with self.inside(work := loop.after.blocks.append(first.type)):
+            goes_on = iterate(number := work.arguments[0])
+            scf.YieldOp([self.arithmetic("addi", number, stride), goes_on])

@@ -13,10 +13,10 @@ from tilec.analysis.dataflow import inputs_of
 from tilec.analysis.replicas import updates_variables
 from tilec.analysis.views import locate_element, loop_shape
 from tilec.errors import CompileError, UnsupportedError
-from tilec.ir.buffers import FRAGMENT, LOCAL
+from tilec.ir.buffers import FRAGMENT, LOCAL, scope_of
 from tilec.ir.context import source_line
 from tilec.ir.layouts import distributed_layout
-from tilec.ir.walk import blocks, body, is_defined_in, terminator, walk
+from tilec.ir.walk import blocks, body, is_defined_in, statements, terminator, walk
 from tilec.layout.index import ALWAYS, NEVER, Index, Variable, guard, within
 from tilec.passes.expand.kernel import Frame, Kernel, group_by, lowered_type, rule
 
@@ -134,12 +134,48 @@ def _counted_loop(kernel: Kernel, loop: ir.OpView, frames: list[Frame]) -> None:
                     body(loop), [frame.child({argument: start + each}) for frame in group for each in batch]
                 )
         else:
-            stays_converged = kernel.is_converged and not kernel.uniformity.branches(loop)
-            with (
-                kernel.builder.loop(start, stop, step, argument.type.width) as iteration,
-                kernel.converged(stays_converged),
-            ):
-                kernel.run(body(loop), [frame.child({argument: iteration}) for frame in group])
+            with kernel.converged(kernel.is_converged and not kernel.uniformity.branches(loop)):
+                _roll(kernel, loop, group, start, stop, step)
+
+
+def _roll(
+    kernel: Kernel, loop: ir.OpView, frames: list[Frame], start: Index, stop: Index, step: Index
+) -> None:
+    builder, argument, gate = kernel.builder, body(loop).arguments[0], _gate_of(kernel, loop)
+
+    def iterate(iteration: ir.Value) -> list[Frame]:
+        kernel.run(body(loop), children := [frame.child({argument: iteration}) for frame in frames])
+        return children
+
+    def any_passed(iteration: ir.Value) -> ir.Value:
+        passed = [frame.value(gate) for frame in iterate(iteration)]
+        return functools.reduce(functools.partial(builder.arithmetic, "ori"), passed)
+
+    if gate is None:
+        with builder.loop(start, stop, step, argument.type.width) as iteration:
+            iterate(iteration)
+    else:
+        builder.loop_while(start, stop, step, argument.type.width, any_passed)
+
+
+def _gate_of(kernel: Kernel, loop: ir.OpView) -> ir.Value | None:
+    """A test of variables without which an iteration does nothing, such as `break` is traced to.
+
+    Once it has failed, nothing changes the variables, so the loop can end.
+    """
+    *before, branch = statements(body(loop)) or [None]
+    if branch is None or branch.name != "scf.if" or any(statements(side) for side in blocks(branch)[1:]):
+        return None
+    inputs = inputs_of([branch.condition], loop)
+    loads = [op for op in before if op.name == "tile.load" and scope_of(op.operands[0]) == LOCAL]
+    if body(loop).arguments[0] in inputs or not any(op.result in inputs for op in loads):
+        return None
+    others = [op for op in before if op not in loads and not op.name.startswith("arith.")]
+    # With nothing between them, further barriers order no more than the first. All must skip them, though.
+    are_barriers = all(op.name == "tile.barrier" and "id" not in op.attributes for op in others)
+    return (
+        branch.condition if not others or (are_barriers and not kernel.uniformity.branches(branch)) else None
+    )
 
 
 def _should_unroll(kernel: Kernel, loop: ir.OpView, iterations: int, frames: int) -> bool:
