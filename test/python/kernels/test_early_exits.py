@@ -28,7 +28,7 @@ def test_each_thread_leaves_when_it_has_found_its_key(run, loop):
 
     keys, places = keys_and_places(64)
     for most in (ENDLESS, 21, -3):
-        run(search, keys, found := torch.full_like(keys, -1), most)
+        run.like_serial_reading(search, keys, found := torch.full_like(keys, -1), most)
         assert_equal(found, places.where(places < most, -1))
 
 
@@ -43,7 +43,7 @@ def test_iterations_of_a_parallel_loop_leave_one_by_one(run):
                         break
 
     keys, places = keys_and_places(150)
-    run(search, keys, found := torch.zeros_like(keys))
+    run.like_serial_reading(search, keys, found := torch.zeros_like(keys))
     assert_equal(found, places)
 
 
@@ -63,7 +63,7 @@ def test_a_block_leaves_a_loop_of_tile_operations(run, loop):
             T.copy(total, Y)
 
     x = torch.arange(8 * 256.0).reshape(8, 256)
-    run(sum_to_a_mark, x, y := torch.zeros(256))
+    run.like_serial_reading(sum_to_a_mark, x, y := torch.zeros(256))
     assert_equal(y, x[:5].sum(0).flip(0))
 
 

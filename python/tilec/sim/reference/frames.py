@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilec._mlir import ir
-from tilec.ir.walk import enclosing, walk
+from tilec.ir.walk import enclosing, is_produced_by, walk
 from tilec.sim.scalars import FUNCTIONS, Function
 from tilec.sim.values import Value
 
@@ -21,6 +21,8 @@ class Body:
     nodes: list[Node]
     #: The operands of the terminator.
     yielded: list[int]
+    #: In the body of a loop with a `break`, the value that says whether an earlier iteration took it.
+    break_flag: int | None = None
 
 
 @dataclass
@@ -51,7 +53,14 @@ def read_body(block: ir.Block, numbers: dict[ir.Value, int]) -> Body:
         for node in reversed(nodes):
             node.starts_update = node.name == "tile.load" and node.op.operands[0] in stored
             stored.update(store.buffer for store in walk(node.op, "tile.store"))
-    return Body(number(block.arguments), nodes, number(terminator.operands))
+    break_flag = nodes[0].results[0] if nodes and _loads_break_flag(ops[0]) else None
+    return Body(number(block.arguments), nodes, number(terminator.operands), break_flag)
+
+
+def _loads_break_flag(op: ir.Operation) -> bool:
+    """The tracer names the flag with the keyword, which no buffer of the author's can have."""
+    is_of_buffer = op.name == "tile.load" and is_produced_by(op.operands[0], "tile.alloc")
+    return is_of_buffer and op.operands[0].owner.label.value == "break"
 
 
 class Frame:

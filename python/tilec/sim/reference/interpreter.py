@@ -163,6 +163,8 @@ class _Call:
             index = pick(counter.astype(start.dtype), np.searchsorted(frame.ids, inner.ids))
             self._run_into(carried, node.bodies[0], inner, [index, *carried.read(inner)])
             counter = counter + step
+            if (flag := node.bodies[0].break_flag) is not None and inner.get([flag])[0].all():
+                break
         return carried.read(frame)
 
     def tile_pipeline(self, node: Node, frame: Frame, start: Value, stop: Value) -> None:
