@@ -16,7 +16,8 @@ from tilec.errors import CompileError
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, LOCAL, SHARED, scope_of
 from tilec.ir.context import source_line
-from tilec.ir.walk import are_disjoint, body, covers, enclosing, threads_of, walk
+from tilec.ir.scalars import constant_value
+from tilec.ir.walk import are_disjoint, body, covers, enclosing, in_program_order, threads_of, walk
 from tilec.passes.rewiring import redirect, route_through, temporary
 from tilec.passes.settings import Settings
 
@@ -51,6 +52,15 @@ def _can_move(statement: ir.OpView, fragment: ir.Value, homes: list[range]) -> b
     return is_collective(statement) and not any(are_disjoint(home, each) for home in homes for each in scopes)
 
 
+def _inherits(statements: list[ir.OpView], fragment: ir.Value) -> bool:
+    """Whether a group's `statements` start by reading what is already in the fragment."""
+    ops = (a.op for each in in_program_order(statements) for a in accesses(each) if a.base == fragment)
+    if (op := next(ops, None)) is None:
+        return False
+    may_clear = op.name == "tile.gemm" and op.clear is not None and constant_value(op.clear) != 0
+    return not may_clear and enclosing(op, "scf.if") is None and _touches(op, fragment, writes=False)
+
+
 def _settle(fragment: ir.Value, groups: dict[range, ir.OpView], kernel: ir.OpView) -> None:
     users: dict[range, list[ir.OpView]] = {}
     for statement in dict.fromkeys(enclosing(op, "tile.parallel") or op for op in accessors(fragment)):
@@ -60,12 +70,13 @@ def _settle(fragment: ir.Value, groups: dict[range, ir.OpView], kernel: ir.OpVie
     writers = [home for home in homes if any(_touches(each, fragment, writes=True) for each in users[home])]
     # It would not see in a copy of its own what the writers leave in theirs.
     reader = next((home for home in homes if writers and home not in writers), None)
+    is_handed_on = reader or (not outer and any(_inherits(users[home], fragment) for home in homes))
 
     if Uniformity(kernel).is_private(fragment):
         _change_scope(fragment, LOCAL, kernel)
     elif (
         (outer and not writers)
-        or (reader and not has_own_protocol(kernel))
+        or (is_handed_on and not has_own_protocol(kernel))
         or not all(_can_move(each, fragment, homes) for each in outer)
         or not all(a == b or are_disjoint(a, b) for a in homes for b in homes)
         or (len(homes) > 1 and not all(_only_sets(each, fragment) for each in outer))

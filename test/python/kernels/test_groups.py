@@ -200,6 +200,38 @@ def test_a_group_reads_what_another_left_in_a_fragment(run, is_cleared):
     assert "`tile` is in shared memory" in remarks(check(run, body))
 
 
+@pytest.mark.parametrize("by_gemm", [False, True])
+def test_a_group_goes_on_from_what_another_left_in_a_fragment(run, by_gemm):
+    def body(tx, X, Y):
+        tile, a = T.alloc_fragment((ROWS, WIDTH), "float32"), T.alloc_shared((ROWS, WIDTH), "float16")
+        T.copy(X[1, :, :], a)
+        with T.ws(0):
+            T.copy(X[0, :, :], tile)
+        with T.ws(1):
+            if by_gemm:
+                T.gemm(a, a[:WIDTH, :], tile)
+            else:
+                for i, j in T.Parallel(ROWS, WIDTH):
+                    tile[i, j] += a[i, j]
+            T.copy(tile, Y[0, :, :])
+
+    check(run, body)
+
+
+def test_groups_that_each_start_a_fragment_keep_it_in_registers(run):
+    def body(tx, X, Y):
+        tile, a = T.alloc_fragment((ROWS, WIDTH), "float32"), T.alloc_shared((ROWS, WIDTH), "float16")
+        sums = T.alloc_fragment((ROWS,), "float32")
+        T.copy(X[1, :, :], a)
+        for which in (0, 1):
+            with T.ws(which):
+                T.gemm(a, a[:WIDTH, :], tile, clear_accum=True)
+                T.reduce_sum(tile, sums, dim=1)
+                T.copy(sums, Y[which, :, 0])
+
+    assert "several groups" not in remarks(check(run, body))
+
+
 def part_of_a_warp(tx, X, Y):
     if tx < 48:
         T.copy(X[0, :, :], Y[0, :, :])
