@@ -1,7 +1,5 @@
 """A sample of the fuzzer's programs passes, and the fuzzer finds and shrinks the faults that it is given."""
 
-import itertools
-import math
 import os
 import runpy
 import time
@@ -12,6 +10,7 @@ from tools.fuzz.campaign import Campaign, Examiner
 from tools.fuzz.checking import Checker, Trial, Verdict
 from tools.fuzz.generator import generate
 from tools.fuzz.harness import Tensor
+from tools.fuzz.program import Parameter, Program, Statement
 
 from tilec.passes import decompose, pipeline
 from tilec.runtime.target import current_gpu
@@ -30,13 +29,23 @@ def test_sample(tmp_path):
 
 @pytest.fixture(scope="module")
 def trial():
-    """A short program on small tiles that has a reversed scan amid other work."""
-    for program in (generate(seed, "sm_80") for seed in itertools.count()):
-        lines = list(program.kernel.lines())
-        if any("reverse=True" in line for line in lines) and 12 <= len(lines) <= 16:
-            tensors = (each for each in program.arguments.values() if isinstance(each, Tensor))
-            if all(math.prod(tensor.shape) < 1000 for tensor in tensors):
-                return Trial(program, "sm_80")
+    """A reversed scan amid other work, some of which needs barriers."""
+    steps = [
+        Statement('tile = T.alloc_fragment((8, 8), "float32")', is_needed=True),
+        Statement('other = T.alloc_shared((8, 8), "float32")', is_needed=True),
+        Statement("T.copy(X, other)", defines="other"),
+        Statement("T.copy(X, tile)", defines="tile"),
+        Statement("T.transpose(other, Z)"),
+        Statement("for i, j in T.Parallel(8, 8):", (Statement("tile[i, j] += other[j, i]"),)),
+        Statement("T.cumsum(tile, dim=1, reverse=True)"),
+        Statement("T.copy(tile, Y)"),
+    ]
+    parameters = {
+        name: Parameter('T.Tensor((8, 8), "float32")', Tensor("float32", (8, 8), (8, 1), 3, seed))
+        for seed, name in enumerate("XYZ")
+    }
+    kernel = Statement("with T.Kernel(1, threads=64):", tuple(steps))
+    return Trial(Program(parameters, (), kernel), "sm_80")
 
 
 def scan_forwards(scan, decompose_scan=decompose._decompose_scan):
@@ -57,8 +66,8 @@ def test_wrong_result_is_found_shrunk_and_saved(trial, tmp_path, monkeypatch):
 
     script = tmp_path / "7_sm_80.py"
     kernel = script.read_text().partition("with T.Kernel")[2].partition("\n\n")[0]
-    statements = [line for line in kernel.splitlines()[1:] if "T.alloc" not in line]
-    assert "reverse=True" in kernel and len(statements) <= len(list(trial.program.kernel.lines())) / 2
+    statements = [line.strip() for line in kernel.splitlines()[1:] if "T.alloc" not in line]
+    assert statements == ["T.copy(X, tile)", "T.cumsum(tile, dim=1, reverse=True)", "T.copy(tile, Y)"]
 
     monkeypatch.setenv("TILELANG_DISABLE_CACHE", "1")
     monkeypatch.setenv("TILEC_SANITIZE", "1")
