@@ -16,6 +16,12 @@ using namespace tilec::tile;
 // Checks that several ops share
 //===----------------------------------------------------------------------===//
 
+/// The bits that one element takes in memory. A bool takes a byte.
+static int64_t storageBits(MemRefType type) {
+  unsigned width = type.getElementTypeBitWidth();
+  return width == 1 ? 8 : width;
+}
+
 static MemRefType typeOf(Value buffer) {
   return cast<MemRefType>(buffer.getType());
 }
@@ -234,7 +240,7 @@ LogicalResult AllocOp::verify() {
     return emitOpError(
         "can be folded only in tensor memory, with bands of 64 rows");
   Attribute layout = getLayoutAttr();
-  int64_t bits = getType().getElementTypeBitWidth();
+  int64_t bits = storageBits(getType());
   if (getUnpacked() && scope != Scope::Tmem &&
       !(bits == 4 && isa_and_nonnull<SwizzledAttr>(layout)))
     return emitOpError("can be unpacked only in tensor memory, or with "
@@ -292,8 +298,7 @@ LogicalResult ViewOp::verify() {
   if (scopeOf(getSource()) != scopeOf(getResult()))
     return emitOpError("cannot change the scope");
   auto bits = [](MemRefType type) {
-    unsigned width = type.getElementTypeBitWidth();
-    return type.getNumElements() * (width == 1 ? 8 : width);
+    return type.getNumElements() * storageBits(type);
   };
   if (bits(getSource().getType()) != bits(getType()))
     return emitOpError("views ")

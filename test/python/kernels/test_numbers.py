@@ -227,3 +227,17 @@ def test_scalar_argument_of_4_bits(run):
 
     y = torch.zeros(1, dtype=torch.int32)
     assert ".u4" not in run(program, y, -3).get_kernel_source() and y.item() == -3
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint4", "float4_e2m1fn", "int8", "float8_e5m2", "int16", "int64"])
+def test_a_tile_of_any_width_can_be_swizzled(run, dtype):
+    @T.prim_func
+    def turn(X: T.Tensor((16, 128)), Y: T.Tensor((128, 16))):
+        with T.Kernel(1, threads=128):
+            tile = T.alloc_shared((16, 128), dtype)
+            T.copy(X, tile)
+            T.transpose(tile, Y)
+
+    x = torch.randint(2, (16, 128), generator=torch.Generator().manual_seed(0)).float()
+    run(turn, x, y := torch.zeros(128, 16))
+    assert_equal(y, x.T)

@@ -196,6 +196,7 @@ def test_a_newer_file_asks_for_an_upgrade(tmp_path):
     [
         lambda signature, host: signature["parameters"][0].update(kind="table"),
         lambda signature, host: signature["parameters"][0]["strides"].pop(),
+        lambda signature, host: signature["parameters"][0]["strides"].__setitem__(-1, True),
         lambda signature, host: signature.update(outputs=[99]),
         lambda signature, host: host["sites"][0].update(threads=0),
         lambda signature, host: host["sites"][0]["argument_types"].append("i32"),

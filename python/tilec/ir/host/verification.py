@@ -48,7 +48,7 @@ def _verify_parameter(parameter: Parameter, parameters: Sequence[Parameter]) -> 
             read = [parameters[number] for number in extent.routine.body.arguments]
             _Verifier(extent.routine, None).routine(read, "i")
         else:
-            _require(abs(extent) < 2**63, problem)
+            _require(type(extent) is int and abs(extent) < 2**63, problem)
 
 
 def verify_host_code(code: HostCode, signature: Signature) -> None:

@@ -11,6 +11,7 @@ from tilec._mlir.dialects import arith, llvm
 from tilec.analysis.accesses import is_plain_addition
 from tilec.analysis.moves import Move, move_into
 from tilec.analysis.views import VIEWS, Location, locate_element
+from tilec.dtypes import dtype
 from tilec.errors import UnsupportedError
 from tilec.ir.buffers import EVICTION, FRAGMENT, LOCAL, SHARED, enum_case, scope_of
 from tilec.ir.context import source_line
@@ -184,9 +185,8 @@ def start_moves(source: Memory, target: Memory, frames: list[Frame], condition: 
 def _atomic(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
     element = op.buffer.type.element_type
     if is_narrow_float(element) or element.width < 8:
-        raise UnsupportedError(
-            f"there are no atomics on {element}; use a type of 16 bits or more", source_line(op.location)
-        )
+        message = f"there are no atomics on {dtype.from_mlir(str(element))}; use a type of 16 bits or more"
+        raise UnsupportedError(message, source_line(op.location))
     if is_plain_addition(op) and kernel.settings.target.atomic_lanes(element) > 1:
         _add_runs(kernel, op, frames)
         return

@@ -81,7 +81,7 @@ func.func @atomic_on_a_narrow_float(%a_ptr: !tile.ptr) {
   %A = tile.tensor "A" %a_ptr : !tile.ptr sizes [%c4] strides [%c1] : !g_4_f8
   tile.kernel [%bx] in [%c1] {
     %x = tile.load %A[%c0] : !g_4_f8
-    // expected-error @below {{there are no atomics on f8E4M3FN}}
+    // expected-error @below {{there are no atomics on float8_e4m3fn}}
     %old = tile.atomic <add> %x, %A[%c1] : !g_4_f8
   } {threads = 128}
   return
