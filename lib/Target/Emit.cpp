@@ -15,7 +15,9 @@
 #include "llvm/IR/DiagnosticInfo.h"
 #include "llvm/IR/DiagnosticPrinter.h"
 #include "llvm/IR/Dominators.h"
+#include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InlineAsm.h"
+#include "llvm/IR/InstIterator.h"
 #include "llvm/IR/InstrTypes.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IRReader/IRReader.h"
@@ -136,6 +138,24 @@ static void keepWgmmaLoopsRolled(Function &function) {
       loop->setLoopAlreadyUnrolled();
 }
 
+/// The AMDGPU backend has no remainder for bf16, and the optimiser narrows one
+/// of extended operands. A remainder is exact, so f32 gives the same result.
+static void widenRemainders(Function &function) {
+  for (Instruction &narrow : make_early_inc_range(instructions(function))) {
+    Type *type = narrow.getType();
+    if (narrow.getOpcode() != Instruction::FRem ||
+        !type->getScalarType()->isBFloatTy())
+      continue;
+    IRBuilder<> builder(&narrow);
+    Type *wide = type->getWithNewType(builder.getFloatTy());
+    Value *dividend = builder.CreateFPExt(narrow.getOperand(0), wide);
+    Value *divisor = builder.CreateFPExt(narrow.getOperand(1), wide);
+    narrow.replaceAllUsesWith(
+        builder.CreateFPTrunc(builder.CreateFRem(dividend, divisor), type));
+    narrow.eraseFromParent();
+  }
+}
+
 static Expected<std::string> generateAssembly(Module &module,
                                               TargetMachine &machine) {
   SmallString<0> assembly;
@@ -166,8 +186,10 @@ static Error compile(TranslatedModule input, ArrayRef<std::string> libraries,
 
   keepWarpsTogether(module);
   optimize(module, *input.machine);
-  for (Function &function : module)
+  for (Function &function : module) {
     keepWgmmaLoopsRolled(function);
+    widenRemainders(function);
+  }
   raw_string_ostream(result.llvmIR) << module;
 
   if (Error error =

@@ -93,3 +93,11 @@ def test_powers_whose_exponent_magnifies_the_logarithms_error():
     x = np.concatenate([rng.uniform(0.5, 2, 4096), 1 + rng.uniform(-1, 1, 1024) * 2.0**-30])
     y = rng.uniform(-745, 709, len(x)) / np.log(x)
     check("powf", T.pow, np.pow, x, y, 8)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32", "float64"])
+def test_remainders_are_exact_and_assemble(dtype):
+    x, y = torch.randn(2, 1024, generator=torch.Generator().manual_seed(0)).to(getattr(torch, dtype))
+    x, z = x * 100, torch.zeros_like(x)
+    kernel = Runner("gfx942", "cpu")(elementwise(T.fmod, 1024, dtype), x, y, z)
+    assert torch.equal(z, torch.fmod(x.double(), y.double()).to(z.dtype)) and kernel.asm["hsaco"]
