@@ -43,6 +43,7 @@ def Tile_KernelOp : Tile_LoopOp<"kernel"> {
     OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$tmem_offset,
     UnitAttr:$persistent, UnitAttr:$cooperative,
     OptionalAttr<Tile_ClusterShape>:$cluster);
+  let hasRegionVerifier = 1;
 }
 
 def Tile_ParallelOp : Tile_LoopOp<"parallel"> {

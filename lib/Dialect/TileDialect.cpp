@@ -107,6 +107,9 @@ LogicalResult TileDialect::verifyOperationAttribute(Operation *op,
     return op->emitError("this IR has format version ")
            << value << ", but this build reads versions 1 to "
            << kFormatVersion;
+  // Attributes are verified before their op, which may not even have a type.
+  if (name == "tile.outputs" && failed(op->getName().verifyInvariants(op)))
+    return failure();
   if (name == "tile.outputs" && !isArgumentList(value, op))
     return op->emitError("tile.outputs must list argument numbers, but is ")
            << value;

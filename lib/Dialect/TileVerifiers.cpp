@@ -135,21 +135,30 @@ static Operation *findAccessor(Operation *op) {
 
 static LogicalResult verifyCovers(Operation *op, DistributedAttr layout,
                                   ArrayRef<int64_t> shape) {
-  if (!layout)
+  if (covers(layout, shape))
     return success();
-  ArrayRef<int64_t> padded = layout.getPadded();
-  if (!covers(layout, shape))
-    return op->emitOpError("has a layout for ")
-           << describe(padded) << ", which does not cover " << describe(shape);
+  return op->emitOpError("has a layout for ")
+         << describe(layout.getPadded()) << ", which does not cover "
+         << describe(shape);
+}
 
+/// The `layout` of `op` is for the threads that run `user`.
+static LogicalResult verifyThreads(Operation *op, DistributedAttr layout,
+                                   Operation *user) {
   int64_t threads = layout.getNumThreads();
-  std::optional<ThreadRange> range =
-      threadsAround(isa<AllocOp>(op) ? findAccessor(op) : op);
+  std::optional<ThreadRange> range = threadsAround(user);
   if (range && range->count != threads)
     return op->emitOpError("has a layout for ")
            << threads << " threads in a " << range->owner << " of "
            << range->count;
   return success();
+}
+
+/// The layout by which `op` spreads its work, if it has one yet.
+static LogicalResult verifyLayout(Operation *op, DistributedAttr layout,
+                                  ArrayRef<int64_t> shape) {
+  return failure(layout && (failed(verifyCovers(op, layout, shape)) ||
+                            failed(verifyThreads(op, layout, op))));
 }
 
 static LogicalResult verifyCombiner(Operation *op, Combiner combiner,
@@ -345,6 +354,16 @@ LogicalResult KernelOp::verify() {
   return verifyVariables(*this, getGrid().size());
 }
 
+/// An allocation cannot check its own users, which are verified after it.
+LogicalResult KernelOp::verifyRegions() {
+  WalkResult result = walk([](AllocOp alloc) -> WalkResult {
+    auto layout = dyn_cast_if_present<DistributedAttr>(alloc.getLayoutAttr());
+    return failure(layout &&
+                   failed(verifyThreads(alloc, layout, findAccessor(alloc))));
+  });
+  return failure(result.wasInterrupted());
+}
+
 LogicalResult ParallelOp::verify() {
   SmallVector<int64_t> shape;
   for (Value extent : getExtents()) {
@@ -355,7 +374,7 @@ LogicalResult ParallelOp::verify() {
   }
   return failure(failed(verifyVariables(*this, shape.size())) ||
                  failed(verifyBlockWide(*this)) ||
-                 failed(verifyCovers(*this, getLayoutAttr(), shape)));
+                 failed(verifyLayout(*this, getLayoutAttr(), shape)));
 }
 
 LogicalResult PipelineOp::verify() {
@@ -387,7 +406,7 @@ LogicalResult CopyOp::verify() {
   return failure(failed(verifyStatic(*this, getSource())) ||
                  failed(verifyShape(*this, getTarget(), shape)) ||
                  (!isPerThread && failed(verifyBlockWide(*this))) ||
-                 failed(verifyCovers(*this, getLayoutAttr(), shape)));
+                 failed(verifyLayout(*this, getLayoutAttr(), shape)));
 }
 
 LogicalResult FillOp::verify() {
@@ -395,7 +414,7 @@ LogicalResult FillOp::verify() {
   bool isPerThread = scopeOf(getTarget()) == Scope::Local;
   return failure(failed(verifyStatic(*this, getTarget())) ||
                  (!isPerThread && failed(verifyBlockWide(*this))) ||
-                 failed(verifyCovers(*this, getLayoutAttr(), shape)));
+                 failed(verifyLayout(*this, getLayoutAttr(), shape)));
 }
 
 /// Whether `buffer` is tensor memory for whole chunks of scales of `rows` rows.

@@ -11,7 +11,7 @@ from pathlib import Path
 from random import Random
 from unittest import mock
 
-from tools.mutate import structure, text
+from tools.mutate import generic, structure, text
 from tools.mutate.isolation import Outcome, escaped
 
 from tilec import opt, targets
@@ -21,6 +21,8 @@ from tilec.ir.context import parse
 from tilec.passes.pipeline import PIPELINE
 
 ROOT = Path(__file__).resolve().parents[2]
+#: Each takes what those before it make.
+_MUTATORS = [structure, generic, text]
 
 
 class Trials:
@@ -41,7 +43,8 @@ class Trials:
         target = random.choice(["sm_90a", "sm_90a", "sm_80", "gfx942", random.choice(targets.NAMES)])
         stage = targets.last_stages(target)[random.random() < 0.1]
         flags = [f"--target={target}", f"--emit={stage}"]
-        for changes in sorted(random.choices([structure, text], k=random.choice([1, 1, 2, 3])), key=str):
+        chosen = random.choices(_MUTATORS, [2, 1, 2], k=random.choice([1, 1, 2, 3]))
+        for changes in sorted(chosen, key=_MUTATORS.index):
             path.write_text(program, errors="surrogateescape")  # A crash may come while parsing it.
             program = changes.mutate(program, random.choice(self._seeds), random)
         program += f"\n// tile-opt {' '.join(flags)}\n"

@@ -101,6 +101,11 @@ func.func private @output_out_of_range(!tile.ptr) attributes {tile.outputs = [1]
 
 // -----
 
+// expected-error @below {{requires attribute 'function_type'}}
+"func.func"() <{sym_name = "outputs_without_a_type"}> ({}) {tile.outputs = [0]} : () -> ()
+
+// -----
+
 // expected-error @below {{tile.outputs must list argument numbers}}
 func.func private @negative_output(!tile.ptr) attributes {tile.outputs = array<i64: -1>}
 

@@ -38,6 +38,33 @@ func.func @layout_for_the_block(%n: i32, %x: f32) {
 
 // -----
 
+func.func @user_in_a_broken_group(%n: i32, %x: f32) {
+  tile.kernel [%block] in [%n] {
+    %f = tile.alloc "f" {layout = #tile.distributed<padded = [32], threads = [32:1], registers = []>}
+        : memref<32xf32, #tile.scope<fragment>>
+    // expected-error @below {{requires attribute 'threads'}}
+    "tile.group"() <{first = 0, barrier = 15}> ({
+      tile.fill %x, %f : memref<32xf32, #tile.scope<fragment>>
+      tile.yield
+    }) : () -> ()
+  } {threads = 64}
+  return
+}
+
+// -----
+
+!row = memref<32xf32, #tile.scope<fragment>>
+func.func @user_that_uses_itself(%n: i32) {
+  tile.kernel [%block] in [%n] {
+    %f = tile.alloc "f" {layout = #tile.distributed<padded = [32], threads = [32:1], registers = []>} : !row
+    // expected-error @below {{requires a single operand}}
+    %v = "tile.view"(%f, %v) : (!row, !row) -> !row
+  } {threads = 32}
+  return
+}
+
+// -----
+
 func.func @past_the_block(%n: i32) {
   tile.kernel [%block] in [%n] {
     // expected-error @below {{has threads that the kernel around it lacks}}
