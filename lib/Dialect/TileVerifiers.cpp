@@ -7,7 +7,7 @@
 #include "tilec/Dialect/Tile.h"
 
 #include "mlir/IR/Builders.h"
-#include "mlir/IR/Matchers.h"
+#include "llvm/ADT/SmallVectorExtras.h"
 
 using namespace mlir;
 using namespace tilec::tile;
@@ -28,6 +28,16 @@ static MemRefType typeOf(Value buffer) {
 
 static Scope scopeOf(Value buffer) {
   return cast<ScopeAttr>(typeOf(buffer).getMemorySpace()).getValue();
+}
+
+/// `value` if it is a constant, or else a dynamic extent. `matchPattern` would
+/// fold the op that defines it, which may come later and be invalid.
+static int64_t extentOf(Value value) {
+  Operation *op = value.getDefiningOp();
+  if (op && op->hasTrait<OpTrait::ConstantLike>())
+    if (auto constant = op->getAttrOfType<IntegerAttr>("value"))
+      return constant.getValue().trySExtValue().value_or(ShapedType::kDynamic);
+  return ShapedType::kDynamic;
 }
 
 static std::string describe(ArrayRef<int64_t> shape) {
@@ -214,12 +224,11 @@ LogicalResult TensorOp::verify() {
   if (getNumOperands() % 2 == 0)
     return emitOpError("needs a stride for each size");
   for (auto [size, extent] : llvm::zip(getSizes(), getType().getShape())) {
-    APInt value;
-    if (ShapedType::isStatic(extent) &&
-        matchPattern(size, m_ConstantInt(&value)) &&
-        value.getSExtValue() != extent)
+    int64_t given = extentOf(size);
+    if (ShapedType::isStatic(extent) && ShapedType::isStatic(given) &&
+        given != extent)
       return emitOpError("has size ")
-             << value.getSExtValue() << " where its type has " << extent;
+             << given << " where its type has " << extent;
   }
   if (getPadding() && getPadding()->getType() != getScalarType(getType()))
     return emitOpError("needs padding of type ") << getScalarType(getType());
@@ -365,13 +374,7 @@ LogicalResult KernelOp::verifyRegions() {
 }
 
 LogicalResult ParallelOp::verify() {
-  SmallVector<int64_t> shape;
-  for (Value extent : getExtents()) {
-    APInt value;
-    shape.push_back(matchPattern(extent, m_ConstantInt(&value))
-                        ? value.getSExtValue()
-                        : ShapedType::kDynamic);
-  }
+  SmallVector<int64_t> shape = llvm::map_to_vector(getExtents(), extentOf);
   return failure(failed(verifyVariables(*this, shape.size())) ||
                  failed(verifyBlockWide(*this)) ||
                  failed(verifyLayout(*this, getLayoutAttr(), shape)));

@@ -509,3 +509,12 @@ func.func @assert_type(%i: i32) {
   "tile.assert"(%i) {message = ""} : (i32) -> ()
   return
 }
+
+// -----
+
+func.func @extent_from_a_broken_constant() {
+  tile.parallel [%i] in [%late] {}
+  // expected-error @below {{requires attribute 'value'}}
+  %late = "arith.constant"() : () -> i32
+  return
+}
