@@ -5,11 +5,12 @@ import runpy
 import time
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from tools.fuzz.campaign import Campaign, Examiner
 from tools.fuzz.checking import Checker, Trial, Verdict
 from tools.fuzz.generator import generate
-from tools.fuzz.harness import Tensor
+from tools.fuzz.harness import GUARD, Tensor, difference
 from tools.fuzz.program import Parameter, Program, Statement
 
 from tilec.passes import decompose, pipeline
@@ -75,6 +76,17 @@ def test_wrong_result_is_found_shrunk_and_saved(trial, tmp_path, monkeypatch):
     monkeypatch.setattr(decompose, "_decompose_scan", scan_forwards)
     with pytest.raises(AssertionError, match="wrong elements"):
         runpy.run_path(str(script), run_name="__main__")
+
+
+def test_nans_are_compared(trial):
+    trial = replace(trial, program=trial.program.with_nans())
+    tensor = trial.program.arguments["X"]
+    memory = tensor.memory()
+    assert 0 < np.isnan(tensor.view(memory)).sum() < 8 and np.isnan(memory[:GUARD]).all()
+    assert "is 0, not nan" in difference({"X": np.nan_to_num(memory)}, {"X": memory})
+    examiner = Examiner(300, Checker)
+    assert examiner.check(trial).verdict == Verdict.OK
+    examiner.close()
 
 
 class DropsBarriers(Checker):

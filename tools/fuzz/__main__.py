@@ -31,16 +31,19 @@ def main() -> int:
     option("--seconds", type=float, default=float("inf"), help="start no program after this long")
     option("--jobs", type=int, default=1, help="how many processes (default: 1)")
     option("--target", action="append", choices=NAMES, help="one of the targets to take (default: all)")
-    option("--gpu", action="store_true", help="take only the targets that the GPU runs")
     option("--assemble", action="store_true", help="also take each program through LLVM and the assembler")
     option("--limit", type=float, default=60, help="the seconds after which a stage has hung (default: 60)")
     option("--shrink", type=float, default=60, help="the seconds for shrinking a failure (default: 60)")
     option("--out", type=Path, default=Path("build/fuzz"), help="where scripts go (default: build/fuzz)")
     option("--print", action="store_true", help="only print the programs")
+    option = parser.add_mutually_exclusive_group().add_argument
+    option("--gpu", action="store_true", help="take only the targets that the GPU runs")
+    option("--nans", action="store_true", help="put NaNs in and around the tensors, and use no GPU")
     arguments = parser.parse_args()
     if arguments.jobs < 1:
         parser.error("--jobs must be at least 1")
-    gpu = current_gpu()
+    # Programs cast floats to integers, and GPUs differ in what they make of a NaN.
+    gpu = None if arguments.nans else current_gpu()
     runnable = [name for name in NAMES if gpu and gpu.runs(name)]
     targets = [name for name in arguments.target or NAMES if name in runnable or not arguments.gpu]
     if not targets:
@@ -52,7 +55,9 @@ def main() -> int:
             if time.monotonic() - start > arguments.seconds:
                 return
             target = targets[seed % len(targets)]
-            yield seed, Trial(generate(seed, target), target, arguments.assemble, target in runnable)
+            program = generate(seed, target)
+            program = program.with_nans() if arguments.nans else program
+            yield seed, Trial(program, target, arguments.assemble, target in runnable)
 
     if arguments.print:
         for seed, trial in trials():

@@ -20,13 +20,21 @@ class Tensor(NamedTuple):
     bound: int
     seed: int
     offset: int = 0
+    #: About how many elements are NaN. If not 0, so are the gaps and the guards.
+    nans: int = 0
 
     def memory(self) -> np.ndarray:
         """The elements, the gaps between them, and a guard at each end."""
         span = 1 + sum(max(size - 1, 0) * step for size, step in zip(self.shape, self.strides, strict=True))
         low = 0 if self.dtype.startswith("u") else -self.bound
-        values = np.random.default_rng(self.seed).integers(low, self.bound + 1, span + 2 * GUARD)
-        return values.astype(np.float32).astype(T.dtype(self.dtype).as_numpy())
+        random = np.random.default_rng(self.seed)
+        values = random.integers(low, self.bound + 1, span + 2 * GUARD).astype(np.float32)
+        if self.nans:
+            elements, values = self.view(values), np.full_like(values, np.nan)
+            self.view(values)[...] = np.where(
+                random.random(self.shape) * elements.size < self.nans, np.nan, elements
+            )
+        return values.astype(T.dtype(self.dtype).as_numpy())
 
     def view(self, memory: Any) -> Any:
         if not isinstance(memory, np.ndarray):
@@ -52,7 +60,8 @@ def run(kernel: Any, arguments: dict[str, Any], on_gpu: bool = False) -> dict[st
 
 def difference(actual: dict[str, np.ndarray], expected: dict[str, np.ndarray]) -> str | None:
     for name in expected:
-        if (wrong := np.flatnonzero(actual[name] != expected[name])).size:
+        is_right = np.isclose(actual[name], expected[name], rtol=0, atol=0, equal_nan=True)
+        if (wrong := np.flatnonzero(~is_right)).size:
             first = wrong[0]
             return (
                 f"{name} has {wrong.size} wrong elements; the one at offset {first - GUARD} "

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tools.fuzz.harness import Tensor
 
@@ -63,6 +63,15 @@ class Program:
     def arguments(self) -> dict[str, Tensor | int]:
         used = self._used
         return {name: each.argument for name, each in self.parameters.items() if name in used}
+
+    def with_nans(self) -> Program:
+        """The same program, with a few NaNs in each tensor of floats and only NaNs around it."""
+        parameters = {
+            name: replace(each, argument=each.argument._replace(nans=2))
+            for name, each in self.parameters.items()
+            if isinstance(each.argument, Tensor) and "float" in each.argument.dtype
+        }
+        return replace(self, parameters=self.parameters | parameters)
 
     @property
     def source(self) -> str:
