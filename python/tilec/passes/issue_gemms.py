@@ -113,6 +113,10 @@ def _plan(accumulator: ir.Value, kernel: ir.OpView) -> _Plan:
     needed = set().union(*(prerequisites(op, accumulator, scope, given=rings) for op in gemms + handling))
     if any(op.name in ("tile.thread_id", "tile.parallel") for op in needed):
         raise Declined("it takes more than one thread to decide whether it runs")
+    # The issuer frees a slot through the end of its gemms, which orders no other read.
+    for op in needed.difference(gemms, handling):
+        if read := [access.base for access in own_accesses(op) if access.base in rings]:
+            raise Declined(f"it depends on an element of `{label_of(read[0])}`")
     return _Plan(accumulator, sums, needed)
 
 

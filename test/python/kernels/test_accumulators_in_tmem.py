@@ -131,6 +131,11 @@ def restarts(step, a, b, c):
 
 
 @T.macro
+def consults_an_operand(step, a, b, c):
+    T.gemm(a, b, c, transpose_B=True, clear_accum=b[17, 4] <= 0)
+
+
+@T.macro
 def promotes(step, a, b, c):
     part = T.alloc_fragment((128, 32), "float32")
     T.clear(part)
@@ -175,7 +180,7 @@ def takes_halves(step, a, b, c):
     ("body", "is_issued"),
     [(adds, True), (adds_twice, True), (skips_the_first, False), (rescales, False), (restarts, False),
      (promotes, True), (masks_first, True), (chains, True), (chains_unconverted, True),
-     (takes_halves, False)],
+     (takes_halves, False), (consults_an_operand, False)],
     ids=lambda each: getattr(each, "__name__", None),
 )  # fmt: skip
 def test_a_sum_means_its_serial_reading_for_any_number_of_steps(blackwell, body, is_issued):
