@@ -159,6 +159,13 @@ class _Tracker:
             self.replaced.append(wait)
 
     def _visit_statement(self, op: ir.OpView, state: _State, rewrites: bool) -> None:
+        # A thread's gemms must end before it does. Not all threads may leave, so they wait before deciding.
+        if walk(op, "tile.exit") and state.in_flight_for(op):
+            idle = state.complete(op, 0)
+            if rewrites:
+                with build.before(op):
+                    build.wait_for("gemm", 0, idle)
+
         own = accesses(op)
         if early := [gemm for gemm in state.in_flight_for(op) if _is_too_early(op, own, gemm)]:
             pending = min(state.ages[gemm] for gemm in early)

@@ -390,3 +390,24 @@ def test_a_fetch_waits_for_the_gemm_that_reads_its_whole_buffer(hopper):
 
     kernel = hopper.like_serial_reading(main, integers(64, 96, dtype=torch.float16), torch.zeros(64, 64))
     assert "a wait was added" in remarks(kernel)
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_block_that_returns_waits_for_its_gemms(hopper, waits):
+    @T.prim_func
+    def program(A: T.Tensor((64, 64), "float16"), C: T.Tensor((128, 64)), steps: T.int32):
+        with T.Kernel(2) as bx:
+            a, c = T.alloc_shared((64, 64), "float16"), T.alloc_fragment((64, 64), "float32")
+            T.copy(A, a)
+            T.clear(c)
+            for step in T.serial(steps):
+                T.wgmma_gemm(a, a, c)
+                if waits:
+                    T.wait_wgmma(1)
+                if bx == 1 and step == 1:
+                    return
+            T.copy(c, C[bx * 64, 0])
+
+    a, c = integers(64, 64, dtype=torch.float16), torch.zeros(128, 64)
+    hopper(program, a, c, 3)
+    assert_equal(c, torch.cat([3 * a.float() @ a.float(), torch.zeros(64, 64)]))
