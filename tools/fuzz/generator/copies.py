@@ -23,10 +23,10 @@ def copy(w: Writer, source: Tile, target: Tile, function: str = "copy") -> bool:
     sides = [source.region, target.region]
     at = w.pick(0, 1) if source.scope == target.scope else int(target.scope == "global")
     tile, other = (source, target)[at], (target, source)[at]
-    if function == "copy" and not tile.is_whole and tile.corner and w.chance(0.6):
-        # A point with room for them also takes the other side's extents of 1.
-        if other.corner or len(other.origin) > len(tile.origin):
-            sides[at] = tile.corner
+    # A point with room for them also takes the other side's extents of 1.
+    keeps_shape = other.corner or len(other.origin) > len(tile.origin)
+    if function == "copy" and not tile.is_whole and tile.corner and w.chance(0.6) and keeps_shape:
+        sides[at] = tile.corner
     if function == "copy" and w.oddly(0.02):
         sides.append(w.pick("disable_tma=True", 'eviction_policy="evict_first"'))
     plain = f"T.{function}({', '.join(sides)})"
