@@ -4,15 +4,14 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "tilec/Dialect/Tile.h"
+#include "TileChecks.h"
 
 using namespace mlir;
 using namespace tilec::tile;
 
 static LogicalResult verifyBytes(Operation *op, StringRef name, MemRefType run,
                                  ArrayRef<int64_t> sizes) {
-  unsigned width = run.getElementTypeBitWidth();
-  int64_t bits = run.getNumElements() * (width == 1 ? 8 : width);
+  int64_t bits = run.getNumElements() * storageBits(run);
   if (bits % 8 == 0 && llvm::is_contained(sizes, bits / 8))
     return success();
   InFlightDiagnostic error = op->emitOpError("needs a ") << name << " of ";
