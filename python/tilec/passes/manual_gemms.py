@@ -160,7 +160,7 @@ class _Tracker:
 
     def _visit_statement(self, op: ir.OpView, state: _State, rewrites: bool) -> None:
         # A thread's gemms must end before it does. Not all threads may leave, so they wait before deciding.
-        if walk(op, "tile.exit") and state.in_flight_for(op):
+        if state.in_flight_for(op) and walk(op, "tile.exit"):
             idle = state.complete(op, 0)
             if rewrites:
                 with build.before(op):
