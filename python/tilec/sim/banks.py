@@ -22,8 +22,8 @@ WORD_BYTES, WIDEST_BYTES = 4, 16
 @dataclass(frozen=True, eq=False)
 class Banks:
     count: int
-    #: The group of each thread. Takes their numbers, the size of a group, and whether they write.
-    groups: Callable[[np.ndarray, int, bool], np.ndarray]
+    #: Each thread's group, from their numbers, their addresses, the size of a group, and whether they write.
+    groups: Callable[[np.ndarray, np.ndarray, int, bool], np.ndarray]
 
     def cycles(
         self, lanes: Lanes, addresses: np.ndarray, size: int, alignment: int, is_write: bool
@@ -39,9 +39,10 @@ class Banks:
 def _cycles(banks: Banks, lanes: Lanes, addresses: bytes, unit: int, is_write: bool) -> tuple[int, int]:
     # An aligned access takes a run of banks, so two collide in all of theirs or in none.
     runs = banks.count * WORD_BYTES // unit
-    groups = banks.groups(lanes.numbers, runs, is_write)
+    places = np.frombuffer(addresses, np.int64) // unit
+    groups = banks.groups(lanes.numbers, places, runs, is_write)
     count = int(groups.max()) + 1
-    wanted = np.sort(np.frombuffer(addresses, np.int64) // unit * count + groups)
+    wanted = np.sort(places * count + groups)
     different = wanted[np.append(True, wanted[1:] != wanted[:-1])]
     cycles = np.bincount(different % (runs * count), minlength=runs * count).reshape(runs, count).max(axis=0)
     return int(cycles.sum()), int(cycles.sum() - np.count_nonzero(cycles))

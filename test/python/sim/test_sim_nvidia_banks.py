@@ -39,6 +39,25 @@ def test_loads_and_stores_conflict_within_runs_of_lanes(words, places, expected)
     assert cycles(store, places * words) == expected
 
 
+@pytest.mark.parametrize(
+    ("words", "places", "expected"),
+    [
+        (2, LANE * 0, (1, 0)),
+        (2, LANE // 2, (1, 0)),
+        (2, LANE % 2, (1, 0)),
+        (2, LANE % 4, (2, 0)),
+        (2, LANE // 4 * 8, (4, 3)),
+        (4, LANE * 0, (2, 0)),
+        (4, LANE // 4 * 2 + LANE % 2, (2, 0)),
+        (4, LANE % 4, (4, 0)),
+        (4, LANE // 2 * 32, (16, 14)),
+    ],
+)
+def test_wide_loads_serve_pairs_of_lanes_together(words, places, expected):
+    """The figures are an H100's wavefronts and bank conflicts, by Nsight Compute."""
+    assert cycles(f"%v = vector.load %s[%at] : $s, vector<{words}xi32>", places * words) == expected
+
+
 @pytest.mark.parametrize("count", [1, 2, 4])
 @pytest.mark.parametrize(
     ("places", "ways"),

@@ -15,7 +15,7 @@ _WIDE_READ_GROUPS = {32: (0, 1, 2, 3, 1, 0, 3, 2), 64: (0, 1, 1, 0, 1, 0, 0, 1)}
 
 @functools.cache
 def banks_of(count: int) -> Banks:
-    def groups(threads: np.ndarray, size: int, is_write: bool) -> np.ndarray:
+    def groups(threads: np.ndarray, places: np.ndarray, size: int, is_write: bool) -> np.ndarray:
         if is_write or size != count * WORD_BYTES // WIDEST_BYTES:
             return threads // size
         halves, lanes = np.divmod(threads, WAVE // 2)
