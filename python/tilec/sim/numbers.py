@@ -12,6 +12,8 @@ from tilec.sim.values import BFLOAT16, Type, Value
 E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)
 E2M1 = np.dtype(ml_dtypes.float4_e2m1fn)
 
+_Binary = Callable[[Value, Value], Value]
+
 
 def convert(value: Value, source: Type, target: Type) -> Value:
     """A cast, with one rounding. Each type's `is_unsigned` says how its bits are read."""
@@ -103,11 +105,25 @@ def minimum(a: Value, b: Value) -> Value:
     return np.where(a == b, np.where(np.signbit(a), a, b), np.minimum(a, b))[()]
 
 
-_COMBINERS: dict[str, Callable[[Value, Value], Value]] = {
+def _preferring_numbers(quick: _Binary, exact: _Binary) -> _Binary:
+    """NumPy's `quick` may choose either zero, and a signalling NaN over a number."""
+
+    def choose(a: Value, b: Value) -> Value:
+        result = quick(a, b)
+        if (abs(result) > 0).all():
+            return result
+        return np.where(np.isnan(a), b, np.where(np.isnan(b), a, exact(a, b)))[()]
+
+    return choose
+
+
+maximum_number, minimum_number = _preferring_numbers(np.fmax, maximum), _preferring_numbers(np.fmin, minimum)
+
+_COMBINERS: dict[str, _Binary] = {
     "add": np.add,
     "sub": np.subtract,
-    "max": np.fmax,
-    "min": np.fmin,
+    "max": np.maximum,
+    "min": np.minimum,
     "max_nan": maximum,
     "min_nan": minimum,
     "and": np.bitwise_and,
@@ -115,11 +131,12 @@ _COMBINERS: dict[str, Callable[[Value, Value], Value]] = {
     "xor": np.bitwise_xor,
     "exchange": lambda old, new: new,
 }
+_FLOAT_COMBINERS = _COMBINERS | {"max": maximum_number, "min": minimum_number}
 
 
-def combiner(name: str, type: Type) -> Callable[[Value, Value], Value]:
+def combiner(name: str, type: Type) -> _Binary:
     """The function that an atomic or a reduction applies to two values of `type`."""
-    function = _COMBINERS[name]
+    function = (_FLOAT_COMBINERS if type.is_float else _COMBINERS)[name]
     if type.is_float and type.bits <= 8 and name != "exchange":
         return lambda a, b: narrow(function(a.astype(np.float32), b.astype(np.float32)), type.dtype)
     if type.is_float:
