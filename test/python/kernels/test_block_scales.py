@@ -143,6 +143,7 @@ def test_blackwell_applies_the_scales_itself(blackwell, random, format, tile):
 @pytest.mark.parametrize("format", ["mxfp8", "mxfp4", "nvfp4"])
 def test_blackwell_loads_chunks_of_scales_as_they_lie(monkeypatch, capsys, format):
     monkeypatch.setenv("TILEC_TARGET", "sm_100a")
+    monkeypatch.setenv("TILEC_SIMULATE", "1")
     runpy.run_path(str(Path(__file__).parents[3] / "examples" / "block_scaled_gemm.py"))["main"](format)
     report = capsys.readouterr().out
     assert "a producer and an issuer" in report and "4 TMA load" in report and "cp.async" not in report
