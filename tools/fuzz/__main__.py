@@ -36,14 +36,12 @@ def main() -> int:
     option("--shrink", type=float, default=60, help="the seconds for shrinking a failure (default: 60)")
     option("--out", type=Path, default=Path("build/fuzz"), help="where scripts go (default: build/fuzz)")
     option("--print", action="store_true", help="only print the programs")
-    option = parser.add_mutually_exclusive_group().add_argument
     option("--gpu", action="store_true", help="take only the targets that the GPU runs")
-    option("--nans", action="store_true", help="put NaNs in and around the tensors, and use no GPU")
+    option("--nans", action="store_true", help="put NaNs in and around the tensors")
     arguments = parser.parse_args()
     if arguments.jobs < 1:
         parser.error("--jobs must be at least 1")
-    # Programs cast floats to integers, and GPUs differ in what they make of a NaN.
-    gpu = None if arguments.nans else current_gpu()
+    gpu = current_gpu()
     runnable = [name for name in NAMES if gpu and gpu.runs(name)]
     targets = [name for name in arguments.target or NAMES if name in runnable or not arguments.gpu]
     if not targets:

@@ -164,9 +164,4 @@ def _is_safe_anywhere(tracer: Tracer, nodes: list[Scalar]) -> bool:
             is_division = node.name in ("div", "floordiv", "floormod", "truncmod")
             if is_division and ranges.bounds(node.operands[1])[0] <= 0:
                 return False
-            # These give poison for some operands, which `andi` and `ori` would pass on.
-            if node.name in ("shl", "shr") and not ranges.is_within(node.operands[1], 0, node.dtype.bits - 1):
-                return False
-            if node.name == "cast" and node.operands[0].dtype.is_float and node.dtype != BOOL:
-                return False
     return True

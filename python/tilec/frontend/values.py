@@ -110,12 +110,15 @@ _interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValue
 
 
 class Constant(Scalar):
-    """A number with a dtype. Integers wrap. Floats narrower than float32 are rounded as they become IR."""
+    """A number with a dtype. As an integer, a Python int wraps and a Python float saturates.
+
+    Floats narrower than float32 are rounded as they become IR.
+    """
 
     value: Any
 
     def __new__(cls, value: float, type: dtype) -> Constant:
-        value = float(value) if type.is_float else bool(value) if type == BOOL else wrap(int(value), type)
+        value = float(value) if type.is_float else bool(value) if type == BOOL else _to_integer(value, type)
         value = ctypes.c_float(value).value if type == FLOAT32 else value
         self = super().__new__(cls)
         self.value, self.dtype = value, type
@@ -249,6 +252,11 @@ def integer_range(type: dtype) -> tuple[int, int]:
         return 0, 1
     lowest = -(1 << type.bits - 1) if type.kind == "int" else 0
     return lowest, lowest + (1 << type.bits) - 1
+
+
+def _to_integer(value: float, type: dtype) -> int:
+    lowest, highest = integer_range(type)
+    return min(max(int(value), lowest), highest) if isinstance(value, float) else wrap(int(value), type)
 
 
 def wrap(value: int, type: dtype) -> int:

@@ -30,6 +30,19 @@ llvm.func @single_instructions(%x: f32) {
   llvm.return
 }
 
+// CHECK-LABEL: @to_integers
+// CHECK-NEXT: %[[WIDE:.*]] = arith.extf %arg0
+// CHECK-NEXT: %[[WORD:.*]] = llvm.inline_asm "cvt.rzi.u8.f32 {{.*}} %[[WIDE]]
+// CHECK-NEXT: arith.trunci %[[WORD]] : i32 to i8
+// CHECK-NEXT: arith.fptosi %arg0 : f16 to i64
+// CHECK-NEXT: arith.fptosi %arg1 : f64 to i32
+llvm.func @to_integers(%half: f16, %double: f64) {
+  %0 = arith.fptoui %half : f16 to i8
+  %1 = arith.fptosi %half : f16 to i64
+  %2 = arith.fptosi %double : f64 to i32
+  llvm.return
+}
+
 // CHECK-LABEL: @diagnostics
 // CHECK: llvm.store %{{.*}} : !llvm.struct<(i32, f64)>
 // CHECK: llvm.call @vprintf

@@ -118,6 +118,15 @@ def test_conversions(name, source, target):
     assert_matches_the_folder(f"arith.{name} {{0}} : {source} to {target}", source, target, cases)
 
 
+@pytest.mark.parametrize(
+    ("name", "wanted"), [("fptosi", [0, -128, -128, -2, 127, 127]), ("fptoui", [0, 0, 0, 0, -56, -1])]
+)
+def test_floats_saturate_as_they_do_in_a_kernel(name, wanted):
+    module = program("%x: f32", f"%n = arith.{name} %x : f32 to i8\n" + launch("%n", "i8"))
+    values = [math.nan, -math.inf, -200.0, -2.9, 200.0, math.inf]
+    assert [plan(module, value)[0][2][0] for value in values] == wanted
+
+
 def test_loops_and_branches_carry_values_and_repeat_launches():
     module = program(
         "%n: i32",

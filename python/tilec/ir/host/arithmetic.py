@@ -16,6 +16,7 @@ from tilec.dtypes import dtype
 from tilec.ir.host.routine import FLOAT_TYPES, INTEGER_TYPES, Op
 
 # `a` and `b` are the operands as they are held, `sa` and `sb` read as signed, `ua` and `ub` as unsigned.
+# `bits` is the width of the result.
 _WRAPPING = {
     "addi": "{a} + {b}",
     "subi": "{a} - {b}",
@@ -39,8 +40,8 @@ _WRAPPING = {
     "trunci": "{a}",
     "index_cast": "{sa}",
     "index_castui": "{ua}",
-    "fptosi": "truncate({a})",
-    "fptoui": "truncate({a})",
+    "fptosi": "truncate({a}, {bits}, True)",
+    "fptoui": "truncate({a}, {bits}, False)",
 }
 _EXACT = {
     "andi": "({a} & {b})",
@@ -137,6 +138,11 @@ def _compute(function: str, type: str, *operands: float) -> float:
         return rounded(_FLOAT_FUNCTIONS[function](*operands), type)
 
 
+def _truncate(value: float, bits: int, is_signed: bool) -> int:
+    lowest = -(1 << bits - 1) if is_signed else 0
+    return 0 if math.isnan(value) else int(min(max(value, lowest), lowest + (1 << bits) - 1))
+
+
 def _quotient(a: int, b: int) -> int:
     return a // b if (a < 0) == (b < 0) else -(-a // b)
 
@@ -147,7 +153,7 @@ NAMESPACE: dict[str, Any] = {
     **{function.__name__: function for function in (abs, max, min, range, reinterpret, rounded)},
     "compute": _compute,
     "quotient": _quotient,
-    "truncate": lambda value: int(value) if math.isfinite(value) else 0,
+    "truncate": _truncate,
     "inf": math.inf,
     "nan": math.nan,
 }
@@ -176,7 +182,8 @@ def expression(op: Op, types: Sequence[str], operands: Sequence[str]) -> str:
         readings[f"s{letter}"] = f"(-{text})" if width == 1 else text
         readings[f"u{letter}"] = f"({text} & {(1 << width) - 1:#x})"
     if name in _WRAPPING:
-        return f"i{INTEGER_TYPES[result]}({_WRAPPING[name].format(**readings)})"
+        bits = INTEGER_TYPES[result]
+        return f"i{bits}({_WRAPPING[name].format(bits=bits, **readings)})"
     if name in _COMPARISONS:
         return f"({_COMPARISONS[name].format(**readings)})"
     if name in ("sitofp", "uitofp"):

@@ -46,7 +46,8 @@ _INTEGERS = {
     "ctpop": "PREFIX_impl_count_ones({ua})",
     **dict.fromkeys(("trunci", "extsi", "index_cast"), "{sa}"),
     **dict.fromkeys(("extui", "index_castui"), "{ua}"),
-    **dict.fromkeys(("fptosi", "fptoui"), "PREFIX_impl_truncate({a})"),
+    "fptosi": "PREFIX_impl_truncate({a}, {bits}, true)",
+    "fptoui": "PREFIX_impl_truncate({a}, {bits}, false)",
     **{name: f"{name}({{a}}) != 0" for name in ("isnan", "isinf", "isfinite")},
     "cmpi_eq": "{a} == {b}",
     "cmpi_ne": "{a} != {b}",
@@ -166,7 +167,7 @@ class _Translator:
             self._refuse_if(f"{operands[1]} == 0", "with these arguments, host code divides by zero")
         type = self._types[result]
         rules = _FLOATS if type in FLOAT_TYPES else _INTEGERS
-        self._define(result, converted(rules[op.name].format(**readings), type))
+        self._define(result, converted(rules[op.name].format(bits=INTEGER_TYPES.get(type), **readings), type))
 
     def _constant(self, op: Op, operands: list[str]) -> None:
         (result,), (number,) = op.results, op.attributes

@@ -93,9 +93,13 @@ static inline uint64_t PREFIX_impl_count_ones(uint64_t value) {
   return count;
 }
 
-static inline uint64_t PREFIX_impl_truncate(double value) {
-  uint64_t size = isfinite(value) ? (uint64_t)fmod(fabs(value), 18446744073709551616.0) : 0;
-  return value < 0 ? 0 - size : size;
+static inline uint64_t PREFIX_impl_truncate(double value, int bits, bool is_signed) {
+  double beyond = ldexp(1, bits - is_signed);
+  uint64_t highest = UINT64_MAX >> (64 - bits) >> is_signed;
+  if (value >= beyond) return highest;
+  if (value >= 0) return (uint64_t)value;
+  if (isnan(value) || !is_signed) return 0;
+  return value <= -beyond ? ~highest : 0 - (uint64_t)-value;
 }
 
 /* The bits of the nearest float of 16 bits that has `fraction` bits after the point. */

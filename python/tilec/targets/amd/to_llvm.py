@@ -13,6 +13,7 @@ from tilec.targets.amd.functions import expand_math
 from tilec.targets.amd.prints import lower_prints
 from tilec.targets.amd.waves import intrinsic
 from tilec.targets.approximations import approximations
+from tilec.targets.undefined import DEFINE_ARITHMETIC
 
 _SCOPES = {"block": "workgroup", "device": "agent"}
 _PRIVATE_SPACE = 5
@@ -69,6 +70,7 @@ def to_llvm(module: ir.OpView, settings: Settings) -> None:
 
 PIPELINE = (
     Pass("amd-lower-calls", "drop the host program, and use approximate instructions", lower_calls),
+    DEFINE_ARITHMETIC,
     Pass("amd-lower-prints", "write what a kernel prints to a log", lower_prints),
     Pass("amd-expand-math", "build the math functions that LLVM lacks from those that it has", expand_math),
     Pass("amd-to-llvm", "convert to the LLVM dialect", to_llvm),

@@ -9,10 +9,11 @@ from tilec.errors import CompileError
 from tilec.ir.walk import body, integer_attribute, walk
 from tilec.targets import architecture
 from tilec.targets.backend import Backend
-from tilec.targets.nvidia import roles, to_llvm, toolchain
+from tilec.targets.nvidia import errata, roles, to_llvm, toolchain
 from tilec.targets.nvidia.limits import LIMITS, WARPGROUP
 from tilec.targets.nvidia.toolchain import Assembly
 
+_TRIPLE = "nvptx64-nvidia-cuda"
 _COUNTED = {
     "nv.wgmma": "wgmma",
     "nvvm.tcgen05.mma": "tcgen05.mma",
@@ -46,7 +47,8 @@ class NvidiaBackend(Backend[Assembly | None]):
                 )
             libraries.append(libdevice)
         version = f"+ptx{LIMITS[target].ptx_version}"
-        return native.emit(module.operation, "nvptx64-nvidia-cuda", architecture(target), version, libraries)
+        llir, ptx = native.emit(module.operation, _TRIPLE, architecture(target), version, libraries)
+        return llir, errata.work_around(ptx)
 
     def assemble(self, text: str, target: str) -> Assembly | None:
         return toolchain.assemble(text, architecture(target))

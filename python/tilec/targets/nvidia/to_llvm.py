@@ -9,13 +9,14 @@ from tilec._mlir.dialects import arith, llvm, vector
 from tilec.ir import build
 from tilec.ir.buffers import EVICTION
 from tilec.ir.context import source_line
-from tilec.ir.scalars import constant
+from tilec.ir.scalars import constant, convert
 from tilec.ir.walk import block_of, body, parents, statements, walk
 from tilec.passes.pipeline import Pass, upstream
 from tilec.passes.settings import Settings
 from tilec.targets.approximations import approximations
 from tilec.targets.availability import require_function
 from tilec.targets.nvidia import eviction
+from tilec.targets.undefined import DEFINE_ARITHMETIC
 
 #: The math ops that are not single instructions, and libdevice's name for the f64 version of each.
 _LIBDEVICE = {
@@ -63,7 +64,9 @@ _APPROXIMATIONS = approximations(
     rsqrt="rsqrt.approx.ftz",
 )
 _FUSABLE = ("arith.addf", "arith.subf", "arith.mulf")
+_TO_INTEGER = {"arith.fptosi": "s", "arith.fptoui": "u"}
 _OPS = (
+    *_TO_INTEGER,
     *_LIBDEVICE,
     *_APPROXIMATIONS,
     *_FUSABLE,
@@ -77,7 +80,7 @@ _OPS = (
 
 
 def lower_calls(module: ir.OpView, settings: Settings) -> None:
-    """Drops the host program, and replaces the ops that need a library or an approximate instruction."""
+    """Drops the host program, and replaces the ops that need a library or an instruction by name."""
     for function in walk(module, "func.func"):
         function.erase()
     calls, may_fuse = _Calls(module), ir.Attribute.parse("#arith.fastmath<contract>")
@@ -121,6 +124,8 @@ def _replace(op: ir.OpView, calls: _Calls, is_fast: bool) -> bool:
 
 def _compute(op: ir.OpView, calls: _Calls, may_approximate: bool) -> ir.Value | None:
     type = op.result.type
+    if op.name in _TO_INTEGER:
+        return _to_integer(op.operands[0], type, _TO_INTEGER[op.name])
     if may_approximate and isinstance(type, ir.F32Type):
         if op.name == "arith.divf":
             # A separate reciprocal is computed once for all the numerators that share it.
@@ -135,6 +140,15 @@ def _compute(op: ir.OpView, calls: _Calls, may_approximate: bool) -> ir.Value | 
     operands = [arith.extf(wide, each) if each.type == type != wide else each for each in op.operands]
     result = calls.call(f"__nv_{_LIBDEVICE[op.name]}{'f' if wide.width == 32 else ''}", wide, operands)
     return result if wide == type else arith.truncf(type, result)
+
+
+def _to_integer(value: ir.Value, type: ir.Type, sign: str) -> ir.Value | None:
+    """`cvt` saturates by itself, which LLVM 22 does not know. With 64 bits, it does not take NaN to zero."""
+    if not isinstance(type, ir.IntegerType) or type.width not in (8, 16, 32) or value.type.width > 32:
+        return None
+    i32, text = ir.IntegerType.get_signless(32), f"cvt.rzi.{sign}{type.width}.f32 $0, $1;"
+    word = llvm.InlineAsmOp(i32, [convert(value, value.type, ir.F32Type.get())], text, "=r,f").result
+    return convert(word, i32, type)
 
 
 def _predicate_arrival(arrive: ir.OpView) -> bool:
@@ -251,6 +265,7 @@ def _ancestors(block: ir.Block) -> list[ir.OpView]:
 
 PIPELINE = (
     Pass("nv-lower-calls", "drop the host program, and call libdevice and the runtime", lower_calls),
+    DEFINE_ARITHMETIC,
     Pass(
         "nv-to-llvm",
         "convert to the LLVM dialect",

@@ -1,0 +1,113 @@
+"""Operands for which LLVM or ptxas promises no result get the same one on every target."""
+
+import math
+import operator
+import re
+
+import ml_dtypes
+import numpy as np
+import pytest
+import torch
+
+import tilec.language as T
+
+INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (4, 8, 16, 32, 64)]
+FLOATS = [0.0, -0.9, 2.9, -2.9, math.inf, -math.inf, math.nan]
+FLOATS += [sign * 2.0**bits for sign in (1, -1) for bits in (3, 4, 7, 8, 15, 16, 31, 32, 63, 64, 100)]
+
+
+def saturated(value, dtype):
+    limits = ml_dtypes.iinfo(getattr(ml_dtypes, dtype, dtype))
+    return 0 if math.isnan(value) else int(min(max(value, int(limits.min)), int(limits.max)))
+
+
+def as_int64(values):
+    return [(value + 2**63) % 2**64 - 2**63 for value in values]
+
+
+@pytest.mark.parametrize("source", ["float8_e5m2", "float16", "bfloat16", "float32", "float64"])
+def test_floats_saturate_to_integers(run, source):
+    @T.prim_func
+    def program(X: T.Tensor((len(FLOATS),), source), Y: T.Tensor((len(INTEGERS), len(FLOATS)), "int64")):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(len(FLOATS)):
+                for row, dtype in enumerate(INTEGERS):
+                    Y[row, i] = T.cast(X[i], dtype)
+
+    x = torch.tensor(FLOATS, dtype=torch.float64).to(getattr(torch, source))
+    run(program, x, y := torch.ones(len(INTEGERS), len(FLOATS), dtype=torch.int64))
+    assert y.tolist() == [as_int64(saturated(each, dtype) for each in x.tolist()) for dtype in INTEGERS]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "uint64"])
+def test_constants_saturate_whoever_folds_them(run, dtype):
+    """The tracer folds the first row. The second is constant only once LLVM has unrolled its loop."""
+
+    @T.prim_func
+    def program(Y: T.Tensor((2, 2), "int64")):
+        with T.Kernel(1, threads=1):
+            Y[0, 0], Y[0, 1] = T.cast(-1e30, dtype), T.cast(T.float32(1e30), dtype)
+            for i in T.serial(2):
+                Y[1, i] = T.cast((2 * i - 1) * 1e30, dtype)
+
+    kernel = run(program, y := torch.ones(2, 2, dtype=torch.int64))
+    assert y.tolist() == [as_int64(saturated(each, dtype) for each in (-1e30, 1e30))] * 2
+    assert "poison" not in kernel.asm["llir"]
+
+
+@pytest.mark.parametrize("dtype", [each for each in INTEGERS if not each.endswith("int4")])
+def test_long_shifts_and_division_by_zero(run, dtype):
+    functions = [operator.lshift, operator.rshift, operator.floordiv, T.truncmod]
+    bits = T.dtype(dtype).bits
+    counts = np.array([0, 1, bits - 1, bits, bits + 1, 127, -2, 1 - 2 ** (bits - 1)]).astype(dtype)
+    values = np.array([-77, 0, 5, 99]).astype(dtype)
+
+    @T.prim_func
+    def program(X: T.Tensor((4,), dtype), N: T.Tensor((8,), dtype), Y: T.Tensor((4, 4, 8), dtype)):
+        with T.Kernel(1, threads=32):
+            for i, j in T.Parallel(4, 8):
+                for row, function in enumerate(functions):
+                    Y[row, i, j] = function(X[i], N[j])
+
+    y = torch.ones(4, 4, 8, dtype=getattr(torch, dtype))
+    run(program, torch.from_numpy(values), torch.from_numpy(counts), y)
+    with np.errstate(divide="ignore"):
+        wanted = [each(values[:, None], counts) for each in (*functions[:3], np.fmod)]
+    np.testing.assert_array_equal(y.numpy(), wanted)
+
+
+def test_the_lowest_int16_is_its_own_negative(run):
+    @T.prim_func
+    def program(X: T.Tensor((2,), "int16"), Y: T.Tensor((2, 2), "int32")):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(2):
+                Y[0, i], Y[1, i] = -X[i], T.abs(X[i])
+
+    kernel = run(program, torch.tensor([-32768, 5]).short(), y := torch.ones(2, 2, dtype=torch.int32))
+    assert y.tolist() == [[-32768, -5], [-32768, 5]]
+    assert not re.search(r"(neg|abs)\.s16", kernel.get_kernel_source())
+
+
+def test_a_mask_of_every_bit_survives_unrolling(run):
+    @T.prim_func
+    def program(Y: T.Tensor((2, 3), "int32")):
+        with T.Kernel(1, threads=1):
+            for i in T.serial(3):
+                Y[0, i], Y[1, i] = (1 << 16 * i) - 1, 12 // i
+
+    kernel = run(program, y := torch.ones(2, 3, dtype=torch.int32))
+    assert y.tolist() == [[0, 2**16 - 1, -1], [0, 12, 6]]
+    assert "poison" not in kernel.asm["llir"] and "unreachable" not in kernel.asm["llir"]
+
+
+def test_a_signalling_nan_loses_and_zeros_are_ordered(run):
+    @T.prim_func
+    def program(X: T.Tensor((2, 4)), Y: T.Tensor((2, 4))):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(4):
+                Y[0, i], Y[1, i] = T.max(X[0, i], X[1, i]), T.min(X[0, i], X[1, i])
+
+    x = torch.tensor([[1.0, 0.0, 0.0, -0.0], [0.0, 2.0, -0.0, 0.0]])
+    x.view(torch.int32)[[1, 0], [0, 1]] = 0x7F80_0001
+    run(program, x, y := torch.ones(2, 4))
+    assert y.numpy().tobytes() == np.float32([[1, 2, 0, 0], [1, 2, -0.0, -0.0]]).tobytes()
