@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from tools.fuzz.campaign import Campaign, Examiner
 from tools.fuzz.checking import Checker, Trial, Verdict
-from tools.fuzz.generator import generate
+from tools.fuzz.generator import generate, generate_scalars
 from tools.fuzz.harness import GUARD, Tensor, difference
 from tools.fuzz.program import Parameter, Program, Statement
 
@@ -18,11 +18,14 @@ from tilec.runtime.target import current_gpu
 from tilec.targets import NAMES
 
 
-def test_sample(tmp_path):
+@pytest.mark.parametrize(
+    "write", [generate, lambda seed, _: generate_scalars(seed)], ids=["tiles", "scalars"]
+)
+def test_sample(tmp_path, write):
     gpu, trials = current_gpu(), []
     for seed, target in enumerate(NAMES * 2):
         uses_gpu = gpu is not None and gpu.runs(target)
-        trials.append((seed, Trial(generate(seed, target), target, seed % 4 == 0, uses_gpu)))
+        trials.append((seed, Trial(write(seed, target), target, seed % 4 == 0, uses_gpu)))
     campaign = Campaign(tmp_path, limit_seconds=300, shrink_seconds=0)
     campaign.run(trials, jobs=1)
     assert campaign.verdicts == {(target, Verdict.OK): 2 for target in NAMES}
@@ -87,6 +90,14 @@ def test_nans_are_compared(trial):
     examiner = Examiner(300, Checker)
     assert examiner.check(trial).verdict == Verdict.OK
     examiner.close()
+
+
+def test_extreme_tensors_reach_the_edges():
+    integers, floats = (
+        Tensor(each, (256,), (1,), 1, 0, is_extreme=True).memory() for each in ("int16", "float16")
+    )
+    assert {-32768, -1, 0, 16, 32767} <= {*integers.tolist()}
+    assert {"nan", "inf", "-inf", "-0.0", "2.5"} <= {*map(str, floats.tolist())}
 
 
 class DropsBarriers(Checker):

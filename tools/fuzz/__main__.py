@@ -14,7 +14,7 @@ from pathlib import Path
 
 from tools.fuzz.campaign import Campaign
 from tools.fuzz.checking import Trial
-from tools.fuzz.generator import generate
+from tools.fuzz.generator import generate, generate_scalars
 
 import tilec
 from tilec.runtime.target import current_gpu
@@ -37,7 +37,9 @@ def main() -> int:
     option("--out", type=Path, default=Path("build/fuzz"), help="where scripts go (default: build/fuzz)")
     option("--print", action="store_true", help="only print the programs")
     option("--gpu", action="store_true", help="take only the targets that the GPU runs")
+    option = parser.add_mutually_exclusive_group().add_argument
     option("--nans", action="store_true", help="put NaNs in and around the tensors")
+    option("--scalars", action="store_true", help="write only scalar arithmetic, on extreme operands")
     arguments = parser.parse_args()
     if arguments.jobs < 1:
         parser.error("--jobs must be at least 1")
@@ -53,7 +55,7 @@ def main() -> int:
             if time.monotonic() - start > arguments.seconds:
                 return
             target = targets[seed % len(targets)]
-            program = generate(seed, target)
+            program = generate_scalars(seed) if arguments.scalars else generate(seed, target)
             program = program.with_nans() if arguments.nans else program
             yield seed, Trial(program, target, arguments.assemble, target in runnable)
 

@@ -22,12 +22,16 @@ class Tensor(NamedTuple):
     offset: int = 0
     #: About how many elements are NaN. If not 0, so are the gaps and the guards.
     nans: int = 0
+    #: Whether the values are instead any that the dtype holds, and most of them at its edges.
+    is_extreme: bool = False
 
     def memory(self) -> np.ndarray:
         """The elements, the gaps between them, and a guard at each end."""
         span = 1 + sum(max(size - 1, 0) * step for size, step in zip(self.shape, self.strides, strict=True))
         low = 0 if self.dtype.startswith("u") else -self.bound
         random = np.random.default_rng(self.seed)
+        if self.is_extreme:
+            return _extremes(T.dtype(self.dtype).as_numpy(), span + 2 * GUARD, random)
         values = random.integers(low, self.bound + 1, span + 2 * GUARD).astype(np.float32)
         if self.nans:
             elements, values = self.view(values), np.full_like(values, np.nan)
@@ -44,6 +48,20 @@ class Tensor(NamedTuple):
         return np.ndarray(self.shape, memory.dtype, memory, (GUARD + self.offset) * item, strides)
 
 
+def _extremes(dtype: np.dtype, count: int, random: np.random.Generator) -> np.ndarray:
+    powers = [2**bits + step for bits in (0, 1, 3, 4, 5, 6, 7, 8, 15, 16, 31, 32, 63) for step in (-1, 0, 1)]
+    with np.errstate(all="ignore"):
+        if dtype.kind in "iu":
+            edges = np.array(powers, np.uint64)
+        else:
+            edges = np.array(
+                [*powers, 0.5, 1.5, 2.5, 1e-7, 1e-40, 1e-310, 1e30, np.inf, np.inf, np.nan, np.nan]
+            )
+        edges = np.concatenate([edges, -edges]).astype(dtype)
+    any_bits = np.frombuffer(random.bytes(count * dtype.itemsize), dtype)
+    return np.where(random.random(count) < 0.7, random.choice(edges, count), any_bits)
+
+
 def run(kernel: Any, arguments: dict[str, Any], on_gpu: bool = False) -> dict[str, np.ndarray]:
     """Returns each tensor's memory, as the kernel leaves it."""
     os.environ["TILEC_SANITIZE"] = "1"
@@ -55,7 +73,10 @@ def run(kernel: Any, arguments: dict[str, Any], on_gpu: bool = False) -> dict[st
             element = T.dtype(arguments[name].dtype).as_torch()
             memory[name] = torch.from_numpy(array.view(np.uint8)).cuda().view(element)
     kernel(*(x.view(memory[name]) if name in memory else x for name, x in arguments.items()))
-    return {name: x.cpu().double().numpy() if on_gpu else x.astype(np.float64) for name, x in memory.items()}
+    with np.errstate(invalid="ignore"):  # A signalling NaN.
+        return {
+            name: x.cpu().double().numpy() if on_gpu else x.astype(np.float64) for name, x in memory.items()
+        }
 
 
 def difference(actual: dict[str, np.ndarray], expected: dict[str, np.ndarray]) -> str | None:

@@ -6,9 +6,10 @@ so atomically, and an iteration of a parallel loop reads nothing that another wr
 whole before it is read.
 
 All this stays true when a statement is removed together with those that need what it defines, which is how
-programs shrink.
+programs shrink. `scalars.py` writes programs of another kind.
 """
 
 from tools.fuzz.generator.kernels import generate
+from tools.fuzz.generator.scalars import generate_scalars
 
-__all__ = ["generate"]
+__all__ = ["generate", "generate_scalars"]

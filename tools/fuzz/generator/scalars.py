@@ -1,0 +1,83 @@
+"""Writes kernels of scalar arithmetic in every dtype, on operands at the edges of each.
+
+The simulator and the reference interpreter share their arithmetic, so these programs test what comes after
+the simulator's stage, and need a GPU to do so. Every operation has one exact result.
+"""
+
+from __future__ import annotations
+
+import random
+
+from tools.fuzz.harness import Tensor
+from tools.fuzz.program import Parameter, Program, Statement
+
+_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+_FLOATS = ["float16", "bfloat16", "float32", "float64", "float8_e4m3fn", "float8_e5m2"]
+#: These have no tensor of their own.
+_NARROW = ["bool", "int4", "uint4", "float4_e2m1fn"]
+_CONSTANTS = [0, 1, -1, 2, 3, -3, 7, 8, 16, 31, 32, 255, 0.5, -2.5, 1e9, 2**31 - 1, -(2**31)]
+
+# `a` and `b` have the dtype of the operation. `x` is an input, whose sign ptxas cannot know.
+_ON_ANY = [
+    *("{a} + {b}", "{a} - {b}", "-{a}", "T.abs({a})", "T.min({a}, {b})", "T.max({a}, {b})", "{a}"),
+    *("{a} < {x}", "{a} >= {x}", "{a} == {x}", "{a} != {x}"),
+    *("T.Select({a} > {x}, {a}, {b})", "T.if_then_else({a} <= {x}, {b}, {a})"),
+]
+_ON_INTEGERS = [
+    *(
+        "{a} * {b}",
+        "{a} & {b}",
+        "{a} | {b}",
+        "{a} ^ {b}",
+        "~{a}",
+        "{a} < {b}",
+        "T.popcount({a})",
+        "T.clz({a})",
+    ),
+    *("{a} << {x}", "{a} >> {x}", "{a} << ({b} & 63)", "{a} >> ({b} & 63)"),
+    *("{a} // {x}", "T.truncdiv({a}, {x})", "T.truncmod({a}, {x})", "{a} // ({b} | 1)", "{a} % ({b} | 1)"),
+]
+# A plain product could be fused with a sum.
+_ON_FLOATS = [
+    *("T.ieee_mul({a}, {b})", "{a} / {b}", "T.sqrt({a})", "T.fmod({a}, {b})", "T.isnan({a})", "T.isinf({a})"),
+    *("T.floor({a})", "T.ceil({a})", "T.round({a})", "T.trunc({a})"),
+]
+_INPUTS, _STEPS, _ROWS, _COLUMNS = 4, 24, 2, 128
+
+
+def generate_scalars(seed: int) -> Program:
+    """The rows are a serial loop, so that what depends on them alone is constant only for LLVM."""
+    generator = random.Random(seed)
+    parameters: dict[str, Parameter] = {}
+
+    def tensor(name: str, dtype: str) -> str:
+        shape = _ROWS, _COLUMNS
+        argument = Tensor(
+            dtype, shape, (_COLUMNS, 1), 1, generator.getrandbits(32), is_extreme=name[0] == "X"
+        )
+        parameters[name] = Parameter(f'T.Tensor({shape}, "{dtype}")', argument)
+        return f"{name}[row, i]"
+
+    inputs = [tensor(f"X{n}", generator.choice(_INTEGERS + _FLOATS)) for n in range(_INPUTS)]
+    values, statements = [*inputs, *inputs, "i - 7", "32 * row - 16"], []
+    for step in range(_STEPS):
+        expression = _expression(generator, inputs, values)
+        values.append(name := f"v{step}")
+        statements.append(Statement(f"{name} = {expression}", defines=name))
+        # Results are compared as float64, which would lose the low bits of a long integer.
+        statements.append(Statement(f"{tensor(f'Y{step}', 'float64')} = {name}"))
+        statements.append(Statement(f"{tensor(f'Z{step}', 'int32')} = {name}"))
+    loop = Statement(f"for i in T.Parallel({_COLUMNS}):", tuple(statements))
+    rows = Statement(f"for row in T.serial({_ROWS}):", (loop,))
+    threads = generator.choice((32, 64, 128))
+    return Program(parameters, (), Statement(f"with T.Kernel(1, threads={threads}):", (rows,)))
+
+
+def _expression(generator: random.Random, inputs: list[str], values: list[str]) -> str:
+    dtype = generator.choice(2 * (_INTEGERS + _FLOATS) + _NARROW)
+    forms = _ON_ANY + ([] if dtype in _NARROW else _ON_FLOATS if dtype in _FLOATS else _ON_INTEGERS)
+    second = generator.choice(_CONSTANTS) if generator.random() < 0.25 else generator.choice(values)
+    operands = {"a": generator.choice(values), "b": second, "x": generator.choice(inputs)}
+    return generator.choice(forms).format(
+        **{key: f'T.cast({text}, "{dtype}")' for key, text in operands.items()}
+    )
