@@ -19,6 +19,7 @@
 #include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/InstrTypes.h"
+#include "llvm/IR/IntrinsicInst.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IRReader/IRReader.h"
 #include "llvm/Linker/Linker.h"
@@ -92,6 +93,37 @@ static void keepWarpsTogether(Module &module) {
           call->setConvergent();
           call->getFunction()->setConvergent();
         }
+}
+
+/// LLVM 22 skips f16 between an integer and a wider float if the integer has
+/// few significant bits, even where f16 would overflow. So the optimiser is not
+/// shown where such a float comes from.
+static void fenceConversions(Function &function) {
+  auto extendsHalf = [](Instruction &instruction) {
+    auto *extension = dyn_cast<FPExtInst>(&instruction);
+    return extension && extension->getSrcTy()->getScalarType()->isHalfTy();
+  };
+  if (none_of(instructions(function), extendsHalf))
+    return;
+  for (Instruction &conversion : instructions(function)) {
+    if (!isa<SIToFPInst, UIToFPInst>(conversion) ||
+        conversion.getOperand(0)->getType()->getScalarSizeInBits() <= 16)
+      continue;
+    IRBuilder<> builder(conversion.getNextNode());
+    Value *fence =
+        builder.CreateArithmeticFence(&conversion, conversion.getType());
+    conversion.replaceUsesWithIf(
+        fence, [&](Use &use) { return use.getUser() != fence; });
+  }
+}
+
+static void removeFences(Function &function) {
+  for (Instruction &instruction : make_early_inc_range(instructions(function)))
+    if (auto *call = dyn_cast<IntrinsicInst>(&instruction);
+        call && call->getIntrinsicID() == Intrinsic::arithmetic_fence) {
+      call->replaceAllUsesWith(call->getArgOperand(0));
+      call->eraseFromParent();
+    }
 }
 
 static void optimize(Module &module, TargetMachine &machine) {
@@ -185,8 +217,11 @@ static Error compile(TranslatedModule input, ArrayRef<std::string> libraries,
       return error;
 
   keepWarpsTogether(module);
+  for (Function &function : module)
+    fenceConversions(function);
   optimize(module, *input.machine);
   for (Function &function : module) {
+    removeFences(function);
     keepWgmmaLoopsRolled(function);
     widenRemainders(function);
   }

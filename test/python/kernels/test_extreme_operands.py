@@ -88,6 +88,31 @@ def test_the_lowest_int16_is_its_own_negative(run):
     assert not re.search(r"(neg|abs)\.s16", kernel.get_kernel_source())
 
 
+def test_the_lowest_int32_is_its_own_magnitude(run):
+    @T.prim_func
+    def program(X: T.Tensor((2,), "int32"), Y: T.Tensor((2, 2))):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(2):
+                Y[0, i], Y[1, i] = T.abs(X[i]) < 0, T.abs(T.cast(X[i], "int64"))
+
+    kernel = run(program, torch.tensor([-(2**31), -5]).int(), y := torch.ones(2, 2))
+    assert y.tolist() == [[1, 0], [2**31, 5]]
+    assert "abs.s32" not in kernel.get_kernel_source()
+
+
+@pytest.mark.parametrize("through", ["int32", "uint64", "float32"])
+def test_a_round_integer_overflows_float16(run, through):
+    @T.prim_func
+    def program(X: T.Tensor((3,), "int32"), Y: T.Tensor((3,))):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(3):
+                Y[i] = T.cast(T.cast((X[i] & 3) << 15, through), "float16")
+
+    kernel = run(program, torch.arange(3).int(), y := torch.ones(3))
+    assert y.tolist() == [0, 2**15, math.inf]
+    assert " to half" in kernel.asm["llir"]
+
+
 def test_a_mask_of_every_bit_survives_unrolling(run):
     @T.prim_func
     def program(Y: T.Tensor((2, 3), "int32")):

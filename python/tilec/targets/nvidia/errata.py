@@ -4,10 +4,16 @@ from __future__ import annotations
 
 import re
 
-# ptxas 13.0 computes these in 32 bits and takes the result to be sign-extended, so -32768 widens to 32768.
-_SIGN_CHANGE = re.compile(r"^\t(neg|abs)\.s16\s+(%\w+), (%\w+);$", re.MULTILINE)
-_IN_32_BITS = r"\t{ .reg .b32 wide; cvt.s32.s16 wide, \3; \1.s32 wide, wide; cvt.u16.u32 \2, wide; }"
+_RESPELLINGS = {
+    # ptxas 13.0 computes these in 32 bits and takes the result for sign-extended: -32768 widens to 32768.
+    r"(neg|abs)\.s16": r".reg .b32 wide; cvt.s32.s16 wide, \3; \1.s32 wide, wide; cvt.u16.u32 \2, wide;",
+    # It takes this for non-negative, which it is not for the lowest integer.
+    r"(abs)\.s32": r".reg .b32 negative; neg.s32 negative, \3; min.u32 \2, \3, negative;",
+}
 
 
 def work_around(ptx: str) -> str:
-    return _SIGN_CHANGE.sub(_IN_32_BITS, ptx)
+    for mnemonic, instructions in _RESPELLINGS.items():
+        pattern = rf"^\t{mnemonic}\s+(%\w+), (%\w+);$"
+        ptx = re.sub(pattern, rf"\t{{ {instructions} }}", ptx, flags=re.MULTILINE)
+    return ptx
