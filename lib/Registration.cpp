@@ -114,4 +114,6 @@ void tilec::registerPasses() {
   registerPass([] { return createFinalizeMemRefToLLVMConversionPass(); });
   registerPass([] { return createReconcileUnrealizedCastsPass(); });
   registerPass([] { return createSCFToControlFlowPass(); });
+
+  registerPass(createLowerControlFlowPass);
 }

@@ -1,4 +1,4 @@
-//===- Conversion.h - Lowering of thin ops to LLVM ------------------------===//
+//===- Conversion.h - The native part of the lowering to LLVM -------------===//
 //
 // SPDX-License-Identifier: Apache-2.0
 //
@@ -7,9 +7,12 @@
 #ifndef TILEC_CONVERSION_H
 #define TILEC_CONVERSION_H
 
+#include <memory>
+
 namespace mlir {
 class DialectRegistry;
 class LLVMTypeConverter;
+class Pass;
 class RewritePatternSet;
 } // namespace mlir
 
@@ -25,6 +28,9 @@ void registerConversions(mlir::DialectRegistry &registry);
 
 /// Lets `convert-to-llvm` lower `nvgpu.mma.sync` on bf16.
 void registerNVGPUConversion(mlir::DialectRegistry &registry);
+
+/// `tile-scf-to-cf`: lowers loops and conditionals to branches.
+std::unique_ptr<mlir::Pass> createLowerControlFlowPass();
 
 } // namespace tilec
 

@@ -26,13 +26,14 @@ _BACKENDS = [*map(targets.find_backend, targets.NAMES)]
 _MACHINE_STAGES = dict.fromkeys(name for each in _BACKENDS for name in (each.text_stage, each.binary_stage))
 _STAGES = ("tile", "gpu", "llvm", "llir", *_MACHINE_STAGES)
 _OUR_PASSES = {step.name: step for each in _BACKENDS for step in (*pipeline.PIPELINE, *each.pipeline)}
-_UPSTREAM_PASSES = [
+_NATIVE_PASSES = [
     "canonicalize",
     "cse",
     "symbol-dce",
     "loop-invariant-code-motion",
     "strip-debuginfo",
     "convert-scf-to-cf",
+    "tile-scf-to-cf",
     "convert-amdgpu-to-rocdl",
     "convert-nvgpu-to-nvvm",
     "convert-nvvm-to-llvm",
@@ -40,6 +41,7 @@ _UPSTREAM_PASSES = [
     "convert-to-llvm",
     "reconcile-unrealized-casts",
 ]
+_SUMMARIES = {"tile-scf-to-cf": "as convert-scf-to-cf, in linear time"}
 _SEPARATOR = "// -----"
 _TOKEN = re.compile(
     r'(?P<string>"(?:[^"\\\n]|\\.)*")|//.*|->|>=|(?P<indices>\barray\s*<\s*index\b)'
@@ -122,7 +124,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--mlir-print-op-generic", action="store_true")
     add("--mlir-timing", action="store_true")
     group = parser.add_argument_group("passes, which run in the order given")
-    for name in (*_OUR_PASSES, *_UPSTREAM_PASSES):
+    for name in (*_OUR_PASSES, *_NATIVE_PASSES):
         step = _find_pass(name)
         group.add_argument(f"--{name}", dest="passes", action="append_const", const=step, help=step.summary)
     return parser
@@ -145,7 +147,7 @@ def _passes_to(stage: str, target: str) -> Sequence[Pass]:
 
 
 def _find_pass(name: str) -> Pass:
-    return _OUR_PASSES.get(name) or Pass(name, "from MLIR", pipeline.upstream(name))
+    return _OUR_PASSES.get(name) or Pass(name, _SUMMARIES.get(name, "from MLIR"), pipeline.upstream(name))
 
 
 def _parse_pipeline(text: str) -> list[Pass]:

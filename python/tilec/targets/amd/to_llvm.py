@@ -55,7 +55,7 @@ def _approximate(op: ir.OpView) -> ir.Value:
 
 def to_llvm(module: ir.OpView, settings: Settings) -> None:
     upstream(
-        f"canonicalize,convert-amdgpu-to-rocdl{{chipset={settings.target.name}}},convert-scf-to-cf,"
+        f"canonicalize,convert-amdgpu-to-rocdl{{chipset={settings.target.name}}},tile-scf-to-cf,"
         "convert-vector-to-llvm,convert-to-llvm,reconcile-unrealized-casts"
     )(module, settings)
     for op in walk(module, "llvm.alloca"):

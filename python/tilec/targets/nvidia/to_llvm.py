@@ -270,7 +270,7 @@ PIPELINE = (
         "nv-to-llvm",
         "convert to the LLVM dialect",
         upstream(
-            "canonicalize,convert-nvgpu-to-nvvm,convert-scf-to-cf,convert-vector-to-llvm,convert-nvvm-to-llvm,"
+            "canonicalize,convert-nvgpu-to-nvvm,tile-scf-to-cf,convert-vector-to-llvm,convert-nvvm-to-llvm,"
             "convert-to-llvm,reconcile-unrealized-casts"
         ),
     ),
