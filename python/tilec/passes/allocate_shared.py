@@ -12,6 +12,8 @@ from tilec.layout.shared import round_up
 from tilec.passes.settings import Settings, Target
 from tilec.passes.shared_plan import describe_plan
 
+_LISTED_BUFFERS = 12
+
 
 def allocate_shared(kernel: ir.OpView, settings: Settings) -> None:
     """Buffers that share bytes make new hazards, so barriers are inserted after this."""
@@ -21,7 +23,10 @@ def allocate_shared(kernel: ir.OpView, settings: Settings) -> None:
     if settings.options.shared_plan:
         print(describe_plan(kernel, placement, target.shared_bytes))
     if total_bytes > target.shared_bytes:
-        buffers = ", ".join(map(_describe, sorted(shared_buffers(kernel), key=size_bytes, reverse=True)))
+        largest = sorted(shared_buffers(kernel), key=size_bytes, reverse=True)
+        buffers = ", ".join(map(_describe, largest[:_LISTED_BUFFERS]))
+        if unlisted := largest[_LISTED_BUFFERS:]:
+            buffers += f" and {len(unlisted)} more"
         raise CompileError(
             f"the kernel needs {total_bytes} bytes of shared memory, but {target.shared_bytes} are "
             f"available on {target.name}; use smaller tiles or fewer stages ({buffers})",
