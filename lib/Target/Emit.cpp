@@ -7,19 +7,13 @@
 #include "tilec/Target/Emit.h"
 
 #include "FatalErrors.h"
+#include "Workarounds.h"
 
 #include "llvm/ADT/StringSet.h"
-#include "llvm/Analysis/LoopInfo.h"
 #include "llvm/Analysis/TargetLibraryInfo.h"
 #include "llvm/IR/DiagnosticHandler.h"
 #include "llvm/IR/DiagnosticInfo.h"
 #include "llvm/IR/DiagnosticPrinter.h"
-#include "llvm/IR/Dominators.h"
-#include "llvm/IR/IRBuilder.h"
-#include "llvm/IR/InlineAsm.h"
-#include "llvm/IR/InstIterator.h"
-#include "llvm/IR/InstrTypes.h"
-#include "llvm/IR/IntrinsicInst.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IRReader/IRReader.h"
 #include "llvm/Linker/Linker.h"
@@ -82,50 +76,6 @@ static Error linkLibrary(Module &module, StringRef path,
   return Error::success();
 }
 
-/// LLVM 22 takes `mma.sync` for a pure function of one thread. It would sink
-/// one into the branch of the few lanes that use its result, though the whole
-/// warp has to run it. This can go once the intrinsics are convergent.
-static void keepWarpsTogether(Module &module) {
-  for (Function &function : module)
-    if (function.getName().starts_with("llvm.nvvm.mma."))
-      for (User *user : function.users())
-        if (auto *call = dyn_cast<CallBase>(user)) {
-          call->setConvergent();
-          call->getFunction()->setConvergent();
-        }
-}
-
-/// LLVM 22 skips f16 between an integer and a wider float if the integer has
-/// few significant bits, even where f16 would overflow. So the optimiser is not
-/// shown where such a float comes from.
-static void fenceConversions(Function &function) {
-  auto extendsHalf = [](Instruction &instruction) {
-    auto *extension = dyn_cast<FPExtInst>(&instruction);
-    return extension && extension->getSrcTy()->getScalarType()->isHalfTy();
-  };
-  if (none_of(instructions(function), extendsHalf))
-    return;
-  for (Instruction &conversion : instructions(function)) {
-    if (!isa<SIToFPInst, UIToFPInst>(conversion) ||
-        conversion.getOperand(0)->getType()->getScalarSizeInBits() <= 16)
-      continue;
-    IRBuilder<> builder(conversion.getNextNode());
-    Value *fence =
-        builder.CreateArithmeticFence(&conversion, conversion.getType());
-    conversion.replaceUsesWithIf(
-        fence, [&](Use &use) { return use.getUser() != fence; });
-  }
-}
-
-static void removeFences(Function &function) {
-  for (Instruction &instruction : make_early_inc_range(instructions(function)))
-    if (auto *call = dyn_cast<IntrinsicInst>(&instruction);
-        call && call->getIntrinsicID() == Intrinsic::arithmetic_fence) {
-      call->replaceAllUsesWith(call->getArgOperand(0));
-      call->eraseFromParent();
-    }
-}
-
 static void optimize(Module &module, TargetMachine &machine) {
   // Layouts have already decided what is a vector. The vectorisers would pack
   // f32 accumulators into register pairs, which ptxas has to unpack between
@@ -137,6 +87,7 @@ static void optimize(Module &module, TargetMachine &machine) {
 
   // The builder adds the machine's own passes, such as NVVMReflect.
   PassBuilder builder(&machine, tuning);
+  workAroundWhileOptimizing(builder);
   LoopAnalysisManager loops;
   FunctionAnalysisManager functions;
   CGSCCAnalysisManager sccs;
@@ -150,48 +101,11 @@ static void optimize(Module &module, TargetMachine &machine) {
       .run(module, modules);
 }
 
-/// When ptxas 12.9 to 13.2 unroll a loop, they lose sight of what its wgmmas
-/// write, and reuse an earlier iteration's results. So the loops that LLVM has
-/// left get `.pragma "nounroll"`.
-static void keepWgmmaLoopsRolled(Function &function) {
-  if (function.isDeclaration())
-    return;
-  DominatorTree dominators(function);
-  LoopInfo loops(dominators);
-  auto isWgmma = [](Instruction &instruction) {
-    auto *call = dyn_cast<CallBase>(&instruction);
-    auto *assembly =
-        call ? dyn_cast<InlineAsm>(call->getCalledOperand()) : nullptr;
-    return assembly && assembly->getAsmString().contains("wgmma.mma_async");
-  };
-  for (Loop *loop : loops.getLoopsInPreorder())
-    if (any_of(loop->blocks(),
-               [&](BasicBlock *block) { return any_of(*block, isWgmma); }))
-      loop->setLoopAlreadyUnrolled();
-}
-
-/// The AMDGPU backend has no remainder for bf16, and the optimiser narrows one
-/// of extended operands. A remainder is exact, so f32 gives the same result.
-static void widenRemainders(Function &function) {
-  for (Instruction &narrow : make_early_inc_range(instructions(function))) {
-    Type *type = narrow.getType();
-    if (narrow.getOpcode() != Instruction::FRem ||
-        !type->getScalarType()->isBFloatTy())
-      continue;
-    IRBuilder<> builder(&narrow);
-    Type *wide = type->getWithNewType(builder.getFloatTy());
-    Value *dividend = builder.CreateFPExt(narrow.getOperand(0), wide);
-    Value *divisor = builder.CreateFPExt(narrow.getOperand(1), wide);
-    narrow.replaceAllUsesWith(
-        builder.CreateFPTrunc(builder.CreateFRem(dividend, divisor), type));
-    narrow.eraseFromParent();
-  }
-}
-
 static Expected<std::string> generateAssembly(Module &module,
                                               TargetMachine &machine) {
   SmallString<0> assembly;
   raw_svector_ostream stream(assembly);
+  QuadraticPassGate gate(module);
   {
     // The printer flushes when the pass manager destroys it.
     legacy::PassManager passes;
@@ -216,15 +130,9 @@ static Error compile(TranslatedModule input, ArrayRef<std::string> libraries,
     if (Error error = linkLibrary(module, path, errors))
       return error;
 
-  keepWarpsTogether(module);
-  for (Function &function : module)
-    fenceConversions(function);
+  workAroundBeforeOptimizing(module);
   optimize(module, *input.machine);
-  for (Function &function : module) {
-    removeFences(function);
-    keepWgmmaLoopsRolled(function);
-    widenRemainders(function);
-  }
+  workAroundAfterOptimizing(module);
   raw_string_ostream(result.llvmIR) << module;
 
   if (Error error =

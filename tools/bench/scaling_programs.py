@@ -96,6 +96,15 @@ def _branches(A, B, n, rows):
             B[row, T.get_thread_binding()] = 0
 
 
+def _guarded_loads(A, B, n, rows):
+    total = T.alloc_fragment((32, TILE), "float32")
+    T.clear(total)
+    for row in rows:
+        for i, j in T.Parallel(32, TILE):
+            total[i, j] += A[row + i * n, j * n]
+    T.copy(total, B[0, 0])
+
+
 #: For each kind, the steps of its shorter kernel, and a function that traces one of any length.
 KINDS: dict[str, tuple[int, Callable[[int], Any]]] = {
     "parallel loops": (40, lambda steps: _program(steps, _parallel_loops)),
@@ -106,4 +115,5 @@ KINDS: dict[str, tuple[int, Callable[[int], Any]]] = {
     "pipelined body": (15, lambda steps: _program(steps, _pipelined_body)),
     "scalar code": (100, lambda steps: _program(steps, _scalar_code)),
     "branches": (30, lambda steps: _program(steps, _branches)),
+    "guarded loads": (15, lambda steps: _program(steps, _guarded_loads)),
 }

@@ -204,3 +204,23 @@ def test_slice_with_a_halo_in_any_grid(run, blocks):
     x, y = torch.arange(1.0, 8 * blocks + 1), torch.ones(blocks, 10)
     run(program, x, y)
     assert_equal(y, torch.nn.functional.pad(x, (1, 1)).unfold(0, 10, 8))
+
+
+def test_a_long_sum_of_guarded_loads_does_not_spill(run):
+    taps, width = 24, 512
+
+    @T.prim_func
+    def program(X: T.Tensor((T.dynamic("n"),)), Y: T.Tensor((width,)), stride: T.int32):
+        with T.Kernel(1, threads=32):
+            total = T.alloc_fragment(width, "float32")
+            T.clear(total)
+            for tap in tuple(range(taps)):
+                for i in T.Parallel(width):
+                    total[i] += X[i * stride + tap]
+            T.copy(total, Y)
+
+    x = torch.arange(1000.0)
+    kernel = run(program, x, y := torch.ones(width), 3)
+    padded = torch.nn.functional.pad(x, (0, 3 * width))
+    assert torch.equal(y, padded.unfold(0, taps, 3)[:width].sum(1))
+    assert "spills: 0 bytes" in kernel.explain()

@@ -1,0 +1,191 @@
+//===- Workarounds.cpp - For the faults of LLVM and ptxas -----------------===//
+//
+// SPDX-License-Identifier: Apache-2.0
+//
+//===----------------------------------------------------------------------===//
+
+#include "Workarounds.h"
+
+#include "llvm/ADT/SetVector.h"
+#include "llvm/Analysis/LoopInfo.h"
+#include "llvm/IR/Dominators.h"
+#include "llvm/IR/IRBuilder.h"
+#include "llvm/IR/InlineAsm.h"
+#include "llvm/IR/InstIterator.h"
+#include "llvm/IR/IntrinsicInst.h"
+#include "llvm/IR/Module.h"
+#include "llvm/Passes/PassBuilder.h"
+#include "llvm/Transforms/Scalar/DCE.h"
+#include "llvm/Transforms/Scalar/SROA.h"
+
+using namespace llvm;
+using namespace tilec;
+
+constexpr unsigned kMaxUnpinnedLoads = 192;
+constexpr unsigned kMaxShortInstructions = 12'000;
+
+/// LLVM 22 takes `mma.sync` for a pure function of one thread. It would sink
+/// one into the branch of the few lanes that use its result, though the whole
+/// warp has to run it. This can go once the intrinsics are convergent.
+static void keepWarpsTogether(Module &module) {
+  for (Function &function : module)
+    if (function.getName().starts_with("llvm.nvvm.mma."))
+      for (User *user : function.users())
+        if (auto *call = dyn_cast<CallBase>(user)) {
+          call->setConvergent();
+          call->getFunction()->setConvergent();
+        }
+}
+
+/// LLVM 22 skips f16 between an integer and a wider float if the integer has
+/// few significant bits, even where f16 would overflow. So the optimiser is not
+/// shown where such a float comes from.
+static void fenceConversions(Function &function) {
+  auto extendsHalf = [](Instruction &instruction) {
+    auto *extension = dyn_cast<FPExtInst>(&instruction);
+    return extension && extension->getSrcTy()->getScalarType()->isHalfTy();
+  };
+  if (none_of(instructions(function), extendsHalf))
+    return;
+  for (Instruction &conversion : instructions(function)) {
+    if (!isa<SIToFPInst, UIToFPInst>(conversion) ||
+        conversion.getOperand(0)->getType()->getScalarSizeInBits() <= 16)
+      continue;
+    IRBuilder<> builder(conversion.getNextNode());
+    Value *fence =
+        builder.CreateArithmeticFence(&conversion, conversion.getType());
+    conversion.replaceUsesWithIf(
+        fence, [&](Use &use) { return use.getUser() != fence; });
+  }
+}
+
+static void removeFences(Function &function) {
+  for (Instruction &instruction : make_early_inc_range(instructions(function)))
+    if (auto *call = dyn_cast<IntrinsicInst>(&instruction);
+        call && call->getIntrinsicID() == Intrinsic::arithmetic_fence) {
+      call->replaceAllUsesWith(call->getArgOperand(0));
+      call->eraseFromParent();
+    }
+}
+
+/// When ptxas 12.9 to 13.2 unroll a loop, they lose sight of what its wgmmas
+/// write, and reuse an earlier iteration's results. So the loops that LLVM has
+/// left get `.pragma "nounroll"`.
+static void keepWgmmaLoopsRolled(Function &function) {
+  if (function.isDeclaration())
+    return;
+  DominatorTree dominators(function);
+  LoopInfo loops(dominators);
+  auto isWgmma = [](Instruction &instruction) {
+    auto *call = dyn_cast<CallBase>(&instruction);
+    auto *assembly =
+        call ? dyn_cast<InlineAsm>(call->getCalledOperand()) : nullptr;
+    return assembly && assembly->getAsmString().contains("wgmma.mma_async");
+  };
+  for (Loop *loop : loops.getLoopsInPreorder())
+    if (any_of(loop->blocks(),
+               [&](BasicBlock *block) { return any_of(*block, isWgmma); }))
+      loop->setLoopAlreadyUnrolled();
+}
+
+/// The AMDGPU backend has no remainder for bf16, and the optimiser narrows one
+/// of extended operands. A remainder is exact, so f32 gives the same result.
+static void widenRemainders(Function &function) {
+  for (Instruction &narrow : make_early_inc_range(instructions(function))) {
+    Type *type = narrow.getType();
+    if (narrow.getOpcode() != Instruction::FRem ||
+        !type->getScalarType()->isBFloatTy())
+      continue;
+    IRBuilder<> builder(&narrow);
+    Type *wide = type->getWithNewType(builder.getFloatTy());
+    Value *dividend = builder.CreateFPExt(narrow.getOperand(0), wide);
+    Value *divisor = builder.CreateFPExt(narrow.getOperand(1), wide);
+    narrow.replaceAllUsesWith(
+        builder.CreateFPTrunc(builder.CreateFRem(dividend, divisor), type));
+    narrow.eraseFromParent();
+  }
+}
+
+/// SROA leaves an `alloca` that has a count, or is in a dead memref descriptor.
+static void promoteFragments(Function &function,
+                             FunctionAnalysisManager &analyses) {
+  for (Instruction &instruction : function.getEntryBlock())
+    if (auto *slot = dyn_cast<AllocaInst>(&instruction);
+        slot && slot->isStaticAlloca()) {
+      auto *count = cast<ConstantInt>(slot->getArraySize());
+      slot->setAllocatedType(
+          ArrayType::get(slot->getAllocatedType(), count->getZExtValue()));
+      slot->setOperand(0, ConstantInt::get(count->getType(), 1));
+    }
+  DCEPass().run(function, analyses);
+  SROAPass(SROAOptions::PreserveCFG).run(function, analyses);
+}
+
+static SetVector<Instruction *> findGuardedLoads(Function &function) {
+  SetVector<Instruction *> results;
+  for (BasicBlock &block : function)
+    for (PHINode &phi : block.phis())
+      if (any_of(phi.incoming_values(), IsaPred<LoadInst>))
+        results.insert(&phi);
+  return results;
+}
+
+namespace {
+
+/// LLVM sinks a computation towards its use, but leaves a guarded load in its
+/// branch. A long sum of such loads would then hold all its terms at once, and
+/// spill. So where they could fill the registers, what is computed from them
+/// gets a use in its own block.
+struct PinUsesOfGuardedLoads : PassInfoMixin<PinUsesOfGuardedLoads> {
+  PreservedAnalyses run(Function &function, FunctionAnalysisManager &analyses) {
+    if (findGuardedLoads(function).size() <= kMaxUnpinnedLoads)
+      return PreservedAnalyses::all();
+    promoteFragments(function, analyses);
+
+    SetVector<Instruction *> loaded = findGuardedLoads(function);
+    for (size_t next = 0; next < loaded.size(); ++next)
+      for (User *user : loaded[next]->users())
+        loaded.insert(cast<Instruction>(user));
+    for (Instruction *value : loaded)
+      if (isa<BinaryOperator, SelectInst, IntrinsicInst>(value) &&
+          value->getType()->isSingleValueType() &&
+          value->isUsedOutsideOfBlock(value->getParent()))
+        IRBuilder<>(value->getNextNode())
+            .CreateIntrinsic(Intrinsic::fake_use, {value});
+    return PreservedAnalyses::none();
+  }
+};
+
+} // namespace
+
+void tilec::workAroundBeforeOptimizing(Module &module) {
+  keepWarpsTogether(module);
+  for (Function &function : module)
+    fenceConversions(function);
+}
+
+void tilec::workAroundWhileOptimizing(PassBuilder &builder) {
+  builder.registerPipelineEarlySimplificationEPCallback(
+      [](ModulePassManager &passes, OptimizationLevel, ThinOrFullLTOPhase) {
+        passes.addPass(
+            createModuleToFunctionPassAdaptor(PinUsesOfGuardedLoads()));
+      });
+}
+
+void tilec::workAroundAfterOptimizing(Module &module) {
+  for (Function &function : module) {
+    removeFences(function);
+    keepWgmmaLoopsRolled(function);
+    widenRemainders(function);
+  }
+}
+
+QuadraticPassGate::QuadraticPassGate(Module &module)
+    : context(module.getContext()),
+      isLong(module.getInstructionCount() > kMaxShortInstructions) {
+  context.setOptPassGate(*this);
+}
+
+QuadraticPassGate::~QuadraticPassGate() {
+  context.setOptPassGate(getGlobalPassGate());
+}
