@@ -14,6 +14,7 @@
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/IntrinsicInst.h"
 #include "llvm/IR/Module.h"
+#include "llvm/IR/PatternMatch.h"
 #include "llvm/Passes/PassBuilder.h"
 #include "llvm/Transforms/Scalar/DCE.h"
 #include "llvm/Transforms/Scalar/SROA.h"
@@ -86,6 +87,23 @@ static void keepWgmmaLoopsRolled(Function &function) {
     if (any_of(loop->blocks(),
                [&](BasicBlock *block) { return any_of(*block, isWgmma); }))
       loop->setLoopAlreadyUnrolled();
+}
+
+/// ptxas 13.0 saturates for `max(min(x, 1), 0)`, which takes NaN to 0 and not
+/// to 1. It does not see through negations. In the other order, it is right.
+static void negateMinimaWithOne(Function &function) {
+  using namespace PatternMatch;
+  for (Instruction &minimum : make_early_inc_range(instructions(function))) {
+    Value *operand;
+    if (!match(&minimum, m_FMinNum(m_Value(operand), m_FPOne())) ||
+        match(operand, m_FMaxNum(m_Value(), m_AnyZeroFP())))
+      continue;
+    IRBuilder<> builder(&minimum);
+    Value *maximum = builder.CreateMaxNum(
+        builder.CreateFNeg(operand), ConstantFP::get(minimum.getType(), -1));
+    minimum.replaceAllUsesWith(builder.CreateFNeg(maximum));
+    minimum.eraseFromParent();
+  }
 }
 
 /// The AMDGPU backend has no remainder for bf16, and the optimiser narrows one
@@ -177,6 +195,8 @@ void tilec::workAroundAfterOptimizing(Module &module) {
     removeFences(function);
     keepWgmmaLoopsRolled(function);
     widenRemainders(function);
+    if (module.getTargetTriple().isNVPTX())
+      negateMinimaWithOne(function);
   }
 }
 

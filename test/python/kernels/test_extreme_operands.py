@@ -125,6 +125,19 @@ def test_a_mask_of_every_bit_survives_unrolling(run):
     assert "poison" not in kernel.asm["llir"] and "unreachable" not in kernel.asm["llir"]
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+def test_a_nan_takes_the_first_bound_of_a_clamp(run, dtype):
+    @T.prim_func
+    def program(X: T.Tensor((4,), dtype), Y: T.Tensor((2, 4), dtype)):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(4):
+                Y[0, i], Y[1, i] = T.max(T.min(X[i], 1), 0), T.clamp(X[i], 0, 1)
+
+    x = torch.tensor([math.nan, -2, 0.5, 2]).to(getattr(torch, dtype))
+    run(program, x, y := x.new_ones(2, 4))
+    assert y.tolist() == [[1, 0, 0.5, 1], [0, 0, 0.5, 1]]
+
+
 def test_a_signalling_nan_loses_and_zeros_are_ordered(run):
     @T.prim_func
     def program(X: T.Tensor((2, 4)), Y: T.Tensor((2, 4))):
