@@ -28,6 +28,8 @@ __all__ = [
 ]
 
 _FP8_TYPES = {"e4m3": ("float8_e4m3fn", "float8_e4m3fnuz"), "e5m2": ("float8_e5m2", "float8_e5m2fnuz")}
+#: Few, so that a persistent block takes several tiles, and even, since programs divide it into pairs.
+_SIMULATED_MULTIPROCESSORS = 6
 
 
 def check_cuda_availability() -> bool:
@@ -79,11 +81,7 @@ def get_device_name(device_id: int = 0) -> str:
 
 
 def get_num_sms(device_id: int = 0) -> int:
-    if driver.device_count() == 0:
-        from tilec.sim import RESIDENT_BLOCKS
-
-        return int(RESIDENT_BLOCKS)
-    return driver.device(device_id).multiprocessors
+    return driver.device(device_id).multiprocessors if driver.device_count() else _SIMULATED_MULTIPROCESSORS
 
 
 def get_registers_per_block(device_id: int = 0) -> int:
