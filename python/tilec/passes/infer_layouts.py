@@ -16,6 +16,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+from tilec import limits
 from tilec._mlir import ir
 from tilec.analysis import ownership
 from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses, is_plain_addition
@@ -32,6 +33,7 @@ from tilec.analysis.views import (
 )
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, GLOBAL, SHARED, scope_of, shape_of, storage_bits
+from tilec.ir.context import source_line
 from tilec.ir.layouts import distributed_layout, set_distributed_layout
 from tilec.ir.walk import (
     body,
@@ -167,6 +169,7 @@ class _Inference:
         is_open = "layout" not in use.base.owner.attributes
         layout = ownership.layout_for_fragment(loop, use.op, self._indices) if is_open else None
         if layout and not _is_wasteful(layout, loop):
+            limits.ELEMENTS_PER_THREAD.check(layout.register_count, lambda: source_line(loop.location))
             self._assign(use.base.owner, layout)
 
     def _spread_to_loop(self, loop: ir.OpView, use: Access) -> None:

@@ -9,6 +9,7 @@ import torch
 from harness import assert_equal, count, integers, remarks
 from programs import check_chained_matmul, check_matmul, check_normalize_rows
 
+import tilec
 import tilec.language as T
 from tilec.ir.buffers import FRAGMENT, SHARED, scope_of, shape_of
 from tilec.ir.context import parse, to_text
@@ -340,3 +341,16 @@ def test_a_tile_that_every_thread_reads_is_not_copied_into_each(run):
 
     kernel = run.like_serial_reading(main, integers(24, 20), torch.zeros(24, 64))
     assert "`a` passes through shared memory" in remarks(kernel)
+
+
+def test_a_vast_loop_is_refused_before_a_fragment_takes_its_layout(target):
+    @T.prim_func
+    def program(X: T.Tensor((16, 4096)), Y: T.Tensor((16, 4096))):
+        with T.Kernel(1, threads=256):
+            row = T.alloc_fragment((1, 4096), "float32")
+            T.copy(X[0, :], row[0, :])
+            for i, j in T.Parallel(2**20, 4096):
+                Y[i, j] = row[i, j]
+
+    with pytest.raises(tilec.CompileError, match="limit of 4,096 elements"):
+        tilec.compile(program, target=target)
