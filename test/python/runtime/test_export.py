@@ -210,6 +210,23 @@ def test_fields_that_disagree_are_refused_when_loading(tmp_path, edit):
         tilec.load(path)
 
 
+def test_a_loop_whose_bounds_differ_in_type_is_refused(tmp_path):
+    @T.prim_func
+    def program(X: T.Tensor((4,)), n: T.int32):
+        for step in range(n):
+            with T.Kernel(1):
+                X[0] += step
+
+    tilec.compile(program, target="sm_80").save(path := tmp_path / "loop.tilec")
+    members = dict(archive.Members(path.read_bytes()))
+    manifest = json.loads(members["manifest.json"])
+    ops = manifest["variants"][0]["host"]["routine"]["body"]["ops"]
+    next(op for op in ops if op["op"] == "for")["operands"][1] = 0
+    path.write_bytes(archive.pack({**members, "manifest.json": json.dumps(manifest).encode()}))
+    with pytest.raises(FormatError, match="its manifest is not valid"):
+        tilec.load(path)
+
+
 def test_no_stored_text_is_run(tmp_path):
     marker = tmp_path / "ran"
     code = f"open({str(marker)!r}, 'w')"

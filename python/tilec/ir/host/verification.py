@@ -124,6 +124,8 @@ class _Verifier:
                 return "i", results
             case "for", () if len(op.blocks) == 1:
                 self._block(op.blocks[0], "i" + results, results, visible)
+                counted = (*op.operands[:3], op.blocks[0].arguments[0])
+                _require(len({self._routine.types[n] for n in counted}) == 1, problem)
                 return "iii" + results, results
             case "assert", (number,) if number < len(code.assertions):
                 return "i", ""
