@@ -17,6 +17,8 @@
 #include "mlir/CAPI/IR.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/Interfaces/SideEffectInterfaces.h"
+#include "llvm/ADT/SetVector.h"
+#include "llvm/ADT/SmallVectorExtras.h"
 
 #include <nanobind/stl/filesystem.h>
 
@@ -103,6 +105,37 @@ static std::optional<nb::list> getMemoryEffects(PyOperationBase &pyOp) {
   return result;
 }
 
+static nb::object toPython(Operation *op) {
+  if (!op)
+    return nb::none();
+  return PyOperation::forOperation(
+             PyMlirContext::forContext(wrap(op->getContext())), wrap(op))
+      ->createOpView();
+}
+
+static nb::list getStatementsUsing(PyBlock &block,
+                                   const std::vector<PyValue> &buffers,
+                                   const std::vector<std::string> &views) {
+  SmallVector<Value> pending = llvm::map_to_vector(
+      buffers, [](PyValue buffer) { return unwrap(buffer.get()); });
+  SetVector<Operation *> users;
+  while (!pending.empty())
+    for (Operation *user : pending.pop_back_val().getUsers()) {
+      if (llvm::is_contained(views, user->getName().getStringRef()))
+        pending.push_back(user->getResult(0));
+      else if (Operation *statement =
+                   unwrap(block.get())->findAncestorOpInBlock(*user))
+        users.insert(statement);
+    }
+
+  SmallVector<Operation *> statements = users.takeVector();
+  llvm::sort(statements, std::mem_fn(&Operation::isBeforeInBlock));
+  nb::list found;
+  for (Operation *statement : statements)
+    found.append(toPython(statement));
+  return found;
+}
+
 static nb::list walk(PyOperationBase &root,
                      const std::vector<std::string> &names) {
   PyMlirContextRef context = root.getOperation().getContext();
@@ -168,6 +201,14 @@ NB_MODULE(_tilec, m) {
       "is_effect_free",
       [](PyOperationBase &op) { return isMemoryEffectFree(fromPython(op)); },
       "op"_a);
+  m.def(
+      "previous",
+      [](PyOperationBase &op) {
+        return toPython(fromPython(op)->getPrevNode());
+      },
+      "op"_a);
+  m.def("statements_using", &getStatementsUsing, "block"_a, "buffers"_a,
+        "views"_a);
   m.def("walk", &walk, "root"_a, "names"_a);
   m.def("clone", &cloneMapped, "op"_a, "mapping"_a, "ip"_a);
 }

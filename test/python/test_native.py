@@ -158,6 +158,33 @@ class TestClone:
         assert new_body.operations[0].operands[0] == new_body.arguments[0]
 
 
+class TestNavigation:
+    @pytest.fixture
+    def body(self):
+        module = ir.Module.parse("""
+            func.func @f(%a: i32, %b: i32, %if: i1) {
+              %view = arith.extsi %a : i32 to i64
+              %of_b = arith.addi %b, %b : i32
+              scf.if %if {
+                %inner = arith.addi %view, %view : i64
+              }
+              %of_a = arith.addi %a, %a : i32
+              return
+            }""")
+        yield function_body(module)
+
+    def test_previous_ends_at_the_start_of_the_block(self, body):
+        first, second, *_ = body
+        assert native.previous(second) == first and native.previous(first) is None
+
+    def test_statements_come_once_in_order_and_through_views(self, body):
+        view, of_b, branch, of_a, _ = body
+        a, b, _ = body.arguments
+        assert native.statements_using(body, [a], []) == [view, of_a]
+        assert native.statements_using(body, [a, b], ["arith.extsi"]) == [of_b, branch, of_a]
+        assert native.statements_using(branch.then_block, [b], []) == []
+
+
 class TestEmit:
     COPY = """
         %x = llvm.load %shared : !llvm.ptr<3> -> i64

@@ -8,6 +8,8 @@ from ._mlir_libs._tilec import (
     is_effect_free,
     is_pure,
     memory_effects,
+    previous,
+    statements_using,
     walk,
 )
 
@@ -19,5 +21,7 @@ __all__ = [
     "is_effect_free",
     "is_pure",
     "memory_effects",
+    "previous",
+    "statements_using",
     "walk",
 ]

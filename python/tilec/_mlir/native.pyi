@@ -41,6 +41,12 @@ def is_effect_free(op: ir.Operation | ir.OpView) -> bool:
 def is_pure(op: ir.Operation | ir.OpView) -> bool:
     """Whether `op` is free of effects and also safe to run where the program would not have run it."""
 
+def previous(op: ir.Operation | ir.OpView) -> ir.OpView | None:
+    """The op before `op` in its block."""
+
+def statements_using(block: ir.Block, buffers: Sequence[ir.Value], views: Sequence[str]) -> list[ir.OpView]:
+    """See `tilec.analysis.views.statements_using`. It looks through the ops that `views` names."""
+
 def walk(root: ir.Operation | ir.OpView, names: Sequence[str]) -> list[ir.OpView]:
     """See `tilec.ir.walk.walk`. It makes no Python object for an op that it leaves out."""
 

@@ -8,22 +8,19 @@ from dataclasses import dataclass
 
 from tilec._mlir import ir, native
 from tilec.analysis.accesses import accesses
-from tilec.analysis.indices import Indices, trip_count
+from tilec.analysis.indices import trip_count
+from tilec.analysis.lifetimes import Lifetimes
 from tilec.analysis.tensor_memory import is_in_issuer, is_tmem_gemm, issuing_threads
 from tilec.analysis.threads import has_own_protocol
-from tilec.analysis.views import accessors, base_of, overwrites
+from tilec.analysis.views import accessors, base_of
 from tilec.ir.buffers import GLOBAL, SHARED, scope_of
 from tilec.ir.layouts import shared_layout
 from tilec.ir.walk import (
-    LOOPS,
     block_of,
-    blocks,
     body,
     enclosing,
     following,
     integer_attribute,
-    is_inside,
-    parents,
     statement_in,
     statements,
     terminator,
@@ -72,9 +69,8 @@ def place(
     share bytes if the compiler orders the groups, though that may cost barriers between them.
     """
     rings = rings or {}
-    indices = Indices(kernel)
-    ops = walk(kernel)
-    position = {op: number for number, op in enumerate(ops)}
+    lifetimes = Lifetimes(kernel)
+    ops, position = lifetimes.ops, lifetimes.position
     waits = [position[op] for op in walk(kernel, "tile.await") if integer_attribute(op, "pending") == 0]
     are_groups_in_order = is_tight and not has_own_protocol(kernel) and not any(map(_may_spin, ops))
 
@@ -100,10 +96,9 @@ def place(
             uses.append(next((op for op in later if block_of(op) == block), terminator(block)))
         if size_bytes(buffer) <= _PRIVATE_BYTES:
             return range(len(ops))
-        first, last = _span(buffer, uses, is_ring, indices)
-        stop = position[_last_within(last)] + 1
+        span = lifetimes.of(buffer, uses, is_ring)
         # A producer may fill a ring at any time before its last use.
-        return range(0, len(ops) if repeats else stop) if is_ring else range(position[first], stop)
+        return range(len(ops) if repeats else span.stop) if is_ring else span
 
     sizes = {buffer: size_bytes(buffer) * rings.get(buffer, 1) for buffer in shared_buffers(kernel)}
     offsets: dict[ir.Value, int] = {}
@@ -139,12 +134,6 @@ def most_bytes(kernel: ir.OpView) -> int:
     return place(kernel).total_bytes + max(stages - 1, 0) * sum(map(size_bytes, loaded.intersection(single)))
 
 
-def _last_within(op: ir.OpView) -> ir.OpView:
-    while inner := blocks(op):
-        op = terminator(inner[-1])
-    return op
-
-
 def _may_spin(op: ir.OpView) -> bool:
     return "order" in op.attributes or (op.name == "tile.atomic" and enclosing(op, "scf.while") is not None)
 
@@ -166,18 +155,3 @@ def _first_effect(op: ir.OpView) -> ir.OpView:
     if op.name != "scf.for" or not trip_count(op):
         return op
     return next((_first_effect(each) for each in statements(body(op)) if not native.is_pure(each)), op)
-
-
-def _span(
-    buffer: ir.Value, uses: list[ir.OpView], is_ring: bool, indices: Indices
-) -> tuple[ir.OpView, ir.OpView]:
-    """The first and last statement of the innermost block outside which `buffer` holds nothing of use."""
-    first = enclosing(uses[0], "tile.parallel") or uses[0]
-    while (last := statement_in(block_of(first), uses[-1])) is None:
-        first = first.parent.opview
-    if is_ring or not overwrites(first, buffer, indices):
-        # Its contents may pass from one iteration to the next.
-        for loop in parents(first):
-            if loop.name in LOOPS and (is_ring or not is_inside(buffer.owner, loop)):
-                first = last = loop.opview
-    return first, last

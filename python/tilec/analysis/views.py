@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tilec._mlir import ir
+from tilec._mlir import ir, native
 from tilec.analysis.indices import Indices
 from tilec.ir.buffers import (
     FRAGMENT,
@@ -16,7 +16,7 @@ from tilec.ir.buffers import (
 )
 from tilec.ir.host.reading.function import argument_attribute
 from tilec.ir.layouts import distributed_layout
-from tilec.ir.walk import body, is_inside, is_produced_by, users
+from tilec.ir.walk import body, is_produced_by, users
 from tilec.layout.index import Index, flatten, unflatten
 
 VIEWS = ("tile.slice", "tile.view", "tile.slot", "tile.remap", "tile.registers")
@@ -45,6 +45,11 @@ def accessors(buffer: ir.Value) -> list[ir.OpView]:
     """The ops that use `buffer` or a view of it, other than to make a view."""
     groups = (accessors(user.result) if user.name in VIEWS else [user] for user in users(buffer))
     return list(dict.fromkeys(op for group in groups for op in group))
+
+
+def statements_using(block: ir.Block, *buffers: ir.Value) -> list[ir.OpView]:
+    """The ops of `block` that are or hold `accessors` of the buffers, in order. Others cost nothing."""
+    return native.statements_using(block, buffers, VIEWS)
 
 
 def is_punned(buffer: ir.Value) -> bool:
@@ -169,19 +174,14 @@ def box_swept_by(loop: ir.OpView, op: ir.OpView, indices: Indices) -> Box | None
 
 def overwrites(op: ir.OpView, buffer: ir.Value, indices: Indices) -> bool:
     """Whether `op` sets every element of `buffer` without reading one."""
-    touching = [inner for inner in accessors(buffer) if inner == op or is_inside(inner, op)]
-    if len(touching) != 1:
-        return False
-    (writer,) = touching
-    if writer == op and op.name in ("tile.copy", "tile.fill", "tile.bulk_load"):
+    if op.name in ("tile.copy", "tile.fill", "tile.bulk_load"):
         is_read = op.name != "tile.fill" and base_of(op.source) == buffer
-        return not is_read and _bits(op.target) == _bits(buffer)
-    if op.name == "tile.parallel" and writer.name == "tile.store" and writer.operation.block == body(op):
-        box = box_swept_by(op, writer, indices)
-        return (
-            box is not None and box.is_whole and all(indices.of(extent).is_constant for extent in op.operands)
-        )
-    return False
+        return not is_read and base_of(op.target) == buffer and _bits(op.target) == _bits(buffer)
+    touching = statements_using(body(op), buffer) if op.name == "tile.parallel" else []
+    if len(touching) != 1 or touching[0].name != "tile.store":
+        return False
+    box = box_swept_by(op, touching[0], indices)
+    return box is not None and box.is_whole and all(indices.of(extent).is_constant for extent in op.operands)
 
 
 def _bits(view: ir.Value) -> int:

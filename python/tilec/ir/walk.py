@@ -8,7 +8,6 @@ and operands, so a table of ops does not outlast a change to one of them.
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Iterable, Iterator
 
 from tilec._mlir import ir, native
@@ -48,9 +47,10 @@ def following(op: ir.OpView) -> Iterator[ir.OpView]:
         current = after
 
 
-def preceding(op: ir.OpView) -> list[ir.OpView]:
-    """The statements before `op` in its block, nearest first."""
-    return [*itertools.takewhile(lambda each: each != op, block_of(op).operations)][::-1]
+def preceding(op: ir.OpView) -> Iterator[ir.OpView]:
+    """Likewise the statements before `op`, nearest first."""
+    while (op := native.previous(op)) is not None:
+        yield op
 
 
 def _next(op: ir.OpView) -> ir.Operation | None:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.analysis.accesses import accesses, admits_other_writers
 from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices, trip_count
-from tilec.analysis.views import Box, base_of, box_of, label_of
+from tilec.analysis.views import Box, accessors, base_of, box_of, label_of
 from tilec.ir import build
 from tilec.ir.buffers import GLOBAL, SHARED, scope_of
 from tilec.ir.layouts import shared_layout
@@ -37,14 +39,14 @@ def select_bulk_stores(kernel: ir.OpView, settings: Settings) -> None:
     """Turns copies from shared to global memory into bulk stores, in kernels that stay to do more work."""
     if not wants_bulk_stores(kernel, settings):
         return
-    indices, chosen = Indices(kernel), []
+    indices, touched_once, chosen = Indices(kernel), tensors_touched_once(kernel), []
     for copy in walk(kernel, "tile.copy"):
         if (scope_of(copy.source), scope_of(copy.target)) == (SHARED, GLOBAL):
             try:
                 check_bulk_copy(copy, settings, indices)
-                if any(op.name == "tile.bulk_load" for op in _accesses_to(copy.source, kernel)):
+                if any(op.name == "tile.bulk_load" for op in accessors(base_of(copy.source))):
                     raise Declined("the producer refills its source")
-                check_can_finish_late(copy, box_of(copy.target, indices), kernel, indices)
+                check_can_finish_late(copy, box_of(copy.target, indices), touched_once, indices)
                 chosen.append(copy)
             except Declined as reason:
                 build.remark(
@@ -61,16 +63,23 @@ def wants_bulk_stores(kernel: ir.OpView, settings: Settings) -> bool:
     return is_possible and bool(walk(kernel, "tile.gemm", "tile.roles")) and not walk(kernel, "tile.exit")
 
 
-def _accesses_to(view: ir.Value, kernel: ir.OpView) -> list[ir.OpView]:
-    return [access.op for access in accesses(kernel) if access.may_alias(base_of(view))]
+def tensors_touched_once(kernel: ir.OpView) -> set[ir.Value]:
+    """Those that one access of the kernel has to itself. There are none if it may signal to others."""
+    if any(map(_may_signal, walk(kernel))):
+        return set()
+    found = [access for access in accesses(kernel) if access.scope == GLOBAL]
+    single = (base for base, count in Counter(access.base for access in found).items() if count == 1)
+    return {base for base in single if sum(access.may_alias(base) for access in found) == 1}
 
 
-def check_can_finish_late(op: ir.OpView, box: Box | None, kernel: ir.OpView, indices: Indices) -> None:
+def check_can_finish_late(
+    op: ir.OpView, box: Box | None, touched_once: set[ir.Value], indices: Indices
+) -> None:
     """Nothing orders a bulk store's writes before the kernel ends, so nothing else may touch the box."""
     assert box is not None
-    if _accesses_to(box.base, kernel) != [op] or any(map(_may_signal, walk(kernel))):
+    if box.base not in touched_once:
         raise Declined("the kernel may depend on when the store finishes")
-    for loop in parents(op, kernel):
+    for loop in parents(op):
         if loop.name not in LOOPS or OVER_BLOCKS in loop.attributes:
             continue
         if loop.name == "scf.while" or not (trip_count(loop) == 1 or _moves_past_itself(box, loop, indices)):

@@ -8,22 +8,21 @@ That is right if the loop only adds such sums together and scales them, since bo
 from __future__ import annotations
 
 from tilec._mlir import ir
-from tilec.analysis.accesses import accesses, touching
+from tilec.analysis.accesses import accesses
 from tilec.analysis.dataflow import inputs_of
 from tilec.analysis.indices import Indices
-from tilec.analysis.views import accessors, base_of, label_of, overwrites
+from tilec.analysis.views import accessors, base_of, label_of, overwrites, statements_using
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, enum_case, scope_of
 from tilec.ir.layouts import distributed_layout
 from tilec.ir.scalars import constant_value
 from tilec.ir.walk import (
     COUNTED_LOOPS,
+    block_of,
     body,
     is_defined_in,
     is_inside,
-    preceding,
     producer,
-    statements,
     walk,
 )
 from tilec.passes.settings import Settings
@@ -117,7 +116,7 @@ def _is_like(view: ir.Value, fragment: ir.Value) -> bool:
 
 def _starts_afresh(fragment: ir.Value, loop: ir.OpView, indices: Indices) -> bool:
     """Whether each iteration overwrites `fragment`, and nothing outside the loop sees it."""
-    first = touching(statements(body(loop)), fragment)[0]
+    first = statements_using(body(loop), fragment)[0]
     is_overwritten = (
         "accumulate" not in first.attributes
         if first.name == "tile.reduce"
@@ -128,9 +127,9 @@ def _starts_afresh(fragment: ir.Value, loop: ir.OpView, indices: Indices) -> boo
 
 def _is_zero_before(fragment: ir.Value, loop: ir.OpView, indices: Indices) -> bool:
     """Zero is the one value that is also its own parts."""
-    earlier = touching(preceding(loop), fragment)[:1]
-    if not earlier or not overwrites(earlier[0], fragment, indices):
+    earlier = [op for op in statements_using(block_of(loop), fragment) if op.is_before_in_block(loop)]
+    if not earlier or not overwrites(earlier[-1], fragment, indices):
         return False
     return all(
-        constant_value(op.value) == 0 for op in walk(earlier[0], "tile.store") if op.buffer == fragment
+        constant_value(op.value) == 0 for op in walk(earlier[-1], "tile.store") if op.buffer == fragment
     )

@@ -18,13 +18,13 @@ from dataclasses import dataclass
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
-from tilec.analysis.accesses import accesses, own_accesses, touching
+from tilec.analysis.accesses import accesses, own_accesses
 from tilec.analysis.declined import Declined
 from tilec.analysis.gemms import adds_in_order
 from tilec.analysis.lookahead import Scope, prerequisites
 from tilec.analysis.shared_memory import CHANNEL_SLOT_BYTES, place
 from tilec.analysis.tensor_memory import columns_of, columns_used, is_issued, starts_sum, tmem_buffers
-from tilec.analysis.views import accessors, base_of, chain, label_of
+from tilec.analysis.views import accessors, base_of, chain, label_of, statements_using
 from tilec.ir import build
 from tilec.ir.walk import (
     block_of,
@@ -135,7 +135,7 @@ def _sums(accumulator: ir.Value, gemms: list[ir.OpView]) -> list[_Sum]:
 
     groups = [
         [*group]
-        for _, group in itertools.groupby(touching(statements(block_of(holder)), accumulator), multiplies)
+        for _, group in itertools.groupby(statements_using(block_of(holder), accumulator), multiplies)
     ]
     if len(groups) % 2 or not all(starts_sum(group[0], accumulator) for group in groups[::2]):
         raise Declined(f"it adds to what other statements put in `{label_of(accumulator)}`")

@@ -8,20 +8,20 @@ of its own, which is loaded before the run and stored back after it, unless one 
     c[i, j] = max(c[i, j], 0)                c[i, j] = max(c[i, j], 0)
     copy c to C                              copy c to C
 
-A left operand in registers passes through tensor memory too, as do block scales.
+A left operand in registers passes through tensor memory too, as do block scales. `tmem_plan` finds room.
 """
 
 from __future__ import annotations
 
 import itertools
+from collections import defaultdict
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, tile
 from tilec.analysis.accesses import accesses, holds_ordered, is_written, touching
-from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices, is_sure_to_run
-from tilec.analysis.tensor_memory import STARTS_SUM, aligned_columns, columns_used, is_tmem_gemm, starts_sum
-from tilec.analysis.views import base_of, is_whole_fragment, overwrites
+from tilec.analysis.tensor_memory import STARTS_SUM, starts_sum
+from tilec.analysis.views import accessors, base_of, is_whole_fragment, label_of, overwrites, statements_using
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, TMEM, scope_of, shape_of
 from tilec.ir.scalars import combine, constant, constant_value, is_zero
@@ -32,73 +32,62 @@ from tilec.ir.walk import (
     blocks,
     body,
     enclosing,
+    in_program_order,
     is_defined_in,
     is_produced_by,
-    statements,
     walk,
 )
-from tilec.layout.tmem import TmemLayout
 from tilec.passes.rewiring import redirect, route_through, temporary, with_clear
 from tilec.passes.settings import Settings
-from tilec.passes.stage_scales import columns_for, stage_scales
+from tilec.passes.stage_scales import stage_scales
+from tilec.passes.tmem_plan import Room, plan_moves
 
 
 def place_accumulators(kernel: ir.OpView, settings: Settings) -> None:
     if not settings.target.tmem_columns:
         return
     homes: dict[ir.Value, ir.Value] = {}
-    for gemm in walk(kernel, "tile.gemm"):
-        try:
-            if not is_tmem_gemm(gemm):
-                _check(gemm, gemm.c in homes, kernel, settings)
-        except Declined as reason:
-            build.remark(gemm, f"this gemm does not use tensor memory, because {reason}")
-            continue
-        if scope_of(gemm.a) == FRAGMENT:
-            _stage_left_operand(gemm, homes)
+    tenants: dict[Room, list[ir.Value]] = defaultdict(list)
+    for move in plan_moves(kernel, settings):
+        gemm = move.gemm
+        if move.left is not None:
+            tenants[move.left].append(_stage_left_operand(gemm, move.place))
         if gemm.scale_a is not None and scope_of(gemm.scale_a) != TMEM:
             stage_scales(gemm)
-        if not is_tmem_gemm(gemm):
+        if move.accumulator is not None:
             if not is_whole_fragment(gemm.c):
                 with build.before(gemm):
                     route_through(gemm, 2, temporary(gemm.c, FRAGMENT), reads=True, writes=True)
-            if gemm.c not in homes:
-                with build.after(gemm.c.owner):
-                    homes[gemm.c] = temporary(gemm.c, TMEM)
-            gemm.operands[2] = homes[gemm.c]
+            with build.after(gemm.c.owner):
+                homes[gemm.c] = temporary(gemm.c, TMEM)
+            tenants[move.accumulator].append(homes[gemm.c])
+        gemm.operands[2] = homes.get(gemm.c, gemm.c)
         base_of(gemm.c).owner.attributes["unpacked"] = ir.UnitAttr.get()
     for fragment, home in homes.items():
         _Accumulator(fragment, home, kernel).place()
+    for first, *others in tenants.values():
+        if others:
+            _merge(first, others, kernel)
 
 
-def _check(gemm: ir.OpView, has_home: bool, kernel: ir.OpView, settings: Settings) -> None:
-    if not settings.options.tensor_memory:
-        raise Declined("the program asks for that")
-    if walk(kernel, "tile.exit"):
-        raise Declined("the kernel ends threads early")
-    settings.target.check_tmem_gemm(gemm, Indices(kernel))
-    new = [] if has_home else [TmemLayout(shape_of(gemm.c), gemm.c.type.element_type.width, is_unpacked=True)]
-    if scope_of(gemm.a) == FRAGMENT:
-        new.append(TmemLayout(shape_of(gemm.a), gemm.a.type.element_type.width))
-    scales = [columns_for(each) for each in (gemm.scale_a, gemm.scale_b) if each is not None]
-    columns = columns_used(kernel) + sum(map(aligned_columns, [*scales, *(each.columns for each in new)]))
-    if columns > settings.target.tmem_columns:
-        raise Declined(f"the kernel would need {columns} of its {settings.target.tmem_columns} columns")
-
-
-def _stage_left_operand(gemm: ir.OpView, homes: dict[ir.Value, ir.Value]) -> None:
-    """The copy goes in front of the loops that leave the fragment alone."""
-    place, fragment = gemm, base_of(gemm.a)
-    while (loop := place.parent.opview).name in COUNTED_LOOPS and not is_defined_in(gemm.a, loop):
-        if any(is_written(each, accesses(loop)) for each in (fragment, homes.get(fragment, fragment))):
-            break
-        place = loop
+def _stage_left_operand(gemm: ir.OpView, place: ir.OpView) -> ir.Value:
     with build.before(place, gemm.location):
         source, staged = gemm.a, temporary(gemm.a, TMEM)
         if not is_whole_fragment(source):
             tile.CopyOp(gemm.a, source := temporary(source, FRAGMENT))
         tile.CopyOp(source, staged)
     gemm.operands[0] = staged
+    return staged
+
+
+def _merge(buffer: ir.Value, others: list[ir.Value], kernel: ir.OpView) -> None:
+    """As one buffer, they have their hazards found like those of a buffer that the author uses again."""
+    labels = dict.fromkeys(map(label_of, (buffer, *others)))
+    buffer.owner.attributes["label"] = ir.StringAttr.get("/".join(labels))
+    buffer.owner.move_before(body(kernel).operations[0])
+    for other in others:
+        other.replace_all_uses_with(buffer)
+        other.owner.erase()
 
 
 class _Accumulator:
@@ -108,7 +97,7 @@ class _Accumulator:
         self._fragment, self._home, self._kernel = fragment, home, kernel
 
     def place(self) -> None:
-        for gemm in touching(walk(self._kernel, "tile.gemm"), self._home):
+        for gemm in in_program_order(accessors(self._home)):
             self._absorb_zeros(gemm)
         indices, runs = Indices(self._kernel), self._runs(block_of(self._fragment.owner))
         plans = [
@@ -127,14 +116,13 @@ class _Accumulator:
                 redirect(statement, self._fragment, own)
 
     def _users(self, block: ir.Block) -> list[ir.OpView]:
-        return [
-            op for op in statements(block) if touching([op], self._fragment) or touching([op], self._home)
-        ]
+        return statements_using(block, self._fragment, self._home)
 
     def _neighbours(self, op: ir.OpView) -> tuple[list[ir.OpView], list[ir.OpView]]:
         """The statements of its block that use the tile before `op`, and after it."""
         users = self._users(block_of(op))
-        return users[: users.index(op)], users[users.index(op) + 1 :]
+        own = users.index(op)
+        return users[:own], users[own + 1 :]
 
     # Sums that start at zero
 

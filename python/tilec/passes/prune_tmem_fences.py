@@ -17,7 +17,7 @@ from tilec.analysis.tensor_memory import has_only_roles, is_issued, is_tmem_copy
 from tilec.analysis.uniformity import Uniformity
 from tilec.analysis.views import base_of
 from tilec.ir.buffers import TMEM, enum_case, scope_of
-from tilec.ir.walk import LOOPS, block_of, blocks, statements, users, walk
+from tilec.ir.walk import LOOPS, blocks, following, preceding, statements, users, walk
 from tilec.passes.prune_barriers import CONVERGED
 from tilec.passes.settings import Settings
 
@@ -30,7 +30,7 @@ def prune_tmem_fences(kernel: ir.OpView, settings: Settings) -> None:
     if not copies or not has_only_roles(kernel):
         return
     paths, marks = _Paths(Indices(kernel)), list[tuple[ir.OpView, str]]()
-    relays = [barrier for barrier in walk(kernel, "tile.barrier") if _relays_a_wait(barrier, paths)]
+    relays = {barrier for barrier in walk(kernel, "tile.barrier") if _relays_a_wait(barrier, paths)}
 
     def follows_copies(op: ir.OpView) -> bool:
         return _are_copies(paths.before(op, lambda each: _hears_of_gemms(each) or each in relays))
@@ -156,7 +156,7 @@ class _Paths:
     ) -> list[ir.OpView | None]:
         found: list[ir.OpView | None] = []
 
-        def stops(ops: list[ir.OpView]) -> bool:
+        def stops(ops: Iterable[ir.OpView]) -> bool:
             for each in ops:
                 if matches(each):
                     found.append(each)
@@ -170,8 +170,7 @@ class _Paths:
             return False
 
         while op.name not in ("tile.kernel", "tile.roles"):
-            ops = statements(block_of(op))[::direction]
-            if stops(ops[ops.index(op) + 1 :]):
+            if stops(following(op) if direction == 1 else preceding(op)):
                 return found
             op = op.parent.opview
             for block in blocks(op) if op.name in LOOPS else ():

@@ -11,18 +11,18 @@ import functools
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, scf
-from tilec.analysis.accesses import accesses, holds_ordered, touching
+from tilec.analysis.accesses import accesses, holds_ordered
 from tilec.analysis.dataflow import inputs_of
 from tilec.analysis.indices import Indices
 from tilec.analysis.uniformity import Uniformity
-from tilec.analysis.views import base_of, locate_element, overwrites
+from tilec.analysis.views import base_of, locate_element, overwrites, statements_using
 from tilec.ir import build
 from tilec.ir.scalars import constant, constant_value, i32, is_zero
 from tilec.ir.walk import (
     LOOPS,
+    block_of,
     body,
     enclosing,
-    following,
     is_defined_in,
     is_produced_by,
     sides,
@@ -138,7 +138,7 @@ def _holds_throughout(
 def _gemm_that_adds_to(loop: ir.OpView, store: ir.OpView, indices: Indices) -> ir.OpView | None:
     """The gemm that is next to touch the fragment that `loop` sets whole."""
     fragment = base_of(store.buffer)
-    gemm = next((op for op in following(loop) if touching([op], fragment)), None)
+    gemm = next(filter(loop.is_before_in_block, statements_using(block_of(loop), fragment)), None)
     if gemm is None or gemm.name != "tile.gemm" or gemm.c != fragment or gemm.clear is not None:
         return None
     return gemm if overwrites(loop, fragment, indices) else None

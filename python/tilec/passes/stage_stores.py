@@ -34,20 +34,21 @@ from tilec.ir.walk import (
 )
 from tilec.layout.distributed import Distributed
 from tilec.layout.shared import CHUNK_BYTES, LINE_BYTES, PERIOD_ROWS, SharedLayout
-from tilec.passes.bulk_stores import check_can_finish_late, wants_bulk_stores
+from tilec.passes.bulk_stores import check_can_finish_late, tensors_touched_once, wants_bulk_stores
 from tilec.passes.settings import Settings
 
 
 def stage_stores(kernel: ir.OpView, settings: Settings) -> None:
     if not wants_bulk_stores(kernel, settings):
         return
+    touched_once = tensors_touched_once(kernel)
     for loop in walk(kernel, "tile.parallel"):
         stores = [
             op for op in statements(body(loop)) if op.name == "tile.store" and scope_of(op.buffer) == GLOBAL
         ]
         if len(stores) == 1 and _is_scattered(loop, stores[0]):
             try:
-                _stage(loop, stores[0], kernel, settings)
+                _stage(loop, stores[0], touched_once, settings)
             except Declined as reason:
                 label = label_of(stores[0].buffer)
                 build.remark(loop, f"`{label}` is not stored by the copy engine, because {reason}")
@@ -63,7 +64,8 @@ def _is_scattered(loop: ir.OpView, store: ir.OpView) -> bool:
     return len(layout.padded) == 2 and layout.register_count >= 16 and (is_short or is_by_rows)
 
 
-def _stage(loop: ir.OpView, store: ir.OpView, kernel: ir.OpView, settings: Settings) -> None:
+def _stage(loop: ir.OpView, store: ir.OpView, touched_once: set[ir.Value], settings: Settings) -> None:
+    kernel = enclosing(loop, "tile.kernel")
     indices = Indices(kernel)
     box, layout, element = (
         box_swept_by(loop, store, indices),
@@ -81,7 +83,7 @@ def _stage(loop: ir.OpView, store: ir.OpView, kernel: ir.OpView, settings: Setti
     origin = [each for start in box.origin for each in start.variables]
     if any(each is indices.thread or is_defined_in(each.source, loop) for each in origin):
         raise Declined("the loop does not store a box in its own order")
-    check_can_finish_late(store, box, kernel, indices)
+    check_can_finish_late(store, box, touched_once, indices)
 
     rows, columns = loop_shape(loop, indices)
     bits = storage_bits(element)
@@ -96,7 +98,7 @@ def _stage(loop: ir.OpView, store: ir.OpView, kernel: ir.OpView, settings: Setti
     settings.target.check_bulk_copy(dataclasses.replace(box, shape=staging.shape), staging, indices, True)
 
     pieces, band = columns // width, _rows_of_each_warp(piece_layout, rows, settings.target.warp_size)
-    original, repeats = statements(loop.operation.block), enclosing(loop, *LOOPS) is not None
+    original, repeats = set(statements(loop.operation.block)), enclosing(loop, *LOOPS) is not None
     with build.before(loop):
         buffers = [
             build.alloc(label_of(store.buffer), staging.shape, element, SHARED) for _ in range(min(pieces, 2))

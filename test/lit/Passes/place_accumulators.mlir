@@ -59,3 +59,37 @@ func.func @other_writes_go_back_and_a_left_operand_goes_once(%n: i32, %x: f32) {
   } {threads = 128}
   return
 }
+
+// Two of these fill tensor memory, and the third takes the place of the one that is done with.
+!wide = memref<128x256xf32, #tile.scope<fragment>>
+!right = memref<128x256xf16, #tile.scope<shared>>
+!wide_result = memref<128x256xf32, #tile.scope<shared>>
+
+// CHECK-LABEL: @accumulators_take_turns_if_they_must
+// CHECK: %[[BOTH:.*]] = tile.alloc "first/second" {unpacked}
+// CHECK: %[[KEPT:.*]] = tile.alloc "kept" {unpacked}
+// CHECK-NOT: tile.alloc {{.*}}tmem
+// CHECK: tile.gemm {{.*}} into %[[KEPT]]
+// CHECK: tile.gemm {{.*}} into %[[BOTH]]
+// CHECK: tile.copy %[[BOTH]] to
+// CHECK: tile.gemm {{.*}} into %[[BOTH]]
+// CHECK: tile.copy %[[BOTH]] to
+// CHECK: tile.copy %[[KEPT]] to
+func.func @accumulators_take_turns_if_they_must(%n: i32) {
+  %true = arith.constant true
+  tile.kernel [%block] in [%n] {
+    %a = tile.alloc "a" : !operand
+    %b = tile.alloc "b" : !right
+    %out = tile.alloc "out" : !wide_result
+    %kept = tile.alloc "kept" : !wide
+    %first = tile.alloc "first" : !wide
+    %second = tile.alloc "second" : !wide
+    tile.gemm %a, %b into %kept clear %true : !operand, !right, !wide
+    tile.gemm %a, %b into %first clear %true : !operand, !right, !wide
+    tile.copy %first to %out : !wide to !wide_result
+    tile.gemm %a, %b into %second clear %true : !operand, !right, !wide
+    tile.copy %second to %out : !wide to !wide_result
+    tile.copy %kept to %out : !wide to !wide_result
+  } {threads = 128}
+  return
+}

@@ -84,7 +84,7 @@ def _depths(gemm: ir.OpView) -> range:
 def plan(gemm: ir.OpView, indices: Indices) -> GemmPlan:
     """Also serves to ask about a gemm whose fragments have yet to move to tensor memory."""
     instruction, blocks = _instruction(gemm), _blocks(gemm)
-    if any(_blocks(other) != blocks for other in _others_in_tmem(gemm)):
+    if _blocks(_first_in_tmem(gemm)) != blocks:
         raise Declined("a kernel's gemms in tensor memory are either all for pairs of blocks, or none are")
     if scope_of(gemm.b) != SHARED:
         raise Declined("B is not in shared memory")
@@ -107,8 +107,9 @@ def plan(gemm: ir.OpView, indices: Indices) -> GemmPlan:
     )
 
 
-def _others_in_tmem(gemm: ir.OpView) -> list[ir.OpView]:
-    return [op for op in walk(enclosing(gemm, "tile.kernel"), "tile.gemm") if scope_of(op.c) == TMEM]
+def _first_in_tmem(gemm: ir.OpView) -> ir.OpView:
+    gemms = walk(enclosing(gemm, "tile.kernel"), "tile.gemm")
+    return next((op for op in gemms if scope_of(op.c) == TMEM), gemm)
 
 
 def _check_in_tmem(gemm: ir.OpView, view: ir.Value, is_accumulator: bool, indices: Indices) -> None:

@@ -16,7 +16,7 @@ from tilec.ir.buffers import shape_of
 from tilec.ir.layouts import distributed_layout, tmem_layout
 from tilec.ir.walk import enclosing, integer_attribute, thread_count, threads_of
 from tilec.layout.index import Index, guard
-from tilec.layout.tmem import LEAST_ROWS, TmemLayout
+from tilec.layout.tmem import CELL_BITS, LEAST_ROWS, TmemLayout
 from tilec.passes.expand.builder import integer_type
 from tilec.passes.expand.kernel import Frame, Kernel
 from tilec.passes.expand.memory import address_of, shared_array
@@ -46,7 +46,9 @@ def check_view(view: ir.Value, indices: Indices) -> None:
         raise Declined(f"the part of {name} may start within a cell of {layout.per_cell} elements")
 
 
-def plan_transfers(op: ir.OpView, buffer: TmemLayout, rows: int, columns: int) -> list[Transfer]:
+def plan_transfers(
+    op: ir.OpView, buffer: TmemLayout, rows: int, columns: int, narrowest_bits: int = CELL_BITS
+) -> list[Transfer]:
     """The ways in which the threads that run `op` could move that much of `buffer`, best first."""
     warpgroups, spare = divmod(thread_count(op), WARPGROUP)
     if spare or threads_of(op).start % WARPGROUP:
@@ -56,8 +58,7 @@ def plan_transfers(op: ir.OpView, buffer: TmemLayout, rows: int, columns: int) -
         )
     if buffer.folds > 1 and columns != buffer.shape[-1]:
         raise Declined("its two halves lie in different lanes")
-    widths = (each.type.element_type.width for each in tmem_buffers(enclosing(op, "tile.kernel")))
-    if not (found := transfers(buffer, rows, columns, warpgroups, min(widths, default=buffer.element_bits))):
+    if not (found := transfers(buffer, rows, columns, warpgroups, narrowest_bits)):
         raise Declined(f"{warpgroups} warpgroups cannot share {rows} x {columns} elements evenly")
     return found
 
@@ -66,7 +67,8 @@ def plan_copy(copy: ir.OpView, columns: int, indices: Indices) -> list[Transfer]
     view, _ = sides_of(copy)
     check_view(view, indices)
     base = locate(view, [Index(), Index()], indices).base
-    return plan_transfers(copy, tmem_layout(base), shape_of(view)[0], columns)
+    narrowest = min(each.type.element_type.width for each in tmem_buffers(enclosing(copy, "tile.kernel")))
+    return plan_transfers(copy, tmem_layout(base), shape_of(view)[0], columns, narrowest)
 
 
 def fence(side: str) -> None:
