@@ -24,6 +24,7 @@ using namespace tilec;
 
 constexpr unsigned kMaxUnpinnedLoads = 192;
 constexpr unsigned kMaxShortInstructions = 12'000;
+constexpr unsigned kMaxShortBlocks = 2'000;
 
 /// LLVM 22 takes `mma.sync` for a pure function of one thread. It would sink
 /// one into the branch of the few lanes that use its result, though the whole
@@ -201,8 +202,11 @@ void tilec::workAroundAfterOptimizing(Module &module) {
 }
 
 QuadraticPassGate::QuadraticPassGate(Module &module)
-    : context(module.getContext()),
-      isLong(module.getInstructionCount() > kMaxShortInstructions) {
+    : context(module.getContext()) {
+  if (module.getInstructionCount() > kMaxShortInstructions)
+    skipped = {"slsr", "si-form-memory-clauses"};
+  if (any_of(module, [](Function &f) { return f.size() > kMaxShortBlocks; }))
+    skipped.push_back("gvn");
   context.setOptPassGate(*this);
 }
 

@@ -213,6 +213,20 @@ class TestEmit:
         )
         assert emit(body)[0].count("fmul float") == 4
 
+    @pytest.mark.parametrize(("stores", "is_reduced"), [(0, True), (12_000, False)])
+    def test_a_long_module_goes_without_strength_reduction(self, stores, is_reduced):
+        body = """
+            %base = llvm.load volatile %global : !llvm.ptr<1> -> i32
+            %stride = llvm.load volatile %global : !llvm.ptr<1> -> i32"""
+        for i in range(1, 5):
+            body += f"""
+            %c{i} = llvm.mlir.constant({i} : i32) : i32
+            %index{i} = llvm.add %base, %c{i} : i32
+            %offset{i} = llvm.mul %index{i}, %stride : i32
+            llvm.store volatile %offset{i}, %global : i32, !llvm.ptr<1>"""
+        _, ptx = emit(body + "\nllvm.store volatile %base, %global : i32, !llvm.ptr<1>" * stores)
+        assert ptx.count("mul.lo") + ptx.count("mad.lo") == (1 if is_reduced else 4)
+
     def test_libdevice_is_inlined_and_leaves_nothing_behind(self):
         body = """
             %x = llvm.load %global : !llvm.ptr<1> -> f32
