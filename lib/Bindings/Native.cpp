@@ -18,7 +18,6 @@
 #include "mlir/IR/IRMapping.h"
 #include "mlir/Interfaces/SideEffectInterfaces.h"
 #include "llvm/ADT/SetVector.h"
-#include "llvm/ADT/SmallVectorExtras.h"
 
 #include <nanobind/stl/filesystem.h>
 
@@ -113,40 +112,60 @@ static nb::object toPython(Operation *op) {
       ->createOpView();
 }
 
-static nb::list getStatementsUsing(PyBlock &block,
-                                   const std::vector<PyValue> &buffers,
-                                   const std::vector<std::string> &views) {
-  SmallVector<Value> pending = llvm::map_to_vector(
-      buffers, [](PyValue buffer) { return unwrap(buffer.get()); });
-  SetVector<Operation *> users;
-  while (!pending.empty())
-    for (Operation *user : pending.pop_back_val().getUsers()) {
-      if (llvm::is_contained(views, user->getName().getStringRef()))
-        pending.push_back(user->getResult(0));
-      else if (Operation *statement =
-                   unwrap(block.get())->findAncestorOpInBlock(*user))
-        users.insert(statement);
-    }
-
-  SmallVector<Operation *> statements = users.takeVector();
-  llvm::sort(statements, std::mem_fn(&Operation::isBeforeInBlock));
-  nb::list found;
-  for (Operation *statement : statements)
-    found.append(toPython(statement));
-  return found;
+template <typename Ops>
+static nb::list toList(Ops &&ops) {
+  nb::list list;
+  for (Operation *op : ops)
+    list.append(toPython(op));
+  return list;
 }
 
-static nb::list walk(PyOperationBase &root,
-                     const std::vector<std::string> &names) {
-  PyMlirContextRef context = root.getOperation().getContext();
-  nb::list found;
+using Names = std::vector<std::string>;
+
+static bool isNamed(Operation *op, const Names &names) {
+  return llvm::is_contained(names, op->getName().getStringRef());
+}
+
+static void collectUsers(Value value, const Names &views,
+                         SetVector<Operation *> &users) {
+  for (Operation *user : value.getUsers()) {
+    if (isNamed(user, views))
+      collectUsers(user->getResult(0), views, users);
+    else
+      users.insert(user);
+  }
+}
+
+static nb::list getUsers(PyValue &value, const Names &names,
+                         const Names &views) {
+  SetVector<Operation *> users;
+  collectUsers(unwrap(value.get()), views, users);
+  return toList(llvm::make_filter_range(users, [&](Operation *user) {
+    return names.empty() || isNamed(user, names);
+  }));
+}
+
+static nb::list getStatementsUsing(PyBlock &block, std::vector<PyValue> buffers,
+                                   const Names &views) {
+  SetVector<Operation *> users, found;
+  for (PyValue &buffer : buffers)
+    collectUsers(unwrap(buffer.get()), views, users);
+  for (Operation *user : users)
+    if (Operation *holder = unwrap(block.get())->findAncestorOpInBlock(*user))
+      found.insert(holder);
+
+  SmallVector<Operation *> statements = found.takeVector();
+  llvm::sort(statements, std::mem_fn(&Operation::isBeforeInBlock));
+  return toList(statements);
+}
+
+static nb::list walk(PyOperationBase &root, const Names &names) {
+  SmallVector<Operation *> found;
   fromPython(root)->walk<WalkOrder::PreOrder>([&](Operation *op) {
-    if (names.empty() ||
-        llvm::is_contained(names, op->getName().getStringRef()))
-      found.append(
-          PyOperation::forOperation(context, wrap(op))->createOpView());
+    if (names.empty() || isNamed(op, names))
+      found.push_back(op);
   });
-  return found;
+  return toList(found);
 }
 
 static nb::object cloneMapped(PyOperationBase &pyOp, const nb::dict &pyMapping,
@@ -209,6 +228,7 @@ NB_MODULE(_tilec, m) {
       "op"_a);
   m.def("statements_using", &getStatementsUsing, "block"_a, "buffers"_a,
         "views"_a);
+  m.def("users", &getUsers, "value"_a, "names"_a, "views"_a);
   m.def("walk", &walk, "root"_a, "names"_a);
   m.def("clone", &cloneMapped, "op"_a, "mapping"_a, "ip"_a);
 }

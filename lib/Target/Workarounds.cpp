@@ -25,6 +25,8 @@ using namespace tilec;
 constexpr unsigned kMaxUnpinnedLoads = 192;
 constexpr unsigned kMaxShortInstructions = 12'000;
 constexpr unsigned kMaxShortBlocks = 2'000;
+constexpr unsigned kMaxUnrollableLoops = 32;
+constexpr unsigned kMaxWaitsInBlock = 24;
 
 /// LLVM 22 takes `mma.sync` for a pure function of one thread. It would sink
 /// one into the branch of the few lanes that use its result, though the whole
@@ -70,24 +72,57 @@ static void removeFences(Function &function) {
     }
 }
 
+static bool isAssembly(Instruction &instruction, StringRef text) {
+  auto *call = dyn_cast<CallBase>(&instruction);
+  auto *assembly =
+      call ? dyn_cast<InlineAsm>(call->getCalledOperand()) : nullptr;
+  return assembly && assembly->getAsmString().contains(text);
+}
+
 /// When ptxas 12.9 to 13.2 unroll a loop, they lose sight of what its wgmmas
-/// write, and reuse an earlier iteration's results. So the loops that LLVM has
-/// left get `.pragma "nounroll"`.
-static void keepWgmmaLoopsRolled(Function &function) {
+/// write, and reuse an earlier iteration's results. And unrolling many loops
+/// costs the square of their number. In both cases the loops that LLVM has left
+/// get `.pragma "nounroll"`.
+static void keepLoopsRolled(Function &function) {
   if (function.isDeclaration())
     return;
   DominatorTree dominators(function);
-  LoopInfo loops(dominators);
-  auto isWgmma = [](Instruction &instruction) {
-    auto *call = dyn_cast<CallBase>(&instruction);
-    auto *assembly =
-        call ? dyn_cast<InlineAsm>(call->getCalledOperand()) : nullptr;
-    return assembly && assembly->getAsmString().contains("wgmma.mma_async");
+  LoopInfo info(dominators);
+  auto hasWgmma = [](BasicBlock *block) {
+    return any_of(*block, [](Instruction &instruction) {
+      return isAssembly(instruction, "wgmma.mma_async");
+    });
   };
-  for (Loop *loop : loops.getLoopsInPreorder())
-    if (any_of(loop->blocks(),
-               [&](BasicBlock *block) { return any_of(*block, isWgmma); }))
+  SmallVector<Loop *, 4> loops = info.getLoopsInPreorder();
+  for (Loop *loop : loops)
+    if (loops.size() > kMaxUnrollableLoops || any_of(loop->blocks(), hasWgmma))
       loop->setLoopAlreadyUnrolled();
+}
+
+/// ptxas 13.0 takes nine seconds over 120 groups of wgmmas in one basic block.
+/// So a long block is cut, where none is in flight, by a branch that is never
+/// taken: no size of shared memory is negative. Each tests another size, or
+/// ptxas would keep only the first.
+static void cutLongBlocks(Function &function) {
+  int cuts = 0;
+  for (BasicBlock &block : function) {
+    unsigned waits = 0;
+    for (Instruction &wait : block) {
+      if (!isAssembly(wait, "wgmma.wait_group.sync.aligned 0;") ||
+          ++waits % kMaxWaitsInBlock != 0)
+        continue;
+      IRBuilder<> builder(wait.getNextNode());
+      auto *type = FunctionType::get(builder.getVoidTy(), builder.getInt32Ty(),
+                                     /*isVarArg=*/false);
+      builder.CreateCall(
+          InlineAsm::get(type,
+                         "{ .reg .pred never; .reg .b32 size; "
+                         "mov.b32 size, %dynamic_smem_size; "
+                         "setp.eq.b32 never, size, $0; @never trap; }",
+                         "n", /*hasSideEffects=*/true),
+          ConstantInt::getSigned(builder.getInt32Ty(), --cuts));
+    }
+  }
 }
 
 /// ptxas 13.0 saturates for `max(min(x, 1), 0)`, which takes NaN to 0 and not
@@ -194,10 +229,12 @@ void tilec::workAroundWhileOptimizing(PassBuilder &builder) {
 void tilec::workAroundAfterOptimizing(Module &module) {
   for (Function &function : module) {
     removeFences(function);
-    keepWgmmaLoopsRolled(function);
     widenRemainders(function);
-    if (module.getTargetTriple().isNVPTX())
+    if (module.getTargetTriple().isNVPTX()) {
+      keepLoopsRolled(function);
+      cutLongBlocks(function);
       negateMinimaWithOne(function);
+    }
   }
 }
 

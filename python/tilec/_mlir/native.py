@@ -10,6 +10,7 @@ from ._mlir_libs._tilec import (
     memory_effects,
     previous,
     statements_using,
+    users,
     walk,
 )
 
@@ -23,5 +24,6 @@ __all__ = [
     "memory_effects",
     "previous",
     "statements_using",
+    "users",
     "walk",
 ]

@@ -47,6 +47,9 @@ def previous(op: ir.Operation | ir.OpView) -> ir.OpView | None:
 def statements_using(block: ir.Block, buffers: Sequence[ir.Value], views: Sequence[str]) -> list[ir.OpView]:
     """See `tilec.analysis.views.statements_using`. It looks through the ops that `views` names."""
 
+def users(value: ir.Value, names: Sequence[str], views: Sequence[str]) -> list[ir.OpView]:
+    """See `tilec.ir.walk.users`. In place of an op that `views` names, it lists the users of its result."""
+
 def walk(root: ir.Operation | ir.OpView, names: Sequence[str]) -> list[ir.OpView]:
     """See `tilec.ir.walk.walk`. It makes no Python object for an op that it leaves out."""
 

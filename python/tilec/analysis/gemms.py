@@ -14,8 +14,9 @@ def is_async_gemm(op: ir.OpView) -> bool:
 
 def adds_in_order(later: ir.OpView, gemm: ir.OpView) -> bool:
     """Whether two gemms add to one accumulator in a way that the hardware keeps in order."""
+    return form_of_addition(later) == form_of_addition(gemm)
+
+
+def form_of_addition(gemm: ir.OpView) -> tuple[ir.Value, ir.Type, bool]:
     # Transposed bytes may take instructions of another width.
-    forms = [
-        (op.a.type.element_type, op.transpose_b or op.b.type.element_type.width > 8) for op in (later, gemm)
-    ]
-    return bool(later.c == gemm.c and forms[0] == forms[1])
+    return gemm.c, gemm.a.type.element_type, bool(gemm.transpose_b) or gemm.b.type.element_type.width > 8

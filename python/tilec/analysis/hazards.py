@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
@@ -82,25 +83,21 @@ class Hazards:
         is_by_element = a.op.name in ELEMENT_OPS and b.op.name in ELEMENT_OPS
         return is_by_element and locate_element(a.op, self._indices) == locate_element(b.op, self._indices)
 
-    def _use_own_cells(self, a: Access, b: Access) -> bool:
-        """Whether two copies give each cell of tensor memory that they both touch to the same thread."""
-        if not is_tmem_copy(a.op) or not is_tmem_copy(b.op) or threads_of(a.op) != threads_of(b.op):
-            return False
-        layouts = {distributed_layout(sides_of(each.op)[1].owner) for each in (a, b)}
-        boxes = (box for each in (a, b) if (box := box_of(each.view, self._indices)))
-        are_tiled = all(
-            start.is_multiple_of(extent)
-            for box in boxes
-            for start, extent in zip(box.origin, box.extents, strict=True)
-        )
-        return len(layouts) == 1 and are_tiled
+    def cells_of_threads(self, access: Access) -> Hashable:
+        """Two copies with one answer, other than None, give each cell of tensor memory to the same thread."""
+        if not is_tmem_copy(access.op):
+            return None
+        box = box_of(access.view, self._indices)
+        if box and not all(map(Index.is_multiple_of, box.origin, box.extents)):
+            return None
+        return threads_of(access.op), distributed_layout(sides_of(access.op)[1].owner)
 
     def _stay_apart(self, a: Access, b: Access) -> bool:
         if is_issued(a.op) and is_issued(b.op):
             # One thread starts both, and waits in between if it has to.
             return threads_of(a.op) == threads_of(b.op)
         if a.scope == TMEM:
-            return self._use_own_cells(a, b)
+            return self.cells_of_threads(a) == self.cells_of_threads(b) is not None
         if a.base != b.base or a.op.name not in ELEMENT_OPS or b.op.name not in ELEMENT_OPS:
             return False
         first, second = self.footprint(a.op), self.footprint(b.op)

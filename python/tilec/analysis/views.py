@@ -41,10 +41,9 @@ def label_of(view: ir.Value) -> str:
     return str(base_of(view).owner.label.value)
 
 
-def accessors(buffer: ir.Value) -> list[ir.OpView]:
-    """The ops that use `buffer` or a view of it, other than to make a view."""
-    groups = (accessors(user.result) if user.name in VIEWS else [user] for user in users(buffer))
-    return list(dict.fromkeys(op for group in groups for op in group))
+def accessors(buffer: ir.Value, *names: str) -> list[ir.OpView]:
+    """The ops that use `buffer` or a view of it, other than to make a view. `names` are as for `users`."""
+    return native.users(buffer, names, VIEWS)
 
 
 def statements_using(block: ir.Block, *buffers: ir.Value) -> list[ir.OpView]:
@@ -55,7 +54,7 @@ def statements_using(block: ir.Block, *buffers: ir.Value) -> list[ir.OpView]:
 def is_punned(buffer: ir.Value) -> bool:
     """Whether some view gives `buffer` elements of another width."""
     width = storage_bits(buffer.type.element_type)
-    views = [user.result for user in users(buffer) if user.name in VIEWS]
+    views = [user.result for user in users(buffer, *VIEWS)]
     return any(storage_bits(view.type.element_type) != width or is_punned(view) for view in views)
 
 

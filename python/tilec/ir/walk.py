@@ -132,8 +132,9 @@ def is_defined_in(value: ir.Value, op: ir.OpView) -> bool:
     return is_inside(owner, op) or (isinstance(value, ir.BlockArgument) and owner == op)
 
 
-def users(value: ir.Value) -> list[ir.OpView]:
-    return list(dict.fromkeys(use.owner for use in value.uses))
+def users(value: ir.Value, *names: str) -> list[ir.OpView]:
+    """Each comes once; only those of the given `names`, if there are any."""
+    return native.users(value, names, ())
 
 
 def integer_attribute(op: ir.OpView, name: str, default: int = 0) -> int:

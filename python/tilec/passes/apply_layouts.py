@@ -83,7 +83,7 @@ def _takes_any_layout(buffer: ir.Value) -> bool:
 
 def _is_swizzled_by_hand(buffer: ir.Value, indices: Indices) -> bool:
     """The compiler's swizzle would undo the one in the author's indices."""
-    rows = [locate(op.row, [Index()], indices) for op in accessors(buffer) if op.name == "tile.load_matrices"]
+    rows = [locate(op.row, [Index()], indices) for op in accessors(buffer, "tile.load_matrices")]
     has_xor = any(isinstance(atom, Xor) for row in rows for atom in atoms_of(row.coordinates))
     return has_xor and _takes_any_layout(buffer)
 

@@ -6,6 +6,8 @@ before a statement that depends on the gemm. This pass sees to the dependences t
 
 from __future__ import annotations
 
+import functools
+
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.analysis.tensor_memory import has_only_roles, is_issued, is_tmem_gemm
@@ -28,20 +30,22 @@ def await_tmem_gemms(kernel: ir.OpView, settings: Settings) -> None:
         return
     for role in blocks(next(iter(walk(kernel, "tile.roles")), kernel)):
         if own := [gemm for gemm in gemms if statement_in(role, gemm) is not None]:
-            _release_after(own, role, kernel)
+            _release_after(set(own), role, kernel)
             # The block must outlast its gemms, and the arrivals that follow them.
             with build.before(terminator(role), own[-1].location):
                 build.wait_for("tmem", 0)
 
 
-def _release_after(gemms: list[ir.OpView], role: ir.Block, kernel: ir.OpView) -> None:
+def _release_after(gemms: set[ir.OpView], role: ir.Block, kernel: ir.OpView) -> None:
+    @functools.cache
+    def readers_are_gemms(buffer: ir.Value) -> set[bool]:
+        readers = (op for op in accessors(buffer) if op.name not in _NO_READERS)
+        return {op in gemms for op in readers if statement_in(role, op) is not None}
+
     for release in (op for op in walk(kernel, "tile.release") if statement_in(role, op) is not None):
-        everywhere = (op for buffer in release.buffers for op in accessors(buffer))
-        readers = [
-            op for op in everywhere if op.name not in _NO_READERS and statement_in(role, op) is not None
-        ]
-        if all(op in gemms for op in readers):
+        answers = set().union(*map(readers_are_gemms, release.buffers))
+        if False not in answers:
             release.attributes["after_gemms"] = ir.UnitAttr.get()
-        elif any(op in gemms for op in readers):
+        elif True in answers:
             with build.before(release):
                 build.wait_for("tmem", 0)

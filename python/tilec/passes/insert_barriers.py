@@ -11,13 +11,13 @@ that includes its own, and a hazard gets its barrier in the smallest range that 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, fields
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses, is_ordered
-from tilec.analysis.gemms import adds_in_order
+from tilec.analysis.gemms import adds_in_order, form_of_addition
 from tilec.analysis.hazards import Hazards, overlap
 from tilec.analysis.rivals import Rivals
 from tilec.analysis.tensor_memory import has_only_roles, is_issued, tmem_buffers
@@ -64,18 +64,18 @@ def insert_barriers(kernel: ir.OpView, settings: Settings) -> None:
         # The first warp then gives tensor memory back.
         with build.before(terminator(block)):
             tile.BarrierOp()
+    has_ordinary_uses = functools.cache(_has_ordinary_uses)
     for release in walk(kernel, "tile.release"):
         # The copy engine is about to overwrite what ordinary loads have read.
-        if any(
-            op.name not in _ORDERED_ELSEWHERE and not _queue_of(op)
-            for b in release.buffers
-            if scope_of(b) == SHARED
-            for op in accessors(b)
-        ):
+        if any(scope_of(buffer) == SHARED and has_ordinary_uses(buffer) for buffer in release.buffers):
             with build.before(release):
                 tile.FenceOp([])
     _fence_after_copies(kernel)
     hoist_barriers(kernel, inserter.inserted)
+
+
+def _has_ordinary_uses(buffer: ir.Value) -> bool:
+    return any(op.name not in _ORDERED_ELSEWHERE and not _queue_of(op) for op in accessors(buffer))
 
 
 def _fence_after_copies(kernel: ir.OpView) -> None:
@@ -119,6 +119,13 @@ def _must_finish_before(earlier: Access, later: Access) -> bool:
     return _is_awaited_by_compiler(earlier.op) or "tile.slot" in views
 
 
+def _kind_in_flight(access: Access) -> Hashable:
+    """All that `_must_finish_before` asks of its earlier access."""
+    op, views = access.op, tuple(each.name for each in chain(access.view))
+    addition = (access.view == op.c, form_of_addition(op)) if op.name == "tile.gemm" else None
+    return access.base, access.writes, views, op.name, _queue_of(op), "manual" in op.attributes, addition
+
+
 def _has_named_barrier(op: ir.OpView) -> bool:
     return any("id" in barrier.attributes for barrier in walk(op, "tile.barrier"))
 
@@ -145,6 +152,7 @@ class _Inserter:
         self._hazards = Hazards(kernel, self._uniformity)
         self._rivals = Rivals(kernel, self._hazards)
         self._threads_of = functools.cache(threads_of)
+        self._kind_in_flight = functools.cache(_kind_in_flight)
         self._scopes = list(dict.fromkeys(map(threads_of, walk(kernel, "tile.kernel", "tile.group"))))
         self._has_own_protocol = has_own_protocol(kernel)
         #: What asynchronous units touch without a channel to order it.
@@ -291,8 +299,13 @@ class _Inserter:
         return self._threads_of(op.parent.opview)
 
     def _protect(self, op: ir.OpView, own: list[Access], state: _State) -> None:
+        harmless: set[Hashable] = set()
         for earlier, queue in list(state.in_flight.items()):
-            if earlier in state.in_flight and any(_must_finish_before(earlier, access) for access in own):
+            if (kind := self._kind_in_flight(earlier)) in harmless or earlier not in state.in_flight:
+                continue
+            if not any(_must_finish_before(earlier, access) for access in own):
+                harmless.add(kind)
+            else:
                 with build.before(op):
                     build.wait_for(queue, 0)
                 self._complete(op, queue, 0, state)

@@ -82,7 +82,7 @@ def issue_gemms(kernel: ir.OpView, settings: Settings) -> None:
 
 
 def _gemms_into(buffer: ir.Value) -> list[ir.OpView]:
-    return [op for op in accessors(buffer) if op.name == "tile.gemm" and base_of(op.c) == buffer]
+    return [op for op in accessors(buffer, "tile.gemm") if base_of(op.c) == buffer]
 
 
 def _issued_for(accumulator: ir.Value) -> list[ir.OpView]:
@@ -104,9 +104,7 @@ def _plan(accumulator: ir.Value, kernel: ir.OpView) -> _Plan:
             if not stages or not is_produced_by(stages[0], "tile.receive"):
                 raise Declined(f"`{label_of(view)}` does not come from the producer")
             channels[stages[0].owner.channel] = None
-    handling = [
-        op for channel in channels for op in users(channel) if op.name in ("tile.receive", "tile.release")
-    ]
+    handling = [op for channel in channels for op in users(channel, "tile.receive", "tile.release")]
     rings = {access.base for op in gemms + handling for access in own_accesses(op)}
     sums = _sums(accumulator, gemms)
     scope = Scope(kernel)

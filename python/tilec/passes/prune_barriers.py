@@ -6,6 +6,7 @@ between them touches memory or other threads, even if one is at the near end of 
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterable
 
@@ -40,11 +41,12 @@ def prune_barriers(kernel: ir.OpView, settings: Settings) -> None:
     for op in walk(kernel, "tile.barrier", "tile.await"):
         if (later := _neighbour(op, indices, 1)) is not None and _covers(later, op):
             op.erase()
-    for acquire in walk(kernel, "tile.acquire"):
-        if _uses(acquire.channel, "tile.acquire") == [acquire] and not enclosing(acquire, *LOOPS):
-            acquire.attributes[UNUSED] = ir.UnitAttr.get()
+    for channel in walk(kernel, "tile.channel"):
+        if len(acquires := users(channel.result, "tile.acquire")) == 1 and not enclosing(acquires[0], *LOOPS):
+            acquires[0].attributes[UNUSED] = ir.UnitAttr.get()
+    is_for_gemms_alone = functools.cache(_is_for_gemms_alone)
     for release in walk(kernel, "tile.release"):
-        if _is_for_gemms_alone(release):
+        if is_for_gemms_alone(release.channel, *release.buffers):
             release.attributes[CONVERGED] = ir.UnitAttr.get()
         elif (fence := _repeated_fence(release, indices)) is not None:
             fence.erase()
@@ -72,20 +74,16 @@ def _covers(later: ir.OpView, op: ir.OpView) -> bool:
     return are_loads and integer_attribute(later, "pending") <= integer_attribute(op, "pending")
 
 
-def _uses(channel: ir.Value, name: str) -> list[ir.OpView]:
-    return [op for op in users(channel) if op.name == name]
-
-
-def _is_for_gemms_alone(release: ir.OpView) -> bool:
+def _is_for_gemms_alone(channel: ir.Value, *buffers: ir.Value) -> bool:
     """The warp barrier would order the other lanes' reads, and their wait for the slot, before the release.
 
     A gemm's reads end for the whole warp at once, and it starts only when every lane has passed that wait.
     """
-    readers = (op for buffer in release.buffers for op in accessors(buffer))
+    readers = (op for buffer in buffers for op in accessors(buffer))
     if not all(is_async_gemm(op) or op.name in ("tile.bulk_load", "tile.release") for op in readers):
         return False
-    for receive in _uses(release.channel, "tile.receive"):
-        later = (op for op in following(receive) if is_async_gemm(op) or _releases(op, release.channel))
+    for receive in users(channel, "tile.receive"):
+        later = (op for op in following(receive) if is_async_gemm(op) or _releases(op, channel))
         if not any(map(is_async_gemm, itertools.islice(later, 1))):
             return False
     return True

@@ -7,7 +7,7 @@ fence is for the gemms that other threads awaited, and the second for the gemms 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 
 from tilec._mlir import ir
 from tilec.analysis.accesses import Access, own_accesses
@@ -57,10 +57,10 @@ def prune_tmem_fences(kernel: ir.OpView, settings: Settings) -> None:
 
 def _exchange_cells(copies: list[ir.OpView], kernel: ir.OpView) -> bool:
     """Whether one thread may copy cells that another has, which takes both fences too."""
-    hazards, on = Hazards(kernel, Uniformity(kernel)), dict[ir.Value, list[Access]]()
+    hazards, on = Hazards(kernel, Uniformity(kernel)), dict[ir.Value, dict[Hashable, Access]]()
     for access in (access for copy in copies for access in own_accesses(copy) if access.scope == TMEM):
-        on.setdefault(access.base, []).append(access)
-    pairs = (pair for each in on.values() for pair in itertools.combinations_with_replacement(each, 2))
+        on.setdefault(access.base, {})[access.writes, hazards.cells_of_threads(access)] = access
+    pairs = (pair for each in on.values() for pair in itertools.product(each.values(), repeat=2))
     return any(itertools.starmap(hazards.between, pairs))
 
 
@@ -113,7 +113,7 @@ def _awaits_gemms(op: ir.OpView) -> bool:
 
 
 def _hands_over_sums(op: ir.OpView) -> bool:
-    return any(user.name == "tile.send" for user in users(op.channel))
+    return bool(users(op.channel, "tile.send"))
 
 
 def _hears_of_gemms(op: ir.OpView) -> bool:

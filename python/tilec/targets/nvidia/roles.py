@@ -57,10 +57,10 @@ class Channel:
         self._kernel, self._builder = kernel, kernel.builder
         self._stages, self._offset = integer_attribute(op, "stages"), integer_attribute(op, "offset")
         self._name = SUMS if any(user.name == "tile.send" for user in users(op.result)) else LOADS
-        loads = (user for user in users(op.result) if user.name == "tile.bulk_load")
+        loads = users(op.result, "tile.bulk_load")
         self._multicasts = [list(load.multicast) for load in loads if load.multicast is not None]
         #: Each of the consumer's warps releases a slot, and the issuer does once.
-        roles = {is_in_issuer(user) for user in users(op.result) if user.name == "tile.release"}
+        roles = {is_in_issuer(user) for user in users(op.result, "tile.release")}
         self._releases = sum(1 if is_issuer else kernel.threads // WARP for is_issuer in roles) or 1
         self._place = self._builder.registers("place in channel", 3, integer_type(32))
         for field in range(3):

@@ -122,8 +122,14 @@ def _check_in_tmem(gemm: ir.OpView, view: ir.Value, is_accumulator: bool, indice
 def _swizzle(gemm: ir.OpView, operand: str, extent: int, indices: Indices) -> Swizzle:
     swizzle = descriptors.swizzle_for(gemm, operand, extent, indices, _input(gemm, operand) == PADDED_F4)
     base = base_of(getattr(gemm, operand))
-    gemms = (op for op in accessors(base) if op.name == "tile.gemm")
-    uses = [(op, side) for op in gemms for side in "ab" if base_of(getattr(op, side)) == base]
+    if not swizzle.is_padded and swizzle.chunk_bytes != WIDE_CHUNK_BYTES:
+        return swizzle
+    uses = [
+        (op, side)
+        for op in accessors(base, "tile.gemm")
+        for side in "ab"
+        if base_of(getattr(op, side)) == base
+    ]
     if swizzle.is_padded and (is_punned(base) or any(_input(*use) != PADDED_F4 for use in uses)):
         raise Declined(f"it needs the 4-bit elements of `{label_of(base)}` padded, and other uses do not")
     if swizzle.chunk_bytes == WIDE_CHUNK_BYTES and not all(is_mn_major(*use) for use in uses):

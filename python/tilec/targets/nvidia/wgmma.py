@@ -101,7 +101,7 @@ def _outlasts_a_step(gemm: ir.OpView, indices: Indices) -> bool:
         return False
     fragment = base_of(gemm.a)
     around = [block_of(op) for op in (gemm, *parents(gemm, loop))]
-    writers = (enclosing(op, "tile.parallel") for op in accessors(fragment) if op.name == "tile.store")
+    writers = (enclosing(op, "tile.parallel") for op in accessors(fragment, "tile.store"))
     return not any(op and block_of(op) in around and overwrites(op, fragment, indices) for op in writers)
 
 
