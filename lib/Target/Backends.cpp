@@ -21,16 +21,10 @@ static std::mutex flagsMutex;
 extern "C" void tilecSkipBackend() {}
 
 static void setFlags() {
-  // The backends offer these only as flags. Our copy of LLVM is private, so
-  // setting them affects nobody else.
-  const char *flags[] = {
-      "tilec",
-      // A pointer to shared memory takes one register instead of two.
-      "-nvptx-short-ptr",
-      // An accumulator stays whole from loop to loop. Joining its pieces again
-      // costs the cube of the number of loops.
-      "-amdgpu-codegenprepare-break-large-phis=false",
-  };
+  // A 32-bit pointer to shared memory takes one register instead of two. The
+  // backend offers this only as a flag; our copy of LLVM is private, so setting
+  // it affects nobody else.
+  const char *flags[] = {"tilec", "-nvptx-short-ptr"};
   llvm::cl::ParseCommandLineOptions(std::size(flags), flags);
 }
 

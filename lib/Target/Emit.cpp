@@ -7,6 +7,7 @@
 #include "tilec/Target/Emit.h"
 
 #include "FatalErrors.h"
+#include "LongKernels.h"
 #include "Workarounds.h"
 
 #include "llvm/ADT/StringSet.h"
@@ -87,7 +88,7 @@ static void optimize(Module &module, TargetMachine &machine) {
 
   // The builder adds the machine's own passes, such as NVVMReflect.
   PassBuilder builder(&machine, tuning);
-  workAroundWhileOptimizing(builder);
+  workAroundWhileOptimizing(builder, module.getTargetTriple().isAMDGPU());
   LoopAnalysisManager loops;
   FunctionAnalysisManager functions;
   CGSCCAnalysisManager sccs;
@@ -144,6 +145,7 @@ static Error compile(TranslatedModule input, ArrayRef<std::string> libraries,
 Expected<Emission> tilec::emit(TranslatedModule input,
                                ArrayRef<std::string> libraries) {
   Emission result;
+  CoalescerLimit limit(*input.module);
   if (Error error = catchFatalErrors(
           [&] { return compile(std::move(input), libraries, result); }))
     return error;

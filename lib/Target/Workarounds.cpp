@@ -13,6 +13,7 @@
 #include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/IntrinsicInst.h"
+#include "llvm/IR/IntrinsicsNVPTX.h"
 #include "llvm/IR/Module.h"
 #include "llvm/IR/PatternMatch.h"
 #include "llvm/Passes/PassBuilder.h"
@@ -23,10 +24,8 @@ using namespace llvm;
 using namespace tilec;
 
 constexpr unsigned kMaxUnpinnedLoads = 192;
-constexpr unsigned kMaxShortInstructions = 12'000;
-constexpr unsigned kMaxShortBlocks = 2'000;
 constexpr unsigned kMaxUnrollableLoops = 32;
-constexpr unsigned kMaxWaitsInBlock = 24;
+constexpr unsigned kMaxGroupsInBlock = 24;
 
 /// LLVM 22 takes `mma.sync` for a pure function of one thread. It would sink
 /// one into the branch of the few lanes that use its result, though the whole
@@ -106,12 +105,16 @@ static void keepLoopsRolled(Function &function) {
 static void cutLongBlocks(Function &function) {
   int cuts = 0;
   for (BasicBlock &block : function) {
-    unsigned waits = 0;
-    for (Instruction &wait : block) {
-      if (!isAssembly(wait, "wgmma.wait_group.sync.aligned 0;") ||
-          ++waits % kMaxWaitsInBlock != 0)
+    unsigned groups = 0;
+    for (Instruction &instruction : block) {
+      if (auto *call = dyn_cast<IntrinsicInst>(&instruction))
+        groups += call->getIntrinsicID() ==
+                  Intrinsic::nvvm_wgmma_commit_group_sync_aligned;
+      if (groups < kMaxGroupsInBlock ||
+          !isAssembly(instruction, "wgmma.wait_group.sync.aligned 0;"))
         continue;
-      IRBuilder<> builder(wait.getNextNode());
+      groups = 0;
+      IRBuilder<> builder(instruction.getNextNode());
       auto *type = FunctionType::get(builder.getVoidTy(), builder.getInt32Ty(),
                                      /*isVarArg=*/false);
       builder.CreateCall(
@@ -160,20 +163,27 @@ static void widenRemainders(Function &function) {
   }
 }
 
+namespace {
+
 /// SROA leaves an `alloca` that has a count, or is in a dead memref descriptor.
-static void promoteFragments(Function &function,
-                             FunctionAnalysisManager &analyses) {
-  for (Instruction &instruction : function.getEntryBlock())
-    if (auto *slot = dyn_cast<AllocaInst>(&instruction);
-        slot && slot->isStaticAlloca()) {
-      auto *count = cast<ConstantInt>(slot->getArraySize());
-      slot->setAllocatedType(
-          ArrayType::get(slot->getAllocatedType(), count->getZExtValue()));
-      slot->setOperand(0, ConstantInt::get(count->getType(), 1));
-    }
-  DCEPass().run(function, analyses);
-  SROAPass(SROAOptions::PreserveCFG).run(function, analyses);
-}
+/// The AMDGPU backend would make one long vector of it, which costs copies.
+struct PromoteFragments : PassInfoMixin<PromoteFragments> {
+  PreservedAnalyses run(Function &function, FunctionAnalysisManager &analyses) {
+    for (Instruction &instruction : function.getEntryBlock())
+      if (auto *slot = dyn_cast<AllocaInst>(&instruction);
+          slot && slot->isStaticAlloca()) {
+        auto *count = cast<ConstantInt>(slot->getArraySize());
+        slot->setAllocatedType(
+            ArrayType::get(slot->getAllocatedType(), count->getZExtValue()));
+        slot->setOperand(0, ConstantInt::get(count->getType(), 1));
+      }
+    DCEPass().run(function, analyses);
+    SROAPass(SROAOptions::PreserveCFG).run(function, analyses);
+    return PreservedAnalyses::none();
+  }
+};
+
+} // namespace
 
 static SetVector<Instruction *> findGuardedLoads(Function &function) {
   SetVector<Instruction *> results;
@@ -194,7 +204,7 @@ struct PinUsesOfGuardedLoads : PassInfoMixin<PinUsesOfGuardedLoads> {
   PreservedAnalyses run(Function &function, FunctionAnalysisManager &analyses) {
     if (findGuardedLoads(function).size() <= kMaxUnpinnedLoads)
       return PreservedAnalyses::all();
-    promoteFragments(function, analyses);
+    PromoteFragments().run(function, analyses);
 
     SetVector<Instruction *> loaded = findGuardedLoads(function);
     for (size_t next = 0; next < loaded.size(); ++next)
@@ -218,9 +228,11 @@ void tilec::workAroundBeforeOptimizing(Module &module) {
     fenceConversions(function);
 }
 
-void tilec::workAroundWhileOptimizing(PassBuilder &builder) {
+void tilec::workAroundWhileOptimizing(PassBuilder &builder, bool isAMD) {
   builder.registerPipelineEarlySimplificationEPCallback(
-      [](ModulePassManager &passes, OptimizationLevel, ThinOrFullLTOPhase) {
+      [=](ModulePassManager &passes, OptimizationLevel, ThinOrFullLTOPhase) {
+        if (isAMD)
+          passes.addPass(createModuleToFunctionPassAdaptor(PromoteFragments()));
         passes.addPass(
             createModuleToFunctionPassAdaptor(PinUsesOfGuardedLoads()));
       });
@@ -236,17 +248,4 @@ void tilec::workAroundAfterOptimizing(Module &module) {
       negateMinimaWithOne(function);
     }
   }
-}
-
-QuadraticPassGate::QuadraticPassGate(Module &module)
-    : context(module.getContext()) {
-  if (module.getInstructionCount() > kMaxShortInstructions)
-    skipped = {"slsr", "si-form-memory-clauses"};
-  if (any_of(module, [](Function &f) { return f.size() > kMaxShortBlocks; }))
-    skipped.push_back("gvn");
-  context.setOptPassGate(*this);
-}
-
-QuadraticPassGate::~QuadraticPassGate() {
-  context.setOptPassGate(getGlobalPassGate());
 }

@@ -177,6 +177,12 @@ class TestNavigation:
         first, second, *_ = body
         assert native.previous(second) == first and native.previous(first) is None
 
+    def test_users_come_once_and_by_name(self, body):
+        view, of_b, branch, of_a, _ = body
+        a, b, _ = body.arguments
+        assert native.users(b, [], []) == [of_b] and native.users(a, ["arith.extsi"], []) == [view]
+        assert set(native.users(a, [], ["arith.extsi"])) == {of_a, branch.then_block.operations[0]}
+
     def test_statements_come_once_in_order_and_through_views(self, body):
         view, of_b, branch, of_a, _ = body
         a, b, _ = body.arguments

@@ -37,6 +37,8 @@ from tilec.passes.settings import Settings
 _INTERRUPTIONS = ("tile.exit", "tile.print", "tile.assert")
 #: These may tell other threads that a gemm's operands are free.
 _SIGNALS = (*SIGNALS, "tile.group")
+#: A longer chain gains nothing, and ptxas takes the cube of its length to assemble it.
+_MOST_IN_FLIGHT = 24
 
 
 def overlap_gemms(kernel: ir.OpView, settings: Settings) -> None:
@@ -61,7 +63,7 @@ def _gemms_to_finish(op: ir.OpView, flight: list[ir.OpView], held: list[ir.OpVie
         "id" in each.attributes for each in walk(op, "tile.barrier")
     ):
         return len(flight)
-    if walk(op, "tile.gemm") and (op.regions or "manual" in op.attributes):
+    if walk(op, "tile.gemm") and (op.regions or "manual" in op.attributes or len(flight) >= _MOST_IN_FLIGHT):
         return len(flight)
     # If the producer refills a held slot further down, whatever it loads after that would never arrive.
     if walk(op, "tile.receive") and any(_is_filled_twice(release.channel) for release in held):
@@ -70,7 +72,7 @@ def _gemms_to_finish(op: ir.OpView, flight: list[ir.OpView], held: list[ir.OpVie
 
 
 def _is_filled_twice(channel: ir.Value) -> bool:
-    return sum(op.name == "tile.acquire" for op in users(channel)) > 1
+    return len(users(channel, "tile.acquire")) > 1
 
 
 def _accumulators(flight: list[ir.OpView]) -> list[ir.Value]:

@@ -28,7 +28,8 @@ def calls(*arguments):
 @pytest.mark.parametrize(
     ("kind", "gpu", "first"),
     [
-        *((kind, "sm_90a", 2) for kind in KINDS if not kind.startswith("gemms")),
+        *((kind, "sm_90a", 2) for kind in KINDS if kind not in ("gemms and reductions", "chained gemms")),
+        *((kind, "sm_100a", 2) for kind in ("one accumulator", "chained gemms", "gemms in pipelines")),
         ("pipelined body", "sm_80", 2),
         ("pipelined body", "gfx942", 2),
         # Threads make the loads that the producer has no room for, and such a step has a cost of its own.

@@ -1,0 +1,56 @@
+//===- LongKernels.h - Keeps LLVM's backends near linear --------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef TILEC_LIB_TARGET_LONGKERNELS_H
+#define TILEC_LIB_TARGET_LONGKERNELS_H
+
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/SmallVector.h"
+#include "llvm/IR/Module.h"
+#include "llvm/IR/OptBisect.h"
+
+#include <mutex>
+#include <shared_mutex>
+
+namespace tilec {
+
+/// While one exists, a long module goes without the backends' passes that gain
+/// little and are quadratic in LLVM 22. Straight-line strength reduction takes
+/// over a minute for 70,000 instructions, and seconds for a chain of thousands.
+/// Value numbering, which the optimiser has already done, grows with the square
+/// of the branches.
+class QuadraticPassGate : public llvm::OptPassGate {
+public:
+  explicit QuadraticPassGate(llvm::Module &module);
+  ~QuadraticPassGate() override;
+
+  bool isEnabled() const override { return !skipped.empty(); }
+  bool shouldRunPass(llvm::StringRef pass, llvm::StringRef) const override {
+    return !llvm::is_contained(skipped, pass);
+  }
+
+private:
+  llvm::LLVMContext &context;
+  llvm::SmallVector<llvm::StringRef> skipped;
+};
+
+/// While one exists, the register coalescer gives up sooner if `module` has
+/// MFMAs in many blocks. Following an accumulator through them all costs the
+/// cube of their number. The limit is a global flag, and the copies that it
+/// leaves would serialise wgmmas, so such a module is compiled alone.
+class CoalescerLimit {
+public:
+  explicit CoalescerLimit(const llvm::Module &module);
+  ~CoalescerLimit();
+
+private:
+  std::shared_lock<std::shared_mutex> withOthers;
+  std::unique_lock<std::shared_mutex> alone;
+};
+
+} // namespace tilec
+
+#endif // TILEC_LIB_TARGET_LONGKERNELS_H

@@ -1,0 +1,61 @@
+"""What keeps LLVM and ptxas quick on a long kernel leaves its result, and a short kernel's code, alone."""
+
+import pytest
+import torch
+from harness import integers
+
+import tilec
+import tilec.language as T
+
+
+def gemms(steps, is_conditional=False):
+    @T.prim_func
+    def program(A: T.Tensor((64, 16), "float16"), C: T.Tensor((64, 32)), n: T.int32):
+        with T.Kernel(1, threads=128):
+            a, c = T.alloc_shared((64, 16), "float16"), T.alloc_fragment((64, 32), "float32")
+            T.copy(A, a)
+            T.clear(c)
+            for step in [*range(steps)]:
+                if not is_conditional or n > 16 * step:
+                    T.gemm(a, a[step % 2 * 32 : step % 2 * 32 + 32, :], c, transpose_B=True)
+            T.copy(c, C)
+
+    return program
+
+
+def loops(steps):
+    @T.prim_func
+    def program(A: T.Tensor((64, 128)), n: T.int32):
+        with T.Kernel(1, threads=128):
+            for step in [*range(steps)]:
+                for k in T.serial(n):
+                    for j in T.Parallel(128):
+                        A[step, j] += A[k, j]
+
+    return program
+
+
+@pytest.mark.parametrize("is_conditional", [False, True])
+def test_thirty_gemms_into_one_accumulator(run, is_conditional):
+    arguments = integers(64, 16, dtype=torch.float16), torch.zeros(64, 32), 16 * 27
+    kernel = run.like_serial_reading(gemms(30, is_conditional), *arguments)
+    assert "serialised" not in kernel.explain()
+
+
+@pytest.mark.parametrize(("steps", "cuts"), [(23, 0), (50, 2)])
+def test_a_long_chain_of_wgmmas_is_awaited_and_cut(steps, cuts):
+    ptx = tilec.compile(gemms(steps), target="sm_90a").asm["ptx"]
+    assert ptx.count("@never trap") == cuts and ptx.count("wgmma.wait_group") == cuts + 1
+
+
+@pytest.mark.parametrize(("steps", "is_rolled"), [(4, False), (40, True)])
+def test_ptxas_unrolls_only_a_few_loops(steps, is_rolled):
+    ptx = tilec.compile(loops(steps), target="sm_80").asm["ptx"]
+    assert (ptx.count("nounroll") >= steps) == is_rolled
+
+
+def test_the_coalescers_limit_does_not_outlast_its_kernel(monkeypatch):
+    monkeypatch.setenv("TILELANG_DISABLE_CACHE", "1")
+    before = tilec.compile(gemms(160), target="sm_90a").asm["ptx"]
+    assert "v_mfma" in tilec.compile(gemms(20, is_conditional=True), target="gfx942").asm["amdgcn"]
+    assert tilec.compile(gemms(160), target="sm_90a").asm["ptx"] == before
