@@ -16,6 +16,7 @@ using namespace tilec;
 constexpr unsigned kMaxShortInstructions = 12'000;
 constexpr unsigned kMaxShortChain = 500;
 constexpr unsigned kMaxShortBlocks = 2'000;
+constexpr unsigned kMaxAccessesInBlock = 768;
 constexpr unsigned kMaxShortBlocksWithMfma = 16;
 constexpr unsigned kJoinsOfLargeInterval = 16;
 
@@ -34,6 +35,13 @@ static bool hasLongChain(Function &function) {
   return false;
 }
 
+static bool hasBlockOfManyAccesses(Function &function) {
+  return any_of(function, [](BasicBlock &block) {
+    return count_if(block, std::mem_fn(&Instruction::mayReadOrWriteMemory)) >
+           kMaxAccessesInBlock;
+  });
+}
+
 QuadraticPassGate::QuadraticPassGate(Module &module)
     : context(module.getContext()) {
   if (module.getInstructionCount() > kMaxShortInstructions ||
@@ -41,6 +49,8 @@ QuadraticPassGate::QuadraticPassGate(Module &module)
     skipped = {"slsr", "si-form-memory-clauses"};
   if (any_of(module, [](Function &f) { return f.size() > kMaxShortBlocks; }))
     skipped.push_back("gvn");
+  if (any_of(module, hasBlockOfManyAccesses))
+    skipped.push_back("postmisched");
   context.setOptPassGate(*this);
 }
 

@@ -18,10 +18,11 @@
 namespace tilec {
 
 /// While one exists, a long module goes without the backends' passes that gain
-/// little and are quadratic in LLVM 22. Straight-line strength reduction takes
-/// over a minute for 70,000 instructions, and seconds for a chain of thousands.
-/// Value numbering, which the optimiser has already done, grows with the square
-/// of the branches.
+/// little and, in LLVM 22, cost at least the square of
+///  - its length or its longest chain: straight-line strength reduction, which
+///    takes over a minute for 70,000 instructions, and forming memory clauses;
+///  - its branches: value numbering, which the optimiser has already done;
+///  - a block's accesses: scheduling again after register allocation.
 class QuadraticPassGate : public llvm::OptPassGate {
 public:
   explicit QuadraticPassGate(llvm::Module &module);
