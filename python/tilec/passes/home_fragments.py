@@ -71,6 +71,9 @@ def _settle(fragment: ir.Value, groups: dict[range, ir.OpView], kernel: ir.OpVie
     # It would not see in a copy of its own what the writers leave in theirs.
     reader = next((home for home in homes if writers and home not in writers), None)
     is_handed_on = reader or (not outer and any(_inherits(users[home], fragment) for home in homes))
+    # Threads that only set single elements mean those of the one tile, and not of a copy.
+    if len(homes) > 1 and not all(any(map(is_collective, users[home])) for home in writers):
+        is_handed_on = True
 
     if Uniformity(kernel).is_private(fragment):
         _change_scope(fragment, LOCAL, kernel)

@@ -366,3 +366,19 @@ def test_a_vote_in_a_group_is_among_its_threads(run):
     out = torch.full((2, 128), -1, dtype=torch.int32)
     run(main, out)
     assert out.tolist() == [[1] * 128, [0] * 128]
+
+
+def test_elements_that_one_group_sets_reach_another_that_also_writes(run):
+    @T.prim_func
+    def program(A: T.Tensor((ROWS, WIDTH)), B: T.Tensor((ROWS, WIDTH))):
+        with T.Kernel(1, threads=128):
+            thread, tile = T.get_thread_binding(), T.alloc_fragment((ROWS, WIDTH), "float32")
+            T.copy(A, tile)
+            if thread < 64:
+                tile[thread, 3] = 100
+            if thread >= 64:
+                for i, j in T.Parallel(ROWS, WIDTH):
+                    tile[i, j] += 1
+                T.copy(tile, B)
+
+    run.like_serial_reading(program, integers(ROWS, WIDTH, dtype=torch.float32), torch.zeros(ROWS, WIDTH))
