@@ -16,6 +16,7 @@ from tilec._mlir.dialects import tile
 from tilec.analysis.accesses import Access, accesses, is_collective, own_accesses
 from tilec.analysis.gemms import adds_in_order
 from tilec.analysis.indices import trip_count
+from tilec.analysis.threads import side_by_side
 from tilec.analysis.views import chain
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, enum_case, scope_of
@@ -127,6 +128,8 @@ class _Tracker:
     def visit_block(self, block: ir.Block, entry: _State, rewrites: bool) -> _State:
         state = entry | _State()
         for op in statements(block):
+            if op.name == "tile.group":
+                self._approach_group(op, state, rewrites)
             if _is_wait(op):
                 self._visit_wait(op, state, rewrites)
             elif is_collective(op) or not any(is_collective(each) or _is_wait(each) for each in walk(op)):
@@ -158,6 +161,32 @@ class _Tracker:
                 build.wait_for("gemm", pending, list(dict.fromkeys([*wait.buffers, *idle])))
             self.replaced.append(wait)
 
+    def _approach_group(self, group: ir.OpView, state: _State, rewrites: bool) -> None:
+        """Some of a gemm's threads cannot wait for all of it, so all wait before they part."""
+        scope, groups = group.parent.opview, side_by_side(group)
+        early = [
+            gemm
+            for each in groups[groups.index(group) :]
+            for gemm in state.in_flight_for(scope)
+            if threads_of(gemm) == threads_of(scope) != threads_of(each)
+            and _is_too_early(each, accesses(each), gemm)
+        ]
+        if early:
+            self._await_before(group, scope, early, state, rewrites)
+
+    def _await_before(
+        self, op: ir.OpView, scope: ir.OpView, gemms: list[ir.OpView], state: _State, rewrites: bool
+    ) -> None:
+        """The threads of `scope` wait."""
+        pending = min(state.ages[gemm] for gemm in gemms)
+        idle = state.complete(scope, pending)
+        if rewrites:
+            place = source_line(gemms[0].location)
+            gemm = f"the gemm at line {place.line}" if place else "a gemm"
+            build.remark(op, f"a wait was added, because {gemm} may still be using these buffers")
+            with build.before(op):
+                build.wait_for("gemm", pending, idle)
+
     def _visit_statement(self, op: ir.OpView, state: _State, rewrites: bool) -> None:
         # A thread's gemms must end before it does. Not all threads may leave, so they wait before deciding.
         if state.in_flight_for(op) and walk(op, "tile.exit"):
@@ -168,14 +197,7 @@ class _Tracker:
 
         own = accesses(op)
         if early := [gemm for gemm in state.in_flight_for(op) if _is_too_early(op, own, gemm)]:
-            pending = min(state.ages[gemm] for gemm in early)
-            idle = state.complete(op, pending)
-            if rewrites:
-                place = source_line(early[0].location)
-                gemm = f"the gemm at line {place.line}" if place else "a gemm"
-                build.remark(op, f"a wait was added, because {gemm} may still be using these buffers")
-                with build.before(op):
-                    build.wait_for("gemm", pending, idle)
+            self._await_before(op, op, early, state, rewrites)
 
         if op.name != "tile.gemm" or "async" not in op.attributes:
             state.written.update(access.base for access in own if access.writes and access.scope == FRAGMENT)

@@ -411,3 +411,22 @@ def test_a_block_that_returns_waits_for_its_gemms(hopper, waits):
     a, c = integers(64, 64, dtype=torch.float16), torch.zeros(128, 64)
     hopper(program, a, c, 3)
     assert_equal(c, torch.cat([3 * a.float() @ a.float(), torch.zeros(64, 64)]))
+
+
+@pytest.mark.parametrize("is_whole", [False, True])
+def test_all_wait_for_a_gemm_before_some_overwrite_its_operand(hopper, is_whole):
+    def body(A, C, a, c, d, n):
+        b = T.alloc_shared((TILE, TILE), "float16")
+        T.copy(A[1, :, :], b)
+        T.wgmma_gemm(b, b, c)
+        if T.get_thread_binding() < 64:
+            if is_whole:
+                T.clear(b)
+            else:
+                b[T.get_thread_binding(), 0] = 1
+            T.copy(b, C[1, :, :])
+        T.wait_wgmma(0)
+        T.copy(c, C[0, :, :])
+
+    arguments = integers(2, TILE, TILE, dtype=torch.float16), torch.zeros(2, TILE, TILE), 0
+    assert "a wait was added" in remarks(hopper.like_serial_reading(in_one_block(body), *arguments))
