@@ -17,7 +17,7 @@ from dataclasses import dataclass, field, fields
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses, is_ordered
-from tilec.analysis.gemms import adds_in_order, form_of_addition
+from tilec.analysis.gemms import form_of_addition
 from tilec.analysis.hazards import Hazards, overlap
 from tilec.analysis.rivals import Rivals
 from tilec.analysis.tensor_memory import has_only_roles, is_issued, tmem_buffers
@@ -102,28 +102,46 @@ def _is_awaited_by_compiler(op: ir.OpView) -> bool:
     return _queue_of(op) is not None and "manual" not in op.attributes
 
 
-def _must_finish_before(earlier: Access, later: Access) -> bool:
-    """Whether the compiler has to wait for an access in flight."""
-    if not (earlier.writes or later.writes) or not overlap(earlier, later):
-        return False
-    if not is_issued(earlier.op):
-        return _is_awaited_by_compiler(earlier.op)
-    views = [op.name for op in chain(earlier.view)]
-    if earlier.scope == TMEM and is_issued(later.op):
+@dataclass(frozen=True)
+class _Hold:
+    """How an access in flight holds its buffer. Equal holds delay the same accesses."""
+
+    base: ir.Value
+    writes: bool
+    #: Whether the compiler, and not the author, waits for it.
+    is_awaited: bool
+    #: Whether it is in tensor memory, where the tensor cores keep some operations in order.
+    is_in_tmem: bool
+    copies_scales: bool
+    #: Its `form_of_addition`, if it adds to a whole accumulator.
+    addition: Hashable
+    #: Only for `overlap`, which looks no further than the base.
+    access: Access = field(compare=False)
+
+    @classmethod
+    def of(cls, access: Access) -> _Hold:
+        op, views = access.op, [each.name for each in chain(access.view)]
+        adds = op.name == "tile.gemm" and access.view == op.c and "tile.slice" not in views
+        return cls(
+            access.base,
+            access.writes,
+            # The author cannot know when a pipeline refills a stage.
+            is_awaited=_is_awaited_by_compiler(op) or (is_issued(op) and "tile.slot" in views),
+            is_in_tmem=is_issued(op) and access.scope == TMEM,
+            copies_scales=op.name == "tile.copy_scales",
+            addition=form_of_addition(op) if adds else None,
+            access=access,
+        )
+
+    def delays(self, later: Access) -> bool:
+        """Whether the compiler has to wait for it."""
+        if not (self.is_awaited and (self.writes or later.writes) and overlap(self.access, later)):
+            return False
+        if not (self.is_in_tmem and is_issued(later.op)):
+            return True
         # The tensor cores keep the order of scales and their uses, and of like additions to one accumulator.
-        if "tile.copy_scales" in (earlier.op.name, later.op.name):
-            return False
-        if earlier.view == earlier.op.c and "tile.slice" not in views and adds_in_order(later.op, earlier.op):
-            return False
-    # The author cannot know when a pipeline refills a stage.
-    return _is_awaited_by_compiler(earlier.op) or "tile.slot" in views
-
-
-def _kind_in_flight(access: Access) -> Hashable:
-    """All that `_must_finish_before` asks of its earlier access."""
-    op, views = access.op, tuple(each.name for each in chain(access.view))
-    addition = (access.view == op.c, form_of_addition(op)) if op.name == "tile.gemm" else None
-    return access.base, access.writes, views, op.name, _queue_of(op), "manual" in op.attributes, addition
+        has_scales = self.copies_scales or later.op.name == "tile.copy_scales"
+        return not has_scales and self.addition != form_of_addition(later.op)
 
 
 def _has_named_barrier(op: ir.OpView) -> bool:
@@ -152,7 +170,7 @@ class _Inserter:
         self._hazards = Hazards(kernel, self._uniformity)
         self._rivals = Rivals(kernel, self._hazards)
         self._threads_of = functools.cache(threads_of)
-        self._kind_in_flight = functools.cache(_kind_in_flight)
+        self._hold_of = functools.cache(_Hold.of)
         self._scopes = list(dict.fromkeys(map(threads_of, walk(kernel, "tile.kernel", "tile.group"))))
         self._has_own_protocol = has_own_protocol(kernel)
         #: What asynchronous units touch without a channel to order it.
@@ -299,12 +317,12 @@ class _Inserter:
         return self._threads_of(op.parent.opview)
 
     def _protect(self, op: ir.OpView, own: list[Access], state: _State) -> None:
-        harmless: set[Hashable] = set()
+        harmless: set[_Hold] = set()
         for earlier, queue in list(state.in_flight.items()):
-            if (kind := self._kind_in_flight(earlier)) in harmless or earlier not in state.in_flight:
+            if (hold := self._hold_of(earlier)) in harmless or earlier not in state.in_flight:
                 continue
-            if not any(_must_finish_before(earlier, access) for access in own):
-                harmless.add(kind)
+            if not any(map(hold.delays, own)):
+                harmless.add(hold)
             else:
                 with build.before(op):
                     build.wait_for(queue, 0)
