@@ -44,13 +44,20 @@ static Operation *fromPython(PyOperationBase &op) {
   return unwrap(op.getOperation().get());
 }
 
+static PyOperationRef getReference(Operation *op) {
+  return PyOperation::forOperation(
+      PyMlirContext::forContext(wrap(op->getContext())), wrap(op));
+}
+
+static nb::object toPython(Operation *op) {
+  return op ? getReference(op)->createOpView() : nb::none();
+}
+
 static nb::object toPython(Value value) {
   Operation *owner = value.getDefiningOp();
   if (!owner)
     owner = value.getParentBlock()->getParentOp();
-  PyOperationRef ownerRef = PyOperation::forOperation(
-      PyMlirContext::forContext(wrap(value.getContext())), wrap(owner));
-  return PyValue(std::move(ownerRef), wrap(value)).maybeDownCast();
+  return PyValue(getReference(owner), wrap(value)).maybeDownCast();
 }
 
 static std::pair<std::string, std::string>
@@ -102,14 +109,6 @@ static std::optional<nb::list> getMemoryEffects(PyOperationBase &pyOp) {
                                  value ? toPython(value) : nb::none()));
   }
   return result;
-}
-
-static nb::object toPython(Operation *op) {
-  if (!op)
-    return nb::none();
-  return PyOperation::forOperation(
-             PyMlirContext::forContext(wrap(op->getContext())), wrap(op))
-      ->createOpView();
 }
 
 template <typename Ops>

@@ -39,8 +39,8 @@ private:
 };
 
 /// While one exists, the register coalescer gives up sooner if `module` has
-/// MFMAs in many blocks. Following an accumulator through them all costs the
-/// cube of their number. The limit is a global flag, and the copies that it
+/// MFMAs in many blocks. Following an accumulator through them all costs far
+/// more than their number. The limit is a global flag, and the copies that it
 /// leaves would serialise wgmmas, so such a module is compiled alone.
 class CoalescerLimit {
 public:

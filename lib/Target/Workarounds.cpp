@@ -25,6 +25,7 @@ using namespace tilec;
 
 constexpr unsigned kMaxUnpinnedLoads = 192;
 constexpr unsigned kMaxUnrollableLoops = 32;
+/// overlap_gemms.py waits after as many, which leaves a place to cut.
 constexpr unsigned kMaxGroupsInBlock = 24;
 
 /// LLVM 22 takes `mma.sync` for a pure function of one thread. It would sink

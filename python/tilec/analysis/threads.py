@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from typing import NamedTuple
 
@@ -16,10 +17,11 @@ from tilec.ir.walk import (
     are_disjoint,
     block_of,
     body,
+    following,
     is_produced_by,
     parents,
+    preceding,
     producer,
-    statements,
     threads_of,
     walk,
 )
@@ -97,14 +99,17 @@ def first_to_reach(op: ir.OpView, indices: Indices, uniformity: Uniformity) -> i
 
 def side_by_side(group: ir.OpView) -> list[ir.OpView]:
     """The adjacent groups, `group` among them, that have no thread in common and so run at the same time."""
+    before, after = (
+        list(itertools.takewhile(lambda op: op.name == "tile.group", ops))
+        for ops in (preceding(group), following(group))
+    )
     run: list[ir.OpView] = []
-    for op in statements(block_of(group)):
-        is_group = op.name == "tile.group"
-        if not is_group or not all(are_disjoint(threads_of(op), threads_of(each)) for each in run):
+    for op in (*reversed(before), group, *after):
+        if not all(are_disjoint(threads_of(op), threads_of(each)) for each in run):
             if group in run:
                 break
             run = []
-        run += [op] * is_group
+        run.append(op)
     return run
 
 

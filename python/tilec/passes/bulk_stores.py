@@ -13,12 +13,7 @@ from tilec.analysis.views import Box, accessors, base_of, box_of, label_of
 from tilec.ir import build
 from tilec.ir.buffers import GLOBAL, SHARED, scope_of
 from tilec.ir.layouts import shared_layout
-from tilec.ir.walk import (
-    LOOPS,
-    is_defined_in,
-    parents,
-    walk,
-)
+from tilec.ir.walk import LOOPS, is_defined_in, parents, walk
 from tilec.passes.persist import OVER_BLOCKS
 from tilec.passes.settings import Settings
 
@@ -37,21 +32,22 @@ def check_bulk_copy(copy: ir.OpView, settings: Settings, indices: Indices) -> No
 
 def select_bulk_stores(kernel: ir.OpView, settings: Settings) -> None:
     """Turns copies from shared to global memory into bulk stores, in kernels that stay to do more work."""
-    if not wants_bulk_stores(kernel, settings):
+    copies = walk(kernel, "tile.copy") if wants_bulk_stores(kernel, settings) else []
+    stores = [copy for copy in copies if (scope_of(copy.source), scope_of(copy.target)) == (SHARED, GLOBAL)]
+    if not stores:
         return
     indices, touched_once, chosen = Indices(kernel), tensors_touched_once(kernel), []
-    for copy in walk(kernel, "tile.copy"):
-        if (scope_of(copy.source), scope_of(copy.target)) == (SHARED, GLOBAL):
-            try:
-                check_bulk_copy(copy, settings, indices)
-                if any(op.name == "tile.bulk_load" for op in accessors(base_of(copy.source))):
-                    raise Declined("the producer refills its source")
-                check_can_finish_late(copy, box_of(copy.target, indices), touched_once, indices)
-                chosen.append(copy)
-            except Declined as reason:
-                build.remark(
-                    copy, f"`{label_of(copy.target)}` is not stored by the copy engine, because {reason}"
-                )
+    for copy in stores:
+        try:
+            check_bulk_copy(copy, settings, indices)
+            if accessors(base_of(copy.source), "tile.bulk_load"):
+                raise Declined("the producer refills its source")
+            check_can_finish_late(copy, box_of(copy.target, indices), touched_once, indices)
+            chosen.append(copy)
+        except Declined as reason:
+            build.remark(
+                copy, f"`{label_of(copy.target)}` is not stored by the copy engine, because {reason}"
+            )
     for copy in chosen:
         with build.before(copy):
             tile.BulkStoreOp(copy.source, copy.target, eviction=copy.eviction)

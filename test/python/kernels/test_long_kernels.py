@@ -42,6 +42,10 @@ def test_thirty_gemms_into_one_accumulator(run, is_conditional):
     assert "serialised" not in kernel.explain()
 
 
+def test_forty_loops(run):
+    run.like_serial_reading(loops(40), integers(64, 128, dtype=torch.float32), 1)
+
+
 @pytest.mark.parametrize(("steps", "cuts"), [(23, 0), (50, 2)])
 def test_a_long_chain_of_wgmmas_is_awaited_and_cut(steps, cuts):
     ptx = tilec.compile(gemms(steps), target="sm_90a").asm["ptx"]
