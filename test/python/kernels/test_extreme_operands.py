@@ -100,6 +100,20 @@ def test_the_lowest_int32_is_its_own_magnitude(run):
     assert "abs.s32" not in kernel.get_kernel_source()
 
 
+def test_a_negation_is_shifted_and_then_added(run):
+    @T.prim_func
+    def program(X: T.Tensor((5,), "int64"), Y: T.Tensor((5,), "int32"), Z: T.Tensor((5,), "int64")):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(5):
+                Y[i] += -T.cast(X[i], "int32") // 4
+                Z[i] = X[i] + 1
+
+    x, y = torch.tensor([1, -1, 4, 7, 0]), torch.ones(5, dtype=torch.int32)
+    kernel = run(program, x, y, x.clone())
+    assert y.tolist() == [0, 1, 0, -1, 1]
+    assert "shr.s32" not in kernel.get_kernel_source()
+
+
 @pytest.mark.parametrize("through", ["int32", "uint64", "float32"])
 def test_a_round_integer_overflows_float16(run, through):
     @T.prim_func

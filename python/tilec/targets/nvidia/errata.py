@@ -4,16 +4,22 @@ from __future__ import annotations
 
 import re
 
+_UNARY = r"\s+(?P<to>%\w+), (?P<x>%\w+)"
 _RESPELLINGS = {
     # ptxas 13.0 computes these in 32 bits and takes the result for sign-extended: -32768 widens to 32768.
-    r"(neg|abs)\.s16": r".reg .b32 wide; cvt.s32.s16 wide, \3; \1.s32 wide, wide; cvt.u16.u32 \2, wide;",
+    rf"(?P<op>neg|abs)\.s16{_UNARY}": (
+        ".reg .b32 wide; cvt.s32.s16 wide, {x}; {op}.s32 wide, wide; cvt.u16.u32 {to}, wide;"
+    ),
     # It takes this for non-negative, which it is not for the lowest integer.
-    r"(abs)\.s32": r".reg .b32 negative; neg.s32 negative, \3; min.u32 \2, \3, negative;",
+    rf"abs\.s32{_UNARY}": ".reg .b32 negative; neg.s32 negative, {x}; min.u32 {to}, {x}, negative;",
+    # ptxas 13.0 to 13.2 may make one instruction of `y + (-x >> n)`, which computes something else. They
+    # find negations of their own, such as by unrolling `k - x`, so no shift is safe.
+    rf"shr\.s32{_UNARY}, (?P<n>\d+)": "bfe.s32 {to}, {x}, {n}, 32;",
 }
 
 
 def work_around(ptx: str) -> str:
-    for mnemonic, instructions in _RESPELLINGS.items():
-        pattern = rf"^\t{mnemonic}\s+(%\w+), (%\w+);$"
-        ptx = re.sub(pattern, rf"\t{{ {instructions} }}", ptx, flags=re.MULTILINE)
+    for pattern, instructions in _RESPELLINGS.items():
+        template = instructions.format_map({name: rf"\g<{name}>" for name in re.compile(pattern).groupindex})
+        ptx = re.sub(rf"^\t{pattern};$", rf"\t{{ {template} }}", ptx, flags=re.MULTILINE)
     return ptx
