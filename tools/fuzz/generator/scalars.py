@@ -15,6 +15,15 @@ _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64
 _FLOATS = ["float16", "bfloat16", "float32", "float64", "float8_e4m3fn", "float8_e5m2"]
 #: These have no tensor of their own.
 _NARROW = ["bool", "int4", "uint4", "float4_e2m1fn"]
+_PALETTES = [
+    *[2 * (_INTEGERS + _FLOATS) + _NARROW] * 2,
+    *[["int32", "int32", "int32", "int64"]] * 2,
+    ["int32", "uint32", "int64", "uint64"],
+    ["int8", "uint8", "int16", "uint16", "int32"],
+    ["float32", "float32", "int32"],
+    ["float16", "bfloat16", "float32"],
+]
+_FACTORS = [1, 2, 3, 4, 5, 7, 8, 12, 16, 31, 32, 64]
 _CONSTANTS = [0, 1, -1, 2, 3, -3, 7, 8, 16, 31, 32, 255, 0.5, -2.5, 1e9, 2**31 - 1, -(2**31)]
 
 # `a` and `b` have the dtype of the operation. `x` is an input, whose sign ptxas cannot know.
@@ -35,6 +44,7 @@ _ON_INTEGERS = [
         "T.clz({a})",
     ),
     *("{a} << {x}", "{a} >> {x}", "{a} << ({b} & 63)", "{a} >> ({b} & 63)"),
+    *("{a} << {k}", "{a} >> {k}", "{a} * {k}", "{a} // {k}", "{a} % {k}", "T.truncdiv({a}, {k})"),
     *("{a} // {x}", "T.truncdiv({a}, {x})", "T.truncmod({a}, {x})", "{a} // ({b} | 1)", "{a} % ({b} | 1)"),
 ]
 # A plain product could be fused with a sum.
@@ -42,12 +52,19 @@ _ON_FLOATS = [
     *("T.ieee_mul({a}, {b})", "{a} / {b}", "T.sqrt({a})", "T.fmod({a}, {b})", "T.isnan({a})", "T.isinf({a})"),
     *("T.floor({a})", "T.ceil({a})", "T.round({a})", "T.trunc({a})"),
 ]
-_INPUTS, _STEPS, _ROWS, _COLUMNS = 4, 24, 2, 128
+_INPUTS, _STORED, _ROWS, _COLUMNS = 4, 24, 2, 128
 
 
 def generate_scalars(seed: int) -> Program:
-    """The rows are a serial loop, so that what depends on them alone is constant only for LLVM."""
+    """The rows are a serial loop, so that what depends on them alone is constant only for LLVM.
+
+    Backends fuse instructions of one type whose results have one use. So most programs keep to a few dtypes
+    and forms, and store only some of their values.
+    """
     generator = random.Random(seed)
+    dtypes, share_of_forms = generator.choice(_PALETTES), generator.choice((0.2, 0.4, 1))
+    forms = {form for form in _ON_ANY + _ON_INTEGERS + _ON_FLOATS if generator.random() < share_of_forms}
+    share_stored = generator.choice((0.2, 0.4, 1))
     parameters: dict[str, Parameter] = {}
 
     def tensor(name: str, dtype: str) -> str:
@@ -58,26 +75,29 @@ def generate_scalars(seed: int) -> Program:
         parameters[name] = Parameter(f'T.Tensor({shape}, "{dtype}")', argument)
         return f"{name}[row, i]"
 
-    inputs = [tensor(f"X{n}", generator.choice(_INTEGERS + _FLOATS)) for n in range(_INPUTS)]
+    stored = [dtype for dtype in dtypes if dtype not in _NARROW]
+    inputs = [tensor(f"X{n}", generator.choice(stored)) for n in range(_INPUTS)]
     values, statements = [*inputs, *inputs, "i - 7", "32 * row - 16"], []
-    for step in range(_STEPS):
-        expression = _expression(generator, inputs, values)
+    for step in range(round(_STORED / share_stored)):
+        expression = _expression(generator, generator.choice(dtypes), forms, inputs, values)
         values.append(name := f"v{step}")
         statements.append(Statement(f"{name} = {expression}", defines=name))
-        # Results are compared as float64, which would lose the low bits of a long integer.
-        statements.append(Statement(f"{tensor(f'Y{step}', 'float64')} = {name}"))
-        statements.append(Statement(f"{tensor(f'Z{step}', 'int32')} = {name}"))
+        if generator.random() < share_stored:
+            # Results are compared as float64, which would lose the low bits of a long integer.
+            statements.append(Statement(f"{tensor(f'Y{step}', 'float64')} = {name}"))
+            statements.append(Statement(f"{tensor(f'Z{step}', 'int32')} = {name}"))
     loop = Statement(f"for i in T.Parallel({_COLUMNS}):", tuple(statements))
     rows = Statement(f"for row in T.serial({_ROWS}):", (loop,))
     threads = generator.choice((32, 64, 128))
     return Program(parameters, (), Statement(f"with T.Kernel(1, threads={threads}):", (rows,)))
 
 
-def _expression(generator: random.Random, inputs: list[str], values: list[str]) -> str:
-    dtype = generator.choice(2 * (_INTEGERS + _FLOATS) + _NARROW)
-    forms = _ON_ANY + ([] if dtype in _NARROW else _ON_FLOATS if dtype in _FLOATS else _ON_INTEGERS)
+def _expression(
+    generator: random.Random, dtype: str, forms: set[str], inputs: list[str], values: list[str]
+) -> str:
+    valid = _ON_ANY + ([] if dtype in _NARROW else _ON_FLOATS if dtype in _FLOATS else _ON_INTEGERS)
+    form = generator.choice(["{a} + {b}", "-{a}", *(each for each in valid if each in forms)])
+    first = generator.choice(values[-2:] if generator.random() < 0.5 else values)
     second = generator.choice(_CONSTANTS) if generator.random() < 0.25 else generator.choice(values)
-    operands = {"a": generator.choice(values), "b": second, "x": generator.choice(inputs)}
-    return generator.choice(forms).format(
-        **{key: f'T.cast({text}, "{dtype}")' for key, text in operands.items()}
-    )
+    operands = {"a": first, "b": second, "x": generator.choice(inputs), "k": generator.choice(_FACTORS)}
+    return form.format(**{key: f'T.cast({text}, "{dtype}")' for key, text in operands.items()})
