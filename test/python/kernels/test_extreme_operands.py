@@ -152,6 +152,18 @@ def test_a_nan_takes_the_first_bound_of_a_clamp(run, dtype):
     assert y.tolist() == [[1, 0, 0.5, 1], [0, 0, 0.5, 1]]
 
 
+def test_the_sign_of_a_square_does_not_settle_its_comparison(run):
+    @T.prim_func
+    def program(X: T.Tensor((3,)), Y: T.Tensor((3, 3), "int32")):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(3):
+                Y[0, i], Y[1, i], Y[2, i] = X[i] * X[i] >= 0, T.exp2(X[i]) > -1, -X[i] * X[i] < 1
+
+    kernel = run(program, torch.tensor([math.nan, -2, 0]), y := torch.ones(3, 3, dtype=torch.int32))
+    assert y.tolist() == [[0, 1, 1]] * 3
+    assert not re.search(r"setp\.[lg][te]\.f32", kernel.get_kernel_source())
+
+
 def test_a_signalling_nan_loses_and_zeros_are_ordered(run):
     @T.prim_func
     def program(X: T.Tensor((2, 4)), Y: T.Tensor((2, 4))):

@@ -26,23 +26,14 @@ _PALETTES = [
 _FACTORS = [1, 2, 3, 4, 5, 7, 8, 12, 16, 31, 32, 64]
 _CONSTANTS = [0, 1, -1, 2, 3, -3, 7, 8, 16, 31, 32, 255, 0.5, -2.5, 1e9, 2**31 - 1, -(2**31)]
 
-# `a` and `b` have the dtype of the operation. `x` is an input, whose sign ptxas cannot know.
+# `a` and `b` have the dtype of the operation. `x` is an input, and `k` a small constant.
 _ON_ANY = [
     *("{a} + {b}", "{a} - {b}", "-{a}", "T.abs({a})", "T.min({a}, {b})", "T.max({a}, {b})", "{a}"),
-    *("{a} < {x}", "{a} >= {x}", "{a} == {x}", "{a} != {x}"),
+    *("{a} < {x}", "{a} >= {x}", "{a} == {x}", "{a} != {x}", "{a} < {b}", "{a} >= {b}"),
     *("T.Select({a} > {x}, {a}, {b})", "T.if_then_else({a} <= {x}, {b}, {a})"),
 ]
 _ON_INTEGERS = [
-    *(
-        "{a} * {b}",
-        "{a} & {b}",
-        "{a} | {b}",
-        "{a} ^ {b}",
-        "~{a}",
-        "{a} < {b}",
-        "T.popcount({a})",
-        "T.clz({a})",
-    ),
+    *("{a} * {b}", "{a} & {b}", "{a} | {b}", "{a} ^ {b}", "~{a}", "T.popcount({a})", "T.clz({a})"),
     *("{a} << {x}", "{a} >> {x}", "{a} << ({b} & 63)", "{a} >> ({b} & 63)"),
     *("{a} << {k}", "{a} >> {k}", "{a} * {k}", "{a} // {k}", "{a} % {k}", "T.truncdiv({a}, {k})"),
     *("{a} // {x}", "T.truncdiv({a}, {x})", "T.truncmod({a}, {x})", "{a} // ({b} | 1)", "{a} % ({b} | 1)"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-_UNARY = r"\s+(?P<to>%\w+), (?P<x>%\w+)"
+_UNARY = r"\s+(?P<to>%\w+), (?P<x>[-%]?\w+)"
 _RESPELLINGS = {
     # ptxas 13.0 computes these in 32 bits and takes the result for sign-extended: -32768 widens to 32768.
     rf"(?P<op>neg|abs)\.s16{_UNARY}": (
@@ -15,6 +15,13 @@ _RESPELLINGS = {
     # ptxas 13.0 to 13.2 may make one instruction of `y + (-x >> n)`, which computes something else. They
     # find negations of their own, such as by unrolling `k - x`, so no shift is safe.
     rf"shr\.s32{_UNARY}, (?P<n>\d+)": "bfe.s32 {to}, {x}, {n}, 32;",
+    # ptxas may settle these, but not their opposites, by signs: it takes `x * x >= 0` to hold for a NaN.
+    **{
+        rf"setp\.{ordered}(?P<type>(\.ftz)?\.f32){_UNARY}, (?P<y>%?\w+)": (
+            f"setp.{opposite}{{type}} {{to}}, {{x}}, {{y}}; not.pred {{to}}, {{to}};"
+        )
+        for ordered, opposite in {"lt": "geu", "le": "gtu", "gt": "leu", "ge": "ltu", "ne": "equ"}.items()
+    },
 }
 
 
