@@ -41,19 +41,30 @@ static void keepWarpsTogether(Module &module) {
         }
 }
 
-/// LLVM 22 skips f16 between an integer and a wider float if the integer has
-/// few significant bits, even where f16 would overflow. So the optimiser is not
-/// shown where such a float comes from.
+static bool extends(Value *value, Type::TypeID from) {
+  auto *extension = dyn_cast<FPExtInst>(value);
+  return extension &&
+         extension->getSrcTy()->getScalarType()->getTypeID() == from;
+}
+
+/// LLVM 22 takes f16 to hold whatever has few significant bits, even where it
+/// would overflow. It skips f16 between such an integer and a wider float, and
+/// computes on extended bf16 in f16 if the result is narrowed to that, or is a
+/// remainder. So the optimiser is not shown where such a float comes from.
 static void fenceConversions(Function &function) {
-  auto extendsHalf = [](Instruction &instruction) {
-    auto *extension = dyn_cast<FPExtInst>(&instruction);
-    return extension && extension->getSrcTy()->getScalarType()->isHalfTy();
-  };
-  if (none_of(instructions(function), extendsHalf))
-    return;
+  bool extendsHalf = false, mayNarrowToHalf = false;
+  for (Instruction &each : instructions(function)) {
+    extendsHalf |= extends(&each, Type::HalfTyID);
+    mayNarrowToHalf |=
+        each.getOpcode() == Instruction::FRem ||
+        (isa<FPTruncInst>(each) && each.getType()->getScalarType()->isHalfTy());
+  }
   for (Instruction &conversion : instructions(function)) {
-    if (!isa<SIToFPInst, UIToFPInst>(conversion) ||
-        conversion.getOperand(0)->getType()->getScalarSizeInBits() <= 16)
+    bool isFromWideInteger =
+        isa<SIToFPInst, UIToFPInst>(conversion) &&
+        conversion.getOperand(0)->getType()->getScalarSizeInBits() > 16;
+    if (!(extendsHalf && isFromWideInteger) &&
+        !(mayNarrowToHalf && extends(&conversion, Type::BFloatTyID)))
       continue;
     IRBuilder<> builder(conversion.getNextNode());
     Value *fence =

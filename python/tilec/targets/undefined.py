@@ -1,7 +1,7 @@
 """Gives a result to the arithmetic that LLVM leaves undefined, so that every GPU agrees with the simulator.
 
 A float that an integer cannot hold saturates, and NaN gives zero. A shift by the width or more moves every
-bit out. A division by zero, and its remainder, are zero.
+bit out. A division by zero, and its remainder, are zero. The lowest integer divided by -1 wraps.
 """
 
 from __future__ import annotations
@@ -47,23 +47,28 @@ def _guard_shift(op: ir.OpView) -> None:
         if last > 31:
             # Without the mask, LLVM 22 leaves the guard to PTX's shift, which sees 32 bits of the count.
             op.operands[1] = arith.andi(count, _like(count, last))
-    _zero_if(is_long, op)
+        _replace_if(is_long, op, _like(count, 0))
 
 
 def _guard_division(op: ir.OpView) -> None:
-    divisor = op.rhs
-    if constant_value(divisor):
+    """Where the divisor is 0 or -1, the product is the quotient."""
+    divisor, is_signed = op.rhs, op.name.endswith("si")
+    if constant_value(divisor) not in (None, 0, -1):
         return
     with build.before(op):
-        is_zero = arith.cmpi(arith.CmpIPredicate.eq, divisor, _like(divisor, 0))
-        op.operands[1] = arith.select(is_zero, _like(divisor, 1), divisor)
-    if op.name in _QUOTIENTS:
-        _zero_if(is_zero, op)
+        one = _like(divisor, 1)
+        if is_signed:
+            is_special = arith.cmpi(arith.CmpIPredicate.ule, arith.addi(divisor, one), one)
+        else:
+            is_special = arith.cmpi(arith.CmpIPredicate.ult, divisor, one)
+        op.operands[1] = arith.select(is_special, one, divisor)
+        if op.name in _QUOTIENTS:
+            _replace_if(is_special, op, arith.muli(op.lhs, divisor))
 
 
-def _zero_if(condition: ir.Value, op: ir.OpView) -> None:
+def _replace_if(condition: ir.Value, op: ir.OpView, replacement: ir.Value) -> None:
     with build.after(op):
-        guarded = arith.select(condition, _like(op.result, 0), op.result)
+        guarded = arith.select(condition, replacement, op.result)
     op.result.replace_all_uses_except(guarded, guarded.owner.operation)
 
 

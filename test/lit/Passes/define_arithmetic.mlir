@@ -13,8 +13,8 @@ llvm.func @conversions(%x: f32) {
 // CHECK-LABEL: @shifts
 // CHECK-NEXT: %[[LAST:.*]] = arith.constant 15
 // CHECK-NEXT: %[[LONG:.*]] = arith.cmpi ugt, %arg1, %[[LAST]]
-// CHECK-NEXT: %[[SHIFTED:.*]] = arith.shli %arg0, %arg1
 // CHECK-NEXT: %[[ZERO:.*]] = arith.constant 0
+// CHECK-NEXT: %[[SHIFTED:.*]] = arith.shli %arg0, %arg1
 // CHECK-NEXT: %[[LEFT:.*]] = arith.select %[[LONG]], %[[ZERO]], %[[SHIFTED]]
 // CHECK-NEXT: %[[LAST:.*]] = arith.constant 15
 // CHECK-NEXT: %[[COUNT:.*]] = arith.minui %arg1, %[[LAST]]
@@ -26,14 +26,28 @@ llvm.func @shifts(%x: i16, %n: i16) -> i16 {
 }
 
 // CHECK-LABEL: @division
-// CHECK: %[[NONE:.*]] = arith.cmpi eq, %arg1
+// CHECK: %[[NONE:.*]] = arith.cmpi ult, %arg1
 // CHECK: %[[DIVISOR:.*]] = arith.select %[[NONE]], %{{.*}}, %arg1
+// CHECK-NEXT: %[[PRODUCT:.*]] = arith.muli %arg0, %arg1
 // CHECK-NEXT: %[[QUOTIENT:.*]] = arith.divui %arg0, %[[DIVISOR]]
-// CHECK: %[[RESULT:.*]] = arith.select %[[NONE]], %{{.*}}, %[[QUOTIENT]]
+// CHECK-NEXT: %[[RESULT:.*]] = arith.select %[[NONE]], %[[PRODUCT]], %[[QUOTIENT]]
 // CHECK-NEXT: llvm.return %[[RESULT]]
 llvm.func @division(%x: vector<2xi32>, %n: vector<2xi32>) -> vector<2xi32> {
   %0 = arith.divui %x, %n : vector<2xi32>
   llvm.return %0 : vector<2xi32>
+}
+
+// CHECK-LABEL: @minus_one
+// CHECK-NEXT: %[[N:.*]] = arith.constant -1
+// CHECK-NEXT: %[[ONE:.*]] = arith.constant 1
+// CHECK-NEXT: %[[NEXT:.*]] = arith.addi %[[N]], %[[ONE]]
+// CHECK-NEXT: %[[SPECIAL:.*]] = arith.cmpi ule, %[[NEXT]], %[[ONE]]
+// CHECK-NEXT: %[[DIVISOR:.*]] = arith.select %[[SPECIAL]], %[[ONE]], %[[N]]
+// CHECK-NEXT: arith.remsi %arg0, %[[DIVISOR]]
+llvm.func @minus_one(%x: i32) {
+  %n = arith.constant -1 : i32
+  %0 = arith.remsi %x, %n : i32
+  llvm.return
 }
 
 // CHECK-LABEL: @harmless_constants

@@ -127,6 +127,32 @@ def test_a_round_integer_overflows_float16(run, through):
     assert " to half" in kernel.asm["llir"]
 
 
+def test_arithmetic_on_bfloat16_keeps_its_range_until_it_is_narrowed(run):
+    @T.prim_func
+    def program(X: T.Tensor((2,), "bfloat16"), H: T.Tensor((2,), "float16"), Y: T.Tensor((3, 2), "float16")):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(2):
+                x, h = T.float32(X[i]), T.float32(H[i])
+                Y[0, i], Y[1, i], Y[2, i] = x / 4, x - h, T.fmod(x, h)
+
+    x, h = torch.tensor([2.0**16, 2.0**-26]).bfloat16(), torch.tensor([2.0**15, 1]).half()
+    kernel = run(program, x, h, y := h.new_ones(3, 2))
+    assert y.tolist() == [[2**14, 0], [2**15, -1], [0, 0]]
+    assert not re.search(r"= (fdiv|fmul|fsub|frem) [a-z ]*half", kernel.asm["llir"])
+
+
+def test_the_lowest_integer_wraps_when_divided_by_minus_one(run):
+    @T.prim_func
+    def program(X: T.Tensor((2,), "int32"), Y: T.Tensor((3, 2), "int32"), n: T.int32):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(2):
+                Y[0, i], Y[1, i], Y[2, i] = X[i] // -1 < 0, T.truncdiv(X[i], n), X[i] % n
+
+    kernel = run(program, torch.tensor([-(2**31), -5]).int(), y := torch.ones(3, 2).int(), -1)
+    assert y.tolist() == [[1, 0], [-(2**31), 5], [0, 0]]
+    assert not re.search(r"icmp sgt i32 %\w+, 0", kernel.asm["llir"])
+
+
 def test_a_mask_of_every_bit_survives_unrolling(run):
     @T.prim_func
     def program(Y: T.Tensor((2, 3), "int32")):
