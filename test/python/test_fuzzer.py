@@ -12,6 +12,7 @@ from tools.fuzz.checking import Checker, Trial, Verdict
 from tools.fuzz.generator import generate, generate_scalars
 from tools.fuzz.harness import GUARD, Tensor, difference
 from tools.fuzz.program import Parameter, Program, Statement
+from tools.fuzz.shrinking import shrink
 
 from tilec.passes import decompose, pipeline
 from tilec.runtime.target import current_gpu
@@ -61,6 +62,18 @@ def scan_forwards(scan, decompose_scan=decompose._decompose_scan):
 class IgnoresReverse(Checker):
     def __init__(self):
         decompose._decompose_scan = scan_forwards
+
+
+def test_a_long_body_shrinks_in_a_few_attempts():
+    program, attempts = generate_scalars(12_000_039), []
+
+    def still_fails(candidate):
+        attempts.append(candidate.source)
+        return "Y105[row, i] = v105" in candidate.source
+
+    smallest = shrink(program, still_fails).source
+    assert program.source.count(" = ") > 150 and smallest.count("[row, i] = ") == 1
+    assert attempts.index(smallest) < 20
 
 
 def test_wrong_result_is_found_shrunk_and_saved(trial, tmp_path, monkeypatch):

@@ -8,6 +8,7 @@ from dataclasses import replace
 from tools.fuzz.program import Program, Statement, names_in
 
 Block = tuple[Statement, ...]
+_LONG_BODY = 16
 
 
 def shrink(program: Program, still_fails: Callable[[Program], bool]) -> Program:
@@ -28,7 +29,7 @@ def shrink(program: Program, still_fails: Callable[[Program], bool]) -> Program:
 
 def _smaller(program: Program) -> Iterator[Program]:
     defined = _definitions((program.kernel,))
-    for change in (_without_a_statement, _without_a_header, _with_a_simpler_line):
+    for change in (_with_a_shorter_body, _without_a_statement, _without_a_header, _with_a_simpler_line):
         for block in _anywhere((program.kernel,), change):
             for kernel in _prune(block, defined - _definitions(block)):
                 yield replace(program, kernel=kernel)
@@ -50,6 +51,20 @@ def _anywhere(block: Block, change: Callable[[Statement], Iterator[Block]]) -> I
             yield (*before, replace(statement, body=body), *after)
         for otherwise in _anywhere(statement.otherwise, change):
             yield (*before, replace(statement, otherwise=otherwise), *after)
+
+
+def _with_a_shorter_body(statement: Statement) -> Iterator[Block]:
+    """A long body loses half of its results at once, then a quarter and so on, with what only they need."""
+    results = [at for at, each in enumerate(statement.body) if not (each.defines or each.is_needed)]
+    size = len(results) if len(statement.body) >= _LONG_BODY else 0
+    while size := size // 2:
+        for first in range(0, len(results), size):
+            dropped, kept, used = results[first : first + size], [], set[str]()
+            for at, each in reversed(list(enumerate(statement.body))):
+                if at not in dropped and (not each.defines or each.is_needed or each.defines in used):
+                    kept.append(each)
+                    used |= names_in(each.lines())
+            yield (replace(statement, body=tuple(reversed(kept))),)
 
 
 def _without_a_statement(statement: Statement) -> Iterator[Block]:
