@@ -179,7 +179,8 @@ class Buffer:
             origin.append(start)
             extents.append(extent)
         origin[-1] *= self.dtype.lanes
-        return Region(self, tuple(origin), in_lanes(extents, self.dtype))
+        indexed = tuple(dim for dim, key in enumerate(keys) if not isinstance(key, slice))
+        return Region(self, tuple(origin), in_lanes(extents, self.dtype), indexed_dims=indexed)
 
     def _refuse(self, *_: Any) -> NoReturn:
         raise error(
@@ -235,6 +236,8 @@ class Region:
     extents: tuple[Extent, ...]
     #: It was written as one element, so it takes its extents from the other side of a copy.
     is_point: bool = False
+    #: Those that were written as one index, and not as a slice.
+    indexed_dims: tuple[int, ...] = ()
 
     @property
     def dtype(self) -> dtype:

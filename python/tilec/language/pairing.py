@@ -139,7 +139,10 @@ def _spread(point: Region, other: Region, what: str) -> Region:
         return point
     rank, extents = len(point.origin), other.extents
     if len(extents) > rank:
-        extents = tuple(other.extents[dim] for dim in other.long_dims)
+        # What NumPy would drop goes first, and then no more than must. So a column stays a column.
+        dims = [dim for dim in range(len(extents)) if dim in other.long_dims or dim not in other.indexed_dims]
+        dropped = [dim for dim in dims if dim not in other.long_dims][: max(len(dims) - rank, 0)]
+        extents = tuple(extents[dim] for dim in dims if dim not in dropped)
     if len(extents) > rank:
         raise error(
             f"{what} cannot fit {other} into `{point.name}`, "

@@ -11,6 +11,21 @@ def numbers(*shape, dtype=np.float32):
     return np.random.default_rng(0).integers(-8, 9, shape).astype(dtype)
 
 
+def test_a_point_of_lower_rank_takes_a_column_as_a_column():
+    @jit
+    def kernel(A, Out):
+        A: T.Tensor((2, 3, 1))
+        Out: T.Tensor((4, 4))
+        with T.Kernel(1):
+            T.copy(A[1, :, :], Out[1, 0])
+            T.copy(A[0, :, 0], Out[0, 1])
+
+    a, out, wanted = numbers(2, 3, 1), *np.zeros((2, 4, 4), np.float32)
+    kernel(a, out)
+    wanted[1:, :1], wanted[0, 1:] = a[1], a[0, :, 0]
+    np.testing.assert_array_equal(out, wanted)
+
+
 def test_a_point_spans_its_trailing_dimensions_and_a_slice_its_own():
     @jit
     def kernel(Q):
