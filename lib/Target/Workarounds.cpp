@@ -157,6 +157,33 @@ static void negateMinimaWithOne(Function &function) {
   }
 }
 
+/// The NVPTX backend drops a guard against long shifts, and relies on PTX's
+/// own. But that sees only 32 bits of the count. It keeps the guard of a shift
+/// whose count is masked.
+static void maskWideShifts(Function &function) {
+  for (Instruction &shift : instructions(function))
+    if (shift.isLogicalShift() && shift.getType()->isIntOrIntVectorTy(64) &&
+        !isa<Constant>(shift.getOperand(1)) &&
+        any_of(shift.users(), IsaPred<SelectInst>))
+      shift.setOperand(1,
+                       IRBuilder<>(&shift).CreateAnd(shift.getOperand(1), 63));
+}
+
+/// The NVPTX backend converts a signed `true` to bf16 as 1, and not as -1.
+static void selectSignedBooleans(Function &function) {
+  for (Instruction &conversion : make_early_inc_range(instructions(function))) {
+    if (!isa<SIToFPInst>(conversion) ||
+        !conversion.getOperand(0)->getType()->isIntOrIntVectorTy(1))
+      continue;
+    Type *type = conversion.getType();
+    conversion.replaceAllUsesWith(IRBuilder<>(&conversion)
+                                      .CreateSelect(conversion.getOperand(0),
+                                                    ConstantFP::get(type, -1),
+                                                    ConstantFP::get(type, 0)));
+    conversion.eraseFromParent();
+  }
+}
+
 /// The AMDGPU backend has no remainder for bf16, and the optimiser narrows one
 /// of extended operands. A remainder is exact, so f32 gives the same result.
 static void widenRemainders(Function &function) {
@@ -258,6 +285,8 @@ void tilec::workAroundAfterOptimizing(Module &module) {
       keepLoopsRolled(function);
       cutLongBlocks(function);
       negateMinimaWithOne(function);
+      maskWideShifts(function);
+      selectSignedBooleans(function);
     }
   }
 }

@@ -44,9 +44,6 @@ def _guard_shift(op: ir.OpView) -> None:
             op.operands[1] = arith.minui(count, _like(count, last))
             return
         is_long = arith.cmpi(arith.CmpIPredicate.ugt, count, _like(count, last))
-        if last > 31:
-            # Without the mask, LLVM 22 leaves the guard to PTX's shift, which sees 32 bits of the count.
-            op.operands[1] = arith.andi(count, _like(count, last))
         _replace_if(is_long, op, _like(count, 0))
 
 

@@ -114,6 +114,46 @@ def test_a_negation_is_shifted_and_then_added(run):
     assert "shr.s32" not in kernel.get_kernel_source()
 
 
+@pytest.mark.parametrize("dtype", ["int16", "int32"])
+def test_a_negation_survives_two_minima(run, dtype):
+    @T.prim_func
+    def program(X: T.Tensor((3, 3), dtype), Y: T.Tensor((2, 3), dtype)):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(3):
+                Y[0, i] = T.min(T.min(X[0, i], -X[1, i]), X[2, i])
+                Y[1, i] = T.max(T.max(X[0, i], -X[2, i]), X[1, i])
+
+    x = torch.tensor([[1, 2, 3], [5, -5, 0], [4, 9, -7]]).to(getattr(torch, dtype))
+    kernel = run(program, x, y := x.new_ones(2, 3))
+    assert y.tolist() == [[-5, 2, -7], [5, 2, 7]]
+    assert not re.search(r"(min|max)\.s\d+[^;]*;$", kernel.get_kernel_source(), re.MULTILINE)
+
+
+def test_a_negated_condition_is_minus_one_in_bfloat16(run):
+    @T.prim_func
+    def program(X: T.Tensor((64,), "float16"), Z: T.Tensor((64,), "float16"), Y: T.Tensor((64,), "bfloat16")):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(64):
+                Y[i] = -T.cast(X[i] < Z[i], "int16")
+
+    x, z = torch.randn(2, 64).half()
+    kernel = run(program, x, z, y := torch.ones(64).bfloat16())
+    assert y.tolist() == (-(x < z).int()).tolist()
+    assert "cvt.rn.bf16.s32" not in kernel.get_kernel_source()
+
+
+def test_every_bit_of_a_shifts_count_matters(run):
+    @T.prim_func
+    def program(X: T.Tensor((2, 2), "int64")):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(2):
+                X[0, i] <<= X[1, i]
+
+    kernel = run(program, x := torch.tensor([[3, 3], [2**32 + 1, 1]]))
+    assert x[0].tolist() == [0, 6]
+    assert re.search(r"(setp\...\.|v_cmp_.._)u64", kernel.get_kernel_source())
+
+
 @pytest.mark.parametrize("through", ["int32", "uint64", "float32"])
 def test_a_round_integer_overflows_float16(run, through):
     @T.prim_func

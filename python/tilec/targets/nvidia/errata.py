@@ -5,6 +5,9 @@ from __future__ import annotations
 import re
 
 _UNARY = r"\s+(?P<to>%\w+), (?P<x>[-%]?\w+)"
+_OPPOSITES = {"lt": "geu", "le": "gtu", "gt": "leu", "ge": "ltu", "ne": "equ"}
+#: ptxas finds negations of its own, such as by unrolling `k - x`. So the faults that need one are avoided
+#: whether or not the PTX has it.
 _RESPELLINGS = {
     # ptxas 13.0 computes these in 32 bits and takes the result for sign-extended: -32768 widens to 32768.
     rf"(?P<op>neg|abs)\.s16{_UNARY}": (
@@ -12,15 +15,20 @@ _RESPELLINGS = {
     ),
     # It takes this for non-negative, which it is not for the lowest integer.
     rf"abs\.s32{_UNARY}": ".reg .b32 negative; neg.s32 negative, {x}; min.u32 {to}, {x}, negative;",
-    # ptxas 13.0 to 13.2 may make one instruction of `y + (-x >> n)`, which computes something else. They
-    # find negations of their own, such as by unrolling `k - x`, so no shift is safe.
+    # 13.0 to 13.2 may fuse `y + (-x >> n)` into an instruction that computes something else.
     rf"shr\.s32{_UNARY}, (?P<n>\d+)": "bfe.s32 {to}, {x}, {n}, 32;",
+    # They fuse `min(min(x, -y), z)` and lose the sign. They do not see that this permutation moves no byte.
+    rf"(?P<op>min|max)\.s32{_UNARY}, (?P<y>%\w+)": "{op}.s32 {to}, {x}, {y}; prmt.b32 {to}, {to}, 0, 0x3210;",
+    rf"(?P<op>min|max)\.s16{_UNARY}, (?P<y>%\w+)": (
+        ".reg .b32 wide; {op}.s16 {to}, {x}, {y}; cvt.u32.u16 wide, {to}; "
+        "prmt.b32 wide, wide, 0, 0x3210; cvt.u16.u32 {to}, wide;"
+    ),
     # ptxas may settle these, but not their opposites, by signs: it takes `x * x >= 0` to hold for a NaN.
     **{
         rf"setp\.{ordered}(?P<type>(\.ftz)?\.f32){_UNARY}, (?P<y>%?\w+)": (
             f"setp.{opposite}{{type}} {{to}}, {{x}}, {{y}}; not.pred {{to}}, {{to}};"
         )
-        for ordered, opposite in {"lt": "geu", "le": "gtu", "gt": "leu", "ge": "ltu", "ne": "equ"}.items()
+        for ordered, opposite in _OPPOSITES.items()
     },
 }
 
