@@ -1,4 +1,4 @@
-//===- Workarounds.cpp - For the faults of LLVM and ptxas -----------------===//
+//===- Workarounds.cpp - For the faults of LLVM ---------------------------===//
 //
 // SPDX-License-Identifier: Apache-2.0
 //
@@ -7,15 +7,10 @@
 #include "Workarounds.h"
 
 #include "llvm/ADT/SetVector.h"
-#include "llvm/Analysis/LoopInfo.h"
-#include "llvm/IR/Dominators.h"
 #include "llvm/IR/IRBuilder.h"
-#include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/IntrinsicInst.h"
-#include "llvm/IR/IntrinsicsNVPTX.h"
 #include "llvm/IR/Module.h"
-#include "llvm/IR/PatternMatch.h"
 #include "llvm/Passes/PassBuilder.h"
 #include "llvm/Transforms/Scalar/DCE.h"
 #include "llvm/Transforms/Scalar/SROA.h"
@@ -24,9 +19,6 @@ using namespace llvm;
 using namespace tilec;
 
 constexpr unsigned kMaxUnpinnedLoads = 192;
-constexpr unsigned kMaxUnrollableLoops = 32;
-/// overlap_gemms.py waits after as many, which leaves a place to cut.
-constexpr unsigned kMaxGroupsInBlock = 24;
 
 /// LLVM 22 takes `mma.sync` for a pure function of one thread. It would sink
 /// one into the branch of the few lanes that use its result, though the whole
@@ -81,107 +73,6 @@ static void removeFences(Function &function) {
       call->replaceAllUsesWith(call->getArgOperand(0));
       call->eraseFromParent();
     }
-}
-
-static bool isAssembly(Instruction &instruction, StringRef text) {
-  auto *call = dyn_cast<CallBase>(&instruction);
-  auto *assembly =
-      call ? dyn_cast<InlineAsm>(call->getCalledOperand()) : nullptr;
-  return assembly && assembly->getAsmString().contains(text);
-}
-
-/// When ptxas 12.9 to 13.2 unroll a loop, they lose sight of what its wgmmas
-/// write, and reuse an earlier iteration's results. And unrolling many loops
-/// costs the square of their number. In both cases the loops that LLVM has left
-/// get `.pragma "nounroll"`.
-static void keepLoopsRolled(Function &function) {
-  if (function.isDeclaration())
-    return;
-  DominatorTree dominators(function);
-  LoopInfo info(dominators);
-  auto hasWgmma = [](BasicBlock *block) {
-    return any_of(*block, [](Instruction &instruction) {
-      return isAssembly(instruction, "wgmma.mma_async");
-    });
-  };
-  SmallVector<Loop *, 4> loops = info.getLoopsInPreorder();
-  for (Loop *loop : loops)
-    if (loops.size() > kMaxUnrollableLoops || any_of(loop->blocks(), hasWgmma))
-      loop->setLoopAlreadyUnrolled();
-}
-
-/// ptxas 13.0 takes nine seconds over 120 groups of wgmmas in one basic block.
-/// So a long block is cut, where none is in flight, by a branch that is never
-/// taken: no size of shared memory is negative. Each tests another size, or
-/// ptxas would keep only the first.
-static void cutLongBlocks(Function &function) {
-  int cuts = 0;
-  for (BasicBlock &block : function) {
-    unsigned groups = 0;
-    for (Instruction &instruction : block) {
-      if (auto *call = dyn_cast<IntrinsicInst>(&instruction))
-        groups += call->getIntrinsicID() ==
-                  Intrinsic::nvvm_wgmma_commit_group_sync_aligned;
-      if (groups < kMaxGroupsInBlock ||
-          !isAssembly(instruction, "wgmma.wait_group.sync.aligned 0;"))
-        continue;
-      groups = 0;
-      IRBuilder<> builder(instruction.getNextNode());
-      auto *type = FunctionType::get(builder.getVoidTy(), builder.getInt32Ty(),
-                                     /*isVarArg=*/false);
-      builder.CreateCall(
-          InlineAsm::get(type,
-                         "{ .reg .pred never; .reg .b32 size; "
-                         "mov.b32 size, %dynamic_smem_size; "
-                         "setp.eq.b32 never, size, $0; @never trap; }",
-                         "n", /*hasSideEffects=*/true),
-          ConstantInt::getSigned(builder.getInt32Ty(), --cuts));
-    }
-  }
-}
-
-/// ptxas 13.0 saturates for `max(min(x, 1), 0)`, which takes NaN to 0 and not
-/// to 1. It does not see through negations. In the other order, it is right.
-static void negateMinimaWithOne(Function &function) {
-  using namespace PatternMatch;
-  for (Instruction &minimum : make_early_inc_range(instructions(function))) {
-    Value *operand;
-    if (!match(&minimum, m_FMinNum(m_Value(operand), m_FPOne())) ||
-        match(operand, m_FMaxNum(m_Value(), m_AnyZeroFP())))
-      continue;
-    IRBuilder<> builder(&minimum);
-    Value *maximum = builder.CreateMaxNum(
-        builder.CreateFNeg(operand), ConstantFP::get(minimum.getType(), -1));
-    minimum.replaceAllUsesWith(builder.CreateFNeg(maximum));
-    minimum.eraseFromParent();
-  }
-}
-
-/// The NVPTX backend drops a guard against long shifts, and relies on PTX's
-/// own. But that sees only 32 bits of the count. It keeps the guard of a shift
-/// whose count is masked.
-static void maskWideShifts(Function &function) {
-  for (Instruction &shift : instructions(function))
-    if (shift.isLogicalShift() && shift.getType()->isIntOrIntVectorTy(64) &&
-        !isa<Constant>(shift.getOperand(1)) &&
-        any_of(shift.users(), IsaPred<SelectInst>))
-      shift.setOperand(1,
-                       IRBuilder<>(&shift).CreateAnd(shift.getOperand(1), 63));
-}
-
-/// The NVPTX backend converts a signed `true` to bf16 as 1, and not as -1.
-static void selectSignedBooleans(Function &function) {
-  for (Instruction &conversion : make_early_inc_range(instructions(function))) {
-    if (!isa<SIToFPInst>(conversion) ||
-        !conversion.getOperand(0)->getType()->isIntOrIntVectorTy(1))
-      continue;
-    Type *type = conversion.getType();
-    conversion.replaceAllUsesWith(IRBuilder<>(&conversion)
-                                      .CreateSelect(conversion.getOperand(0),
-                                                    ConstantFP::get(type, -1),
-                                                    ConstantFP::get(type, 0)));
-    conversion.eraseFromParent();
-  }
 }
 
 /// The AMDGPU backend has no remainder for bf16, and the optimiser narrows one
@@ -281,12 +172,7 @@ void tilec::workAroundAfterOptimizing(Module &module) {
   for (Function &function : module) {
     removeFences(function);
     widenRemainders(function);
-    if (module.getTargetTriple().isNVPTX()) {
-      keepLoopsRolled(function);
-      cutLongBlocks(function);
-      negateMinimaWithOne(function);
-      maskWideShifts(function);
-      selectSignedBooleans(function);
-    }
+    if (module.getTargetTriple().isNVPTX())
+      prepareForPTX(function);
   }
 }

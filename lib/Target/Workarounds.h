@@ -8,6 +8,7 @@
 #define TILEC_LIB_TARGET_WORKAROUNDS_H
 
 namespace llvm {
+class Function;
 class Module;
 class PassBuilder;
 } // namespace llvm
@@ -17,6 +18,9 @@ namespace tilec {
 void workAroundBeforeOptimizing(llvm::Module &module);
 void workAroundWhileOptimizing(llvm::PassBuilder &builder, bool isAMD);
 void workAroundAfterOptimizing(llvm::Module &module);
+
+/// The part of `workAroundAfterOptimizing` that only NVIDIA's targets need.
+void prepareForPTX(llvm::Function &function);
 
 } // namespace tilec
 

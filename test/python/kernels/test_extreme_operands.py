@@ -134,11 +134,11 @@ def test_a_negated_condition_is_minus_one_in_bfloat16(run):
     def program(X: T.Tensor((64,), "float16"), Z: T.Tensor((64,), "float16"), Y: T.Tensor((64,), "bfloat16")):
         with T.Kernel(1, threads=32):
             for i in T.Parallel(64):
-                Y[i] = -T.cast(X[i] < Z[i], "int16")
+                Y[i] = -T.cast((X[i] < Z[i]) & (X[i] > 0), "int16")
 
     x, z = torch.randn(2, 64).half()
     kernel = run(program, x, z, y := torch.ones(64).bfloat16())
-    assert y.tolist() == (-(x < z).int()).tolist()
+    assert y.tolist() == (-((x < z) & (x > 0)).int()).tolist()
     assert "cvt.rn.bf16.s32" not in kernel.get_kernel_source()
 
 
@@ -152,6 +152,17 @@ def test_every_bit_of_a_shifts_count_matters(run):
     kernel = run(program, x := torch.tensor([[3, 3], [2**32 + 1, 1]]))
     assert x[0].tolist() == [0, 6]
     assert re.search(r"(setp\...\.|v_cmp_.._)u64", kernel.get_kernel_source())
+
+
+def test_a_count_of_leading_zeros_may_pass_32(run):
+    @T.prim_func
+    def program(X: T.Tensor((2,), "int64"), Y: T.Tensor((2, 2), "int32")):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(2):
+                Y[0, i], Y[1, i] = T.int32(T.clz(X[i] | 1)) >> 5, T.int32(T.clz(X[i] & 1)) >> 5
+
+    run(program, torch.tensor([5, 2**40]), y := torch.ones(2, 2).int())
+    assert y.tolist() == [[1, 0], [1, 2]]
 
 
 @pytest.mark.parametrize("through", ["int32", "uint64", "float32"])
