@@ -20,6 +20,7 @@ from tilec.frontend.values import Load, Operation, Scalar, as_dtype
 from tilec.ir.buffers import FRAGMENT, LOCAL, SHARED, enum_attribute
 from tilec.ir.context import source_line
 from tilec.language import combiners
+from tilec.language.pairing import Side, move_elements
 from tilec.language.shuffles import shfl_down
 from tilec.language.threads import WARP_SIZE
 
@@ -148,7 +149,11 @@ def finalize_reducer(reducer: Any, dst: Any = None, batch: int = 1, annotations:
     """Combines the contributions, and copies the result to `dst` if there is one."""
     _reducer(reducer, "T.finalize_reducer").finish()
     if dst is not None:
-        target = as_region(dst, "the destination of T.finalize_reducer")
-        if not same_shape(target.extents, reducer.shape):
-            raise error(f"T.finalize_reducer needs equal shapes, but got {reducer} and {target}")
-        current().effect("tile.copy", [reducer.handle(), target.operand(range(reducer.ndim))])
+        regions = as_region(reducer, "a reducer"), as_region(dst, "the destination of T.finalize_reducer")
+        source, target = (Side(region, region.long_dims) for region in regions)
+        if not same_shape(source.extents, target.extents):
+            raise error(f"T.finalize_reducer needs equal shapes, but got {reducer} and {target.region}")
+        if source.dims:
+            current().effect("tile.copy", [side.region.operand(side.dims) for side in (source, target)])
+        else:
+            move_elements(source, target)

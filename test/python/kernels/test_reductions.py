@@ -148,3 +148,23 @@ def test_scan_of_a_buffers_only_row(run):
     x, y = integers(1, 32), torch.zeros(32)
     run(program, x, y)
     assert_equal(y, x[0].cumsum(0))
+
+
+def test_reducers_end_in_a_row_a_column_and_an_element(run):
+    @T.prim_func
+    def program(X: T.Tensor((3, 40)), Y: T.Tensor((4, 4))):
+        with T.Kernel(1, threads=64):
+            row, column, total = (T.alloc_reducer(shape, "float32") for shape in ((3,), (1, 3), (1,)))
+            for each in (row, column, total):
+                T.reducer_init(each)
+            for i, j in T.Parallel(3, 40):
+                for element in (row[i], column[0, i], total[0]):
+                    T.reducer_update(element, X[i, j])
+            T.finalize_reducer(row, Y[0, 1:])
+            T.finalize_reducer(column, Y[1:, 0])
+            T.finalize_reducer(total, Y[2, 2])
+
+    run(program, x := integers(3, 40), y := torch.zeros(4, 4))
+    wanted = torch.zeros(4, 4)
+    wanted[0, 1:], wanted[1:, 0], wanted[2, 2] = x.sum(1), x.sum(1), x.sum()
+    assert_equal(y, wanted)
