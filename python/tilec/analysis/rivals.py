@@ -20,6 +20,8 @@ from tilec.ir.walk import integer_attribute
 
 #: Up to this many accesses, asking about each is quicker than preparing.
 _FEW = 24
+#: Asking about an access costs as much as looking up this many.
+_LOOKUPS = 32
 
 
 class Rivals:
@@ -34,8 +36,10 @@ class Rivals:
         self, recent: Collection[tuple[Access, range]], scope: range, later: Access
     ) -> Iterator[Access]:
         """Those that are `recent` for the threads of `scope`, less some that have no hazard with `later`."""
-        if len(recent) > _FEW and sum(map(len, groups := self._index.rivals_of(later))) < len(recent):
-            return (access for group in groups for access in group if (access, scope) in recent)
+        if len(recent) > _FEW:
+            groups = self._index.rivals_of(later)
+            if sum(map(len, groups)) < _LOOKUPS * len(recent):
+                return (access for group in groups for access in group if (access, scope) in recent)
         return (access for access, threads in recent if threads == scope)
 
 
