@@ -134,6 +134,8 @@ static Error compile(TranslatedModule input, ArrayRef<std::string> libraries,
   workAroundBeforeOptimizing(module);
   optimize(module, *input.machine);
   workAroundAfterOptimizing(module);
+  if (module.getTargetTriple().isAMDGPU())
+    cutCrowdedBlocks(module);
   raw_string_ostream(result.llvmIR) << module;
 
   if (Error error =

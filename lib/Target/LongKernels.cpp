@@ -6,9 +6,12 @@
 
 #include "LongKernels.h"
 
+#include "llvm/IR/IRBuilder.h"
+#include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/InstIterator.h"
-#include "llvm/IR/Instructions.h"
+#include "llvm/IR/IntrinsicInst.h"
 #include "llvm/Support/CommandLine.h"
+#include "llvm/Transforms/Utils/BasicBlockUtils.h"
 
 using namespace llvm;
 using namespace tilec;
@@ -17,6 +20,8 @@ constexpr unsigned kMaxShortInstructions = 12'000;
 constexpr unsigned kMaxShortChain = 500;
 constexpr unsigned kMaxShortBlocks = 2'000;
 constexpr unsigned kMaxAccessesInBlock = 768;
+constexpr unsigned kMaxLiveInBlock = 192;
+constexpr unsigned kInstructionsInPart = 256;
 constexpr unsigned kMaxShortBlocksWithMfma = 16;
 constexpr unsigned kJoinsOfLargeInterval = 16;
 
@@ -58,13 +63,63 @@ QuadraticPassGate::~QuadraticPassGate() {
   context.setOptPassGate(getGlobalPassGate());
 }
 
+static bool isMfma(const Instruction &instruction) {
+  auto *call = dyn_cast<IntrinsicInst>(&instruction);
+  return call &&
+         call->getCalledFunction()->getName().starts_with("llvm.amdgcn.mfma.");
+}
+
+/// Whether many of the values that `block` uses are live at once.
+static bool isCrowded(BasicBlock &block) {
+  // Attention's loop has hundreds, and a cut would spoil its schedule.
+  unsigned most = kMaxLiveInBlock * (any_of(block, isMfma) ? 3 : 1);
+  SmallPtrSet<Instruction *, 32> live;
+  for (Instruction &instruction : reverse(block)) {
+    live.erase(&instruction);
+    if (isa<PHINode>(instruction))
+      break;
+    // A part or a view of a vector needs no register of its own.
+    for (Value *operand : instruction.operand_values())
+      if (auto *source = dyn_cast<Instruction>(operand);
+          source &&
+          !isa<ExtractElementInst, ShuffleVectorInst, BitCastInst>(source))
+        live.insert(source);
+    if (live.size() > most)
+      return true;
+  }
+  return false;
+}
+
+void tilec::cutCrowdedBlocks(Module &module) {
+  SmallVector<Instruction *> places;
+  for (Function &function : module)
+    for (BasicBlock &block : make_filter_range(function, isCrowded))
+      for (auto [number, instruction] : enumerate(
+               make_range(block.getFirstNonPHIOrDbgOrAlloca(), block.end())))
+        if ((number + 1) % kInstructionsInPart == 0)
+          places.push_back(&instruction);
+
+  // The branch skips nothing, and empty assembly hides that from the backend.
+  for (Instruction *place : places) {
+    IRBuilder<> builder(place);
+    auto assemble = [&](Type *result, StringRef constraints) {
+      return builder.CreateCall(
+          InlineAsm::get(FunctionType::get(result, /*isVarArg=*/false), "",
+                         constraints, /*hasSideEffects=*/true));
+    };
+    Value *unknown = builder.CreateIsNull(assemble(builder.getInt32Ty(), "=s"));
+    builder.SetInsertPoint(
+        SplitBlockAndInsertIfThen(unknown, place, /*Unreachable=*/false));
+    assemble(builder.getVoidTy(), "");
+  }
+}
+
 static size_t countBlocksWithMfma(const Module &module) {
-  SmallPtrSet<const BasicBlock *, 8> blocks;
+  size_t count = 0;
   for (const Function &function : module)
-    if (function.getName().starts_with("llvm.amdgcn.mfma."))
-      for (const User *user : function.users())
-        blocks.insert(cast<Instruction>(user)->getParent());
-  return blocks.size();
+    for (const BasicBlock &block : function)
+      count += any_of(block, isMfma);
+  return count;
 }
 
 static cl::opt<unsigned> &getCoalescerFlag() {

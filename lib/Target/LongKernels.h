@@ -38,6 +38,11 @@ private:
   llvm::SmallVector<llvm::StringRef> skipped;
 };
 
+/// Cuts each block of AMD's in which very many values live at once. To evict
+/// one within its block, the register allocator tries every pair of
+/// registers: 800 such values take over a minute.
+void cutCrowdedBlocks(llvm::Module &module);
+
 /// While one exists, the register coalescer gives up sooner if `module` has
 /// MFMAs in many blocks. Following an accumulator through them all costs far
 /// more than their number. The limit is a global flag, and the copies that it

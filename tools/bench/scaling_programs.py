@@ -176,6 +176,14 @@ def _guarded_loads(A, B, n, rows):
     T.copy(total, B[0, 0])
 
 
+def _live_fragments(A, B, n, rows):
+    tiles = [T.alloc_fragment((2, TILE), "float32") for _ in rows]
+    for row, tile in zip(rows, tiles, strict=True):
+        T.copy(A[row, 0], tile)
+    for row, tile in zip(rows, tiles, strict=True):
+        T.copy(tile, A[row, n])
+
+
 #: For each kind, the steps of its shorter kernel, and a function that traces one of any length.
 KINDS: dict[str, tuple[int, Callable[[int], Any]]] = {
     "parallel loops": (40, lambda steps: _program(steps, _parallel_loops)),
@@ -194,4 +202,5 @@ KINDS: dict[str, tuple[int, Callable[[int], Any]]] = {
     "scalar code": (100, lambda steps: _program(steps, _scalar_code)),
     "branches": (30, lambda steps: _program(steps, _branches)),
     "guarded loads": (15, lambda steps: _program(steps, _guarded_loads)),
+    "live fragments": (40, lambda steps: _program(steps, _live_fragments)),
 }

@@ -63,3 +63,17 @@ def test_the_coalescers_limit_does_not_outlast_its_kernel(monkeypatch):
     before = tilec.compile(gemms(160), target="sm_90a").asm["ptx"]
     assert "v_mfma" in tilec.compile(gemms(20, is_conditional=True), target="gfx942").asm["amdgcn"]
     assert tilec.compile(gemms(160), target="sm_90a").asm["ptx"] == before
+
+
+@pytest.mark.parametrize(("values", "is_cut"), [(40, False), (250, True)])
+def test_a_crowded_block_is_cut_for_amd(values, is_cut):
+    @T.prim_func
+    def program(A: T.Tensor((256, 64))):
+        with T.Kernel(1, threads=64):
+            tile = T.alloc_fragment((values, 64), "float32")
+            T.annotate_layout({tile: T.Fragment((values, 64), forward_fn=lambda i, j: (j, i))})
+            T.copy(A[0, 0], tile)
+            T.sync_threads()
+            T.copy(tile, A[1, 0])
+
+    assert ("s_cbranch" in tilec.compile(program, target="gfx942").asm["amdgcn"]) == is_cut
