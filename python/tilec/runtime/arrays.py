@@ -96,6 +96,8 @@ def allocator(
     place: Place, element: dtype, shape: Sequence[int], strides: Sequence[int]
 ) -> Callable[[], Any]:
     """A function that makes an uninitialised array. With a 4-bit `element`, sizes count bytes."""
+    # Host code gives a `bool` for an integer of one bit, and neither library takes that for a size.
+    shape, strides = tuple(map(int, shape)), tuple(map(int, strides))
     if place.library == "torch":
         torch = importlib.import_module("torch")
         device = torch.device(place.device)

@@ -14,7 +14,7 @@ from saved_programs import product, twice
 import tilec
 import tilec.language as T
 from tilec import ArgumentError, CompileError, FormatError, UnsupportedError
-from tilec.runtime import driver
+from tilec.runtime import arrays, driver
 from tilec.runtime.storage import archive
 
 #: Users have files like this one. It must open in every release, so never write it again.
@@ -248,3 +248,9 @@ def test_no_stored_text_is_run(tmp_path):
             tilec.load(edited(tmp_path, edit))
     tilec.load(edited(tmp_path, lambda manifest: host(manifest).update(name=f"f(a={code}):0\ndef g")))
     assert not marker.exists()
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_a_size_may_come_from_a_comparison(library):
+    allocate = arrays.allocator(arrays.Place(library, "cpu"), T.dtype("uint8"), (True,), (True,))
+    assert allocate().shape == (1,)
