@@ -14,7 +14,7 @@ from tilec.frontend.values import Vector
 from tilec.ir.buffers import GLOBAL, LOCAL, TMEM, enum_attribute
 from tilec.ir.layouts import STATED
 from tilec.language.layouts import loop_attribute
-from tilec.language.pairing import Side, each_element, move_elements, pair
+from tilec.language.pairing import Side, each_element, move_elements, move_tile, pair
 from tilec.language.reducers import Reducer
 
 __all__ = ["async_copy", "c2d_im2col", "clear", "copy", "fill", "im2col", "transpose"]
@@ -62,13 +62,11 @@ def copy(
         lanes = [source.region.buffer.read(place) for place in source.region.lanes()]
         for place, lane in zip(target.region.lanes(), lanes, strict=True):
             target.region.buffer.write(place, lane)
-    elif source.dims and source.is_box and target.is_box:
-        operands = [side.region.operand(side.dims) for side in (source, target)]
-        op = current().effect("tile.copy", operands, [], hints)
-        if loop_layout is not None and LOCAL not in (source.region.buffer.space, target.region.buffer.space):
-            op.attributes[STATED] = loop_attribute(loop_layout, source.extents)
-    else:
-        move_elements(source, target)
+        return
+    op = move_tile(source, target, hints)
+    spaces = source.region.buffer.space, target.region.buffer.space
+    if op is not None and loop_layout is not None and LOCAL not in spaces:
+        op.attributes[STATED] = loop_attribute(loop_layout, source.extents)
 
 
 # The compiler overlaps copies where it can prove that safe, so this one may simply complete.

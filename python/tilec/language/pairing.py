@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from tilec._mlir import ir
 from tilec.analysis.views import base_of
 from tilec.frontend import arithmetic, control, ranges
 from tilec.frontend.buffers import Buffer, Region, as_region, new_buffer
@@ -117,6 +118,15 @@ def move_elements(source: Side, target: Side) -> None:
     source = _snapshot(source, target)
     with each_element(source, target) as offsets:
         target.region.buffer.write(target.place(offsets), source.read(offsets))
+
+
+def move_tile(source: Side, target: Side, hints: Mapping[str, Any] | None = None) -> ir.Operation | None:
+    """Copies in one op, which it returns, if both sides are boxes. Otherwise it goes element by element."""
+    if source.dims and source.is_box and target.is_box:
+        operands = [side.region.operand(side.dims) for side in (source, target)]
+        return current().effect("tile.copy", operands, [], hints)
+    move_elements(source, target)
+    return None
 
 
 def _is_whole(region: Region) -> bool:

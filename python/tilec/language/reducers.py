@@ -20,7 +20,7 @@ from tilec.frontend.values import Load, Operation, Scalar, as_dtype
 from tilec.ir.buffers import FRAGMENT, LOCAL, SHARED, enum_attribute
 from tilec.ir.context import source_line
 from tilec.language import combiners
-from tilec.language.pairing import Side, move_elements
+from tilec.language.pairing import Side, move_tile
 from tilec.language.shuffles import shfl_down
 from tilec.language.threads import WARP_SIZE
 
@@ -153,7 +153,4 @@ def finalize_reducer(reducer: Any, dst: Any = None, batch: int = 1, annotations:
         source, target = (Side(region, region.long_dims) for region in regions)
         if not same_shape(source.extents, target.extents):
             raise error(f"T.finalize_reducer needs equal shapes, but got {reducer} and {target.region}")
-        if source.dims:
-            current().effect("tile.copy", [side.region.operand(side.dims) for side in (source, target)])
-        else:
-            move_elements(source, target)
+        move_tile(source, target)
