@@ -164,13 +164,12 @@ class _Tracker:
     def _approach_group(self, group: ir.OpView, state: _State, rewrites: bool) -> None:
         """Some of a gemm's threads cannot wait for all of it, so all wait before they part."""
         scope, groups = group.parent.opview, side_by_side(group)
-        early = [
-            gemm
-            for each in groups[groups.index(group) :]
-            for gemm in state.in_flight_for(scope)
-            if threads_of(gemm) == threads_of(scope) != threads_of(each)
-            and _is_too_early(each, accesses(each), gemm)
-        ]
+        in_flight = [gemm for gemm in state.in_flight_for(scope) if threads_of(gemm) == threads_of(scope)]
+        early: list[ir.OpView] = []
+        for each in groups[groups.index(group) :]:
+            if in_flight and threads_of(each) != threads_of(scope):
+                own = accesses(each)
+                early += (gemm for gemm in in_flight if _is_too_early(each, own, gemm))
         if early:
             self._await_before(group, scope, early, state, rewrites)
 
