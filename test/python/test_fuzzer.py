@@ -1,5 +1,6 @@
 """A sample of the fuzzer's programs passes, and the fuzzer finds and shrinks the faults that it is given."""
 
+import math
 import os
 import runpy
 import time
@@ -65,15 +66,17 @@ class IgnoresReverse(Checker):
 
 
 def test_a_long_body_shrinks_in_a_few_attempts():
-    program, attempts = generate_scalars(12_000_039), []
+    steps = [Statement(f"v{n} = X[{n}]", defines=f"v{n}") for n in range(128)]
+    stores = [Statement(f"Y[{n}] = v{n}") for n in range(128)]
+    program, attempts = Program({}, (), Statement("with T.Kernel(1):", (*steps, *stores))), []
 
     def still_fails(candidate):
-        attempts.append(candidate.source)
-        return "Y105[row, i] = v105" in candidate.source
+        attempts.append(candidate)
+        return "Y[105] = v105" in candidate.source
 
-    smallest = shrink(program, still_fails).source
-    assert program.source.count(" = ") > 150 and smallest.count("[row, i] = ") == 1
-    assert attempts.index(smallest) < 20
+    smallest = shrink(program, still_fails)
+    assert smallest.kernel.body == (steps[105], stores[105])
+    assert attempts.index(smallest) < 3 * math.log2(len(stores))
 
 
 def test_wrong_result_is_found_shrunk_and_saved(trial, tmp_path, monkeypatch):

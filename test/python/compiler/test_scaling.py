@@ -48,4 +48,5 @@ def test_the_index_of_accesses_misses_no_hazard(kind, monkeypatch):
     monkeypatch.setattr(rivals, "_FEW", 10**9)
     by_every_pair = lowered(kind, 3)
     monkeypatch.setattr(rivals, "_FEW", 0)
+    monkeypatch.setattr(rivals, "_LOOKUPS", 10**9)
     assert lowered(kind, 3) == by_every_pair
