@@ -8,13 +8,15 @@ and operands, so a table of ops does not outlast a change to one of them.
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 from tilec._mlir import ir, native
 
 COUNTED_LOOPS = ("scf.for", "tile.pipeline")
 LOOPS = (*COUNTED_LOOPS, "scf.while")
 _THREAD_SCOPES = ("tile.group", "tile.kernel")
+_Node = TypeVar("_Node")
 
 
 def walk(root: ir.OpView, *names: str) -> list[ir.OpView]:
@@ -115,6 +117,19 @@ def sides(choice: ir.OpView) -> list[ir.Value]:
 def producer(value: ir.Value) -> ir.OpView | None:
     """The op whose result `value` is."""
     return None if isinstance(value, ir.BlockArgument) else value.owner
+
+
+def bottom_up(root: _Node, below: Callable[[_Node], Iterable[_Node]]) -> Iterator[_Node]:
+    """Each node of an expression once, after those `below` it, however deep or widely shared they are."""
+    seen, path = {root}, [(root, iter(below(root)))]
+    while path:
+        for node in path[-1][1]:
+            if node not in seen:
+                seen.add(node)
+                path.append((node, iter(below(node))))
+                break
+        else:
+            yield path.pop()[0]
 
 
 def is_produced_by(value: ir.Value, *names: str) -> bool:

@@ -19,13 +19,17 @@ from tilec.runtime.eager import Eager
 from tilec.runtime.functions import Factory
 from tilec.runtime.kernel import JITKernel
 
-_OPERATORS = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.FloorDiv: operator.floordiv,
+#: The ops of a formula that symbolic sizes can go through.
+_SYMBOLIC: dict[str, Callable[..., Any]] = {
+    "addi": operator.add,
+    "subi": operator.sub,
+    "muli": operator.mul,
+    "floordivsi": operator.floordiv,
+    "ceildivsi": lambda a, b: -(-a // b),
+    "minsi": torch.sym_min,
+    "maxsi": torch.sym_max,
+    **dict.fromkeys(("constant", "extsi", "trunci"), lambda value: value),
 }
-_FUNCTIONS = {"min": torch.sym_min, "max": torch.sym_max}
 _PLAIN = (torch.Tensor, torch.nn.Parameter, type(None))
 _IMPLICIT: dict[JITKernel, str] = {}
 
@@ -275,25 +279,11 @@ def _evaluate(formula: Formula, values: Mapping[int, Any], parameters: Sequence[
     """Keeps symbolic sizes symbolic through the usual arithmetic. Any other fixes them."""
     if unknown := formula.reads - values.keys():
         raise ArgumentError(f"the arguments' sizes give no value of `{parameters[min(unknown)].name}`")
-    named = {parameters[number].name: values[number] for number in formula.reads}
-
-    def visit(node: ast.expr) -> Any:
-        match node:
-            case ast.Constant(int(number)):
-                return number
-            case ast.Name(name):
-                return named[name]
-            case ast.UnaryOp(ast.USub(), operand):
-                return -visit(operand)
-            case ast.BinOp(left, op, right):
-                return _OPERATORS[type(op)](visit(left), visit(right))
-            case ast.Call(ast.Name(name), operands):
-                return _FUNCTIONS[name](*map(visit, operands))
-        raise KeyError(node)
-
-    try:
-        return visit(ast.parse(formula.text, mode="eval").body)
-    except (KeyError, SyntaxError):
+    body, known = formula.routine.body, dict(values)
+    if not all(op.name in _SYMBOLIC for op in body.ops):
         return formula.evaluate(
             [int(values[each.number]) if each.number in formula.reads else 0 for each in parameters]
         )
+    for op in body.ops:
+        known[op.results[0]] = _SYMBOLIC[op.name](*op.attributes, *(known[n] for n in op.operands))
+    return known[body.yields[0]]

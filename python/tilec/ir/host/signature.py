@@ -13,12 +13,14 @@ from tilec.ir.host import arithmetic
 from tilec.ir.host.routine import Routine
 
 _POLYNOMIAL_OPS = {"constant", "addi", "subi", "muli", "extsi", "extui", "trunci"}
+_LONGEST_OPERAND = 160
 
 
 @dataclass(frozen=True)
 class Formula:
     """A size or a stride that depends on arguments of the program."""
 
+    #: For people to read. Very long operands are left out.
     text: str
     #: The numbers of those arguments.
     reads: frozenset[int] = field(repr=False)
@@ -33,19 +35,32 @@ class Formula:
     def of(routine: Routine, names: Sequence[str]) -> Formula:
         """`names` has the name of each argument of the program."""
         body = routine.body
-        texts = {number: f"values[{number:d}]" for number in body.arguments}
-        for op in body.ops:
-            texts[op.results[0]] = arithmetic.expression(op, routine.types, [texts[n] for n in op.operands])
-        code = texts[body.yields[0]]
-        text = re.sub(r"values\[(\d+)\]", lambda match: names[int(match[1])], re.sub(r"\bi\d+\(", "(", code))
-        if text.startswith("(") and code.startswith("i"):
-            text = text[1:-1]
-        evaluate = eval(f"lambda values: {code}", dict(arithmetic.NAMESPACE))
+        arguments = {number: f"values[{number:d}]" for number in body.arguments}
+        text, evaluate = _spell(routine, dict(arguments), names), _translate(routine, dict(arguments))
         is_polynomial = all(op.name in _POLYNOMIAL_OPS for op in body.ops)
         return Formula(text, frozenset(body.arguments), is_polynomial, evaluate, routine)
 
     def __str__(self) -> str:
         return self.text
+
+
+def _spell(routine: Routine, texts: dict[int, str], names: Sequence[str]) -> str:
+    for op in routine.body.ops:
+        operands = [texts[n] if len(texts[n]) <= _LONGEST_OPERAND else "..." for n in op.operands]
+        texts[op.results[0]] = arithmetic.expression(op, routine.types, operands)
+    code = texts[routine.body.yields[0]]
+    text = re.sub(r"values\[(\d+)\]", lambda match: names[int(match[1])], re.sub(r"\bi\d+\(", "(", code))
+    return text[1:-1] if text.startswith("(") and code.startswith("i") else text
+
+
+def _translate(routine: Routine, texts: dict[int, str]) -> Callable[[Sequence[Any]], int]:
+    lines = ["def evaluate(values):"]
+    for op in routine.body.ops:
+        name = texts[op.results[0]] = f"_{len(lines)}"
+        lines.append(f"{name} = {arithmetic.expression(op, routine.types, [texts[n] for n in op.operands])}")
+    namespace = dict(arithmetic.NAMESPACE)
+    exec("\n    ".join([*lines, f"return {texts[routine.body.yields[0]]}"]), namespace)
+    return namespace["evaluate"]
 
 
 @dataclass(frozen=True)

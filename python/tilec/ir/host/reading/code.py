@@ -14,6 +14,7 @@ from tilec.ir.host.code import HostCode, LaunchSite
 from tilec.ir.host.reading.function import argument_names, host_function, tensor_layout
 from tilec.ir.host.routine import FLOAT_TYPES, INTEGER_TYPES, Block, Op, Routine
 from tilec.ir.scalars import constant_value, is_narrow_float
+from tilec.ir.walk import bottom_up, producer
 
 #: In the order of MLIR's enumerations.
 _PREDICATES = {
@@ -42,16 +43,11 @@ def slice_of(result: ir.Value) -> Routine:
     reader, reads = _Reader(), set()
     is_argument = isinstance(result, ir.BlockArgument)
     reader.define((result.owner if is_argument else result.owner.operation.block).arguments)
-
-    def visit(value: ir.Value) -> None:
+    for value in bottom_up(result, lambda value: op.operands if (op := producer(value)) else ()):
         if isinstance(value, ir.BlockArgument):
             reads.add(reader.numbers[value])
-        elif value not in reader.numbers:
-            for operand in value.owner.operands:
-                visit(operand)
+        else:
             reader.scalar(value.owner)
-
-    visit(result)
     return Routine(tuple(reader.types), Block(tuple(sorted(reads)), tuple(reader.ops), reader.use([result])))
 
 
