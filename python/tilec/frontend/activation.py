@@ -26,6 +26,7 @@ from tilec.frontend.values import (
     Value,
     Vector,
 )
+from tilec.ir.walk import bottom_up
 
 _LOOPS = (Kind.LOOP, Kind.PARALLEL)
 _CONTROL = (*_LOOPS, Kind.BRANCH, Kind.REMAINDER, Kind.CHOICE)
@@ -300,17 +301,19 @@ def _counted(items: Iterable[Any]) -> Iterator[Any]:
         yield item
 
 
-def _reload(node: Scalar) -> Scalar:
-    operands = [_reload(operand) for operand in node.operands]
-    if isinstance(node, Load):
-        return node.buffer.read(operands)
-    if isinstance(node, Operation):
-        return (
-            control.choose(*operands)
-            if node.name == "choose"
-            else Operation(node.name, node.dtype, *operands)
-        )
-    return node
+def _reload(root: Scalar) -> Scalar:
+    fresh: dict[Scalar, Scalar] = {}
+    for node in bottom_up(root, lambda node: node.operands):
+        operands = [fresh[operand] for operand in node.operands]
+        if isinstance(node, Load):
+            fresh[node] = node.buffer.read(operands)
+        elif not isinstance(node, Operation):
+            fresh[node] = node
+        elif node.name == "choose":
+            fresh[node] = control.choose(*operands)
+        else:
+            fresh[node] = Operation(node.name, node.dtype, *operands)
+    return fresh[root]
 
 
 @dataclass

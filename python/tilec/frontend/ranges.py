@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import collections
-from typing import Any
+from typing import Any, cast
 
 from tilec.frontend import arithmetic
-from tilec.frontend.values import INT32, INT64, Constant, Operation, Scalar, Symbol, integer_range
+from tilec.frontend.values import INT32, INT64, Constant, Operation, Scalar, Symbol, integer_range, nodes_of
 
 # A polynomial maps each product, a sorted tuple of the identities of its factors, to a coefficient.
 _Polynomial = dict[tuple[int, ...], int]
@@ -15,12 +15,11 @@ _MOST_TERMS = 64
 
 def bounds(value: Any) -> tuple[int, int]:
     """The least and greatest value that an integer can take."""
-    node = arithmetic.scalar(value)
-    if node.bounds is None:
-        lowest, highest = integer_range(node.dtype)
-        found = _bounds_if_nothing_wraps(node)
-        node.bounds = found if found and lowest <= found[0] and found[1] <= highest else (lowest, highest)
-    return node.bounds
+    root = arithmetic.scalar(value)
+    if root.bounds is None:
+        for node in nodes_of(root, lambda node: node.bounds is None and _is_of_integers(node)):
+            node.bounds = node.bounds or _bounds_from_operands(node)
+    return cast(tuple[int, int], root.bounds)
 
 
 def is_within(value: Any, lowest: int, highest: int) -> bool:
@@ -28,12 +27,22 @@ def is_within(value: Any, lowest: int, highest: int) -> bool:
     return lowest <= least and greatest <= highest
 
 
+def _is_of_integers(node: Operation) -> bool:
+    return not any(operand.dtype.is_float for operand in node.operands)
+
+
+def _bounds_from_operands(node: Scalar) -> tuple[int, int]:
+    lowest, highest = integer_range(node.dtype)
+    found = _bounds_if_nothing_wraps(node)
+    return found if found and lowest <= found[0] and found[1] <= highest else (lowest, highest)
+
+
 def _bounds_if_nothing_wraps(node: Scalar) -> tuple[int, int] | None:
     if isinstance(node, Constant):
         return int(node.value), int(node.value)
     if isinstance(node, Symbol):
         return 0, integer_range(node.dtype)[1]
-    if not isinstance(node, Operation) or any(operand.dtype.is_float for operand in node.operands):
+    if not isinstance(node, Operation) or not _is_of_integers(node):
         return None
     if node.name == "cast":
         return bounds(node.operands[0])
@@ -71,9 +80,17 @@ def _bounds_if_nothing_wraps(node: Scalar) -> tuple[int, int] | None:
 
 def widen(index: Scalar) -> Any:
     """An int32 expression, computed in 64 bits so that it cannot overflow."""
-    if isinstance(index, Operation) and index.dtype == INT32 and index.name in ("add", "sub", "mul"):
-        return arithmetic.binary(index.name, *map(widen, index.operands))
-    return arithmetic.cast(index, INT64)
+
+    def may_overflow(node: Operation) -> bool:
+        return node.dtype == INT32 and node.name in ("add", "sub", "mul")
+
+    wide: dict[Scalar, Any] = {}
+    for node in nodes_of(index, may_overflow):
+        if isinstance(node, Operation) and may_overflow(node):
+            wide[node] = arithmetic.binary(node.name, *(wide[operand] for operand in node.operands))
+        else:
+            wide[node] = arithmetic.cast(node, INT64)
+    return wide[index]
 
 
 def difference(stop: Any, start: Any) -> Any:
@@ -83,22 +100,27 @@ def difference(stop: Any, start: Any) -> Any:
     return terms.get((), 0) if set(terms) <= {()} else stop - start
 
 
-def _expand(node: Scalar, known: dict[int, _Polynomial]) -> _Polynomial:
-    if id(node) not in known:
-        terms = _expand_operation(node, known) if isinstance(node, Operation) else None
-        if isinstance(node, Constant):
-            terms = {(): int(node.value)}
-        known[id(node)] = {(id(node),): 1} if terms is None or len(terms) > _MOST_TERMS else terms
-    return known[id(node)]
+def _expand(root: Scalar, known: dict[int, _Polynomial]) -> _Polynomial:
+    for node in nodes_of(root, lambda node: id(node) not in known and _is_polynomial(node)):
+        if id(node) not in known:
+            terms: _Polynomial | None = {(): int(node.value)} if isinstance(node, Constant) else None
+            if isinstance(node, Operation) and _is_polynomial(node):
+                terms = _expand_operation(node, known)
+            known[id(node)] = {(id(node),): 1} if terms is None or len(terms) > _MOST_TERMS else terms
+    return known[id(root)]
+
+
+def _is_polynomial(node: Operation) -> bool:
+    first = node.operands[0]
+    if node.name == "cast" and first.dtype.is_integer and first.dtype.bits <= node.dtype.bits:
+        return first.dtype.bits >= 32 or not isinstance(first, Operation)
+    return node.name in ("add", "sub", "mul")
 
 
 def _expand_operation(node: Operation, known: dict[int, _Polynomial]) -> _Polynomial | None:
-    first = node.operands[0]
-    if node.name == "cast" and first.dtype.is_integer and first.dtype.bits <= node.dtype.bits:
-        return _expand(first, known) if first.dtype.bits >= 32 or not isinstance(first, Operation) else None
-    if node.name not in ("add", "sub", "mul"):
-        return None
-    a, b = (_expand(operand, known) for operand in node.operands)
+    if node.name == "cast":
+        return known[id(node.operands[0])]
+    a, b = (known[id(operand)] for operand in node.operands)
     if node.name != "mul":
         return _add(a, b, 1 if node.name == "add" else -1)
     product: _Polynomial = collections.Counter()

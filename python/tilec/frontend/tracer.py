@@ -88,6 +88,19 @@ def current() -> Tracer:
     return tracer
 
 
+@contextlib.contextmanager
+def on_stand_ins() -> Iterator[None]:
+    """For expressions of variables that have no IR value, whose conditionals must never be settled."""
+    tracer = _current.get()
+    waiting = {} if tracer is None else tracer.scope.waiting
+    earlier = set(waiting)
+    try:
+        yield
+    finally:
+        for key in [key for key in waiting.keys() - earlier if not isinstance(waiting[key], Load)]:
+            del waiting[key]
+
+
 class Tracer:
     """Appends ops to the innermost open scope.
 

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from tilec.dtypes import dtype
 from tilec.frontend.source import error
+from tilec.ir.walk import bottom_up
 
 if TYPE_CHECKING:
     from tilec.frontend.buffers import Buffer
@@ -271,19 +272,14 @@ def as_dtype(value: Any) -> dtype:
         raise error(str(problem)) from None
 
 
+def nodes_of(root: Scalar, opens: Callable[[Operation], bool] = lambda node: True) -> Iterator[Scalar]:
+    """Each node once, after its operands. It looks only into the operations that `opens` picks."""
+    return bottom_up(root, lambda node: node.operands if isinstance(node, Operation) and opens(node) else ())
+
+
 def leaves(root: Scalar) -> list[Scalar]:
     """The nodes of an expression that are not operations, each once."""
-    found, seen, stack = [], {id(root)}, [root]
-    while stack:
-        node = stack.pop()
-        if not isinstance(node, Operation):
-            found.append(node)
-            continue
-        for operand in node.operands:
-            if id(operand) not in seen:
-                seen.add(id(operand))
-                stack.append(operand)
-    return found
+    return [node for node in nodes_of(root) if not isinstance(node, Operation)]
 
 
 _SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "floordiv": "//", "floormod": "%"}

@@ -14,8 +14,9 @@ import numpy as np
 from tilec.errors import CompileError
 from tilec.frontend import arithmetic
 from tilec.frontend.source import error
-from tilec.frontend.values import INT32, Constant, Operation, Result, Scalar
-from tilec.layout.index import Index, Variable, flatten
+from tilec.frontend.tracer import on_stand_ins
+from tilec.frontend.values import INT32, Constant, Operation, Result, Scalar, nodes_of
+from tilec.layout.index import LARGEST_SIZE, Index, Variable, flatten
 
 _WHAT = "an index of a layout"
 
@@ -73,19 +74,25 @@ class _NotAnIndexError(Exception):
 
 def _as_indices(function: Callable[..., Sequence[Any]], shape: Sequence[int]) -> list[Index] | None:
     scalars = [Result(INT32, (0, extent - 1)) for extent in shape]
-    known = {id(each): Index.of(Variable(dim, 0, shape[dim] - 1)) for dim, each in enumerate(scalars)}
+    known: dict[Scalar, Index] = {
+        each: Index.of(Variable(dim, 0, shape[dim] - 1)) for dim, each in enumerate(scalars)
+    }
 
-    def convert(node: Scalar) -> Index:
-        if isinstance(node, Constant) and node.dtype.is_integer:
-            return Index(node.value)
-        if id(node) not in known:
-            if not isinstance(node, Operation) or not node.dtype.is_integer or node.dtype.bits < 32:
-                raise _NotAnIndexError
-            known[id(node)] = _apply(node.name, *map(convert, node.operands))
-        return known[id(node)]
+    def convert(root: Scalar) -> Index:
+        for node in nodes_of(root):
+            if isinstance(node, Constant) and node.dtype.is_integer:
+                known[node] = Index(node.value)
+            elif node not in known:
+                if not isinstance(node, Operation) or not node.dtype.is_integer or node.dtype.bits < 32:
+                    raise _NotAnIndexError
+                known[node] = _apply(node.name, *(known[operand] for operand in node.operands))
+                if known[node].size > LARGEST_SIZE:
+                    raise _NotAnIndexError
+        return known[root]
 
     try:
-        results = [arithmetic.integer(each, _WHAT) for each in function(*scalars)]
+        with on_stand_ins():
+            results = [arithmetic.integer(each, _WHAT) for each in function(*scalars)]
         return [*map(convert, results)]
     except (_NotAnIndexError, CompileError):
         # Python's own `if`, or a list of offsets, takes numbers only.

@@ -15,8 +15,8 @@ from tilec.frontend import arithmetic, ranges
 from tilec.frontend.buffers import Buffer, as_region
 from tilec.frontend.shapes import Extent, as_shape, format_shape, product, same_shape
 from tilec.frontend.source import error
-from tilec.frontend.tracer import Kind, current
-from tilec.frontend.values import INT32, INT64, Constant, Operation, Result, Scalar, leaves
+from tilec.frontend.tracer import Kind, current, on_stand_ins
+from tilec.frontend.values import INT32, INT64, Constant, Operation, Result, Scalar, nodes_of
 from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL, SHARED, TMEM
 from tilec.ir.layouts import STATED
 from tilec.ir.walk import users
@@ -50,35 +50,38 @@ class Layout:
 
     def get_output_shape(self) -> list[Extent]:
         variables = _variables(self.shape)
-        last = {id(variable): size - 1 for variable, size in zip(variables, self.shape, strict=True)}
-        indices = [
-            arithmetic.integer(index, "an index of a layout") for index in self.map_forward_index(variables)
-        ]
+        last = {variable: size - 1 for variable, size in zip(variables, self.shape, strict=True)}
+        with on_stand_ins():
+            indices = [arithmetic.integer(each, "an index of a layout") for each in self(*variables)]
         return [arithmetic.plain(_greatest(index, last) + 1) for index in indices]
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({format_shape(self.shape)} -> {format_shape(self.get_output_shape())})"
 
 
-def _variables(shape: Sequence[Extent]) -> list[Result]:
+def _variables(shape: Sequence[Extent]) -> list[Scalar]:
     return [Result(INT32, (0, max(ranges.bounds(size)[1] - 1, 0))) for size in shape]
 
 
-def _greatest(index: Scalar, last: Mapping[int, Extent]) -> Extent:
+def _greatest(index: Scalar, last: Mapping[Scalar, Extent]) -> Extent:
     """The greatest value of `index`, given that of each variable, which may be known only at run time."""
-    if id(index) in last:
-        return last[id(index)]
-    if not any(id(leaf) in last for leaf in leaves(index)):
-        return index
-    if isinstance(index, Operation) and index.name in ("add", "mul", "floordiv", "floormod"):
-        a, b = index.operands
-        is_fixed = not any(id(leaf) in last for leaf in leaves(b))
-        if index.name in ("add", "mul") or (index.name == "floordiv" and is_fixed):
-            if index.name == "add" or not any(isinstance(x, Constant) and x.value < 0 for x in (a, b)):
-                return arithmetic.binary(index.name, _greatest(a, last), _greatest(b, last))
-        elif is_fixed and not isinstance(b, Constant):
+    varying = dict(last)
+    for node in nodes_of(index):
+        if isinstance(node, Operation) and any(operand in varying for operand in node.operands):
+            varying[node] = _greatest_result(node, varying)
+    return varying.get(index, index)
+
+
+def _greatest_result(node: Operation, varying: Mapping[Scalar, Extent]) -> Extent:
+    """`varying` has the greatest value of each operand that depends on a variable."""
+    if node.name in ("add", "mul", "floordiv", "floormod"):
+        a, b = node.operands
+        if node.name in ("add", "mul") or (node.name == "floordiv" and b not in varying):
+            if node.name == "add" or not any(isinstance(x, Constant) and x.value < 0 for x in (a, b)):
+                return arithmetic.binary(node.name, varying.get(a, a), varying.get(b, b))
+        elif b not in varying and not isinstance(b, Constant):
             return b - 1
-    return ranges.bounds(index)[1]
+    return ranges.bounds(node)[1]
 
 
 class Fragment(Layout):

@@ -20,6 +20,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+#: The greatest `Index.size` to take from a program. Each step like `x ^ x >> 1` doubles it.
+LARGEST_SIZE = 256
+
 
 @dataclass(frozen=True, eq=False)
 class Variable:
@@ -113,6 +116,12 @@ class Index:
             (atom,) if isinstance(atom, Variable) else variables_of(_operands(atom)) for atom in self.terms
         )
         return tuple(dict.fromkeys(itertools.chain.from_iterable(found)))
+
+    @cached_property
+    def size(self) -> int:
+        """How many atoms it has when it is written out, which the cost of most operations follows."""
+        inner = (index for atom in self.terms if not isinstance(atom, Variable) for index in _operands(atom))
+        return len(self.terms) + sum(index.size for index in inner)
 
     @property
     def is_constant(self) -> bool:
