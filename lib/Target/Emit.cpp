@@ -86,8 +86,11 @@ static void optimize(Module &module, TargetMachine &machine) {
   tuning.LoopInterleaving = false;
   tuning.SLPVectorization = false;
 
+  PassInstrumentationCallbacks callbacks;
+  skipExponentialPasses(module, callbacks);
+
   // The builder adds the machine's own passes, such as NVVMReflect.
-  PassBuilder builder(&machine, tuning);
+  PassBuilder builder(&machine, tuning, std::nullopt, &callbacks);
   workAroundWhileOptimizing(builder, module.getTargetTriple().isAMDGPU());
   LoopAnalysisManager loops;
   FunctionAnalysisManager functions;

@@ -18,6 +18,7 @@ using namespace tilec;
 
 constexpr unsigned kMaxShortInstructions = 12'000;
 constexpr unsigned kMaxShortChain = 500;
+constexpr unsigned kMaxPaths = 1 << 20;
 constexpr unsigned kMaxShortBlocks = 2'000;
 constexpr unsigned kMaxAccessesInBlock = 768;
 constexpr unsigned kMaxLiveInBlock = 192;
@@ -25,19 +26,36 @@ constexpr unsigned kInstructionsInPart = 256;
 constexpr unsigned kMaxShortBlocksWithMfma = 16;
 constexpr unsigned kJoinsOfLargeInterval = 16;
 
-/// Whether some integer is the end of a long chain of computations.
-static bool hasLongChain(Function &function) {
-  DenseMap<Value *, unsigned> lengths;
-  for (Instruction &instruction : instructions(function)) {
-    if (!instruction.getType()->isIntegerTy() || isa<CallBase>(instruction))
-      continue;
-    unsigned length = 0;
-    for (Value *operand : instruction.operand_values())
-      length = std::max(length, lengths.lookup(operand));
-    if ((lengths[&instruction] = length + 1) > kMaxShortChain)
-      return true;
-  }
+/// Whether some integer measures more than `limit`. `extend` takes the measure
+/// of an integer so far, which starts at 1, and that of one of its operands.
+static bool hasIntegerAbove(Module &module, unsigned limit,
+                            function_ref<unsigned(unsigned, unsigned)> extend) {
+  DenseMap<Value *, unsigned> measures;
+  for (Function &function : module)
+    for (Instruction &instruction : instructions(function)) {
+      if (!instruction.getType()->isIntegerTy() || isa<CallBase>(instruction))
+        continue;
+      unsigned measure = 1;
+      for (Value *operand : instruction.operand_values())
+        measure = extend(measure, measures.lookup(operand));
+      if ((measures[&instruction] = measure) > limit)
+        return true;
+    }
   return false;
+}
+
+static bool hasLongChain(Module &module) {
+  return hasIntegerAbove(module, kMaxShortChain, [](unsigned a, unsigned b) {
+    return std::max(a, b + 1);
+  });
+}
+
+void tilec::skipExponentialPasses(Module &module,
+                                  PassInstrumentationCallbacks &callbacks) {
+  if (hasIntegerAbove(module, kMaxPaths, std::plus<unsigned>()))
+    callbacks.registerShouldRunOptionalPassCallback([](StringRef pass, Any) {
+      return pass != "SCCPPass" && pass != "IPSCCPPass";
+    });
 }
 
 static bool hasBlockOfManyAccesses(Function &function) {
@@ -50,7 +68,7 @@ static bool hasBlockOfManyAccesses(Function &function) {
 QuadraticPassGate::QuadraticPassGate(Module &module)
     : context(module.getContext()) {
   if (module.getInstructionCount() > kMaxShortInstructions ||
-      any_of(module, hasLongChain))
+      hasLongChain(module))
     skipped = {"slsr", "si-form-memory-clauses"};
   if (any_of(module, [](Function &f) { return f.size() > kMaxShortBlocks; }))
     skipped.push_back("gvn");

@@ -11,6 +11,7 @@
 #include "llvm/ADT/SmallVector.h"
 #include "llvm/IR/Module.h"
 #include "llvm/IR/OptBisect.h"
+#include "llvm/IR/PassInstrumentation.h"
 
 #include <mutex>
 #include <shared_mutex>
@@ -37,6 +38,12 @@ private:
   llvm::LLVMContext &context;
   llvm::SmallVector<llvm::StringRef> skipped;
 };
+
+/// Has the optimiser go without sparse constant propagation if very many paths
+/// lead to one integer, as each `x = x / 2 + (x + 1) / 2` doubles them. That
+/// pass sends a loop counter's growing range down every one.
+void skipExponentialPasses(llvm::Module &module,
+                           llvm::PassInstrumentationCallbacks &callbacks);
 
 /// Cuts each block of AMD's in which very many values live at once. To evict
 /// one within its block, the register allocator tries every pair of
