@@ -13,8 +13,16 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import arith
 from tilec.ir.host.reading.function import argument_attribute
 from tilec.ir.scalars import constant_value
-from tilec.ir.walk import COUNTED_LOOPS, body, integer_attribute, is_produced_by, producer, thread_count
-from tilec.layout.index import Guard, Index, Variable, guard
+from tilec.ir.walk import (
+    COUNTED_LOOPS,
+    body,
+    bottom_up,
+    integer_attribute,
+    is_produced_by,
+    producer,
+    thread_count,
+)
+from tilec.layout.index import LARGEST_SIZE, Guard, Index, Variable, guard
 
 _MAX_TERMS = 24
 #: No size or stride of a tensor comes near this.
@@ -45,6 +53,9 @@ class Indices:
             index = self._argument(value) if op is None else self._result(op, value)
             if index is None or len(index.terms) > _MAX_TERMS or (op is not None and not index.fits(96)):
                 index = self._unknown(value)
+            elif index.size > LARGEST_SIZE:
+                low, high = (index.low, index.high) if index.fits(value.type.width) else (-math.inf, math.inf)
+                index = self._unknown(value, low, high, index.multiple)
             self._indices[value] = index
         return index
 
@@ -62,11 +73,12 @@ class Indices:
         return [self.variable(argument) for argument in body(loop).arguments]
 
     def condition(self, value: ir.Value) -> Guard:
+        return guard(bound for part in conjuncts(value) for bound in self._term(part))
+
+    def _term(self, value: ir.Value) -> Guard:
         op = producer(value)
         if (constant := constant_value(value)) is not None:
             return guard([Index(0 if constant else -1)])
-        if op is not None and op.name == "arith.andi":
-            return guard(self.condition(op.lhs) + self.condition(op.rhs))
         if op is not None and op.name == "arith.cmpi" and op.lhs.type.width >= 32:
             excess = self.exact(op.lhs) - self.exact(op.rhs)
             bounds = {"slt": [-excess - 1], "sle": [-excess], "sgt": [excess - 1], "sge": [excess]}
@@ -189,6 +201,15 @@ _FOR_NATURAL_NUMBERS = {
     "minui": "minsi",
     "maxui": "maxsi",
 }
+
+
+def conjuncts(condition: ir.Value) -> list[ir.Value]:
+    """The distinct conditions that `condition` joins with `and`."""
+
+    def parts_of(value: ir.Value) -> list[ir.Value]:
+        return [*value.owner.operands] if is_produced_by(value, "arith.andi") else []
+
+    return [value for value in bottom_up(condition, parts_of) if not parts_of(value)]
 
 
 def divisor_of_remainder(subtraction: ir.OpView) -> ir.Value | None:

@@ -10,18 +10,18 @@ import numpy as np
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith
-from tilec.analysis.indices import Indices
+from tilec.analysis.indices import Indices, conjuncts
 from tilec.analysis.uniformity import Uniformity
 from tilec.ir.scalars import constant_value
 from tilec.ir.walk import (
     are_disjoint,
     block_of,
     body,
+    bottom_up,
     following,
     is_produced_by,
     parents,
     preceding,
-    producer,
     threads_of,
     walk,
 )
@@ -40,6 +40,23 @@ _COMPARISONS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le
 
 def in_each_thread(value: ir.Value, indices: Indices) -> np.ndarray | None:
     """An integer's value in each of the block's threads, if it follows from their numbers alone."""
+    tables: dict[ir.Value, np.ndarray] = {}
+    for each in bottom_up(value, _operands_of_condition):
+        operands = [tables[operand] for operand in _operands_of_condition(each)]
+        table = _combine(each.owner, operands) if operands else _tabulate(each, indices)
+        if table is None:
+            return None
+        tables[each] = table
+    return tables[value]
+
+
+def _operands_of_condition(value: ir.Value) -> list[ir.Value]:
+    is_boolean = isinstance(value.type, ir.IntegerType) and value.type.width == 1
+    is_known = is_boolean and is_produced_by(value, "arith.cmpi", "arith.select", *_BITWISE)
+    return [*value.owner.operands] if is_known else []
+
+
+def _tabulate(value: ir.Value, indices: Indices) -> np.ndarray | None:
     threads = np.arange(indices.thread.high + 1)
     if not isinstance(value.type, ir.IntegerType):
         return None
@@ -47,26 +64,17 @@ def in_each_thread(value: ir.Value, indices: Indices) -> np.ndarray | None:
         index = indices.exact(value)
         is_known = all(variable is indices.thread for variable in index.variables)
         return np.broadcast_to(index.evaluate(lambda _: threads), threads.shape) if is_known else None
-    if (constant := constant_value(value)) is not None:
-        return np.full(threads.shape, bool(constant))
-    op = producer(value)
-    if op is None or op.name not in ("arith.cmpi", "arith.select", *_BITWISE):
-        return None
-    operands = [table for each in op.operands if (table := in_each_thread(each, indices)) is not None]
-    if len(operands) < len(op.operands):
-        return None
+    constant = constant_value(value)
+    return None if constant is None else np.full(threads.shape, bool(constant))
+
+
+def _combine(op: ir.OpView, operands: list[np.ndarray]) -> np.ndarray:
     if op.name != "arith.cmpi":
         return np.where(*operands) if op.name == "arith.select" else _BITWISE[op.name](*operands)
     predicate = arith.CmpIPredicate(op.predicate.value).name
     if predicate.startswith("u"):
         operands = [each.astype(np.int64).astype(np.uint64) for each in operands]
     return _COMPARISONS[predicate[-2:]](*operands)
-
-
-def conjuncts(condition: ir.Value) -> list[ir.Value]:
-    if is_produced_by(condition, "arith.andi"):
-        return [part for operand in condition.owner.operands for part in conjuncts(operand)]
-    return [condition]
 
 
 class Reach(NamedTuple):

@@ -7,6 +7,8 @@ That is right if the loop only adds such sums together and scales them, since bo
 
 from __future__ import annotations
 
+import functools
+
 from tilec._mlir import ir
 from tilec.analysis.accesses import accesses
 from tilec.analysis.dataflow import inputs_of
@@ -79,6 +81,7 @@ def _fragments_that_hold_parts(reduce: ir.OpView, loop: ir.OpView) -> list[ir.Va
         )
         return [op for op in loads if base_of(op.buffer) in parts]
 
+    @functools.cache
     def is_linear(value: ir.Value) -> bool:
         op = producer(value)
         if op is None or op.name == "arith.constant":

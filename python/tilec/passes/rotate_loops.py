@@ -30,6 +30,7 @@ from tilec.ir.scalars import i32
 from tilec.ir.walk import (
     block_of,
     body,
+    bottom_up,
     following,
     integer_attribute,
     is_defined_in,
@@ -121,11 +122,15 @@ def _used_values(op: ir.OpView) -> list[ir.Value]:
 
 def _sources(op: ir.OpView, loop: ir.OpView) -> list[ir.Value]:
     """The results of other statements of the loop that `op` needs, directly or through computed values."""
-    found: list[ir.Value] = []
-    for value in _used_values(op):
-        if (owner := producer(value)) is not None and is_defined_in(value, loop):
-            found += _sources(owner, loop) if _is_value(owner) else [value]
-    return list(dict.fromkeys(found))
+
+    def results_used(user: ir.OpView) -> list[ir.Value]:
+        return [each for each in _used_values(user) if producer(each) and is_defined_in(each, loop)]
+
+    def below(value: ir.Value) -> list[ir.Value]:
+        return results_used(value.owner) if _is_value(value.owner) else []
+
+    needed = dict.fromkeys(value for used in results_used(op) for value in bottom_up(used, below))
+    return [value for value in needed if not _is_value(value.owner)]
 
 
 def _sink_dependents(middle: list[ir.OpView], tail: list[ir.OpView]) -> list[ir.OpView]:

@@ -22,6 +22,7 @@ from tilec.ir.walk import (
     LOOPS,
     block_of,
     body,
+    bottom_up,
     enclosing,
     is_defined_in,
     is_produced_by,
@@ -104,14 +105,27 @@ def _holds_throughout(
     condition: ir.Value, wanted: bool, loop: ir.OpView, indices: Indices, uniformity: Uniformity
 ) -> ir.Value | None:
     """Builds a test, the same in all threads, that implies `condition == wanted` in every iteration."""
-    op = condition.owner if is_produced_by(condition, "arith.andi", "arith.ori", "arith.cmpi") else None
-    if op is not None and op.name != "arith.cmpi":
-        parts = [_holds_throughout(each, wanted, loop, indices, uniformity) for each in op.operands]
-        known = [part for part in parts if part is not None]
-        if (op.name == "arith.andi") == wanted:
-            return arith.andi(*known) if len(known) == 2 else None
-        return functools.reduce(arith.ori, known) if known else None
 
+    def parts_of(value: ir.Value) -> list[ir.Value]:
+        return [*value.owner.operands] if is_produced_by(value, "arith.andi", "arith.ori") else []
+
+    tests: dict[ir.Value, ir.Value | None] = {}
+    for value in bottom_up(condition, parts_of):
+        known = [test for part in parts_of(value) if (test := tests[part]) is not None]
+        if not parts_of(value):
+            tests[value] = _holds_at_corner(value, wanted, loop, indices, uniformity)
+        elif is_produced_by(value, "arith.andi") == wanted:
+            tests[value] = arith.andi(*known) if len(known) == 2 else None
+        else:
+            tests[value] = functools.reduce(arith.ori, known) if known else None
+    return tests[condition]
+
+
+def _holds_at_corner(
+    condition: ir.Value, wanted: bool, loop: ir.OpView, indices: Indices, uniformity: Uniformity
+) -> ir.Value | None:
+    """Builds such a test for one term, from the iteration in which it is nearest to failing."""
+    op = condition.owner if is_produced_by(condition, "arith.cmpi") else None
     inputs, variables = inputs_of([condition], loop), list(body(loop).arguments)
     inner = [value for value in inputs if is_defined_in(value, loop) and value not in variables]
     if any(uniformity.varies(value) for value in inputs if not is_defined_in(value, loop)):
