@@ -89,7 +89,9 @@ def fingerprint(value: Any) -> Any:
 
 
 def address_reader(library: str) -> Callable[[Any], int]:
-    return sys.modules["torch"].Tensor.data_ptr if library == "torch" else lambda array: array.ctypes.data
+    if library == "torch":
+        return importlib.import_module("torch").Tensor.data_ptr
+    return lambda array: array.ctypes.data
 
 
 def allocator(

@@ -248,6 +248,17 @@ def test_importing_needs_neither_torch_nor_the_driver():
     assert not {"torch", "cuda.bindings"} & set(loaded)
 
 
+def test_a_kernel_without_arrays_runs_before_torch_is_imported(tmp_path):
+    (script := tmp_path / "hello.py").write_text("""import tilec, tilec.language as T
+@T.prim_func
+def hello(n: T.int32):
+    with T.Kernel(1, threads=1):
+        T.print(n + 1)
+tilec.compile(hello)(41)
+""")
+    assert "42" in subprocess.check_output([sys.executable, script], text=True)
+
+
 @pytest.mark.parametrize("depth", [0, 64, 72])
 def test_a_gemm_with_dynamic_sizes_gets_its_tensor_maps_from_the_call(device, depth):
     m, k = T.dynamic("m"), T.dynamic("k")
