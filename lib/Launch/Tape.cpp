@@ -63,7 +63,8 @@ static bool execute(const Tape &tape, Op op, Word a, Word b, Word &result) {
   case Op::FloorDiv:
     return divide(a, b, result, unused);
   case Op::Mod:
-    return divide(a, b, unused, result);
+    // By -1 the remainder is the same as by 1, and the quotient may overflow.
+    return divide(a, b == -1 ? 1 : b, unused, result);
   case Op::LShift:
     return 0 <= b && b < 127 &&
            !__builtin_mul_overflow(a, Word(1) << b, &result);
