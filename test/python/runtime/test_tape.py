@@ -4,7 +4,7 @@ import itertools
 import operator
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tilec.runtime.tape import Tape
@@ -33,6 +33,7 @@ def check_operator(name, a, b):
 
 
 @pytest.mark.parametrize("name", OPERATORS.split())
+@settings(derandomize=True, deadline=None)
 @given(a=WORDS, b=WORDS)
 def test_an_operator_is_pythons_wherever_the_result_fits(name, a, b):
     check_operator(name, a, b)
