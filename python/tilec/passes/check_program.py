@@ -25,7 +25,7 @@ from tilec.dtypes import scalar_dtypes
 from tilec.errors import CompileError
 from tilec.ir.buffers import BAND, EVICTION, FRAGMENT, GLOBAL, LOCAL, SHARED, scope_of, shape_of, storage_bits
 from tilec.ir.build import REMARKS
-from tilec.ir.context import source_line
+from tilec.ir.context import diagnostics_as, source_line
 from tilec.ir.layouts import STATED
 from tilec.ir.scalars import constant_value, is_narrow_float
 from tilec.ir.walk import LOOPS, blocks, body, integer_attribute, parents, thread_count
@@ -161,6 +161,19 @@ def _check_buffer(op: ir.OpView) -> None:
         limits.ELEMENTS_PER_THREAD.check(-(-size // thread_count(op)), where)
     if scope == LOCAL:
         limits.LOCAL_BYTES.check(size * storage_bits(buffer.type.element_type) // 8, where)
+    if STATED in op.attributes and not isinstance(op.attributes[STATED], ir.StringAttr):
+        _check_stated_layout(op)
+
+
+def _check_stated_layout(buffer: ir.OpView) -> None:
+    """It must be one that the verifier would allow the buffer to have."""
+    trial = buffer.operation.clone(ir.InsertionPoint(buffer))
+    trial.attributes["layout"] = buffer.attributes[STATED]
+    try:
+        with diagnostics_as(CompileError):
+            trial.verify()
+    finally:
+        trial.erase()
 
 
 def _check_access(op: ir.OpView) -> None:

@@ -74,6 +74,26 @@ func.func @the_work_of_a_pass(%n: i32) {
 
 // -----
 
+func.func @layout_of_another_shape(%n: i32) {
+  tile.kernel [%bx] in [%n] {
+    // expected-error @below {{has a layout for (16, 16), which does not cover (64)}}
+    %x = tile.alloc "x" {tile.stated_layout = #tile.distributed<padded = [16, 16], threads = [32:8], registers = [8:1]>} : memref<64xf32, #tile.scope<fragment>>
+  } {threads = 32}
+  return
+}
+
+// -----
+
+func.func @swizzle_wider_than_a_row(%n: i32) {
+  tile.kernel [%bx] in [%n] {
+    // expected-error @below {{needs rows that are a multiple of 128 bytes}}
+    %x = tile.alloc "x" {tile.stated_layout = #tile.swizzled<bytes = 128>} : memref<8x8xf32, #tile.scope<shared>>
+  } {threads = 32}
+  return
+}
+
+// -----
+
 func.func @layout_of_another_scope(%n: i32) {
   tile.kernel [%bx] in [%n] {
     // expected-error @below {{has an invalid `tile.stated_layout`}}
