@@ -12,6 +12,8 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import arith
 from tilec.analysis.indices import Indices, conjuncts
 from tilec.analysis.uniformity import Uniformity
+from tilec.errors import CompileError
+from tilec.ir.context import source_line
 from tilec.ir.scalars import constant_value
 from tilec.ir.walk import (
     are_disjoint,
@@ -99,10 +101,16 @@ def reach_of(op: ir.OpView, indices: Indices, uniformity: Uniformity) -> Reach:
     return Reach(np.flatnonzero(may_reach), is_exact)
 
 
-def first_to_reach(op: ir.OpView, indices: Indices, uniformity: Uniformity) -> int | None:
-    """The lowest thread that reaches `op` whenever any does, if that is known."""
+def first_to_reach(op: ir.OpView, indices: Indices, uniformity: Uniformity) -> int:
+    """The lowest thread that reaches `op` whenever any does. It is an error if that is not known."""
     threads, is_exact = reach_of(op, indices, uniformity)
-    return int(min(threads, default=0)) if is_exact or len(threads) <= 1 else None
+    if not is_exact and len(threads) > 1:
+        raise CompileError(
+            "one thread runs this, but which threads get here is not known until the kernel runs; "
+            "put it under a condition that selects one, such as T.shuffle_elect(0)",
+            source_line(op.location),
+        )
+    return int(min(threads, default=0))
 
 
 def side_by_side(group: ir.OpView) -> list[ir.OpView]:

@@ -8,7 +8,7 @@ from tilec.analysis.indices import Indices
 from tilec.analysis.tensor_memory import is_issued
 from tilec.analysis.threads import first_to_reach
 from tilec.analysis.uniformity import Uniformity
-from tilec.errors import CompileError, UnsupportedError
+from tilec.errors import UnsupportedError
 from tilec.ir.context import source_line
 from tilec.ir.walk import enclosing, may_precede, parents, walk
 from tilec.passes.settings import Settings
@@ -25,12 +25,8 @@ def check_kernel(kernel: ir.OpView, settings: Settings) -> None:
                 source_line(op.location),
             )
     issued = [op for op in walk(kernel) if _is_for_one_thread(op)]
-    for op in (op for op in issued if first_to_reach(op, Indices(kernel), uniformity) is None):
-        raise CompileError(
-            "one thread runs this, but which threads get here is not known until the kernel runs; "
-            "put it under a condition that selects one, such as T.shuffle_elect(0)",
-            source_line(op.location),
-        )
+    for op in issued:
+        first_to_reach(op, Indices(kernel), uniformity)
     for op in (op for op in walk(kernel) if is_collective(op) or op.name == "tile.set_registers"):
         if op in issued:
             continue

@@ -51,12 +51,8 @@ def check_manual_copies(kernel: ir.OpView, settings: Settings) -> None:
     indices, uniformity, declined = Indices(kernel), Uniformity(kernel), []
     for op, tensor, shared in copies:
         where = source_line(op.location)
-        if "per_thread" not in op.attributes and first_to_reach(op, indices, uniformity) is None:
-            raise CompileError(
-                "one thread starts this copy, but which threads get here is not known until the kernel "
-                "runs; put it under a condition that selects one, such as T.shuffle_elect(0)",
-                where,
-            )
+        if "per_thread" not in op.attributes:
+            first_to_reach(op, indices, uniformity)
         try:
             there, here = box_of(tensor, indices), box_of(shared, indices)
             if there is None or here is None:

@@ -269,3 +269,21 @@ def test_a_step_that_turns_out_to_be_zero(run):
     loop = "scf.for %i = %c1 to %c64 step %bx : i32 {\ntile.barrier\n}\ntile.fill"
     status, _, errors = run("--emit=gpu", text=PROGRAM.replace("tile.fill", loop))
     assert (status, errors) == (1, "<stdin>:7: error: the step of this loop is never positive\n")
+
+
+def test_what_one_thread_does_is_refused_where_any_might_come(run):
+    text = """func.func @main(%n: i32) {
+      tile.kernel [%bx] in [%n] {
+        %a = tile.alloc "a" : memref<128x128xf16, #tile.scope<shared>>
+        %c = tile.alloc "c" : memref<128x128xf32, #tile.scope<tmem>>
+        tile.gemm %a, %a into %c : memref<128x128xf16, #tile.scope<shared>>,
+          memref<128x128xf16, #tile.scope<shared>>, memref<128x128xf32, #tile.scope<tmem>>
+        %count = arith.constant 4096 : i32
+        tile.parallel [%i] in [%count] {
+          tile.await <tmem> pending 0
+        }
+      } {threads = 128}
+      return
+    }"""
+    status, _, errors = run("--target=sm_100a", "--emit=ptx", text=text)
+    assert status == 1 and errors.startswith("<stdin>:9: error: one thread runs this")

@@ -92,7 +92,6 @@ class ThreadInstructions(Instructions):
             yield
         elif kernel.uniformity.is_divergent(op) or kernel.threads < WARP:
             first = first_to_reach(op, kernel.indices, kernel.uniformity)
-            assert first is not None
             with builder.when(builder.compare("eq", kernel.thread_id, first)):
                 yield
         else:
