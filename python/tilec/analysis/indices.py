@@ -19,6 +19,7 @@ from tilec.ir.walk import (
     bottom_up,
     integer_attribute,
     is_produced_by,
+    operands_from,
     producer,
     thread_count,
 )
@@ -205,11 +206,8 @@ _FOR_NATURAL_NUMBERS = {
 
 def conjuncts(condition: ir.Value) -> list[ir.Value]:
     """The distinct conditions that `condition` joins with `and`."""
-
-    def parts_of(value: ir.Value) -> list[ir.Value]:
-        return [*value.owner.operands] if is_produced_by(value, "arith.andi") else []
-
-    return [value for value in bottom_up(condition, parts_of) if not parts_of(value)]
+    values = bottom_up(condition, lambda value: operands_from(value, "arith.andi"))
+    return [value for value in values if not is_produced_by(value, "arith.andi")]
 
 
 def divisor_of_remainder(subtraction: ir.OpView) -> ir.Value | None:

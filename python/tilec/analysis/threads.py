@@ -21,7 +21,7 @@ from tilec.ir.walk import (
     body,
     bottom_up,
     following,
-    is_produced_by,
+    operands_from,
     parents,
     preceding,
     threads_of,
@@ -54,8 +54,7 @@ def in_each_thread(value: ir.Value, indices: Indices) -> np.ndarray | None:
 
 def _operands_of_condition(value: ir.Value) -> list[ir.Value]:
     is_boolean = isinstance(value.type, ir.IntegerType) and value.type.width == 1
-    is_known = is_boolean and is_produced_by(value, "arith.cmpi", "arith.select", *_BITWISE)
-    return [*value.owner.operands] if is_known else []
+    return operands_from(value, "arith.cmpi", "arith.select", *_BITWISE) if is_boolean else []
 
 
 def _tabulate(value: ir.Value, indices: Indices) -> np.ndarray | None:

@@ -136,6 +136,11 @@ def is_produced_by(value: ir.Value, *names: str) -> bool:
     return not isinstance(value, ir.BlockArgument) and value.owner.name in names
 
 
+def operands_from(value: ir.Value, *names: str) -> list[ir.Value]:
+    """What `value` is computed from, if by an op of one of the given `names`; else nothing."""
+    return [*value.owner.operands] if is_produced_by(value, *names) else []
+
+
 def definer(value: ir.Value) -> ir.OpView:
     """The op whose result or block argument `value` is."""
     return value.owner.owner if isinstance(value, ir.BlockArgument) else value.owner

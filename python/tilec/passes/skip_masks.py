@@ -26,12 +26,15 @@ from tilec.ir.walk import (
     enclosing,
     is_defined_in,
     is_produced_by,
+    operands_from,
     sides,
     statements,
     walk,
 )
 from tilec.passes.rewiring import with_clear
 from tilec.passes.settings import Settings
+
+_JOINS = ("arith.andi", "arith.ori")
 
 
 def skip_masks(kernel: ir.OpView, settings: Settings) -> None:
@@ -105,14 +108,11 @@ def _holds_throughout(
     condition: ir.Value, wanted: bool, loop: ir.OpView, indices: Indices, uniformity: Uniformity
 ) -> ir.Value | None:
     """Builds a test, the same in all threads, that implies `condition == wanted` in every iteration."""
-
-    def parts_of(value: ir.Value) -> list[ir.Value]:
-        return [*value.owner.operands] if is_produced_by(value, "arith.andi", "arith.ori") else []
-
     tests: dict[ir.Value, ir.Value | None] = {}
-    for value in bottom_up(condition, parts_of):
-        known = [test for part in parts_of(value) if (test := tests[part]) is not None]
-        if not parts_of(value):
+    for value in bottom_up(condition, lambda value: operands_from(value, *_JOINS)):
+        parts = operands_from(value, *_JOINS)
+        known = [test for part in parts if (test := tests[part]) is not None]
+        if not parts:
             tests[value] = _holds_at_corner(value, wanted, loop, indices, uniformity)
         elif is_produced_by(value, "arith.andi") == wanted:
             tests[value] = arith.andi(*known) if len(known) == 2 else None
