@@ -100,8 +100,8 @@ def reach_of(op: ir.OpView, indices: Indices, uniformity: Uniformity) -> Reach:
     return Reach(np.flatnonzero(may_reach), is_exact)
 
 
-def first_to_reach(op: ir.OpView, indices: Indices, uniformity: Uniformity) -> int:
-    """The lowest thread that reaches `op` whenever any does. It is an error if that is not known."""
+def require_known_starter(op: ir.OpView, indices: Indices, uniformity: Uniformity) -> None:
+    """Refuses an op that one thread must start, unless `first_to_reach` is sure to be there."""
     threads, is_exact = reach_of(op, indices, uniformity)
     if not is_exact and len(threads) > 1:
         raise CompileError(
@@ -109,7 +109,12 @@ def first_to_reach(op: ir.OpView, indices: Indices, uniformity: Uniformity) -> i
             "put it under a condition that selects one, such as T.shuffle_elect(0)",
             source_line(op.location),
         )
-    return int(min(threads, default=0))
+
+
+def first_to_reach(op: ir.OpView, indices: Indices, uniformity: Uniformity) -> int:
+    """The lowest thread that reaches `op` whenever any does."""
+    require_known_starter(op, indices, uniformity)
+    return int(min(reach_of(op, indices, uniformity).threads, default=0))
 
 
 def side_by_side(group: ir.OpView) -> list[ir.OpView]:

@@ -6,7 +6,7 @@ from tilec._mlir import ir
 from tilec.analysis.accesses import is_collective
 from tilec.analysis.indices import Indices
 from tilec.analysis.tensor_memory import is_issued
-from tilec.analysis.threads import first_to_reach
+from tilec.analysis.threads import require_known_starter
 from tilec.analysis.uniformity import Uniformity
 from tilec.errors import UnsupportedError
 from tilec.ir.context import source_line
@@ -16,7 +16,7 @@ from tilec.passes.settings import Settings
 
 def check_kernel(kernel: ir.OpView, settings: Settings) -> None:
     """Later passes assume that the whole block or group reaches each tile operation, with equal operands."""
-    uniformity = Uniformity(kernel)
+    indices, uniformity = Indices(kernel), Uniformity(kernel)
     for op in walk(kernel, "tile.exit") if walk(kernel, "tile.group") else ():
         if uniformity.is_divergent(op) or enclosing(op, "tile.group"):
             raise UnsupportedError(
@@ -24,11 +24,10 @@ def check_kernel(kernel: ir.OpView, settings: Settings) -> None:
                 "count them; put the rest of their work under a condition",
                 source_line(op.location),
             )
-    issued = [op for op in walk(kernel) if _is_for_one_thread(op)]
-    for op in issued:
-        first_to_reach(op, Indices(kernel), uniformity)
+    for op in filter(_is_for_one_thread, walk(kernel)):
+        require_known_starter(op, indices, uniformity)
     for op in (op for op in walk(kernel) if is_collective(op) or op.name == "tile.set_registers"):
-        if op in issued:
+        if _is_for_one_thread(op):
             continue
         name, where = op.name.removeprefix("tile."), source_line(op.location)
         if (branch := next(filter(uniformity.branches, parents(op, kernel)), None)) is not None:

@@ -7,7 +7,7 @@ from tilec._mlir.dialects import tile
 from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
 from tilec.analysis.tensor_memory import counts_for_pair
-from tilec.analysis.threads import first_to_reach
+from tilec.analysis.threads import require_known_starter
 from tilec.analysis.uniformity import Uniformity
 from tilec.analysis.views import box_of, label_of, locate
 from tilec.errors import CompileError
@@ -44,15 +44,16 @@ def _check_chunks(op: ir.OpView, indices: Indices) -> None:
 
 def check_manual_copies(kernel: ir.OpView, settings: Settings) -> None:
     """A copy by the threads is complete at once, which is among the things that a bulk copy may be."""
+    indices = Indices(kernel)
     for op in walk(kernel, "tile.copy_scales"):
-        _check_chunks(op, Indices(kernel))
+        _check_chunks(op, indices)
     if not (copies := manual_copies(kernel)):
         return
-    indices, uniformity, declined = Indices(kernel), Uniformity(kernel), []
+    uniformity, declined = Uniformity(kernel), []
     for op, tensor, shared in copies:
         where = source_line(op.location)
         if "per_thread" not in op.attributes:
-            first_to_reach(op, indices, uniformity)
+            require_known_starter(op, indices, uniformity)
         try:
             there, here = box_of(tensor, indices), box_of(shared, indices)
             if there is None or here is None:
