@@ -5,8 +5,10 @@ from __future__ import annotations
 import json
 import os
 import resource
+import statistics
 import subprocess
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from options import Options
@@ -20,22 +22,47 @@ _FACTOR = 10
 
 def scaling(options: Options) -> Report:
     target = os.environ.get("TILEC_TARGET", "sm_90a")
-    report = Report(f"Compiles for {target}: least seconds of processor time, and peak megabytes")
+    report = Report(
+        f"Compiles for {target}: seconds of processor time and peak megabytes, in the middle round"
+    )
     environment = {**os.environ, "TILEC_TARGET": target, "TILELANG_DISABLE_CACHE": "1"}
-
-    def measure(kind: str, steps: int) -> list[float]:
-        command = [sys.executable, __file__, kind, str(steps)]
-        runs = [json.loads(subprocess.check_output(command, env=environment)) for _ in range(options.rounds)]
-        return [min(figures) for figures in zip(*runs, strict=True)]
-
     for kind, (steps, _) in KINDS.items():
-        (seconds, megabytes), (long_seconds, long_megabytes) = (
-            measure(kind, n * steps) for n in (1, _FACTOR)
-        )
-        times = {"seconds": seconds, "long": long_seconds, "time ratio": long_seconds / seconds}
-        sizes = {"MB": megabytes, "long MB": long_megabytes, "memory ratio": long_megabytes / megabytes}
-        report.rows.append({"kind": kind, "steps": steps, **times, **sizes})
+        rounds = [_side_by_side(kind, steps, environment) for _ in range(options.rounds)]
+        rounds.sort(key=lambda figures: figures["time ratio"])
+        report.rows.append({"kind": kind, "steps": steps, **rounds[len(rounds) // 2]})
+    for ratio in ("time ratio", "memory ratio"):
+        report.summary[f"highest {ratio}"] = max(row[ratio] for row in report.rows)
     return report
+
+
+def _side_by_side(kind: str, steps: int, environment: Mapping[str, str]) -> dict[str, float]:
+    """Compiles the long kernel once, and on the same core the short one for as long as that takes.
+
+    A shared machine's speed can swing twofold from one second to the next. Here both meet its swings.
+    """
+    core = min(os.sched_getaffinity(0))
+
+    def start(steps: int) -> subprocess.Popen[bytes]:
+        command = [sys.executable, __file__, kind, str(steps)]
+        process = subprocess.Popen(command, env=environment, stdout=subprocess.PIPE)
+        os.sched_setaffinity(process.pid, {core})
+        return process
+
+    with start(_FACTOR * steps) as long:
+        short = [_figures_of(start(steps))]
+        while long.poll() is None:
+            short.append(_figures_of(start(steps)))
+        long_seconds, long_megabytes = _figures_of(long)
+    seconds, megabytes = map(statistics.mean, zip(*short, strict=True))
+    times = {"seconds": seconds, "long": long_seconds, "time ratio": long_seconds / seconds}
+    return {**times, "MB": megabytes, "long MB": long_megabytes, "memory ratio": long_megabytes / megabytes}
+
+
+def _figures_of(process: subprocess.Popen[bytes]) -> list[float]:
+    output, _ = process.communicate()
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, process.args)
+    return json.loads(output)
 
 
 def _measure(kind: str, steps: int) -> tuple[float, float]:
