@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -80,9 +81,15 @@ class Profiler:
     def assert_consistent(self, repeat: int = 10) -> None:
         """Checks that runs on the same inputs agree, which a kernel with a race may not."""
         inputs = self.make_inputs()
-        first = as_list(self.func(*inputs))
+
+        def results() -> list[Any]:
+            """The arguments count too, since a kernel may write to them."""
+            arguments = copy.deepcopy(inputs)
+            return [*as_list(self.func(*arguments)), *arguments]
+
+        first = results()
         for _ in range(repeat):
-            assert_outputs_close(as_list(self.func(*inputs)), first, 1e-8, 1e-5, 0)
+            assert_outputs_close(results(), first, 1e-8, 1e-5, 0)
 
     def do_bench(
         self,
@@ -136,7 +143,6 @@ def _as_tensor(value: Any) -> Any:
 def assert_outputs_close(
     actual: Sequence[Any], expected: Sequence[Any], atol: float, rtol: float, max_mismatched_ratio: float
 ) -> None:
-
     if len(actual) != len(expected):
         raise AssertionError(f"the kernel has {len(actual)} outputs, but the reference has {len(expected)}")
     for number, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):

@@ -1,4 +1,6 @@
+import itertools
 import time
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
@@ -13,13 +15,13 @@ from tilec.runtime.profiler import assert_outputs_close
 from tilec.utils.tensor import torch_assert_close
 
 
-def copier(dtype="float32", size=256):
+def copier(dtype="float32", size=256, out_idx=1):
     @T.prim_func
     def copy(A: T.Tensor((size,), dtype), B: T.Tensor((size,), dtype)):
         with T.Kernel(size, threads=32) as i:
             B[i] = A[i]
 
-    return tilec.compile(copy, out_idx=1, execution_backend="reference")
+    return tilec.compile(copy, out_idx=out_idx, execution_backend="reference")
 
 
 @pytest.mark.parametrize(
@@ -62,6 +64,38 @@ def test_assert_allclose_compares_with_the_reference():
         profiler.assert_allclose(lambda a: a + 1)
     with pytest.raises(AssertionError, match="has 1 outputs, but the reference has 2"):
         profiler.assert_allclose(lambda a: (a, a))
+
+
+def test_a_manual_check_gets_the_kernels_outputs_and_then_the_references(device):
+    a, seen = torch.arange(8.0, device=device), []
+    copier(size=8).get_profiler().manual_assert_close(torch.neg, [a], lambda *outputs: seen.extend(outputs))
+    assert [each.tolist() for (each,) in seen] == [a.tolist(), (-a).tolist()]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float8_e4m3fn", "int8"])
+@pytest.mark.parametrize("out_idx", [1, None])
+def test_assert_consistent_sees_a_result_that_varies(dtype, out_idx):
+    kernel, calls = copier(dtype, 8, out_idx), itertools.count()
+    profiler = kernel.get_profiler()
+    profiler.assert_consistent(repeat=2)
+    profiler.func = mock.Mock(wraps=kernel, signature=kernel.signature, binder=kernel.binder)
+    profiler.func.side_effect = lambda a, *rest: kernel(torch.full_like(a, next(calls)), *rest)
+    with pytest.raises(AssertionError, match="differ in 8 of 8 elements"):
+        profiler.assert_consistent(repeat=2)
+
+
+def test_assert_consistent_starts_each_run_from_the_same_tensors(device):
+    @T.prim_func
+    def add(A: T.Tensor((8,)), amount: T.float32):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(8):
+                A[i] += amount
+
+    profiler = tilec.compile(add).get_profiler()
+    a = torch.zeros(8, device=device)
+    profiler.make_inputs = lambda: [a, 1.0]
+    profiler.assert_consistent(repeat=2)
+    assert not a.any()
 
 
 def test_a_share_of_the_elements_may_differ():
