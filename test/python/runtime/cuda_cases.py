@@ -16,6 +16,8 @@ from gpu_calls import (
 )
 
 import tilec
+import tilec.testing
+from tilec.compat import device as queries
 
 CUBIN, PTX = b"\x7fELF", ".entry kernel"
 
@@ -242,3 +244,33 @@ def test_a_failed_launch_raises_the_drivers_error(state):
     ):
         build()(rows(1))
     assert state.contexts == []
+
+
+def test_tilelangs_questions_are_put_to_the_device():
+    assert queries.check_cuda_availability() and queries.get_num_sms() == fake_cuda.MULTIPROCESSORS
+    assert queries.get_max_dynamic_shared_size_bytes(2, "kb") == 99
+    assert queries.get_persisting_l2_cache_max_size() == fake_cuda.MOST_PERSISTING_BYTES
+    assert [*map(queries.get_target_compute_version, (None, "sm_80"))] == ["9.0", "8.0"]
+
+
+@pytest.mark.parametrize(
+    ("mark", "is_skipped"),
+    [
+        (lambda: tilec.testing.requires_cuda, False),
+        (lambda: tilec.testing.requires_rocm, True),
+        (lambda: tilec.testing.requires_cdna, True),
+        (lambda: tilec.testing.requires_gfx950, True),
+        (lambda: tilec.testing.requires_cuda_compute_version(8, 9), False),
+        (lambda: tilec.testing.requires_cuda_compute_version_gt(9), True),
+        (lambda: tilec.testing.requires_cuda_compute_version_eq(9), False),
+        (lambda: tilec.testing.requires_cuda_compute_version_lt(10), False),
+        (lambda: tilec.testing.requires_package("numpy.linalg"), False),
+        (lambda: tilec.testing.requires_package("numpy", "no_such_package"), True),
+    ],
+)
+def test_a_mark_skips_what_this_machine_cannot_run(mark, is_skipped):
+    def test():
+        pass
+
+    (skip,) = mark()(test).pytestmark
+    assert skip.args == (is_skipped,)

@@ -13,6 +13,7 @@ import tilec
 import tilec.language as T
 from tilec import ArgumentError, CompileError, PassConfigKey, UnsupportedError
 from tilec.compiler import Options
+from tilec.runtime import disassembly
 from tilec.runtime.driver.cuda import best_target
 from tilec.runtime.options import options_from
 from tilec.runtime.target import requested_target
@@ -131,6 +132,27 @@ def test_a_kernel_shows_its_parameters_and_sources(tmp_path):
     kernel.export_sources(tmp_path / "out" / "kernel.ptx", tmp_path / "host.py")
     assert ".entry" in (tmp_path / "out" / "kernel.ptx").read_text()
     assert (tmp_path / "host.py").read_text().startswith("def scale(services, A, factor, B, n):")
+
+
+def test_amds_machine_code_is_its_assembly(tmp_path, capsys):
+    kernel = tilec.compile(scaler(), target="gfx942")
+    kernel.show_sass()
+    kernel.export_sass(tmp_path / "kernel.s")
+    assert (
+        capsys.readouterr().out == (tmp_path / "kernel.s").read_text() + "\n" == kernel.asm["amdgcn"] + "\n"
+    )
+
+
+def test_nvidias_machine_code_comes_from_nvdisasm(tmp_path, monkeypatch):
+    kernel, tool = tilec.compile(scaler(), target="sm_80"), tmp_path / "nvdisasm"
+    assert kernel.asm["cubin"]
+    monkeypatch.setattr(disassembly, "find_ptxas", lambda: tmp_path / "ptxas")
+    tool.write_text('#!/bin/sh\nwc -c < "$2"')
+    tool.chmod(0o755)
+    assert int(kernel.get_sass()) == len(kernel.asm["cubin"])
+    tool.write_text("#!/bin/sh\necho too new >&2; exit 1")
+    with pytest.raises(tilec.TilecError, match="nvdisasm failed: too new"):
+        kernel.get_sass()
 
 
 def test_equal_programs_share_code_unless_an_option_differs():
