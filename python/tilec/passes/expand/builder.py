@@ -78,8 +78,10 @@ class Builder:
         array.attributes["tile.name"] = ir.StringAttr.get(label)
         return array.result
 
-    def pack(self, values: Sequence[ir.Value]) -> ir.Value:
-        return self.pure("vector.from_elements", values, ir.VectorType.get([len(values)], values[0].type))
+    def pack(self, values: Sequence[ir.Value], columns: int | None = None) -> ir.Value:
+        """With `columns`, a matrix. MLIR lowers that to far fewer ops than a change of a vector's shape."""
+        shape = [len(values)] if columns is None else [len(values) // columns, columns]
+        return self.pure("vector.from_elements", values, ir.VectorType.get(shape, values[0].type))
 
     def unpack(self, value: ir.Value) -> list[ir.Value]:
         return list(vector.ToElementsOp(value).results)

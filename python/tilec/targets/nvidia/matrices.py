@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import nvgpu, nvvm, vector
+from tilec._mlir.dialects import nvgpu, nvvm
 from tilec.layout.index import Index, Variable
 from tilec.layout.shared import CHUNK_BYTES
 from tilec.passes.expand.builder import integer_type
@@ -41,9 +41,7 @@ def load(kernel: Kernel, memory: ir.Value, instructions: list[Instruction]) -> l
         shape = [matrices, 32 // type.width]
         position = kernel.builder.position(offset)
         loaded = nvgpu.LdMatrixOp(ir.VectorType.get(shape, type), memory, [position], is_transposed, matrices)
-        values += kernel.builder.unpack(
-            vector.ShapeCastOp(ir.VectorType.get([shape[0] * shape[1]], type), loaded).result
-        )
+        values += kernel.builder.unpack(loaded.result)
     return values
 
 

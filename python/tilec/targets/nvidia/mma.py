@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import nvgpu, vector
+from tilec._mlir.dialects import nvgpu
 from tilec.analysis.declined import Declined
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, scope_of
@@ -112,20 +112,10 @@ def multiply(
     builder: Builder, a: list[ir.Value], b: list[ir.Value], c: list[ir.Value], m: int = TILE_M
 ) -> list[ir.Value]:
     type = a[0].type
-    per_word = _per_word(type)
-
-    def matrix(values: list[ir.Value], columns: int) -> ir.Value:
-        shape = [len(values) // columns, columns]
-        return builder.pure(
-            "vector.shape_cast", [builder.pack(values)], ir.VectorType.get(shape, values[0].type)
-        )
-
-    total, shape = matrix(c, 2), [m, TILE_N, 4 * len(b)]
-    is_tf32 = isinstance(type, ir.F32Type)
-    result = nvgpu.MmaSyncOp(
-        total.type, matrix(a, per_word), matrix(b, per_word), total, shape, tf32Enabled=is_tf32
-    )
-    return builder.unpack(vector.ShapeCastOp(ir.VectorType.get([len(c)], c[0].type), result).result)
+    total, shape = builder.pack(c, columns=2), [m, TILE_N, 4 * len(b)]
+    left, right = (builder.pack(each, columns=_per_word(type)) for each in (a, b))
+    product = nvgpu.MmaSyncOp(total.type, left, right, total, shape, tf32Enabled=isinstance(type, ir.F32Type))
+    return builder.unpack(product.result)
 
 
 def _multiply_doubles(
