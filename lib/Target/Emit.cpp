@@ -136,7 +136,7 @@ static Error compile(TranslatedModule input, ArrayRef<std::string> libraries,
 
   workAroundBeforeOptimizing(module);
   optimize(module, *input.machine);
-  workAroundAfterOptimizing(module);
+  workAroundAfterOptimizing(module, input.machine->getTargetCPU());
   if (module.getTargetTriple().isAMDGPU())
     cutCrowdedBlocks(module);
   raw_string_ostream(result.llvmIR) << module;

@@ -21,6 +21,7 @@ using namespace tilec;
 constexpr unsigned kMaxUnrollableLoops = 32;
 /// overlap_gemms.py waits after as many, which leaves a place to cut.
 constexpr unsigned kMaxGroupsInBlock = 24;
+constexpr unsigned kMaxShufflesInBlock = 128;
 
 static bool isAssembly(Instruction &instruction, StringRef text) {
   auto *call = dyn_cast<CallBase>(&instruction);
@@ -49,34 +50,57 @@ static void keepLoopsRolled(Function &function) {
       loop->setLoopAlreadyUnrolled();
 }
 
+/// Puts a branch that is never taken after each of `places`: no size of shared
+/// memory is negative. Each tests another size, or ptxas would keep only one.
+static void cutAfter(ArrayRef<Instruction *> places) {
+  int size = 0;
+  for (Instruction *place : places) {
+    IRBuilder<> builder(place->getNextNode());
+    auto *type = FunctionType::get(builder.getVoidTy(), builder.getInt32Ty(),
+                                   /*isVarArg=*/false);
+    builder.CreateCall(
+        InlineAsm::get(type,
+                       "{ .reg .pred never; .reg .b32 size; "
+                       "mov.b32 size, %dynamic_smem_size; "
+                       "setp.eq.b32 never, size, $0; @never trap; }",
+                       "n", /*hasSideEffects=*/true),
+        ConstantInt::getSigned(builder.getInt32Ty(), --size));
+  }
+}
+
 /// ptxas 13.0 takes nine seconds over 120 groups of wgmmas in one basic block.
-/// So a long block is cut, where none is in flight, by a branch that is never
-/// taken: no size of shared memory is negative. Each tests another size, or
-/// ptxas would keep only the first.
-static void cutLongBlocks(Function &function) {
-  int cuts = 0;
+/// So a long block is cut where none is in flight.
+static void cutChainsOfWgmmas(Function &function) {
+  SmallVector<Instruction *> places;
   for (BasicBlock &block : function) {
     unsigned groups = 0;
     for (Instruction &instruction : block) {
       if (auto *call = dyn_cast<IntrinsicInst>(&instruction))
         groups += call->getIntrinsicID() ==
                   Intrinsic::nvvm_wgmma_commit_group_sync_aligned;
-      if (groups < kMaxGroupsInBlock ||
-          !isAssembly(instruction, "wgmma.wait_group.sync.aligned 0;"))
-        continue;
-      groups = 0;
-      IRBuilder<> builder(instruction.getNextNode());
-      auto *type = FunctionType::get(builder.getVoidTy(), builder.getInt32Ty(),
-                                     /*isVarArg=*/false);
-      builder.CreateCall(
-          InlineAsm::get(type,
-                         "{ .reg .pred never; .reg .b32 size; "
-                         "mov.b32 size, %dynamic_smem_size; "
-                         "setp.eq.b32 never, size, $0; @never trap; }",
-                         "n", /*hasSideEffects=*/true),
-          ConstantInt::getSigned(builder.getInt32Ty(), --cuts));
+      if (groups >= kMaxGroupsInBlock &&
+          isAssembly(instruction, "wgmma.wait_group.sync.aligned 0;")) {
+        places.push_back(&instruction);
+        groups = 0;
+      }
     }
   }
+  cutAfter(places);
+}
+
+/// Before sm_90, its time for a block grows with the square of its shuffles.
+static void cutChainsOfShuffles(Function &function) {
+  SmallVector<Instruction *> places;
+  for (BasicBlock &block : function) {
+    unsigned shuffles = 0;
+    for (Instruction &instruction : block)
+      if (auto *call = dyn_cast<IntrinsicInst>(&instruction);
+          call &&
+          call->getCalledFunction()->getName().starts_with("llvm.nvvm.shfl.") &&
+          ++shuffles % kMaxShufflesInBlock == 0)
+        places.push_back(call);
+  }
+  cutAfter(places);
 }
 
 /// ptxas 13.0 saturates for `max(min(x, 1), 0)`, which takes NaN to 0 and not
@@ -144,9 +168,12 @@ static void hideWideCounts(Function &function) {
   }
 }
 
-void tilec::prepareForPTX(Function &function) {
+void tilec::prepareForPTX(Function &function, StringRef chip) {
   keepLoopsRolled(function);
-  cutLongBlocks(function);
+  if (chip.starts_with("sm_8"))
+    cutChainsOfShuffles(function);
+  else
+    cutChainsOfWgmmas(function);
   negateMinimaWithOne(function);
   maskWideShifts(function);
   selectSignedBooleans(function);

@@ -11,16 +11,17 @@ namespace llvm {
 class Function;
 class Module;
 class PassBuilder;
+class StringRef;
 } // namespace llvm
 
 namespace tilec {
 
 void workAroundBeforeOptimizing(llvm::Module &module);
 void workAroundWhileOptimizing(llvm::PassBuilder &builder, bool isAMD);
-void workAroundAfterOptimizing(llvm::Module &module);
+void workAroundAfterOptimizing(llvm::Module &module, llvm::StringRef chip);
 
 /// The part of `workAroundAfterOptimizing` that only NVIDIA's targets need.
-void prepareForPTX(llvm::Function &function);
+void prepareForPTX(llvm::Function &function, llvm::StringRef chip);
 
 } // namespace tilec
 

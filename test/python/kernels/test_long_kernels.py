@@ -52,6 +52,26 @@ def test_a_long_chain_of_wgmmas_is_awaited_and_cut(steps, cuts):
     assert ptx.count("@never trap") == cuts and ptx.count("wgmma.wait_group") == cuts + 1
 
 
+@pytest.mark.parametrize("steps", [20, 60])
+def test_a_long_chain_of_shuffles_is_cut_before_hopper(run, steps):
+    @T.prim_func
+    def program(A: T.Tensor((4, 32), "int32")):
+        with T.Kernel(1, threads=128):
+            row, lane = divmod(T.get_thread_binding(), 32)
+            value = A[row, lane]
+            for step in [*range(steps)]:
+                value = T.warp_reduce_sum(T.float32(value % 7 + lane + step)).astype("int32")
+            A[row, lane] = value
+
+    a = integers(4, 32, dtype=torch.int32)
+    expected = a
+    for step in range(steps):
+        expected = (expected % 7 + torch.arange(32) + step).sum(1, keepdim=True).expand(4, 32).int()
+    cuts = run(program, a).get_kernel_source().count("@never trap")
+    assert torch.equal(a, expected)
+    assert cuts == (5 * steps // 128 if run.target.startswith("sm_8") else 0)
+
+
 @pytest.mark.parametrize(("steps", "is_rolled"), [(4, False), (40, True)])
 def test_ptxas_unrolls_only_a_few_loops(steps, is_rolled):
     ptx = tilec.compile(loops(steps), target="sm_80").asm["ptx"]
