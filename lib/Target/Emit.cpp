@@ -135,10 +135,10 @@ static Error compile(TranslatedModule input, ArrayRef<std::string> libraries,
       return error;
 
   workAroundBeforeOptimizing(module);
+  keepHugeArraysInMemory(module);
   optimize(module, *input.machine);
   workAroundAfterOptimizing(module, input.machine->getTargetCPU());
-  if (module.getTargetTriple().isAMDGPU())
-    cutCrowdedBlocks(module);
+  cutCrowdedBlocks(module);
   raw_string_ostream(result.llvmIR) << module;
 
   if (Error error =

@@ -20,6 +20,7 @@ constexpr unsigned kMaxShortInstructions = 12'000;
 constexpr unsigned kMaxShortChain = 500;
 constexpr unsigned kMaxPaths = 1 << 20;
 constexpr unsigned kMaxShortBlocks = 2'000;
+constexpr unsigned kMaxPromotedBytes = 3'072;
 constexpr unsigned kMaxAccessesInBlock = 768;
 constexpr unsigned kMaxLiveInBlock = 192;
 constexpr unsigned kInstructionsInPart = 256;
@@ -81,6 +82,58 @@ QuadraticPassGate::~QuadraticPassGate() {
   context.setOptPassGate(getGlobalPassGate());
 }
 
+static bool isHugeArray(Instruction &instruction) {
+  auto *array = dyn_cast<AllocaInst>(&instruction);
+  return array && array->getAllocationSize(array->getDataLayout())
+                          .value_or(TypeSize::getZero()) > kMaxPromotedBytes;
+}
+
+/// Whether it is one of those whose results must stay in registers until a
+/// wait.
+static bool mayWriteRegistersLate(Instruction &instruction) {
+  auto *call = dyn_cast<CallBase>(&instruction);
+  if (!call)
+    return false;
+  Value *callee = call->getCalledOperand();
+  auto *assembly = dyn_cast<InlineAsm>(callee);
+  StringRef text = assembly ? assembly->getAsmString() : callee->getName();
+  return text.contains("wgmma.") || text.contains("tcgen05.");
+}
+
+static bool worksInMemory(Function &function) {
+  return any_of(instructions(function), isHugeArray) &&
+         none_of(instructions(function), mayWriteRegistersLate);
+}
+
+static Value *assemble(IRBuilder<> &builder, Type *result, StringRef text,
+                       StringRef constraints) {
+  return builder.CreateCall(
+      InlineAsm::get(FunctionType::get(result, /*isVarArg=*/false), text,
+                     constraints, /*hasSideEffects=*/true));
+}
+
+/// A number that is never negative, as neither the backend nor ptxas can tell.
+static Value *createUnknown(IRBuilder<> &builder, bool isAMD) {
+  return assemble(builder, builder.getInt32Ty(),
+                  isAMD ? "s_mov_b32 $0, 0" : "mov.b32 $0, %dynamic_smem_size;",
+                  isAMD ? "=s" : "=r");
+}
+
+void tilec::keepHugeArraysInMemory(Module &module) {
+  bool isAMD = module.getTargetTriple().isAMDGPU();
+  for (Function &function : make_filter_range(module, worksInMemory))
+    for (Instruction &array :
+         make_filter_range(instructions(function), isHugeArray)) {
+      cast<AllocaInst>(array).setAlignment(Align(16));
+      IRBuilder<> builder(array.getNextNode());
+      Value *zero = builder.CreateLShr(createUnknown(builder, isAMD), 31);
+      Value *hidden =
+          builder.CreateInBoundsGEP(builder.getInt128Ty(), &array, zero);
+      array.replaceUsesWithIf(
+          hidden, [&](Use &use) { return use.getUser() != hidden; });
+    }
+}
+
 static bool isMfma(const Instruction &instruction) {
   auto *call = dyn_cast<IntrinsicInst>(&instruction);
   return call &&
@@ -109,26 +162,27 @@ static bool isCrowded(BasicBlock &block) {
 }
 
 void tilec::cutCrowdedBlocks(Module &module) {
+  bool isAMD = module.getTargetTriple().isAMDGPU();
   SmallVector<Instruction *> places;
-  for (Function &function : module)
-    for (BasicBlock &block : make_filter_range(function, isCrowded))
-      for (auto [number, instruction] : enumerate(
-               make_range(block.getFirstNonPHIOrDbgOrAlloca(), block.end())))
-        if ((number + 1) % kInstructionsInPart == 0)
-          places.push_back(&instruction);
+  for (Function &function : module) {
+    bool cutsAll = worksInMemory(function);
+    for (BasicBlock &block : function)
+      if (cutsAll || (isAMD && isCrowded(block)))
+        for (auto [number, instruction] : enumerate(
+                 make_range(block.getFirstNonPHIOrDbgOrAlloca(), block.end())))
+          if ((number + 1) % kInstructionsInPart == 0)
+            places.push_back(&instruction);
+  }
 
-  // The branch skips nothing, and empty assembly hides that from the backend.
-  for (Instruction *place : places) {
+  // No branch is taken. Each tests another number, or only one would be kept.
+  int negative = 0;
+  for (Instruction *place : reverse(places)) {
     IRBuilder<> builder(place);
-    auto assemble = [&](Type *result, StringRef constraints) {
-      return builder.CreateCall(
-          InlineAsm::get(FunctionType::get(result, /*isVarArg=*/false), "",
-                         constraints, /*hasSideEffects=*/true));
-    };
-    Value *unknown = builder.CreateIsNull(assemble(builder.getInt32Ty(), "=s"));
+    Value *never = builder.CreateICmpEQ(createUnknown(builder, isAMD),
+                                        builder.getInt32(--negative));
     builder.SetInsertPoint(
-        SplitBlockAndInsertIfThen(unknown, place, /*Unreachable=*/false));
-    assemble(builder.getVoidTy(), "");
+        SplitBlockAndInsertIfThen(never, place, /*Unreachable=*/false));
+    assemble(builder, builder.getVoidTy(), isAMD ? "" : "trap;", "");
   }
 }
 

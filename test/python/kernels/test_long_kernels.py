@@ -97,3 +97,39 @@ def test_a_crowded_block_is_cut_for_amd(values, is_cut):
             T.copy(tile, A[1, 0])
 
     assert ("s_cbranch" in tilec.compile(program, target="gfx942").asm["amdgcn"]) == is_cut
+
+
+def row_shares(elements, dtype="float32", has_gemm=False):
+    @T.prim_func
+    def program(A: T.Tensor((1, 128 * elements), dtype), C: T.Tensor((64, 32))):
+        with T.Kernel(1, threads=128):
+            row, total = T.alloc_fragment(A.shape, dtype), T.alloc_fragment(1, "float32")
+            T.copy(A, row)
+            if has_gemm:
+                a, c = T.alloc_shared((64, 16), "float16"), T.alloc_fragment((64, 32), "float32")
+                T.fill(a, 1)
+                T.gemm(a, a[:32, :], c, transpose_B=True, clear_accum=True)
+                T.copy(c, C)
+            T.reduce_sum(row, total)
+            for i, j in T.Parallel(*A.shape):
+                A[i, j] = row[i, j] - total[i]
+
+    return program
+
+
+@pytest.mark.parametrize(
+    ("elements", "dtype", "is_in_memory"),
+    [(512, "float32", False), (771, "float32", True), (1540, "float16", True)],
+)
+def test_a_fragment_far_larger_than_the_registers_stays_in_memory(run, elements, dtype, is_in_memory):
+    a = integers(1, 128 * elements, dtype=getattr(torch, dtype))
+    expected = (a.float() - a.float().sum()).to(a.dtype)
+    kernel = run(row_shares(elements, dtype), a, torch.zeros(64, 32))
+    assert torch.equal(a, expected)
+    assert ("alloca" in kernel.asm["llir"]) == is_in_memory
+
+
+@pytest.mark.parametrize(("gpu", "is_in_memory"), [("sm_80", True), ("sm_90a", False)])
+def test_no_fragment_is_held_in_memory_beside_asynchronous_gemms(gpu, is_in_memory):
+    kernel = tilec.compile(row_shares(772, has_gemm=True), target=gpu)
+    assert ("alloca" in kernel.asm["llir"]) == is_in_memory
