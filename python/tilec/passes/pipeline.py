@@ -68,9 +68,16 @@ class Pass:
     run: Rewrite
 
 
-def upstream(pipeline: str) -> Rewrite:
+def upstream(*pipelines: str) -> Rewrite:
+    """Verifies between `pipelines`, and not within one, where that would cost as much as the passes."""
+
     def run(module: ir.OpView, settings: Settings) -> None:
-        PassManager.parse(f"builtin.module({pipeline})").run(module.operation)
+        for number, pipeline in enumerate(pipelines):
+            if number:
+                module.operation.verify()
+            passes = PassManager.parse(f"builtin.module({pipeline})")
+            passes.enable_verifier(False)
+            passes.run(module.operation)
 
     return run
 

@@ -55,8 +55,8 @@ def _approximate(op: ir.OpView) -> ir.Value:
 
 def to_llvm(module: ir.OpView, settings: Settings) -> None:
     upstream(
-        f"canonicalize,convert-amdgpu-to-rocdl{{chipset={settings.target.name}}},tile-scf-to-cf,"
-        "convert-vector-to-llvm,convert-to-llvm,reconcile-unrealized-casts"
+        f"canonicalize,convert-amdgpu-to-rocdl{{chipset={settings.target.name}}}",
+        "tile-scf-to-cf,convert-vector-to-llvm,convert-to-llvm,reconcile-unrealized-casts",
     )(module, settings)
     for op in walk(module, "llvm.alloca"):
         generic = op.result.type

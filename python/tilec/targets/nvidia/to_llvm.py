@@ -269,9 +269,11 @@ PIPELINE = (
     Pass(
         "nv-to-llvm",
         "convert to the LLVM dialect",
+        # Matrices become many ops, so they come last. `convert-to-llvm` has NVVM's patterns too.
         upstream(
-            "canonicalize,convert-nvgpu-to-nvvm,tile-scf-to-cf,convert-vector-to-llvm,convert-nvvm-to-llvm,"
-            "convert-to-llvm,reconcile-unrealized-casts"
+            "canonicalize,tile-scf-to-cf,convert-vector-to-llvm",
+            "convert-nvgpu-to-nvvm",
+            "convert-to-llvm,reconcile-unrealized-casts",
         ),
     ),
 )
