@@ -12,6 +12,9 @@ depths share the groups, and the wait suits the shallowest.
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
+
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, tile
 from tilec.analysis.accesses import accesses
@@ -29,6 +32,7 @@ from tilec.ir.walk import (
     enclosing,
     integer_attribute,
     is_defined_in,
+    parents,
     set_integer_attribute,
     statements,
     walk,
@@ -40,21 +44,38 @@ from tilec.passes.settings import Settings
 def prefetch_loads(kernel: ir.OpView, settings: Settings) -> None:
     if not settings.target.has_async_copies:
         return
-    for loop in reversed(walk(kernel, "tile.pipeline")):
-        if integer_attribute(loop, "stages") >= 2 and (loads := _find_loads(loop, kernel)):
-            _pipeline(loop, loads)
+    loops = [loop for loop in walk(kernel, "tile.pipeline") if integer_attribute(loop, "stages") >= 2]
+    # Loops of one depth leave each other alone, so they share the analysis of a buffer that all of them use.
+    depths = [len([*parents(loop)]) for loop in loops]
+    for depth in sorted({*depths}, reverse=True):
+        buffers = shared_buffers(kernel)
+        lifetimes_of = functools.cache(functools.partial(_lifetimes_by_fill, indices=Indices(kernel)))
+        level = [loop for loop, each in zip(loops, depths, strict=True) if each == depth]
+        for loop, loads in [(loop, _find_loads(loop, buffers, lifetimes_of)) for loop in reversed(level)]:
+            if loads:
+                _pipeline(loop, loads)
 
 
-def _find_loads(loop: ir.OpView, kernel: ir.OpView) -> dict[ir.Value, list[Lifetime]]:
-    indices, scope, found = Indices(kernel), Scope(loop), {}
-    for buffer in shared_buffers(kernel):
-        moves = (access.op for access in scope.writes.get(buffer, ()) if move_into(access.op))
+def _lifetimes_by_fill(buffer: ir.Value, indices: Indices) -> dict[ir.OpView, Lifetime] | None:
+    found = lifetimes(buffer, indices)
+    return None if found is None else {each.fill: each for each in found}
+
+
+def _find_loads(
+    loop: ir.OpView,
+    buffers: list[ir.Value],
+    lifetimes_of: Callable[[ir.Value], dict[ir.OpView, Lifetime] | None],
+) -> dict[ir.Value, list[Lifetime]]:
+    scope, found = Scope(loop), {}
+    for buffer in filter(scope.writes.__contains__, buffers):
+        moves = (access.op for access in scope.writes[buffer] if move_into(access.op))
         if not (stores := [op for op in moves if enclosing(op, *LOOPS) == loop and depth_of(op.parent) >= 2]):
             continue
         try:
-            if (all_lifetimes := lifetimes(buffer, indices)) is None:
+            if (by_fill := lifetimes_of(buffer)) is None:
                 raise Declined("it is not loaded whole before each use")
-            own = [each for each in all_lifetimes if any(store.parent == each.fill for store in stores)]
+            fills = dict.fromkeys(store.parent.opview for store in stores)
+            own = [by_fill[fill] for fill in fills if fill in by_fill]
             for lifetime in own:
                 prerequisites(lifetime.fill, buffer, scope)
                 others = (a.base for a in accesses(lifetime.fill) if a.writes and a.base != buffer)

@@ -4,11 +4,13 @@ import cProfile
 import pstats
 import runpy
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from tilec.analysis import rivals
 from tilec.compiler import stages
+from tilec.passes import prefetch_loads
 from tilec.passes.options import Options
 from tilec.passes.specialize_warps import _MOST_RINGS
 
@@ -50,3 +52,9 @@ def test_the_index_of_accesses_misses_no_hazard(kind, monkeypatch):
     monkeypatch.setattr(rivals, "_FEW", 0)
     monkeypatch.setattr(rivals, "_LOOKUPS", 10**9)
     assert lowered(kind, 3) == by_every_pair
+
+
+def test_loops_that_share_a_buffer_share_its_analysis():
+    with mock.patch.object(prefetch_loads, "lifetimes", wraps=prefetch_loads.lifetimes) as analysis:
+        assert lowered("gemms in pipelines", 5, "sm_80").count(b"nvgpu.device_async_wait") >= 5
+    assert analysis.call_count == 1
