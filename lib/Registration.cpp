@@ -78,7 +78,6 @@ void tilec::registerDialects(DialectRegistry &registry) {
   registerUpstreamDialects(registry);
 
   registerConversions(registry);
-  registerNVGPUConversion(registry);
   arith::registerConvertArithToLLVMInterface(registry);
   cf::registerConvertControlFlowToLLVMInterface(registry);
   registerConvertFuncToLLVMInterface(registry);
@@ -116,4 +115,5 @@ void tilec::registerPasses() {
   registerPass([] { return createSCFToControlFlowPass(); });
 
   registerPass(createLowerControlFlowPass);
+  registerPass(createLowerMmaPass);
 }

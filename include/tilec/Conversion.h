@@ -26,8 +26,8 @@ void populateNVToLLVMPatterns(const mlir::LLVMTypeConverter &converter,
 /// Lets `convert-to-llvm` find the patterns above.
 void registerConversions(mlir::DialectRegistry &registry);
 
-/// Lets `convert-to-llvm` lower `nvgpu.mma.sync` on bf16.
-void registerNVGPUConversion(mlir::DialectRegistry &registry);
+/// `tile-mma-to-nvvm`: lowers `nvgpu.mma.sync` on f16 and bf16.
+std::unique_ptr<mlir::Pass> createLowerMmaPass();
 
 /// `tile-scf-to-cf`: lowers loops and conditionals to branches.
 std::unique_ptr<mlir::Pass> createLowerControlFlowPass();

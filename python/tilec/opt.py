@@ -35,13 +35,17 @@ _NATIVE_PASSES = [
     "convert-scf-to-cf",
     "tile-scf-to-cf",
     "convert-amdgpu-to-rocdl",
+    "tile-mma-to-nvvm",
     "convert-nvgpu-to-nvvm",
     "convert-nvvm-to-llvm",
     "convert-vector-to-llvm",
     "convert-to-llvm",
     "reconcile-unrealized-casts",
 ]
-_SUMMARIES = {"tile-scf-to-cf": "as convert-scf-to-cf, in linear time"}
+_SUMMARIES = {
+    "tile-scf-to-cf": "as convert-scf-to-cf, in linear time",
+    "tile-mma-to-nvvm": "lower mma.sync on f16 and bf16",
+}
 _SEPARATOR = "// -----"
 _TOKEN = re.compile(
     r'(?P<string>"(?:[^"\\\n]|\\.)*")|//.*|->|>=|(?P<indices>\barray\s*<\s*index\b)'

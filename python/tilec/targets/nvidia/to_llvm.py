@@ -271,7 +271,7 @@ PIPELINE = (
         "convert to the LLVM dialect",
         # Matrices become many ops, so they come last. `convert-to-llvm` has NVVM's patterns too.
         upstream(
-            "canonicalize,tile-scf-to-cf,convert-vector-to-llvm",
+            "canonicalize,tile-mma-to-nvvm,tile-scf-to-cf,convert-vector-to-llvm",
             "convert-nvgpu-to-nvvm",
             "convert-to-llvm,reconcile-unrealized-casts",
         ),
