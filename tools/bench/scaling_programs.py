@@ -47,6 +47,14 @@ def _loads_and_then_uses(A, B, n, rows):
         T.copy(tile, B[row, 0])
 
 
+def _rows_of_one_buffer(A, B, n, rows):
+    tile = T.alloc_shared((len(rows), TILE), A.dtype)
+    for number, row in enumerate(rows):
+        T.copy(A[row, :], tile[number, :])
+    for number, row in enumerate(rows):
+        T.copy(tile[number, :], B[row, :])
+
+
 def _one_long_loop(A, B, n, rows):
     tiles = [T.alloc_shared((2, TILE), A.dtype) for _ in rows]
     for i, j in T.Parallel(2, TILE):
@@ -189,6 +197,7 @@ KINDS: dict[str, tuple[int, Callable[[int], Any]]] = {
     "parallel loops": (40, lambda steps: _program(steps, _parallel_loops)),
     "copies": (30, lambda steps: _program(steps, _copies)),
     "loads, then uses": (30, lambda steps: _program(steps, _loads_and_then_uses, "int8")),
+    "rows of one buffer": (30, lambda steps: _program(steps, _rows_of_one_buffer, "float16")),
     "long parallel loop": (30, lambda steps: _program(steps, _one_long_loop, "int8")),
     "gemms and reductions": (10, lambda steps: _program(steps, _gemms_and_reductions, "float16")),
     "one accumulator": (10, lambda steps: _program(steps, _one_accumulator, "float16")),

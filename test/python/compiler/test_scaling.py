@@ -15,6 +15,8 @@ from tilec.passes.options import Options
 from tilec.passes.specialize_warps import _MOST_RINGS
 
 KINDS = runpy.run_path(str(Path(__file__).parents[3] / "tools/bench/scaling_programs.py"))["KINDS"]
+#: On sm_90a, what a step of these costs rises and falls with the number of steps.
+UNEVEN = ("chained gemms", "rows of one buffer")
 
 
 def lowered(kind, steps, target="sm_90a"):
@@ -30,7 +32,7 @@ def calls(*arguments):
 @pytest.mark.parametrize(
     ("kind", "gpu", "first"),
     [
-        *((kind, "sm_90a", 2) for kind in KINDS if kind not in ("gemms and reductions", "chained gemms")),
+        *((kind, "sm_90a", 2) for kind in KINDS if kind not in UNEVEN),
         *((kind, "sm_100a", 2) for kind in ("one accumulator", "chained gemms", "gemms in pipelines")),
         ("pipelined body", "sm_80", 2),
         ("pipelined body", "gfx942", 2),
