@@ -7,6 +7,7 @@
 #include "tilec/Target/Emit.h"
 
 #include "FatalErrors.h"
+#include "LongBlocks.h"
 #include "LongKernels.h"
 #include "Workarounds.h"
 
@@ -137,8 +138,8 @@ static Error compile(TranslatedModule input, ArrayRef<std::string> libraries,
   workAroundBeforeOptimizing(module);
   keepHugeArraysInMemory(module);
   optimize(module, *input.machine);
-  workAroundAfterOptimizing(module, input.machine->getTargetCPU());
-  cutCrowdedBlocks(module);
+  workAroundAfterOptimizing(module);
+  cutLongBlocks(module, input.machine->getTargetCPU());
   raw_string_ostream(result.llvmIR) << module;
 
   if (Error error =

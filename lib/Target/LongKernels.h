@@ -45,17 +45,6 @@ private:
 void skipExponentialPasses(llvm::Module &module,
                            llvm::PassInstrumentationCallbacks &callbacks);
 
-/// Hides the address of each array that is far larger than a thread's
-/// registers, so that it is not promoted. Spilling 4,096 elements again would
-/// take minutes. For a smaller array, spilled code is much the faster.
-void keepHugeArraysInMemory(llvm::Module &module);
-
-/// Cuts the long blocks of a function with such an array, since scheduling its
-/// accesses costs the square of their number. It also cuts each block of AMD's
-/// in which very many values live at once. To evict one within its block, the
-/// register allocator tries every pair of registers: 800 take over a minute.
-void cutCrowdedBlocks(llvm::Module &module);
-
 /// While one exists, the register coalescer gives up sooner if `module` has
 /// MFMAs in many blocks. Following an accumulator through them all costs far
 /// more than their number. The limit is a global flag, and the copies that it

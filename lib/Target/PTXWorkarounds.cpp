@@ -6,29 +6,20 @@
 
 #include "Workarounds.h"
 
+#include "Calls.h"
+
 #include "llvm/Analysis/LoopInfo.h"
 #include "llvm/IR/Dominators.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/IntrinsicInst.h"
-#include "llvm/IR/IntrinsicsNVPTX.h"
 #include "llvm/IR/PatternMatch.h"
 
 using namespace llvm;
 using namespace tilec;
 
 constexpr unsigned kMaxUnrollableLoops = 32;
-/// overlap_gemms.py waits after as many, which leaves a place to cut.
-constexpr unsigned kMaxGroupsInBlock = 24;
-constexpr unsigned kMaxShufflesInBlock = 128;
-
-static bool isAssembly(Instruction &instruction, StringRef text) {
-  auto *call = dyn_cast<CallBase>(&instruction);
-  auto *assembly =
-      call ? dyn_cast<InlineAsm>(call->getCalledOperand()) : nullptr;
-  return assembly && assembly->getAsmString().contains(text);
-}
 
 /// When ptxas 12.9 to 13.2 unroll a loop, they lose sight of what its wgmmas
 /// write, and reuse an earlier iteration's results. And unrolling many loops
@@ -41,66 +32,13 @@ static void keepLoopsRolled(Function &function) {
   LoopInfo info(dominators);
   auto hasWgmma = [](BasicBlock *block) {
     return any_of(*block, [](Instruction &instruction) {
-      return isAssembly(instruction, "wgmma.mma_async");
+      return calls(instruction, "wgmma.mma_async");
     });
   };
   SmallVector<Loop *, 4> loops = info.getLoopsInPreorder();
   for (Loop *loop : loops)
     if (loops.size() > kMaxUnrollableLoops || any_of(loop->blocks(), hasWgmma))
       loop->setLoopAlreadyUnrolled();
-}
-
-/// Puts a branch that is never taken after each of `places`: no size of shared
-/// memory is negative. Each tests another size, or ptxas would keep only one.
-static void cutAfter(ArrayRef<Instruction *> places) {
-  int size = 0;
-  for (Instruction *place : places) {
-    IRBuilder<> builder(place->getNextNode());
-    auto *type = FunctionType::get(builder.getVoidTy(), builder.getInt32Ty(),
-                                   /*isVarArg=*/false);
-    builder.CreateCall(
-        InlineAsm::get(type,
-                       "{ .reg .pred never; .reg .b32 size; "
-                       "mov.b32 size, %dynamic_smem_size; "
-                       "setp.eq.b32 never, size, $0; @never trap; }",
-                       "n", /*hasSideEffects=*/true),
-        ConstantInt::getSigned(builder.getInt32Ty(), --size));
-  }
-}
-
-/// ptxas 13.0 takes nine seconds over 120 groups of wgmmas in one basic block.
-/// So a long block is cut where none is in flight.
-static void cutChainsOfWgmmas(Function &function) {
-  SmallVector<Instruction *> places;
-  for (BasicBlock &block : function) {
-    unsigned groups = 0;
-    for (Instruction &instruction : block) {
-      if (auto *call = dyn_cast<IntrinsicInst>(&instruction))
-        groups += call->getIntrinsicID() ==
-                  Intrinsic::nvvm_wgmma_commit_group_sync_aligned;
-      if (groups >= kMaxGroupsInBlock &&
-          isAssembly(instruction, "wgmma.wait_group.sync.aligned 0;")) {
-        places.push_back(&instruction);
-        groups = 0;
-      }
-    }
-  }
-  cutAfter(places);
-}
-
-/// Before sm_90, its time for a block grows with the square of its shuffles.
-static void cutChainsOfShuffles(Function &function) {
-  SmallVector<Instruction *> places;
-  for (BasicBlock &block : function) {
-    unsigned shuffles = 0;
-    for (Instruction &instruction : block)
-      if (auto *call = dyn_cast<IntrinsicInst>(&instruction);
-          call &&
-          call->getCalledFunction()->getName().starts_with("llvm.nvvm.shfl.") &&
-          ++shuffles % kMaxShufflesInBlock == 0)
-        places.push_back(call);
-  }
-  cutAfter(places);
 }
 
 /// ptxas 13.0 saturates for `max(min(x, 1), 0)`, which takes NaN to 0 and not
@@ -168,12 +106,8 @@ static void hideWideCounts(Function &function) {
   }
 }
 
-void tilec::prepareForPTX(Function &function, StringRef chip) {
+void tilec::prepareForPTX(Function &function) {
   keepLoopsRolled(function);
-  if (chip.starts_with("sm_8"))
-    cutChainsOfShuffles(function);
-  else
-    cutChainsOfWgmmas(function);
   negateMinimaWithOne(function);
   maskWideShifts(function);
   selectSignedBooleans(function);

@@ -168,11 +168,11 @@ void tilec::workAroundWhileOptimizing(PassBuilder &builder, bool isAMD) {
       });
 }
 
-void tilec::workAroundAfterOptimizing(Module &module, StringRef chip) {
+void tilec::workAroundAfterOptimizing(Module &module) {
   for (Function &function : module) {
     removeFences(function);
     widenRemainders(function);
     if (module.getTargetTriple().isNVPTX())
-      prepareForPTX(function, chip);
+      prepareForPTX(function);
   }
 }

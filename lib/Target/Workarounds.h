@@ -11,17 +11,16 @@ namespace llvm {
 class Function;
 class Module;
 class PassBuilder;
-class StringRef;
 } // namespace llvm
 
 namespace tilec {
 
 void workAroundBeforeOptimizing(llvm::Module &module);
 void workAroundWhileOptimizing(llvm::PassBuilder &builder, bool isAMD);
-void workAroundAfterOptimizing(llvm::Module &module, llvm::StringRef chip);
+void workAroundAfterOptimizing(llvm::Module &module);
 
 /// The part of `workAroundAfterOptimizing` that only NVIDIA's targets need.
-void prepareForPTX(llvm::Function &function, llvm::StringRef chip);
+void prepareForPTX(llvm::Function &function);
 
 } // namespace tilec
 

@@ -37,7 +37,7 @@ from tilec.passes.settings import Settings
 _INTERRUPTIONS = ("tile.exit", "tile.print", "tile.assert")
 #: These may tell other threads that a gemm's operands are free.
 _SIGNALS = (*SIGNALS, "tile.group")
-#: ptxas is slow over longer chains. The wait is also where PTXWorkarounds.cpp cuts a long block.
+#: ptxas is slow over longer chains. The wait is also where LongBlocks.cpp cuts a long block.
 _MOST_IN_FLIGHT = 24
 
 

@@ -49,7 +49,7 @@ def test_forty_loops(run):
 @pytest.mark.parametrize(("steps", "cuts"), [(23, 0), (50, 2)])
 def test_a_long_chain_of_wgmmas_is_awaited_and_cut(steps, cuts):
     ptx = tilec.compile(gemms(steps), target="sm_90a").asm["ptx"]
-    assert ptx.count("@never trap") == cuts and ptx.count("wgmma.wait_group") == cuts + 1
+    assert ptx.count("trap;") == cuts and ptx.count("wgmma.wait_group") == cuts + 1
 
 
 @pytest.mark.parametrize("steps", [20, 60])
@@ -67,7 +67,7 @@ def test_a_long_chain_of_shuffles_is_cut_before_hopper(run, steps):
     expected = a
     for step in range(steps):
         expected = (expected % 7 + torch.arange(32) + step).sum(1, keepdim=True).expand(4, 32).int()
-    cuts = run(program, a).get_kernel_source().count("@never trap")
+    cuts = run(program, a).get_kernel_source().count("trap;")
     assert torch.equal(a, expected)
     assert cuts == (5 * steps // 128 if run.target.startswith("sm_8") else 0)
 
