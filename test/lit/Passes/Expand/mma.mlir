@@ -107,7 +107,7 @@ func.func @doubles() {
 
 // CHECK-LABEL: llvm.func @short_k_is_padded_with_zeros_kernel
 // CHECK: %[[ZERO:.*]] = arith.constant 0.0{{.*}} : f16
-// CHECK: vector.from_elements %{{.*}}, %[[ZERO]], %[[ZERO]], %[[ZERO]], %[[ZERO]] : vector<8xf16>
+// CHECK: vector.from_elements %{{.*}}, %[[ZERO]], %[[ZERO]], %[[ZERO]], %[[ZERO]] : vector<4x2xf16>
 // CHECK: nvgpu.mma.sync
 func.func @short_k_is_padded_with_zeros() {
   %c1 = arith.constant 1 : i32
