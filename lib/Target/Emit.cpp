@@ -88,7 +88,7 @@ static void optimize(Module &module, TargetMachine &machine) {
   tuning.SLPVectorization = false;
 
   PassInstrumentationCallbacks callbacks;
-  skipExponentialPasses(module, callbacks);
+  skipSlowOptimizations(module, callbacks);
 
   // The builder adds the machine's own passes, such as NVVMReflect.
   PassBuilder builder(&machine, tuning, std::nullopt, &callbacks);

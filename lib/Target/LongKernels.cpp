@@ -46,8 +46,16 @@ static bool hasLongChain(Module &module) {
   });
 }
 
-void tilec::skipExponentialPasses(Module &module,
+static bool hasManyBlocks(const Function &function) {
+  return function.size() > kMaxShortBlocks;
+}
+
+void tilec::skipSlowOptimizations(Module &module,
                                   PassInstrumentationCallbacks &callbacks) {
+  callbacks.registerShouldRunOptionalPassCallback([](StringRef pass, Any unit) {
+    return pass != "GVNPass" ||
+           !hasManyBlocks(*any_cast<const Function *>(unit));
+  });
   if (hasIntegerAbove(module, kMaxPaths, std::plus<unsigned>()))
     callbacks.registerShouldRunOptionalPassCallback([](StringRef pass, Any) {
       return pass != "SCCPPass" && pass != "IPSCCPPass";
@@ -66,8 +74,8 @@ QuadraticPassGate::QuadraticPassGate(Module &module)
   if (module.getInstructionCount() > kMaxShortInstructions ||
       hasLongChain(module))
     skipped = {"slsr", "si-form-memory-clauses"};
-  if (any_of(module, [](Function &f) { return f.size() > kMaxShortBlocks; }))
-    skipped.push_back("gvn");
+  if (any_of(module, hasManyBlocks))
+    skipped.append({"gvn", "machine-sink"});
   if (any_of(module, hasBlockOfManyAccesses))
     skipped.push_back("postmisched");
   context.setOptPassGate(*this);

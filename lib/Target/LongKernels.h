@@ -22,7 +22,7 @@ namespace tilec {
 /// little and, in LLVM 22, cost at least the square of
 ///  - its length or its longest chain: straight-line strength reduction, which
 ///    takes over a minute for 70,000 instructions, and forming memory clauses;
-///  - its branches: value numbering, which the optimiser has already done;
+///  - its branches: value numbering, and sinking instructions;
 ///  - a block's accesses: scheduling again after register allocation.
 class QuadraticPassGate : public llvm::OptPassGate {
 public:
@@ -39,10 +39,12 @@ private:
   llvm::SmallVector<llvm::StringRef> skipped;
 };
 
-/// Has the optimiser go without sparse constant propagation if very many paths
-/// lead to one integer, as each `x = x / 2 + (x + 1) / 2` doubles them. That
-/// pass sends a loop counter's growing range down every one.
-void skipExponentialPasses(llvm::Module &module,
+/// Has the optimiser go without
+///  - value numbering in a function of thousands of branches, as above;
+///  - sparse constant propagation if very many paths lead to one integer, as
+///    each `x = x / 2 + (x + 1) / 2` doubles them. That pass sends a loop
+///    counter's growing range down every one.
+void skipSlowOptimizations(llvm::Module &module,
                            llvm::PassInstrumentationCallbacks &callbacks);
 
 /// While one exists, the register coalescer gives up sooner if `module` has
