@@ -70,13 +70,16 @@ def main() -> int:
     )
     parser.add_argument("suites", nargs="+", choices=SUITES, metavar="SUITE")
     parser.add_argument("--rounds", type=int, default=5, help="turns for each contender (default: 5)")
+    parser.add_argument(
+        "--length", type=int, default=1, help="multiplies the steps in `scaling` (default: 1)"
+    )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures there")
     parser.add_argument(
         "--tilelang", type=Path, metavar="EXAMPLES", help="the examples/ of a TileLang checkout"
     )
     arguments = parser.parse_args()
-    if arguments.rounds < 1:
-        parser.error("--rounds must be at least 1")
+    if min(arguments.rounds, arguments.length) < 1:
+        parser.error("--rounds and --length must be at least 1")
     if any(name.startswith("tilelang") for name in arguments.suites) and arguments.tilelang is None:
         parser.error("the tilelang suites need --tilelang")
     if arguments.tilelang and not (arguments.tilelang / "gemm").is_dir():
@@ -88,10 +91,11 @@ def main() -> int:
         parser.error(f"PyTorch sees no GPU, which is needed for: {', '.join(needy)}")
 
     print(f"{gpu or 'No GPU'}, PyTorch {torch.__version__}")
+    options = Options(arguments.rounds, arguments.tilelang, arguments.length)
     reports, failures = {}, {}
     for name in arguments.suites:
         try:
-            reports[name] = SUITES[name](Options(arguments.rounds, arguments.tilelang))
+            reports[name] = SUITES[name](options)
             print(f"\n{reports[name]}", flush=True)
         except (WrongResult, tilec.TilecError, subprocess.CalledProcessError) as error:
             failures[name] = str(error)

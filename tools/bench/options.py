@@ -12,3 +12,5 @@ class Options:
     rounds: int
     #: The examples/ folder of a TileLang checkout.
     tilelang_examples: Path | None
+    #: What the steps of every kernel in `scaling` are multiplied by.
+    length: int

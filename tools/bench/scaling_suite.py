@@ -26,12 +26,17 @@ def scaling(options: Options) -> Report:
         f"Compiles for {target}: seconds of processor time and peak megabytes, in the middle round"
     )
     environment = {**os.environ, "TILEC_TARGET": target, "TILELANG_DISABLE_CACHE": "1"}
-    for kind, (steps, _) in KINDS.items():
-        rounds = [_side_by_side(kind, steps, environment) for _ in range(options.rounds)]
+    for kind, (usual_steps, _) in KINDS.items():
+        steps = usual_steps * options.length
+        try:
+            rounds = [_side_by_side(kind, steps, environment) for _ in range(options.rounds)]
+        except subprocess.CalledProcessError as error:
+            report.failures[kind] = str(error)
+            continue
         rounds.sort(key=lambda figures: figures["time ratio"])
         report.rows.append({"kind": kind, "steps": steps, **rounds[len(rounds) // 2]})
     for ratio in ("time ratio", "memory ratio"):
-        report.summary[f"highest {ratio}"] = max(row[ratio] for row in report.rows)
+        report.summary[f"highest {ratio}"] = max((row[ratio] for row in report.rows), default=None)
     return report
 
 
@@ -82,4 +87,7 @@ def _measure(kind: str, steps: int) -> tuple[float, float]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(_measure(sys.argv[1], int(sys.argv[2]))))
+    try:
+        print(json.dumps(_measure(sys.argv[1], int(sys.argv[2]))))
+    except tilec.CompileError as refusal:
+        sys.exit(str(refusal))
