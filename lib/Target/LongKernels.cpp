@@ -8,6 +8,8 @@
 
 #include "Calls.h"
 
+#include "llvm/Analysis/LoopInfo.h"
+#include "llvm/IR/Dominators.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/Support/CommandLine.h"
 
@@ -18,6 +20,7 @@ constexpr unsigned kMaxShortInstructions = 12'000;
 constexpr unsigned kMaxShortChain = 500;
 constexpr unsigned kMaxPaths = 1 << 20;
 constexpr unsigned kMaxShortBlocks = 2'000;
+constexpr unsigned kMaxShortPipelines = 64;
 constexpr unsigned kMaxAccessesInBlock = 768;
 constexpr unsigned kMaxShortBlocksWithMfma = 16;
 constexpr unsigned kJoinsOfLargeInterval = 16;
@@ -50,12 +53,34 @@ static bool hasManyBlocks(const Function &function) {
   return function.size() > kMaxShortBlocks;
 }
 
+/// Whether `loop` waits for other threads or for copies, as a pipeline does.
+static bool waits(const Loop *loop) {
+  return any_of(loop->blocks(), [](const BasicBlock *block) {
+    return any_of(*block, [](const Instruction &instruction) {
+      return calls(instruction, "barrier");
+    });
+  });
+}
+
+static bool hasManyPipelines(Function &function) {
+  if (function.isDeclaration())
+    return false;
+  DominatorTree dominators(function);
+  LoopInfo info(dominators);
+  return count_if(info.getLoopsInPreorder(), waits) > kMaxShortPipelines;
+}
+
 void tilec::skipSlowOptimizations(Module &module,
                                   PassInstrumentationCallbacks &callbacks) {
   callbacks.registerShouldRunOptionalPassCallback([](StringRef pass, Any unit) {
     return pass != "GVNPass" ||
            !hasManyBlocks(*any_cast<const Function *>(unit));
   });
+  if (any_of(module, hasManyPipelines))
+    callbacks.registerShouldRunOptionalPassCallback([](StringRef pass,
+                                                       Any unit) {
+      return pass != "LoopRotatePass" || !waits(any_cast<const Loop *>(unit));
+    });
   if (hasIntegerAbove(module, kMaxPaths, std::plus<unsigned>()))
     callbacks.registerShouldRunOptionalPassCallback([](StringRef pass, Any) {
       return pass != "SCCPPass" && pass != "IPSCCPPass";

@@ -41,6 +41,8 @@ private:
 
 /// Has the optimiser go without
 ///  - value numbering in a function of thousands of branches, as above;
+///  - rotating dozens of pipelines, which puts a branch around each, and a phi
+///    for every element of its accumulator;
 ///  - sparse constant propagation if very many paths lead to one integer, as
 ///    each `x = x / 2 + (x + 1) / 2` doubles them. That pass sends a loop
 ///    counter's growing range down every one.

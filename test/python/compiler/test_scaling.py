@@ -8,6 +8,7 @@ from unittest import mock
 
 import pytest
 
+import tilec
 from tilec.analysis import rivals
 from tilec.compiler import stages
 from tilec.passes import prefetch_loads
@@ -60,3 +61,9 @@ def test_loops_that_share_a_buffer_share_its_analysis():
     with mock.patch.object(prefetch_loads, "lifetimes", wraps=prefetch_loads.lifetimes) as analysis:
         assert lowered("gemms in pipelines", 5, "sm_80").count(b"nvgpu.device_async_wait") >= 5
     assert analysis.call_count == 1
+
+
+def test_dozens_of_pipelines_carry_their_accumulator_once_each():
+    steps, elements = 40, 32
+    kernel = tilec.compile(KINDS["gemms in pipelines"][1](steps), target="sm_90a")
+    assert kernel.asm["llir"].count("phi float") == steps * elements
