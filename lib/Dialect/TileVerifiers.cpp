@@ -281,10 +281,13 @@ static LogicalResult verifyScales(GemmOp op, int64_t m, int64_t n, int64_t k) {
 }
 
 LogicalResult GemmOp::verify() {
-  for (Value operand : {getA(), getB(), getC()})
+  for (Value operand : {getA(), getB(), getC()}) {
     if (typeOf(operand).getRank() != 2)
       return emitOpError("needs operands of rank 2, but got ")
              << describe(typeOf(operand).getShape());
+    if (typeOf(operand).getElementType().isInteger(1))
+      return emitOpError("needs numbers, but got booleans");
+  }
 
   MemRefType a = getA().getType(), b = getB().getType();
   int64_t m = a.getDimSize(getTransposeA()), n = b.getDimSize(!getTransposeB());

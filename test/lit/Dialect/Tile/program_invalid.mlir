@@ -285,6 +285,16 @@ func.func @gemm_mixed(%bytes: !bytes, %shared: !shared, %fragment: !fragment) {
 
 // -----
 
+!bytes = memref<64x64xi8, #tile.scope<shared>>
+!flags = memref<64x64xi1, #tile.scope<fragment>>
+func.func @gemm_of_booleans(%bytes: !bytes, %flags: !flags) {
+  // expected-error @below {{needs numbers, but got booleans}}
+  tile.gemm %bytes, %bytes into %flags : !bytes, !bytes, !flags
+  return
+}
+
+// -----
+
 !window = memref<64x64xf16, #tile.scope<global>>
 !shared = memref<64x64xf16, #tile.scope<shared>>
 !fragment = memref<64x64xf32, #tile.scope<fragment>>
