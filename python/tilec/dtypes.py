@@ -85,10 +85,11 @@ class dtype(str):
             raise TypeError(f"{value!r} is not a dtype; the dtypes are {', '.join(_FORMATS)}")
         name = f"{element}x{lanes}" if vector else element
         if name not in cls._known:
-            self = cls._known[name] = super().__new__(cls, name)
+            self = super().__new__(cls, name)
             self.kind, self.bits, self.mlir = _FORMATS[element]
             self.name, self.lanes = str(name), lanes
-            self.element = cls(element)
+            self.element = cls(element) if vector else self
+            cls._known.setdefault(name, self)  # Only now may other threads see it.
         return cls._known.setdefault(value, cls._known[name])
 
     @classmethod

@@ -135,7 +135,8 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 def _remember(code: CodeType, origin: _Origin) -> None:
     for each in _nested(code):
         if id(each) not in _origins:
-            weakref.finalize(each, _origins.pop, id(each))
+            # Another thread may be here too, and then there are two finalizers.
+            weakref.finalize(each, _origins.pop, id(each), None)
         _origins[id(each)] = origin
 
 

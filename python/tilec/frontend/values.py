@@ -8,6 +8,8 @@ one object, so `is` compares them.
 from __future__ import annotations
 
 import ctypes
+import os
+import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -108,6 +110,15 @@ class Scalar(Value):
 
 
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
+_interning = threading.RLock()
+os.register_at_fork(
+    before=_interning.acquire, after_in_parent=_interning.release, after_in_child=_interning.release
+)
+
+
+def _intern(key: tuple[Any, ...], node: Scalar) -> Any:
+    with _interning:  # A weak dictionary's `setdefault` is not atomic.
+        return _interned.setdefault(key, node)
 
 
 class Constant(Scalar):
@@ -124,7 +135,7 @@ class Constant(Scalar):
         self = super().__new__(cls)
         self.value, self.dtype = value, type
         # The text tells -0.0 from 0.0, and makes NaN equal itself.
-        return _interned.setdefault((cls, repr(value), type), self)
+        return _intern((cls, repr(value), type), self)
 
     def __bool__(self) -> bool:
         return bool(self.value)
@@ -152,7 +163,7 @@ class Symbol(Scalar):
     def __new__(cls, name: str, type: dtype) -> Symbol:
         self = super().__new__(cls)
         self.name, self.dtype = name, type
-        return _interned.setdefault((cls, name, type), self)
+        return _intern((cls, name, type), self)
 
     def __repr__(self) -> str:
         return self.name
@@ -167,7 +178,7 @@ class Operation(Scalar):
         self = super().__new__(cls)
         self.name, self.dtype, self.operands = name, type, operands
         self.depth = 1 + max(operand.depth for operand in operands)
-        return _interned.setdefault((name, type, *map(id, operands)), self)
+        return _intern((name, type, *map(id, operands)), self)
 
     def __repr__(self) -> str:
         return _describe(self, depth=3)
