@@ -7,6 +7,7 @@
 #ifndef TILEC_LIB_TARGET_CALLS_H
 #define TILEC_LIB_TARGET_CALLS_H
 
+#include "llvm/Analysis/LoopInfo.h"
 #include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/InstrTypes.h"
 
@@ -22,6 +23,14 @@ inline bool calls(const llvm::Instruction &instruction, llvm::StringRef text) {
   auto *assembly = llvm::dyn_cast<llvm::InlineAsm>(callee);
   return (assembly ? assembly->getAsmString() : callee->getName())
       .contains(text);
+}
+
+inline bool calls(const llvm::Loop &loop, llvm::StringRef text) {
+  return llvm::any_of(loop.blocks(), [&](const llvm::BasicBlock *block) {
+    return llvm::any_of(*block, [&](const llvm::Instruction &instruction) {
+      return calls(instruction, text);
+    });
+  });
 }
 
 inline bool isMfma(const llvm::Instruction &instruction) {

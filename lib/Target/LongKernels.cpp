@@ -54,13 +54,7 @@ static bool hasManyBlocks(const Function &function) {
 }
 
 /// Whether `loop` waits for other threads or for copies, as a pipeline does.
-static bool waits(const Loop *loop) {
-  return any_of(loop->blocks(), [](const BasicBlock *block) {
-    return any_of(*block, [](const Instruction &instruction) {
-      return calls(instruction, "barrier");
-    });
-  });
-}
+static bool waits(const Loop *loop) { return calls(*loop, "barrier"); }
 
 static bool hasManyPipelines(Function &function) {
   if (function.isDeclaration())

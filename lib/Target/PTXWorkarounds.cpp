@@ -30,14 +30,9 @@ static void keepLoopsRolled(Function &function) {
     return;
   DominatorTree dominators(function);
   LoopInfo info(dominators);
-  auto hasWgmma = [](BasicBlock *block) {
-    return any_of(*block, [](Instruction &instruction) {
-      return calls(instruction, "wgmma.mma_async");
-    });
-  };
   SmallVector<Loop *, 4> loops = info.getLoopsInPreorder();
   for (Loop *loop : loops)
-    if (loops.size() > kMaxUnrollableLoops || any_of(loop->blocks(), hasWgmma))
+    if (loops.size() > kMaxUnrollableLoops || calls(*loop, "wgmma.mma_async"))
       loop->setLoopAlreadyUnrolled();
 }
 
