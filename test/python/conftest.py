@@ -1,5 +1,8 @@
 import os
+import sys
 import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -79,3 +82,24 @@ def target(request, device):
 def disabling():
     """The `pass_configs` that a kernel test's results must not depend on."""
     return {}
+
+
+@pytest.fixture
+def in_eight_threads():
+    """Starts `work(number)` in each at the same moment, and has them take turns every `switch` seconds."""
+
+    def run(work, switch):
+        barrier, interval = threading.Barrier(8), sys.getswitchinterval()
+
+        def start(number):
+            barrier.wait(60)
+            return work(number)
+
+        sys.setswitchinterval(switch)
+        try:
+            with ThreadPoolExecutor(8) as pool:
+                return list(pool.map(start, range(8)))
+        finally:
+            sys.setswitchinterval(interval)
+
+    return run

@@ -3,8 +3,6 @@ import os
 import signal
 import subprocess
 import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import cached_program
 import numpy as np
@@ -176,19 +174,9 @@ def test_a_cache_that_is_not_a_folder_is_passed_over(monkeypatch, caplog):
     assert "cannot write to the cache" in caplog.text
 
 
-def test_eight_threads_compile_at_once(cache_folder):
-    barrier, limit, interval = threading.Barrier(8), sys.getrecursionlimit(), sys.getswitchinterval()
-
-    def work(number):
-        barrier.wait(60)
-        return check(factor=2 + number % 4, target="sm_90a").asm["cubin"]
-
-    sys.setswitchinterval(1e-4)
-    try:
-        with ThreadPoolExecutor(8) as pool:
-            cubins = list(pool.map(work, range(8)))
-    finally:
-        sys.setswitchinterval(interval)
+def test_eight_threads_compile_at_once(cache_folder, in_eight_threads):
+    limit = sys.getrecursionlimit()
+    cubins = in_eight_threads(lambda n: check(factor=2 + n % 4, target="sm_90a").asm["cubin"], switch=1e-4)
     assert cubins[:4] == cubins[4:] and len(set(cubins)) == 4
     assert len(entries(cache_folder)) == 12 and sys.getrecursionlimit() == limit
 
