@@ -195,6 +195,11 @@ def _return(builder: Builder, op: ir.Operation) -> None:
     builder.emit(step)
 
 
+@instruction("tile.exit")
+def _exit(builder: Builder, op: ir.Operation) -> None:
+    builder.emit(Strand.exit)
+
+
 @instruction("tile.assert")
 def _assert(builder: Builder, op: ir.Operation) -> None:
     condition, message = builder.slot(op.operands[0]), attribute(op, "message")

@@ -93,10 +93,14 @@ def test_mbcnt_of_all_ones_is_the_lane():
     np.testing.assert_array_equal(each_thread(body), LANE)
 
 
-def test_a_barrier_does_not_wait_for_threads_that_have_ended():
-    end = only("sge, %t, %c40", 'llvm.call_intrinsic "llvm.amdgcn.endpgm"() : () -> ()')
+@pytest.mark.parametrize(
+    ("ending", "left"), [("tile.exit", 100), ('llvm.call_intrinsic "llvm.amdgcn.endpgm"() : () -> ()', 64)]
+)
+def test_a_barrier_does_not_wait_for_threads_that_have_ended(ending, left):
+    """`s_endpgm` takes the whole wave with it."""
+    end = only("sge, %t, %c100", ending)
     out = each_thread(f"{end}rocdl.sched.barrier 0\namdgpu.lds_barrier\n%r = arith.addi %t, %block : i32")
-    assert out.tolist() == [*range(40), *[-7] * 88]
+    assert out.tolist() == [*range(left), *[-7] * (128 - left)]
 
 
 def test_half_a_wave_cannot_wait_at_a_barrier():

@@ -56,8 +56,13 @@ def _count_bits_below_lane(builder: Builder, op: ir.Operation) -> None:
 
 @instruction("llvm.amdgcn.endpgm")
 def _end(builder: Builder, op: ir.Operation) -> None:
-    """In a branch that only some lanes take, LLVM turns those off in place of ending the wave."""
-    builder.emit(Strand.exit)
+    """`s_endpgm` ignores EXEC, so it also ends the lanes that took another branch."""
+
+    def step(strand: Strand) -> bool:
+        strand.active = round_up(strand.active, WAVE) & strand.alive
+        return strand.exit()
+
+    builder.emit(step)
 
 
 @instruction("rocdl.ballot")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from tilec._mlir import ir, native
 from tilec.errors import RejectedCodeError
-from tilec.targets.amd import to_llvm
+from tilec.targets.amd import errata, to_llvm
 from tilec.targets.backend import Backend
 
 _TRIPLE = "amdgcn-amd-amdhsa"
@@ -32,7 +32,8 @@ class AmdBackend(Backend[Assembly]):
     assembly_type = Assembly
 
     def emit(self, module: ir.Module, target: str) -> tuple[str, str]:
-        return native.emit(module.operation, _TRIPLE, target, "", [])
+        llir, amdgcn = native.emit(module.operation, _TRIPLE, target, "", [])
+        return llir, errata.wait_at_barriers(amdgcn)
 
     def assemble(self, text: str, target: str) -> Assembly:
         try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import arith, llvm
+from tilec._mlir.dialects import arith, llvm, tile
 from tilec.analysis.declined import Declined
 from tilec.analysis.views import label_of
 from tilec.ir import build
@@ -20,7 +20,7 @@ from tilec.passes.expand.memory import GlobalMemory
 from tilec.targets.amd import barriers, buffers, explicit, mfma
 from tilec.targets.amd.chips import WARP, WAVE, Chip
 from tilec.targets.amd.occupancy import waves_per_simd
-from tilec.targets.amd.waves import ballot, converge, intrinsic, rocdl
+from tilec.targets.amd.waves import ballot, converge, rocdl
 
 
 class AmdInstructions(Instructions):
@@ -134,7 +134,8 @@ class AmdInstructions(Instructions):
             self.barrier()
 
     def _exit_op(self, op: ir.OpView, frame: Frame) -> None:
-        intrinsic("amdgcn.endpgm")
+        """`exits.lower_exits` needs the whole function. Until then, the simulator sees who has left."""
+        tile.ExitOp()
 
     def _ballot_op(self, op: ir.OpView, frame: Frame) -> None:
         votes = ballot(self.kernel, frame.value(op.bit))

@@ -9,6 +9,8 @@ from tilec.ir.scalars import constant
 from tilec.ir.walk import body, walk
 from tilec.passes.pipeline import Pass, upstream
 from tilec.passes.settings import Settings
+from tilec.targets.amd.errata import wait_at_fences
+from tilec.targets.amd.exits import lower_exits
 from tilec.targets.amd.functions import expand_math
 from tilec.targets.amd.prints import lower_prints
 from tilec.targets.amd.waves import intrinsic
@@ -70,6 +72,8 @@ def to_llvm(module: ir.OpView, settings: Settings) -> None:
 
 PIPELINE = (
     Pass("amd-lower-calls", "drop the host program, and use approximate instructions", lower_calls),
+    Pass("amd-lower-exits", "have the threads that end early skip the rest", lower_exits),
+    Pass("amd-wait-at-fences", "give each fence a wait that LLVM cannot drop", wait_at_fences),
     DEFINE_ARITHMETIC,
     Pass("amd-lower-prints", "write what a kernel prints to a log", lower_prints),
     Pass("amd-expand-math", "build the math functions that LLVM lacks from those that it has", expand_math),
