@@ -41,7 +41,8 @@ def attention(
             T.copy(Q[b, head, first, 0], q)
             T.clear(out)
             T.clear(total)
-            T.fill(largest, -T.infinity("float32"))
+            # Finite even when scaled: from -inf, scores of -inf would differ by NaN.
+            T.fill(largest, T.min_value("float32") / 2)
 
             visible = T.min(first + block_m, length) if causal else length
             for step in T.Pipelined(T.ceildiv(visible, block_n), num_stages=stages):
@@ -68,7 +69,7 @@ def attention(
                 T.gemm(weights, v, out)
 
             for i, j in T.Parallel(block_m, dim):
-                out[i, j] /= total[i]
+                out[i, j] /= T.Select(total[i] == 0, 1.0, total[i])  # A query may see nothing.
             T.copy(out, Out[b, head, first, 0])
 
     return attention

@@ -82,7 +82,7 @@ def forward(problem: Problem, tiles: Tiles) -> Any:
             # Under a causal mask the last queries have the most work, so they start first.
             first = (T.ceildiv(problem.length, m) - 1 - bx if problem.causal else bx) * m
             T.copy(Q[b, h, first, 0], q)
-            online_softmax.start(largest, total, out)
+            online_softmax.start(scale, largest, total, out)
 
             visible = T.min(first + m, problem.kv_length) if problem.causal else problem.kv_length
             for step in T.Pipelined(T.ceildiv(visible, n), num_stages=tiles.stages):
@@ -97,8 +97,7 @@ def forward(problem: Problem, tiles: Tiles) -> Any:
                 T.copy(V[b, h // group, step * n, 0], v)
                 T.gemm(weights, v, out)
 
-            for i, j in T.Parallel(m, dim):
-                out[i, j] /= total[i]
+            online_softmax.finish(total, out)
             T.copy(out, Out[b, h, first, 0])
             for i in T.Parallel(m):
                 Norms[b, h, first + i] = largest[i] * scale + T.log2(total[i])
@@ -186,11 +185,12 @@ def backward(problem: Problem, tiles: Tiles) -> Any:
 
                     for j, i in T.Parallel(n, m):
                         scores[j, i] = T.exp2(scores[j, i] * scale - norm[i])
-                    if problem.causal or problem.kv_length % n:
+                    if problem.causal or problem.kv_length % n or length % m:
                         for j, i in T.Parallel(n, m):
-                            scores[j, i] = (
-                                scores[j, i] if _is_seen(problem, step * m + i, bx * n + j, n) else 0
-                            )
+                            # The zeros that pad the queries score NaN with an infinite key.
+                            is_real = step * m + i < length if length % m else True
+                            is_seen = _is_seen(problem, step * m + i, bx * n + j, n) & is_real
+                            scores[j, i] = scores[j, i] if is_seen else 0
                     T.copy(scores, weights)
                     for j, i in T.Parallel(n, m):
                         d_scores[j, i] = scores[j, i] * (d_weights[j, i] - dot[i])

@@ -62,7 +62,7 @@ def decode(problem: Problem, tiles: Tiles) -> Any:
 
             T.copy(Q[b, bx * m, 0], q)
             T.copy(Q_pe[b, bx * m, 0], q_pe)
-            online_softmax.start(largest, total, out)
+            online_softmax.start(scale, largest, total, out)
             for step in T.Pipelined(steps, num_stages=tiles.stages):
                 first = (split * steps + step) * n
                 T.copy(KV[b, first, 0], kv)
@@ -76,8 +76,7 @@ def decode(problem: Problem, tiles: Tiles) -> Any:
                 online_softmax.take_in(scores, scale, largest, total, weights, out)
                 T.gemm(weights, kv, out)
 
-            for i, j in T.Parallel(m, dim):
-                out[i, j] /= total[i]
+            online_softmax.finish(total, out)
             if splits == 1:
                 T.copy(out, Out[b, bx * m, 0])
             else:

@@ -6,8 +6,9 @@ import tilec.language as T
 
 
 @T.macro
-def start(largest: Any, total: Any, out: Any) -> None:
-    T.fill(largest, -T.infinity("float32"))
+def start(scale: float, largest: Any, total: Any, out: Any) -> None:
+    """`largest` starts finite, even when scaled. From -inf, scores of -inf would differ by NaN."""
+    T.fill(largest, T.min_value("float32") / max(2 * scale, 1))
     T.clear(total)
     T.clear(out)
 
@@ -27,3 +28,12 @@ def take_in(scores: Any, scale: float, largest: Any, total: Any, weights: Any, o
     T.copy(scores, weights)
     for i, j in T.Parallel(*out.shape):
         out[i, j] *= decay[i]
+
+
+@T.macro
+def finish(total: Any, out: Any) -> None:
+    """Divides `out` by `total`. A row whose scores were all -inf stays zero, and gets a total of 1."""
+    for i in T.Parallel(*total.shape):
+        total[i] = T.Select(total[i] == 0, 1.0, total[i])
+    for i, j in T.Parallel(*out.shape):
+        out[i, j] /= total[i]

@@ -1,3 +1,6 @@
+import runpy
+from pathlib import Path
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -78,3 +81,46 @@ def test_chosen_tiles_fit(target, shared_kb, dim):
 def test_refusals(shapes, message):
     with pytest.raises(tilec.ArgumentError, match=message):
         kernels.attention(*(torch.zeros(shape).half() for shape in shapes))
+
+
+def with_hidden_keys(hidden, kv_length):
+    """Inputs whose `hidden` keys score -inf with every query."""
+    torch.manual_seed(0)
+    q, (k, v) = torch.randn(1, 1, 20, 32).half(), torch.randn(2, 1, 1, kv_length, 32).half()
+    q[..., 0], k[:, :, hidden, 0] = 1, -torch.inf
+    return q, k, v
+
+
+@pytest.mark.parametrize(
+    ("hidden", "causal", "scale"),
+    [(slice(0, 130), False, None), (slice(0, 5), True, 3.0), (slice(None), False, None)],
+    ids=["the first tiles", "all that the first queries see", "all"],
+)
+def test_scores_of_minus_infinity(device, hidden, causal, scale):
+    inputs = with_hidden_keys(hidden, 150)
+    ours = [each.clone().to(device).requires_grad_() for each in inputs]
+    exact = [each.double().requires_grad_() for each in inputs]
+    upstream = torch.randn(1, 1, 20, 32).half()
+
+    result = kernels.attention(*ours, causal=causal, scale=scale)
+    expected = F.scaled_dot_product_attention(*exact, is_causal=causal, scale=scale)
+    actual = [result, *torch.autograd.grad(result, ours, upstream.to(device))]
+    wanted = [expected, *torch.autograd.grad(expected, exact, upstream.double())]
+    # The gradient of a query's first element is zero times infinity.
+    actual[1], wanted[1] = actual[1][..., 1:], wanted[1][..., 1:]
+    for ours, theirs in zip(actual, wanted, strict=True):
+        if theirs.any():
+            assert_near(ours.detach(), theirs.detach())
+        else:
+            assert not ours.any()
+
+
+@pytest.mark.parametrize("hidden", [slice(0, 64), slice(None)])
+def test_scores_of_minus_infinity_in_the_example(device, hidden):
+    example = runpy.run_path(str(Path(__file__).parents[3] / "examples/flash_attention.py"))
+    _, k, v = with_hidden_keys(hidden, 100)
+    q = torch.ones_like(k)
+    kernel = example["attention"](*q.shape, False, block_m=64, block_n=64, threads=128)
+    expected = F.scaled_dot_product_attention(q.float(), k.float(), v.float()).half()
+    result = kernel(*(each.to(device) for each in (q, k, v)))
+    torch.testing.assert_close(result.cpu(), expected, rtol=1e-2, atol=2e-3)
