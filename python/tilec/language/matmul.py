@@ -34,6 +34,11 @@ _POLICIES = {
 }
 
 _NAMES = {None: "T.gemm", FRAGMENT: "T.wgmma_gemm", TMEM: "T.tcgen05_gemm"}
+_CALLS_FOR_ANNOTATIONS = {
+    "use_2cta": "T.tcgen05_gemm with use_2cta=True",
+    "sf_a_granularity_k": "T.gemm_blockscaled",
+    "sf_b_granularity_k": "T.gemm_blockscaled",
+}
 _PLACES = {FRAGMENT: "a fragment", SHARED: "in shared memory", TMEM: "in tensor memory"}
 
 
@@ -86,15 +91,33 @@ def gemm(
     policy: int = GemmWarpPolicy.Square,
     clear_accum: Any = False,
     k_pack: int = 1,
-    wg_wait: int = 0,
     mbar: Any = None,
     annotations: Any = None,
+    *,
+    wg_wait: int = 0,
 ) -> None:
-    """`C += A @ B`, or `C = A @ B` where `clear_accum` is true. `mbar` then gets one arrival."""
+    """`C += A @ B`, or `C = A @ B` where `clear_accum` is true. `mbar` then gets one arrival.
+
+    `k_pack` and `wg_wait` tune what the compiler decides here, so they change nothing.
+    """
+    arithmetic.static_integer(k_pack, "`k_pack`")
+    arithmetic.static_integer(wg_wait, "`wg_wait`")
+    if isinstance(mbar, int):
+        raise error(f"the ninth argument of T.gemm is `mbar`, but got {mbar}; did you mean wg_wait={mbar}?")
+    check_annotations(annotations, "T.gemm")
     emit_gemm(A, B, C, transpose_A, transpose_B, policy, clear_accum)
     if mbar is not None:
         matrix(C, "C", (TMEM,), "T.gemm with `mbar`")
         tcgen05_mma_arrive(mbar)
+
+
+def check_annotations(annotations: Any, what: str) -> None:
+    """Refuses those with which TileLang's gemm would be another operation. The others are hints."""
+    if annotations is not None and not isinstance(annotations, Mapping):
+        raise error(f"`annotations` of {what} must be a dict, but is {annotations!r}")
+    for key, call in _CALLS_FOR_ANNOTATIONS.items():
+        if (annotations or {}).get(key):
+            raise error(f"{what} does not take {key!r} as an annotation; call {call}")
 
 
 def emit_gemm(

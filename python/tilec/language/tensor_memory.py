@@ -14,7 +14,7 @@ from tilec.frontend.tracer import current
 from tilec.frontend.values import as_dtype
 from tilec.ir.buffers import TMEM
 from tilec.language.launches import block_rank_in_cluster
-from tilec.language.matmul import GemmWarpPolicy, emit_gemm
+from tilec.language.matmul import GemmWarpPolicy, check_annotations, emit_gemm
 from tilec.language.mbarriers import require_pairs, tcgen05_mma_arrive
 from tilec.layout.tmem import CELL_BITS, LEAST_ROWS
 
@@ -103,5 +103,6 @@ def tcgen05_gemm(
 
     With `use_2cta` the block of even rank does so for itself and the next, and each has one half of B's N.
     """
+    check_annotations(annotations, "T.tcgen05_gemm")
     with issuing("T.tcgen05_gemm", use_2cta, mbar) as is_pair:
         emit_gemm(A, B, C, transpose_A, transpose_B, policy, clear_accum, manual=TMEM, is_pair=is_pair)

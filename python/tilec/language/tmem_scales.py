@@ -105,6 +105,8 @@ def tcgen05_gemm_blockscaled(
 ) -> None:
     """`T.tcgen05_gemm`, where depth `k` is scaled by byte `(k_start + k) // granularity % 4` of a word."""
     what = "T.tcgen05_gemm_blockscaled"
+    # A barrier in this place was meant for `mbar`.
+    arithmetic.static_integer(wg_wait, "`wg_wait`")
     depths = [arithmetic.static_integer(x, "a granularity") for x in (sf_a_granularity_k, sf_b_granularity_k)]
     if any(depth <= 0 or depth % _LEAST_GRANULE for depth in depths):
         raise error(f"the granularities of {what} must be multiples of {_LEAST_GRANULE}, but are {depths}")

@@ -15,7 +15,7 @@ from tilec.frontend.values import INT32, Scalar
 from tilec.ir.buffers import FRAGMENT, GLOBAL, SHARED, enum_attribute
 from tilec.language.barriers import numbered_barrier
 from tilec.language.copies import eviction_hint
-from tilec.language.matmul import GemmWarpPolicy, emit_gemm
+from tilec.language.matmul import GemmWarpPolicy, check_annotations, emit_gemm
 from tilec.language.mbarriers import barrier_operands
 from tilec.language.pairing import pair
 from tilec.language.threads import WARP_SIZE
@@ -177,6 +177,7 @@ def wgmma_gemm(
     annotations: Any = None,
 ) -> None:
     """Starts `T.gemm` as one group of wgmmas, which `T.wait_wgmma` waits for."""
+    check_annotations(annotations, "T.wgmma_gemm")
     emit_gemm(A, B, C, transpose_A, transpose_B, policy, clear_accum, manual=FRAGMENT)
 
 
