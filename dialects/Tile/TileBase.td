@@ -43,6 +43,7 @@ def Tile_Dialect : Dialect {
     | `tile.kind` | argument | `tensor`, `pointer` or `scalar`, which the caller passes in this order, or `symbol`, a size read from the tensors |
     | `tile.unsigned` | argument | the integer is unsigned |
     | `tile.multiple` | argument | the address or integer is a multiple of this |
+    | `tile.overlap_set` | pointer argument | arguments with the same number may overlap in memory; any other two share no byte that is written |
     | `tile.outputs` | program | the arguments that a call allocates and returns |
     | `tile.pass_configs` | program | a dictionary of the author's compiler options |
     | `tile.unroll`, `tile.vectorize` | `scf.for` | the author asked for this |

@@ -132,10 +132,15 @@ LogicalResult TileDialect::verifyRegionArgAttribute(Operation *op, unsigned,
     return reject("a string");
   if (name == "tile.multiple" && !isIntegerIn(value, 1, INT64_MAX))
     return reject("a positive integer");
-  if (name != "tile.kind")
+  if (name != "tile.kind" && name != "tile.overlap_set")
     return success();
 
   Type type = cast<FunctionOpInterface>(op).getArgumentTypes()[argument];
+  if (name == "tile.overlap_set") {
+    if (type.isIntOrIndexOrFloat() || !isIntegerIn(value, 0, INT64_MAX))
+      return reject("a non-negative integer on a pointer");
+    return success();
+  }
   if (type.isIntOrFloat()) {
     if (!text || (text != "scalar" && text != "symbol"))
       return reject("scalar or symbol");

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Mapping
 from typing import Any
 
 from tilec import targets
 from tilec._mlir import ir, native
+from tilec.compiler.assumptions import Assumptions
 from tilec.errors import InternalError, RejectedCodeError, TilecError
 from tilec.ir.context import diagnostics_as
-from tilec.ir.walk import walk
+from tilec.ir.host.reading.function import argument_names, host_function
 from tilec.passes.options import OPTIONS, Options
 from tilec.passes.pipeline import Pass
 from tilec.passes.settings import Settings
@@ -42,23 +42,21 @@ def set_options(module: ir.Module, options: Options) -> None:
             module.operation.attributes[OPTIONS] = ir.DictAttr.get(changed)
 
 
-def set_multiples(module: ir.Module, multiples: Mapping[str, int]) -> None:
-    """Records what the named arguments are known to be multiples of."""
-    for function in walk(module.operation, "func.func"):
-        if "arg_attrs" not in function.attributes:
-            continue
-        arguments = [
-            {each.name: each.attr for each in attributes} for attributes in function.attributes["arg_attrs"]
-        ]
-        with module.context:
-            for attributes in arguments:
-                if (
-                    "tile.name" in attributes
-                    and (multiple := multiples.get(attributes["tile.name"].value, 1)) > 1
-                ):
-                    attributes["tile.multiple"] = ir.IntegerAttr.get(
-                        ir.IntegerType.get_signless(64), multiple
-                    )
+def set_assumptions(module: ir.Module, assumptions: Assumptions) -> None:
+    """Records them as attributes of the host function's arguments."""
+    function = host_function(module)
+    names = argument_names(function)
+    stated = function.attributes["arg_attrs"] if "arg_attrs" in function.attributes else [()] * len(names)
+    arguments = [{each.name: each.attr for each in attributes} for attributes in stated]
+    with module.context:
+        i64 = ir.IntegerType.get_signless(64)
+        for name, attributes in zip(names, arguments, strict=True):
+            if (multiple := assumptions.multiples.get(name, 1)) > 1:
+                attributes["tile.multiple"] = ir.IntegerAttr.get(i64, multiple)
+        for number, members in enumerate(assumptions.overlaps):
+            for member in members:
+                arguments[member]["tile.overlap_set"] = ir.IntegerAttr.get(i64, number)
+        if any(arguments):
             function.attributes["arg_attrs"] = ir.ArrayAttr.get([*map(ir.DictAttr.get, arguments)])
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tilec import targets
+from tilec.compiler.assumptions import Assumptions
 from tilec.errors import UnsupportedError
 from tilec.ir.host import HostCode
 from tilec.ir.host.encoding import decode_host_code
@@ -27,15 +28,15 @@ def lower(
     text: str,
     target: str,
     options: Options | None = None,
-    multiples: Mapping[str, int] | None = None,
+    assumptions: Assumptions | None = None,
     fetch: Fetch | None = None,
 ) -> Lowered:
-    """Compiles printed `tile` IR. `multiples` says what arguments' addresses or values are multiples of.
+    """Compiles printed `tile` IR.
 
     It goes as far as the `gpu` stage at once, which finds what is wrong with a program.
     """
     steps = _Steps(target, fetch or (lambda inputs, step: step()))
-    record = steps.run_passes(text, options or Options(), multiples or {})
+    record = steps.run_passes(text, options or Options(), assumptions or Assumptions())
     program = json.loads(record["program"])
     kernels = {
         name: _KernelInProgress(target, name, log and PrintLog(tuple(log["formats"]), log["capacity"]), steps)
@@ -117,14 +118,14 @@ class _Steps:
         #: An MLIR context serves one thread at a time.
         self._lock = threading.Lock()
 
-    def run_passes(self, text: str, options: Options, multiples: Mapping[str, int]) -> Record:
+    def run_passes(self, text: str, options: Options, assumptions: Assumptions) -> Record:
         def step() -> Record:
             from tilec.compiler import stages
 
-            self._module, record = stages.run_passes(text, self._target, options, multiples)
+            self._module, record = stages.run_passes(text, self._target, options, assumptions)
             return record
 
-        inputs = "passes", text, self._target, repr(options), repr(sorted(multiples.items()))
+        inputs = "passes", text, self._target, repr(options), repr(assumptions)
         # The plan of shared memory is printed by a pass.
         self._lowered = step() if options.shared_plan else self._fetch(inputs, step)
         return self._lowered

@@ -10,6 +10,7 @@ from typing import Any
 from tilec import targets
 from tilec._mlir import ir
 from tilec.compiler import driver
+from tilec.compiler.assumptions import Assumptions
 from tilec.ir.context import parse, to_text
 from tilec.ir.host.encoding import encode_host_code
 from tilec.ir.host.reading import read_host_code
@@ -20,11 +21,11 @@ from tilec.passes.options import Options
 
 
 def run_passes(
-    text: str, target: str, options: Options, multiples: Mapping[str, int]
+    text: str, target: str, options: Options, assumptions: Assumptions
 ) -> tuple[ir.Module, dict[str, bytes]]:
     module = parse(text)
     driver.set_target(module, target)
-    driver.set_multiples(module, multiples)
+    driver.set_assumptions(module, assumptions)
     driver.set_options(module, options)
     tile = to_text(module)
     for step in pipeline.PIPELINE:

@@ -6,11 +6,14 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from tilec.compiler import Assumptions
+from tilec.compiler.assumptions import OverlapSets
 from tilec.dtypes import dtype
 from tilec.errors import ArgumentError
 from tilec.ir.host import Formula, Parameter, Signature
-from tilec.runtime import arrays
+from tilec.runtime import arrays, overlap
 from tilec.runtime.arrays import ALIGNMENT_BYTES, Array, Place
+from tilec.runtime.overlap import Footprint, Footprints
 from tilec.runtime.scalars import converter
 from tilec.runtime.sizes import Equation, Sizes
 from tilec.runtime.tape import Traced, TracedFloat
@@ -35,7 +38,9 @@ class Binding:
     #: For each argument, its parameter's number and the function that gives its value.
     readers: list[tuple[int, Callable[[Any], Any]]]
     outputs: list[Output]
-    multiples: dict[str, int]
+    footprints: Footprints
+    #: Its overlaps depend on the addresses, so they hold only for this call.
+    assumptions: Assumptions
 
 
 class Binder:
@@ -44,9 +49,10 @@ class Binder:
         parameters = signature.parameters
         self.outputs = [parameters[number] for number in outputs]
         self.inputs = [p for p in parameters if p.kind != "symbol" and p.number not in outputs]
-        extents = [extent for p in parameters for extent in (*p.shape, *p.strides)]
+        extents = [extent for p in parameters for extent in p.extents]
         self._in_formulas = {number for e in extents if isinstance(e, Formula) for number in e.reads}
-        #: For each input, a function of the argument. `bind` depends on nothing but their results.
+        self._conflicts = overlap.conflicts(self.inputs)
+        #: For each input, a function of the argument. `bind` depends only on their results and on addresses.
         self.fingerprints = [self._fingerprint(parameter) for parameter in self.inputs]
 
     def order(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> tuple[Any, ...]:
@@ -75,6 +81,7 @@ class Binder:
         readers = []
         equations: list[Equation] = []
         places: dict[str, Place] = {}
+        given: dict[int, Array] = {}
         for parameter, argument in zip(self.inputs, arguments, strict=True):
             if parameter.is_address and (array := arrays.describe(argument)):
                 if arrays.is_torch(argument) and argument.is_neg():
@@ -84,7 +91,7 @@ class Binder:
                 self._check_memory(parameter, array)
                 if parameter.kind == "tensor":
                     equations += self._equations(parameter, array)
-                places[parameter.name] = array.place
+                places[parameter.name], given[parameter.number] = array.place, array
                 read = arrays.address_reader(array.place.library)
                 values[parameter.number] = array.address
             else:
@@ -101,7 +108,32 @@ class Binder:
                 if parameter.kind == "symbol" and parameter.is_used:
                     raise sizes.unknown(parameter)
                 values[parameter.number] = 0
-        return Binding(place, values, readers, outputs, multiples(parameters, values))
+        footprints = {p.number: self._footprints(p, given.get(p.number), values) for p in self.inputs}
+        assumptions = Assumptions(multiples(parameters, values), self.overlaps(footprints, values))
+        return Binding(place, values, readers, outputs, footprints, assumptions)
+
+    def overlaps(self, footprints: Footprints, values: Sequence[Any]) -> OverlapSets:
+        """Those of a call with these addresses. Outputs are new, so they overlap nothing."""
+        return overlap.overlap_sets(overlap.overlapping(self._conflicts, footprints, values))
+
+    def _footprints(
+        self, parameter: Parameter, array: Array | None, values: Sequence[Any]
+    ) -> list[Footprint] | None:
+        if not (parameter.is_address and parameter.is_used):
+            return []
+        if array and parameter.kind == "tensor":
+            footprint = Footprint.of(array.item_bytes, array.shape, array.strides_bytes)
+            if parameter.is_written and overlap.overlaps_itself(footprint):
+                raise self._error(
+                    f"the kernel writes argument `{parameter.name}`, whose own elements overlap, "
+                    "as those of a broadcast do; pass a copy"
+                )
+            return [footprint]
+        if parameter.views is not None:
+            known = [each for view in parameter.views if (each := overlap.footprint_of(view, values))]
+            if len(known) == len(parameter.views):
+                return known
+        return [Footprint.of(array.span_bytes)] if array else None
 
     def _fingerprint(self, parameter: Parameter) -> Callable[[Any], Hashable]:
         if parameter.is_address:
@@ -225,6 +257,11 @@ class Binder:
 
     def _error(self, message: str) -> ArgumentError:
         return ArgumentError(f"{self._signature.name}: {message}")
+
+
+def best_case(parameters: Sequence[Parameter]) -> Assumptions:
+    """Those of a call whose arguments are all aligned, and lie apart."""
+    return Assumptions(multiples(parameters, [0] * len(parameters)))
 
 
 def multiples(parameters: Sequence[Parameter], values: Sequence[Any]) -> dict[str, int]:

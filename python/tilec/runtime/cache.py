@@ -61,11 +61,11 @@ def get_variant(
     signature: Signature,
     target: str,
     options: compiler.Options,
-    multiples: dict[str, int],
+    assumptions: compiler.Assumptions,
     steps: Steps | None = None,
 ) -> Variant:
     """The key is everything that the compiler is given. `steps` supplies those it has, and gains the rest."""
-    key = text, target, options, tuple(multiples.items())
+    key = text, target, options, assumptions
     variant = _variants.get(key) if is_cache_enabled() and steps is None else None
     if variant is not None:
         return variant
@@ -73,8 +73,8 @@ def get_variant(
 
     def fetch(inputs: Sequence[str | bytes], step: Callable[[], Record]) -> Record:
         def announced() -> Record:
-            message = "tilec: compiling %s for %s, assuming multiples %s: %s"
-            logger.info(message, signature.name, target, multiples, inputs[0])
+            message = "tilec: compiling %s for %s, with %s: %s"
+            logger.info(message, signature.name, target, assumptions, inputs[0])
             return step()
 
         if steps is not None and inputs in steps:
@@ -84,8 +84,8 @@ def get_variant(
             steps[inputs] = dict(record)
         return record
 
-    lowered = compiler.lower(text, target, options, multiples, fetch)
-    variant = _variants[key] = Variant(signature, target, multiples, lowered)
+    lowered = compiler.lower(text, target, options, assumptions, fetch)
+    variant = _variants[key] = Variant(signature, target, assumptions, lowered)
     return variant
 
 

@@ -10,15 +10,16 @@ import os
 import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
 
+from tilec.compiler import Assumptions
 from tilec.environment import is_set
 from tilec.errors import ArgumentError, CompileError
 from tilec.frontend.source import user_line
 from tilec.ir.host import Parameter, Signature
 from tilec.runtime import arrays, backends, driver, foreign
 from tilec.runtime.arrays import Place
-from tilec.runtime.binding import Binder, Binding, multiples
+from tilec.runtime.binding import Binder, Binding, best_case
 from tilec.runtime.cache import Steps, get_signature, get_variant
 from tilec.runtime.capture import Capturable, is_capturing, is_fake
 from tilec.runtime.fast_path import FastPath
@@ -38,17 +39,21 @@ if TYPE_CHECKING:
 #: TileLang's backends are ways to reach the same GPU, so all of them mean `auto`.
 _AUTOMATIC_BACKENDS = (None, "auto", "tvm_ffi", "dlpack", "ctypes", "cython", "nvrtc", "torch", "cutedsl")
 #: How many combinations of argument shapes a kernel remembers having checked.
-_MAX_CALLS = 4096
+_MAX_CALLS = 1024
+#: How many variants it keeps.
+_MAX_VARIANTS = 64
+
+_Value = TypeVar("_Value")
 
 
 class _Call(NamedTuple):
-    """How Python runs the calls whose arguments have certain fingerprints."""
+    """What the calls whose arguments have certain fingerprints share."""
 
-    run: Callable[[Sequence[Any]], Any]
-    #: The code and the index of the GPU, if it runs on one.
-    launch: tuple[Variant, int] | None = None
-    #: Where it runs, if no argument shows that.
-    default_place: Place | None = None
+    binding: Binding
+    place: Place
+    #: For each output, its parameter's number and a function that allocates it.
+    allocators: list[tuple[int, Callable[[], Any]]]
+    address_of: Callable[[Any], int]
 
 
 _is_deferring = contextvars.ContextVar("is_deferring", default=False)
@@ -92,8 +97,9 @@ def compile(
 class JITKernel(Capturable, Inspectable):
     """A compiled program. Calling it checks the arguments, launches the kernels and returns the outputs.
 
-    The code assumes that pointers are 16-byte aligned and that integers are multiples of 16. A call that
-    breaks this compiles a variant for what holds instead. `asm` and `explain` show the variant last chosen.
+    The code assumes that pointers are 16-byte aligned, that integers are multiples of 16, and that a tensor
+    which is written overlaps no other. A call that breaks this compiles a variant for what holds instead.
+    `asm` and `explain` show the variant last chosen.
     """
 
     #: What the autotuner found, if it made this kernel.
@@ -133,6 +139,7 @@ class JITKernel(Capturable, Inspectable):
         self.out_idx = [self.params.index(parameter) for parameter in self.binder.outputs]
         self._calls: dict[Hashable, _Call] = {}
         self._variants: dict[Hashable, Variant] = {}
+        self._backends: dict[Hashable, tuple[Variant | None, backends.Backend]] = {}
         self._fast = FastPath()
         #: Its one item is the variant that ran last. C++ sets it too.
         self._latest: list[Variant | None] = [None]
@@ -161,19 +168,47 @@ class JITKernel(Capturable, Inspectable):
                 from tilec.runtime import torch_ops
 
                 return torch_ops.call_implicit(torch_ops.define_implicit(self), *inputs)
-            key = tuple(map(operator.call, self.binder.fingerprints, inputs))
-            call = self._calls.get(key)
-            if call is None or (call.default_place and call.default_place != self.default_place()):
-                call = self._prepare(key, inputs)
-            if launch := call.launch:
-                result = fast.learn(
-                    arguments, keywords, lambda new: new.plan(route, self.binder, *launch, self._latest)
-                )
-                if result is not NotImplemented:
-                    return result
-            return call.run(inputs)
+            return self._launch(fast, route, arguments, keywords, inputs)
         except ArgumentError as error:
             raise ArgumentError(error.message, error.where or user_line()) from None
+
+    def _launch(
+        self,
+        fast: FastPath,
+        route: Route,
+        arguments: tuple[Any, ...],
+        keywords: dict[str, Any],
+        inputs: Sequence[Any],
+    ) -> Any:
+        key = tuple(map(operator.call, self.binder.fingerprints, inputs))
+        call = self._calls.get(key)
+        if call is None or (call.binding.place is None and call.place != self.default_place()):
+            if any(map(arrays.is_foreign, inputs)):
+                return foreign.call(self, self.binder.inputs, inputs)
+            call = self._prepare(key, inputs)
+        binding, place, values = call.binding, call.place, call.binding.values.copy()
+        for (number, read), argument in zip(binding.readers, inputs):  # noqa: B905 (`strict` is slow)
+            values[number] = read(argument)
+        choice = (
+            place,
+            Assumptions(binding.assumptions.multiples, self.binder.overlaps(binding.footprints, values)),
+        )
+        variant, run = self._backends.get(choice) or _remember(
+            self._backends, choice, self._backend(*choice), _MAX_VARIANTS
+        )
+
+        if variant and (gpu := place.gpu) is not None and self.execution_backend == "auto":
+            result = fast.learn(
+                arguments, keywords, lambda new: new.plan(route, self.binder, variant, gpu, self._latest)
+            )
+            if result is not NotImplemented:
+                return result
+        self._latest[0], outputs = variant, []
+        for number, allocate in call.allocators:
+            outputs.append(output := allocate())
+            values[number] = call.address_of(output)
+        run(values, (*inputs, *outputs))
+        return outputs[0] if len(outputs) == 1 else outputs or None
 
     def __getitem__(self, grid: object) -> NoReturn:
         raise ArgumentError("a kernel takes no grid, since its T.Kernel has one; just call it", user_line())
@@ -183,32 +218,11 @@ class JITKernel(Capturable, Inspectable):
 
     def _prepare(self, key: Hashable, arguments: Sequence[Any]) -> _Call:
         """Does all the work that later calls with arguments like these can skip."""
-        if any(map(arrays.is_foreign, arguments)):
-            return _Call(functools.partial(foreign.call, self, self.binder.inputs))
         binding = self.binder.bind(arguments)
         place = binding.place or self.default_place()
-        variant, run = self._backend(binding, place)
         allocators = [(p.number, arrays.allocator(place, p.dtype, *layout)) for p, *layout in binding.outputs]
-        address_of = arrays.address_reader(place.library)
-        template, readers = binding.values, binding.readers
-
-        def call(arguments: Sequence[Any]) -> Any:
-            self._latest[0] = variant
-            values, outputs = template.copy(), []
-            for (number, read), argument in zip(readers, arguments):  # noqa: B905 (`strict` is slow)
-                values[number] = read(argument)
-            for number, allocate in allocators:
-                outputs.append(output := allocate())
-                values[number] = address_of(output)
-            run(values, (*arguments, *outputs))
-            return outputs[0] if len(outputs) == 1 else outputs or None
-
-        if len(self._calls) >= _MAX_CALLS:
-            self._calls.clear()
-        gpu = place.gpu if self.execution_backend == "auto" else None
-        launch = None if variant is None or gpu is None else (variant, gpu)
-        prepared = self._calls[key] = _Call(call, launch, None if binding.place else place)
-        return prepared
+        call = _Call(binding, place, allocators, arrays.address_reader(place.library))
+        return _remember(self._calls, key, call, _MAX_CALLS)
 
     def default_place(self) -> Place:
         """Where arrays go when no argument shows it."""
@@ -221,10 +235,9 @@ class JITKernel(Capturable, Inspectable):
         gpu = current_gpu()
         return gpu if gpu and gpu.runs(self.target) else None
 
-    def _backend(self, binding: Binding, place: Place) -> tuple[Variant | None, backends.Backend]:
-        owners = [*self.binder.inputs, *self.binder.outputs]
+    def _backend(self, place: Place, assumptions: Assumptions) -> tuple[Variant | None, backends.Backend]:
         if self.execution_backend == "reference":
-            return None, backends.reference_backend(self.prim_func.text, owners)
+            return None, self._reference
 
         if self.execution_backend == "auto" and place.gpu is not None:
             gpu = driver.device(place.gpu)
@@ -234,7 +247,7 @@ class JITKernel(Capturable, Inspectable):
                     f"{self.signature.name} is compiled for {target}, which {place.device} ({gpu.name}) "
                     'cannot run; choose another target, or execution_backend="sim"'
                 )
-            variant = self._variant(target, binding.multiples)
+            variant = self._variant(target, assumptions)
             return variant, backends.gpu_backend(variant, place)
 
         if self.execution_backend == "auto":
@@ -246,25 +259,27 @@ class JITKernel(Capturable, Inspectable):
                     'with execution_backend="sim" or TILEC_SIMULATE=1'
                 )
             _announce_simulation(self.target)
-        variant = self._variant(self.target, binding.multiples)
-        return variant, backends.simulator_backend(variant, owners)
+        variant = self._variant(self.target, assumptions)
+        return variant, backends.simulator_backend(variant, [*self.binder.inputs, *self.binder.outputs])
+
+    @functools.cached_property
+    def _reference(self) -> backends.Backend:
+        return backends.reference_backend(self.prim_func.text, [*self.binder.inputs, *self.binder.outputs])
 
     def _target_for(self, gpu: driver.Device) -> str:
         return self._requested_target or gpu.best_target or self.target
 
-    def _variant(self, target: str, multiples: dict[str, int]) -> Variant:
-        key = target, tuple(multiples.items())
-        if key not in self._variants:
-            self._variants[key] = get_variant(
-                self.prim_func.text, self.signature, target, self.options, multiples, self.steps
-            )
-        return self._variants[key]
+    def _variant(self, target: str, assumptions: Assumptions) -> Variant:
+        if (variant := self._variants.get((target, assumptions))) is None:
+            text = self.prim_func.text
+            variant = get_variant(text, self.signature, target, self.options, assumptions, self.steps)
+            _remember(self._variants, (target, assumptions), variant, _MAX_VARIANTS)
+        return variant
 
     @property
     def variant(self) -> Variant:
-        """The code that the last call ran. Before any call, the code for aligned arguments."""
-        parameters = self.signature.parameters
-        return self._latest[0] or self._variant(self.target, multiples(parameters, [0] * len(parameters)))
+        """The code that the last call ran. Before any call, the code for aligned arguments that lie apart."""
+        return self._latest[0] or self._variant(self.target, best_case(self.signature.parameters))
 
     @property
     def is_deferred(self) -> bool:
@@ -285,7 +300,7 @@ class JITKernel(Capturable, Inspectable):
         if arguments is not None:
             objects = tuple(map(arrays.duplicate, self.binder.order(arguments, {})))
             binding = self.binder.bind(objects)
-            variant, values = self._variant(variant.target, binding.multiples), binding.values
+            variant, values = self._variant(variant.target, binding.assumptions), binding.values
         conflicts = functools.partial(sample, variant, self.signature, self.binder, objects, values)
         report = Report(variant.lowered, variant.target, conflicts)
         if path is not None:
@@ -308,7 +323,7 @@ class JITKernel(Capturable, Inspectable):
         """Those that serve any call, and those that calls have needed so far."""
         from tilec.runtime.export import bundle
 
-        used = [variant.multiples for variant in self._variants.values()]
+        used = [variant.assumptions for variant in self._variants.values()]
         return bundle.compile_variants(self.signature, used, functools.partial(self._variant, target))
 
     def get_profiler(self, tensor_supply_type: TensorSupplyType = TensorSupplyType.Auto) -> Profiler:
@@ -323,6 +338,14 @@ class JITKernel(Capturable, Inspectable):
         if self.latency is None:
             raise ValueError(f"{self.signature.name} did not come from the autotuner")
         return {"latency": self.latency, "config": self.config, "ref_latency": self.ref_latency}
+
+
+def _remember(table: dict[Hashable, _Value], key: Hashable, value: _Value, capacity: int) -> _Value:
+    """A table that is full starts again, which is safe while other threads read it."""
+    if len(table) >= capacity:
+        table.clear()
+    table[key] = value
+    return value
 
 
 def backend_name(requested: str | None) -> str:

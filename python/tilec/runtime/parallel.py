@@ -16,12 +16,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tilec.compiler import Options
+from tilec.compiler import Assumptions, Options
 from tilec.errors import InternalError, TilecError
 from tilec.frontend.program import Program
 from tilec.math import cdiv
 from tilec.runtime import cache
-from tilec.runtime.binding import multiples
+from tilec.runtime.binding import best_case
 from tilec.runtime.cache import Steps
 from tilec.runtime.kernel import JITKernel, compile, deferring_compiles
 from tilec.runtime.workers import Worker, WorkerDied
@@ -73,11 +73,10 @@ class Compilers(contextlib.AbstractContextManager["Compilers"]):
             nothing: Future[Steps] = Future()
             nothing.set_result({})
             return nothing
-        parameters = kernel.signature.parameters
-        known = multiples(parameters, [0] * len(parameters))
+        known = best_case(kernel.signature.parameters)
         if arguments is not None:
             with contextlib.suppress(TilecError):  # The call will say what is wrong with them.
-                known = kernel.binder.bind(kernel.binder.order(arguments, {})).multiples
+                known = kernel.binder.bind(kernel.binder.order(arguments, {})).assumptions
         return self._threads.submit(self._compile, Recipe.of(kernel), known, assembles)
 
     def _compile(self, *request: Any) -> Steps:
@@ -118,7 +117,7 @@ class _Compiler:
         return _compile(*request)
 
 
-def _compile(recipe: Recipe, known: dict[str, int], assembles: bool) -> Steps:
+def _compile(recipe: Recipe, known: Assumptions, assembles: bool) -> Steps:
     text, steps = recipe.program.text, Steps()
     variant = cache.get_variant(text, cache.get_signature(text), recipe.target, recipe.options, known, steps)
     if assembles:

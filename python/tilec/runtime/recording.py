@@ -65,7 +65,7 @@ class Recording:
         pairs = zip(binder.inputs, inputs, strict=True)
         binding = binder.bind([self._traced(binder, parameter, each) for parameter, each in pairs])
         # These chose the variant.
-        for multiple in binding.multiples.values():
+        for multiple in binding.assumptions.multiples.values():
             int(multiple)
         if binding.place is None:
             int(self._tape.call(_current_gpu, 0))

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tilec.compiler import Lowered
+from tilec.compiler import Assumptions, Lowered
 from tilec.errors import ArgumentError
 from tilec.ir.host import Launch, LaunchSite, Services, Signature
 from tilec.runtime import driver
@@ -15,12 +15,14 @@ _MAX_GRID_YZ = 65535
 
 
 class Variant:
-    def __init__(
-        self, signature: Signature, target: str, multiples: dict[str, int], lowered: Lowered
-    ) -> None:
-        self.target, self.multiples, self.lowered, self.host = target, multiples, lowered, lowered.host
+    def __init__(self, signature: Signature, target: str, assumptions: Assumptions, lowered: Lowered) -> None:
+        self.target, self.assumptions, self.lowered, self.host = target, assumptions, lowered, lowered.host
         self._signature = signature
         self._functions: dict[int, list[driver.Function]] = {}
+
+    @property
+    def multiples(self) -> Mapping[str, int]:
+        return self.assumptions.multiples
 
     def plan(self, services: Services, values: list[Any]) -> list[Launch]:
         """The launches of one call, without those whose grid is empty."""

@@ -10,7 +10,7 @@ import pytest
 
 import tilec
 from tilec.analysis import rivals
-from tilec.compiler import stages
+from tilec.compiler import Assumptions, stages
 from tilec.passes import prefetch_loads
 from tilec.passes.options import Options
 from tilec.passes.specialize_warps import _MOST_RINGS
@@ -21,7 +21,9 @@ UNEVEN = ("chained gemms", "rows of one buffer")
 
 
 def lowered(kind, steps, target="sm_90a"):
-    return stages.run_passes(KINDS[kind][1](steps).text, target, Options(), {"A": 16, "B": 16})[1]["gpu"]
+    return stages.run_passes(KINDS[kind][1](steps).text, target, Options(), Assumptions({"A": 16, "B": 16}))[
+        1
+    ]["gpu"]
 
 
 def calls(*arguments):

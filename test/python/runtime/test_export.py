@@ -108,10 +108,10 @@ def test_a_variant_that_does_not_compile_is_left_out_and_its_calls_are_refused(t
     original = tilec.compile(twice, out_idx=-1)
     compile = original._variant
 
-    def only_aligned(target, multiples):
-        if "X" not in multiples:
+    def only_aligned(target, assumptions):
+        if "X" not in assumptions.multiples:
             raise CompileError("too much shared memory")
-        return compile(target, multiples)
+        return compile(target, assumptions)
 
     monkeypatch.setattr(original, "_variant", only_aligned)
     kernel = saved(original, tmp_path)

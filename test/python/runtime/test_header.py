@@ -12,10 +12,12 @@ from types import SimpleNamespace
 
 import fake_cuda
 import pytest
+import torch
 from saved_programs import product, twice
 
 import tilec
 import tilec.language as T
+from tilec.compiler import Assumptions
 from tilec.dtypes import dtype
 from tilec.ir.host import HostCode, LaunchSite, Parameter, Signature, arithmetic
 from tilec.ir.host.routine import FLOAT_TYPES, INTEGER_TYPES, Block, Op, Routine
@@ -138,7 +140,7 @@ def launcher(program, folder, targets="sm_90a"):
 
 def test_a_product_gets_its_tensor_maps_its_variant_and_its_target(tmp_path, monkeypatch, state):
     k = launcher(product, tmp_path, ["sm_80", "sm_90a"])
-    a, b, c = 0x1000, 0x2000, 0x3000
+    a, b, c = 1 << 40, 2 << 40, 3 << 40
     for variant, rows in ((0, 64), (0, 2**20), (1, 77)):
         maps = k.check(monkeypatch, a, b, c, rows, variant=variant)
         assert len(maps) >= 2 and state.launches[0].function.image.startswith(b"\x7fELF")
@@ -165,7 +167,7 @@ def test_a_product_gets_its_tensor_maps_its_variant_and_its_target(tmp_path, mon
     assert k.launch(a, b, c, 64) == "cuLaunchKernelEx"
 
     k.unload()
-    assert len(state.unloaded) == 3 and k.launch(a, b, c, 64) == "the module is not loaded"
+    assert len(state.unloaded) == 5 and k.launch(a, b, c, 64) == "the module is not loaded"
     state.launch_status, state.refuses_cubins, state.formats = 0, True, []
     for device, target in ((0, b".target sm_90a"), (2, b".target sm_80")):
         assert k.load(device) == "" == k.launch(a, b, c, 64)
@@ -181,6 +183,36 @@ def test_scratch_is_freed_and_a_refused_call_launches_nothing(tmp_path, monkeypa
     assert len(state.launches) == 2 and len(state.allocations) == 1
     assert k.load(2) == "this GPU runs none of the targets sm_90a"
     assert k.load(None) == "no CUDA context is current"
+
+
+def test_a_launch_finds_the_overlaps_that_python_does(tmp_path, state):
+    rows, stride = T.dynamic("rows"), T.dynamic("stride")
+
+    @T.prim_func
+    def main(A: T.StridedTensor((rows, 16), (stride, 1), "int8"), target: T.ptr):
+        B = T.make_tensor(target, (T.ceildiv(rows, 2), 16), "int8", (stride, 1))
+        with T.Kernel(1, threads=32):
+            for i, j in T.Parallel(T.ceildiv(rows, 2), 16):
+                B[i, j] = A[2 * i, j]
+
+    k, binder, generator = launcher(main, tmp_path), tilec.compile(main).binder, random.Random(0)
+    memory, seen = torch.zeros(1024, dtype=torch.int8), set()
+    for _ in range(200):
+        count, step, start, other = (
+            generator.choice(each) for each in ((1, 2, 5), (32, 48), *[range(0, 128, 8)] * 2)
+        )
+        a, target = memory.as_strided((count, 16), (step, 1), start), memory.data_ptr() + other
+        assert k.launch(a.data_ptr(), target, count, step) == ""
+        variant = k.variants[
+            next(
+                n
+                for n, each in enumerate(fake_cuda._functions[-len(k.variants) :])
+                if each is state.launches[-1].function
+            )
+        ]
+        assert variant.assumptions.overlaps == binder.bind([a, target]).assumptions.overlaps
+        seen.add(variant.assumptions.overlaps)
+    assert seen == {(), ((0, 1),)}
 
 
 def test_launches_keep_their_attributes(tmp_path, monkeypatch, state):
@@ -291,7 +323,7 @@ def test_every_operation_computes_what_python_does(tmp_path, monkeypatch):
     elements = [dtype.from_mlir(type) for type in types]
     parameters = tuple(Parameter(n, f"x{n}", "scalar", element) for n, element in enumerate(elements))
     kernels = {"kernel": SimpleNamespace(text="", binary=None)}
-    variant = SimpleNamespace(host=host, multiples={}, lowered=SimpleNamespace(kernels=kernels))
+    variant = SimpleNamespace(host=host, assumptions=Assumptions(), lowered=SimpleNamespace(kernels=kernels))
     bundle = Bundle(Signature("main", parameters, (), {}, None), [], {"sm_80": [variant]})
     header.write(tmp_path / "k.h", bundle, None)
     k = Launcher(tmp_path / "k.h", [variant])

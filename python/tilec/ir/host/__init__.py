@@ -5,6 +5,6 @@ from MLIR, needs the native module.
 """
 
 from tilec.ir.host.code import HostCode, Launch, LaunchSite, Services
-from tilec.ir.host.signature import Formula, Parameter, Signature
+from tilec.ir.host.signature import Formula, Parameter, Signature, View
 
-__all__ = ["Formula", "HostCode", "Launch", "LaunchSite", "Parameter", "Services", "Signature"]
+__all__ = ["Formula", "HostCode", "Launch", "LaunchSite", "Parameter", "Services", "Signature", "View"]

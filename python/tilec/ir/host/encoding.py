@@ -12,7 +12,7 @@ from tilec.dtypes import dtype
 from tilec.errors import SourceLine
 from tilec.ir.host.code import HostCode, LaunchSite
 from tilec.ir.host.routine import Block, Op, Routine
-from tilec.ir.host.signature import Formula, Parameter, Signature
+from tilec.ir.host.signature import Formula, Parameter, Signature, View
 
 Json = dict[str, Any]
 
@@ -29,6 +29,7 @@ def encode_signature(signature: Signature) -> Json:
                 "strides": _encode_extents(parameter.strides),
                 "used": parameter.is_used,
                 "written": parameter.is_written,
+                "views": parameter.views and [*map(_encode_view, parameter.views)],
             }
             for parameter in signature.parameters
         ],
@@ -50,6 +51,7 @@ def decode_signature(data: Json) -> Signature:
             strides=_decode_extents(each["strides"], names),
             is_used=bool(each["used"]),
             is_written=bool(each["written"]),
+            views=_decode_views(each, names),
         )
         for number, each in enumerate(data["parameters"])
     )
@@ -100,6 +102,23 @@ def decode_host_code(data: Json) -> HostCode:
     assertions = tuple((str(each["message"]), _decode_line(each["where"])) for each in data["assertions"])
     names = tuple(map(str, data["argument_names"]))
     return HostCode(str(data["name"]), names, _decode_routine(data["routine"]), sites, assertions)
+
+
+def _encode_view(view: View) -> Json:
+    shape, strides = map(_encode_extents, (view.shape, view.strides))
+    return {"dtype": str(view.dtype), "shape": shape, "strides": strides}
+
+
+def _decode_views(parameter: Json, names: Sequence[str]) -> tuple[View, ...] | None:
+    if "views" not in parameter:
+        # Such a file has no code for overlap, so only what is sure to be reached may count.
+        return (View(dtype("uint8"), (), ()),) if parameter["kind"] == "pointer" else None
+    if parameter["views"] is None:
+        return None
+    return tuple(
+        View(dtype(each["dtype"]), *(_decode_extents(each[key], names) for key in ("shape", "strides")))
+        for each in parameter["views"]
+    )
 
 
 def _encode_extents(extents: Iterable[int | Formula]) -> list[int | Json]:

@@ -64,6 +64,15 @@ def _translate(routine: Routine, texts: dict[int, str]) -> Callable[[Sequence[An
 
 
 @dataclass(frozen=True)
+class View:
+    """A tensor that the program makes of a pointer. `shape` and `strides` count elements."""
+
+    dtype: dtype
+    shape: tuple[int | Formula, ...]
+    strides: tuple[int | Formula, ...]
+
+
+@dataclass(frozen=True)
 class Parameter:
     """An argument of the program. `shape` and `strides` count elements, and only a tensor has them."""
 
@@ -77,10 +86,18 @@ class Parameter:
     #: Whether the program's effect can depend on it.
     is_used: bool = True
     is_written: bool = False
+    #: For a pointer, all that the program reaches through it, if the host can know that.
+    views: tuple[View, ...] | None = None
 
     @property
     def is_address(self) -> bool:
         return self.kind in ("tensor", "pointer")
+
+    @property
+    def extents(self) -> list[int | Formula]:
+        """All its sizes and strides, and those of its views."""
+        layouts: list[Parameter | View] = [self, *(self.views or ())]
+        return [extent for each in layouts for extent in (*each.shape, *each.strides)]
 
 
 @dataclass(frozen=True)

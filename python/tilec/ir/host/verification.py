@@ -43,7 +43,8 @@ def _verify_parameter(parameter: Parameter, parameters: Sequence[Parameter]) -> 
     _require(has_its_type[parameter.kind] and element.lanes == 1, problem)
     rank = len(parameter.shape) if parameter.kind == "tensor" else 0
     _require(len(parameter.shape) == len(parameter.strides) == rank, problem)
-    for extent in (*parameter.shape, *parameter.strides):
+    _require(all(len(view.shape) == len(view.strides) for view in parameter.views or ()), problem)
+    for extent in parameter.extents:
         if isinstance(extent, Formula):
             read = [parameters[number] for number in extent.routine.body.arguments]
             _Verifier(extent.routine, None).routine(read, "i")

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tilec.compiler import Assumptions
 from tilec.errors import ArgumentError, CompileError
 from tilec.ir.host import Formula, Signature
-from tilec.runtime.binding import multiples
+from tilec.runtime import overlap
+from tilec.runtime.binding import best_case, multiples
 from tilec.runtime.log import logger
 from tilec.runtime.target import determine_target
 from tilec.runtime.variant import Variant
@@ -20,7 +22,7 @@ class Bundle(NamedTuple):
     signature: Signature
     #: As `tilec.compile` takes it.
     out_idx: Sequence[int]
-    #: Each target's variants. A call runs the first whose multiples hold.
+    #: Each target's variants. A call runs the first whose assumptions hold.
     variants: Mapping[str, Sequence[Variant]]
 
 
@@ -38,24 +40,30 @@ def collect(kernel: JITKernel, targets: Any) -> Bundle:
 
 
 def compile_variants(
-    signature: Signature, used: Iterable[dict[str, int]], compile: Callable[[dict[str, int]], Variant]
+    signature: Signature, used: Iterable[Assumptions], compile: Callable[[Assumptions], Variant]
 ) -> list[Variant]:
     """Variants for aligned arguments, for any number of aligned rows, for anything, and for each of `used`.
 
-    Those that assume the most come first.
+    The first and the third come also for arguments that overlap. Those that assume the most come first.
     """
     parameters = signature.parameters
     row_extents = (extent for p in parameters for extent in (*p.strides, *p.shape[-1:]))
     in_rows = {number for extent in row_extents if isinstance(extent, Formula) for number in extent.reads}
-    aligned = multiples(parameters, [0] * len(parameters))
+    best, any_overlap = best_case(parameters), overlap.overlap_sets(overlap.conflicts(parameters))
     ragged = multiples(parameters, [0 if p.is_address or p.number in in_rows else 1 for p in parameters])
-    others = {tuple(each.items()) for each in (ragged, {}, *used) if each != aligned}
+    apart = Assumptions(ragged), Assumptions()
+    in_place = Assumptions(best.multiples, any_overlap), Assumptions({}, any_overlap)
 
-    variants = [compile(aligned)]
-    for assumed in sorted(others, key=lambda items: (-sum(m.bit_length() - 1 for _, m in items), items)):
+    variants = [compile(best)]
+    for assumptions in sorted({*apart, *in_place, *used} - {best}, key=_generality):
         try:
-            variants.append(compile(dict(assumed)))
+            variants.append(compile(assumptions))
         except CompileError as error:
-            message = "tilec: %s is saved without code that assumes only the multiples %s: %s"
-            logger.warning(message, signature.name, dict(assumed), error)
+            logger.warning("tilec: %s is saved without code for %s: %s", signature.name, assumptions, error)
     return variants
+
+
+def _generality(assumptions: Assumptions) -> tuple[Any, ...]:
+    known_bits = sum(multiple.bit_length() - 1 for multiple in assumptions.multiples.values())
+    overlaps = assumptions.overlaps
+    return bool(overlaps), -known_bits, sum(map(len, overlaps)), repr(assumptions)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from tilec.ir.host import HostCode
+from tilec.ir.host import Formula, HostCode
 from tilec.ir.host.arithmetic import NEGATIONS, RELATIONS, wrapper
 from tilec.ir.host.routine import FLOAT_TYPES, INTEGER_TYPES, Block, Op
 
@@ -113,6 +113,18 @@ def translate(code: HostCode, name: str, sites: str, first_site: int) -> str:
     translator.block(body, ())
     header = f"static inline bool {name}({', '.join(parameters)}) {{"
     return "\n".join([header, "  (void)call;", *translator.lines, "  return true;", "}"])
+
+
+def translate_formula(formula: Formula, name: str) -> str:
+    """A function of a call, a place for the result and the arguments that `formula` reads, in order."""
+    body = formula.routine.body
+    translator = _Translator(HostCode(name, (), formula.routine, (), ()), "", 0)
+    parameters = ["PREFIX_impl_call *call", "int64_t *result"]
+    parameters += (f"{held_type(formula.routine.types[n])} v{n:d}" for n in body.arguments)
+    translator.block(body._replace(yields=()), ())
+    header = f"static inline bool {name}({', '.join(parameters)}) {{"
+    footer = [f"  *result = v{body.yields[0]:d};", "  return true;", "}"]
+    return "\n".join([header, "  (void)call;", *translator.lines, *footer])
 
 
 class _Translator:

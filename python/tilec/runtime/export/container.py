@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import tilec
 from tilec import targets
-from tilec.compiler import CompiledKernel, Lowered
+from tilec.compiler import Assumptions, CompiledKernel, Lowered
 from tilec.errors import FormatError
 from tilec.ir.host import Signature, encoding, verification
 from tilec.ir.printing import PrintLog
@@ -64,7 +64,8 @@ def _encode_variant(variant: Variant, folder: str, members: dict[str, bytes]) ->
     }
     return {
         "target": variant.target,
-        "multiples": variant.multiples,
+        "multiples": variant.assumptions.multiples,
+        "overlaps": variant.assumptions.overlaps,
         "host": encoding.encode_host_code(variant.host),
         "kernels": kernels,
         "report": lowered.explain(),
@@ -152,7 +153,9 @@ def _decode_variant(
     if is_this_release and data["simulator_ir"] is not None:
         stages["gpu"] = contents.reader(data["simulator_ir"], bytes.decode)
     multiples = {str(name): max(int(multiple), 1) for name, multiple in data["multiples"].items()}
-    return Variant(signature, target, multiples, Lowered(target, host, kernels, stages, lambda: report))
+    overlaps = tuple(tuple(map(int, members)) for members in data.get("overlaps", ()))
+    lowered = Lowered(target, host, kernels, stages, lambda: report)
+    return Variant(signature, target, Assumptions(multiples, overlaps), lowered)
 
 
 class _SavedKernel(CompiledKernel):

@@ -15,6 +15,7 @@ from tilec.runtime.driver.cuda import capability_of, runs_on_later_gpus
 from tilec.runtime.export import c_code
 from tilec.runtime.export.bundle import Bundle
 from tilec.runtime.export.c_code import literal
+from tilec.runtime.export.c_overlap import OverlapTests
 from tilec.runtime.storage import archive
 from tilec.runtime.target import is_amd
 from tilec.runtime.variant import Variant
@@ -47,6 +48,7 @@ class _Header:
             self._names.append(name)
         #: The name of the array that holds each image.
         self._images: dict[bytes, str] = {}
+        self._overlaps = OverlapTests(self._parameters)
 
     def lines(self) -> Iterator[str]:
         counts = (sum(len(each.host.sites) for each in group) for group in self._bundle.variants.values())
@@ -57,6 +59,7 @@ class _Header:
         yield "/* The program. */\n"
         for target in self._targets:
             yield from self._target(target, self._bundle.variants[target])
+        yield from self._overlaps.functions()
         yield from self._load()
         yield from self._launch()
         yield "\n#endif"
@@ -138,6 +141,7 @@ class _Header:
         for parameter, name in named:
             type = types[parameter.number]
             yield f"  {c_code.held_type(type)} v{parameter.number} = {c_code.converted(name, type)};"
+        yield from (f"  {line}" for line in self._overlaps.statements())
         values = "".join(f", v{parameter.number}" for parameter in self._parameters)
 
         yield "  for (int run = 0; run < 2 && call.status.code == CUDA_SUCCESS; run++) {"
@@ -146,12 +150,15 @@ class _Header:
         for index, target in enumerate(self._targets, 1):
             variants = self._bundle.variants[target]
             for number, variant in enumerate(variants):
-                tests = [f"v{p.number} % {m} == 0" for p, _ in named if (m := variant.multiples.get(p.name))]
+                multiples = variant.assumptions.multiples
+                tests = [f"v{p.number} % {m} == 0" for p, _ in named if (m := multiples.get(p.name))]
+                tests += (f"!{flag}" for flag in self._overlaps.forbidden(variant.assumptions))
                 yield f"    {keyword} ({' && '.join([f'module->target == {index}', *tests])})"
                 yield f"      PREFIX_impl_{target}_{number}(&call{values});"
                 keyword = "else if"
-            if needed := variants[-1].multiples:
-                terms = (f"`{name}` to be a multiple of {m}" for name, m in needed.items())
+            last = variants[-1].assumptions
+            terms = [f"`{name}` to be a multiple of {m}" for name, m in last.multiples.items()]
+            if terms := [*terms, *self._overlaps.forbidden(last).values()]:
                 message = f"the saved code needs {', '.join(terms)}"
                 yield f"    else if (module->target == {index})"
                 yield f"      PREFIX_impl_refuse(&call, {literal(message)});"

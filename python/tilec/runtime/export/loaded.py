@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import importlib
+import itertools
 import os
 from pathlib import Path
 from typing import Any
 
 from tilec import targets
+from tilec.compiler import Assumptions
 from tilec.errors import ArgumentError, UnsupportedError
 from tilec.runtime import backends, driver
 from tilec.runtime.arrays import Place
-from tilec.runtime.binding import Binding
 from tilec.runtime.export import container
 from tilec.runtime.kernel import JITKernel, backend_name
 from tilec.runtime.target import current_gpu, determine_target
@@ -62,9 +63,19 @@ class LoadedKernel(JITKernel):
         runnable = [name for name in targets.NAMES if name in self.targets and gpu.runs(name)]
         return self._requested_target or (runnable[-1] if runnable else self.target)
 
-    def _variant(self, target: str, multiples: dict[str, int]) -> Variant:
-        for variant in self.variants_to_save(target):
-            unmet = [(name, m) for name, m in variant.multiples.items() if multiples.get(name, 1) % m]
+    def _variant(self, target: str, assumptions: Assumptions) -> Variant:
+        variants = self.variants_to_save(target)
+        for pair in (pair for members in assumptions.overlaps for pair in itertools.combinations(members, 2)):
+            variants = [variant for variant in variants if variant.assumptions.allows_overlap(*pair)]
+            if not variants:
+                first, second = (self.signature.parameters[number].name for number in pair)
+                raise ArgumentError(
+                    f"{self.signature.name}: `{first}` and `{second}` may overlap, and {self.path} has no "
+                    "code for that; pass a copy of one, or compile and save the kernel again"
+                )
+        known = assumptions.multiples
+        for variant in variants:
+            unmet = [(name, m) for name, m in variant.multiples.items() if known.get(name, 1) % m]
             if not unmet:
                 return variant
         name, multiple = unmet[0]
@@ -75,10 +86,10 @@ class LoadedKernel(JITKernel):
             f"since {self.path} has no code for other values"
         )
 
-    def _backend(self, binding: Binding, place: Place) -> tuple[Variant | None, backends.Backend]:
+    def _backend(self, place: Place, assumptions: Assumptions) -> tuple[Variant | None, backends.Backend]:
         if self.execution_backend == "sim" or (place.gpu is None and not self._usable_gpu()):
             self._require_simulator()
-        return super()._backend(binding, place)
+        return super()._backend(place, assumptions)
 
     def _require_simulator(self) -> None:
         problem = f"{self.signature.name} is not being run on a GPU for {self.target}, and the simulator"

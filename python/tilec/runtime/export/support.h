@@ -155,6 +155,46 @@ static inline double PREFIX_impl_f64_of(uint64_t bits) {
   return value;
 }
 
+/* Overlap. A view is its address, the bits of an element, its rank, its sizes and its strides in elements. */
+
+/* The span in bytes of its addresses, or with a `period` of their remainders. It is negative if unknown. */
+static inline int64_t PREFIX_impl_span(const int64_t *view, int64_t period) {
+  const int64_t rank = view[2], *sizes = view + 3, *strides = sizes + rank;
+  uint64_t bits = (uint64_t)view[1];
+  for (int dim = 0; dim < rank; dim++)
+    if (sizes[dim] == 0)
+      return 0;
+  for (int dim = 0; dim < rank; dim++) {
+    uint64_t stride = (uint64_t)strides[dim] * (uint64_t)view[1];
+    if (sizes[dim] < 0 || (sizes[dim] > 1 && strides[dim] < 0))
+      return -1;
+    bits += (uint64_t)(sizes[dim] - 1) * (period ? stride % (8 * (uint64_t)period) : stride);
+  }
+  return (int64_t)((bits + 7) / 8);
+}
+
+/* Whether each of two views keeps to its own part of some stride of the first. */
+static inline bool PREFIX_impl_interleave(const int64_t *a, const int64_t *b) {
+  for (int dim = 0; dim < a[2]; dim++) {
+    int64_t period = (int64_t)((uint64_t)a[3 + a[2] + dim] * (uint64_t)a[1] / 8), lead;
+    if (period == 0)
+      continue;
+    lead = ((b[0] - a[0]) % period + period) % period;
+    if (PREFIX_impl_span(a, period) <= lead && lead <= period - PREFIX_impl_span(b, period))
+      return true;
+  }
+  return false;
+}
+
+static inline bool PREFIX_impl_may_overlap(const int64_t *a, const int64_t *b) {
+  int64_t ours = PREFIX_impl_span(a, 0), theirs = PREFIX_impl_span(b, 0);
+  if (ours == 0 || theirs == 0)
+    return false;
+  if (ours < 0 || theirs < 0)
+    return true;
+  return b[0] - a[0] < ours && a[0] - b[0] < theirs && !PREFIX_impl_interleave(a, b) && !PREFIX_impl_interleave(b, a);
+}
+
 /* What host code asks of the driver. Each returns false once it has set the call's status. */
 
 static inline bool PREFIX_impl_scratch(PREFIX_impl_call *call, int64_t size_bytes, int64_t *address) {

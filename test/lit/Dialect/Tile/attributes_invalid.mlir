@@ -121,6 +121,16 @@ func.func private @multiple(i32, i32 {tile.multiple = 0})
 
 // -----
 
+// expected-error @below {{tile.overlap_set of argument 0 must be a non-negative integer on a pointer}}
+func.func private @negative_overlap_set(!tile.ptr {tile.overlap_set = -1})
+
+// -----
+
+// expected-error @below {{tile.overlap_set of argument 1 must be a non-negative integer on a pointer}}
+func.func private @integer_overlap_set(!tile.ptr {tile.overlap_set = 0}, i32 {tile.overlap_set = 0})
+
+// -----
+
 // expected-error @below {{must be scalar or symbol}}
 func.func private @integer_tensor(i32 {tile.kind = "tensor"})
 

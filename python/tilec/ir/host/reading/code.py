@@ -38,11 +38,10 @@ def read_host_code(module: ir.Module) -> HostCode:
     )
 
 
-def slice_of(result: ir.Value) -> Routine:
-    """The ops that compute `result` from the function's arguments, which keep their numbers."""
+def slice_of(result: ir.Value, arguments: Iterable[ir.Value]) -> Routine:
+    """The ops that compute `result` from the function's `arguments`, which keep their numbers."""
     reader, reads = _Reader(), set()
-    is_argument = isinstance(result, ir.BlockArgument)
-    reader.define((result.owner if is_argument else result.owner.operation.block).arguments)
+    reader.define(arguments)
     for value in bottom_up(result, lambda value: op.operands if (op := producer(value)) else ()):
         if isinstance(value, ir.BlockArgument):
             reads.add(reader.numbers[value])

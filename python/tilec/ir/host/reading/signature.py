@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from tilec._mlir import ir, native
 from tilec.dtypes import dtype
+from tilec.errors import UnsupportedError
 from tilec.ir.context import source_line
 from tilec.ir.host.reading.code import slice_of
 from tilec.ir.host.reading.function import argument_attribute, argument_names, host_function, tensor_layout
-from tilec.ir.host.signature import Formula, Parameter, Signature
+from tilec.ir.host.signature import Formula, Parameter, Signature, View
 from tilec.ir.scalars import constant_value
+from tilec.ir.walk import bottom_up, producer
 
 
 def read_signature(module: ir.Module) -> Signature:
@@ -29,9 +31,8 @@ def read_signature(module: ir.Module) -> Signature:
         kind = stated.value if stated is not None else "tensor" if is_address else "scalar"
         shape = strides = ()  # type: tuple[int | Formula, ...]
         if kind == "tensor" and value in declarations:
-            tensor = declarations[value]
-            element = dtype.from_mlir(str(tensor.results[0].type.element_type))
-            shape, strides = (tuple(_extent(v, names) for v in values) for values in tensor_layout(tensor))
+            view = _view(declarations[value], function)
+            element, shape, strides = view.dtype, view.shape, view.strides
         elif is_address:
             kind, element = "pointer", dtype("handle")
         else:
@@ -41,8 +42,9 @@ def read_signature(module: ir.Module) -> Signature:
             )
         uses = list(_final_uses(value))
         is_written = is_address and any(_writes(user, operand) for user, operand in uses)
+        views = _views(value, function) if kind == "pointer" else None
         parameters.append(
-            Parameter(number, names[number], kind, element, shape, strides, bool(uses), is_written)
+            Parameter(number, names[number], kind, element, shape, strides, bool(uses), is_written, views)
         )
 
     outputs = attributes["tile.outputs"] if "tile.outputs" in attributes else ()  # noqa: SIM401
@@ -56,10 +58,30 @@ def read_signature(module: ir.Module) -> Signature:
     )
 
 
-def _extent(value: ir.Value, names: Sequence[str]) -> int | Formula:
+def _view(tensor: ir.OpView, function: ir.OpView) -> View:
+    shape, strides = (tuple(_extent(each, function) for each in values) for values in tensor_layout(tensor))
+    return View(dtype.from_mlir(str(tensor.results[0].type.element_type)), shape, strides)
+
+
+def _views(pointer: ir.BlockArgument, function: ir.OpView) -> tuple[View, ...] | None:
+    """None unless the pointer serves only to make tensors whose layouts the host can compute."""
+    users = [use.owner for use in pointer.uses]
+    if not all(user.name == "tile.tensor" for user in users):
+        return None
+    for extent in (operand for user in users for operand in list(user.operands)[1:]):
+        for value in bottom_up(extent, lambda value: op.operands if (op := producer(value)) else ()):
+            if isinstance(value, ir.BlockArgument) and value.owner != pointer.owner:
+                return None
+    try:
+        return tuple(dict.fromkeys(_view(user, function) for user in users))
+    except UnsupportedError:
+        return None
+
+
+def _extent(value: ir.Value, function: ir.OpView) -> int | Formula:
     if (number := constant_value(value)) is not None:
         return int(number)
-    formula = Formula.of(slice_of(value), names)
+    formula = Formula.of(slice_of(value, function.regions[0].blocks[0].arguments), argument_names(function))
     return formula if formula.reads else formula.evaluate(())
 
 
