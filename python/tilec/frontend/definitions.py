@@ -109,16 +109,44 @@ def enclosing_names(function: Any) -> dict[str, Any]:
     return _enclosing[function]
 
 
+def known_enclosing_names(function: FunctionType) -> dict[str, Any]:
+    """What `enclosing_names` has found, if it has been asked."""
+    return _enclosing.get(function, {})
+
+
+def late_annotations(function: FunctionType) -> tuple[CodeType, ...]:
+    """The code of the annotations that tracing may evaluate. The function's own code lacks most of them."""
+    try:
+        tree = definition(function)
+    except CompileError:
+        return ()
+    names = {name for name, annotation in function.__annotations__.items() if type(annotation) is str}
+    return _compile_annotations(tree, frozenset(names))
+
+
+@functools.lru_cache(maxsize=1024)
+def _compile_annotations(function: ast.FunctionDef, late_parameters: frozenset[str]) -> tuple[CodeType, ...]:
+    parameters = [x for x in ast.walk(function.args) if getattr(x, "arg", None) in late_parameters]
+    found = _annotations(*parameters, *function.body)
+    return tuple(compile(ast.Expression(each), "", "eval", dont_inherit=True) for each in found)
+
+
+def _annotations(*trees: ast.AST) -> Iterator[ast.expr]:
+    """Each one, and the expression that any string in it spells."""
+    owners = (x for tree in trees for x in ast.walk(tree) if isinstance(x, (ast.arg, ast.AnnAssign)))
+    for annotation in filter(None, (owner.annotation for owner in owners)):
+        yield annotation.value if isinstance(annotation, ast.Starred) else annotation
+        for node in ast.walk(annotation):
+            if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                with contextlib.suppress(SyntaxError, ValueError):
+                    compile(node.value.strip(), "", "eval")
+                    yield ast.parse(node.value.strip(), mode="eval").body
+
+
 def _names_in_annotations(function: ast.FunctionDef) -> set[str]:
-    names = set()
-    nodes = [x.annotation for x in ast.walk(function) if isinstance(x, (ast.arg, ast.AnnAssign))]
-    for node in (node for annotation in nodes if annotation for node in ast.walk(annotation)):
-        if isinstance(node, ast.Name):
-            names.add(node.id)
-        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
-            with contextlib.suppress(SyntaxError, ValueError):
-                names.update(compile(node.value.strip(), "", "eval").co_names)
-    return names
+    return {
+        x.id for annotation in _annotations(function) for x in ast.walk(annotation) if isinstance(x, ast.Name)
+    }
 
 
 def _first_line(code: CodeType) -> SourceLine:

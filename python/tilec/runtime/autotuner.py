@@ -11,6 +11,7 @@ from typing import Any
 from tilec.runtime import arrays, driver
 from tilec.runtime.capture import Capturable, is_capturing
 from tilec.runtime.functions import JITFunction, freeze
+from tilec.runtime.guards import GuardedTable, Guards, watch
 from tilec.runtime.jit import jit
 from tilec.runtime.kernel import JITKernel, compile
 from tilec.runtime.tuning.options import TrialOptions, get_autotune_inputs
@@ -45,8 +46,8 @@ class TunedFunction(Capturable):
         self.jit_impl = function
         self._configs = configs if callable(configs) else list(configs)
         self._options, self._ignored = options, ignored
-        self._choices: dict[Hashable, AutotuneResult | None] = {}
-        self._functions: dict[Hashable, JITFunction] = {}
+        self._choices: GuardedTable[AutotuneResult | None] = GuardedTable()
+        self._functions: GuardedTable[JITFunction] = GuardedTable()
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         """A factory returns the best kernel, and an eager function runs it."""
@@ -78,9 +79,21 @@ class TunedFunction(Capturable):
         given = {**dict(zip(parameters, arguments, strict=False)), **keywords}
         problem = tuple((name, _key(given[name])) for name in sorted(given) if name not in self._ignored)
         key = problem, _key(arguments[len(parameters) :]), _key(get_autotune_inputs())
-        if key in self._choices:
-            return self._choices[key]
+        if entry := self._choices.get(key):
+            return entry.value
+        stale = self._choices.newest(key)
+        fixed = {name: value for name, value in given.items() if not hasattr(value, "__dlpack__")}
+        tune = functools.partial(self._search, arguments, keywords, given, stale.value if stale else None)
+        return self._choices.put(key, *watch(self.jit_impl.func, fixed, tune)).value
 
+    def _search(
+        self,
+        arguments: tuple[Any, ...],
+        keywords: dict[str, Any],
+        given: dict[str, Any],
+        stale: AutotuneResult | None,
+    ) -> AutotuneResult | None:
+        """An earlier result stands if what has changed since leaves its winner's program as it was."""
         configs = list(self._configs(*arguments, **keywords)) if callable(self._configs) else self._configs
         _check_names(self.jit_impl.func, configs)
 
@@ -94,18 +107,16 @@ class TunedFunction(Capturable):
             return compile(program, **{**function.options, "verbose": False})
 
         if any(given.keys() & config.keys() for config in configs):
-            self._choices[key] = None
-        else:
-            tuned = {name for config in configs for name in config}
-            defaults = {
-                name: parameter.default
-                for name, parameter in parameters.items()
-                if parameter.default is not parameter.empty and name not in tuned
-            }
-            function = self.jit_impl.func
-            request = Request(function, configs, self._options, draft, build, defaults | given, self._ignored)
-            self._choices[key] = search(request)
-        return self._choices[key]
+            return None
+        tuned = {name for config in configs for name in config}
+        defaults = {
+            name: parameter.default
+            for name, parameter in self.jit_impl.signature.parameters.items()
+            if parameter.default is not parameter.empty and name not in tuned
+        }
+        function = self.jit_impl.func
+        request = Request(function, configs, self._options, draft, build, defaults | given, self._ignored)
+        return stale if stale and request.is_answered_by(stale) else search(request)
 
     def _configured(self, config: Config) -> tuple[JITFunction, Config]:
         """The function that has the configuration's `pass_configs`, and the keywords to give it."""
@@ -113,11 +124,10 @@ class TunedFunction(Capturable):
         if not (pass_configs := keywords.pop("pass_configs", None)):
             return self.jit_impl, keywords
         key = _key(pass_configs)
-        if key not in self._functions:
-            self._functions[key] = jit(
-                self.jit_impl.func, **_with_pass_configs(self.jit_impl.options, pass_configs)
-            )
-        return self._functions[key], keywords
+        if not (entry := self._functions.get(key)):
+            function = jit(self.jit_impl.func, **_with_pass_configs(self.jit_impl.options, pass_configs))
+            entry = self._functions.put(key, function, Guards())
+        return entry.value, keywords
 
 
 class AutoTuner:

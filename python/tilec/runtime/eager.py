@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import operator
+import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -16,7 +18,11 @@ from tilec.runtime import arrays
 from tilec.runtime.capture import is_capturing
 from tilec.runtime.fast_path import FastPath
 from tilec.runtime.functions import JITFunction, freeze
+from tilec.runtime.guards import GuardedTable, Guards, own_changes_ignored, watch
+from tilec.runtime.guards.table import Entry
 from tilec.runtime.kernel import JITKernel
+
+_recording = threading.Lock()
 
 
 class _Source(NamedTuple):
@@ -67,6 +73,17 @@ class _Call(NamedTuple):
     values: dict[str, Any]
     constants: dict[str, int]
     template: _Template
+    #: Those of the template.
+    guards: Guards
+
+
+class _Replays:
+    """A function's recorded calls, which are right while the guards of all their kernels hold."""
+
+    __slots__ = ("fast", "guards")
+
+    def __init__(self) -> None:
+        self.fast, self.guards = FastPath(), Guards()
 
 
 class Eager(JITFunction):
@@ -88,16 +105,25 @@ class Eager(JITFunction):
         self._defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         self._names = frozenset(p.name for p in parameters)
         self._compile_time = [p.name for p in parameters if p.name not in types]
-        self._templates: dict[Hashable, _Template] = {}
-        self._fast = FastPath()
+        self._templates: GuardedTable[_Template] = GuardedTable()
+        self._replays = _Replays()
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if is_capturing():
             return self.call_captured(arguments, keywords)
         # A recording fixes the compile-time arguments and the sizes that its kernel states, so each T.const.
-        result = self._fast.call(arguments, keywords)
-        if result is not NotImplemented:
-            return result
+        replays = self._replays
+        # Python is slower to call an attribute that is no method than to read it and then call it.
+        hold, replay = replays.guards.hold, replays.fast.call
+        if hold():
+            result = replay(arguments, keywords)
+            if result is not NotImplemented:
+                return result
+        else:
+            self._replays = _Replays()
+        return self._call_and_record(arguments, keywords)
+
+    def _call_and_record(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         call = self._bind(arguments, keywords)
         for name in call.template.parameters:
             if name not in call.values:
@@ -107,13 +133,21 @@ class Eager(JITFunction):
             values = self.values_of(arguments, keywords)
             return [values[name] for name in call.template.parameters]
 
-        return self._kernel(call).call_and_record(self._fast, route, arguments, keywords)
+        kernel, guards = self._kernel(call)
+        if any(arrays.is_torch(call.values[name]) for name in self._compile_time):
+            return kernel(*route(arguments, keywords))  # No recording can fix a tensor.
+        with _recording:
+            replays = self._replays
+            replays.guards = replays.guards | call.guards | guards
+        return kernel.call_and_record(replays.fast, route, arguments, keywords)
 
     def compile(self, *arguments: Any, **keywords: Any) -> JITKernel:
-        return self._kernel(self._bind(arguments, keywords))
+        return self._kernel(self._bind(arguments, keywords)).value
 
     def get_tir(self, *arguments: Any, **keywords: Any) -> Program:
-        return self._trace(self._bind(arguments, keywords))
+        call = self._bind(arguments, keywords)
+        with own_changes_ignored():
+            return self._trace(call)
 
     def run_time_types(self, **compile_time: Any) -> dict[str, Any]:
         """The type of each parameter that a launch takes, in order."""
@@ -125,8 +159,16 @@ class Eager(JITFunction):
     def is_run_time(self, parameter: str) -> bool:
         return parameter in self._types
 
-    def _kernel(self, call: _Call) -> JITKernel:
-        return self._kernels.get(call.key) or self._build(call.key, self._trace(call))
+    def _kernel(self, call: _Call) -> Entry[JITKernel]:
+        if entry := self._kernels.get(call.key):
+            return entry
+        if self._kernels.is_half_full:
+            # A replay does not count as a use. Now each kernel that is still called will show that it is.
+            self._replays = _Replays()
+        return self._add(call.key, self._fixed(call.values), functools.partial(self._trace, call))
+
+    def _fixed(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: values[name] for name in self._compile_time}
 
     def _trace(self, call: _Call) -> Program:
         return program.trace(self.func, self._types, call.values, call.constants)
@@ -152,13 +194,17 @@ class Eager(JITFunction):
             fixed = tuple([freeze(values[name]) for name in self._compile_time])
         except KeyError as missing:
             raise self._wrong_call(f"the argument `{missing.args[0]}` is missing") from None
-        template = self._templates.get(fixed) or self._templates.setdefault(fixed, self._probe(values))
+        template, guards = self._templates.get(fixed) or self._add_template(fixed, values)
         if not self._more_keywords and (unknown := extra.keys() - template.constants.keys()):
             raise self._wrong_call(f"`{unknown.pop()}` is neither a parameter nor a T.const")
         constants = {
             name: self._constant(name, sources, values) for name, sources in template.constants.items()
         }
-        return _Call((fixed, *map(freeze, constants.values())), values, constants, template)
+        return _Call((fixed, *map(freeze, constants.values())), values, constants, template, guards)
+
+    def _add_template(self, key: Hashable, values: Mapping[str, Any]) -> Entry[_Template]:
+        template, guards = watch(self.func, self._fixed(values), functools.partial(self._probe, values))
+        return self._templates.put(key, template, guards)
 
     def _probe(self, values: Mapping[str, Any]) -> _Template:
         probe = program.probe(self.func, self._types, values)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
 import re
@@ -16,7 +17,10 @@ from tilec.frontend.program import Program
 from tilec.frontend.source import user_line
 from tilec.runtime import kernel
 from tilec.runtime.capture import Capturable, is_capturing
+from tilec.runtime.guards import GuardedTable, Guards, own_changes_ignored, watch
+from tilec.runtime.guards.table import Entry
 from tilec.runtime.kernel import JITKernel
+from tilec.runtime.log import logger
 
 #: A file's name may have 255 bytes, and a character takes up to four.
 _LONGEST_FILE_STEM = 60
@@ -38,6 +42,8 @@ def freeze(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return kind, value.dtype, value.shape, value.tobytes()
     if isinstance(value, Hashable):
+        if dataclasses.is_dataclass(kind) and kind.__hash__ is not object.__hash__:
+            return kind, *(freeze(getattr(value, field.name, None)) for field in dataclasses.fields(kind))
         return kind, value
     if hasattr(value, "__dict__"):
         return kind, freeze(vars(value))
@@ -53,8 +59,9 @@ class JITFunction(Capturable):
         functools.update_wrapper(self, function, updated=())
         self.func, self.options = function, options
         self.signature = inspect.signature(function)
+        self._name = getattr(function, "__name__", "the function")
         self._debug_root_path = debug_root_path
-        self._kernels: dict[Hashable, JITKernel] = {}
+        self._kernels: GuardedTable[JITKernel] = GuardedTable()
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         raise NotImplementedError
@@ -80,13 +87,25 @@ class JITFunction(Capturable):
             return compile_all([functools.partial(make, each) for each in configs], num_workers, ignore_error)
         finally:
             # Asking again for one that failed must raise its error.
-            self._kernels = {key: made for key, made in self._kernels.items() if not made.is_deferred}
+            self._kernels.discard(lambda made: made.is_deferred)
 
     def get_kernel_source(self, *arguments: Any, **keywords: Any) -> str:
         return self.compile(*arguments, **keywords).get_kernel_source()
 
-    def _build(self, key: Hashable, traced: Program) -> JITKernel:
-        built = self._kernels[key] = kernel.compile(traced, **self.options)
+    def _add(
+        self, key: Hashable, arguments: Mapping[str, Any], trace: Callable[[], Program]
+    ) -> Entry[JITKernel]:
+        """Traces for a key that has no valid entry. `arguments` are the compile-time ones."""
+        stale = self._kernels.newest(key)
+        if stale and (changed := stale.guards.changed()):
+            logger.info("tilec: tracing %s again, because `%s` has changed", self._name, changed)
+        traced, guards = watch(self.func, arguments, trace)
+        if stale and stale.value.prim_func.script() == traced.script():
+            return self._kernels.put(key, stale.value, guards)
+        return self._kernels.put(key, self._build(traced), guards)
+
+    def _build(self, traced: Program) -> JITKernel:
+        built = kernel.compile(traced, **self.options)
         if self._debug_root_path is not None:
             folder = Path(self._debug_root_path)
             folder.mkdir(parents=True, exist_ok=True)
@@ -96,30 +115,42 @@ class JITFunction(Capturable):
         return built
 
     def _wrong_call(self, problem: object) -> ArgumentError:
-        return ArgumentError(f"{getattr(self.func, '__name__', 'the function')}: {problem}", user_line())
+        return ArgumentError(f"{self._name}: {problem}", user_line())
 
 
 class Factory(JITFunction):
+    def __init__(
+        self, function: Callable[..., Any], options: Mapping[str, Any], debug_root_path: str | None
+    ) -> None:
+        super().__init__(function, options, debug_root_path)
+        #: Binding is slow, so the key of each way of spelling a call is remembered.
+        self._keys: GuardedTable[Hashable] = GuardedTable()
+
     def __call__(self, *arguments: Any, **keywords: Any) -> JITKernel:
         if is_capturing():
             return self.call_captured(arguments, keywords)
-        # Binding is slow, so each way of spelling a call is remembered as well.
         spelling = freeze(arguments), freeze(keywords)
-        if spelling not in self._kernels:
-            try:
-                bound = self.signature.bind(*arguments, **keywords)
-            except TypeError as problem:
-                raise self._wrong_call(problem) from None
-            bound.apply_defaults()
-            key = freeze(bound.arguments)
-            self._kernels[spelling] = self._kernels.get(key) or self._build(
-                key, self.get_tir(*arguments, **keywords)
-            )
-        return self._kernels[spelling]
+        if (known := self._keys.get(spelling)) and (entry := self._kernels.get(known.value)):
+            return entry.value
+        try:
+            bound = self.signature.bind(*arguments, **keywords)
+        except TypeError as problem:
+            raise self._wrong_call(problem) from None
+        given = dict(bound.arguments)
+        bound.apply_defaults()
+        key = freeze(bound.arguments)
+        trace = functools.partial(self._trace, *arguments, **keywords)
+        entry = self._kernels.get(key) or self._add(key, given, trace)
+        self._keys.put(spelling, key, Guards())
+        return entry.value
 
     compile = __call__
 
     def get_tir(self, *arguments: Any, **keywords: Any) -> Program:
+        with own_changes_ignored():
+            return self._trace(*arguments, **keywords)
+
+    def _trace(self, /, *arguments: Any, **keywords: Any) -> Program:
         traced = self.func(*arguments, **keywords)
         if not isinstance(traced, Program):
             raise CompileError(

@@ -26,6 +26,7 @@ import tilec
 import tilec.language as T
 from tilec import compiler
 from tilec.runtime import fast_path, recording
+from tilec.runtime.guards import table
 from tilec.runtime.kernel import JITKernel
 
 TENSOR_MAP = f"%map = nv.tensor_map %a dims [0, 1] box [8, 32] swizzle 64 : {TENSOR} to !llvm.ptr"
@@ -238,6 +239,36 @@ def test_an_eager_function_stays_in_cpp_until_what_it_compiles_for_changes(state
     tile[0] = 4
     fill(rows(32), 0, tile, dtype="int16")
     assert state.launches[-1].grid[0] == 8
+
+
+def test_a_replay_follows_what_its_function_read(state, misses, with_compiler):
+    class Tiling:
+        rows = 1
+
+    blocks, tiling, state.formats = {"x": 2}, Tiling(), []
+
+    @tilec.jit
+    def clear(A: T.Tensor((16, 64), "float16"), tiling):
+        with T.Kernel(blocks["x"] * tiling.rows) as i:
+            A[i, 0] = 0
+
+    for blocks["x"], tiling.rows in [(2, 1), (2, 1), (3, 1), (3, 1), (3, 4), (3, 4), (2, 1)]:
+        clear(rows(16), tiling)
+    assert [launch.grid[0] for launch in state.launches] == [2, 2, 3, 3, 12, 12, 2] and len(misses) == 4
+
+
+def test_a_kernel_that_is_only_replayed_stays_in_its_functions_table(state, with_compiler, monkeypatch):
+    @tilec.jit
+    def clear(A: T.Tensor((16, 64), "float16"), blocks):
+        with T.Kernel(blocks) as i:
+            A[i, 0] = 0
+
+    monkeypatch.setattr(table, "CAPACITY", 4)
+    hot, state.formats = clear.compile(blocks=1), []
+    for blocks in range(2, 8):
+        clear(rows(16), 1)
+        clear.compile(blocks=blocks)
+    assert clear.compile(blocks=1) is hot
 
 
 def test_arguments_may_go_by_name(state, misses):

@@ -48,6 +48,13 @@ class Request:
         with deferring_compiles():
             return self.draft(config)
 
+    def is_answered_by(self, result: AutotuneResult) -> bool:
+        """Whether the winner of an earlier search still traces to the program that was checked and timed."""
+        try:
+            return _program_digest(self.trace(result.config)) == _program_digest(result.kernel)
+        except Exception:
+            return False
+
 
 def search(request: Request) -> AutotuneResult:
     if not request.configs:
