@@ -7,10 +7,9 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from tilec.runtime import timing
-from tilec.runtime.comparison import torch_assert_close
+from tilec.runtime.checking import Harness, Result, as_list, assert_results_close
+from tilec.runtime.comparison import assert_outputs_close
 from tilec.runtime.supply import TensorSupplyType, supply
 
 if TYPE_CHECKING:
@@ -60,10 +59,15 @@ class Profiler:
         rtol: float = 1e-2,
         max_mismatched_ratio: float = 0.01,
     ) -> None:
-        """The reference may give None for an output that is not to be compared."""
-        inputs = self.make_inputs() if input_tensors is None else input_tensors
-        expected = as_list(reference_program(*inputs))
-        assert_outputs_close(as_list(self.func(*inputs)), expected, atol, rtol, max_mismatched_ratio)
+        """The allowance for mismatches covers no unwritten element, and no unexpected NaN or infinity.
+
+        The reference may give None for an output that is not to be compared. A kernel without outputs is
+        judged by the tensors that it writes, which the reference returns or changes in place.
+        """
+        results, expected = self._run_both(reference_program, input_tensors)
+        if all(value is None for value in expected):
+            raise AssertionError("the reference neither returns a result nor changes a tensor to compare")
+        assert_results_close(results, expected, atol, rtol, max_mismatched_ratio)
 
     def manual_assert_close(
         self,
@@ -71,12 +75,18 @@ class Profiler:
         input_tensors: Sequence[Any] | None = None,
         manual_check_prog: Callable[[list[Any], list[Any]], Any] | None = None,
     ) -> None:
-        """Gives the kernel's outputs and the reference's to `manual_check_prog`."""
+        """Gives the kernel's outputs and the reference's to `manual_check_prog`. Unwritten bits are ones."""
         if manual_check_prog is None:
             raise TypeError("manual_assert_close needs manual_check_prog")
-        inputs = self.make_inputs() if input_tensors is None else input_tensors
-        expected = as_list(reference_program(*inputs))
-        manual_check_prog(as_list(self.func(*inputs)), expected)
+        results, expected = self._run_both(reference_program, input_tensors)
+        manual_check_prog([result.values[0] for result in results], list(expected))
+
+    def _run_both(
+        self, reference: Callable[..., Any], inputs: Sequence[Any] | None
+    ) -> tuple[list[Result], Sequence[Any]]:
+        inputs, harness = self.make_inputs() if inputs is None else inputs, Harness(self.func)
+        expected = harness.expect(reference, inputs)
+        return harness.run(inputs, expected.kept), expected.values
 
     def assert_consistent(self, repeat: int = 10) -> None:
         """Checks that runs on the same inputs agree, which a kernel with a race may not."""
@@ -120,45 +130,3 @@ class Profiler:
             return_mode=return_mode,
             **options,
         )
-
-
-def as_list(outputs: Any) -> list[Any]:
-    return [] if outputs is None else list(outputs) if isinstance(outputs, (list, tuple)) else [outputs]
-
-
-def _as_tensor(value: Any) -> Any:
-    import torch
-
-    if isinstance(value, np.ndarray) and value.dtype.type.__module__ == "ml_dtypes":
-        return torch.from_numpy(value.astype(np.float32)).to(getattr(torch, value.dtype.name, torch.float32))
-    tensor = torch.as_tensor(value)
-    if str(tensor.dtype) == "torch.float4_e2m1fn_x2":
-        # PyTorch cannot convert it. Each byte holds two numbers, the first in its low bits.
-        magnitudes = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6], device=tensor.device)
-        pairs = tensor.view(torch.uint8).int()
-        return torch.cat([magnitudes, -magnitudes])[torch.stack([pairs & 15, pairs >> 4], -1).flatten(-2)]
-    return tensor
-
-
-def assert_outputs_close(
-    actual: Sequence[Any], expected: Sequence[Any], atol: float, rtol: float, max_mismatched_ratio: float
-) -> None:
-    if len(actual) != len(expected):
-        raise AssertionError(f"the kernel has {len(actual)} outputs, but the reference has {len(expected)}")
-    for number, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
-        if theirs is not None:
-            ours, theirs = _as_tensor(ours), _as_tensor(theirs)
-            # PyTorch computes little in fp8, so references often leave such results in a wider type.
-            is_fp8 = any(
-                tensor.is_floating_point() and tensor.element_size() == 1 for tensor in (ours, theirs)
-            )
-            torch_assert_close(
-                ours,
-                theirs,
-                rtol,
-                atol,
-                max_mismatched_ratio,
-                check_dtype=not is_fp8,
-                base_name=f"output {number}",
-                ref_name="the reference",
-            )

@@ -3,6 +3,7 @@
 import json
 import logging
 from pathlib import Path
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
@@ -13,7 +14,7 @@ import tilec
 import tilec.language as T
 from tilec.autotuner import AutotuneError, AutoTuner, Status, Trial, autotune, set_autotune_inputs
 from tilec.runtime import arrays, timing
-from tilec.runtime.tuning import packing, records
+from tilec.runtime.tuning import bench, packing, records
 from tilec.runtime.tuning.describing import digest
 
 SIZE = 8
@@ -198,6 +199,55 @@ def test_a_candidate_that_writes_nothing_does_not_inherit_the_last_ones_results(
 
     [(config, trial)] = copy.tune(torch.zeros(SIZE)).failures
     assert config == {"count": 0} and "nan against 0.0" in trial.reason
+
+
+def tuned_copy(counts, out_idx=1, **options):
+    @autotune(configs=[{"count": count} for count in counts], isolate=False, **options)
+    @tilec.jit(out_idx=out_idx, execution_backend="reference")
+    def copy(count=0):
+        @T.prim_func
+        def main(A: T.Tensor((256,), "int32"), B: T.Tensor((256,), "int32")):
+            with T.Kernel(1, threads=32):
+                for i in T.Parallel(count):
+                    B[i] = A[i]
+
+        return main
+
+    return copy
+
+
+@pytest.mark.parametrize("out_idx", [1, None])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"ref_prog": lambda a, *_: a}, {"ref_prog": lambda a, *_: a, "manual_check_prog": lambda *_: None}],
+)
+def test_the_fastest_loses_if_it_leaves_an_element_unwritten(out_idx, options):
+    a = torch.full((256,), -1, dtype=torch.int32)
+    with set_autotune_inputs([a] if out_idx else [a, a.clone()]):
+        result = tuned_copy([256, 255], out_idx, **options).tune()
+    [(config, trial)] = result.failures
+    assert (result.config, config, trial.status) == ({"count": 256}, {"count": 255}, "mismatch")
+    assert "never writes 1 of the 256 elements of `B`" in trial.reason
+
+
+def test_without_a_reference_all_configurations_may_leave_elements_unwritten():
+    result = tuned_copy([254, 255]).tune()
+    assert (result.config, result.failures) == ({"count": 255}, [])
+
+
+@pytest.mark.parametrize(("counts", "is_recalled"), [([255, 256], True), ([256, 255], False)])
+def test_the_winner_of_a_record_from_before_strict_checks_is_checked(cache_folder, counts, is_recalled):
+    def tune():
+        return tuned_copy(counts, ref_prog=lambda a: a).tune()
+
+    with mock.patch.object(bench, "assert_results_close"):
+        assert tune().config == {"count": counts[1]}
+    path = only_record(cache_folder)
+    fields = json.loads(path.read_text())
+    del fields["strict"], fields["checksum"]
+    path.write_text(json.dumps({**fields, "checksum": digest(fields)}))
+    result = tune()
+    assert (result.config, result.is_recalled) == ({"count": 256}, is_recalled)
 
 
 def test_a_store_into_the_trials_own_data_is_noticed(monkeypatch):

@@ -1,4 +1,5 @@
 import itertools
+import operator
 import time
 from unittest import mock
 
@@ -11,7 +12,7 @@ import tilec
 import tilec.language as T
 from tilec import TensorSupplyType
 from tilec.profiler import do_bench
-from tilec.runtime.profiler import assert_outputs_close
+from tilec.runtime.comparison import assert_outputs_close
 from tilec.utils.tensor import torch_assert_close
 
 
@@ -100,12 +101,83 @@ def test_assert_consistent_starts_each_run_from_the_same_tensors(device):
 
 def test_a_share_of_the_elements_may_differ():
     a, b = torch.zeros(10, 10), torch.zeros(10, 10)
-    b[1, 2], b[3, 4] = 1, torch.nan
+    b[1, 2], b[3, 4] = 1, 2
     assert torch_assert_close(a, b, max_mismatched_ratio=0.02)
     with pytest.raises(AssertionError, match=r"2 of 100 elements, and 1 may.*worst is at \(3, 4\)"):
         torch_assert_close(a, b, max_mismatched_ratio=0.01)
     with pytest.raises(AssertionError, match=r"dtype torch\.float32, but RHS has torch\.float16"):
         torch_assert_close(a, a.half())
+
+
+@pytest.mark.parametrize("special", [torch.nan, torch.inf, -torch.inf])
+def test_no_share_may_differ_by_a_nan_or_an_infinity(special):
+    a, b = torch.zeros(10, 10), torch.zeros(10, 10)
+    b[3, 4] = special
+    for pair in ((a, b), (b, a)):
+        with pytest.raises(AssertionError, match=r"NaN or an infinity in 1 of 100 .* at \(3, 4\)"):
+            torch_assert_close(*pair, max_mismatched_ratio=0.5)
+    assert torch_assert_close(b, b, max_mismatched_ratio=0)
+
+
+def copy_in_place(a, b):
+    b.copy_(a)
+
+
+def filler(count, dtype="float32", out_idx=1, value=lambda old, new: new):
+    """Sets the first `count` of 128 elements."""
+
+    @T.prim_func
+    def fill(A: T.Tensor((128,), dtype), B: T.Tensor((128,), dtype)):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(count):
+                B[i] = value(B[i], A[i])
+
+    return tilec.compile(fill, out_idx=out_idx).get_profiler()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value"),
+    [("float16", 0), ("float32", torch.nan), ("int32", -1), ("uint8", 0x7A), ("bool", 1), ("float8_e5m2", 1)],
+)
+def test_an_unwritten_element_fails_whatever_it_should_hold(device, dtype, value):
+    a = torch.full((128,), value, device=device).to(getattr(torch, dtype))
+    filler(128, dtype).assert_allclose(torch.clone, [a])
+    with pytest.raises(AssertionError, match=r"never writes 1 of the 128 elements of `B`.* at \(127,\)"):
+        filler(127, dtype).assert_allclose(torch.clone, [a], max_mismatched_ratio=0.5)
+
+
+@pytest.mark.parametrize("reference", [lambda a, b: a, copy_in_place])
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_an_output_that_is_passed_in_cannot_pass_by_its_old_contents(device, reference, dtype):
+    a = torch.arange(128, device=device).to(getattr(torch, dtype))
+    filler(128, dtype, None).assert_allclose(reference, [a, a.clone()])
+    with pytest.raises(AssertionError, match="never writes 1 of the 128"):
+        filler(127, dtype, None).assert_allclose(reference, [a, a.clone()])
+
+
+def test_elements_may_stay_where_the_reference_keeps_them_or_zeros_were_passed(device):
+    a, b = torch.randn(2, 128, device=device)
+    half = filler(64, out_idx=None)
+    half.assert_allclose(lambda a, b: torch.cat([a[:64], b[64:]]), [a, b], max_mismatched_ratio=0)
+    half.assert_allclose(
+        lambda a, b: torch.cat([a[:64], 0 * a[64:]]), [a, 0 * b.abs()], max_mismatched_ratio=0
+    )
+    with pytest.raises(AssertionError, match="never writes 1 of"):
+        half.assert_allclose(lambda a, b: torch.cat([a[:65], b[65:]]), [a, b])
+
+
+def test_an_update_in_place_may_skip_no_element(device):
+    inputs = [torch.ones(128, device=device), torch.ones(128, device=device)]
+    filler(128, out_idx=None, value=operator.add).assert_allclose(torch.add, inputs)
+    with pytest.raises(AssertionError, match="leaves 1 elements of `B` as they were"):
+        filler(127, out_idx=None, value=operator.add).assert_allclose(torch.add, inputs)
+    with pytest.raises(AssertionError, match="neither returns a result nor changes"):
+        filler(127, out_idx=None, value=operator.add).assert_allclose(lambda a, b: None, inputs)
+
+
+def test_a_result_may_not_depend_on_what_an_output_held(device):
+    with pytest.raises(AssertionError):
+        filler(128, "int32", value=T.max).assert_allclose(torch.clone, [torch.ones(128, device=device).int()])
 
 
 def test_do_bench_gives_milliseconds():

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import importlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from tilec.errors import SimulationError
-from tilec.runtime import arrays, driver, timing
-from tilec.runtime.arrays import Place
-from tilec.runtime.binding import Binder
+from tilec.runtime import driver, timing
 from tilec.runtime.cache import Steps
-from tilec.runtime.kernel import JITKernel
+from tilec.runtime.checking import Harness, assert_results_close, first_omission
+from tilec.runtime.comparison import assert_outputs_close
 from tilec.runtime.parallel import Recipe
-from tilec.runtime.profiler import Profiler, assert_outputs_close
+from tilec.runtime.profiler import Profiler
 from tilec.runtime.supply import TensorSupplyType
 from tilec.runtime.tuning.options import TrialOptions
 from tilec.runtime.tuning.packing import Packed, pack
@@ -31,6 +29,8 @@ class Problem:
     inputs: Sequence[Any] | None
     #: None if the bench is not to compare.
     expected: Sequence[Any] | None = None
+    #: As in `Expected`.
+    kept: Sequence[Any] = ()
     supply_type: TensorSupplyType = TensorSupplyType.Auto
     #: The scalars and dynamic sizes of made-up inputs.
     known: Mapping[str, Any] = field(default_factory=dict)
@@ -54,6 +54,8 @@ class Outcome:
     results: Sequence[Any] = ()
     #: Whether the GPU's context or the bench's data are lost.
     is_fatal: bool = False
+    #: What it leaves unwritten, if the bench had no reference by which to judge that.
+    omission: str | None = None
 
 
 class Bench:
@@ -61,6 +63,7 @@ class Bench:
         self._device = "cpu"
         self._inputs: list[Any] = []
         self._expected: list[Any] | None = None
+        self._kept: list[Any] = []
         #: The memory of each unpacked array, and its checksum.
         self._guarded: list[tuple[Any, int]] = []
 
@@ -86,12 +89,13 @@ class Bench:
             self._inputs = profiler.make_inputs(False, problem.known, self._device)
         else:
             self._inputs = list(map(self._unpack, problem.inputs))
+        self._kept = list(map(self._unpack, problem.kept))
         if problem.expected is not None:
             importlib.import_module("torch")  # It compares.
             self._expected = list(map(self._unpack, problem.expected))
 
     def clear(self) -> None:
-        self._inputs, self._expected, self._guarded = [], None, []
+        self._inputs, self._expected, self._kept, self._guarded = [], None, [], []
 
     def close(self) -> None:
         """Gives the GPU's memory back."""
@@ -119,41 +123,23 @@ class Bench:
         return outcome
 
     def _try(self, job: Job) -> Outcome:
-        options, kernel = job.options, job.recipe.prepare(job.steps)
-        # The kernel is to take its outputs as arguments, so that we choose what they hold beforehand.
-        binder, kernel.binder = kernel.binder, Binder(kernel.signature, outputs=())
-        results: list[Any] = []
-        if self._expected is not None or job.returns_results:
-            call, results = self._call(kernel, binder)
-            call()
-            if self._expected is not None:
-                tolerances = options.atol, options.rtol, options.max_mismatched_ratio
-                try:
-                    assert_outputs_close(results if self._expected else [], self._expected, *tolerances)
-                except AssertionError as error:
-                    return Outcome(Trial(Status.MISMATCH, reason=str(error)))
-            results = list(map(pack, results)) if job.returns_results else []
-            del call
+        options, harness = job.options, Harness(job.recipe.prepare(job.steps))
+        results = [] if options.skip_check else harness.run(self._inputs, self._kept, self._device)
+        omission = None
+        if self._expected is None:
+            omission = first_omission(results)
+        else:
+            tolerances = options.atol, options.rtol, options.max_mismatched_ratio
+            try:
+                assert_results_close(results if self._expected else [], self._expected, *tolerances)
+            except AssertionError as error:
+                return Outcome(Trial(Status.MISMATCH, reason=str(error)))
+        packed = [pack(result.values[0]) for result in results] if job.returns_results else []
+        del results
 
-        call, _ = self._call(kernel, binder)
-        return Outcome(Trial(Status.OK, measure(call, options, self._device, job.give_up_ms)), results)
-
-    def _call(self, kernel: JITKernel, binder: Binder) -> tuple[Callable[[], Any], list[Any]]:
-        """A launch on fresh copies of all that it writes, and the arrays by which it is judged."""
-        inputs = binder.order(self._inputs, {})
-        arguments = {
-            parameter.number: arrays.duplicate(value) if parameter.is_written else value
-            for parameter, value in zip(binder.inputs, inputs, strict=True)
-        }
-        binding = binder.bind(list(arguments.values()))
-        place = binding.place or Place(kernel.default_place().library, self._device)
-        for parameter, shape, strides in binding.outputs:
-            arguments[parameter.number] = _poisoned(
-                arrays.allocator(place, parameter.dtype, shape, strides)()
-            )
-        judged = binder.outputs or [parameter for parameter in binder.inputs if parameter.is_written]
-        call = functools.partial(kernel, *(arguments[number] for number in sorted(arguments)))
-        return call, [arguments[parameter.number] for parameter in judged]
+        call, _ = harness.prepare(self._inputs, self._device)
+        latency = measure(call, options, self._device, job.give_up_ms)
+        return Outcome(Trial(Status.OK, latency), packed, omission=omission)
 
     def _unpack(self, value: Any) -> Any:
         if not isinstance(value, Packed):
@@ -171,12 +157,6 @@ def measure(call: Callable[[], Any], options: TrialOptions, device: str, give_up
             call, options.warmup, options.rep, backend=options.backend, early_stop_baseline=give_up_ms
         )
     )
-
-
-def _poisoned(array: Any) -> Any:
-    """New memory often holds the last candidate's results, by which one that writes nothing would pass."""
-    (array.untyped_storage().fill_ if arrays.is_torch(array) else array.base.fill)(0xFF)
-    return array
 
 
 def portable(options: TrialOptions) -> TrialOptions:

@@ -7,13 +7,12 @@ import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tilec.errors import ArgumentError
 from tilec.ir.host import Parameter
 from tilec.runtime import arrays
+from tilec.runtime.checking import Harness, as_list, assert_results_close, first_omission
 from tilec.runtime.kernel import JITKernel
-from tilec.runtime.profiler import Profiler, as_list
+from tilec.runtime.profiler import Profiler
 from tilec.runtime.tuning.bench import Problem, measure
 from tilec.runtime.tuning.options import TrialOptions, get_autotune_inputs
 from tilec.runtime.tuning.packing import pack, unpack
@@ -63,10 +62,20 @@ class Inputs:
         call = functools.partial(self._options.ref_prog, *copies)
         return measure(call, self._options, _device(kernel, copies), None)
 
+    def recheck(self, kernel: JITKernel) -> None:
+        """Raises unless an old record's winner passes today's check. It runs in this process."""
+        options, harness, values = self._options, Harness(kernel), self._values(kernel)
+        if options.ref_prog is None or options.manual_check_prog is not None:
+            if omission := first_omission(harness.run(values)):
+                raise AssertionError(omission)
+        elif (expected := harness.expect(options.ref_prog, values)).values:
+            tolerances = options.atol, options.rtol, options.max_mismatched_ratio
+            assert_results_close(harness.run(values, expected.kept), expected.values, *tolerances)
+
     def _new_case(self, kernel: JITKernel) -> Case:
         options = self._options
         if not options.checks and self.given(kernel) is None:
-            return Case(Problem(None, None, options.supply_type, self._known(kernel)))
+            return Case(Problem(None, supply_type=options.supply_type, known=self._known(kernel)))
         values = kernel.binder.order(self._values(kernel), {})
         for parameter, value in zip(kernel.binder.inputs, values, strict=True):
             if options.isolate and parameter.is_address and parameter.is_used and type(value) is int:
@@ -75,30 +84,18 @@ class Inputs:
                     "pass the tensor, or tune with isolate=False"
                 )
         inputs = list(map(pack, values))
-        if not options.checks:
+        if options.ref_prog is None or options.skip_check:
             return Case(Problem(inputs))
-        expected, device = self._expected(kernel, values), _device(kernel, values)
+        expected, kept = Harness(kernel).expect(options.ref_prog, values)
+        kept, device = list(map(pack, kept)), _device(kernel, values)
         if (manual_check := options.manual_check_prog) is None:
-            return Case(Problem(inputs, list(map(pack, expected))))
+            return Case(Problem(inputs, list(map(pack, expected)), kept))
 
         def check(results: Sequence[Any]) -> None:
             # The user's function may change what it is given.
             manual_check([unpack(each, device) for each in results], list(map(arrays.duplicate, expected)))
 
-        return Case(Problem(inputs), check)
-
-    def _expected(self, kernel: JITKernel, values: Sequence[Any]) -> list[Any]:
-        assert self._options.ref_prog is not None
-        copies = list(map(arrays.duplicate, values))
-        returned = self._options.ref_prog(*copies)
-        if returned is not None or kernel.binder.outputs:
-            return as_list(returned)
-        # Like the kernel, the reference works in place. What it leaves alone is not compared.
-        return [
-            copy if _differ(copy, value) else None
-            for parameter, value, copy in zip(kernel.binder.inputs, values, copies, strict=True)
-            if parameter.is_written
-        ]
+        return Case(Problem(inputs, None, kept), check)
 
     def _values(self, kernel: JITKernel) -> list[Any]:
         if (given := self.given(kernel)) is not None:
@@ -131,7 +128,3 @@ class Inputs:
 def _device(kernel: JITKernel, values: Sequence[Any]) -> str:
     devices = (array.place.device for array in map(arrays.describe, values) if array)
     return next(devices, kernel.default_place().device)
-
-
-def _differ(copy: Any, original: Any) -> bool:
-    return arrays.describe(copy) is not None and not np.array_equal(pack(copy).data, pack(original).data)

@@ -41,6 +41,8 @@ class Record:
     best: int
     best_program: str
     ref_latency: float | None
+    #: Whether its trials were checked for unwritten elements, NaNs and infinities. Early ones were not.
+    is_strict: bool = True
 
     def to_json(self) -> str:
         trials = [
@@ -55,6 +57,7 @@ class Record:
             "best": self.best,
             "best_program": self.best_program,
             "ref_latency_ms": self.ref_latency,
+            "strict": self.is_strict,
             "trials": trials,
         }
         return json.dumps({**fields, "checksum": digest(fields)}, indent=1) + "\n"
@@ -77,9 +80,8 @@ class Record:
             ]
             if not trials[fields["best"]][1].latency >= 0:  # type: ignore[operator]
                 raise RecordError("its winner has no time")
-            return cls(
-                fields["key"], trials, fields["best"], fields["best_program"], fields["ref_latency_ms"]
-            )
+            winner = fields["best"], fields["best_program"]
+            return cls(fields["key"], trials, *winner, fields["ref_latency_ms"], fields.get("strict", False))
         except RecordError:
             raise
         except (ValueError, LookupError, TypeError, RecursionError) as error:

@@ -67,7 +67,7 @@ def search(request: Request) -> AutotuneResult:
             sample = None  # Each candidate that needs these inputs gives the reason.
         gpu, gpu_name = _choose_gpu(first, request.options)
         key = _key(request, first, sample, gpu_name)
-        if result := _recall(request, key):
+        if result := _recall(request, key, inputs, can_run=gpu is not None or gpu_name is None):
             return result
 
         sweep = Sweep(request.configs, request.trace, inputs, request.options, sample, gpu_name is not None)
@@ -180,7 +180,8 @@ def _program_digest(kernel: JITKernel) -> str:
     return digest([kernel.prim_func.script(), describe(kernel.options), kernel.out_idx])
 
 
-def _recall(request: Request, key: Mapping[str, Any]) -> AutotuneResult | None:
+def _recall(request: Request, key: Mapping[str, Any], inputs: Inputs, can_run: bool) -> AutotuneResult | None:
+    """`can_run` says whether this process has what the trials ran on."""
     record = records.load(key)
     if record is None or len(record.trials) != len(request.configs):
         return None
@@ -189,8 +190,12 @@ def _recall(request: Request, key: Mapping[str, Any]) -> AutotuneResult | None:
         if _program_digest(request.trace(config)) != record.best_program:
             return None
         kernel = request.build(config)
+        if not (record.is_strict or request.options.skip_check):
+            if not can_run:
+                return None
+            inputs.recheck(kernel)
     except Exception as error:
-        logger.info("tilec: tuning %s again, as %s no longer compiles: %s", request.name, config, error)
+        logger.info("tilec: tuning %s again, as %s no longer works: %s", request.name, config, error)
         return None
     logger.info("tilec: a record gives %s for %s", config, request.name)
     return _result(request, record, kernel, is_recalled=True)

@@ -60,6 +60,8 @@ class Sweep:
         self.trials: dict[int, Trial] = {}
         self.best: Candidate | None = None
         self._best_ms = float("inf")
+        #: What each candidate leaves unwritten that has passed all the same, for want of a reference.
+        self._omissions: dict[int, str] = {}
         self._untraced = collections.deque(range(len(configs)))
         self._waiting: collections.deque[Candidate] = collections.deque()
         self._idle: list[Station] = []
@@ -82,6 +84,16 @@ class Sweep:
                 self._start(station, None, station.open)
             while len(self.trials) < len(self._configs):
                 self._step()
+        if self._is_best_whole:
+            for number, omission in self._omissions.items():
+                self.trials[number] = Trial(
+                    Status.MISMATCH, reason=f"{omission}, unlike other configurations"
+                )
+                self._log(number, is_alarming=True)
+
+    @property
+    def _is_best_whole(self) -> bool:
+        return self.best is not None and self.best.number not in self._omissions
 
     def _step(self) -> None:
         while self._waiting and self._waiting[0].steps.done():
@@ -170,7 +182,11 @@ class Sweep:
                 check(outcome.results)
             except Exception as error:
                 return self._fail(candidate.number, Status.MISMATCH, error)
-        if trial.latency is not None and trial.latency < self._best_ms:
+        if trial.latency is not None and outcome.omission:
+            self._omissions[candidate.number] = outcome.omission
+        # Skipping work is the easy way to be fastest, so one that writes everything beats any that does not.
+        to_beat = not self._is_best_whole, self._best_ms
+        if trial.latency is not None and (bool(outcome.omission), trial.latency) < to_beat:
             self.best, self._best_ms = candidate, trial.latency
             self._bar.set_postfix_str(f"best {trial.latency:.4g} ms", refresh=False)
         self._finish(candidate.number, trial, is_alarming=trial.status != Status.LAUNCH)
@@ -197,10 +213,13 @@ class Sweep:
         self._finish(number, Trial.failed(status, error), is_alarming)
 
     def _finish(self, number: int, trial: Trial, is_alarming: bool) -> None:
-        """That a configuration does not fit the GPU is routine. That it gives wrong results is not."""
         self.trials[number] = trial
         self._bar.update()
-        config = self._configs[number]
+        self._log(number, is_alarming)
+
+    def _log(self, number: int, is_alarming: bool) -> None:
+        """That a configuration does not fit the GPU is routine. That it gives wrong results is not."""
+        config, trial = self._configs[number], self.trials[number]
         if trial.latency is not None:
             logger.info("tilec: %s takes %.4f ms", config, trial.latency)
         elif is_alarming:
