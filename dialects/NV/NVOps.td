@@ -42,6 +42,7 @@ def NV_TensorMapOp : NV_Op<"tensor_map", [Pure]> {
     128 bytes. A row of the box is a multiple of 16 bytes, and no wider than the
     swizzle if there is one. A `tile.launch` passes the 128 bytes by value.
     A `padded` load gives 4-bit elements the layout of an `unpacked` buffer.
+    A `tf32` load rounds f32 elements to the nearest TF32, with ties to even.
 
     ```mlir
     %map = nv.tensor_map %tensor dims [0, 1] box [64, 64] swizzle 128
@@ -50,7 +51,7 @@ def NV_TensorMapOp : NV_Op<"tensor_map", [Pure]> {
   }];
   let arguments = (ins AnyMemRef:$tensor, DenseI64ArrayAttr:$dims,
                        DenseI64ArrayAttr:$box, I64Attr:$swizzle,
-                       UnitAttr:$padded);
+                       UnitAttr:$padded, UnitAttr:$tf32);
   let results = (outs AnyType:$result);
   let assemblyFormat = [{
     $tensor `dims` $dims `box` $box `swizzle` $swizzle attr-dict

@@ -165,7 +165,8 @@ def Tile_BulkFetchOp : Tile_Op<"bulk_fetch", [
   let description = [{
     The lowest of the threads that reach it starts the copy, or with
     `per_thread` each starts its own. It is no arrival. The target is undefined
-    until the phase has ended. `eviction` is as on `tile.copy`.
+    until the phase has ended. `eviction` is as on `tile.copy`, and `tf32` as on
+    `tile.bulk_load`.
 
     `multicast` has a bit for each rank of the cluster. The blocks that it names
     all run the op, and the lowest copies for them all, to the same buffer and
@@ -180,7 +181,8 @@ def Tile_BulkFetchOp : Tile_Op<"bulk_fetch", [
                        Arg<Tile_Shared, "", [MemWrite]>:$target,
                        Tile_MBarriersType:$barriers, I32:$index,
                        Optional<I32>:$multicast, UnitAttr:$per_thread,
-                       OptionalAttr<Tile_EvictionAttr>:$eviction);
+                       OptionalAttr<Tile_EvictionAttr>:$eviction,
+                       UnitAttr:$tf32);
   let assemblyFormat = [{
     $source `to` $target `on` $barriers `[` $index `]`
     (`multicast` $multicast^)? attr-dict `:` type($source) `to` type($target)

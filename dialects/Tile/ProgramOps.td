@@ -158,8 +158,9 @@ def Tile_GemmOp : Tile_Op<"gemm", [AttrSizedOperandSegments]> {
     `c[m, n] += sum over k of a[m, k] * b[k, n]`. With `transpose_a`, `a` is
     stored as `[k, m]`; with `transpose_b`, `b` as `[n, k]`. If `clear` is true
     the sum replaces `c`. The order of the sum is unspecified, and f32 inputs
-    may lose their low 13 bits. `policy` affects layouts only. A `manual` gemm
-    must be asynchronous, and its author awaits it. It is one group of its queue.
+    may be rounded to the nearest TF32. `policy` affects layouts only. A `manual`
+    gemm must be asynchronous, and its author awaits it. It is one group of its
+    queue.
 
     With `c` in tensor memory, `a` may be there too. The author awaits a `manual`
     one through a `tile.arrive_after_gemms`. A `pair` is a manual gemm that the
@@ -178,6 +179,7 @@ def Tile_GemmOp : Tile_Op<"gemm", [AttrSizedOperandSegments]> {
     many share the work along M and along N; and `async`, with which the op is
     complete only at the `tile.await` that covers it. `chained` says that only
     such gemms have touched `c` since a `tile.fence` or a gemm without it.
+    `rounded_a` and `rounded_b` say that the operand already holds TF32 values.
 
     ```mlir
     tile.gemm %shared, %shared into %fragment {transpose_b}
@@ -202,7 +204,8 @@ def Tile_GemmOp : Tile_Op<"gemm", [AttrSizedOperandSegments]> {
                        OptionalAttr<ConfinedAttr<DenseI64ArrayAttr,
                                                  [DenseArrayCount<2>]>>:$warps,
                        UnitAttr:$manual, UnitAttr:$pair, UnitAttr:$async,
-                       UnitAttr:$chained);
+                       UnitAttr:$chained, UnitAttr:$rounded_a,
+                       UnitAttr:$rounded_b);
   let assemblyFormat = [{
     $a `,` $b `into` $c (`clear` $clear^)?
     (`scales` `(` $scale_a^ `,` $scale_b `:` type($scale_a) `,` type($scale_b) `)`)?
@@ -365,7 +368,8 @@ def Tile_BallotOp : Tile_Op<"ballot", [Tile_Ordered]> {
 def Tile_ExitOp : Tile_Op<"exit", [Tile_Ordered]> {
   let summary = "Ends the thread";
   let description = [{
-    Later barriers do not wait for it.
+    Later barriers do not wait for it. AMD's GPUs can end only a whole wave, so
+    there the op stays in per-thread code until `amd-lower-exits`.
 
     ```mlir
     tile.exit

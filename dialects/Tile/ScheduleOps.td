@@ -138,7 +138,8 @@ def Tile_BulkLoadOp : Tile_BulkCopyOp<"bulk_load"> {
   let summary = "Starts a copy into a channel's slot";
   let description = [{
     The producer starts it, and the copy engine counts the bytes towards slot
-    `stage` of the channel as they arrive. `eviction` is as on `tile.copy`.
+    `stage` of the channel as they arrive. `eviction` is as on `tile.copy`. With
+    `tf32`, the f32 elements are rounded to the nearest TF32 on the way.
 
     With `multicast`, the copy goes to the same slot in every block that differs
     from this one only along those dimensions of the cluster. A release of the
@@ -153,7 +154,8 @@ def Tile_BulkLoadOp : Tile_BulkCopyOp<"bulk_load"> {
                        Arg<Tile_Shared, "", [MemWrite]>:$target,
                        Tile_UsedChannel:$channel, I32:$stage,
                        OptionalAttr<Tile_EvictionAttr>:$eviction,
-                       OptionalAttr<DenseI64ArrayAttr>:$multicast);
+                       OptionalAttr<DenseI64ArrayAttr>:$multicast,
+                       UnitAttr:$tf32);
   let assemblyFormat = [{
     $source `to` $target `on` $channel `[` $stage `]` attr-dict
     `:` type($source) `to` type($target)

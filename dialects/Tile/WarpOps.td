@@ -98,8 +98,8 @@ def Tile_MmaOp : Tile_MultiplyOp<"mma"> {
   let description = [{
     `c += a * b`, where `shape` is `[m, n, k]`. The 32 lanes of a warp run it
     together, and each gives its elements in the order that PTX defines for the
-    `row.col` form. f32 inputs are read as tf32. Integer sums wrap, unless they
-    `saturate`.
+    `row.col` form. f32 inputs are truncated to TF32, or with `round` rounded to
+    the nearest. Integer sums wrap, unless they `saturate`.
 
     ```mlir
     %a = tile.alloc "a" : memref<8xf16, #tile.scope<local>>
@@ -109,7 +109,7 @@ def Tile_MmaOp : Tile_MultiplyOp<"mma"> {
         memref<4xf16, #tile.scope<local>>, memref<4xf32, #tile.scope<local>>
     ```
   }];
-  let arguments = !con(matrices, (ins UnitAttr:$saturate));
+  let arguments = !con(matrices, (ins UnitAttr:$saturate, UnitAttr:$round));
 }
 
 def Tile_MfmaOp : Tile_MultiplyOp<"mfma"> {

@@ -45,6 +45,8 @@ LogicalResult TensorMapOp::verify() {
   MemRefType tensor = getTensor().getType();
   if (!tensor.getElementType().isIntOrFloat())
     return emitOpError("needs a tensor of integers or floats");
+  if (getTf32() && !tensor.getElementType().isF32())
+    return emitOpError("can round only f32 to TF32");
   for (int64_t dim : getDims()) {
     if (dim < 0 || dim >= tensor.getRank())
       return emitOpError("names dim ") << dim << ", which the tensor lacks";

@@ -1,9 +1,16 @@
-"""Which gemms run asynchronously, and which of those the hardware keeps in order."""
+"""Which gemms run asynchronously, which the hardware keeps in order, and which multiply TF32."""
 
 from __future__ import annotations
 
 from tilec._mlir import ir
+from tilec.analysis.views import accessors, base_of
 from tilec.ir.buffers import FRAGMENT, scope_of
+
+#: The operand that each of these ops writes, with values that can be rounded on the way.
+_TARGETS = {
+    "tile.store": "buffer",
+    **dict.fromkeys(("tile.copy", "tile.fill", "tile.bulk_load", "tile.bulk_fetch"), "target"),
+}
 
 
 def is_async_gemm(op: ir.OpView) -> bool:
@@ -20,3 +27,29 @@ def adds_in_order(later: ir.OpView, gemm: ir.OpView) -> bool:
 def form_of_addition(gemm: ir.OpView) -> tuple[ir.Value, ir.Type, bool]:
     # Transposed bytes may take instructions of another width.
     return gemm.c, gemm.a.type.element_type, bool(gemm.transpose_b) or gemm.b.type.element_type.width > 8
+
+
+def is_tf32_gemm(gemm: ir.OpView) -> bool:
+    """Whether NVIDIA's tensor cores would take the operands of `gemm` as TF32."""
+    return _holds_f32(gemm.a) and _holds_f32(gemm.b) and gemm.c.type.element_type.width <= 32
+
+
+def must_stay_exact(gemm: ir.OpView, operand: ir.Value) -> bool:
+    """Whether `gemm` takes `operand` as TF32 from a buffer in memory that cannot be kept rounded."""
+    if not is_tf32_gemm(gemm) or scope_of(operand) == FRAGMENT:
+        return False
+    buffer = base_of(operand)
+    return not (_holds_f32(buffer) and all(_allows_rounding(op, buffer) for op in accessors(buffer)))
+
+
+def _allows_rounding(op: ir.OpView, buffer: ir.Value) -> bool:
+    if op.name == "tile.gemm":
+        return is_tf32_gemm(op) and base_of(op.c) != buffer
+    if op.name in _TARGETS:
+        is_read = op.name == "tile.copy" and base_of(op.source) == buffer
+        return not is_read and _holds_f32(getattr(op, _TARGETS[op.name]))
+    return op.name in ("tile.release", "tile.await")
+
+
+def _holds_f32(view: ir.Value) -> bool:
+    return isinstance(view.type.element_type, ir.F32Type)

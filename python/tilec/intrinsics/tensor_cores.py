@@ -11,7 +11,7 @@ from tilec.intrinsics.emitter import Emitter, MicroTile, unrolled
 from tilec.intrinsics.indices import get_mma_micro_size
 from tilec.ir.buffers import SHARED
 from tilec.language.layouts import Fragment
-from tilec.language.warps import ptx_ldmatrix, ptx_mma
+from tilec.language.warps import emit_mma, ptx_ldmatrix
 from tilec.layout.distributed import Axis
 
 #: Every matrix is made of pieces of this many rows, each shared by this many lanes.
@@ -81,12 +81,12 @@ class TensorCoreIntrinEmitter(Emitter):
         c = (inst_m_idx * self.warp_cols + inst_n_idx) * self.local_size_out
         halves = self.micro_size_y // _ROWS
         for half in range(halves):
-            ptx_mma(
-                self.accum_dtype, self.mma_prefix, "row", "col", self.a_dtype, self.b_dtype, self.accum_dtype,
-                A_local_buf.data, a,
-                B_local_buf.data, b + half * self.local_size_b // halves,
-                C_local_buf.data, c + half * self.local_size_out // halves,
-            )  # fmt: skip
+            places = (
+                (A_local_buf.data, a),
+                (B_local_buf.data, b + half * self.local_size_b // halves),
+                (C_local_buf.data, c + half * self.local_size_out // halves),
+            )
+            emit_mma(self.mma_prefix, (self.a_dtype, self.b_dtype, self.accum_dtype), places, rounds=True)
 
     def make_mma_load_layout(self, local_buf: Buffer, matrix: str = "A") -> Fragment:
         """The layout in which `mma` takes the block's whole tile of A or B as a fragment."""

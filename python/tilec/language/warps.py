@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from tilec._mlir import ir
@@ -136,18 +137,30 @@ def ptx_mma(
     saturate: Any = False, operator: str | None = None,
 ) -> None:  # fmt: skip
     """`C += A @ B` in the registers of a warp, whose lanes hold the elements in PTX's order."""
-    _require_warp("T.ptx_mma")
-    if (extents := re.fullmatch(r"m(\d+)n(\d+)k(\d+)", str(shape))) is None:
-        raise error(f'the shape of T.ptx_mma is written like "m16n8k16", but is {shape!r}')
     if (A_layout, B_layout) != ("row", "col") or operator is not None:
         raise unsupported('T.ptx_mma needs the layouts "row" and "col", and has no forms for single bits')
     places = ((multiplicand_a, a_index), (multiplicand_b, b_index), (accumulator, c_index))
+    emit_mma(shape, (A_dtype, B_dtype, C_dtype), places, saturate)
+
+
+def emit_mma(
+    shape: str,
+    dtypes: Sequence[Any],
+    places: Sequence[tuple[Any, Any]],
+    saturate: Any = False,
+    rounds: bool = False,
+) -> None:
+    """`places` has a pointer and an offset for A, B and C. Unless it `rounds`, `float32` is truncated."""
+    _require_warp("T.ptx_mma")
+    if (extents := re.fullmatch(r"m(\d+)n(\d+)k(\d+)", str(shape))) is None:
+        raise error(f'the shape of T.ptx_mma is written like "m16n8k16", but is {shape!r}')
     matrices = [
         (pointer(start, f"matrix {letter}", offset), as_dtype(_MMA_TYPES.get(type, type)))
-        for letter, (start, offset), type in zip("ABC", places, (A_dtype, B_dtype, C_dtype), strict=True)
+        for letter, (start, offset), type in zip("ABC", places, dtypes, strict=True)
     ]
     saturates = arithmetic.static_flag(saturate, "`saturate`") and matrices[-1][1].is_integer
-    _multiply("tile.mma", _WARP, [*map(int, extents.groups())], matrices, {"saturate": saturates})
+    flags = {"saturate": saturates, "round": rounds and matrices[0][1].mlir == "f32"}
+    _multiply("tile.mma", _WARP, [*map(int, extents.groups())], matrices, flags)
 
 
 def tvm_mfma(

@@ -46,6 +46,7 @@ from tilec.passes.prune_barriers import prune_barriers
 from tilec.passes.prune_tmem_fences import prune_tmem_fences
 from tilec.passes.rasterize import rasterize
 from tilec.passes.rotate_loops import rotate_loops
+from tilec.passes.round_operands import copy_exact_operands, round_operands
 from tilec.passes.select_gemms import select_gemms
 from tilec.passes.separate_roles import separate_roles
 from tilec.passes.settings import Settings
@@ -116,6 +117,7 @@ PIPELINE = (
     _pass("separate-roles", separate_roles, "give each group its own copy of the loops around it"),
     _pass("enclose-clusters", enclose_clusters, "keep blocks that signal to each other alive together"),
     _pass("rasterize", rasterize, "start blocks in bands"),
+    _pass("copy-exact-operands", copy_exact_operands, "copy the f32 operands that cannot be kept as TF32"),
     _pass("decompose", decompose, "reduce tile operations to their simplest forms"),
     _pass("normalize-loops", normalize_loops, "make parallel loops static and independent"),
     # Schedule. The copy engine needs the shared layouts that gemms choose, but no fragment's.
@@ -133,6 +135,7 @@ PIPELINE = (
     _pass("select-bulk-stores", select_bulk_stores, "store shared tiles with the copy engine"),
     _pass("apply-layouts", apply_layouts, "use the author's layouts where nothing needs another"),
     _pass("lower-copies", lower_copies, "turn copies and fills into parallel loops"),
+    _pass("round-operands", round_operands, "round f32 operands to TF32 on their way to memory"),
     CLEAN_UP,
     # Lay out, while each loop body still appears once.
     _pass("split-epilogues", split_epilogues, "take wide tiles out of tensor memory in pieces"),

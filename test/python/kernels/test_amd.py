@@ -82,9 +82,8 @@ def test_fast_math_allows_xf32():
     a, b, c = torch.randn(3, 64, 64)
     fast = {tilec.PassConfigKey.TL_ENABLE_FAST_MATH: True}
     assert "xf32" in Runner("gfx942", "cpu")(program, a, b, c, pass_configs=fast).asm["amdgcn"]
-    torch.testing.assert_close(
-        c, (a.view(torch.int32) & -8192).view(a.dtype) @ (b.view(torch.int32) & -8192).view(b.dtype).T
-    )
+    # A `float16` has as many digits.
+    torch.testing.assert_close(c, (a * 1024).half().float() @ (b * 1024).half().float().T / 1024**2)
     assert "xf32" not in tilec.compile(program, target="gfx942").asm["amdgcn"]
 
 

@@ -84,7 +84,8 @@ def test_a_thread_that_returns_leaves_the_rest_of_its_wave_running(work):
 
     module, (site,) = parse(kernel.asm["gpu"]), kernel.variant.host.sites
     driver.run_pass(module, next(each for each in to_llvm.PIPELINE if each.name == "amd-lower-exits"))
-    assert "tile.exit" not in (text := to_text(module))
+    text = to_text(module)
+    assert "tile.exit" not in text
     out, tx = np.zeros(THREADS, np.int32), np.arange(THREADS)
     memory = [Allocation("Out", out.ctypes.data, out.nbytes)]
     Simulator(text).launch(site.kernel, [1], THREADS, 0, [out.ctypes.data], memory)

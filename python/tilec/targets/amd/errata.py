@@ -4,8 +4,8 @@ A fence becomes a *soft* `s_waitcnt`, which LLVM erases or weakens if nothing is
 its first pass over the code, before it has followed the back edge of any loop. So a fence or a barrier in or
 after a loop may not wait for that loop's accesses.
 
-A fence leaves no other trace in the assembly, so it gets an explicit wait, which LLVM keeps. That would also
-change the schedule of every main loop, so a barrier gets one only where the assembly shows that it is missing.
+A fence leaves no other trace in the assembly, so it gets an explicit wait, which LLVM keeps. Such waits would
+change the schedule of every main loop, so a barrier gets one only where the assembly lacks it.
 """
 
 from __future__ import annotations

@@ -14,6 +14,7 @@ from tilec.analysis.views import base_of
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, scope_of, shape_of
 from tilec.ir.scalars import is_narrow_float, is_unsigned
+from tilec.ir.tf32 import round_for_truncation
 from tilec.ir.walk import enclosing, thread_count, walk
 from tilec.layout.distributed import Distributed
 from tilec.layout.shared import CHUNK_BYTES, LINE_BYTES
@@ -109,8 +110,8 @@ def expand(kernel: Kernel, gemm: ir.OpView, frame: Frame, chip: Chip) -> None:
     tiling = Tiling(_shape(gemm), waves_m, waves_n, *map(int, re.findall(r"\d+", gemm.instruction.value)))
     is_integer = isinstance(types[0], ir.IntegerType)
     wide = integer_type(32) if is_integer else types[0] if types[0].width == 64 else ir.F32Type.get()
-    may_truncate = chip.has_xf32 and kernel.settings.options.fast_math and tiling.step % 2 == 0
-    is_xf32 = may_truncate and isinstance(types[0], ir.F32Type)
+    may_round = chip.has_xf32 and kernel.settings.options.fast_math and tiling.step % 2 == 0
+    is_xf32 = may_round and isinstance(types[0], ir.F32Type)
     inputs = 2 if is_xf32 else tiling.inputs
 
     array, count = frame.value(gemm.c), tiling.sums * tiling.tiles_m * tiling.tiles_n
@@ -124,6 +125,8 @@ def expand(kernel: Kernel, gemm: ir.OpView, frame: Frame, chip: Chip) -> None:
         starts = range(first, layout.register_count, tiling.depth)
         registers = [start + each for start in starts for each in range(tiling.step)]
         values = load_operand(kernel, frame, view, layout, registers, type)
+        if is_xf32:
+            values = [*map(round_for_truncation, values)]
         return _pieces(
             [operand(builder, each, type) for each in _pieces(values, inputs)], tiling.step // inputs
         )

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from tilec._mlir import ir
 from tilec._mlir.dialects import llvm, nv
 from tilec.analysis.declined import Declined
+from tilec.analysis.gemms import must_stay_exact
 from tilec.analysis.indices import Indices
 from tilec.analysis.views import box_of, label_of, locate
 from tilec.ir.buffers import shape_of
@@ -74,6 +75,8 @@ def swizzle_for(
     """Each instruction's part, `extent` long in M or N, has to start at a panel's edge."""
     view, is_transposed = getattr(gemm, operand), is_mn_major(gemm, operand)
     try:
+        if must_stay_exact(gemm, view):
+            raise Declined("would have to hold TF32, but has other uses, which need it exact")
         box = box_of(view, indices)
         if box is None or box.dims != (len(box.origin) - 2, len(box.origin) - 1):
             raise Declined("is not a box in the last two dimensions of its buffer")

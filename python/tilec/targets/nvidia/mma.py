@@ -10,6 +10,7 @@ from tilec.analysis.declined import Declined
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, scope_of
 from tilec.ir.scalars import is_narrow_float, is_unsigned
+from tilec.ir.tf32 import round_for_truncation
 from tilec.ir.walk import thread_count
 from tilec.layout.distributed import Distributed
 from tilec.layout.shared import LINE_BYTES
@@ -84,21 +85,21 @@ def expand(kernel: Kernel, gemm: ir.OpView, frame: Frame) -> None:
         start = [builder.select(frame.value(gemm.clear), builder.constant(0, wide), value) for value in start]
     sums = [start[first : first + 4] for first in range(0, count, 4)]
 
-    def tiles(
-        view: ir.Value, layout: Distributed, words: int, across: int, step: int
-    ) -> list[list[ir.Value]]:
-        size = words * tiling.per_word
+    def tiles(side: str, layout: Distributed, words: int, across: int, step: int) -> list[list[ir.Value]]:
+        view, size = getattr(gemm, side), words * tiling.per_word
         registers = [
             (tile * tiling.tiles_k + step) * size + each for tile in range(across) for each in range(size)
         ]
         values = load_operand(kernel, frame, view, layout, registers, type)
+        if view.type.element_type == type == ir.F32Type.get() and f"rounded_{side}" not in gemm.attributes:
+            values = [*map(round_for_truncation, values)]
         return [values[first : first + size] for first in range(0, len(values), size)]
 
     add_product = _multiply_doubles if type.width == 64 else multiply
     for step in range(tiling.tiles_k):
         a, b = (
-            tiles(gemm.a, tiling.a(), 4, tiling.tiles_m, step),
-            tiles(gemm.b, tiling.b(), 2, tiling.tiles_n, step),
+            tiles("a", tiling.a(), 4, tiling.tiles_m, step),
+            tiles("b", tiling.b(), 2, tiling.tiles_n, step),
         )
         sums = [
             add_product(builder, *pair, total)

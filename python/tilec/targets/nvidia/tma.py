@@ -172,7 +172,7 @@ class TensorMaps:
 
     def __init__(self, kernel: Kernel, limits: Limits) -> None:
         self._kernel, self._limits = kernel, limits
-        self._known: dict[tuple[ir.Value, tuple[int, ...], tuple[int, ...], int, bool], ir.Value] = {}
+        self._known: dict[tuple[ir.Value, tuple[int, ...], tuple[int, ...], int, bool, bool], ir.Value] = {}
 
     @property
     def parameters(self) -> list[ir.Value]:
@@ -187,7 +187,7 @@ class TensorMaps:
         group: ir.Attribute | None = None,
     ) -> None:
         hint = eviction.policy(op.eviction)
-        for descriptor, address, coordinates in self._pieces(op.source, op.target, frame, False, 0, Index()):
+        for descriptor, address, coordinates in self._pieces(op.source, op.target, frame, is_tf32=op.tf32):
             # Without multicast, ptxas calls a routine for an address in the cluster, and drops `setmaxnreg`.
             if self._limits.has_multicast:
                 address = llvm.AddrSpaceCastOp(ir.Type.parse("!llvm.ptr<7>"), address).result
@@ -206,12 +206,18 @@ class TensorMaps:
     def store(self, op: ir.OpView, frame: Frame, band: int, warp: Index) -> None:
         """With a `band`, stores only the rows of that warp."""
         hint = eviction.policy(op.eviction)
-        for descriptor, address, coordinates in self._pieces(op.target, op.source, frame, True, band, warp):
+        for descriptor, address, coordinates in self._pieces(op.target, op.source, frame, band, warp):
             nvvm.CpAsyncBulkTensorSharedCTAToGlobalOp(descriptor, address, coordinates, l2CacheHint=hint)
         nvvm.CpAsyncBulkCommitGroupOp()
 
     def _pieces(
-        self, tensor: ir.Value, shared: ir.Value, frame: Frame, is_store: bool, band: int, warp: Index
+        self,
+        tensor: ir.Value,
+        shared: ir.Value,
+        frame: Frame,
+        band: int = 0,
+        warp: Index | int = 0,
+        is_tf32: bool = False,
     ) -> list[tuple[ir.Value, ir.Value, list[ir.Value]]]:
         """The operands of each instruction. It takes its coordinates innermost first."""
         kernel = self._kernel
@@ -220,7 +226,7 @@ class TensorMaps:
         location = locate(shared, [Index()] * len(shape_of(shared)), kernel.indices)
         memory = SharedMemory(kernel, location, storage_type(shared.type.element_type))
         found = plan(box, shared_layout(location.base), part, band)
-        descriptor = self._descriptor(box.base, found, memory.layout.is_padded)
+        descriptor = self._descriptor(box.base, found, memory.layout.is_padded, is_tf32)
         pieces = []
         for in_shared, in_tensor in found.pieces:
             here, there = [*map(frame.index, in_shared)], [*map(frame.index, in_tensor)]
@@ -246,10 +252,12 @@ class TensorMaps:
             )
         return builder.resize(value, 32)
 
-    def _descriptor(self, tensor: ir.Value, found: Plan, is_padded: bool) -> ir.Value:
-        key = (tensor, found.dims, found.box, found.swizzle_bytes, is_padded)
+    def _descriptor(self, tensor: ir.Value, found: Plan, is_padded: bool, is_tf32: bool) -> ir.Value:
+        key = (tensor, found.dims, found.box, found.swizzle_bytes, is_padded, is_tf32)
         if key not in self._known:
             with build.before(self._kernel.op):
-                encoded = nv.TensorMapOp(ir.Type.parse("!llvm.ptr"), *key[:-1], padded=is_padded).result
+                encoded = nv.TensorMapOp(
+                    ir.Type.parse("!llvm.ptr"), *key[:-2], padded=is_padded, tf32=is_tf32
+                ).result
             self._known[key] = self._kernel.parameter(encoded, encoded.type)
         return self._known[key]

@@ -7,10 +7,13 @@ import math
 from tilec._mlir import ir
 from tilec._mlir.dialects import nv, nvvm
 from tilec.analysis.declined import Declined
+from tilec.analysis.gemms import is_tf32_gemm, must_stay_exact
 from tilec.analysis.indices import Indices
 from tilec.analysis.views import accessors, base_of, label_of, overwrites
+from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, scope_of, shape_of
 from tilec.ir.scalars import constant_value
+from tilec.ir.tf32 import round_for_truncation
 from tilec.ir.walk import LOOPS, block_of, enclosing, parents, thread_count, threads_of
 from tilec.layout.distributed import Distributed
 from tilec.layout.index import Index
@@ -77,10 +80,13 @@ def plan(gemm: ir.OpView, indices: Indices) -> GemmPlan:
     if tiling.k % tiling.tile_k:
         raise Declined(f"K is not a multiple of {tiling.tile_k}")
 
+    is_exact = must_stay_exact(gemm, gemm.a)
     a_needs: Distributed | Swizzle = (
-        tiling.a() if scope_of(gemm.a) == FRAGMENT else _swizzle(gemm, "a", _M, indices)
+        tiling.a() if scope_of(gemm.a) == FRAGMENT or is_exact else _swizzle(gemm, "a", _M, indices)
     )
     b_needs = _swizzle(gemm, "b", _instruction_n(tiling), indices)
+    if is_exact:
+        build.remark(gemm, f"`{label_of(gemm.a)}` has other uses, so it is rounded to TF32 in registers")
     return GemmPlan(
         INSTRUCTION, True, (tiling.warps_m, tiling.warps_n), (a_needs, b_needs, tiling.accumulator())
     )
@@ -134,6 +140,8 @@ def expand(kernel: Kernel, gemm: ir.OpView, frame: Frame, warp: Index) -> None:
         size = 4 * tiling.per_word
         first = (tile * tiling.tiles_k + step) * size
         values = load_operand(kernel, frame, gemm.a, tiling.a(), range(first, first + size), element)
+        if is_tf32_gemm(gemm):
+            values = [*map(round_for_truncation, values)]
         words = builder.bitcast(builder.pack(values), ir.VectorType.get([4], integer_type(32)))
         if ones is not None:
             words = builder.pack([builder.arithmetic("andi", word, ones) for word in builder.unpack(words)])
