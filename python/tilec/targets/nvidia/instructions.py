@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import nv, nvgpu, nvvm
-from tilec.analysis.accesses import accesses
+from tilec.analysis.accesses import accesses, acquires_from_outside
 from tilec.analysis.tensor_memory import counts_for_pair, is_in_issuer
 from tilec.analysis.views import base_of
 from tilec.ir.buffers import BAND, GLOBAL, enum_case, shape_of, storage_bits
@@ -211,6 +211,9 @@ class NvidiaInstructions(TmemInstructions):
     def _bulk_fetch_op(self, op: ir.OpView, frame: Frame) -> None:
         size_bytes = math.prod(shape_of(op.target)) * storage_bits(op.target.type.element_type) // 8
         with self._in_one_thread(op):
+            if self._acquires_from_outside:
+                # An acquire shows others' writes to ordinary loads, but not to TMA.
+                nvvm.FenceProxyOp(ir.Attribute.parse("#nvvm.proxy_kind<async.global>"))
             barrier, group = mbarriers.barrier_of(op, frame), None
             if counts_for_pair(op):
                 barrier, group = self._expect_for_pair(barrier, size_bytes), self._tensor_memory.group
@@ -224,6 +227,11 @@ class NvidiaInstructions(TmemInstructions):
         by_lane = self.builder.when(guard([-(thread % WARP if band else thread)]))
         with self._in_one_thread(op) if "manual" in op.attributes else by_lane:
             self._tensor_maps.store(op, frame, band, self._warp_index() if band else Index())
+
+    @functools.cached_property
+    def _acquires_from_outside(self) -> bool:
+        ops = walk(self.kernel.op, "tile.load", "tile.atomic", "tile.memory_fence")
+        return any(op.name == "tile.memory_fence" or acquires_from_outside(op) for op in ops)
 
     @functools.cached_property
     def _shares_tensors_with_engine(self) -> bool:

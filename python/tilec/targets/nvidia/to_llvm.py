@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilec._mlir import ir, native
-from tilec._mlir.dialects import arith, llvm, vector
+from tilec._mlir.dialects import arith, llvm
 from tilec.ir import build
 from tilec.ir.buffers import EVICTION
 from tilec.ir.context import source_line
@@ -15,7 +15,8 @@ from tilec.passes.pipeline import Pass, upstream
 from tilec.passes.settings import Settings
 from tilec.targets.approximations import approximations
 from tilec.targets.availability import require_function
-from tilec.targets.nvidia import eviction
+from tilec.targets.nvidia import atomics, eviction
+from tilec.targets.nvidia.limits import LIMITS
 from tilec.targets.undefined import DEFINE_ARITHMETIC
 
 #: The math ops that are not single instructions, and libdevice's name for the f64 version of each.
@@ -90,7 +91,7 @@ def lower_calls(module: ir.OpView, settings: Settings) -> None:
             op.attributes["fastmath"] = may_fuse
             continue
         with build.before(op):
-            if _replace(op, calls, settings.options.fast_math):
+            if _replace(op, calls, settings):
                 replaced.append(op)
     for op in walk(module, "vector.load", "vector.store", "memref.load", "memref.store"):
         if EVICTION in op.attributes:
@@ -101,7 +102,8 @@ def lower_calls(module: ir.OpView, settings: Settings) -> None:
         op.erase()
 
 
-def _replace(op: ir.OpView, calls: _Calls, is_fast: bool) -> bool:
+def _replace(op: ir.OpView, calls: _Calls, settings: Settings) -> bool:
+    is_fast = settings.options.fast_math
     if op.name == "tile.print":
         calls.print(op.format.value, list(op.values))
     elif op.name == "tile.assert":
@@ -110,9 +112,7 @@ def _replace(op: ir.OpView, calls: _Calls, is_fast: bool) -> bool:
     elif op.name == "nvvm.mbarrier.arrive":
         return _predicate_arrival(op)
     elif op.name == "llvm.atomicrmw":
-        if not isinstance(op.result.type, ir.VectorType):
-            return False
-        _add_vector(*op.operands)
+        return atomics.lower(op, LIMITS[settings.target.name])
     elif op.name == "nvgpu.device_async_wait":
         ir.Operation.create("nvvm.cp.async.wait.group", attributes={"n": op.attributes["numGroups"]})
     elif (value := _compute(op, calls, is_fast or "afn" in str(op.attributes.get("fastmath")))) is not None:
@@ -171,18 +171,6 @@ def _predicate_arrival(arrive: ir.OpView) -> bool:
         text = f"@$1 mbarrier.arrive.{space}.b64 _, [$0];"
         llvm.InlineAsmOp(None, operands, text, "r,b,~{memory}", has_side_effects=True)
     return True
-
-
-def _add_vector(address: ir.Value, value: ir.Value) -> None:
-    """LLVM 22 would expand an atomic addition of a vector into a loop of compare-and-swap."""
-    element, i32 = value.type.element_type, ir.IntegerType.get_signless(32)
-    words = value.type.shape[0] * element.width // 32
-    operands = vector.ToElementsOp(vector.bitcast(ir.VectorType.get([words], i32), value)).results
-    names = ", ".join(f"${number + 1}" for number in range(words))
-    shape, data = (f".v{words}", f"{{{names}}}") if words > 1 else ("", names)
-    kind = f"{shape}.f32" if element.width == 32 else f".noftz{shape}.{element}x2"
-    text, constraints = f"red.global.add{kind} [$0], {data};", ",".join(["l", *"r" * words, "~{memory}"])
-    llvm.InlineAsmOp(None, [address, *operands], text, constraints, has_side_effects=True)
 
 
 def _instruction(name: str, operand: ir.Value) -> ir.Value:
