@@ -41,8 +41,8 @@ def attention(
             T.copy(Q[b, head, first, 0], q)
             T.clear(out)
             T.clear(total)
-            # Finite even when scaled: from -inf, scores of -inf would differ by NaN.
-            T.fill(largest, T.min_value("float32") / 2)
+            # From -inf, scores of -inf would differ by NaN.
+            T.fill(largest, -(2.0**27) / scale)
 
             visible = T.min(first + block_m, length) if causal else length
             for step in T.Pipelined(T.ceildiv(visible, block_n), num_stages=stages):

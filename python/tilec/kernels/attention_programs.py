@@ -97,7 +97,7 @@ def forward(problem: Problem, tiles: Tiles) -> Any:
                 T.copy(V[b, h // group, step * n, 0], v)
                 T.gemm(weights, v, out)
 
-            online_softmax.finish(total, out)
+            online_softmax.finish(largest, total, out)
             T.copy(out, Out[b, h, first, 0])
             for i in T.Parallel(m):
                 Norms[b, h, first + i] = largest[i] * scale + T.log2(total[i])

@@ -76,7 +76,7 @@ def decode(problem: Problem, tiles: Tiles) -> Any:
                 online_softmax.take_in(scores, scale, largest, total, weights, out)
                 T.gemm(weights, kv, out)
 
-            online_softmax.finish(total, out)
+            online_softmax.finish(largest, total, out)
             if splits == 1:
                 T.copy(out, Out[b, bx * m, 0])
             else:

@@ -4,11 +4,14 @@ from typing import Any
 
 import tilec.language as T
 
+#: `largest * scale` starts here. From -inf, scores of -inf would differ by NaN. And if a finite mask could
+#: take it lower, its rounding error alone would overflow the weights.
+_LEAST_SHIFT = -(2.0**27)
+
 
 @T.macro
 def start(scale: float, largest: Any, total: Any, out: Any) -> None:
-    """`largest` starts finite, even when scaled. From -inf, scores of -inf would differ by NaN."""
-    T.fill(largest, T.min_value("float32") / max(2 * scale, 1))
+    T.fill(largest, max(_LEAST_SHIFT / scale, -(2.0**127)))
     T.clear(total)
     T.clear(out)
 
@@ -31,9 +34,9 @@ def take_in(scores: Any, scale: float, largest: Any, total: Any, weights: Any, o
 
 
 @T.macro
-def finish(total: Any, out: Any) -> None:
+def finish(largest: Any, total: Any, out: Any) -> None:
     """Divides `out` by `total`. A row whose scores were all -inf stays zero, and gets a total of 1."""
     for i in T.Parallel(*total.shape):
-        total[i] = T.Select(total[i] == 0, 1.0, total[i])
+        total[i] = T.Select((total[i] == 0) & (largest[i] < 0), 1.0, total[i])
     for i, j in T.Parallel(*out.shape):
         out[i, j] /= total[i]

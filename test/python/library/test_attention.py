@@ -115,6 +115,13 @@ def test_scores_of_minus_infinity(device, hidden, causal, scale):
             assert not ours.any()
 
 
+def test_the_first_keys_may_be_masked_by_a_finite_score(device):
+    q, k, v = (each.bfloat16() for each in with_hidden_keys(slice(0, 130), 150))
+    k[:, :, :130, 0] = -1e30
+    expected = F.scaled_dot_product_attention(q.double(), k.double(), v.double())
+    assert_near(kernels.attention(*(each.to(device) for each in (q, k, v))), expected)
+
+
 @pytest.mark.parametrize("hidden", [slice(0, 64), slice(None)])
 def test_scores_of_minus_infinity_in_the_example(device, hidden):
     example = runpy.run_path(str(Path(__file__).parents[3] / "examples/flash_attention.py"))
