@@ -66,8 +66,14 @@ def select_gemms(kernel: ir.OpView, settings: Settings) -> None:
     for gemm in declined:
         _multiply_by_elements(gemm)
     for buffer in shared_buffers(kernel):
-        holds_chunks = any(op.name == "tile.copy_scales" for op in accessors(buffer))
-        if "layout" not in buffer.owner.attributes and not holds_chunks:
+        if "layout" in buffer.owner.attributes:
+            for assembly in accessors(buffer, "tile.inline_asm"):
+                message = (
+                    f"a gemm has `{label_of(buffer)}` swizzled, so only aligned runs of 16 bytes are adjacent"
+                )
+                build.remark(assembly, message)
+        # These find all the elements from one address.
+        elif not accessors(buffer, "tile.copy_scales", "tile.inline_asm"):
             swizzle(buffer)
     for _, _, view in manual_copies(kernel):
         # The copy engine moves whole panels.

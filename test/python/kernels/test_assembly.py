@@ -77,6 +77,25 @@ def test_assembly_takes_addresses_and_happens_once_for_each_iteration(run):
     assert_equal(out, torch.arange(8, 16)[:, None] + torch.arange(63, -1, -1))
 
 
+def test_assembly_finds_a_shared_buffer_in_row_major_order(run):
+    @T.prim_func
+    def main(X: T.Tensor((8, 64), "int32"), Out: T.Tensor((8,), "int32")):
+        with T.Kernel(1, threads=32):
+            shared = T.alloc_shared((8, 64), "int32")
+            T.copy(X, shared)
+            for i in T.Parallel(8):
+                Out[i] = T.inline_asm(
+                    "ld.shared.b32 $0, [$1 + 160];", T.address_of(shared[i, 0]), results="int32",
+                    meaning=lambda address: shared[i, 40],  # noqa: B023
+                )  # fmt: skip
+
+    x, out = torch.arange(512, dtype=torch.int32).view(8, 64), torch.zeros(8, dtype=torch.int32)
+    kernel = run(main, x, out)
+    assert_equal(out, x[:, 40])
+    # The simulator runs the meaning, so without a GPU only the addresses can tell.
+    assert run.is_amd or "arith.xori" not in kernel.asm["gpu"]
+
+
 def test_assembly_that_reads_a_special_register_may_differ_between_threads(run):
     @T.prim_func
     def main(A: T.Tensor((32,), "int32")):

@@ -96,14 +96,14 @@ def test_types_and_granularities(blackwell, types, granules, N, blocks, load, ki
     assert f"kind::{kind}." in kernel.get_kernel_source() and "cannot be copied" not in remarks(kernel)
 
 
-def multiply(cells, granule=32, dtype=FP8, N=128):
+def multiply(cells, granule=32, dtype=FP8, N=128, k_start=0):
     a, b, c = (
         T.alloc_shared((128, 128), dtype),
         T.alloc_shared((128, N), dtype),
         T.alloc_tmem((128, N), "float32"),
     )
     depths = {"sf_a_granularity_k": granule, "sf_b_granularity_k": granule}
-    T.tcgen05_gemm_blockscaled(a, b, c, cells, cells, k_start=0, **depths)
+    T.tcgen05_gemm_blockscaled(a, b, c, cells, cells, k_start=k_start, **depths)
 
 
 @pytest.mark.parametrize(
@@ -116,6 +116,7 @@ def multiply(cells, granule=32, dtype=FP8, N=128):
         (lambda words, cells: T.tcgen05_cp_warpx4(words[0, :128], words), "must be in tensor memory"),
         (lambda words, cells: multiply(cells, N=256), "SFB_tmem .* needs 128 rows and 8 columns"),
         (lambda words, cells: multiply(cells, granule=16), "multiples of 32"),
+        (lambda words, cells: multiply(cells, k_start=16), "`k_start` .* multiple of 32"),
         (lambda words, cells: multiply(cells, dtype="float16"), "must be float8_e4m3fn or"),
         (lambda words, cells: multiply(cells, dtype=FP4), "4-bit operand do not run along K"),
     ],
@@ -128,3 +129,13 @@ def test_refusals(body, message):
     with pytest.raises(tilec.CompileError, match=message) as caught:
         tilec.compile(T.prim_func(program), target="sm_100a")
     assert caught.value.file == __file__
+
+
+def test_a_run_time_start_along_k_is_checked(blackwell):
+    @T.prim_func
+    def program(start: T.int32):
+        with T.Kernel(1, threads=128):
+            multiply(T.alloc_tmem((128, 4), "uint32"), k_start=start)
+
+    with pytest.raises(tilec.SimulationError, match="`k_start` of this gemm must be a multiple of 32"):
+        blackwell(program, 40)

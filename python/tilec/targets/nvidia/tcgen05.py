@@ -5,11 +5,13 @@ from __future__ import annotations
 import itertools
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import nvvm
+from tilec._mlir.dialects import nvvm, tile
 from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
 from tilec.analysis.views import accessors, base_of, is_punned, label_of
+from tilec.errors import CompileError
 from tilec.ir.buffers import FRAGMENT, SHARED, TMEM, scope_of, shape_of
+from tilec.ir.context import source_line
 from tilec.ir.layouts import tmem_layout
 from tilec.ir.walk import enclosing, integer_attribute, walk
 from tilec.layout.index import Index
@@ -144,6 +146,8 @@ def expand(memory: tmem.TensorMemory, gemm: ir.OpView, frame: Frame) -> None:
     keep = always if gemm.clear is None else builder.arithmetic("xori", frame.value(gemm.clear), always)
     rows, columns = shape_of(gemm.c)
 
+    if gemm.k_start is not None:
+        _check_k_start(gemm, frame)
     tmem.fence("after")
     for row in map(Index, range(0, rows, instruction.m // _blocks(gemm))):
         for column in map(Index, range(0, columns, instruction.n)):
@@ -162,6 +166,17 @@ def expand(memory: tmem.TensorMemory, gemm: ir.OpView, frame: Frame) -> None:
                     )
                 else:
                     _multiply_scaled(memory, gemm, frame, (row, column, k), (c, a, b), adds)
+
+
+def _check_k_start(gemm: ir.OpView, frame: Frame) -> None:
+    """An instruction cannot change scales part of the way along its K."""
+    builder, step = frame.kernel.builder, _depths(gemm).step
+    rest = frame.index(frame.kernel.indices.of(gemm.k_start)) % step
+    message = f"`k_start` of this gemm must be a multiple of {step}"
+    if not rest.is_constant:
+        tile.AssertOp(builder.compare("eq", builder.i32(rest), 0), message)
+    elif rest.constant:
+        raise CompileError(message, source_line(gemm.location))
 
 
 def _multiply_scaled(
