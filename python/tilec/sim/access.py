@@ -16,6 +16,7 @@ from tilec.sim.elements import View
 from tilec.sim.lanes import lowest
 from tilec.sim.memory import SHARED_BASE, Buffer, Registers, as_bytes, from_bytes
 from tilec.sim.program import Builder, Step, instruction
+from tilec.sim.sanitizer import Effect
 from tilec.sim.sanitizer.garbage import Unset
 from tilec.sim.scalars import Function, function
 from tilec.sim.values import Type, Value, attribute, type_of
@@ -183,7 +184,7 @@ def _store(builder: Builder, op: ir.Operation) -> None:
     place, alignment = _place(builder, target, indices), _alignment(op, type)
     if attribute(op, "ordering"):
         unused = builder.slot_or(None, None)
-        return _emit_atomic(builder, op, place, type, unused, lambda old, new: new, [value])
+        return _emit_atomic(builder, op, place, type, unused, lambda old, new: new, [value], Effect.REPLACES)
 
     def step(strand: Strand) -> None:
         buffer, offset = place(strand)
@@ -209,6 +210,7 @@ def _emit_atomic(
     result: int,
     update: Function,
     operands: list[int],
+    effect: Effect = Effect.MERGES,
 ) -> None:
     """Replaces each thread's element by `update(old, *operands)`, in the order of the threads."""
     size, is_used = type.size_bytes, any(True for value in op.results for _ in value.uses)
@@ -220,7 +222,7 @@ def _emit_atomic(
             raise SimulationError(f"an atomic cannot reach {buffer.name}, which is in registers")
         memory, addresses = buffer.memory, buffer.locate(lanes, offset, size, size, "updates")
         if sanitizer := strand.block.sanitizer:
-            sanitizer.update(strand, lanes.numbers, buffer, addresses, size, is_used, writes=bool(operands))
+            sanitizer.update(strand, lanes.numbers, buffer, addresses, size, is_used, bool(operands), effect)
         inputs = [lanes.take(strand.values[slot]) for slot in operands]
         old = np.empty((lanes.count, size), np.uint8)
         for turn in numbers.turns(addresses):
@@ -257,6 +259,7 @@ _ATOMIC_COMBINERS = {
     19: ("max_nan", False),
     20: ("min_nan", False),
 }
+_EFFECTS = {"exchange": Effect.REPLACES, "and": Effect.MERGES, "or": Effect.MERGES}
 
 
 @instruction("llvm.atomicrmw")
@@ -267,7 +270,8 @@ def _read_modify_write(builder: Builder, op: ir.Operation) -> None:
     name, is_unsigned = _ATOMIC_COMBINERS[kind]
     type, result = replace(type_of(value), is_unsigned=is_unsigned), builder.define(op.result)
     combine = numbers.combiner(name, type)
-    _emit_atomic(builder, op, pointer_place(builder, pointer), type, result, combine, [builder.slot(value)])
+    place, effect = pointer_place(builder, pointer), _EFFECTS.get(name, Effect.ACCUMULATES)
+    _emit_atomic(builder, op, place, type, result, combine, [builder.slot(value)], effect)
 
 
 @instruction("llvm.cmpxchg")

@@ -6,12 +6,13 @@
 | `clocks`, `flags` | what each thread has heard of, through barriers and through atomics |
 | `shadows`, `tensors` | the records of each byte of shared and global memory |
 | `races` | the checks of an access against those records |
-| `garbage`, `replays` | uninitialised values |
+| `garbage`, `fresh`, `replays` | uninitialised values, and outputs that are not written |
+| `bounds` | accesses outside a tensor, which have a switch of their own |
 | `sanitizer`, `trace` | what instructions call in each block, and what a launch keeps |
 """
 
 from tilec.sim.sanitizer.clocks import Clock, join
-from tilec.sim.sanitizer.sanitizer import Sanitizer
+from tilec.sim.sanitizer.sanitizer import Effect, Sanitizer
 from tilec.sim.sanitizer.trace import Trace
 
-__all__ = ["Clock", "Sanitizer", "Trace", "join"]
+__all__ = ["Clock", "Effect", "Sanitizer", "Trace", "join"]

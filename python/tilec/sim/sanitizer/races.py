@@ -39,6 +39,10 @@ class Access(NamedTuple):
     part: slice | np.ndarray = slice(None)
     heard: Clock | None = None
 
+    @property
+    def size_bytes(self) -> int:
+        return self.cells.shape[1] * self.shadow.cell_bytes
+
     def element(self, position: int) -> tuple[int, str]:
         """The thread and the element at a position among the cells."""
         row, column = divmod(int(position) % self.cells.size, self.cells.shape[1])

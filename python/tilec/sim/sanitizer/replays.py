@@ -64,12 +64,14 @@ def _replay(first: Trace, results: _Rows, again: Trace, run: Callable[[Trace], N
     try:
         with contextlib.redirect_stdout(io.StringIO()):
             run(again)
+        again.tensors.wipe()
         address, others = _difference(first, results), _contents(again)
     except SimulationError as error:
         return _Effect(f'another value there leads to "{error.message}"', error.where, again.garbage)
     finally:
         _restore(first, again.tensors.originals)
         _restore(first, results)
+        first.tensors.wipe()
     # Either run may have written where the other did not.
     if not (address := address or _difference(first, others)):
         return None

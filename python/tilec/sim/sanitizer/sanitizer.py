@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Hashable, Iterator
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ from tilec.sim.memory import Buffer
 from tilec.sim.sanitizer.agents import ATOMIC, TIME_SHIFT
 from tilec.sim.sanitizer.clocks import GLOBAL_PROXY, HEARD, SHARED_PROXY, Clock, Clocks, join
 from tilec.sim.sanitizer.flags import Flags, Sightings
+from tilec.sim.sanitizer.fresh import FreshBytes
 from tilec.sim.sanitizer.races import Access, Races, check_lanes_agree
 from tilec.sim.sanitizer.shadows import READ, UPDATE, WIDEST_CELL_BYTES, WRITE, Shadow, SharedShadow
 from tilec.sim.sanitizer.tensors import TensorShadow
@@ -20,6 +22,15 @@ from tilec.sim.sanitizer.trace import Trace
 
 if TYPE_CHECKING:
     from tilec.sim.block import Block, Strand
+
+
+class Effect(enum.Enum):
+    """What an atomic makes of the value that it finds."""
+
+    REPLACES = enum.auto()
+    #: It may set some bits and keep the others, as the store of a narrow element does.
+    MERGES = enum.auto()
+    ACCUMULATES = enum.auto()
 
 
 class Sanitizer:
@@ -107,12 +118,16 @@ class Sanitizer:
         size: int,
         reads: bool,
         writes: bool,
+        effect: Effect,
     ) -> None:
         """An atomic, which races only with plain accesses. It `reads` if its thread uses the old value."""
         for access in self._accesses(strand, threads, buffer, addresses, size, writes):
             shadow, cells = access.shadow, access.cells
             self._races.check(access, "updates" if writes else "reads", WRITE)
-            self._take_garbage(access)
+            if effect is Effect.ACCUMULATES:
+                self._require_initialised(access)
+            if reads or effect is not Effect.REPLACES:
+                self._take_garbage(access)
             if writes:
                 self._races.check(access, "updates", READ, is_atomic=True)
                 self._prepare_write(access)
@@ -137,6 +152,7 @@ class Sanitizer:
                 self._overwrite(access, "writes")
             else:
                 self._races.check(access, "reads", WRITE, UPDATE)
+                self._take_garbage(access)
                 access.shadow.add(READ, access.cells, access.records)
         return self._history.now
 
@@ -246,19 +262,42 @@ class Sanitizer:
 
     def _prepare_write(self, access: Access) -> None:
         if isinstance(shadow := access.shadow, TensorShadow):
-            shadow.save(access.addresses, access.cells.shape[1] * shadow.cell_bytes, access.cells)
+            shadow.save(access.addresses, access.size_bytes, access.cells)
+            if shadow.fresh:
+                shadow.fresh.write(access.addresses, access.size_bytes)
         else:
             self._shared.initialise(access.cells, access.buffer)
 
+    def _require_initialised(self, access: Access) -> None:
+        if not isinstance(shadow := access.shadow, TensorShadow):
+            is_unset = self._shared.uninitialised(access.cells, access.buffer)
+        else:
+            is_unset = shadow.fresh.unset(access.addresses, access.size_bytes) if shadow.fresh else None
+        if is_unset is not None and (rows := is_unset.any(axis=1)).any():
+            thread, element = access.element(int(rows.argmax()) * access.cells.shape[1])
+            raise SimulationError(
+                f"atomic on uninitialised memory: thread {thread} updates {element}, which nothing has written"
+            )
+
     def _take_garbage(self, access: Access) -> None:
         shared = self._shared
-        is_unset = shared.uninitialised(access.cells, access.buffer) if access.shadow is shared else None
-        if is_unset is not None:
+        if isinstance(access.shadow, TensorShadow):
+            if access.shadow.fresh:
+                self._take_global_garbage(access, access.shadow.fresh)
+        elif (is_unset := shared.uninitialised(access.cells, access.buffer)) is not None:
             positions = np.flatnonzero(is_unset)
             cells, firsts = np.unique(access.cells.ravel()[positions], return_index=True)
             due = self.garbage.take(access.strand, len(cells), lambda n: access.element(positions[firsts[n]]))
             shared.memory.bytes.reshape(-1, shared.cell_bytes)[cells[:due]] = self.garbage.byte
             shared.initialise(cells, access.buffer)
+
+    def _take_global_garbage(self, access: Access, fresh: FreshBytes) -> None:
+        rows, columns = np.nonzero(fresh.unset(access.addresses, access.size_bytes))
+        if len(rows):
+            addresses, firsts = np.unique(access.addresses[rows] + columns, return_index=True)
+            positions = (rows * access.size_bytes + columns)[firsts] // access.shadow.cell_bytes
+            due = self.garbage.take(access.strand, len(addresses), lambda n: access.element(positions[n]))
+            fresh.take(addresses, due, self.garbage.byte)
 
 
 def _of(strand: Strand) -> Sanitizer:

@@ -8,9 +8,11 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from tilec._mlir import ir
+from tilec.plan import Allocation
 from tilec.sim.memory import GlobalMemory
 from tilec.sim.sanitizer.agents import Agents
 from tilec.sim.sanitizer.clocks import GLOBAL_PROXY
+from tilec.sim.sanitizer.fresh import Fresh, FreshBytes
 from tilec.sim.sanitizer.shadows import UPDATE, WIDEST_CELL_BYTES, WRITE, Shadow
 
 _PAGE_BITS = 10
@@ -39,6 +41,8 @@ class TensorShadow(Shadow):
     def __init__(self, tensors: Tensors, agents: Agents, start: int, stop: int) -> None:
         super().__init__(tensors.memory, agents, 0, WIDEST_CELL_BYTES, 0)
         self._tensors, self._start = tensors, start & -WIDEST_CELL_BYTES
+        #: None unless the call allocated it, and earlier launches have left some of it unwritten.
+        self.fresh = tensors.fresh.get(start)
         #: Where each page's cells are. The first place is not used.
         self._places = np.zeros((stop - self._start >> _PAGE_BITS) + 1, np.int64)
         self._used = 1
@@ -68,6 +72,8 @@ class TensorShadow(Shadow):
         return (old // warp != new // warp).astype(np.int64) + (old // block != new // block), 3
 
     def name_at(self, address: int, buffer: str | None) -> str:
+        if buffer and self.fresh and not self.fresh.allocation.is_output:
+            return f"{buffer} at byte {address - self.fresh.allocation.address}"  # Scratch has no other name.
         return self._tensors.memory.element_at(address, buffer)
 
     def save(self, addresses: np.ndarray, size: int, cells: np.ndarray) -> None:
@@ -80,20 +86,38 @@ class TensorShadow(Shadow):
 
 
 class Tensors:
-    def __init__(self, memory: GlobalMemory, agents: Agents, pointers: Iterable[tuple[int, bool]]) -> None:
+    def __init__(
+        self,
+        memory: GlobalMemory,
+        agents: Agents,
+        pointers: Iterable[tuple[int, bool]],
+        allocations: Iterable[Allocation],
+    ) -> None:
         """`pointers` has each of the kernel's arguments that may be one, and whether it is only read."""
         self.memory, self._agents = memory, agents
         self._runs = memory.runs()
         self._starts = [start for start, _ in self._runs]
         self._shadows: dict[int, TensorShadow] = {}
+        #: By its address. Such an allocation is a run of its own.
+        self.fresh = {
+            each.address: FreshBytes(each)
+            for each in allocations
+            if isinstance(each, Fresh) and not each.is_written.all()
+        }
         found = [(self._run_at(at), is_read) for at, is_read in pointers if memory.room(np.int64(at))]
         #: The runs whose reads need no record. If one is written all the same, records begin then.
         self._inputs = {run for run, _ in found} - {run for run, is_read in found if not is_read}
+        self._inputs -= set(map(self._run_at, self.fresh))
         #: Addresses, and a row of bytes for each. Written back in reverse order, they undo the launch.
         self.originals: list[tuple[np.ndarray, np.ndarray]] = []
 
     def _run_at(self, address: int) -> int:
         return bisect.bisect_right(self._starts, address) - 1
+
+    def wipe(self) -> None:
+        """Takes the garbage of a replay out of what is still unwritten."""
+        for each in self.fresh.values():
+            each.wipe()
 
     def is_input(self, address: int) -> bool:
         return self._run_at(address) in self._inputs

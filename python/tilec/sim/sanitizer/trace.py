@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from tilec.plan import Allocation
 from tilec.sim.memory import GlobalMemory
 from tilec.sim.program import Program
 from tilec.sim.sanitizer.agents import Agents
@@ -21,10 +22,16 @@ class Trace:
         memory: GlobalMemory,
         pointers: Iterable[tuple[int, bool]],
         garbage: Garbage,
+        allocations: Iterable[Allocation] = (),
     ) -> None:
         self.agents = Agents(program, warp_width)
-        self.tensors = Tensors(memory, self.agents, pointers)
+        self.tensors = Tensors(memory, self.agents, pointers, allocations)
         self.releases = Releases()
         self.garbage = garbage
         #: Blocks are alike, so each starts with the cells that the last one needed.
         self.shared_cell_bytes = WIDEST_CELL_BYTES
+
+    def finish(self) -> None:
+        """Tells the call's later launches what this one has written."""
+        for each in self.tensors.fresh.values():
+            each.commit()
