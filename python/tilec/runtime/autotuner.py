@@ -61,6 +61,10 @@ class TunedFunction(Capturable):
     def get_kernel_source(self, *arguments: Any, **keywords: Any) -> str:
         return self.compile(*arguments, **keywords).get_kernel_source()
 
+    def guards_of(self, made: JITKernel) -> list[Guards]:
+        functions = self.jit_impl, *(entry.value for entry in self._functions.entries())
+        return [guards for function in functions for guards in function.guards_of(made)]
+
     def tune(self, *arguments: Any, **keywords: Any) -> AutotuneResult | None:
         """All that tuning found for these arguments. None if they include one that would be tuned."""
         return self._choose(arguments, keywords)
@@ -84,7 +88,8 @@ class TunedFunction(Capturable):
         stale = self._choices.newest(key)
         fixed = {name: value for name, value in given.items() if not hasattr(value, "__dlpack__")}
         tune = functools.partial(self._search, arguments, keywords, given, stale.value if stale else None)
-        return self._choices.put(key, *watch(self.jit_impl.func, fixed, tune)).value
+        result, guards = watch(self.jit_impl.func, fixed, tune)
+        return self._choices.put(key, result, guards).value
 
     def _search(
         self,

@@ -18,8 +18,7 @@ from tilec.runtime import arrays
 from tilec.runtime.capture import is_capturing
 from tilec.runtime.fast_path import FastPath
 from tilec.runtime.functions import JITFunction, freeze
-from tilec.runtime.guards import GuardedTable, Guards, own_changes_ignored, watch
-from tilec.runtime.guards.table import Entry
+from tilec.runtime.guards import Entry, GuardedTable, Guards, own_changes_ignored, watch
 from tilec.runtime.kernel import JITKernel
 
 _recording = threading.Lock()
@@ -85,6 +84,9 @@ class _Replays:
     def __init__(self) -> None:
         self.fast, self.guards = FastPath(), Guards()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Replays, ()
+
 
 class Eager(JITFunction):
     def __init__(
@@ -133,13 +135,13 @@ class Eager(JITFunction):
             values = self.values_of(arguments, keywords)
             return [values[name] for name in call.template.parameters]
 
-        kernel, guards = self._kernel(call)
+        entry = self._kernel(call)
         if any(arrays.is_torch(call.values[name]) for name in self._compile_time):
-            return kernel(*route(arguments, keywords))  # No recording can fix a tensor.
+            return entry.value(*route(arguments, keywords))  # No recording can fix a tensor.
         with _recording:
             replays = self._replays
-            replays.guards = replays.guards | call.guards | guards
-        return kernel.call_and_record(replays.fast, route, arguments, keywords)
+            replays.guards = replays.guards | call.guards | entry.guards
+        return entry.value.call_and_record(replays.fast, route, arguments, keywords)
 
     def compile(self, *arguments: Any, **keywords: Any) -> JITKernel:
         return self._kernel(self._bind(arguments, keywords)).value
@@ -194,13 +196,14 @@ class Eager(JITFunction):
             fixed = tuple([freeze(values[name]) for name in self._compile_time])
         except KeyError as missing:
             raise self._wrong_call(f"the argument `{missing.args[0]}` is missing") from None
-        template, guards = self._templates.get(fixed) or self._add_template(fixed, values)
+        entry = self._templates.get(fixed) or self._add_template(fixed, values)
+        template = entry.value
         if not self._more_keywords and (unknown := extra.keys() - template.constants.keys()):
             raise self._wrong_call(f"`{unknown.pop()}` is neither a parameter nor a T.const")
         constants = {
             name: self._constant(name, sources, values) for name, sources in template.constants.items()
         }
-        return _Call((fixed, *map(freeze, constants.values())), values, constants, template, guards)
+        return _Call((fixed, *map(freeze, constants.values())), values, constants, template, entry.guards)
 
     def _add_template(self, key: Hashable, values: Mapping[str, Any]) -> Entry[_Template]:
         template, guards = watch(self.func, self._fixed(values), functools.partial(self._probe, values))

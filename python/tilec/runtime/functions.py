@@ -17,8 +17,7 @@ from tilec.frontend.program import Program
 from tilec.frontend.source import user_line
 from tilec.runtime import kernel
 from tilec.runtime.capture import Capturable, is_capturing
-from tilec.runtime.guards import GuardedTable, Guards, own_changes_ignored, watch
-from tilec.runtime.guards.table import Entry
+from tilec.runtime.guards import Entry, GuardedTable, Guards, own_changes_ignored, watch
 from tilec.runtime.kernel import JITKernel
 from tilec.runtime.log import logger
 
@@ -29,11 +28,11 @@ _LONGEST_FILE_STEM = 60
 def freeze(value: Any) -> Any:
     """A key for `value`. It includes types, since 1, 1.0 and True trace differently."""
     kind = type(value)
-    if kind is int or value is None:
+    if kind is int or kind is str or value is None:
         return value
     if isinstance(value, (list, tuple)):
         return kind, *map(freeze, value)
-    if isinstance(value, Mapping):
+    if kind is dict or isinstance(value, Mapping):
         return kind, *((freeze(key), freeze(item)) for key, item in value.items())
     if isinstance(value, (set, frozenset)):
         return kind, frozenset(map(freeze, value))
@@ -87,10 +86,14 @@ class JITFunction(Capturable):
             return compile_all([functools.partial(make, each) for each in configs], num_workers, ignore_error)
         finally:
             # Asking again for one that failed must raise its error.
-            self._kernels.discard(lambda made: made.is_deferred)
+            self._kernels.discard(lambda entry: entry.value.is_deferred)
 
     def get_kernel_source(self, *arguments: Any, **keywords: Any) -> str:
         return self.compile(*arguments, **keywords).get_kernel_source()
+
+    def guards_of(self, made: JITKernel) -> list[Guards]:
+        """What must hold for a kernel that `compile` has just returned to stay right."""
+        return [entry.guards for entry in self._kernels.entries() if entry.value is made]
 
     def _add(
         self, key: Hashable, arguments: Mapping[str, Any], trace: Callable[[], Program]
@@ -123,14 +126,17 @@ class Factory(JITFunction):
         self, function: Callable[..., Any], options: Mapping[str, Any], debug_root_path: str | None
     ) -> None:
         super().__init__(function, options, debug_root_path)
-        #: Binding is slow, so the key of each way of spelling a call is remembered.
-        self._keys: GuardedTable[Hashable] = GuardedTable()
+        #: Binding is slow, so each way of spelling a call is remembered, until the table of kernels changes.
+        self._spellings: dict[Hashable, Entry[JITKernel]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_spellings": {}}
 
     def __call__(self, *arguments: Any, **keywords: Any) -> JITKernel:
         if is_capturing():
             return self.call_captured(arguments, keywords)
-        spelling = freeze(arguments), freeze(keywords)
-        if (known := self._keys.get(spelling)) and (entry := self._kernels.get(known.value)):
+        spelling = freeze(arguments), freeze(keywords) if keywords else None
+        if (entry := self._spellings.get(spelling)) and entry.use():
             return entry.value
         try:
             bound = self.signature.bind(*arguments, **keywords)
@@ -139,9 +145,11 @@ class Factory(JITFunction):
         given = dict(bound.arguments)
         bound.apply_defaults()
         key = freeze(bound.arguments)
-        trace = functools.partial(self._trace, *arguments, **keywords)
-        entry = self._kernels.get(key) or self._add(key, given, trace)
-        self._keys.put(spelling, key, Guards())
+        if not (entry := self._kernels.get(key)):
+            entry = self._add(key, given, functools.partial(self._trace, *arguments, **keywords))
+            self._spellings = {}
+        if not entry.value.is_deferred:
+            self._spellings[spelling] = entry
         return entry.value
 
     compile = __call__

@@ -1,6 +1,7 @@
 """A `@jit` function follows whatever it reads while it is traced. fast_path_cases.py has C++'s replays."""
 
 import collections
+import contextvars
 import dataclasses
 import enum
 import functools
@@ -124,6 +125,7 @@ def places():
     array, tensor, module, frozen = np.ones(3), torch.ones(3), torch.nn.Module(), Frozen(Layer())
     module.register_buffer("gain", torch.ones(()))
     bound, partial, shaped = layer.method, functools.partial(lambda of: of.gain, layer), torch.empty(1)
+    context, weak = contextvars.ContextVar("gain", default=1), weakref.ref(layer)
 
     def set_variable(value):
         nonlocal variable
@@ -143,6 +145,8 @@ def places():
             lambda: int(os.getenv("GAIN_OF_TEST")),
             lambda x: os.environ.update(GAIN_OF_TEST=str(x)),
         ),
+        "context": (lambda: context.get(), context.set),
+        "weak": (lambda: weak().gain, setter(layer, "gain")),
         "item": (lambda: mapping["gain"], item_setter(mapping, "gain")),
         "computed key": (lambda: mapping[name], item_setter(mapping, "gain")),
         "new key": (lambda: sparse.get("gain", 1), item_setter(sparse, "gain")),
@@ -319,6 +323,21 @@ def test_neighbours_of_what_is_read_may_change(traces):
         layer.step = state["step"] = step
         state["weight"] = torch.full((4,), step)
         assert value_of(function) == 4
+    assert len(traces) == 1
+
+
+def test_a_module_may_train_while_a_kernel_reads_its_settings(traces):
+    class Model(torch.nn.Linear):
+        def gain(self):
+            name, one = "max", torch.ones(()).float().item()
+            return getattr(T, name)(one, self.in_features * (self.bias is not None))
+
+    model = Model(2, 2)
+    function = eager(lambda: model.gain())
+    for _ in range(3):
+        model.weight.data += 1
+        model.bias.data += 1
+        assert value_of(function) == 2
     assert len(traces) == 1
 
 

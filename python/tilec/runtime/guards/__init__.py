@@ -9,7 +9,7 @@
 | `table` | what was made of each trace, for as long as its guards hold |
 """
 
-from tilec.runtime.guards.table import GuardedTable
+from tilec.runtime.guards.table import Entry, GuardedTable
 from tilec.runtime.guards.watching import Guards, own_changes_ignored, watch
 
-__all__ = ["GuardedTable", "Guards", "own_changes_ignored", "watch"]
+__all__ = ["Entry", "GuardedTable", "Guards", "own_changes_ignored", "watch"]

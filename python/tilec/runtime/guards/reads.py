@@ -41,6 +41,8 @@ class Read(NamedTuple):
     steps: tuple[Step, ...]
     #: Whether the value is only compared with None.
     is_none_test: bool = False
+    #: The global variable that is loaded next, by itself, as `T` is after `getattr` in `getattr(T, name)`.
+    next_global: str | None = None
 
 
 class Mentions(NamedTuple):
@@ -84,7 +86,8 @@ def _reads(code: CodeType) -> Iterator[Read]:
             at += 1 + step.is_item
         if _start(first) not in updated:
             yield from (Read(*root, ()) for root in roots[:-1])
-            yield Read(*roots[-1], tuple(steps), _tests_none(instructions[at : at + 2]))
+            following = instructions[at : at + 3]
+            yield Read(*roots[-1], tuple(steps), _tests_none(following[:2]), _lone_global(following))
 
 
 def _roots(code: CodeType, instructions: Sequence[dis.Instruction], at: int) -> list[tuple[Scope, str]]:
@@ -120,6 +123,11 @@ def _tests_none(following: Sequence[dis.Instruction]) -> bool:
     if names == ["LOAD_CONST", "IS_OP"]:
         return following[0].argval is None
     return bool(names) and names[0].endswith(("_IF_NONE", "_IF_NOT_NONE"))
+
+
+def _lone_global(following: Sequence[dis.Instruction]) -> str | None:
+    is_lone = following and following[0].opname == "LOAD_GLOBAL" and not _step(following[1:])
+    return following[0].argval if is_lone else None
 
 
 def _start(instruction: dis.Instruction) -> tuple[int, int] | None:

@@ -14,6 +14,7 @@ import array
 import builtins
 import collections
 import contextlib
+import contextvars
 import dataclasses
 import enum
 import functools
@@ -21,6 +22,7 @@ import importlib.util
 import inspect
 import os
 import sys
+import weakref
 from collections.abc import Callable, Hashable, Mapping, MutableSequence, Set
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -40,7 +42,7 @@ from tilec.runtime.guards.guard import (
     is_same,
     layout,
 )
-from tilec.runtime.guards.libraries import Libraries, is_fixed, is_opaque
+from tilec.runtime.guards.libraries import Libraries, is_fixed, is_opaque, package_of
 from tilec.runtime.guards.reads import Read, Scope, Step, mentions
 
 #: A collection of up to this many members gets a guard for each, which is quicker than a loop.
@@ -204,7 +206,10 @@ class _Search:
             if isinstance(code[0], (FunctionType, classmethod)):
                 self._guard(source.then(Step("__func__")))
         elif not self._code_of(holder, "__getattr__"):
-            self._exposed.add(id(holder))
+            # A module's `to` or `float` is far more likely a namesake of some other method that is called.
+            owner = next((kind for kind in type(holder).__mro__ if name in vars(kind)), object)
+            if package_of(owner) != "torch":
+                self._exposed.add(id(holder))
 
     # Escaped values
 
@@ -216,6 +221,9 @@ class _Search:
             return self._guard(source, Contents)
         elif isinstance(value, (bytearray, array.array)):
             return self._guard(source, bytes)
+        elif isinstance(value, contextvars.ContextVar):
+            self.escape(value.get(None), source.name)
+            return self._guard(source, _current_value)
         elif isinstance(value, (Mapping, MutableSequence, Set, tuple)) and value is not os.environ:
             self._visit_collection(source)
         for part in _callees(value):
@@ -267,8 +275,9 @@ class _Search:
         return bool(paths)
 
     def _guard_environment(self) -> None:
-        """Of the variables, only those are guarded whose names have come up."""
+        """Besides their number, only those variables are guarded whose names have come up."""
         data = Source.of(os.environ._data, "os.environ")  # type: ignore[attr-defined]
+        self._guard(data, len)
         for name in self._strings:
             if name.isidentifier() and (name.isupper() or name in os.environ):
                 variable = data.then(Step(os.fsencode(name), is_item=True))
@@ -294,13 +303,13 @@ class _Search:
                 self._follow_annotation(function, read)
 
     def _follow_read(self, function: FunctionType, read: Read) -> None:
-        scope, name, steps, is_none_test = read
+        scope, name, steps, is_none_test, next_global = read
         path, namespace = _Path(steps, is_none_test), function.__globals__
         if scope is Scope.CLOSURE:
             cell = (function.__closure__ or ())[function.__code__.co_freevars.index(name)]
             return self.follow(Source(cell, (Step("cell_contents"),), name), path)
         if scope is Scope.GLOBAL:
-            self._reflects |= name in _REFLECTION
+            self._reflects |= name in _REFLECTION and not is_fixed(namespace.get(next_global or ""))
             if name in namespace or not hasattr(builtins, name):
                 return self.follow(Source(namespace, (Step(name, is_item=True),), name), path)
             if name in ("globals", "eval"):
@@ -336,6 +345,10 @@ def _is_immutable(value: Any) -> bool:
     return isinstance(value, (tuple, frozenset, enum.Enum, enum.EnumType))
 
 
+def _current_value(variable: contextvars.ContextVar[Any]) -> Members:
+    return Members([variable.get(MISSING)])
+
+
 def _callees(value: Any) -> list[Any]:
     """What a wrapper passes its calls on to. Macros and `@jit` functions are wrappers too."""
     if isinstance(value, functools.partial | functools.partialmethod):
@@ -344,6 +357,8 @@ def _callees(value: Any) -> list[Any]:
         return [value.__func__, value.__self__]
     if isinstance(value, BuiltinFunctionType):
         return [value.__self__]
+    if isinstance(value, weakref.ref):
+        return [value()]
     if isinstance(value, property):
         return [value.fget]
     if isinstance(value, functools.cached_property):

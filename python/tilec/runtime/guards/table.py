@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Any, Generic, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 from tilec.runtime.guards.watching import Guards
 
@@ -14,40 +15,45 @@ CAPACITY = 256
 
 Value = TypeVar("Value")
 
+_clock = itertools.count()
 
-class Entry(NamedTuple, Generic[Value]):
+
+@dataclass(eq=False, slots=True)
+class Entry(Generic[Value]):
     value: Value
     guards: Guards
+    last_use: int
+
+    def use(self) -> bool:
+        """False if it is stale."""
+        if is_valid := self.guards.hold():
+            self.last_use = next(_clock)
+        return is_valid
 
 
 class GuardedTable(Generic[Value]):
     """A key has an entry for each state of its guarded values. The one that was used longest ago goes."""
 
     def __init__(self) -> None:
-        #: Each key's entries, the newest first.
+        #: Each key's entries, the newest first. Readers need no lock.
         self._entries: dict[Hashable, tuple[Entry[Value], ...]] = {}
-        #: The key of each entry, by the entry's identity, in the order of their last uses.
-        self._uses: OrderedDict[int, Hashable] = OrderedDict()
         # Dropping a value may run any finalizer, and so come back here.
         self._lock = threading.RLock()
-
-    def __len__(self) -> int:
-        return len(self._uses)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts empty."""
         return GuardedTable, ()
 
+    def entries(self) -> list[Entry[Value]]:
+        return [entry for entries in list(self._entries.values()) for entry in entries]
+
     @property
     def is_half_full(self) -> bool:
-        return 2 * len(self) >= CAPACITY
+        return 2 * len(self.entries()) >= CAPACITY
 
     def get(self, key: Hashable) -> Entry[Value] | None:
         for entry in self._entries.get(key, ()):
-            if entry.guards.hold():
-                with self._lock:
-                    if id(entry) in self._uses:
-                        self._uses.move_to_end(id(entry))
+            if entry.use():
                 return entry
         return None
 
@@ -57,24 +63,18 @@ class GuardedTable(Generic[Value]):
 
     def put(self, key: Hashable, value: Value, guards: Guards) -> Entry[Value]:
         """If the key has this value already, only its guards change."""
-        entry = Entry(value, guards)
+        entry = Entry(value, guards, next(_clock))
         with self._lock:
-            self._remove(key, lambda old: old.value is value)
-            self._entries[key] = entry, *self._entries.get(key, ())
-            self._uses[id(entry)] = key
-            if len(self) > CAPACITY:
-                oldest, its_key = next(iter(self._uses.items()))
-                self._remove(its_key, lambda old: id(old) == oldest)
+            self._entries[key] = entry, *(old for old in self._entries.get(key, ()) if old.value is not value)
+            if len(entries := self.entries()) > CAPACITY:
+                oldest = min(entries, key=lambda each: each.last_use)
+                self.discard(lambda each: each is oldest)
         return entry
 
-    def discard(self, is_unwanted: Callable[[Value], bool]) -> None:
+    def discard(self, is_unwanted: Callable[[Entry[Value]], bool]) -> None:
+        # A key is not looked up, since an argument in it may since have changed its hash.
         with self._lock:
-            for key in list(self._entries):
-                self._remove(key, lambda entry: is_unwanted(entry.value))
-
-    def _remove(self, key: Hashable, is_unwanted: Callable[[Entry[Value]], bool]) -> None:
-        entries = self._entries.pop(key, ())
-        if kept := tuple(entry for entry in entries if not is_unwanted(entry)):
-            self._entries[key] = kept
-        for number in {*map(id, entries)} - {*map(id, kept)}:
-            del self._uses[number]
+            kept = {
+                key: tuple(itertools.filterfalse(is_unwanted, each)) for key, each in self._entries.items()
+            }
+            self._entries = {key: entries for key, entries in kept.items() if entries}

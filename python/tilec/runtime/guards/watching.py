@@ -28,10 +28,6 @@ class Guards:
         #: Whether all of them hold. It is generated, so that each costs a few bytecodes and no call.
         self.hold: Callable[[], bool] = self._generate()
 
-    def __deepcopy__(self, memo: Any) -> Guards:
-        """A copy of a function reads the same variables."""
-        return self
-
     def __or__(self, other: Guards) -> Guards:
         """Both must hold now, so that two guards of one place agree."""
         if other._guards.keys() <= self._guards.keys():

@@ -276,7 +276,8 @@ class Sanitizer:
         if is_unset is not None and (rows := is_unset.any(axis=1)).any():
             thread, element = access.element(int(rows.argmax()) * access.cells.shape[1])
             raise SimulationError(
-                f"atomic on uninitialised memory: thread {thread} updates {element}, which nothing has written"
+                f"atomic on uninitialised memory: thread {thread} updates {element}, "
+                "which nothing has written"
             )
 
     def _take_garbage(self, access: Access) -> None:
