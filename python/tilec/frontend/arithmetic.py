@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tilec.dtypes import dtype
+from tilec.frontend import ranges
 from tilec.frontend.source import error
 from tilec.frontend.values import (
     BOOL,
@@ -26,11 +27,14 @@ from tilec.frontend.values import (
     Vector,
     as_dtype,
     integer_range,
+    nodes_of,
 )
 
 COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 _BITWISE = ("and", "or", "xor", "shl", "shr")
 _DIVISIONS = ("div", "floordiv", "floormod", "truncmod")
+#: The operations whose result would show that an operand had wrapped.
+_ORDERINGS = ("lt", "le", "gt", "ge", "min", "max")
 
 
 def _truncating_quotient(a: int, b: int) -> int:
@@ -171,7 +175,15 @@ def cast(value: Any, target: Any) -> Any:
         raise error(f"{value} cannot be converted to {type}")
     if isinstance(value, float):
         return Constant(value, type)
-    source = scalar(value)
+    source = unwrapped(scalar(value))
+    if source.dtype == type:
+        return source
+    if type == INT64 and source.is_position:
+        source = exact(source)
+    return _convert(source, type)
+
+
+def _convert(source: Scalar, type: dtype) -> Scalar:
     if source.dtype == type:
         return source
     if isinstance(source, Constant) and _converts_exactly(source, type):
@@ -189,11 +201,62 @@ def _converts_exactly(constant: Constant, target: dtype) -> bool:
     return is_exact and (target.is_float or math.isfinite(value))
 
 
+def _is_narrow_integer(type: dtype) -> bool:
+    return type.is_integer and type.bits < 32
+
+
+def unwrapped(value: Scalar) -> Scalar:
+    """The int32 that arithmetic on narrow integers gave. Any other value is unchanged."""
+    return value.operands[0] if isinstance(value, Operation) and value.name == "wrap" else value
+
+
+def wrapped(value: Any, type: dtype) -> Scalar:
+    """The inverse of `unwrapped`, for a value that had that dtype."""
+    result = scalar(value)
+    if result.dtype in (type, BOOL):
+        return result
+    is_unchanged = isinstance(result, Constant) and _fits(result.value, type)
+    return _convert(result, type) if is_unchanged else Operation("wrap", type, result)
+
+
+def exact(value: Scalar) -> Scalar:
+    """`value`, with its sums and products in 64 bits if they may overflow int32."""
+    if not ranges.may_overflow(value):
+        return value
+    wide: dict[Scalar, Scalar] = {}
+    for node in nodes_of(value, _has_overflowed):
+        if isinstance(node, Operation) and _has_overflowed(node):
+            wide[node] = binary(node.name, *(wide[operand] for operand in node.operands))
+        else:
+            wide[node] = _convert(node, INT64)
+    return wide[value]
+
+
+def _has_overflowed(node: Scalar) -> bool:
+    return ranges.exact_bounds(node) != ranges.bounds(node)
+
+
+def saturated(value: Scalar) -> Scalar:
+    """The int32 that is nearest to the `exact` value."""
+    value, (lowest, highest) = exact(value), integer_range(INT32)
+    least, greatest = ranges.bounds(value)
+    value = value if least >= lowest else binary("max", value, lowest)
+    value = value if greatest <= highest else binary("min", value, highest)
+    return _convert(value, INT32)
+
+
+def difference(stop: Any, start: Any) -> Any:
+    """`stop - start`, as a Python integer if the run-time terms cancel."""
+    constant = ranges.constant_difference(scalar(stop), scalar(start))
+    return stop - start if constant is None else constant
+
+
 def reinterpret(value: Any, target: Any) -> Any:
     type = as_dtype(target)
     value = value.load() if isinstance(value, Reference) else value
     lanes = value.lanes if isinstance(value, Vector) else (scalar(value),)
     source = lanes[0].dtype
+    lanes = tuple(cast(lane, source) for lane in lanes)
     if source.bits * len(lanes) != type.bits * type.lanes:
         # A 4-bit scalar has a byte to itself.
         if {source.bits, type.bits} == {4, 8} and len(lanes) == type.lanes == 1:
@@ -278,6 +341,8 @@ def unary(name: str, operand: Any) -> Scalar:
         if isinstance(value, Constant):
             return Constant(-value.value if name == "neg" else abs(value.value), value.dtype)
         return Operation("neg" if name == "neg" else "math.absf", value.dtype, value)
+    if _is_narrow_integer(value.dtype):
+        return wrapped(unary(name, cast(value, INT32)), value.dtype)
     if name == "invert":
         return binary("xor", value, Constant(-1, value.dtype))
     if name == "neg":
@@ -304,10 +369,25 @@ def binary(name: str, left: Any, right: Any) -> Scalar:
         type = INT32
     if type == HANDLE:
         type = INT64
+    if _is_narrow_integer(type):
+        return wrapped(binary(name, cast(left, INT32), cast(right, INT32)), type)
     a, b = cast(left, type), cast(right, type)
+    if type == INT32 and _needs_64_bits(name, a, b):
+        wide = binary(name, *(cast(exact(each), INT64) for each in (a, b)))
+        is_remainder = name in ("floormod", "truncmod")
+        return wide if wide.dtype == BOOL else _convert(wide, INT32) if is_remainder else saturated(wide)
     result = BOOL if name in COMPARISONS else type
     folded = (_fold_floats if type.is_float else _fold)(name, a, b, result)
     return Operation(name, result, a, b) if folded is None else folded
+
+
+def _needs_64_bits(name: str, a: Scalar, b: Scalar) -> bool:
+    """Whether a position that overflowed int32 would change the result."""
+    if name not in (*_ORDERINGS, *_DIVISIONS):
+        return False
+    if name == "floormod" and isinstance(b, Constant) and b.value > 0 and b.value.bit_count() == 1:
+        return False
+    return any(each.is_position and ranges.may_overflow(each) for each in (a, b))
 
 
 def _fold_floats(name: str, a: Scalar, b: Scalar, type: dtype) -> Scalar | None:
@@ -346,7 +426,8 @@ def _fold(name: str, a: Scalar, b: Scalar, type: dtype) -> Scalar | None:
             (1, "floordiv"),
         ):
             return other
-    return Constant(0, type) if y == 1 and name in ("floormod", "truncmod") else None
+    # `x % 1` stays, since `x % 1 - 1` must not become the index -1.
+    return None
 
 
 def _fits(value: int, type: dtype) -> bool:
@@ -376,6 +457,11 @@ def function(name: str, *arguments: Any) -> Scalar:
 def select(condition: Any, if_true: Any, if_false: Any, name: str = "select") -> Scalar:
     """With the name `choose`, only the side that is chosen is evaluated."""
     type = promote(scalar(if_true).dtype, scalar(if_false).dtype)
+    is_promoted = _is_narrow_integer(type) and any(
+        unwrapped(scalar(side)).dtype != type for side in (if_true, if_false)
+    )
+    if is_promoted:
+        return wrapped(select(condition, cast(if_true, INT32), cast(if_false, INT32), name), type)
     a, b, test = cast(if_true, type), cast(if_false, type), truth(condition)
     if isinstance(test, bool) or a is b:
         return b if test is False else a
@@ -397,4 +483,16 @@ def _plain_if_plain(name: str, a: Any, b: Any) -> Any:
 def ceildiv(a: Any, b: Any) -> Any:
     if any(isinstance(x, Value) and x.dtype.is_float for x in (a, b)):
         raise error("T.ceildiv is for integers; for floats use T.ceil(a / b)")
-    return (a + (b - 1)) // b
+    if not any(isinstance(x, Value) for x in (a, b)):
+        return -(-a // b)
+    return _divide_rounding_up(a, b)
+
+
+@lanewise
+def _divide_rounding_up(dividend: Any, divisor: Any) -> Scalar:
+    a, b = exact(scalar(dividend)), exact(scalar(divisor))
+    type = promote(scalar(dividend).dtype, scalar(divisor).dtype)
+    rounded_up = a + (b - 1)
+    may_wrap = rounded_up is not a and ranges.bounds(rounded_up) == integer_range(rounded_up.dtype)
+    quotient = a // b + (a % b != 0) if may_wrap or ranges.bounds(b)[0] <= 0 else rounded_up // b
+    return saturated(quotient) if type == INT32 else quotient

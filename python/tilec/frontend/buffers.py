@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -28,11 +29,11 @@ from tilec.ir.buffers import GLOBAL, LOCAL, TMEM, buffer_type
 _MOST_LANES = 64
 
 
-def _may_straddle_zero(key: slice) -> bool:
-    """A tile with a halo, such as `bx * 64 - 1 : bx * 64 + 65`, means the same in a grid of one block."""
-    if not isinstance(key.start, Scalar) or isinstance(arithmetic.plain(key.start), int) or key.stop is None:
-        return False
-    return ranges.bounds(arithmetic.integer(key.stop, "the end of a slice"))[1] >= 0
+def _is_outside(index: Scalar, size: int) -> bool:
+    """Whether an access is sure to miss. A run-time index may be under a condition that is never true."""
+    if isinstance(known := arithmetic.plain(index), int):
+        return not 0 <= known < size
+    return ranges.bounds(index)[1] < 0 and not current().enclosing(Kind.BRANCH, Kind.CHOICE, Kind.REMAINDER)
 
 
 class Buffer:
@@ -83,6 +84,14 @@ class Buffer:
         if self.home not in current().scope.outward():
             raise error(f"`{self.name}` is used outside {self.home.kind.value}, where it was declared")
         return self.value
+
+    def clipped(self, dim: int, end: Scalar) -> Buffer:
+        """The tensor as if it ended there, for use in the current scope."""
+        tracer, result = current(), copy.copy(self)
+        operands = [self.handle(), tracer.value(arithmetic.exact(end))]
+        result.value = tracer.pure("tile.clip", operands, self.value.type, attributes={"dim": dim})
+        result.home = tracer.scope
+        return result
 
     def memref(self, sizes: Sequence[Extent]) -> ir.Type:
         static = [size if isinstance(size, int) else None for size in sizes]
@@ -140,17 +149,17 @@ class Buffer:
             )
         return keys
 
-    def _index(self, key: Any, dim: int, may_wrap: bool = True) -> Scalar:
+    def _index(self, key: Any, dim: int) -> Scalar:
         index = arithmetic.integer(key, f"an index of `{self.name}`")
-        if arithmetic.scalar(self.shape[dim]).dtype == INT64:
-            index = ranges.widen(index)
-        return index + self.shape[dim] if may_wrap and ranges.bounds(index)[1] < 0 else index
+        size = self.shape[dim]
+        if arithmetic.scalar(size).dtype == INT64:
+            index = arithmetic.cast(arithmetic.exact(index), INT64)
+        return index + size if ranges.is_always_negative(index) else index
 
     def _places(self, keys: Sequence[Any]) -> list[list[Scalar]]:
         indices = [self._index(key, dim) for dim, key in enumerate(keys)]
         for index, key, size in zip(indices, keys, self.shape, strict=True):
-            known = arithmetic.plain(index)
-            if self.space != GLOBAL and isinstance(known, int) and not 0 <= known < size:
+            if self.space != GLOBAL and _is_outside(index, size):
                 raise error(
                     f"index {key} is outside `{self.name}`, which has shape {format_shape(self.shape)}; "
                     "indices count from 0"
@@ -170,10 +179,9 @@ class Buffer:
                     f"a slice of `{self.name}` must have step 1, but has {key.step}; use a T.Parallel loop"
                 )
             else:
-                may_wrap = not _may_straddle_zero(key)
-                start = self._index(0 if key.start is None else key.start, dim, may_wrap)
+                start = self._index(0 if key.start is None else key.start, dim)
                 stop = self.shape[dim] if key.stop is None else self._index(key.stop, dim)
-                extent = ranges.difference(stop, start)
+                extent = arithmetic.difference(stop, start)
                 if isinstance(extent, int) and extent <= 0:
                     raise error(f"the slice {key.start}:{key.stop} of `{self.name}` is empty")
             origin.append(start)

@@ -11,7 +11,7 @@ from tilec.frontend import arithmetic, ranges
 from tilec.frontend.buffers import Buffer, allocate
 from tilec.frontend.source import error
 from tilec.frontend.tracer import Kind, Scope, current, current_if_any
-from tilec.frontend.values import BOOL, INT32, INT64, Reference, Scalar, Value, Vector
+from tilec.frontend.values import BOOL, INT32, INT64, Reference, Scalar, Value, Vector, integer_range
 from tilec.ir import scalars
 from tilec.ir.buffers import LOCAL
 
@@ -122,6 +122,9 @@ def _export(value: Any, outer: Scope) -> Any:
     if not isinstance(value, Value):
         return value
 
+    if isinstance(value, Scalar) and (promoted := arithmetic.unwrapped(value)) is not value:
+        return arithmetic.wrapped(_export(promoted, outer), value.dtype)
+
     def declare() -> Reference:
         variable = Reference(allocate(Buffer((), value.dtype, LOCAL, "chosen")))
         variable.store(0)
@@ -167,9 +170,9 @@ def _body(op: ir.Operation, kind: Kind, limits: Sequence[tuple[Scalar, Scalar]])
     variables = []
     for argument, (start, stop) in zip(block.arguments, limits, strict=True):
         least = ranges.bounds(start)[0]
-        variables.append(
-            tracer.result(argument, start.dtype, (least, max(least, ranges.bounds(stop)[1] - 1)))
-        )
+        variable = tracer.result(argument, start.dtype, (least, max(least, ranges.bounds(stop)[1] - 1)))
+        variable.start = start
+        variables.append(variable)
     yield variables
     tracer.close(scope, "scf.yield" if op.name == "scf.for" else "tile.yield")
     if "break" in scope.flags:
@@ -183,22 +186,41 @@ def serial(start: Any, stop: Any, step: Any = 1, hint: str | None = None) -> Ite
     limits = [arithmetic.integer(limit, "a loop bound") for limit in (start, stop, step)]
     type = INT64 if any(limit.dtype == INT64 for limit in limits) else INT32
     start, stop, step = (arithmetic.cast(limit, type) for limit in limits)
-    least, greatest = ranges.bounds(step)
-    if least == greatest == 0:
+    if ranges.bounds(step) == (0, 0):
         raise error("the step of a loop cannot be zero")
-    if least == greatest == 1:
-        op = tracer.effect(
-            "scf.for", tracer.values([start, stop, step]), [], {hint: True} if hint else {}, regions=1
-        )
-        with _body(op, Kind.LOOP, [(start, stop)]) as (variable,):
-            yield variable
+    if ranges.bounds(step) != (1, 1) or ranges.may_overflow(start) or ranges.may_overflow(stop):
+        trips = _trip_count(start, stop, step)
+        with serial(arithmetic.cast(0, type), trips, hint=hint) as trip:
+            # If there is no trip, a `start` such as -1 must not make the body's indices count from the end.
+            yield _stepped(start + trip * step, start, stop, step) if ranges.bounds(trips)[1] > 0 else trip
         return
-    # Counting the trips gives negative and unknown steps the one form that `scf.for` has.
+    op = tracer.effect(
+        "scf.for", tracer.values([start, stop, step]), [], {hint: True} if hint else {}, regions=1
+    )
+    with _body(op, Kind.LOOP, [(start, stop)]) as (variable,):
+        yield variable
+
+
+def _stepped(value: Scalar, start: Scalar, stop: Scalar, step: Scalar) -> Scalar:
+    """A loop's `value` as a counter of its own, if it is known to stay between the bounds."""
+    if ranges.may_overflow(start) or ranges.may_overflow(stop) or ranges.is_always_negative(start):
+        return value
+    least, greatest = ranges.bounds(step)
+    if least < 0 <= greatest:
+        return value
+    low, high = (start, stop - 1) if least >= 0 else (stop + 1, start)
+    limits = ranges.bounds(low)[0], ranges.bounds(high)[1]
+    counter = current().result(current().value(value), value.dtype, limits)
+    counter.start = low
+    return counter
+
+
+def _trip_count(start: Scalar, stop: Scalar, step: Any) -> Any:
+    """Counting the trips gives any step the one form that `scf.for` has, in which nothing overflows."""
+    least, greatest = ranges.bounds(step)
     sign = 1 if least >= 0 else -1 if greatest < 0 else arithmetic.select(step < 0, -1, 1)
-    trips = arithmetic.ceildiv(ranges.difference(stop, start) * sign, arithmetic.maximum(step * sign, 1))
-    with serial(arithmetic.cast(0, type), trips, hint=hint) as trip:
-        # If there is no trip, a `start` such as -1 must not make the body's indices count from the end.
-        yield start + trip * step if ranges.bounds(trips)[1] > 0 else trip
+    distance = arithmetic.difference(stop, start) * sign
+    return arithmetic.ceildiv(distance, arithmetic.maximum(step * sign, 1))
 
 
 @contextlib.contextmanager
@@ -211,7 +233,7 @@ def nest(extents: Sequence[Any], hint: str | None = None) -> Iterator[list[Any]]
 def parallel(extents: Sequence[Any]) -> Iterator[list[Any]]:
     tracer = current()
     tracer.require_kernel("T.Parallel")
-    stops = [_word(extent, "an extent of T.Parallel") for extent in extents or [1]]
+    stops = [arithmetic.saturated(_word(extent, "an extent of T.Parallel")) for extent in extents or [1]]
     if any(ranges.bounds(stop)[1] <= 0 for stop in stops):
         with nest(extents) as variables:
             yield variables
@@ -226,6 +248,12 @@ def pipeline(start: Any, stop: Any, stages: int, schedule: Mapping[str, ir.Attri
     tracer = current()
     tracer.require_block("T.Pipelined")
     start, stop = _word(start, "a loop bound"), _word(stop, "a loop bound")
+    if not all(ranges.is_within(arithmetic.exact(each), *integer_range(INT32)) for each in (start, stop)):
+        trips = arithmetic.saturated(arithmetic.scalar(_trip_count(start, stop, 1)))
+        with pipeline(0, trips, stages, schedule) as trip:
+            yield start + trip
+        return
+    start, stop = arithmetic.cast(start, INT32), arithmetic.cast(stop, INT32)
     op = tracer.effect(
         "tile.pipeline", tracer.values([start, stop]), [], {"stages": stages, **schedule}, regions=1
     )
@@ -237,7 +265,7 @@ def _word(value: Any, what: str) -> Scalar:
     number = arithmetic.integer(value, what)
     if ranges.bounds(number)[0] >= 2**31:
         raise error(f"{what} must fit in 32 bits, but is {value}")
-    return arithmetic.cast(number, INT32)
+    return number
 
 
 def while_loop(condition: Callable[[], Any]) -> Iterator[None]:

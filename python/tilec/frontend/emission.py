@@ -73,7 +73,7 @@ def operation(tracer: Tracer, node: Operation) -> ir.Value:
     name = node.name.removesuffix(APPROXIMATE)
     operands, result = tracer.values(node.operands), tracer.scalar_type(node.dtype)
     source = node.operands[0].dtype
-    if name == "cast":
+    if name in ("cast", "wrap"):
         with ir.InsertionPoint(tracer.scope.block), tracer.location():
             value = scalars.convert(operands[0], tracer.element_type(source), tracer.element_type(node.dtype))
         tracer.erasable += _ops_between(operands[0], value, {})
@@ -110,7 +110,7 @@ def _expand(node: Operation) -> Scalar | None:
     """An equal expression, if no single op computes `node`."""
     name, operands = node.name, node.operands
     type = operands[0].dtype
-    if name in ("cast", "bitcast", "select", "choose"):
+    if name in ("cast", "wrap", "bitcast", "select", "choose"):
         return None
     if _is_narrow_float(type) or (type.is_float and type.bits == 16 and _needs_float32(name)):
         wide = [arithmetic.cast(operand, FLOAT32) for operand in operands]

@@ -3,52 +3,90 @@
 from __future__ import annotations
 
 import collections
+from collections.abc import Callable
 from typing import Any, cast
 
-from tilec.frontend import arithmetic
-from tilec.frontend.values import INT32, INT64, Constant, Operation, Scalar, Symbol, integer_range, nodes_of
+from tilec.frontend.values import (
+    INT32,
+    Constant,
+    Operation,
+    Reference,
+    Result,
+    Scalar,
+    Symbol,
+    integer_range,
+    nodes_of,
+)
+from tilec.ir.walk import bottom_up
+
+Bounds = tuple[int, int]
+#: The operations that are exact in a position, where int32 would overflow.
+SUMS_AND_PRODUCTS = ("add", "sub", "mul")
 
 # A polynomial maps each product, a sorted tuple of the identities of its factors, to a coefficient.
 _Polynomial = dict[tuple[int, ...], int]
 _MOST_TERMS = 64
+#: Stands for no bound at all. Unlike a float's infinity, it can be multiplied by zero.
+_UNBOUNDED = 1 << 256
 
 
-def bounds(value: Any) -> tuple[int, int]:
+def bounds(value: Any) -> Bounds:
     """The least and greatest value that an integer can take."""
-    root = arithmetic.scalar(value)
+    root = value.load() if isinstance(value, Reference) else value
+    if not isinstance(root, Scalar):
+        return int(root), int(root)
     if root.bounds is None:
         for node in nodes_of(root, lambda node: node.bounds is None and _is_of_integers(node)):
-            node.bounds = node.bounds or _bounds_from_operands(node)
-    return cast(tuple[int, int], root.bounds)
+            if node.bounds is None:
+                _infer_bounds(node)
+    return cast(Bounds, root.bounds)
+
+
+def exact_bounds(node: Scalar) -> Bounds:
+    """The bounds of an int32's sums and products as they are in mathematics, where nothing wraps."""
+    found = bounds(node)
+    return node.exact_bounds or found
 
 
 def is_within(value: Any, lowest: int, highest: int) -> bool:
-    least, greatest = bounds(value)
-    return lowest <= least and greatest <= highest
+    return _covers((lowest, highest), bounds(value))
+
+
+def may_overflow(node: Scalar) -> bool:
+    """Whether `node` is an int32 sum or product that may not fit in 32 bits, but does in 64."""
+    found = exact_bounds(node) if node.dtype == INT32 else None
+    return bool(found and not _covers(bounds(node), found) and _covers((-(1 << 63), (1 << 63) - 1), found))
+
+
+def _covers(outer: Bounds, inner: Bounds) -> bool:
+    return outer[0] <= inner[0] and inner[1] <= outer[1]
 
 
 def _is_of_integers(node: Operation) -> bool:
     return not any(operand.dtype.is_float for operand in node.operands)
 
 
-def _bounds_from_operands(node: Scalar) -> tuple[int, int]:
-    lowest, highest = integer_range(node.dtype)
-    found = _bounds_if_nothing_wraps(node)
-    return found if found and lowest <= found[0] and found[1] <= highest else (lowest, highest)
+def _infer_bounds(node: Scalar) -> None:
+    is_exact = isinstance(node, Operation) and node.dtype == INT32 and node.name in SUMS_AND_PRODUCTS
+    whole, found = integer_range(node.dtype), _transfer(node, exact_bounds if is_exact else bounds)
+    node.bounds = found if found and _covers(whole, found) else whole
+    if is_exact and found and _covers((-_UNBOUNDED, _UNBOUNDED), found):
+        node.exact_bounds = found
 
 
-def _bounds_if_nothing_wraps(node: Scalar) -> tuple[int, int] | None:
+def _transfer(node: Scalar, bounds_of: Callable[[Scalar], Bounds]) -> Bounds | None:
+    """The bounds of `node` if it does not wrap, from those of its operands."""
     if isinstance(node, Constant):
         return int(node.value), int(node.value)
     if isinstance(node, Symbol):
         return 0, integer_range(node.dtype)[1]
     if not isinstance(node, Operation) or not _is_of_integers(node):
         return None
-    if node.name == "cast":
-        return bounds(node.operands[0])
+    if node.name in ("cast", "wrap"):
+        return bounds_of(node.operands[0])
     if len(node.operands) < 2:
         return None
-    (a, b), (c, d) = map(bounds, node.operands[-2:])
+    (a, b), (c, d) = map(bounds_of, node.operands[-2:])
     corners = [(x, y) for x in (a, b) for y in (c, d)]
     match node.name:
         case "add":
@@ -59,6 +97,8 @@ def _bounds_if_nothing_wraps(node: Scalar) -> tuple[int, int] | None:
             values = [x * y for x, y in corners]
         case "floordiv" if c > 0:
             values = [x // y for x, y in corners]
+        case "floordiv":
+            values = [0, a, b] if c == 0 else [a, b, -a, -b]
         case "floormod" if c > 0:
             values = [0, min(b, d - 1) if a >= 0 else d - 1]
         case "shl" | "shr" if c >= 0 and d < node.dtype.bits:
@@ -78,26 +118,38 @@ def _bounds_if_nothing_wraps(node: Scalar) -> tuple[int, int] | None:
     return min(values), max(values)
 
 
-def widen(index: Scalar) -> Any:
-    """An int32 expression, computed in 64 bits so that it cannot overflow."""
+def is_always_negative(index: Scalar) -> bool:
+    """Whether `index` is negative however far its loops, grid and block extend.
 
-    def may_overflow(node: Operation) -> bool:
-        return node.dtype == INT32 and node.name in ("add", "sub", "mul")
+    `-i - 1` is. `i - 64` is not, even in a loop of 64, so an index means the same at every size.
+    """
+    if bounds(index)[1] >= 0:
+        return False
+    found, everything = dict[Scalar, Bounds](), (-_UNBOUNDED, _UNBOUNDED)
 
-    wide: dict[Scalar, Any] = {}
-    for node in nodes_of(index, may_overflow):
-        if isinstance(node, Operation) and may_overflow(node):
-            wide[node] = arithmetic.binary(node.name, *(wide[operand] for operand in node.operands))
+    def below(node: Scalar) -> tuple[Scalar, ...]:
+        if isinstance(node, Result):
+            return () if node.start is None else (node.start,)
+        return node.operands if isinstance(node, Operation) and _is_of_integers(node) else ()
+
+    for node in bottom_up(index, below):
+        if isinstance(node, Result) and node.start is not None:
+            found[node] = found[node.start][0], _UNBOUNDED
+        elif isinstance(node, Operation) and node.name == "floormod" and bounds(node.operands[1]) == (1, 1):
+            # A coordinate that was split from a flat number, in a dimension that has extent 1 here.
+            found[node] = 0, _UNBOUNDED
+        elif node.exact_bounds or _covers(integer_range(node.dtype), _transfer(node, bounds) or everything):
+            found[node] = _transfer(node, found.__getitem__) or everything
         else:
-            wide[node] = arithmetic.cast(node, INT64)
-    return wide[index]
+            found[node] = bounds(node)
+    return found[index][1] < 0
 
 
-def difference(stop: Any, start: Any) -> Any:
-    """`stop - start`, as a Python integer if the run-time terms cancel, as in `(k + 1) * 64 - k * 64`."""
+def constant_difference(stop: Scalar, start: Scalar) -> int | None:
+    """`stop - start`, if the run-time terms cancel, as in `(k + 1) * 64 - k * 64`."""
     known: dict[int, _Polynomial] = {}
-    terms = _add(_expand(arithmetic.scalar(stop), known), _expand(arithmetic.scalar(start), known), -1)
-    return terms.get((), 0) if set(terms) <= {()} else stop - start
+    terms = _add(_expand(stop, known), _expand(start, known), -1)
+    return terms.get((), 0) if set(terms) <= {()} else None
 
 
 def _expand(root: Scalar, known: dict[int, _Polynomial]) -> _Polynomial:
@@ -114,7 +166,7 @@ def _is_polynomial(node: Operation) -> bool:
     first = node.operands[0]
     if node.name == "cast" and first.dtype.is_integer and first.dtype.bits <= node.dtype.bits:
         return first.dtype.bits >= 32 or not isinstance(first, Operation)
-    return node.name in ("add", "sub", "mul")
+    return node.name in SUMS_AND_PRODUCTS
 
 
 def _expand_operation(node: Operation, known: dict[int, _Polynomial]) -> _Polynomial | None:

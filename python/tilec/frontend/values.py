@@ -8,6 +8,7 @@ one object, so `is` compares them.
 from __future__ import annotations
 
 import ctypes
+import enum
 import os
 import threading
 import weakref
@@ -96,6 +97,16 @@ class Value:
         raise error("Python's round does not take a run-time value; use T.round")
 
 
+class Ingredient(enum.IntFlag):
+    """What an expression is made of, which tells a position from data."""
+
+    #: A loop variable, a block or thread index, or a dynamic size.
+    COUNTER = enum.auto()
+    LOAD = enum.auto()
+    #: An exclusive or of integers, or a product with a large odd constant.
+    HASH = enum.auto()
+
+
 class Scalar(Value):
     """One lane. The subclasses are the kinds of node in an expression."""
 
@@ -104,6 +115,16 @@ class Scalar(Value):
     depth = 0
     #: The least and greatest value of an integer, once they have been worked out.
     bounds: tuple[int, int] | None = None
+    #: Likewise for an int32 sum or product, if nothing in it wrapped.
+    exact_bounds: tuple[int, int] | None = None
+    #: A union of `Ingredient`s.
+    ingredients = 0
+
+    @property
+    def is_position(self) -> bool:
+        """Whether it counts or measures, so that wrapping around is never what its author means."""
+        is_data = self.ingredients & (Ingredient.COUNTER | Ingredient.LOAD) == Ingredient.LOAD
+        return not (is_data or self.ingredients & Ingredient.HASH)
 
     def __deepcopy__(self, memo: object) -> Scalar:
         return self
@@ -159,6 +180,7 @@ class Symbol(Scalar):
     """A size or stride that is read from the arguments of each call."""
 
     name: str
+    ingredients = Ingredient.COUNTER.value
 
     def __new__(cls, name: str, type: dtype) -> Symbol:
         self = super().__new__(cls)
@@ -170,7 +192,11 @@ class Symbol(Scalar):
 
 
 class Operation(Scalar):
-    """A function of its operands alone. `name` is one that `emission` knows."""
+    """A function of its operands alone. `name` is one that `emission` knows.
+
+    Arithmetic on integers of fewer than 32 bits gives a `wrap` of an int32. It has the narrow dtype, but
+    further arithmetic goes on from the int32, as in C.
+    """
 
     name: str
 
@@ -178,17 +204,30 @@ class Operation(Scalar):
         self = super().__new__(cls)
         self.name, self.dtype, self.operands = name, type, operands
         self.depth = 1 + max(operand.depth for operand in operands)
+        self.ingredients = Ingredient.HASH.value if type.is_integer and _scrambles(name, operands) else 0
+        for operand in operands:
+            self.ingredients |= operand.ingredients
         return _intern((name, type, *map(id, operands)), self)
 
     def __repr__(self) -> str:
         return _describe(self, depth=3)
 
 
+def _scrambles(name: str, operands: Sequence[Scalar]) -> bool:
+    factors = (each.value for each in operands if name == "mul" and isinstance(each, Constant))
+    return name == "xor" or any(factor % 2 and abs(factor) > 1 << 24 for factor in factors)
+
+
 class Result(Scalar):
-    """A value that exists only in the IR, such as a loop variable or the old value of an atomic."""
+    """A value that exists only in the IR, such as a loop variable or the old value of an atomic.
+
+    One with `bounds` is a counter, which counts up from `start`.
+    """
 
     def __init__(self, type: dtype, bounds: tuple[int, int] | None = None) -> None:
         self.dtype, self.bounds = type, bounds
+        self.start: Scalar | None = Constant(bounds[0], type) if bounds else None
+        self.ingredients = Ingredient.COUNTER.value if bounds else 0
         self.name = "?"
 
     def __repr__(self) -> str:
@@ -197,6 +236,8 @@ class Result(Scalar):
 
 class Load(Scalar):
     """What an element held when it was named. It also stands for the element's place, as in `T.copy`."""
+
+    ingredients = Ingredient.LOAD.value
 
     def __init__(self, buffer: Buffer, indices: Sequence[Scalar]) -> None:
         self.buffer, self.operands, self.dtype = buffer, tuple(indices), buffer.dtype.element
@@ -302,6 +343,8 @@ def _describe(node: Scalar, depth: int) -> str:
     if depth == 0:
         return "..."
     operands = [_describe(operand, depth - 1) for operand in node.operands]
+    if node.name == "wrap":
+        return operands[0]
     if node.name in _SIGNS:
         return f"({operands[0]} {_SIGNS[node.name]} {operands[1]})"
     return f"{node.dtype if node.name == 'cast' else node.name}({', '.join(operands)})"

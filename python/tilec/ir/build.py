@@ -116,6 +116,14 @@ def when(condition: ir.Value) -> Iterator[ir.OpView]:
         yield branch
 
 
+def branch(condition: ir.Value) -> ir.OpView:
+    """An `scf.if` with two empty sides."""
+    op = scf.IfOp(condition, has_else=True)
+    for block in (op.then_block, op.else_block):
+        scf.YieldOp([], ip=ir.InsertionPoint(block))
+    return op
+
+
 def group_like(other: ir.OpView) -> ir.OpView:
     """An empty group with the same threads as `other`."""
     group = ir.Operation.create(other.name, attributes=dict(other.attributes.items()), regions=1).opview

@@ -48,6 +48,12 @@ def constant_value(value: ir.Value) -> int | float | None:
     return attribute.value if isinstance(attribute, (ir.IntegerAttr, ir.BoolAttr, ir.FloatAttr)) else None
 
 
+def is_sum_below(a: ir.Value, b: ir.Value, limit: ir.Value) -> ir.Value:
+    """`a + b < limit` for i32 values, whose sum does not wrap."""
+    a, b, limit = (arith.extsi(ir.IntegerType.get_signless(64), each) for each in (a, b, limit))
+    return arith.cmpi(arith.CmpIPredicate.slt, arith.addi(a, b), limit)
+
+
 def convert(value: ir.Value, source: ir.Type, target: ir.Type) -> ir.Value:
     """Converts as the language's casts do, rounding only once."""
     if source == target:

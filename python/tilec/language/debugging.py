@@ -23,7 +23,8 @@ def _printf(text: str, values: Sequence[Any]) -> None:
     """Each `_SLOT` in `text` stands for a value."""
     tracer, operands = current(), []
     pieces = text.split(_SLOT)
-    for number, value in enumerate(map(arithmetic.scalar, values)):
+    for number, given in enumerate(values):
+        value = arithmetic.unwrapped(arithmetic.scalar(given))
         bits, sign = max(value.dtype.bits, 32), "u" if value.dtype.kind == "uint" else ""
         operands.append(arithmetic.cast(value, FLOAT64 if value.dtype.is_float else f"{sign}int{bits}"))
         pieces[number] += "%g" if value.dtype.is_float else f"%{'ll' * (bits == 64)}{sign or 'd'}"

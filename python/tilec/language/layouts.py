@@ -74,11 +74,16 @@ def _greatest(index: Scalar, last: Mapping[Scalar, Extent]) -> Extent:
 
 def _greatest_result(node: Operation, varying: Mapping[Scalar, Extent]) -> Extent:
     """`varying` has the greatest value of each operand that depends on a variable."""
+    greatest = [varying.get(operand, operand) for operand in node.operands]
+    if node.name == "cast" and all(each.dtype in (INT32, INT64) for each in (node, *node.operands)):
+        return arithmetic.cast(greatest[0], node.dtype)
+    if node.name in ("min", "max"):
+        return arithmetic.binary(node.name, *greatest)
     if node.name in ("add", "mul", "floordiv", "floormod"):
         a, b = node.operands
         if node.name in ("add", "mul") or (node.name == "floordiv" and b not in varying):
             if node.name == "add" or not any(isinstance(x, Constant) and x.value < 0 for x in (a, b)):
-                return arithmetic.binary(node.name, varying.get(a, a), varying.get(b, b))
+                return arithmetic.binary(node.name, *greatest)
         elif b not in varying and not isinstance(b, Constant):
             return b - 1
     return ranges.bounds(node)[1]

@@ -27,6 +27,8 @@ def _shuffle(mode: str, operand: Any, lane: Any, width: Any, mask: Any) -> Scala
     if value.dtype.is_float and value.dtype.bits <= 8:
         bits = arithmetic.reinterpret(value, f"uint{value.dtype.bits}")
         return arithmetic.reinterpret(_shuffle(mode, bits, lane, width, mask), value.dtype)
+    if (promoted := arithmetic.unwrapped(value)) is not value:
+        return arithmetic.wrapped(_shuffle(mode, promoted, lane, width, mask), value.dtype)
     group = arithmetic.static_integer(width, "`width`")
     if group not in (1, 2, 4, 8, 16, 32):
         advice = "; a warp is half a wave on AMD's GPUs" if group == 2 * WARP_SIZE else ""

@@ -28,7 +28,7 @@ from tilec.errors import CompileError
 from tilec.ir import build
 from tilec.ir.buffers import GLOBAL, SHARED
 from tilec.ir.context import source_line
-from tilec.ir.scalars import i32
+from tilec.ir.scalars import i32, is_sum_below
 from tilec.ir.walk import body, integer_attribute, set_integer_attribute, statements, walk
 from tilec.passes.settings import Settings
 
@@ -205,7 +205,7 @@ def _rewrite(loop: ir.OpView, entries: Sequence[_Entry], stages: int) -> None:
         if not lag:
             run_skewed()
         else:
-            is_long = arith.cmpi(arith.CmpIPredicate.sle, arith.addi(loop.start, i32(lag)), loop.stop)
+            is_long = is_sum_below(loop.start, i32(lag - 1), loop.stop)
             branch = scf.IfOp(is_long, has_else=True)
             with ir.InsertionPoint(branch.then_block):
                 run_skewed()

@@ -25,7 +25,7 @@ from tilec.analysis.moves import move_into
 from tilec.analysis.shared_memory import shared_buffers
 from tilec.analysis.views import label_of
 from tilec.ir import build
-from tilec.ir.scalars import i32
+from tilec.ir.scalars import i32, is_sum_below
 from tilec.ir.walk import (
     LOOPS,
     body,
@@ -116,10 +116,10 @@ def _pipeline(loop: ir.OpView, loads: dict[ir.Value, list[Lifetime]]) -> None:
     def start_loads(now: ir.Value, offset: int) -> None:
         """Those of the step that is `offset` from iteration `now`. The steps before the loop are negative."""
         for depth in (depth for depth in depths if offset + depth > 0):
-            ahead = arith.addi(now, i32(offset + depth - 1))
-            with build.when(arith.cmpi(arith.CmpIPredicate.slt, ahead, loop.stop)):
+            distance = i32(offset + depth - 1)
+            with build.when(is_sum_below(now, distance, loop.stop)):
                 # The minimum changes nothing, but keeps the loop's range for the bounds checks.
-                clamped = arith.minsi(ahead, arith.subi(loop.stop, i32(1)))
+                clamped = arith.minsi(arith.addi(now, distance), arith.subi(loop.stop, i32(1)))
                 build.clone_only(original, keep[depth], {iteration: clamped})
         tile.CommitOp()
 

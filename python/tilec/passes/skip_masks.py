@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import arith, scf
+from tilec._mlir.dialects import arith
 from tilec.analysis.accesses import accesses, holds_ordered
 from tilec.analysis.dataflow import inputs_of
 from tilec.analysis.indices import Indices
@@ -35,6 +35,7 @@ from tilec.passes.rewiring import with_clear
 from tilec.passes.settings import Settings
 
 _JOINS = ("arith.andi", "arith.ori")
+_LINEAR = ("arith.addi", "arith.subi", "arith.muli", "arith.extsi")
 
 
 def skip_masks(kernel: ir.OpView, settings: Settings) -> None:
@@ -89,9 +90,7 @@ def _skip_mask(
     is_idle = store is not None and store.name == "tile.store" and is_produced_by(kept, "tile.load")
     is_idle = is_idle and locate_element(kept.owner, indices) == locate_element(store, indices)
     with build.before(loop):
-        outcome, branch = constant(usual, is_unmasked.type), scf.IfOp(is_unmasked, has_else=True)
-        for block in (branch.then_block, branch.else_block):
-            scf.YieldOp([], ip=ir.InsertionPoint(block))
+        outcome, branch = constant(usual, is_unmasked.type), build.branch(is_unmasked)
         if not gemm and not is_idle:
             with ir.InsertionPoint.at_block_terminator(branch.then_block):
                 plain = build.clone(loop, {})
@@ -130,14 +129,16 @@ def _holds_at_corner(
     inner = [value for value in inputs if is_defined_in(value, loop) and value not in variables]
     if any(uniformity.varies(value) for value in inputs if not is_defined_in(value, loop)):
         return None
-    if not all(
-        is_produced_by(value, "arith.addi", "arith.subi", "arith.muli", "arith.cmpi") for value in inner
-    ):
+    if not all(is_produced_by(value, *_LINEAR, "arith.cmpi") for value in inner):
         return None
     corner = {}
     if any(variable in inputs for variable in variables):
         predicate = None if op is None else arith.CmpIPredicate(op.predicate.value).name
         if op is None or predicate not in ("slt", "sle", "sgt", "sge"):
+            return None
+        # A side that may wrap is not linear.
+        varying = (side for side in op.operands if is_defined_in(side, loop))
+        if any(indices.exact(side) != indices.of(side) for side in varying):
             return None
         excess = indices.of(op.lhs) - indices.of(op.rhs)
         for argument, variable in zip(variables, indices.loop_variables(loop), strict=True):

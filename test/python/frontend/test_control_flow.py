@@ -112,7 +112,7 @@ def builtins(Out):
 def negative_indices_wrap(Out):
     Out[-1] = 1
     for i in range(3):
-        Out[i - 8] = 2
+        Out[-i - 6] = 2
 
 
 def long_sum(Out):

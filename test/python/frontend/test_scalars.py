@@ -99,7 +99,7 @@ def test_constants_round_as_run_time_values_do():
         Out[6] = T.int32(-2.7)
         Out[7] = T.ceil(2.5) + T.min_value("int8")
 
-    assert in_kernel(body) == [260, 2048, 2**24, 448, 9, 44, -2, -125]
+    assert in_kernel(body) == [260, 2048, 2**24, 448, 9, 300, -2, -125]
 
 
 def test_a_nan_loses_to_a_number_and_equals_nothing():
