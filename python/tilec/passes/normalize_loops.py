@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tilec._mlir import ir
-from tilec._mlir.dialects import arith
+from tilec._mlir.dialects import arith, tile
 from tilec.analysis.accesses import accesses
+from tilec.analysis.accumulations import Accumulation
 from tilec.analysis.indices import Indices
-from tilec.analysis.updates import ONE_LANE, Lanes, ordered_dims
-from tilec.analysis.views import loop_shape
+from tilec.analysis.updates import ONE_LANE, Lanes, UpdatePlan, Updates
+from tilec.analysis.views import base_of, label_of, loop_shape
 from tilec.ir import build
-from tilec.ir.buffers import FRAGMENT
-from tilec.ir.scalars import constant_value, i32
-from tilec.ir.walk import body, statements, terminator, thread_count, walk
+from tilec.ir.buffers import FRAGMENT, SHARED, enum_attribute, scope_of
+from tilec.ir.scalars import constant, constant_value, i32, identity, is_sum_below
+from tilec.ir.walk import block_of, body, statements, terminator, thread_count, walk
+from tilec.layout.index import Index, guard
+from tilec.passes.expand.builder import Builder
+from tilec.passes.rewiring import redirect, temporary
 from tilec.passes.settings import Settings
 
 #: A loop of dynamic extent is run in chunks of about this many iterations for each thread.
@@ -20,16 +26,72 @@ _CHUNK_PER_THREAD = 8
 
 def normalize_loops(kernel: ir.OpView, settings: Settings) -> None:
     indices = Indices(kernel)
-    loops = [(loop, loop_shape(loop, indices)) for loop in walk(kernel, "tile.parallel")]
-    for loop, shape in loops:
-        if min(shape) > 0:
-            ordered = ordered_dims(loop, indices)
-            for dim, lanes in reversed(ordered.items()):
-                _serialize(loop, dim, lanes, shape[dim])
-            _make_static(loop, [ordered[dim].number if dim in ordered else n for dim, n in enumerate(shape)])
-    for loop, shape in loops:
-        if min(shape) <= 0:
-            loop.erase()
+    updates, empty = Updates(kernel, indices), []
+    work: list[tuple[ir.OpView, tuple[int, ...], UpdatePlan, UpdatePlan | None]] = []
+    for loop in walk(kernel, "tile.parallel"):
+        if min(shape := loop_shape(loop, indices)) <= 0:
+            empty.append(loop)
+        else:
+            plan = updates.plan(loop, may_assume=True)
+            work.append(
+                (loop, shape, plan, updates.plan(loop, may_assume=False) if plan.assumptions else None)
+            )
+
+    replaced = []
+    for loop, shape, plan, fallback in work:
+        if fallback is not None:
+            replaced += _normalize(*_add_fallback(loop, plan.assumptions, fallback), shape)
+        replaced += _normalize(loop, plan, shape)
+    for op in replaced + empty:
+        op.erase()
+
+
+def _add_fallback(
+    loop: ir.OpView, assumptions: list[Index], plan: UpdatePlan
+) -> tuple[ir.OpView, UpdatePlan]:
+    """Runs `loop` only if the assumptions hold. Returns a copy that runs otherwise, and `plan` for that."""
+    build.remark(loop, "this parallel loop checks at run time that its iterations update different elements")
+    with build.before(loop):
+        branch = build.branch(Builder(block_of(loop)).test(guard(assumptions)))
+    with ir.InsertionPoint.at_block_terminator(branch.else_block):
+        copy = build.clone(loop, {})
+    build.move_to_end([loop], branch.then_block)
+    twin = dict(zip(walk(loop), walk(copy), strict=True))
+    atomics = [Accumulation(twin[each.load], twin[each.store], each.combiner) for each in plan.atomics]
+    return copy, UpdatePlan(plan.ordered, atomics)
+
+
+def _normalize(loop: ir.OpView, plan: UpdatePlan, shape: Sequence[int]) -> list[ir.OpView]:
+    """Returns the ops that it has replaced."""
+    for update in plan.atomics:
+        _make_atomic(update, loop)
+    for dim, lanes in reversed(plan.ordered.items()):
+        _serialize(loop, dim, lanes, shape[dim])
+    _make_static(
+        loop, [plan.ordered[dim].number if dim in plan.ordered else n for dim, n in enumerate(shape)]
+    )
+    return [op for update in plan.atomics for op in (update.store, update.load)]
+
+
+def _make_atomic(update: Accumulation, loop: ir.OpView) -> None:
+    """With the combiner's identity in place of the old value, the stored value is the atomic's operand."""
+    load, store, element = update.load, update.store, update.load.buffer.type.element_type
+    label = label_of(store.buffer)
+    build.remark(store, f"`{label}` is updated atomically, because iterations may share an element")
+    if scope_of(fragment := base_of(store.buffer)) == FRAGMENT:
+        with build.before(loop):
+            staged = temporary(fragment, SHARED)
+            tile.CopyOp(fragment, staged)
+        with build.after(loop):
+            tile.CopyOp(staged, fragment)
+        redirect(loop, fragment, staged)
+    with build.before(load):
+        is_sum = update.combiner == "add"
+        load.result.replace_all_uses_with(
+            constant(-0.0, element) if is_sum else identity(update.combiner, element)
+        )
+    with build.before(store):
+        tile.AtomicOp(enum_attribute("combiner", update.combiner), store.value, store.buffer, store.indices)
 
 
 def _serialize(loop: ir.OpView, dim: int, lanes: Lanes, extent: int) -> None:
@@ -68,12 +130,14 @@ def _make_static(loop: ir.OpView, bounds: list[int]) -> None:
             with build.before(loop):
                 loop.operands[dim], start = i32(size), i32(0)
                 if size < bounds[dim]:
-                    with build.serial(start, extent, i32(size)) as chunks:
-                        start = chunks.induction_variable
+                    # Counting chunks, since a step past the last could overflow.
+                    last = arith.floordivsi(arith.subi(arith.maxsi(extent, start), i32(1)), i32(size))
+                    with build.serial(start, arith.addi(last, i32(1))) as chunks:
+                        start = arith.muli(chunks.induction_variable, i32(size))
                     build.move_to_end([loop], chunks.body)
             with ir.InsertionPoint.at_block_terminator(body(loop)), loop.location:
                 position = arith.addi(start, variable)
-                with build.when(arith.cmpi(arith.CmpIPredicate.slt, position, extent)) as branch:
+                with build.when(is_sum_below(start, variable, extent)) as branch:
                     build.move_to_end(work, body(branch))
             build.replace_uses(variable, position, branch)
         room = max(room // size, 1)
