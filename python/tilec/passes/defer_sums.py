@@ -3,6 +3,8 @@
 That is right if the loop only adds such sums together and scales them, since both distribute over the parts:
 
     for k:  total = total * decay + sum(row)
+
+The scale has to be provably finite: infinity times a part that is zero would make the whole sum NaN.
 """
 
 from __future__ import annotations
@@ -12,6 +14,7 @@ import functools
 from tilec._mlir import ir
 from tilec.analysis.accesses import accesses
 from tilec.analysis.dataflow import inputs_of
+from tilec.analysis.decays import Decays
 from tilec.analysis.indices import Indices
 from tilec.analysis.views import accessors, base_of, label_of, overwrites, statements_using
 from tilec.ir import build
@@ -73,7 +76,7 @@ def _is_exchanged_sum(reduce: ir.OpView) -> bool:
 def _fragments_that_hold_parts(reduce: ir.OpView, loop: ir.OpView) -> list[ir.Value]:
     """The target and whatever the loop computes from it, if all of that is linear in them; else nothing."""
     parts, inside, layout = [reduce.target], accesses(loop), distributed_layout(reduce.target.owner)
-    stores = [access.op for access in inside if access.op.name == "tile.store"]
+    stores, decays = [access.op for access in inside if access.op.name == "tile.store"], Decays(loop)
 
     def loads_of_parts(values: list[ir.Value]) -> list[ir.OpView]:
         loads = (
@@ -88,7 +91,8 @@ def _fragments_that_hold_parts(reduce: ir.OpView, loop: ir.OpView) -> list[ir.Va
             return constant_value(value) == 0
         if op.name == "arith.mulf":
             return any(
-                is_linear(a) and not loads_of_parts([b]) for a, b in ([*op.operands], [*op.operands][::-1])
+                is_linear(a) and not loads_of_parts([b]) and decays.is_finite(b)
+                for a, b in ([*op.operands], [*op.operands][::-1])
             )
         if op.name in ("arith.addf", "arith.subf", "arith.addi"):
             return all(map(is_linear, op.operands))

@@ -168,3 +168,24 @@ def test_reducers_end_in_a_row_a_column_and_an_element(run):
     wanted = torch.zeros(4, 4)
     wanted[0, 1:], wanted[1:, 0], wanted[2, 2] = x.sum(1), x.sum(1), x.sum()
     assert_equal(y, wanted)
+
+
+@pytest.mark.parametrize("scale", [float("inf"), -float("inf"), 1e30])
+@pytest.mark.parametrize("through_exp", [False, True])
+def test_a_running_sum_is_scaled_as_a_whole(run, scale, through_exp):
+    @T.prim_func
+    def program(X: T.Tensor((2, 16, 64)), Scales: T.Tensor((2,)), Out: T.Tensor((16,))):
+        with T.Kernel(1, threads=128):
+            x, total = T.alloc_fragment((16, 64), "float32"), T.alloc_fragment((16,), "float32")
+            T.clear(total)
+            for k in range(2):
+                T.copy(X[k, :, :], x)
+                for i in T.Parallel(16):
+                    total[i] *= T.exp(Scales[k]) if through_exp else Scales[k]
+                T.reduce_sum(x, total, dim=1, clear=False)
+            T.copy(total, Out)
+
+    x, scales, out = torch.zeros(2, 16, 64), torch.tensor([1, scale]), torch.zeros(16)
+    x[0, :, 0], x[0, 1::2, 63] = 2.0**100, -(2.0**100)
+    run(program, x, scales, out)
+    assert_equal(out, x[0].sum(1) * (scales.exp() if through_exp else scales)[1])
