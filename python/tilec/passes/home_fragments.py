@@ -1,23 +1,38 @@
 """Gives each fragment to one range of threads, since no others can reach their registers.
 
 Its *homes* are the smallest groups that use it. A tile operation outside them moves into them, which is right
-because it happens once, whoever runs it. If there are several then each has a copy of its own. Where that
-cannot be done, the fragment moves to shared memory.
+because it happens once, whoever runs it. If there are several, and each uses the whole tile for its own work,
+then each has a copy. Where that cannot be done, or one uses what another wrote, it moves to shared memory.
 """
 
 from __future__ import annotations
 
+import itertools
+
+import numpy as np
+
 from tilec._mlir import ir
-from tilec.analysis.accesses import accesses, is_collective
+from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses, is_collective
+from tilec.analysis.indices import Indices
 from tilec.analysis.threads import has_own_protocol
 from tilec.analysis.uniformity import Uniformity
-from tilec.analysis.views import accessors, base_of, label_of
+from tilec.analysis.views import (
+    accessors,
+    base_of,
+    box_of,
+    box_swept_by,
+    chain,
+    label_of,
+    locate,
+    locate_element,
+)
 from tilec.errors import CompileError
 from tilec.ir import build
-from tilec.ir.buffers import FRAGMENT, LOCAL, SHARED, scope_of
+from tilec.ir.buffers import FRAGMENT, LOCAL, SHARED, scope_of, shape_of
 from tilec.ir.context import source_line
 from tilec.ir.scalars import constant_value
 from tilec.ir.walk import are_disjoint, body, covers, enclosing, in_program_order, threads_of, walk
+from tilec.layout.index import Index, Variable
 from tilec.passes.rewiring import redirect, route_through, temporary
 from tilec.passes.settings import Settings
 
@@ -41,8 +56,7 @@ def _touches(statement: ir.OpView, fragment: ir.Value, writes: bool) -> bool:
 
 
 def _only_sets(statement: ir.OpView, fragment: ir.Value) -> bool:
-    is_read = _touches(statement, fragment, writes=False)
-    return not is_read and all(access.base == fragment for access in accesses(statement) if access.writes)
+    return not _touches(statement, fragment, writes=False) and _only_updates(statement, fragment)
 
 
 def _can_move(statement: ir.OpView, fragment: ir.Value, homes: list[range]) -> bool:
@@ -61,6 +75,55 @@ def _inherits(statements: list[ir.OpView], fragment: ir.Value) -> bool:
     return not may_clear and enclosing(op, "scf.if") is None and _touches(op, fragment, writes=False)
 
 
+class _Use:
+    """The elements of a fragment that one group's statements may read and write."""
+
+    def __init__(self, statements: list[ir.OpView], fragment: ir.Value, indices: Indices) -> None:
+        #: `set_in_part` is by statements that leave some of the tile alone, and `set` by unconditional ones.
+        self.read, self.set, self.set_in_part = (np.zeros(shape_of(fragment), bool) for _ in range(3))
+        #: Whether a statement reads the fragment for another purpose than to update it.
+        self.is_consumed = not all(
+            _only_updates(each, fragment) for each in statements if _touches(each, fragment, writes=False)
+        )
+        for access in (a for each in statements for a in accesses(each) if a.base == fragment):
+            box, is_dense = _bounding_box(access, indices)
+            if not access.writes:
+                self.read[box] = True
+                continue
+            self.set[box] |= is_dense
+            self.set_in_part[box] |= not is_dense or self.set[box].size < self.set.size
+
+
+def _only_updates(statement: ir.OpView, fragment: ir.Value) -> bool:
+    return {access.base for access in accesses(statement) if access.writes} == {fragment}
+
+
+def _bounding_box(access: Access, indices: Indices) -> tuple[tuple[slice, ...], bool]:
+    """A box around the elements of an access, and whether it touches all of that."""
+    op, loop = access.op, enclosing(access.op, "tile.parallel")
+    if any(view.name == "tile.registers" for view in chain(access.view)):
+        return (), True
+    if op.name in ELEMENT_OPS:
+        location = locate_element(op, indices)
+        box = box_swept_by(loop, op, indices) if loop is not None and op.parent == loop else None
+    else:
+        offsets = [Index.of(Variable(dim, 0, size - 1)) for dim, size in enumerate(shape_of(access.view))]
+        location, box = locate(access.view, offsets, indices), box_of(access.view, indices)
+    is_dense = box is not None and all(start.is_constant for start in box.origin)
+    return tuple(slice(max(each.low, 0), max(each.high + 1, 0)) for each in location.coordinates), is_dense
+
+
+def _takes_from(reader: _Use, writer: _Use, is_ordered_by_author: bool) -> bool:
+    """Whether a group that also writes the fragment reads what another wrote.
+
+    Under the author's own barriers the groups run at once, so only elements that it never sets can tell.
+    """
+    if is_ordered_by_author:
+        return bool((reader.read & ~reader.set & writer.set_in_part & ~reader.set_in_part).any())
+    written = writer.set_in_part if writer.is_consumed else writer.set_in_part | writer.set
+    return reader.is_consumed and bool((reader.read & written).any())
+
+
 def _settle(fragment: ir.Value, groups: dict[range, ir.OpView], kernel: ir.OpView) -> None:
     users: dict[range, list[ir.OpView]] = {}
     for statement in dict.fromkeys(enclosing(op, "tile.parallel") or op for op in accessors(fragment)):
@@ -70,6 +133,11 @@ def _settle(fragment: ir.Value, groups: dict[range, ir.OpView], kernel: ir.OpVie
     writers = [home for home in homes if any(_touches(each, fragment, writes=True) for each in users[home])]
     # It would not see in a copy of its own what the writers leave in theirs.
     reader = next((home for home in homes if writers and home not in writers), None)
+    if reader is None and len(homes) > 1:
+        indices = Indices(kernel)
+        uses = {home: _Use(users[home], fragment, indices) for home in homes}
+        pairs = itertools.permutations(homes, 2)
+        reader = next((a for a, b in pairs if _takes_from(uses[a], uses[b], has_own_protocol(kernel))), None)
     is_handed_on = reader or (not outer and any(_inherits(users[home], fragment) for home in homes))
     # Threads that only set single elements mean those of the one tile, and not of a copy.
     if len(homes) > 1 and not all(any(map(is_collective, users[home])) for home in writers):

@@ -382,3 +382,58 @@ def test_elements_that_one_group_sets_reach_another_that_also_writes(run):
                 T.copy(tile, B)
 
     run.like_serial_reading(program, integers(ROWS, WIDTH, dtype=torch.float32), torch.zeros(ROWS, WIDTH))
+
+
+def fills_halves(tile, X):
+    for which in (0, 1):
+        with T.ws(which):
+            rows = slice(which * ROWS // 2, (which + 1) * ROWS // 2)
+            T.copy(X[which, rows, :], tile[rows, :])
+
+
+@T.macro
+def fills_alternate_rows(tile, X):
+    for which in (0, 1):
+        with T.ws(which):
+            for i, j in T.Parallel(ROWS, WIDTH):
+                if i % 2 == which:
+                    tile[i, j] = X[which, i, j]
+
+
+def overwrites_part(tile, X):
+    with T.ws(0):
+        T.copy(X[0, :, :], tile)
+    with T.ws(1):
+        T.fill(tile[3:9, :], 7)
+
+
+@T.macro
+def adds_for_the_other(tile, X):
+    T.clear(tile)
+    for which in (0, 1):
+        with T.ws(which):
+            for i, j in T.Parallel(ROWS, WIDTH):
+                tile[i, j] += X[which, i, j]
+
+
+@pytest.mark.parametrize("write", [fills_halves, fills_alternate_rows, overwrites_part, adds_for_the_other])
+def test_a_group_reads_the_parts_that_both_wrote(run, write):
+    def body(tx, X, Y):
+        tile = T.alloc_fragment((ROWS, WIDTH), "float32")
+        write(tile, X)
+        with T.ws(0):
+            T.copy(tile, Y[0, :, :])
+
+    assert "`tile` is in shared memory" in remarks(check(run, body))
+
+
+def test_groups_with_their_own_barriers_cannot_join_parts_of_a_fragment():
+    def body(tx, X, Y):
+        tile = T.alloc_fragment((ROWS, WIDTH), "float32")
+        fills_halves(tile, X)
+        T.sync_threads(1, 256)
+        with T.ws(0):
+            T.copy(tile, Y[0, :, :])
+
+    with pytest.raises(tilec.CompileError, match="pass it through a shared buffer"):
+        tilec.compile(on_groups(body), target="sm_90a")
