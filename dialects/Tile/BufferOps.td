@@ -10,7 +10,8 @@ def Tile_TensorOp : Tile_Op<"tensor", [Pure, SameVariadicOperandSize]> {
     Element `(i, j, ...)` is `i * strides[0] + j * strides[1] + ...` elements
     after `base`, which is a pointer argument, a `tile.scratch` or an address.
     Reads outside `sizes` give `padding`, or zero if there is none. Tensors with
-    different pointer arguments are taken not to overlap where one is written.
+    different pointer arguments do not overlap where one is written, unless the
+    arguments are in one `tile.overlap_set`.
 
     ```mlir
     %a = tile.tensor "A" %ptr : !tile.ptr sizes [%m, %c64] strides [%c64, %c1]
@@ -43,6 +44,18 @@ def Tile_ScratchOp : Tile_Op<"scratch"> {
   let arguments = (ins I64:$bytes);
   let results = (outs Res<Tile_PointerType, "", [MemAlloc]>:$result);
   let assemblyFormat = "$bytes attr-dict";
+}
+
+def Tile_PointerToIntOp : Tile_Op<"pointer_to_int", [Pure]> {
+  let summary = "The address that a pointer holds";
+  let description = [{
+    ```mlir
+    %address = tile.pointer_to_int %ptr
+    ```
+  }];
+  let arguments = (ins Tile_PointerType:$pointer);
+  let results = (outs I64:$result);
+  let assemblyFormat = "$pointer attr-dict";
 }
 
 def Tile_AllocOp : Tile_Op<"alloc"> {
@@ -94,6 +107,24 @@ def Tile_SliceOp : Tile_Op<"slice", [Pure]> {
   let assemblyFormat = [{
     $source `` custom<Indices>($origin, type($origin)) `dims` $dims attr-dict
     `:` type($source) `to` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_ClipOp : Tile_Op<"clip", [Pure, AllTypesMatch<["source", "result"]>]> {
+  let summary = "Ends a global tensor early in one dimension";
+  let description = [{
+    Elements from index `end` on in dimension `dim` count as outside the tensor:
+    a read gives its padding, and a write is dropped.
+
+    ```mlir
+    %sequence = tile.clip %tensor dim 0 at %m : i32 : memref<?x64xf16, #tile.scope<global>>
+    ```
+  }];
+  let arguments = (ins Tile_Global:$source, I64Attr:$dim, Tile_Index:$end);
+  let results = (outs Tile_Global:$result);
+  let assemblyFormat = [{
+    $source `dim` $dim `at` $end `:` type($end) attr-dict `:` type($source)
   }];
   let hasVerifier = 1;
 }

@@ -122,6 +122,14 @@ LogicalResult ViewOp::verify() {
   return success();
 }
 
+LogicalResult ClipOp::verify() {
+  if (getDim() >= static_cast<uint64_t>(getType().getRank()))
+    return emitOpError("needs a dim below ") << getType().getRank();
+  if (getSource().getDefiningOp<SliceOp>())
+    return emitOpError("must clip a tensor before it is sliced");
+  return success();
+}
+
 LogicalResult RemapOp::verifyRegions() {
   if (failed(verifyVariables(*this, getType().getRank())))
     return failure();

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tilec._mlir import ir, native
 from tilec.analysis.views import base_of
 from tilec.ir.buffers import GLOBAL, LOCAL, enum_case, scope_of
+from tilec.ir.host.reading.function import argument_attribute
 from tilec.ir.walk import is_produced_by, users, walk
 
 ELEMENT_OPS = ("tile.load", "tile.store", "tile.atomic")
@@ -26,12 +27,18 @@ class Access:
     def may_alias(self, base: ir.Value) -> bool:
         if self.scope != GLOBAL or scope_of(base) != GLOBAL:
             return bool(self.base == base)
-        pointers = self.base.owner.base, base.owner.base
+        first, second = pointers = self.base.owner.base, base.owner.base
         # An address that the kernel computed could point into any tensor.
-        return pointers[0] == pointers[1] or any(isinstance(each.type, ir.IntegerType) for each in pointers)
+        if first == second or any(isinstance(each.type, ir.IntegerType) for each in pointers):
+            return True
+        return (number := _overlap_set(first)) is not None and number == _overlap_set(second)
 
     def conflicts_with(self, other: Access) -> bool:
         return (self.writes or other.writes) and self.may_alias(other.base)
+
+
+def _overlap_set(pointer: ir.Value) -> ir.Attribute | None:
+    return argument_attribute(pointer, "tile.overlap_set") if isinstance(pointer, ir.BlockArgument) else None
 
 
 def own_accesses(op: ir.OpView) -> list[Access]:

@@ -110,9 +110,11 @@ def prerequisites(
         for access in own_accesses(op):
             if access.scope == LOCAL and is_defined_in(access.base, scope):
                 pending += (other.op for other in survey.writes.get(access.base, ()))
-            elif access.base in given or (
-                access.writes and access.base == target and (op == load or is_inside(op, load))
-            ):
+            elif access.base in given:
+                writers = (each.op.name for each in survey.writes.get(access.base, ()))
+                if not access.writes and "tile.store" in writers:
+                    raise Declined(f"threads write to `{label_of(access.base)}` too")
+            elif access.writes and access.base == target and (op == load or is_inside(op, load)):
                 continue
             elif survey.changes(access.base):
                 raise Declined(f"it depends on `{label_of(access.base)}`, which changes meanwhile")

@@ -17,9 +17,9 @@ from tilec.ir.buffers import (
 from tilec.ir.host.reading.function import argument_attribute
 from tilec.ir.layouts import distributed_layout
 from tilec.ir.walk import body, is_produced_by, users
-from tilec.layout.index import Index, flatten, unflatten
+from tilec.layout.index import ALWAYS, Guard, Index, flatten, unflatten
 
-VIEWS = ("tile.slice", "tile.view", "tile.slot", "tile.remap", "tile.registers")
+VIEWS = ("tile.slice", "tile.view", "tile.slot", "tile.remap", "tile.clip", "tile.registers")
 _SCRATCH_ALIGNMENT_BYTES = 16
 
 
@@ -77,10 +77,12 @@ class Location:
     bit: Index
     stage: Index
     remap: ir.OpView | None
+    #: For each `tile.clip` on the way, an index that is at least zero if the element is before its end.
+    clips: Guard = ALWAYS
 
 
 def locate(view: ir.Value, coordinates: Sequence[Index], indices: Indices) -> Location:
-    bit, stage, remap = Index(), Index(), None
+    bit, stage, remap, clips = Index(), Index(), None, ALWAYS
     for op in chain(view):
         source = op.operands[0]
         if op.name == "tile.slice":
@@ -92,6 +94,8 @@ def locate(view: ir.Value, coordinates: Sequence[Index], indices: Indices) -> Lo
             coordinates, bit = unflatten(bit // width, shape_of(source)), bit % width
         elif op.name == "tile.slot":
             stage = indices.of(op.stage)
+        elif op.name == "tile.clip":
+            clips += (indices.exact(op.end) - coordinates[op.dim.value] - 1,)
         elif op.name == "tile.registers":
             layout = distributed_layout(source.owner)
             assert layout is not None
@@ -100,7 +104,7 @@ def locate(view: ir.Value, coordinates: Sequence[Index], indices: Indices) -> Lo
         else:
             remap = remap or op
         view = source
-    return Location(view, tuple(coordinates), bit, stage, remap)
+    return Location(view, tuple(coordinates), bit, stage, remap, clips)
 
 
 def locate_element(op: ir.OpView, indices: Indices) -> Location:
@@ -128,8 +132,15 @@ class Box:
         return all(start == 0 for start in self.origin) and self.extents == shape_of(self.base)
 
 
+def is_clipped(view: ir.Value) -> bool:
+    return any(op.name == "tile.clip" for op in chain(view))
+
+
 def box_of(view: ir.Value, indices: Indices) -> Box | None:
-    """The part of its base that a view of static shape is; None if it reshapes or reorders."""
+    """The part of its base that a view of static shape is; None if it reshapes or reorders.
+
+    Like `box_swept_by`, it gives the whole box even if the view `is_clipped`.
+    """
     shape = shape_of(view)
     dims: Sequence[int] = range(len(shape))
     for op in chain(view):

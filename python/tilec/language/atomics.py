@@ -13,7 +13,7 @@ from tilec.frontend.tracer import current
 from tilec.frontend.values import Scalar, Vector
 from tilec.ir.buffers import GLOBAL, SHARED, enum_attribute
 from tilec.language import combiners
-from tilec.language.pairing import Side, each_element, pair
+from tilec.language.pairing import Side, each_element, pair, snapshot
 
 __all__ = [
     "atomic_add", "atomic_addx2", "atomic_addx4", "atomic_and", "atomic_load", "atomic_max", "atomic_min",
@@ -84,8 +84,9 @@ def _atomic(combiner: str, dst: Any, value: Any, memory_order: str | None, retur
     current().require_block(f"{what} on a region")
     if is_place(value) and as_region(value, what).origin:
         source, side = pair(value, dst, what)
+        source = snapshot(source, side)
         with each_element(source, side) as offsets:
-            _update(combiner, target.buffer, side.place(offsets), source.read(offsets), order)
+            _update(combiner, side.region.buffer, side.place(offsets), source.read(offsets), order)
     else:
         side, operand = Side(target, target.long_dims), arithmetic.cast(value, target.dtype.element)
         with each_element(side) as offsets:

@@ -18,8 +18,8 @@ from tilec.ir.walk import set_integer_attribute
 __all__ = [
     "annotate_compile_flags", "annotate_consumer_reg_alloc",
     "annotate_min_blocks_per_sm", "annotate_pass_configs", "annotate_producer_reg_dealloc",
-    "annotate_safe_value", "assume", "disable_warp_group_reg_alloc", "evaluate", "func_attr",
-    "no_set_max_nreg", "use_swizzle",
+    "annotate_restrict_buffers", "annotate_safe_value", "assume", "disable_warp_group_reg_alloc", "evaluate",
+    "func_attr", "no_set_max_nreg", "use_swizzle",
 ]  # fmt: skip
 
 
@@ -80,7 +80,7 @@ def _unneeded(*arguments: Any, **keywords: Any) -> None:
     """Advice that cannot change a result, and that this compiler does without."""
 
 
-assume = func_attr = annotate_min_blocks_per_sm = _unneeded
+assume = func_attr = annotate_restrict_buffers = annotate_min_blocks_per_sm = _unneeded
 disable_warp_group_reg_alloc = no_set_max_nreg = _unneeded
 annotate_producer_reg_dealloc = annotate_consumer_reg_alloc = _unneeded
 # An effect happens where it is written.

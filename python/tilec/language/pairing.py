@@ -14,6 +14,7 @@ from tilec.frontend.buffers import Buffer, Region, as_region, new_buffer
 from tilec.frontend.shapes import Extent, format_shape, same_shape
 from tilec.frontend.source import error
 from tilec.frontend.tracer import Kind, current
+from tilec.frontend.values import Operation, Scalar
 from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL, SHARED, TMEM
 
 _LOCALITY = {GLOBAL: 0, SHARED: 1, TMEM: 1, FRAGMENT: 2, LOCAL: 2}
@@ -25,6 +26,8 @@ class Side:
 
     region: Region
     dims: Sequence[int]
+    #: For a dimension of a tile whose slice may be shorter than the copy, the slice's extent.
+    limits: Mapping[int, Extent] = dataclasses.field(default_factory=dict)
 
     @property
     def extents(self) -> list[Extent]:
@@ -34,13 +37,16 @@ class Side:
         return self.region.place(self.dims, offsets)
 
     def is_inside(self, offsets: Sequence[Any]) -> Any:
-        """Whether an element is in its buffer. Global accesses check that, and tensor memory cannot."""
+        """Whether an element is in its buffer and slice. Global accesses check that themselves."""
         inside, buffer, place = True, self.region.buffer, self.place(offsets)
         for dim in self.dims if buffer.space not in (GLOBAL, TMEM) else ():
             least, greatest = ranges.bounds(place[dim])
             inside &= (least >= 0 or place[dim] >= 0) & (
                 greatest < buffer.sizes[dim] or place[dim] < buffer.sizes[dim]
             )
+        for dim, offset in zip(self.dims, offsets, strict=True):
+            if dim in self.limits:
+                inside &= offset < self.limits[dim]
         return inside
 
     @property
@@ -61,6 +67,43 @@ class Side:
         for dim, extent in zip(self.dims, extents, strict=True):
             sizes[dim] = extent
         return Side(dataclasses.replace(self.region, extents=tuple(sizes)), self.dims)
+
+    def stretched(self, extents: Sequence[Extent]) -> Side:
+        """With the extents of the other side of a copy, but still ending where its own slice does."""
+        region, buffer, limits = self.region, self.region.buffer, {}
+        for dim, extent in zip(self.dims, extents, strict=True):
+            start = arithmetic.scalar(region.origin[dim])
+            stop = _stop_of(start, arithmetic.scalar(region.extents[dim]))
+            if _reaches(stop, start + extent, buffer.sizes[dim]) or _is_at_least(region.extents[dim], extent):
+                continue
+            if buffer.space == TMEM:
+                raise error(f"{region} is smaller than the other side, and tensor memory cannot be clipped")
+            if buffer.space == GLOBAL:
+                buffer = buffer.clipped(dim, stop)
+            else:
+                limits[dim] = region.extents[dim]
+        return Side(dataclasses.replace(self.resized(extents).region, buffer=buffer), self.dims, limits)
+
+
+def _stop_of(start: Scalar, extent: Scalar) -> Scalar:
+    is_difference = isinstance(extent, Operation) and extent.name == "sub" and extent.operands[1] is start
+    return extent.operands[0] if is_difference else start + extent
+
+
+def _is_at_least(a: Extent, b: Extent) -> bool:
+    return ranges.bounds(arithmetic.difference(a, b))[0] >= 0
+
+
+def _reaches(stop: Scalar, *ends: Extent) -> bool:
+    """Whether `stop` is sure to be at or past one of `ends`, as `T.min(start + 64, size)` may be."""
+    if any(_is_at_least(stop, end) for end in ends):
+        return True
+    if not isinstance(stop, Operation) or stop.dtype.bits < 32:
+        return False
+    if stop.name == "cast":
+        return ranges.bounds(stop) == ranges.bounds(stop.operands[0]) and _reaches(stop.operands[0], *ends)
+    sides = (_reaches(each, *ends) for each in stop.operands)
+    return any(sides) if stop.name == "max" else stop.name == "min" and all(sides)
 
 
 def pair(src: Any, dst: Any, what: str, allows_tmem: bool = False) -> tuple[Side, Side]:
@@ -91,13 +134,13 @@ def pair(src: Any, dst: Any, what: str, allows_tmem: bool = False) -> tuple[Side
     ):
         raise error(f"{problem} would drop part of the source; slice it to the destination's size")
     extents = b.extents if target_leads else a.extents
-    return a.resized(extents), b.resized(extents)
+    return a.stretched(extents), b.stretched(extents)
 
 
-def _snapshot(source: Side, target: Side) -> Side:
+def snapshot(source: Side, target: Side) -> Side:
     """`source`, or a copy of it if writing `target` element by element might change it.
 
-    Within a tensor, regions of a run-time size may be larger than any copy, so they must not overlap.
+    Whether two tensors overlap is known only at a launch, so a pass sees to those.
     """
     buffer, other = source.region.buffer, target.region.buffer
     if buffer.space == GLOBAL or base_of(buffer.handle()) != base_of(other.handle()) or not source.dims:
@@ -115,7 +158,7 @@ def _snapshot(source: Side, target: Side) -> Side:
 
 def move_elements(source: Side, target: Side) -> None:
     """Reads all of `source` before it writes `target`."""
-    source = _snapshot(source, target)
+    source = snapshot(source, target)
     with each_element(source, target) as offsets:
         target.region.buffer.write(target.place(offsets), source.read(offsets))
 

@@ -28,7 +28,6 @@ _REMEDIES = {
         "import_source CUDASourceCodeKernel call_intrin call_packed call_llvm_*"
     ),
     "use T.ballot_sync and the T.shfl_* functions": "activemask match_a*_sync",
-    "tilec assumes that tensors do not overlap where one is written": "annotate_restrict_buffers",
     "it builds TVM's own IR; use the statements of the tile language": (
         "block sblock *block_attr axis reads writes init let Let LetStmt launch_thread env_thread Ramp "
         "Shuffle allocate decl_buffer meta_class BaseTileScheduler *_let_value tvm_*"

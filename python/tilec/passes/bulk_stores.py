@@ -15,6 +15,7 @@ from tilec.ir.buffers import GLOBAL, SHARED, scope_of
 from tilec.ir.layouts import shared_layout
 from tilec.ir.walk import LOOPS, is_defined_in, parents, walk
 from tilec.passes.persist import OVER_BLOCKS
+from tilec.passes.rewiring import in_place_of
 from tilec.passes.settings import Settings
 
 
@@ -49,9 +50,8 @@ def select_bulk_stores(kernel: ir.OpView, settings: Settings) -> None:
                 copy, f"`{label_of(copy.target)}` is not stored by the copy engine, because {reason}"
             )
     for copy in chosen:
-        with build.before(copy):
-            tile.BulkStoreOp(copy.source, copy.target, eviction=copy.eviction)
-        copy.erase()
+        with in_place_of(copy, copy.target) as target:
+            tile.BulkStoreOp(copy.source, target, eviction=copy.eviction)
 
 
 def wants_bulk_stores(kernel: ir.OpView, settings: Settings) -> bool:

@@ -10,6 +10,7 @@ from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, LOCAL, SHARED, TMEM, enum_case, scope_of, shape_of
 from tilec.ir.scalars import combine, i32, is_narrow_float
 from tilec.ir.walk import integer_attribute, walk
+from tilec.passes.overlapping_moves import order_overlapping_moves
 from tilec.passes.rewiring import route_through, temporary
 from tilec.passes.settings import Settings
 
@@ -37,6 +38,7 @@ def decompose(kernel: ir.OpView, settings: Settings) -> None:
             with build.before(copy):
                 buffer = temporary(copy.source, FRAGMENT if is_collective(copy) else LOCAL)
             route_through(copy, 0, buffer, reads=True, writes=False)
+    order_overlapping_moves(kernel)
 
 
 def _reach_tmem_from_fragments(op: ir.OpView) -> None:

@@ -9,7 +9,7 @@ from tilec.analysis.indices import Indices
 from tilec.analysis.tensor_memory import counts_for_pair
 from tilec.analysis.threads import require_known_starter
 from tilec.analysis.uniformity import Uniformity
-from tilec.analysis.views import box_of, label_of, locate
+from tilec.analysis.views import box_of, is_clipped, label_of, locate
 from tilec.errors import CompileError
 from tilec.ir import build
 from tilec.ir.buffers import enum_case, shape_of
@@ -18,6 +18,7 @@ from tilec.ir.layouts import shared_layout
 from tilec.ir.walk import set_integer_attribute, walk
 from tilec.layout.index import Index
 from tilec.layout.shared import CHUNK_BYTES
+from tilec.passes.rewiring import in_place_of
 from tilec.passes.settings import Settings
 
 
@@ -49,7 +50,7 @@ def check_manual_copies(kernel: ir.OpView, settings: Settings) -> None:
         _check_chunks(op, indices)
     if not (copies := manual_copies(kernel)):
         return
-    uniformity, declined = Uniformity(kernel), []
+    uniformity, declined, partial = Uniformity(kernel), [], []
     for op, tensor, shared in copies:
         where = source_line(op.location)
         if "per_thread" not in op.attributes:
@@ -60,20 +61,28 @@ def check_manual_copies(kernel: ir.OpView, settings: Settings) -> None:
                 raise Declined("the copy reshapes or reorders a buffer")
             is_store = op.name == "tile.bulk_store"
             settings.target.check_bulk_copy(there, shared_layout(here.base), indices, is_store, here)
+            if is_clipped(tensor):
+                partial.append(op)
+                raise Declined("its slice may end within the tile")
         except Declined as reason:
-            message = f"`{label_of(shared)}` cannot be copied by the copy engine, because {reason}"
+            what = f"{'a partial tile of ' * (op in partial)}`{label_of(shared)}`"
+            message = f"{what} cannot be copied by the copy engine, because {reason}"
             is_for_others = op.name == "tile.bulk_fetch" and (op.multicast is not None or counts_for_pair(op))
             if is_for_others or uniformity.is_divergent(op) or any(map(uniformity.varies, op.operands)):
                 raise CompileError(message, where) from None
             build.remark(op, message)
-            declined.append(op)
+            declined.append((op, op in partial))
 
-    if any(op.name == "tile.bulk_store" for op in declined):
+    if any(op.name == "tile.bulk_store" for op, _ in declined):
         # The author's counts included those stores.
         for wait in walk(kernel, "tile.await"):
             if enum_case(wait.queue) == "store":
                 set_integer_attribute(wait, "pending", 0)
-    for op in declined:
+    for op, is_partial in declined:
+        if is_partial:
+            number = int(op.name == "tile.bulk_store")
+            with in_place_of(op, op.operands[number]) as tensor:
+                build.clone(op, {op.operands[number]: tensor})
         with build.before(op):
             tile.CopyOp(op.source, op.target, no_bulk=True)
             # Perhaps only one of the threads arrives at the barrier that tells others of the copy.

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+from collections.abc import Iterator, Sequence
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, tile
-from tilec.analysis.views import VIEWS, base_of, chain, label_of
+from tilec.analysis.views import VIEWS, base_of, chain, is_clipped, label_of
 from tilec.errors import UnsupportedError
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, SHARED, scope_of, shape_of
 from tilec.ir.context import source_line
 from tilec.ir.layouts import set_panel_bytes, shared_layout
-from tilec.ir.scalars import i32
+from tilec.ir.scalars import constant, convert, i32
 from tilec.ir.walk import walk
 from tilec.layout.shared import LINE_BYTES, PERIOD_ROWS
 
@@ -32,6 +34,56 @@ def rebased(view: ir.Value, base: ir.Value) -> ir.Value:
         attributes = dict(op.attributes.items())
         base = ir.Operation.create(op.name, [type], [base, *list(op.operands)[1:]], attributes).result
     return base
+
+
+def unclipped(view: ir.Value) -> ir.Value:
+    """Builds the same view of a tensor without its clips."""
+    if not is_clipped(view):
+        return view
+    source = unclipped(view.owner.source)
+    return (
+        source
+        if view.owner.name == "tile.clip"
+        else build.clone(view.owner, {view.owner.source: source}).result
+    )
+
+
+def is_before_clips(view: ir.Value, element: Sequence[ir.Value]) -> ir.Value:
+    """Builds the test that no clip cuts off that element of `view`."""
+    i64, test = ir.IntegerType.get_signless(64), constant(1, ir.IntegerType.get_signless(1))
+
+    def wide(value: ir.Value) -> ir.Value:
+        return convert(value, value.type, i64)
+
+    place = [*map(wide, element)]
+    for op in chain(view):
+        if op.name == "tile.slice":
+            offsets, place = dict(zip(op.dims, place, strict=True)), [*map(wide, op.origin)]
+            for dim, offset in offsets.items():
+                place[dim] = arith.addi(place[dim], offset)
+        elif op.name == "tile.clip":
+            test = arith.andi(test, arith.cmpi(arith.CmpIPredicate.slt, place[op.dim.value], wide(op.end)))
+    return test
+
+
+def is_full(view: ir.Value) -> ir.Value:
+    """Builds the test that no clip cuts off any of a slice."""
+    return is_before_clips(view, [i32(extent - 1) for extent in shape_of(view)])
+
+
+@contextlib.contextmanager
+def in_place_of(op: ir.OpView, view: ir.Value) -> Iterator[ir.Value]:
+    """Builds what replaces `op`, on the yielded `view`. If that is clipped, `op` stays for partial tiles."""
+    if not is_clipped(view):
+        with build.before(op):
+            yield view
+        op.erase()
+        return
+    with build.before(op):
+        branch = build.branch(is_full(view))
+    with ir.InsertionPoint.at_block_terminator(branch.then_block), op.location:
+        yield unclipped(view)
+    build.move_to_end([op], branch.else_block)
 
 
 def redirect(statement: ir.OpView, old: ir.Value, new: ir.Value) -> None:

@@ -24,9 +24,10 @@ from tilec.analysis.indices import Indices
 from tilec.analysis.lookahead import Lifetime, Scope, depth_of, lifetimes, prerequisites
 from tilec.analysis.shared_memory import place, shared_buffers
 from tilec.analysis.threads import has_own_protocol
-from tilec.analysis.views import accessors, base_of, chain, label_of
+from tilec.analysis.views import accessors, base_of, chain, is_clipped, label_of
 from tilec.ir import build
 from tilec.ir.buffers import GLOBAL, scope_of, shape_of, storage_bits
+from tilec.ir.scalars import constant
 from tilec.ir.walk import (
     body,
     in_program_order,
@@ -36,7 +37,7 @@ from tilec.ir.walk import (
 )
 from tilec.passes.bulk_stores import check_bulk_copy
 from tilec.passes.manual_gemms import leave_waits_to_compiler
-from tilec.passes.rewiring import rebased, redirect
+from tilec.passes.rewiring import is_before_clips, is_full, rebased, redirect, unclipped
 from tilec.passes.settings import Settings
 
 #: Every thread keeps its place in each ring. With many more they spill, and ptxas takes minutes.
@@ -140,6 +141,9 @@ def _split_into_roles(kernel: ir.OpView, rings: list[_Ring]) -> None:
     keep = set(producing).union(*(ring.prerequisites for ring in rings))
     with ir.InsertionPoint.at_block_terminator(producer):
         build.clone_only(statements(consumer), keep, {})
+    for load in walk(roles, "tile.bulk_load"):
+        with build.before(load):
+            load.operands[0] = unclipped(load.source)
     copies = [lifetime.fill for ring in rings for lifetime in ring.lifetimes]
     for op in reversed(copies + producing):
         op.erase()
@@ -163,9 +167,25 @@ def _hand_over(channel: ir.Value, together: list[Lifetime]) -> list[ir.OpView]:
     with build.before(together[0].statements[0], copies[0].location):
         full = tile.ReceiveOp(channel).result
         slots = [tile.SlotOp(buffer, full).result for buffer in buffers]
+        for lifetime, slot in zip(together, slots, strict=True):
+            if is_clipped(lifetime.fill.source):
+                _clear_past_clips(lifetime.fill, slot)
     for lifetime, buffer, slot in zip(together, buffers, slots, strict=True):
         for statement in lifetime.statements:
             redirect(statement, buffer, slot)
     with build.after(together[0].statements[-1]):
         tile.ReleaseOp(channel, buffers)
     return producing
+
+
+def _clear_past_clips(copy: ir.OpView, slot: ir.Value) -> None:
+    """TMA knows only the tensor's own edges, so in a partial tile the consumer clears what is too much."""
+    target = rebased(copy.target, slot)
+    with ir.InsertionPoint.at_block_terminator(build.branch(is_full(copy.source)).else_block):
+        # Barriers of its own keep those that it needs out of the steps with full tiles.
+        tile.BarrierOp()
+        with build.parallel(shape_of(target)) as (_, element):
+            is_kept = is_before_clips(copy.source, element)
+            with ir.InsertionPoint.at_block_terminator(build.branch(is_kept).else_block):
+                tile.StoreOp(constant(0, target.type.element_type), target, element)
+        tile.BarrierOp()

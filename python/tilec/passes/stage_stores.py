@@ -17,7 +17,7 @@ from tilec._mlir.dialects import arith, tile
 from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
 from tilec.analysis.shared_memory import place
-from tilec.analysis.views import Box, box_swept_by, label_of, loop_shape
+from tilec.analysis.views import Box, box_swept_by, is_clipped, label_of, loop_shape
 from tilec.ir import build
 from tilec.ir.buffers import BAND, GLOBAL, SHARED, STAGING, scope_of, storage_bits
 from tilec.ir.layouts import distributed_layout, set_distributed_layout, set_panel_bytes
@@ -30,11 +30,14 @@ from tilec.ir.walk import (
     is_produced_by,
     set_integer_attribute,
     statements,
+    terminator,
     walk,
 )
 from tilec.layout.distributed import Distributed
+from tilec.layout.index import variables_of
 from tilec.layout.shared import CHUNK_BYTES, LINE_BYTES, PERIOD_ROWS, SharedLayout
 from tilec.passes.bulk_stores import check_can_finish_late, tensors_touched_once, wants_bulk_stores
+from tilec.passes.rewiring import is_before_clips, unclipped
 from tilec.passes.settings import Settings
 
 
@@ -80,7 +83,7 @@ def _stage(loop: ir.OpView, store: ir.OpView, touched_once: set[ir.Value], setti
         or "order" in store.attributes
     ):
         raise Declined("the loop does not store a box in its own order")
-    origin = [each for start in box.origin for each in start.variables]
+    origin = variables_of(box.origin)
     if any(each is indices.thread or is_defined_in(each.source, loop) for each in origin):
         raise Declined("the loop does not store a box in its own order")
     check_can_finish_late(store, box, touched_once, indices)
@@ -100,6 +103,8 @@ def _stage(loop: ir.OpView, store: ir.OpView, touched_once: set[ir.Value], setti
     pieces, band = columns // width, _rows_of_each_warp(piece_layout, rows, settings.target.warp_size)
     original, repeats = set(statements(loop.operation.block)), enclosing(loop, *LOOPS) is not None
     with build.before(loop):
+        branch = build.branch(_is_full(loop, store, rows, columns)) if is_clipped(store.buffer) else None
+    with build.before(loop if branch is None else terminator(branch.then_block), loop.location):
         buffers = [
             build.alloc(label_of(store.buffer), staging.shape, element, SHARED) for _ in range(min(pieces, 2))
         ]
@@ -126,7 +131,21 @@ def _stage(loop: ir.OpView, store: ir.OpView, touched_once: set[ir.Value], setti
         for op in reversed(added):
             op.erase()
         raise Declined("shared memory has no room to stage it")
-    loop.erase()
+    if branch is None:
+        loop.erase()
+    else:
+        build.move_to_end([loop], branch.else_block)
+
+
+def _element_at(loop: ir.OpView, store: ir.OpView, row: int, column: int) -> list[ir.Value]:
+    """Builds the buffer and the indices that `store` has in one iteration."""
+    iteration = dict(zip(body(loop).arguments, (i32(row), i32(column)), strict=True))
+    return [build.recompute(value, loop, iteration) for value in (store.buffer, *store.indices)]
+
+
+def _is_full(loop: ir.OpView, store: ir.OpView, rows: int, columns: int) -> ir.Value:
+    view, *last = _element_at(loop, store, rows - 1, columns - 1)
+    return is_before_clips(view, last)
 
 
 def _first_columns(layout: Distributed, width: int) -> Distributed | None:
@@ -170,9 +189,8 @@ def _write_piece(
 
 
 def _store_piece(loop: ir.OpView, store: ir.OpView, box: Box, first_column: int, buffer: ir.Value) -> None:
-    corner = dict(zip(body(loop).arguments, (i32(0), i32(first_column)), strict=True))
-    view, *origin = (build.recompute(value, loop, corner) for value in (store.buffer, *store.indices))
-    piece = build.sliced(view, origin, _dims_in_view(store.buffer, box), buffer.type.shape)
+    view, *origin = _element_at(loop, store, 0, first_column)
+    piece = build.sliced(unclipped(view), origin, _dims_in_view(store.buffer, box), buffer.type.shape)
     tile.BulkStoreOp(buffer, piece, eviction=store.eviction)
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, llvm
@@ -32,6 +33,12 @@ _INTEGER_ATOMICS = {"add": "add", "max": "max", "min": "min", "and": "_and", "or
 @rule("tile.tensor", *VIEWS)
 def _view(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
     """Accesses look through these."""
+
+
+@rule("tile.pointer_to_int")
+def _pointer_to_int(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
+    for frame in frames:
+        frame.bind(op.result, llvm.PtrToIntOp(op.result.type, frame.value(op.pointer)).result)
 
 
 @rule("tile.narrow")
@@ -62,14 +69,38 @@ def _padding(kernel: Kernel, location: Location, element: ir.Type) -> ir.Value:
     )
 
 
+def _unclipped_if_possible(
+    memory: Memory,
+    frames: Sequence[Frame],
+    access: Callable[[Memory], list[ir.Value] | None],
+    types: Sequence[ir.Type] = (),
+) -> list[ir.Value]:
+    """Emits `access`. If a clip would cut its vectors short, threads that it does not affect keep theirs."""
+
+    def count_runs(memory: Memory) -> int:
+        return sum(map(len, vectors.find_runs(memory, frames, ALWAYS).values()))
+
+    if clips := memory.location.clips:
+        unclipped = Memory.at(memory.kernel, replace(memory.location, clips=ALWAYS), memory.type)
+        if count_runs(unclipped) < count_runs(memory):
+            is_inside = guard(bound for frame in frames for bound in frame.guard(clips))
+            sides = (lambda: access(unclipped) or []), (lambda: access(memory) or [])
+            return [*memory.kernel.builder.choose(is_inside, types, *sides)]
+    return access(memory) or []
+
+
 def load_elements(
     kernel: Kernel, location: Location, element: ir.Type, frames: Sequence[Frame], condition: Guard = ALWAYS
 ) -> list[ir.Value]:
     """Each frame's element at `location`, or zero where `condition` fails."""
     builder, type = kernel.builder, storage_type(element)
     if scope_of(location.base) not in (FRAGMENT, LOCAL):
-        values = vectors.load(
-            Memory.at(kernel, location, type), frames, condition, _padding(kernel, location, element)
+        padding = _padding(kernel, location, element)
+        values = _unclipped_if_possible(
+            Memory.at(kernel, location, type),
+            frames,
+            lambda memory: vectors.load(memory, frames, condition, padding),
+            [type] * len(frames),
         )
     else:
         values = Registers(kernel, location, type).load_all(frames)
@@ -128,7 +159,11 @@ def _store(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
             Registers(kernel, location, type).store_all(frames, values)
         else:
             with _hinted(op):
-                vectors.store(Memory.at(kernel, location, type), frames, values, first_copy_only(op))
+                _unclipped_if_possible(
+                    Memory.at(kernel, location, type),
+                    frames,
+                    lambda memory: vectors.store(memory, frames, values, first_copy_only(op)),
+                )
 
 
 @contextlib.contextmanager
@@ -158,9 +193,13 @@ def _move(kernel: Kernel, move: Move, target: Memory, frames: list[Frame]) -> No
             elif op != move.load:
                 location, element = locate_element(op, kernel.indices), op.buffer.type.element_type
                 _bind_each(op, frames, load_elements(kernel, location, element, frames, condition))
-    if rest := start_moves(source, target, frames, condition):
-        zero = kernel.builder.constant(0, target.type)
-        vectors.store(target, rest, vectors.load(source, rest, condition, zero), ALWAYS)
+
+    def move_from(source: Memory) -> None:
+        if rest := start_moves(source, target, frames, condition):
+            zero = kernel.builder.constant(0, target.type)
+            vectors.store(target, rest, vectors.load(source, rest, condition, zero), ALWAYS)
+
+    _unclipped_if_possible(source, frames, move_from)
 
 
 def start_moves(source: Memory, target: Memory, frames: list[Frame], condition: Guard) -> list[Frame]:

@@ -118,8 +118,9 @@ class GlobalMemory(Memory):
             [kernel.indices.exact(value) for value in values] for values in (tensor.sizes, tensor.strides)
         )
         self.alignment_bytes = alignment_bytes(location.base)
+        self.bounds = location.clips
         if kernel.settings.options.bounds_checks:
-            self.bounds = within(location.coordinates, sizes)
+            self.bounds += within(location.coordinates, sizes)
         self._offset = sum(
             (at * step for at, step in zip(location.coordinates, strides, strict=True)), Index()
         )

@@ -35,6 +35,11 @@ class Buffer:
     origin: Sequence[Value] = ()
     dims: Sequence[int] | None = None
 
+    def clip(self, dim: int, end: Value) -> Buffer:
+        sizes = [*self.sizes]
+        sizes[dim] = np.minimum(sizes[dim], end)
+        return replace(self, sizes=sizes)
+
     def pick(self, chosen: np.ndarray | int) -> Buffer:
         sizes, strides, origin = (
             [pick(x, chosen) for x in xs] for xs in (self.sizes, self.strides, self.origin)

@@ -243,6 +243,9 @@ class _Call:
     def tile_slice(self, node: Node, frame: Frame, source: Buffer, *origin: Value) -> Buffer:
         return source.slice(origin, list(node.op.attributes["dims"]))
 
+    def tile_clip(self, node: Node, frame: Frame, source: Buffer, end: Value) -> Buffer:
+        return source.clip(attribute(node.op, "dim"), end)
+
     def tile_view(self, node: Node, frame: Frame, source: Buffer) -> Buffer:
         if source.dims is not None:
             raise InternalError("the reference interpreter cannot view a slice")
