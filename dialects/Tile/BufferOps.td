@@ -175,13 +175,18 @@ class Tile_ElementOf<string value, string buffer>
     : TypesMatchWith<value # " has the buffer's element type", buffer, value,
                      "::tilec::tile::getScalarType($_self)">;
 
+def Tile_AmongAttr : ConfinedAttr<StrAttr, [AttrConstraint<
+    CPred<[{::llvm::is_contained({"device", "system"},
+                                 ::llvm::cast<::mlir::StringAttr>($_self).getValue())}]>,
+    "that is device or system">]>;
+
 def Tile_LoadOp : Tile_Op<"load", [
     Tile_ElementOf<"result", "buffer">,
     DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
   let summary = "Reads one element";
   let description = [{
     With an `order`, which is `relaxed`, `acquire` or `seq_cst`, the read is
-    atomic across the device.
+    atomic. `among` is then as on `tile.atomic`.
 
     ```mlir
     %element = tile.load %shared[%i, %j] : memref<64x64xf16, #tile.scope<shared>>
@@ -189,7 +194,8 @@ def Tile_LoadOp : Tile_Op<"load", [
   }];
   let arguments = (ins Tile_Buffer:$buffer, Variadic<Tile_Index>:$indices,
                        OptionalAttr<Tile_OrderAttr>:$order,
-                       OptionalAttr<Tile_EvictionAttr>:$eviction);
+                       OptionalAttr<Tile_EvictionAttr>:$eviction,
+                       OptionalAttr<Tile_AmongAttr>:$among);
   let results = (outs Tile_Scalar:$result);
   let assemblyFormat = [{
     $buffer `` custom<Indices>($indices, type($indices)) attr-dict
@@ -202,7 +208,7 @@ def Tile_StoreOp : Tile_Op<"store", [Tile_ElementOf<"value", "buffer">]> {
   let summary = "Writes one element";
   let description = [{
     With an `order`, which is `relaxed`, `release` or `seq_cst`, the write is
-    atomic across the device.
+    atomic. `among` is then as on `tile.atomic`.
 
     ```mlir
     tile.store %half, %shared[%i, %j] : memref<64x64xf16, #tile.scope<shared>>
@@ -212,7 +218,8 @@ def Tile_StoreOp : Tile_Op<"store", [Tile_ElementOf<"value", "buffer">]> {
                        Arg<Tile_Buffer, "", [MemWrite]>:$buffer,
                        Variadic<Tile_Index>:$indices,
                        OptionalAttr<Tile_OrderAttr>:$order,
-                       OptionalAttr<Tile_EvictionAttr>:$eviction);
+                       OptionalAttr<Tile_EvictionAttr>:$eviction,
+                       OptionalAttr<Tile_AmongAttr>:$among);
   let assemblyFormat = [{
     $value `,` $buffer `` custom<Indices>($indices, type($indices)) attr-dict
     `:` type($buffer)
@@ -228,6 +235,10 @@ def Tile_AtomicOp : Tile_Op<"atomic", [Tile_ElementOf<"value", "buffer">,
     `tile.parallel` it happens once for each iteration, however many threads run
     that iteration; on a local buffer, in the copy of one of those threads.
 
+    On a tensor, it is atomic and ordered `among` the threads of the `device`, or
+    of the `system`: other GPUs and the host too. The default is `system`, except
+    in scratch memory and for a relaxed addition of floats with no use.
+
     ```mlir
     %old = tile.atomic <add> %half, %tensor[%i, %j] : memref<?x64xf16, #tile.scope<global>>
     ```
@@ -237,7 +248,8 @@ def Tile_AtomicOp : Tile_Op<"atomic", [Tile_ElementOf<"value", "buffer">,
                                          "global, shared or local buffer">,
                            "", [MemRead, MemWrite]>:$buffer,
                        Variadic<Tile_Index>:$indices,
-                       OptionalAttr<Tile_OrderAttr>:$order);
+                       OptionalAttr<Tile_OrderAttr>:$order,
+                       OptionalAttr<Tile_AmongAttr>:$among);
   let results = (outs Tile_Scalar:$result);
   let assemblyFormat = [{
     $combiner $value `,` $buffer `` custom<Indices>($indices, type($indices))

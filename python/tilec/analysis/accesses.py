@@ -82,10 +82,19 @@ def acquires_from_outside(op: ir.OpView) -> bool:
     """Whether `op` may learn that another running kernel, or the host, has written any tensor."""
     if op.name not in ("tile.load", "tile.atomic") or "order" not in op.attributes:
         return False
-    is_public = scope_of(op.buffer) == GLOBAL and not is_produced_by(
-        base_of(op.buffer).owner.base, "tile.scratch"
-    )
-    return is_public and enum_case(op.order) not in ("relaxed", "release")
+    return _is_public(op.buffer) and enum_case(op.order) not in ("relaxed", "release")
+
+
+def _is_public(view: ir.Value) -> bool:
+    return scope_of(view) == GLOBAL and not is_produced_by(base_of(view).owner.base, "tile.scratch")
+
+
+def sync_scope(op: ir.OpView) -> str | None:
+    """LLVM's name for the threads among which an atomic access is atomic and ordered; None for the system."""
+    if not _is_public(op.buffer):
+        return "device" if scope_of(op.buffer) == GLOBAL else "block"
+    is_for_system = not is_plain_addition(op) if op.among is None else op.among.value == "system"
+    return None if is_for_system else "device"
 
 
 def is_collective(op: ir.OpView) -> bool:

@@ -124,13 +124,13 @@ class Buffer:
         for place, lane in zip(places, converted.lanes if len(places) > 1 else [converted], strict=True):
             self.write(place, lane)
 
-    def write(self, place: Sequence[Any], value: Any, order: ir.Attribute | None = None) -> None:
-        """Stores one lane, at indices that are taken as they are."""
+    def write(self, place: Sequence[Any], value: Any, **atomicity: Any) -> None:
+        """Stores one lane, at indices that are taken as they are. The keywords are the op's attributes."""
         tracer = current()
         tracer.require_kernel(f"a write to `{self.name}`")
         lane = tracer.value(arithmetic.cast(value, self.dtype.element))
         indices = tracer.values([arithmetic.integer(index, "an index") for index in place])
-        tracer.effect("tile.store", [lane, self.handle(), *indices], [], {"order": order})
+        tracer.effect("tile.store", [lane, self.handle(), *indices], [], atomicity)
 
     def read(self, place: Sequence[Any]) -> Scalar:
         """Loads one lane, at indices that are taken as they are."""

@@ -23,7 +23,7 @@ def is_last_to_arrive(sums: Any, Partials: Any, Arrivals: Any, tile: Any, split:
     T.copy(sums, Partials[tile, split, :, :])
     T.sync_threads()
     if T.get_thread_binding() == 0:
-        earlier[0] = T.atomic_add(Arrivals[tile], 1, "acq_rel", return_prev=True)
+        earlier[0] = T.atomic_add(Arrivals[tile], 1, "acq_rel", return_prev=True, scope="device")
     is_last = earlier[0] == splits - 1
     if is_last:
         for i, j in T.Parallel(*sums.shape):

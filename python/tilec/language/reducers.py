@@ -60,10 +60,10 @@ class Reducer(Buffer):
         attributes = {"combiner": enum_attribute("combiner", self.combiner)}
         tracer.effect("tile.atomic", operands, [tracer.scalar_type(self.dtype)], attributes)
 
-    def write(self, place: Sequence[Any], value: Any, order: ir.Attribute | None = None) -> None:
+    def write(self, place: Sequence[Any], value: Any, **atomicity: Any) -> None:
         """While gathering, `r[i] = r[i] + v` contributes `v`."""
         if not self.is_gathering:
-            super().write(place, value, order)
+            super().write(place, value, **atomicity)
             return
         old, new = self.read(place), _uncast(arithmetic.scalar(value))
         terms = new.operands if isinstance(new, Operation) and new.name == self.combiner else ()

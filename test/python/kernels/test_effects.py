@@ -93,12 +93,12 @@ def test_memory_orders_reach_the_machine_code(run):
     assert flags.tolist() == [5, 5, 0]
     if run.is_amd:
         llir = kernel.asm["llir"]
-        assert 'syncscope("agent") release' in llir and 'syncscope("agent") acquire' in llir
-        assert 0 < llir.index('fence syncscope("agent") acq_rel') < llir.index("atomicrmw add")
+        assert "fence release" in llir and " acquire, align" in llir and "syncscope" not in llir
+        assert 0 < llir.index("fence acq_rel") < llir.index("atomicrmw add")
     else:
         ptx = kernel.asm["ptx"]
-        assert "st.release.gpu" in ptx and "ld.acquire.gpu" in ptx
-        assert 0 < ptx.index("fence.acq_rel.gpu") < ptx.index("atom.global.add")
+        assert "st.release.sys" in ptx and "ld.acquire.sys" in ptx
+        assert 0 < ptx.index("fence.acq_rel.sys") < ptx.index("atom.sys.global.add")
 
 
 def test_variable_from_outside_a_parallel_loop_as_a_temporary(run):

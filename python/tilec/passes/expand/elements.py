@@ -9,12 +9,12 @@ from dataclasses import replace
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, llvm
-from tilec.analysis.accesses import is_plain_addition
+from tilec.analysis.accesses import is_plain_addition, sync_scope
 from tilec.analysis.moves import Move, move_into
 from tilec.analysis.views import VIEWS, Location, locate_element
 from tilec.dtypes import dtype
 from tilec.errors import UnsupportedError
-from tilec.ir.buffers import EVICTION, FRAGMENT, LOCAL, SHARED, enum_case, scope_of
+from tilec.ir.buffers import EVICTION, FRAGMENT, LOCAL, enum_case, scope_of
 from tilec.ir.context import source_line
 from tilec.ir.scalars import combine, is_narrow_float, is_unsigned
 from tilec.ir.walk import body, enclosing, statements, users, walk
@@ -261,7 +261,7 @@ def _add_runs(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
                     address,
                     value,
                     llvm.AtomicOrdering.monotonic,
-                    syncscope="device",
+                    syncscope=sync_scope(op),
                     alignment=len(sums) * element.width // 8,
                 )
 
@@ -274,7 +274,7 @@ def _access_atomically(kernel: Kernel, op: ir.OpView, frame: Frame) -> ir.Value:
     order = enum_case(op.attributes["order"]) if "order" in op.attributes else "relaxed"
     options = {
         "ordering": llvm.AtomicOrdering[_ORDERINGS.get(order, order)],
-        "syncscope": "block" if scope_of(op.buffer) == SHARED else "device",
+        "syncscope": sync_scope(op),
         "alignment": memory.unit.width // 8,
     }
     padding = _padding(kernel, location, element)

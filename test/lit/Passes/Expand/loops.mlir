@@ -147,7 +147,7 @@ func.func @dependent_iterations_keep_their_order(%a_ptr: !tile.ptr) {
 
 // CHECK-LABEL: llvm.func @spin_kernel
 // CHECK: scf.while
-// CHECK: llvm.load {{.*}} atomic syncscope("device") acquire
+// CHECK: llvm.load {{.*}} atomic acquire
 // CHECK: scf.condition
 func.func @spin(%flag_ptr: !tile.ptr) {
   %c0 = arith.constant 0 : i32

@@ -38,8 +38,8 @@ func.func @shuffles(%x: f16, %bit: i1, %mask: i32) {
 
 // CHECK-LABEL: llvm.func @atomics_kernel
 // CHECK: llvm.atomicrmw umax {{.*}} syncscope("block") monotonic
-// CHECK: llvm.fence syncscope("device")
-// CHECK: llvm.atomicrmw max {{.*}} syncscope("device")
+// CHECK: llvm.fence acq_rel
+// CHECK: llvm.atomicrmw max %{{[^ ]*}}, %{{[^ ]*}} monotonic
 func.func @atomics(%a_ptr: !tile.ptr) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
