@@ -31,6 +31,7 @@ _FOR_ANY_LAYOUT = (
     "tile.fill",
     "tile.async_copy",
     "tile.load_matrices",
+    "tile.inline_asm",
     "tile.await",
 )
 
