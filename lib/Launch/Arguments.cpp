@@ -25,6 +25,17 @@ struct View {
   uint64_t offsetBytes;
 
   uint64_t address() const { return uint64_t(data) + offsetBytes; }
+  int64_t itemBytes() const { return (dtype >> 8 & 0xff) * (dtype >> 16) / 8; }
+  /// The elements from its first to its last.
+  int64_t span() const {
+    int64_t span = 1;
+    for (int32_t dim = 0; dim < rank; ++dim) {
+      if (sizes[dim] == 0)
+        return 0;
+      span += (sizes[dim] - 1) * strides[dim];
+    }
+    return span;
+  }
   int64_t gpu() const {
     constexpr int32_t kCuda = 2, kRocm = 10;
     return deviceType == kCuda || deviceType == kRocm ? deviceIndex
@@ -45,16 +56,16 @@ struct tilec::launch::ExchangeApi {
 };
 
 Arguments::Arguments(std::pmr::memory_resource *memory)
-    : form(memory), objects(memory), words(memory) {
+    : form(memory), objects(memory), words(memory), values(memory) {
   form.reserve(64);
   words.reserve(64);
+  values.reserve(16);
 }
 
 Reader::Reader(nb::type_object tensorType,
                std::vector<nb::type_object> plainTypes, nb::handle exchangeApi,
-               nb::object describe)
-    : tensorType(tensorType), isNegated(tensorType.attr("is_neg")),
-      describe(describe) {
+               nb::object describe, Torch torch)
+    : torch(std::move(torch)), tensorType(tensorType), describe(describe) {
   const char *name = "dlpack_exchange_api";
   if (!PyCapsule_IsValid(exchangeApi.ptr(), name))
     return;
@@ -70,15 +81,13 @@ bool Reader::isPlain(nb::handle value) const {
 }
 
 bool Reader::readPlain(nb::handle tensor, Arguments &into) const {
-  // DLPack cannot say that a view is lazily negated.
-  nb::object negated =
-      nb::steal(PyObject_CallOneArg(isNegated.ptr(), tensor.ptr()));
   View view;
-  if (negated.ptr() != Py_False || api->view(tensor.ptr(), &view) != 0) {
+  if (api->view(tensor.ptr(), &view) != 0) {
     PyErr_Clear();
     return false;
   }
-  if (view.rank > 0 && !view.strides)
+  if ((view.rank > 0 && !view.strides) ||
+      !torch.isLaunchable(tensor, view.span(), view.itemBytes()))
     return false;
   for (int64_t fact :
        {int64_t(Tensor), view.gpu(), int64_t(view.dtype), int64_t(view.rank)})
@@ -151,10 +160,15 @@ bool Reader::read(nb::handle value, Arguments &into, int depth) const {
 
 bool Reader::readCall(nb::tuple positional, nb::dict keywords,
                       Arguments &into) const {
-  for (nb::handle value : positional)
+  if (torch.isWatching())
+    return false;
+  for (nb::handle value : positional) {
+    into.values.push_back(value);
     if (!read(value, into))
       return false;
+  }
   for (auto [name, value] : keywords) {
+    into.values.push_back(value);
     into.form.push_back(Keyword);
     into.objects.push_back(nb::borrow(name));
     if (!read(value, into))

@@ -54,16 +54,30 @@ bool TensorMapFields::operator==(const TensorMapFields &other) const {
   return bytes() == other.bytes();
 }
 
+Device::Device(int index, nb::object failure, uintptr_t streamIsCapturing)
+    : index(index), failure(failure) {
+  assign(this->streamIsCapturing, streamIsCapturing);
+}
+
+bool Device::isCapturing(uintptr_t stream) const {
+  // The default stream cannot be captured.
+  int status = 0;
+  return stream &&
+         (streamIsCapturing(reinterpret_cast<void *>(stream), &status) ||
+          status);
+}
+
 void Device::fail(const std::string &request, int status) const {
   nb::object error = failure(request.c_str(), status);
   PyErr_SetObject(error.type().ptr(), error.ptr());
   throw nb::python_error();
 }
 
-CudaDevice::CudaDevice(int index, nb::object failure, uintptr_t context,
+CudaDevice::CudaDevice(int index, nb::object failure,
+                       uintptr_t streamIsCapturing, uintptr_t context,
                        uintptr_t getCurrent, uintptr_t pushCurrent,
                        uintptr_t popCurrent, uintptr_t encodeTiled)
-    : Device(index, failure) {
+    : Device(index, failure, streamIsCapturing) {
   assign(this->context, context);
   assign(this->getCurrent, getCurrent);
   assign(this->pushCurrent, pushCurrent);
@@ -104,15 +118,16 @@ bool CudaDevice::encode(const TensorMapFields &fields, TensorMap &map) {
                   fields.stridesBytes.data(), fields.box.data(), steps,
                   interleave, swizzle, promotion, fill))
     return false;
+  map.words[2] &= ~fields.clearedBits;
   if (maps.size() == kMaxTensorMaps)
     maps.clear();
   maps.emplace(fields, map);
   return true;
 }
 
-HipDevice::HipDevice(int index, nb::object failure, uintptr_t getDevice,
-                     uintptr_t setDevice)
-    : Device(index, failure) {
+HipDevice::HipDevice(int index, nb::object failure, uintptr_t streamIsCapturing,
+                     uintptr_t getDevice, uintptr_t setDevice)
+    : Device(index, failure, streamIsCapturing) {
   assign(this->getDevice, getDevice);
   assign(this->setDevice, setDevice);
 }

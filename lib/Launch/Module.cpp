@@ -75,9 +75,9 @@ static void bindDriver(nb::module_ &m) {
   nb::class_<Device>(m, "Device");
   nb::class_<CudaDevice, Device>(m, "CudaDevice")
       .def(nb::init<int, nb::object, uintptr_t, uintptr_t, uintptr_t, uintptr_t,
-                    uintptr_t>());
+                    uintptr_t, uintptr_t>());
   nb::class_<HipDevice, Device>(m, "HipDevice")
-      .def(nb::init<int, nb::object, uintptr_t, uintptr_t>());
+      .def(nb::init<int, nb::object, uintptr_t, uintptr_t, uintptr_t>());
 
   nb::enum_<Convention>(m, "Convention")
       .value("plain", Convention::Plain)
@@ -106,7 +106,7 @@ static void bindPlan(nb::module_ &m) {
   nb::class_<Encoding>(m, "Encoding")
       .def("__init__", [](Encoding *self, Register address, Registers sizes,
                           Registers strides, std::vector<uint32_t> box,
-                          std::array<int32_t, 5> format) {
+                          std::array<int32_t, 5> format, uint32_t clearedBits) {
         if (sizes.size() > TensorMapFields::kMaxRank ||
             box.size() != sizes.size() || strides.size() + 1 != sizes.size())
           throw nb::value_error("a tensor map has 1 to 5 dimensions");
@@ -115,17 +115,18 @@ static void bindPlan(nb::module_ &m) {
                             sizes,
                             strides,
                             box,
-                            {element, interleave, swizzle, promotion, fill}};
+                            {element, interleave, swizzle, promotion, fill},
+                            clearedBits};
       });
   nb::class_<Launch>(m, "Launch")
       .def(nb::init<Function, decltype(Launch::grid), std::vector<uint32_t>,
-                    decltype(Launch::window), nb::object>(),
+                    decltype(Launch::window), nb::object, nb::object>(),
            "function"_a, "grid"_a, "arguments"_a, "window"_a.none(),
-           "set_aside"_a);
+           "set_aside"_a, "pin"_a);
   nb::class_<Plan>(m, "Plan").def(
-      nb::init<Tape, std::vector<Allocation>, size_t, std::vector<Encoding>,
-               std::vector<Launch>, std::shared_ptr<Device>, nb::object,
-               nb::list, nb::object>());
+      nb::init<Tape, std::vector<Allocation>, size_t, std::vector<size_t>,
+               std::vector<Encoding>, std::vector<Launch>,
+               std::shared_ptr<Device>, nb::object, nb::list, nb::object>());
 }
 
 NB_MODULE(_launch, m) {
@@ -135,11 +136,13 @@ NB_MODULE(_launch, m) {
   bindDriver(m);
   bindPlan(m);
 
+  nb::class_<Torch>(m, "Torch")
+      .def(nb::init<nb::callable, size_t, std::vector<uint16_t>, nb::dict>());
   nb::class_<Reader>(m, "Reader")
       .def(nb::init<nb::type_object, std::vector<nb::type_object>, nb::handle,
-                    nb::object>(),
+                    nb::object, Torch>(),
            "tensor_type"_a, "plain_types"_a, "exchange_api"_a.none(),
-           "describe"_a)
+           "describe"_a, "torch"_a)
       .def(
           "words",
           [](const Reader &reader, nb::handle value) -> nb::object {
@@ -155,6 +158,7 @@ NB_MODULE(_launch, m) {
   nb::class_<Dispatcher>(m, "Dispatcher")
       .def(nb::init<Reader, size_t>())
       .def("add", &Dispatcher::add)
+      .def("forget", &Dispatcher::forget)
       .def("call", &Dispatcher::call)
       .def("__len__", &Dispatcher::size);
 }

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 using namespace tilec::launch;
 
@@ -68,6 +69,7 @@ static TensorMapFields fieldsOf(const Encoding &encoding,
   fields.address = registers[encoding.address];
   fields.rank = encoding.sizes.size();
   fields.format = encoding.format;
+  fields.clearedBits = encoding.clearedBits;
   for (size_t dim = 0; dim < fields.rank; ++dim) {
     fields.sizes[dim] = registers[encoding.sizes[dim]];
     fields.box[dim] = encoding.box[dim];
@@ -110,7 +112,8 @@ static int start(const Launch &launch, const Words &registers,
       launch.window ? &window : nullptr);
 }
 
-nb::object Plan::run(const Reader &reader, Words &registers) const {
+nb::object Plan::run(const Reader &reader, const Arguments &arguments,
+                     Words &registers) const {
   std::pmr::memory_resource *memory = registers.get_allocator().resource();
   // PyTorch hands freed memory only to later work on the same stream, so
   // scratch can go once we return.
@@ -126,9 +129,15 @@ nb::object Plan::run(const Reader &reader, Words &registers) const {
     if (!device->encode(fieldsOf(encodings[i], registers), maps[i]))
       return {};
   PyList_SetItem(latest.ptr(), 0, variant.inc_ref().ptr());
-  for (const Launch &launch : launches)
+  for (size_t position : written)
+    reader.torch.bumpVersion(arguments.values[position]);
+  bool isCaptured = device->isCapturing(nb::cast<uintptr_t>(stream));
+  for (const Launch &launch : launches) {
+    if (isCaptured)
+      launch.pin();
     if (int status = start(launch, registers, maps, stream))
       device->fail("launching " + launch.function.name, status);
+  }
 
   if (outputs <= 1)
     return outputs ? tensors[0] : nb::none();
@@ -154,6 +163,7 @@ void Dispatcher::add(nb::tuple positional, nb::dict keywords, Plan plan) {
   Arguments example(std::pmr::new_delete_resource());
   if (!reader.readCall(positional, keywords, example))
     return;
+  example.values.clear();
   entries.insert(entries.begin(), std::make_shared<Entry>(Entry{
                                       std::move(example), std::move(plan)}));
   if (entries.size() > capacity) {
@@ -161,6 +171,14 @@ void Dispatcher::add(nb::tuple positional, nb::dict keywords, Plan plan) {
     std::shared_ptr<const Entry> oldest = std::move(entries.back());
     entries.pop_back();
   }
+}
+
+void Dispatcher::forget(nb::handle latest) {
+  // As in `add`, the plans are destroyed only once `entries` is whole.
+  decltype(entries) all = std::exchange(entries, {});
+  std::copy_if(
+      all.begin(), all.end(), std::back_inserter(entries),
+      [&](const auto &entry) { return !entry->plan.latest.is(latest); });
 }
 
 nb::object Dispatcher::call(nb::tuple positional, nb::dict keywords) {
@@ -179,8 +197,10 @@ nb::object Dispatcher::call(nb::tuple positional, nb::dict keywords) {
     std::shared_ptr<const Entry> entry = entries[i];
     if (!entry->plan.tape.run(arguments.words, registers))
       continue;
-    std::rotate(entries.begin(), entries.begin() + i, entries.begin() + i + 1);
-    nb::object result = entry->plan.run(reader, registers);
+    if (auto at = std::find(entries.begin(), entries.end(), entry);
+        at != entries.end())
+      std::rotate(entries.begin(), at, at + 1);
+    nb::object result = entry->plan.run(reader, arguments, registers);
     return result ? result : nb::not_implemented();
   }
   return nb::not_implemented();

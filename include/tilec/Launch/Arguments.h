@@ -7,7 +7,7 @@
 #ifndef TILEC_LAUNCH_ARGUMENTS_H
 #define TILEC_LAUNCH_ARGUMENTS_H
 
-#include "tilec/Launch/Tape.h"
+#include "tilec/Launch/Torch.h"
 
 namespace tilec::launch {
 
@@ -28,6 +28,8 @@ struct Arguments {
   std::pmr::vector<int64_t> form;
   std::pmr::vector<nb::object> objects;
   Words words;
+  /// The arguments themselves, keywords last. They last only for the call.
+  std::pmr::vector<nb::handle> values;
 };
 
 /// Reads PyTorch's tensors without linking against PyTorch.
@@ -35,7 +37,7 @@ class Reader {
 public:
   /// The parameters are documented in python/tilec/runtime/_launch.pyi.
   Reader(nb::type_object tensorType, std::vector<nb::type_object> plainTypes,
-         nb::handle exchangeApi, nb::object describe);
+         nb::handle exchangeApi, nb::object describe, Torch torch);
 
   /// Each returns false for a value that only Python can handle.
   bool read(nb::handle value, Arguments &into, int depth = 0) const;
@@ -49,6 +51,8 @@ public:
   /// For a tensor that PyTorch has just allocated.
   Memory locate(nb::handle tensor) const;
 
+  const Torch torch;
+
 private:
   bool isPlain(nb::handle value) const;
   bool readPlain(nb::handle tensor, Arguments &into) const;
@@ -57,7 +61,7 @@ private:
   nb::type_object tensorType;
   std::vector<nb::type_object> plainTypes;
   const ExchangeApi *api = nullptr;
-  nb::object isNegated, describe;
+  nb::object describe;
 };
 
 } // namespace tilec::launch

@@ -31,7 +31,9 @@ struct TensorMapFields {
   std::array<uint32_t, kMaxRank> box;
   uint32_t rank;
   Format format;
-  uint32_t padding;
+  /// What to clear in bits 64 to 95 of the driver's map, which it may get
+  /// wrong.
+  uint32_t clearedBits;
 
   /// Equal fields have equal bytes.
   std::string_view bytes() const;
@@ -39,13 +41,13 @@ struct TensorMapFields {
 };
 
 struct alignas(128) TensorMap {
-  std::byte bytes[128];
+  uint32_t words[32];
 };
 
 class Device {
 public:
   /// `failure` makes an exception of a request and its status.
-  Device(int index, nb::object failure) : index(index), failure(failure) {}
+  Device(int index, nb::object failure, uintptr_t streamIsCapturing);
   virtual ~Device() = default;
 
   /// Whether the calling thread's launches go to this device.
@@ -56,19 +58,23 @@ public:
   /// Needs the device to be current. Returns false if the driver refuses.
   virtual bool encode(const TensorMapFields &, TensorMap &) { return false; }
 
+  /// Whether a graph is recording the work that `stream` is given.
+  bool isCapturing(uintptr_t stream) const;
+
   [[noreturn]] void fail(const std::string &request, int status) const;
 
   const int index;
 
 private:
   nb::object failure;
+  int (*streamIsCapturing)(void *, int *);
 };
 
 class CudaDevice final : public Device {
 public:
-  CudaDevice(int index, nb::object failure, uintptr_t context,
-             uintptr_t getCurrent, uintptr_t pushCurrent, uintptr_t popCurrent,
-             uintptr_t encodeTiled);
+  CudaDevice(int index, nb::object failure, uintptr_t streamIsCapturing,
+             uintptr_t context, uintptr_t getCurrent, uintptr_t pushCurrent,
+             uintptr_t popCurrent, uintptr_t encodeTiled);
 
   bool isCurrent() const override;
   int enter() const override;
@@ -92,8 +98,8 @@ private:
 
 class HipDevice final : public Device {
 public:
-  HipDevice(int index, nb::object failure, uintptr_t getDevice,
-            uintptr_t setDevice);
+  HipDevice(int index, nb::object failure, uintptr_t streamIsCapturing,
+            uintptr_t getDevice, uintptr_t setDevice);
 
   bool isCurrent() const override;
   int enter() const override;

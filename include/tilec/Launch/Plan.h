@@ -31,6 +31,7 @@ struct Encoding {
   std::vector<Register> sizes, stridesBytes;
   std::vector<uint32_t> box;
   TensorMapFields::Format format;
+  uint32_t clearedBits;
 };
 
 struct Launch {
@@ -42,6 +43,9 @@ struct Launch {
   std::optional<std::pair<Register, Register>> window;
   /// Takes those bytes and the stream, and makes room in the cache.
   nb::object setAside;
+  /// Is called when a graph captures the launch. Holding it keeps the code
+  /// loaded.
+  nb::object pin;
 };
 
 /// What a call does, for all arguments of one form that pass its tape.
@@ -50,6 +54,8 @@ struct Plan {
   /// The first `outputs` are returned.
   std::vector<Allocation> allocations;
   size_t outputs;
+  /// The positions of the tensors that it writes, among `Arguments::values`.
+  std::vector<size_t> written;
   std::vector<Encoding> encodings;
   std::vector<Launch> launches;
   std::shared_ptr<Device> device;
@@ -61,7 +67,8 @@ struct Plan {
 
   /// Given the registers of a tape that passed, returns the call's result. If
   /// that is null, nothing was launched.
-  nb::object run(const Reader &reader, Words &registers) const;
+  nb::object run(const Reader &reader, const Arguments &arguments,
+                 Words &registers) const;
 };
 
 /// The plans of one callable. The GIL guards them.
@@ -72,6 +79,8 @@ public:
 
   /// When it is full, the plan that has been idle longest goes.
   void add(nb::tuple positional, nb::dict keywords, Plan plan);
+  /// Drops the plans that set `latest`, which are those of one kernel.
+  void forget(nb::handle latest);
   size_t size() const { return entries.size(); }
 
   /// Returns `NotImplemented`, having launched nothing, if no plan fits.

@@ -114,16 +114,12 @@ class _Steps:
     def __init__(self, target: str, fetch: Fetch) -> None:
         self._target, self._fetch = target, fetch
         self._lowered: Record = {}
-        self._module: ir.Module | None = None
-        #: An MLIR context serves one thread at a time.
-        self._lock = threading.Lock()
 
     def run_passes(self, text: str, options: Options, assumptions: Assumptions) -> Record:
         def step() -> Record:
             from tilec.compiler import stages
 
-            self._module, record = stages.run_passes(text, self._target, options, assumptions)
-            return record
+            return stages.run_passes(text, self._target, options, assumptions)
 
         inputs = "passes", text, self._target, repr(options), repr(assumptions)
         # The plan of shared memory is printed by a pass.
@@ -134,8 +130,9 @@ class _Steps:
         def step() -> Record:
             from tilec.compiler import stages
 
-            with self._lock:
-                return stages.emit(self._parsed(), name)
+            module, lock = _parsed(self._lowered["gpu"])
+            with lock:
+                return stages.emit(module, name)
 
         return self._fetch(("emit", self._lowered["gpu"], name), step)
 
@@ -150,15 +147,17 @@ class _Steps:
     def explain(self, assemblies: Mapping[str, Any]) -> str:
         from tilec.compiler import explanation
 
-        with self._lock:
-            return explanation.explain(self._parsed(), assemblies)
+        module, lock = _parsed(self._lowered["gpu"])
+        with lock:
+            return explanation.explain(module, assemblies)
 
-    def _parsed(self) -> ir.Module:
-        from tilec.ir.context import parse
 
-        if self._module is None:
-            self._module = parse(self._lowered["gpu"].decode())
-        return self._module
+@functools.lru_cache(maxsize=4)
+def _parsed(text: bytes) -> tuple[ir.Module, threading.Lock]:
+    """An MLIR context takes a megabyte or more, so no kernel keeps one. It serves one thread at a time."""
+    from tilec.ir.context import parse
+
+    return parse(text.decode()), threading.Lock()
 
 
 class _KernelInProgress(CompiledKernel):

@@ -20,9 +20,7 @@ from tilec.passes import pipeline
 from tilec.passes.options import Options
 
 
-def run_passes(
-    text: str, target: str, options: Options, assumptions: Assumptions
-) -> tuple[ir.Module, dict[str, bytes]]:
+def run_passes(text: str, target: str, options: Options, assumptions: Assumptions) -> dict[str, bytes]:
     module = parse(text)
     driver.set_target(module, target)
     driver.set_assumptions(module, assumptions)
@@ -40,7 +38,7 @@ def run_passes(
         "kernels": {name: log and dataclasses.asdict(log) for name, log in logs.items()},
     }
     texts = {"tile": tile, "gpu": to_text(module), "program": json.dumps(program)}
-    return module, {name: text.encode() for name, text in texts.items()}
+    return {name: text.encode() for name, text in texts.items()}
 
 
 def emit(program: ir.Module, name: str) -> dict[str, bytes]:

@@ -39,6 +39,20 @@ class Tape:
     def run(self, inputs: list[int], /) -> list[int] | None:
         """Every register, or None if the tape does not hold for these inputs."""
 
+class Torch:
+    def __init__(
+        self,
+        address_of: Callable[[str], int],
+        impl_offset: int,
+        tracing_keys: Sequence[int],
+        forward_ad: dict[str, Any],
+        /,
+    ) -> None:
+        """`address_of` finds a symbol in PyTorch's libraries, and `forward_ad` is that module's namespace.
+
+        A tensor's Python object has the address of its `TensorImpl` at byte `impl_offset`.
+        """
+
 class Reader:
     def __init__(
         self,
@@ -46,6 +60,7 @@ class Reader:
         plain_types: Sequence[type],
         exchange_api: object,
         describe: Callable[[Any], tuple[Any, ...] | None],
+        torch: Torch,
     ) -> None:
         """Tensors of exactly the `plain_types` are read through DLPack's `exchange_api`, if it is usable.
 
@@ -61,6 +76,7 @@ class CudaDevice(Device):
         self,
         index: int,
         failure: Callable[[str, int], Exception],
+        cuStreamIsCapturing: int,
         context: int,
         cuCtxGetCurrent: int,
         cuCtxPushCurrent: int,
@@ -71,7 +87,13 @@ class CudaDevice(Device):
 
 class HipDevice(Device):
     def __init__(
-        self, index: int, failure: Callable[[str, int], Exception], hipGetDevice: int, hipSetDevice: int, /
+        self,
+        index: int,
+        failure: Callable[[str, int], Exception],
+        hipStreamIsCapturing: int,
+        hipGetDevice: int,
+        hipSetDevice: int,
+        /,
     ) -> None: ...
 
 class Convention(enum.Enum):
@@ -114,6 +136,7 @@ class Encoding:
         strides_bytes: Sequence[int],
         box: Sequence[int],
         format: Sequence[int],
+        cleared_bits: int,
         /,
     ) -> None: ...
 
@@ -125,6 +148,7 @@ class Launch:
         arguments: Sequence[int],
         window: tuple[int, int] | None,
         set_aside: Callable[[int, int], None],
+        pin: Callable[[], None],
     ) -> None: ...
 
 class Plan:
@@ -133,6 +157,7 @@ class Plan:
         tape: Tape,
         allocations: Sequence[Allocation],
         outputs: int,
+        written: Sequence[int],
         encodings: Sequence[Encoding],
         launches: Sequence[Launch],
         device: Device,
@@ -146,6 +171,8 @@ class Dispatcher:
     def __init__(self, reader: Reader, capacity: int, /) -> None: ...
     def add(self, positional: tuple[Any, ...], keywords: dict[str, Any], plan: Plan, /) -> None:
         """Keeps `plan` for arguments of this form."""
+    def forget(self, latest: list[Any], /) -> None:
+        """Drops the plans that were made with `latest`."""
     def call(self, positional: tuple[Any, ...], keywords: dict[str, Any], /) -> Any:
         """Runs a plan that fits. With none, it launches nothing and returns NotImplemented."""
     def __len__(self) -> int: ...

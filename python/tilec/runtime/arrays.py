@@ -6,7 +6,7 @@ import functools
 import importlib
 import importlib.util
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,6 +74,19 @@ def describe(value: Any) -> Array | None:
     return None
 
 
+def fits_storage(tensor: Any) -> bool:
+    """False once the storage has been resized below the tensor's end, as FSDP does to free a parameter."""
+    count = tensor.numel() if tensor.is_contiguous() else span(tensor.shape, tensor.stride())
+    end_bytes = (tensor.storage_offset() + count) * tensor.element_size()
+    return count == 0 or bool(end_bytes <= tensor.untyped_storage().nbytes())
+
+
+def bump_versions(values: Iterable[Any]) -> None:
+    """Tells autograd that those which are its tensors have been written."""
+    if tensors := [*filter(is_torch, values)]:
+        sys.modules["torch"].autograd.graph.increment_version(tensors)
+
+
 def fingerprint(value: Any) -> Any:
     """Equal for two arguments that pass the same checks and need the same code. Runs on every call."""
     if value is None:
@@ -81,7 +94,15 @@ def fingerprint(value: Any) -> Any:
     try:
         address = value.data_ptr()
         misalignment = address % ALIGNMENT_BYTES if address else None
-        return value.dtype, value.shape, value.stride(), value.device, misalignment, value.is_neg()
+        return (
+            value.dtype,
+            value.shape,
+            value.stride(),
+            value.device,
+            misalignment,
+            value.is_neg(),
+            fits_storage(value),
+        )
     except (AttributeError, RuntimeError):
         if array := describe(value):
             return array._replace(address=array.address % ALIGNMENT_BYTES)

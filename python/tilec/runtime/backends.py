@@ -35,8 +35,9 @@ def gpu_backend(variant: Variant, place: Place) -> Backend:
     index = place.gpu
     assert index is not None
     device = driver.device(index)
-    functions = variant.functions(device)
     current_stream, encode = stream_reader(), _encoder(device)
+    device.unload_retired(functools.partial(current_stream, index))
+    functions = variant.functions(device)
 
     def run(values: list[Any], objects: Sequence[Any]) -> None:
         # PyTorch hands freed memory only to later work on the same stream, so scratch can go once we return.
@@ -156,29 +157,45 @@ def _on_host(
     parameters: Iterable[Parameter], objects: Iterable[Any], values: list[Any]
 ) -> Iterator[list[Allocation]]:
     """Lists a call's memory. GPU tensors go to the host and back, and `values` point at the copies."""
-    allocations = []
-    copies: dict[int, tuple[Any, Any]] = {}
-    written = set()
-    for parameter, value in zip(parameters, objects, strict=True):
-        array = arrays.describe(value) if parameter.is_address else None
-        if array is None:
-            continue
-        if array.place.gpu is not None and array.span_bytes:
-            # Whole storages move, so that views of one still overlap and keep their alignment.
-            storage = value.untyped_storage()
-            start = storage.data_ptr()
-            if start not in copies:
-                copies[start] = storage, storage.cpu()
-            if parameter.is_written:
-                written.add(start)
-            values[parameter.number] += copies[start][1].data_ptr() - start
-        address = values[parameter.number]
-        allocations.append(
-            Allocation(parameter.name, address, array.span_bytes, array.shape, array.strides_bytes)
-        )
+    found = [
+        (parameter, value, array)
+        for parameter, value in zip(parameters, objects, strict=True)
+        if parameter.is_address and (array := arrays.describe(value))
+    ]
+    # Whole storages move, so that views of one still overlap and keep their alignment.
+    storages = {
+        parameter: value.untyped_storage()
+        for parameter, value, array in found
+        if array.place.gpu is not None and array.span_bytes
+    }
+    copies = _host_copies(storages.values())
+    for parameter, storage in storages.items():
+        values[parameter.number] += copies[storage].data_ptr() - storage.data_ptr()
     # Kernels overflow and divide by zero as freely as a GPU does.
     with np.errstate(all="ignore"):
-        yield allocations
-    for start in written:
-        storage, copy = copies[start]
-        storage.copy_(copy)
+        yield [
+            Allocation(each.name, values[each.number], array.span_bytes, array.shape, array.strides_bytes)
+            for each, _, array in found
+        ]
+    for storage in {storage for parameter, storage in storages.items() if parameter.is_written}:
+        storage.copy_(copies[storage])
+
+
+def _host_copies(storages: Iterable[Any]) -> dict[Any, Any]:
+    """Storages that overlap, as those that DLPack makes of one array do, get copies that overlap too."""
+    runs: list[list[Any]] = []
+    for storage in sorted(set(storages), key=lambda each: each.data_ptr()):
+        if not runs or storage.data_ptr() >= max(map(_end_of, runs[-1])):
+            runs.append([])
+        runs[-1].append(storage)
+    copies = {}
+    for run in runs:
+        start = run[0].data_ptr() & -arrays.ALIGNMENT_BYTES
+        memory = importlib.import_module("torch").UntypedStorage(max(map(_end_of, run)) - start, device="cpu")
+        for storage in run:
+            copies[storage] = memory[storage.data_ptr() - start : _end_of(storage) - start].copy_(storage)
+    return copies
+
+
+def _end_of(storage: Any) -> int:
+    return int(storage.data_ptr() + storage.nbytes())

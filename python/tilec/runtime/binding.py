@@ -51,6 +51,8 @@ class Binder:
         self.inputs = [p for p in parameters if p.kind != "symbol" and p.number not in outputs]
         extents = [extent for p in parameters for extent in p.extents]
         self._in_formulas = {number for e in extents if isinstance(e, Formula) for number in e.reads}
+        #: The positions of the inputs that the kernel writes.
+        self.written = [position for position, each in enumerate(self.inputs) if each.is_written]
         self._conflicts = overlap.conflicts(self.inputs)
         #: For each input, a function of the argument. `bind` depends only on their results and on addresses.
         self.fingerprints = [self._fingerprint(parameter) for parameter in self.inputs]
@@ -89,6 +91,11 @@ class Binder:
                         f"argument `{parameter.name}` is a lazily negated view; call resolve_neg()"
                     )
                 self._check_memory(parameter, array)
+                if arrays.is_torch(argument) and not arrays.fits_storage(argument):
+                    raise self._error(
+                        f"argument `{parameter.name}` reaches past the end of its storage, which has shrunk "
+                        f"to {argument.untyped_storage().nbytes()} bytes"
+                    )
                 if parameter.kind == "tensor":
                     equations += self._equations(parameter, array)
                 places[parameter.name], given[parameter.number] = array.place, array
@@ -114,7 +121,8 @@ class Binder:
 
     def overlaps(self, footprints: Footprints, values: Sequence[Any]) -> OverlapSets:
         """Those of a call with these addresses. Outputs are new, so they overlap nothing."""
-        return overlap.overlap_sets(overlap.overlapping(self._conflicts, footprints, values))
+        pairs = overlap.overlapping(self._conflicts, footprints, values)
+        return overlap.overlap_sets(pairs) if pairs else ()
 
     def _footprints(
         self, parameter: Parameter, array: Array | None, values: Sequence[Any]

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import importlib
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 from tilec.errors import TilecError
+from tilec.runtime import arrays, capture
 from tilec.runtime.log import logger
 from tilec.runtime.recording import Recording
 from tilec.runtime.tape import Untraceable
@@ -25,6 +28,8 @@ class FastPath:
         self.call: Callable[[tuple[Any, ...], dict[str, Any]], Any] = lambda *_: NotImplemented
         self._dispatcher: Any = None
         self._pause = 0
+        #: For each kernel that has plans here, a reference whose callback drops them.
+        self._kernels: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
     def __len__(self) -> int:
         return 0 if self._dispatcher is None else len(self._dispatcher)
@@ -34,9 +39,17 @@ class FastPath:
         return FastPath, ()
 
     def learn(
-        self, arguments: tuple[Any, ...], keywords: dict[str, Any], record: Callable[[Recording], Any]
+        self,
+        arguments: tuple[Any, ...],
+        keywords: dict[str, Any],
+        record: Callable[[Recording], Any],
+        kernel: Any,
+        latest: list[Any],
     ) -> Any:
-        """Like `call`, after adding the plan that `record` makes of these arguments."""
+        """Like `call`, after adding the plan that `record` makes of these arguments.
+
+        The plan sets `latest`, and lasts no longer than `kernel`.
+        """
         if self._pause > 0:
             self._pause -= 1
             return NotImplemented
@@ -54,6 +67,8 @@ class FastPath:
 
             self._dispatcher = _launch.Dispatcher(_reader(), CAPACITY)
         dispatcher = self._dispatcher
+        if kernel not in self._kernels:
+            self._kernels[kernel] = weakref.ref(kernel, lambda _: dispatcher.forget(latest))
         dispatcher.add(arguments, keywords, plan)
         self.call = dispatcher.call
         result = self.call(arguments, keywords)
@@ -70,13 +85,28 @@ def _reader() -> Any:
     # A subclass may redefine its attributes, so it is asked for them.
     plain_types = [torch.Tensor, torch.nn.Parameter]
     exchange_api = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
-    return _launch.Reader(torch.Tensor, plain_types, exchange_api, _describe)
+    return _launch.Reader(torch.Tensor, plain_types, exchange_api, _describe, _native_torch(torch))
+
+
+def _native_torch(torch: Any) -> Any:
+    from tilec.runtime import _launch
+
+    libraries, tensor = ctypes.CDLL(torch._C.__file__), torch.empty(0, device="cpu")
+    fields = (ctypes.c_uint64 * (torch.Tensor.__basicsize__ // 8)).from_address(id(tensor))
+    return _launch.Torch(
+        lambda symbol: ctypes.cast(libraries[symbol], ctypes.c_void_p).value or 0,
+        8 * list(fields).index(tensor._cdata),
+        [*map(int, capture.tracing_keys())],
+        vars(torch.autograd.forward_ad),
+    )
 
 
 def _describe(tensor: Any) -> tuple[Any, ...] | None:
     try:
         device, address = tensor.device, tensor.data_ptr()
-        if device.type != "cuda" or tensor.is_neg():
+        if device.type != "cuda" or tensor.is_neg() or not arrays.fits_storage(tensor):
+            return None
+        if capture.is_differentiating([tensor]):
             return None
         return tensor.dtype, device.index, address, *tensor.shape, *tensor.stride()
     except RuntimeError:

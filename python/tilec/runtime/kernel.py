@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import copy
 import functools
 import operator
 import os
@@ -21,7 +22,7 @@ from tilec.runtime import arrays, backends, driver, foreign
 from tilec.runtime.arrays import Place
 from tilec.runtime.binding import Binder, Binding, best_case
 from tilec.runtime.cache import Steps, get_signature, get_variant
-from tilec.runtime.capture import Capturable, is_capturing, is_fake
+from tilec.runtime.capture import Capturable, is_capturing, is_differentiating, is_tracing
 from tilec.runtime.fast_path import FastPath
 from tilec.runtime.inspection import Inspectable
 from tilec.runtime.log import logger
@@ -164,13 +165,33 @@ class JITKernel(Capturable, Inspectable):
             return untraced(fast, route, arguments, keywords)
         try:
             inputs = route(arguments, keywords)
-            if any(map(is_fake, inputs)):
+            if is_tracing(inputs):
                 from tilec.runtime import torch_ops
 
-                return torch_ops.call_implicit(torch_ops.define_implicit(self), *inputs)
+                if torch_ops.can_trace(self, inputs):
+                    return torch_ops.call_implicit(torch_ops.define_implicit(self), *inputs)
+            if is_differentiating(inputs):
+                return self._call_without_gradient(inputs)
             return self._launch(fast, route, arguments, keywords, inputs)
         except ArgumentError as error:
             raise ArgumentError(error.message, error.where or user_line()) from None
+
+    def call_unseen(self, *inputs: Any) -> Any:
+        """A call that PyTorch's tracers and autograd do not see, for when they already have."""
+        result = self._fast.call(inputs, {})
+        if result is NotImplemented:
+            return self._launch(self._fast, self.binder.order, inputs, {}, inputs)
+        return result
+
+    def _call_without_gradient(self, inputs: Sequence[Any]) -> Any:
+        from tilec.runtime import autograd
+
+        name, parameters = self.signature.name, self.binder.inputs
+        pairs = zip(parameters, inputs, strict=True)
+        tensors = {each.name: value for each, value in pairs if each.is_used and arrays.is_torch(value)}
+        autograd.refuse_tangents(name, tensors)
+        written = [each.name for each in parameters if each.is_written]
+        return autograd.without_gradient(name, tensors, written, lambda: self.call_unseen(*inputs))
 
     def _launch(
         self,
@@ -189,17 +210,19 @@ class JITKernel(Capturable, Inspectable):
         binding, place, values = call.binding, call.place, call.binding.values.copy()
         for (number, read), argument in zip(binding.readers, inputs):  # noqa: B905 (`strict` is slow)
             values[number] = read(argument)
-        choice = (
-            place,
-            Assumptions(binding.assumptions.multiples, self.binder.overlaps(binding.footprints, values)),
-        )
+        overlaps = self.binder.overlaps(binding.footprints, values)
+        choice = place, Assumptions(binding.assumptions.multiples, overlaps)
         variant, run = self._backends.get(choice) or _remember(
             self._backends, choice, self._backend(*choice), _MAX_VARIANTS
         )
 
         if variant and (gpu := place.gpu) is not None and self.execution_backend == "auto":
             result = fast.learn(
-                arguments, keywords, lambda new: new.plan(route, self.binder, variant, gpu, self._latest)
+                arguments,
+                keywords,
+                lambda new: new.plan(route, self.binder, variant, gpu, self._latest),
+                self,
+                self._latest,
             )
             if result is not NotImplemented:
                 return result
@@ -207,6 +230,7 @@ class JITKernel(Capturable, Inspectable):
         for number, allocate in call.allocators:
             outputs.append(output := allocate())
             values[number] = call.address_of(output)
+        arrays.bump_versions([inputs[position] for position in self.binder.written])
         run(values, (*inputs, *outputs))
         return outputs[0] if len(outputs) == 1 else outputs or None
 
@@ -215,6 +239,26 @@ class JITKernel(Capturable, Inspectable):
 
     def __repr__(self) -> str:
         return f"<JITKernel {self.signature.name} for {self.target}>"
+
+    @property
+    def identity(self) -> Hashable:
+        """Equal for kernels that do the same."""
+        return (
+            self.prim_func.text,
+            self.options,
+            self._requested_target,
+            self.target,
+            self.execution_backend,
+            (*self.out_idx,),
+        )
+
+    def without_code(self) -> JITKernel:
+        """A copy that holds nothing compiled, and gets it again when it is called."""
+        blank = copy.copy(self)
+        blank.steps = None
+        with deferring_compiles():
+            blank._set_up(None if self.signature.outputs else self.out_idx)
+        return blank
 
     def _prepare(self, key: Hashable, arguments: Sequence[Any]) -> _Call:
         """Does all the work that later calls with arguments like these can skip."""
@@ -236,8 +280,9 @@ class JITKernel(Capturable, Inspectable):
         return gpu if gpu and gpu.runs(self.target) else None
 
     def _backend(self, place: Place, assumptions: Assumptions) -> tuple[Variant | None, backends.Backend]:
+        owners = [*self.binder.inputs, *self.binder.outputs]
         if self.execution_backend == "reference":
-            return None, self._reference
+            return None, backends.reference_backend(self.prim_func.text, owners)
 
         if self.execution_backend == "auto" and place.gpu is not None:
             gpu = driver.device(place.gpu)
@@ -260,11 +305,7 @@ class JITKernel(Capturable, Inspectable):
                 )
             _announce_simulation(self.target)
         variant = self._variant(self.target, assumptions)
-        return variant, backends.simulator_backend(variant, [*self.binder.inputs, *self.binder.outputs])
-
-    @functools.cached_property
-    def _reference(self) -> backends.Backend:
-        return backends.reference_backend(self.prim_func.text, [*self.binder.inputs, *self.binder.outputs])
+        return variant, backends.simulator_backend(variant, owners)
 
     def _target_for(self, gpu: driver.Device) -> str:
         return self._requested_target or gpu.best_target or self.target

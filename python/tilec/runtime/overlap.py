@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tilec.compiler.assumptions import OverlapSets
@@ -61,16 +61,19 @@ def overlap_sets(pairs: Iterable[tuple[int, int]]) -> OverlapSets:
 
 def overlapping(
     pairs: Iterable[tuple[int, int]], footprints: Footprints, addresses: Sequence[Any]
-) -> Iterator[tuple[int, int]]:
+) -> list[tuple[int, int]]:
     """Those of `pairs` that may share a byte."""
+    found = []
     for first, second in pairs:
         ours, theirs = footprints[first], footprints[second]
-        if (
-            ours is None
-            or theirs is None
-            or any(_may_overlap(addresses[first], a, addresses[second], b) for a in ours for b in theirs)
-        ):
-            yield first, second
+        if ours is None or theirs is None:
+            found.append((first, second))
+            continue
+        for a, b in itertools.product(ours, theirs):
+            if _may_overlap(addresses[first], a, addresses[second], b):
+                found.append((first, second))
+                break
+    return found
 
 
 def _may_overlap(address: int, a: Footprint, other: int, b: Footprint) -> bool:

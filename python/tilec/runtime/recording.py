@@ -74,7 +74,11 @@ class Recording:
         values = binding.values
         for parameter, shape, strides in binding.outputs:
             values[parameter.number] = builder.allocate(parameter.dtype, shape, strides)
-        return builder.finish(variant, variant.plan(builder, values), len(binding.outputs), latest)
+        targets = [inputs[position] for position in binder.written]
+        written = [
+            n for n, each in enumerate(self._arguments) if each in targets and arrays.is_torch(each.value)
+        ]
+        return builder.finish(variant, variant.plan(builder, values), len(binding.outputs), written, latest)
 
     def _fix(self, argument: _Argument) -> None:
         """For an argument that chose the kernel."""
@@ -160,11 +164,24 @@ class _Builder:
         layout = self._registers(map.sizes[::-1]), self._registers(map.strides_bytes[-2::-1])
         (address,) = self._registers([map.address])
         self._encodings.append(
-            self._native.Encoding(address, *layout, map.box[::-1], self._device.map_format(map))
+            self._native.Encoding(
+                address,
+                *layout,
+                map.box[::-1],
+                self._device.map_format(map),
+                self._device.faulty_map_bits(map),
+            )
         )
         return len(self._encodings) - 1
 
-    def finish(self, variant: Variant, launches: Sequence[Launch], outputs: int, latest: list[Any]) -> Any:
+    def finish(
+        self,
+        variant: Variant,
+        launches: Sequence[Launch],
+        outputs: int,
+        written: Sequence[int],
+        latest: list[Any],
+    ) -> Any:
         functions, planned = variant.functions(self._device), []
         for number, grid, arguments, window in launches:
             function, types = functions[number], variant.host.sites[number].argument_types
@@ -178,9 +195,10 @@ class _Builder:
                     [self._operand(type, value) for type, value in zip(types, arguments, strict=True)],
                     window and self._registers([window[0], min(window[1], function.widest_window)]),
                     function.set_aside,
+                    function.pin,
                 )
             )
-        parts = self._tape.finish(), self._allocations, outputs, self._encodings, planned
+        parts = self._tape.finish(), self._allocations, outputs, written, self._encodings, planned
         return self._native.Plan(*parts, self._device.native, backends.stream_reader(), latest, variant)
 
     def _operand(self, type: str, value: Any) -> int:

@@ -21,6 +21,9 @@ import numpy as np
 #: Host code that loops for longer than this stays in Python.
 _MAX_REGISTERS = 2**15
 _WORD = range(-(2**127), 2**127)
+#: The right operand with which each operator changes nothing.
+_IDENTITIES = {"add": 0, "sub": 0, "mul": 1, "floordiv": 1}
+_COMMUTATIVE, _COMPARISONS = ("add", "mul"), ("eq", "ne", "lt", "le")
 
 
 class Untraceable(Exception):
@@ -34,6 +37,8 @@ class Tape:
         self.inputs = [Traced(self, register, value) for register, value in enumerate(inputs)]
         #: The registers that will have that value in every run.
         self._fixed: set[int] = set()
+        #: Those that are 0 or 1.
+        self.flags: set[int] = set()
         self._constants: dict[int, int] = {}
         #: The result of each operator and pair of operands, in the order of execution.
         self._instructions: dict[tuple[str, int, int], int] = {}
@@ -60,6 +65,8 @@ class Tape:
         key = op, self.register(left), self.register(right)
         if key not in self._instructions:
             self._instructions[key] = self.reserve(value)
+            if op in _COMPARISONS:
+                self.flags.add(self._instructions[key])
         return Traced(self, self._instructions[key], value)
 
     def call(self, function: Callable[[int], int], argument: Traced | int) -> Traced:
@@ -105,6 +112,10 @@ def _operator(op: str, is_swapped: bool = False) -> Callable[[Traced, Any], Any]
         value = function(example(left), example(right))
         if self.tape.is_fixed(left) and self.tape.is_fixed(right):
             return value
+        if op in _IDENTITIES:
+            for kept, dropped in [(left, right), (right, left)][: 1 + (op in _COMMUTATIVE)]:
+                if self.tape.is_fixed(dropped) and example(dropped) == _IDENTITIES[op]:
+                    return kept
         return self.tape.emit(op, left, right, int(value))
 
     return apply
@@ -149,7 +160,7 @@ class Traced:
         return -self if self < 0 else self
 
     def __bool__(self) -> bool:
-        return bool(operator.index(self != 0))
+        return bool(operator.index(self if self.register in self.tape.flags else self != 0))
 
     def __index__(self) -> int:
         return self.tape.fix(self)

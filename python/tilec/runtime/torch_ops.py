@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 import ast
+import functools
 import hashlib
 import operator
 import re
-from collections.abc import Callable, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
+from torch._subclasses.functional_tensor import FunctionalTensorMode
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.utils._pytree import keystr, tree_leaves, tree_leaves_with_path
 
 from tilec.dtypes import dtype
 from tilec.errors import ArgumentError
 from tilec.frontend.definitions import definition
 from tilec.ir.host import Formula, Parameter
+from tilec.runtime import autograd
+from tilec.runtime.capture import is_differentiating
 from tilec.runtime.eager import Eager
 from tilec.runtime.functions import Factory
 from tilec.runtime.kernel import JITKernel
@@ -31,7 +39,10 @@ _SYMBOLIC: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("constant", "extsi", "trunci"), lambda value: value),
 }
 _PLAIN = (torch.Tensor, torch.nn.Parameter, type(None))
-_IMPLICIT: dict[JITKernel, str] = {}
+#: The name of each kernel's operator, by its identity. A graph may call one at any time, so none is removed.
+_IMPLICIT: dict[Hashable, str] = {}
+#: How many kernels are kept for operators whose own are gone.
+_MAX_REVIVED = 256
 
 
 def custom_op(
@@ -58,7 +69,7 @@ def custom_op(
     if constants and not isinstance(kernel, Eager):
         raise ArgumentError(f"only an eager function takes compile-time arguments such as `{min(constants)}`")
     if isinstance(kernel, JITKernel):
-        op = _from_kernel(name, kernel, mutates_args)
+        op = _from_kernel(name, kernel, mutates_args, lambda: kernel)
     elif isinstance(kernel, Eager):
         op = _from_eager(name, kernel, mutates_args or (), constants)
     elif isinstance(kernel, Factory):
@@ -69,6 +80,7 @@ def custom_op(
         raise ArgumentError(f"{name} needs `shapes`, since its function is not a kernel")
     else:
         op = torch.library.custom_op(name, kernel, mutates_args=mutates_args or ())
+        _guard_derivatives(op, name)
     if shapes is not None:
         op.register_fake(shapes)
     if backward is not None:
@@ -81,7 +93,7 @@ def define_implicit(kernel: JITKernel) -> str:
 
     Inductor's cache knows an operator only by its name, so that fixes the parameters and results.
     """
-    if kernel not in _IMPLICIT:
+    if (identity := kernel.identity) not in _IMPLICIT:
         interface = [
             (
                 p.name,
@@ -94,15 +106,30 @@ def define_implicit(kernel: JITKernel) -> str:
         ]
         digest = hashlib.sha256(repr((interface, kernel.out_idx)).encode()).hexdigest()[:16]
         name = f"k{len(_IMPLICIT)}_{re.sub(r'[^0-9A-Za-z]+', '_', kernel.signature.name)}_{digest}"
-        _from_kernel(f"tilec_kernels::{name}", kernel, None)
-        _IMPLICIT[kernel] = name
-    return _IMPLICIT[kernel]
+        blank, original = kernel.without_code(), weakref.ref(kernel)
+        _from_kernel(f"tilec_kernels::{name}", blank, None, lambda: original() or _revived(blank))
+        _IMPLICIT[identity] = name
+    return _IMPLICIT[identity]
+
+
+@functools.lru_cache(_MAX_REVIVED)
+def _revived(blank: JITKernel) -> JITKernel:
+    return blank.without_code()
+
+
+def can_trace(kernel: JITKernel, inputs: Sequence[Any]) -> bool:
+    """Whether an operator can take these inputs. If not, a call that a graph would miss is refused."""
+    addresses = {p.name: each for p, each in zip(kernel.binder.inputs, inputs, strict=True) if p.is_address}
+    others = [name for name, each in addresses.items() if not isinstance(each, torch.Tensor | None)]
+    is_beyond_torch = all(isinstance(each, np.ndarray | None) for each in addresses.values())
+    if others and not is_beyond_torch and (get_proxy_mode() or torch.jit.is_tracing()):
+        raise ArgumentError(f"{kernel.signature.name}: to be traced, `{others[0]}` must be a PyTorch tensor")
+    return not others
 
 
 def call_implicit(name: str, /, *arguments: Any, **keywords: Any) -> Any:
-    """Behaves as the kernel does: there is no gradient, and several results are a list."""
-    with torch.no_grad():
-        results = getattr(torch.ops.tilec_kernels, name)(*arguments, **keywords)
+    """Behaves as the kernel does: several results are a list."""
+    results = getattr(torch.ops.tilec_kernels, name)(*arguments, **keywords)
     return [*results] if isinstance(results, tuple) else results
 
 
@@ -110,7 +137,11 @@ def is_traced(*arguments: Any) -> bool:
     """Whether PyTorch must see a call with these arguments. If not, it can skip the dispatcher."""
     if torch.compiler.is_compiling():
         return True
-    if torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active():
+    if (
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+    ):
         return True
     for each in arguments:
         if each is not None and type(each) not in _PLAIN and isinstance(each, torch.Tensor):
@@ -131,7 +162,10 @@ def _save_everything(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
     ctx.scalars = tuple(each for each in inputs if not isinstance(each, torch.Tensor))
 
 
-def _from_kernel(name: str, kernel: JITKernel, declared: Sequence[str] | None) -> torch.library.CustomOpDef:
+def _from_kernel(
+    name: str, kernel: JITKernel, declared: Sequence[str] | None, live: Callable[[], JITKernel]
+) -> torch.library.CustomOpDef:
+    """`kernel` gives the signature, and `live` the kernel to run."""
     inputs = kernel.binder.inputs
     mutated = [each.name for each in inputs if each.is_written] if declared is None else declared
     _check_mutations(kernel, mutated)
@@ -143,7 +177,14 @@ def _from_kernel(name: str, kernel: JITKernel, declared: Sequence[str] | None) -
         else "Tensor?"
         for each in inputs
     }
-    return _define(name, types, mutated, len(kernel.binder.outputs), kernel, lambda *_: kernel)
+    return _define(
+        name,
+        types,
+        mutated,
+        len(kernel.binder.outputs),
+        lambda *each: live().call_unseen(*each),
+        lambda *_: kernel,
+    )
 
 
 def _from_eager(
@@ -168,7 +209,9 @@ def _from_eager(
     last = definition(function.func).body[-1]
     results = last.value if isinstance(last, ast.Return) else None
     count = len(results.elts) if isinstance(results, (ast.Tuple, ast.List)) else int(results is not None)
-    return _define(name, types, mutated, count, lambda *each: compile(*each)(*each), compile_for_fakes)
+    return _define(
+        name, types, mutated, count, lambda *each: compile(*each).call_unseen(*each), compile_for_fakes
+    )
 
 
 def _with_fixed_sizes(fake: torch.Tensor) -> torch.Tensor:
@@ -218,7 +261,52 @@ def _define(
         name, lambda *each: as_results(run(*each)), mutates_args=mutated, schema=schema
     )
     op.register_fake(lambda *each: as_results(_empty_outputs(kernel_for(*each), each)))
+    _guard_derivatives(op, name)
+
+    @functools.cache
+    def mutating(also: tuple[str, ...]) -> torch.library.CustomOpDef:
+        return _define(f"{name}_with_{'_'.join(also)}", types, [*mutated, *also], results, run, kernel_for)
+
+    def functionalize(mode: Any, function: Any, kinds: Any, arguments: Any, keywords: Any) -> Any:
+        """A graph gives an operator copies of what it writes, and keeps only those overlapping each other."""
+        storages = {
+            parameter: each.untyped_storage()._cdata
+            for parameter, each in zip(types, arguments, strict=False)
+            if isinstance(each, torch.Tensor)
+        }
+        written = {storage for parameter, storage in storages.items() if parameter in mutated}
+        if also := tuple(
+            key for key, storage in storages.items() if storage in written and key not in mutated
+        ):
+            function = mutating(also)._opoverload
+        return mode.__torch_dispatch__(function, kinds, arguments, keywords)
+
+    if mutated:
+        op.register_torch_dispatch(FunctionalTensorMode, functionalize)
     return op
+
+
+def _guard_derivatives(op: torch.library.CustomOpDef, name: str) -> None:
+    """Left alone, PyTorch drops an operator's tangents, and the gradient of what it writes in place."""
+    parameters = op._opoverload._schema.arguments
+    mutated = [each.name for each in parameters if each.alias_info and each.alias_info.is_write]
+
+    def guard(usual: Any, keys: Any, *arguments: Any, **keywords: Any) -> Any:
+        run = functools.partial(usual.call_boxed, keys, *arguments, **keywords)
+        if not is_differentiating(tree_leaves(arguments)):
+            return run()
+        tensors, written = {}, []
+        for parameter, value in zip(parameters, arguments, strict=False):
+            for path, each in tree_leaves_with_path(value):
+                if isinstance(each, torch.Tensor):
+                    tensors[key := parameter.name + keystr(path)] = each
+                    written += [key] * (parameter.name in mutated)
+        autograd.refuse_tangents(name, tensors)
+        return run() if op._backward_fn else autograd.without_gradient(name, tensors, written, run)
+
+    for key in ("AutogradCPU", "AutogradCUDA"):
+        usual = torch.library.get_kernel(op._opoverload, key)
+        op._lib.impl(op._name, functools.partial(guard, usual), key, with_keyset=True)
 
 
 def _empty_outputs(kernel: JITKernel, arguments: Sequence[Any]) -> list[torch.Tensor]:

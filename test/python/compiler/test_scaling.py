@@ -22,8 +22,8 @@ UNEVEN = ("chained gemms", "rows of one buffer")
 
 def lowered(kind, steps, target="sm_90a"):
     return stages.run_passes(KINDS[kind][1](steps).text, target, Options(), Assumptions({"A": 16, "B": 16}))[
-        1
-    ]["gpu"]
+        "gpu"
+    ]
 
 
 def calls(*arguments):

@@ -18,6 +18,7 @@ from gpu_calls import (
 import tilec
 import tilec.testing
 from tilec.compat import device as queries
+from tilec.runtime.driver import interface
 
 CUBIN, PTX = b"\x7fELF", ".entry kernel"
 
@@ -274,3 +275,35 @@ def test_a_mark_skips_what_this_machine_cannot_run(mark, is_skipped):
 
     (skip,) = mark()(test).pytestmark
     assert skip.args == (is_skipped,)
+
+
+def test_unused_code_is_unloaded_once_it_has_run_unless_a_graph_holds_it(state, monkeypatch):
+    monkeypatch.setattr(interface, "UNLOAD_BATCH", 2)
+    live, dropped, captured = build(), [build(), build()], build()
+    for kernel in (live, *dropped, captured):
+        kernel(rows(1))
+    state.is_capturing = True
+    captured(rows(1))
+    modules, kernel, dropped, captured = [each.function.module for each in state.launches], None, None, None
+    first = build()
+    first(rows(1))
+    assert state.unloaded == []
+
+    state.is_capturing = False
+    second = build()
+    second(rows(1))
+    assert sorted(state.unloaded) == modules[1:3] and state.running.isdisjoint(state.unloaded)
+    live(rows(1))
+
+
+@pytest.mark.parametrize(
+    ("capability", "target"), [((9, 0), "sm_90a"), ((10, 0), "sm_100a"), ((12, 0), "sm_120")]
+)
+def test_blackwells_small_tensor_maps_lose_bit_85(state, monkeypatch, capability, target):
+    monkeypatch.setattr(fake_cuda, "DEVICES", [(capability, 232448)] * 3)
+    kernel, state.formats, state.map_byte = with_tensor_map(), ["i", "128s"], 0xFF
+    for count in (1008, 1024, 16, 4096, 1023):
+        kernel(rows(count))
+        cleared = int.from_bytes(state.launches[-1].arguments[1], "little") ^ (2**1024 - 1)
+        assert kernel.variant.target == target
+        assert cleared == (2**85 if count < 1024 and capability[0] > 9 else 0)

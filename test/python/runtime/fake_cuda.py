@@ -39,6 +39,7 @@ class Function:
     name: str
     image: bytes
     device: int
+    module: int
     shared_limit: int = 48 * 1024
     largest_cluster: int = 8
 
@@ -62,6 +63,8 @@ class State:
     refuses_cubins: bool = False
     launch_status: int = 0
     is_capturing: bool = False
+    #: What fills each tensor map, if not its number.
+    map_byte: int = 0
     #: Each value that the limit on persisting lines has had.
     persisting_bytes: list = field(default_factory=lambda: [0])
     contexts: list = field(default_factory=list)
@@ -72,6 +75,8 @@ class State:
     allocations: list = field(default_factory=list)
     memory_requests: list = field(default_factory=list)
     unloaded: list = field(default_factory=list)
+    #: The modules that have been launched since the last wait.
+    running: set = field(default_factory=set)
 
 
 state = State()
@@ -170,6 +175,13 @@ def cuModuleUnload(module):
     state.unloaded.append(module)
 
 
+@_entry()
+def cuCtxSynchronize():
+    if not state.contexts or state.is_capturing:
+        return INVALID_CONTEXT
+    state.running.clear()
+
+
 @_entry(POINTER(c_void_p), c_char_p)
 def cuModuleLoadData(module, image):
     if not state.contexts:
@@ -182,7 +194,7 @@ def cuModuleLoadData(module, image):
 
 @_entry(POINTER(c_void_p), c_void_p, c_char_p)
 def cuModuleGetFunction(function, module, name):
-    _functions.append(Function(name.decode(), *_images[module - 1]))
+    _functions.append(Function(name.decode(), *_images[module - 1], module))
     function[0] = len(_functions)
 
 
@@ -250,8 +262,9 @@ def _launch(launches, handle, x, y, z, width, height, depth, shared_bytes, strea
     function = _functions[handle - 1]
     if state.contexts[-1:] != [context_of(function.device)]:
         return INVALID_CONTEXT
-    if shared_bytes > function.shared_limit or 0 in (x, y, z) or extra:
+    if shared_bytes > function.shared_limit or 0 in (x, y, z) or extra or function.module in state.unloaded:
         return INVALID_VALUE
+    state.running.add(function.module)
     arguments = [
         struct.unpack(format, ctypes.string_at(pointers[number], struct.calcsize(format)))[0]
         for number, format in enumerate(state.formats)
@@ -273,7 +286,7 @@ def cuTensorMapEncodeTiled(
         return INVALID_VALUE
     fields = {"sizes": sizes[:rank], "strides": strides[: rank - 1], "box": box[:rank]}
     state.tensor_maps.append({"type": type, "address": address, **fields, "swizzle": swizzle})
-    ctypes.memset(result, len(state.tensor_maps), 128)
+    ctypes.memset(result, state.map_byte or len(state.tensor_maps), 128)
 
 
 @ctypes.CFUNCTYPE(c_void_p, c_char_p)

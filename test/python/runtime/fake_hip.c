@@ -111,6 +111,18 @@ hipError_t hipModuleLoadData(hipModule_t *module, const void *image) {
   return hipSuccess;
 }
 
+hipError_t hipModuleUnload(hipModule_t module) {
+  REQUIRE(module->device == current && memcmp(module->image, "\177ELF", 4) == 0,
+          hipErrorInvalidImage);
+  RECORD("{\"request\": \"unload\", \"image\": %zu}\n", (size_t)module->image);
+  return hipSuccess;
+}
+
+hipError_t hipDeviceSynchronize(void) {
+  RECORD("{\"request\": \"wait\", \"device\": %d}\n", current);
+  return hipSuccess;
+}
+
 hipError_t hipModuleGetFunction(hipFunction_t *function, hipModule_t module,
                                 const char *name) {
   REQUIRE(module->device == current && functionCount < kMaxObjects,

@@ -21,6 +21,7 @@ from gpu_calls import (
     skip_the_compiler,
     with_scalars,
 )
+from torch.utils.flop_counter import FlopCounterMode
 
 import tilec
 import tilec.language as T
@@ -343,3 +344,53 @@ def test_a_recording_keeps_neither_its_tensors_nor_its_kernel_alive():
     references, kernel, a = [weakref.ref(kernel), weakref.ref(a)], None, None
     gc.collect()
     assert [reference() for reference in references] == [None, None]
+
+
+def test_a_functions_recordings_go_with_their_kernel():
+    fast, a = fast_path.FastPath(), rows(3)
+    kernels = [build(), build()]
+    for kernel in kernels:
+        kernel.call_and_record(fast, kernel.binder.order, (a,), {})
+    variant, kernel = weakref.ref(kernels.pop().variant), None
+    assert variant() is None and len(fast) == 1 and fast.call((a,), {}) is None
+
+
+def test_each_call_runs_the_variant_for_its_overlap(state, misses):
+    kernel = build("(%A, %B : !tile.ptr, !tile.ptr)", OUTPUT, '%B: !tile.ptr {tile.name = "B"}, ')
+    whole = rows(64)
+    for start, overlaps in [(16, ()), (15, ((0, 1),)), (0, ((0, 1),)), (48, ())] * 2:
+        kernel(on_gpu(whole[:16]), on_gpu(whole[start : start + 16]))
+        assert kernel.variant.assumptions.overlaps == overlaps
+    assert len(misses) == 2
+
+
+def test_a_replay_bumps_the_versions_of_what_it_writes(state, misses, with_compiler):
+    @T.prim_func
+    def main(A: T.Tensor((4, 64), "float16"), B: T.Tensor((4, 64), "float16")):
+        with T.Kernel(1):
+            B[0, 0] = A[0, 0]
+
+    kernel, a, b, state.formats = tilec.compile(main), rows(4), rows(4), []
+    for _ in range(3):
+        kernel(B=b, A=a)
+    assert (a._version, b._version) == (0, 3)
+    with torch.inference_mode():
+        kernel(B=rows(4), A=a)
+    assert len(misses) == 1
+
+
+def test_a_replay_leaves_to_python_what_pytorch_must_see(state, misses):
+    kernel, a = build(), rows(4)
+    kernel(a)
+    with torch.no_grad():
+        kernel(a.requires_grad_())
+    assert len(misses) == 1
+    with pytest.raises(tilec.ArgumentError, match="reaches past the end of its storage"):
+        kernel((b := rows(4), b.untyped_storage().resize_(510))[0])
+    kernel(a)
+    assert len(misses) == 3
+    for watcher in (torch.autograd.forward_ad.dual_level(), FlopCounterMode(display=False)):
+        b = rows(4)
+        with watcher:
+            assert kernel._fast.call((b,), {}) is NotImplemented
+        assert kernel._fast.call((b,), {}) is None

@@ -321,3 +321,18 @@ def test_a_failure_around_the_log_is_raised(hip_and_compiler, printer, function,
     with pytest.raises(tilec.DriverError, match=f"{function} failed with hipError{error}"):
         printer()
     assert hip_and_compiler.current_device() == 0
+
+
+def test_unused_code_is_unloaded_after_a_wait_unless_a_graph_holds_it(hip, monkeypatch):
+    monkeypatch.setattr(driver.interface, "UNLOAD_BATCH", 1)
+    driver.device(0).retired.clear()
+    captured, dropped = build(), build()
+    for kernel in (captured, dropped):
+        kernel(rows(1))
+    hip.capture(0x500)
+    captured(rows(1))
+    hip.capture(None)
+    kernel = captured = dropped = None
+    build()(rows(1))
+    requests = [each.request for each in hip.requests("load", "wait", "unload")]
+    assert requests == ["load", "load", "wait", "unload", "load"]

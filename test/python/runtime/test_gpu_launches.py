@@ -9,6 +9,7 @@ import torch
 
 import tilec
 import tilec.language as T
+from tilec.runtime import driver
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -199,3 +200,19 @@ def test_jax_arrays_outlive_their_last_reference_until_the_kernel_has_run(return
     others = [y + 100.0 for _ in range(8)]
     assert isinstance(result, jax.Array) and (np.asarray(result) == 3 * np.arange(SIZE) + 2).all()
     assert all(float(other[0]) == 100 for other in others)
+
+
+def test_code_is_unloaded_after_its_launches_but_not_from_under_a_graph(axpy, monkeypatch):
+    monkeypatch.setenv("TILELANG_DISABLE_CACHE", "1")
+    monkeypatch.setattr(driver.interface, "UNLOAD_BATCH", 1)
+    captured, running = (warmed(tilec.compile(axpy, out_idx=-1)) for _ in range(2))
+    x, y, graph, device = integers(SIZE), integers(SIZE), torch.cuda.CUDAGraph(), driver.device(0)
+    with torch.cuda.graph(graph):
+        replayed = captured(x, y, 2.0)
+    later = tilec.compile(axpy, out_idx=-1)
+    torch.cuda._sleep(DELAY)
+    queued, captured, running = running(x, y, 3.0), None, None
+    assert device.retired
+    later(x, y, 1.0)
+    graph.replay()
+    assert not device.retired and torch.equal(queued, 3 * x + y) and torch.equal(replayed, 2 * x + y)

@@ -174,6 +174,18 @@ def test_a_product_gets_its_tensor_maps_its_variant_and_its_target(tmp_path, mon
         assert target in state.launches[-1].function.image
 
 
+def test_blackwells_small_tensor_maps_lose_bit_85(tmp_path, monkeypatch, state):
+    monkeypatch.setattr(fake_cuda, "DEVICES", [((9, 0), 232448), ((12, 0), 101376)])
+    k, state.map_byte = launcher(product, tmp_path, ["sm_90a", "sm_120"]), 0xFF
+    for device, rows, cleared in ((0, 1008, 0), (1, 1008, 2**85), (1, 1024, 0)):
+        target = tilec.compile(product, target=("sm_90a", "sm_120")[device])
+        first = target.variant.host.sites[0].argument_types.index("tensor_map")
+        state.formats, state.tensor_maps = ["B"] * first + ["128s"], []
+        assert k.load(device) == "" == k.launch(1 << 40, 2 << 40, 3 << 40, rows)
+        assert state.tensor_maps[0]["address"] == 1 << 40
+        assert int.from_bytes(state.launches[-1].arguments[-1], "little") == 2**1024 - 1 - cleared
+
+
 def test_scratch_is_freed_and_a_refused_call_launches_nothing(tmp_path, monkeypatch, state):
     k = launcher(twice, tmp_path)
     k.check(monkeypatch, 0x1000, 1.5, 0x2000, 48)

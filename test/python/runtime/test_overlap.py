@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from gpu_calls import on_gpu
 
 import tilec
 import tilec.language as T
@@ -100,6 +101,14 @@ def test_a_written_tensor_whose_own_elements_overlap_is_refused(device):
     for c in (row[:16].expand(4, 16), row.unfold(0, 16, 1)):
         with pytest.raises(tilec.ArgumentError, match="writes argument `C`, whose own elements overlap"):
             kernel(c, c, c)
+
+
+def test_storages_that_overlap_still_do_when_they_are_copied_to_the_host():
+    kernel = tilec.compile(copy_through_pointers, execution_backend="reference")
+    x = torch.arange(64.0)
+    source, target = (on_gpu(torch.from_dlpack(each.numpy())) for each in (x[:40], x[3:]))
+    kernel(source, target, 32)
+    assert x[:36].tolist() == [i % 3 for i in range(35)] + [35]
 
 
 def test_a_saved_kernel_has_code_for_any_overlap(tmp_path, device):

@@ -12,6 +12,7 @@ from typing import Any
 from tilec.errors import DriverError
 from tilec.ir.host import LaunchSite
 from tilec.plan import TensorMap
+from tilec.runtime.arrays import span
 from tilec.runtime.driver.cuda_attributes import LaunchConfig, needs_attributes
 from tilec.runtime.driver.interface import TENSOR_MAP_BYTES, Device, Function, aligned_buffer
 from tilec.runtime.log import logger
@@ -19,6 +20,8 @@ from tilec.targets import NAMES, architecture
 
 #: A kernel has to ask before its clusters may be larger.
 _PORTABLE_CLUSTER_BLOCKS = 8
+#: The major compute capabilities of that generation.
+_BLACKWELL = (10, 11, 12)
 
 
 def capability_of(target: str) -> tuple[int, int]:
@@ -76,7 +79,7 @@ def device_count() -> int:
 
 class CudaDevice(Device):
     def __init__(self, index: int) -> None:
-        self.index = index
+        super().__init__(index)
         self._handle = _call("cuDeviceGet", index)
         self.name = _call("cuDeviceGetName", 256, self._handle).partition(b"\0")[0].decode()
         self.capability = (
@@ -104,13 +107,19 @@ class CudaDevice(Device):
         finally:
             _call("cuCtxPopCurrent")
 
+    def is_capturing(self, stream: int) -> bool:
+        return stream != 0 and any(_api().cuStreamIsCapturing(stream))
+
+    def _synchronize(self) -> None:
+        _call("cuCtxSynchronize")
+
     def set_aside(self, size_bytes: int, stream: int) -> None:
         """Grows the part of the L2 cache in which lines may persist. Others use whatever is free in it."""
         if size_bytes <= self._persisting_bytes:
             return
         with self.activated():
             # Changing a limit may wait for the device, which would spoil a graph that is being captured.
-            if _call("cuStreamIsCapturing", stream):
+            if self.is_capturing(stream):
                 return
             self._persisting_bytes, limit = size_bytes, _api().CUlimit.CU_LIMIT_PERSISTING_L2_CACHE_SIZE
             wanted = min(size_bytes, self.attribute("MAX_PERSISTING_L2_CACHE_SIZE"))
@@ -136,7 +145,10 @@ class CudaDevice(Device):
         from tilec.runtime import _launch
 
         names = ("cuCtxGetCurrent", "cuCtxPushCurrent", "cuCtxPopCurrent", "cuTensorMapEncodeTiled")
-        return _launch.CudaDevice(self.index, _failure, int(self.context), *map(_address_of, names))
+        is_capturing = _address_of("cuStreamIsCapturing")
+        return _launch.CudaDevice(
+            self.index, _failure, is_capturing, int(self.context), *map(_address_of, names)
+        )
 
     def map_format(self, tensor_map: TensorMap) -> tuple[int, ...]:
         api, swizzle = _api(), f"{tensor_map.swizzle_bytes}B" if tensor_map.swizzle_bytes else "NONE"
@@ -155,6 +167,19 @@ class CudaDevice(Device):
             api.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )
         return tuple(map(int, codes))
+
+    def faulty_map_bits(self, tensor_map: TensorMap) -> int:
+        """On Blackwell, bit 85 must be clear for a tensor that spans less than 128 KiB.
+
+        Drivers set it for such a tensor that is not dense, and copies then fault at random; see the known
+        issues of driver 595.71.05. Forward-compatible drivers report later versions and still do, so the
+        version is not asked. export/support.h does the same.
+        """
+        if self.capability[0] not in _BLACKWELL:
+            return 0
+        *outer, row = tensor_map.sizes
+        row_bytes = (row + 1) // 2 if tensor_map.nibbles else row * tensor_map.element_bytes
+        return 1 << 21 if span(outer, tensor_map.strides_bytes[:-1], row_bytes) < 128 * 1024 else 0
 
     def encode(self, tensor_map: TensorMap) -> bytes:
         rank = len(tensor_map.sizes)
@@ -175,6 +200,7 @@ class CudaDevice(Device):
             )
         if status:
             raise _failure(f"encoding {tensor_map}", status)
+        memory.cast("I")[2] &= ~self.faulty_map_bits(tensor_map)
         return bytes(memory)
 
 
@@ -182,21 +208,21 @@ device = functools.cache(CudaDevice)
 
 
 class _Function(Function):
+    _device: CudaDevice
+
     def __init__(self, device: CudaDevice, site: LaunchSite, ptx: str, cubin: bytes | None) -> None:
         super().__init__(device, site)
         with device.activated():
-            self._handle = _call("cuModuleGetFunction", _load_module(ptx, cubin), site.kernel.encode())
+            module = _load_module(ptx, cubin)
+            self._release_later(functools.partial(_call, "cuModuleUnload", module))
+            self._handle = _call("cuModuleGetFunction", module, site.kernel.encode())
             limit = _api().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             _call("cuFuncSetAttribute", self._handle, limit, site.shared_bytes)
             per_multiprocessor = _call(
                 "cuOccupancyMaxActiveBlocksPerMultiprocessor", self._handle, site.threads, site.shared_bytes
             )
         self.resident_blocks = max(1, per_multiprocessor * device.multiprocessors)
-        self._device, self._context, self._current_context = (
-            device,
-            int(device.context),
-            _api().cuCtxGetCurrent,
-        )
+        self._context, self._current_context = int(device.context), _api().cuCtxGetCurrent
         self._launch = _api().cuLaunchCooperativeKernel if site.is_cooperative else _api().cuLaunchKernel
         self._parameters: tuple[Any, ...] = (
             (self._arguments.pointers,) if site.is_cooperative else (self._arguments.pointers, 0)

@@ -28,6 +28,8 @@ _DEVICE_FILES = ("/dev/kfd", "/dev/dxg")
 
 _LAUNCH = (c_void_p, *[c_uint] * 7, c_void_p, c_void_p)
 _PARAMETERS: dict[str, tuple[Any, ...]] = {
+    "hipDeviceSynchronize": (),
+    "hipFree": (c_void_p,),
     "hipGetDevice": (POINTER(c_int),),
     "hipGetDeviceCount": (POINTER(c_int),),
     "hipGetDeviceProperties": (c_void_p, c_int),
@@ -42,6 +44,7 @@ _PARAMETERS: dict[str, tuple[Any, ...]] = {
     "hipModuleLaunchKernel": (*_LAUNCH, c_void_p),
     "hipModuleLoadData": (POINTER(c_void_p), c_char_p),
     "hipModuleOccupancyMaxActiveBlocksPerMultiprocessor": (POINTER(c_int), c_void_p, c_int, c_size_t),
+    "hipModuleUnload": (c_void_p,),
     "hipSetDevice": (c_int,),
     "hipStreamIsCapturing": (c_void_p, POINTER(c_int)),
     "hipStreamSynchronize": (c_void_p,),
@@ -140,14 +143,13 @@ def device_count() -> int:
 
 class HipDevice(Device):
     def __init__(self, index: int) -> None:
+        super().__init__(index)
         properties = _Properties()
         _call("hipGetDeviceProperties", byref(properties), index)
-        self.index, self.multiprocessors = index, properties.multiProcessorCount
+        self.multiprocessors = properties.multiProcessorCount
         #: For example `gfx942`, without features such as `:xnack-`, with any of which our code runs.
         self.architecture: str = properties.gcnArchName.decode().partition(":")[0]
         self.name = properties.name.decode(errors="replace") or self.architecture
-        #: HIP may go on reading the image of a module.
-        self.images: list[bytes] = []
         self._attributes: dict[str, int] = {
             "L2_CACHE_SIZE": properties.l2CacheSize,
             "MAX_PERSISTING_L2_CACHE_SIZE": 0,
@@ -173,8 +175,19 @@ class HipDevice(Device):
     def native(self) -> Any:
         from tilec.runtime import _launch
 
-        functions = (_address_of(_function(name)) for name in ("hipGetDevice", "hipSetDevice"))
+        functions = (
+            _address_of(_function(name)) for name in ("hipStreamIsCapturing", "hipGetDevice", "hipSetDevice")
+        )
         return _launch.HipDevice(self.index, _failure, *functions)
+
+    def is_capturing(self, stream: int) -> bool:
+        status = c_int()
+        if stream:
+            _call("hipStreamIsCapturing", stream, byref(status))
+        return bool(status)
+
+    def _synchronize(self) -> None:
+        _call("hipDeviceSynchronize")
 
     def load(self, site: LaunchSite, kernel: Any, target: str) -> Function:
         if (log := kernel.print_log) is not None:
@@ -194,12 +207,19 @@ class HipDevice(Device):
 device = functools.cache(HipDevice)
 
 
+def _unload(module: int, image: bytes) -> None:
+    """HIP may go on reading the `image` of a module, so it has to live until now."""
+    _call("hipModuleUnload", module)
+
+
 class _Function(Function):
+    _device: HipDevice
+
     def __init__(self, device: HipDevice, site: LaunchSite, hsaco: bytes) -> None:
         super().__init__(device, site)
         with device.activated():
             module = _ask("hipModuleLoadData", hsaco)
-            device.images.append(hsaco)
+            self._release_later(functools.partial(_unload, module, hsaco))
             self._handle = _ask("hipModuleGetFunction", module, site.kernel.encode())
             per_multiprocessor = _ask(
                 "hipModuleOccupancyMaxActiveBlocksPerMultiprocessor",
@@ -208,7 +228,6 @@ class _Function(Function):
                 site.shared_bytes,
             )
         self.resident_blocks = max(1, per_multiprocessor * device.multiprocessors)
-        self._device = device
         self._launch = _function(
             "hipModuleLaunchCooperativeKernel" if site.is_cooperative else "hipModuleLaunchKernel"
         )
@@ -250,6 +269,7 @@ class _PrintingFunction(_Function):
         self._log = log
         with device.activated():
             self._address = _ask("hipMalloc", 8 * log.words)
+        self._release_later(functools.partial(_call, "hipFree", self._address))
 
     def native(self) -> None:
         return None
@@ -264,10 +284,9 @@ class _PrintingFunction(_Function):
         super().launch(grid, (*arguments, self._address), stream)
 
     def _start(self, grid: Sequence[int], stream: int) -> None:
-        log, is_capturing = self._log, c_int()
+        log = self._log
         with self._device.activated():
-            _call("hipStreamIsCapturing", stream, byref(is_capturing))
-            if is_capturing:
+            if self._device.is_capturing(stream):
                 raise DriverError(
                     "on an AMD GPU, a graph cannot capture a kernel that prints; remove T.print",
                     self._site.where,

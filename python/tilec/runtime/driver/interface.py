@@ -1,4 +1,4 @@
-"""What the runtime asks of a GPU, whoever made it. Nothing waits for the GPU, except to print."""
+"""What the runtime asks of a GPU, whoever made it. Only printing and unloading wait for the GPU."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ import ctypes
 import math
 import struct
 import threading
+import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 from tilec.errors import DriverError
@@ -16,6 +18,8 @@ from tilec.ir.host.arithmetic import reinterpret
 from tilec.plan import TensorMap
 
 TENSOR_MAP_BYTES = 128
+#: Unloading waits for the GPU, so it is put off until this many modules are unused.
+UNLOAD_BATCH = 32
 _FORMATS = {
     "pointer": "q",
     "tensor_map": f"{TENSOR_MAP_BYTES}s",
@@ -31,13 +35,43 @@ _FORMATS = {
     "f32": "f",
     "f64": "d",
 }
+_unloading = threading.Lock()
 
 
 class Device(ABC):
-    index: int
     name: str
     #: NVIDIA's SMs, or AMD's compute units.
     multiprocessors: int
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+        #: What frees the code of each function that is gone. Its last launches may still be running.
+        self.retired: list[Callable[[], None]] = []
+        #: The functions that a graph has captured. Nothing says when a graph is destroyed, so they stay.
+        self.pinned: set[Function] = set()
+
+    @abstractmethod
+    def activated(self) -> AbstractContextManager[None]:
+        """Makes it the thread's current device."""
+
+    @abstractmethod
+    def is_capturing(self, stream: int) -> bool:
+        """Whether a graph is recording the work that `stream` is given."""
+
+    @abstractmethod
+    def _synchronize(self) -> None:
+        """Waits for all the work of the current device."""
+
+    def unload_retired(self, current_stream: Callable[[], int]) -> None:
+        """The garbage collector only retires code, since it may run while a graph is being captured."""
+        if len(self.retired) < UNLOAD_BATCH or self.is_capturing(current_stream()):
+            return
+        with _unloading, self.activated():
+            # Code that is retired after this may be launched during the wait.
+            count = len(self.retired)
+            self._synchronize()
+            for _ in range(count):
+                self.retired.pop(0)()
 
     @abstractmethod
     def attribute(self, name: str) -> int:
@@ -54,7 +88,7 @@ class Device(ABC):
 
     @abstractmethod
     def load(self, site: LaunchSite, kernel: Any, target: str) -> Function:
-        """Loads one of `Lowered.kernels` for good: a captured graph may launch it when its owner is gone."""
+        """Loads one of `Lowered.kernels`, for as long as the result lives."""
 
     def encode(self, tensor_map: TensorMap) -> bytes:
         """The bytes that a kernel takes for `tensor_map`."""
@@ -63,6 +97,10 @@ class Device(ABC):
     def map_format(self, tensor_map: TensorMap) -> tuple[int, ...]:
         """The driver's codes for its element type, interleaving, swizzle, L2 promotion and fill."""
         raise DriverError(f"{self.name} has no tensor maps")
+
+    def faulty_map_bits(self, tensor_map: TensorMap) -> int:
+        """Those of bits 64 to 95 that the driver may set by mistake when it encodes `tensor_map`."""
+        return 0
 
     @property
     @abstractmethod
@@ -116,7 +154,7 @@ class Function(ABC):
                 f"but {device.name} has {available}",
                 site.where,
             )
-        self._site, self._device_name = site, device.name
+        self._site, self._device = site, device
         self._arguments = Arguments(site.argument_types)
         # Other threads run while the driver reads the arguments.
         self._lock = threading.Lock()
@@ -129,6 +167,8 @@ class Function(ABC):
         window: tuple[int, int] | None = None,
     ) -> None:
         grid = self.blocks(grid)
+        if self._device.is_capturing(stream):
+            self.pin()
         with self._lock:
             self._arguments.write(arguments)
             if window:
@@ -137,6 +177,14 @@ class Function(ABC):
                 self._set_window(window[0], size_bytes)
             self._start(grid, stream)
 
+    def pin(self) -> None:
+        """Keeps it loaded for good."""
+        self._device.pinned.add(self)
+
+    def _release_later(self, release: Callable[[], None]) -> None:
+        """Has the device call `release` once this function is gone, and its launches have ended."""
+        weakref.finalize(self, self._device.retired.append, release).atexit = False
+
     def blocks(self, grid: Sequence[int]) -> Any:
         """The grid to launch for the program's, if this device can run it."""
         site = self._site
@@ -144,7 +192,7 @@ class Function(ABC):
             grid = (min(grid[0], self.resident_blocks), 1, 1)
         if site.is_cooperative and math.prod(grid) > self.resident_blocks:
             raise DriverError(
-                f"T.sync_grid needs all {math.prod(grid)} blocks to run at once, but {self._device_name} "
+                f"T.sync_grid needs all {math.prod(grid)} blocks to run at once, but {self._device.name} "
                 f"holds {self.resident_blocks} of this kernel's; use a smaller grid and loop in each block",
                 site.where,
             )

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
 import importlib
 import itertools
 import os
+from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +41,7 @@ class LoadedKernel(JITKernel):
 
     def __init__(self, path: Path, target: Any, execution_backend: str | None) -> None:
         self.path, self._bundle = path, container.read(path)
+        self._checksum = hashlib.sha256(path.read_bytes()).digest()
         self.targets = list(self._bundle.variants)
         self.signature = self._bundle.signature
         self.pass_configs = self.signature.pass_configs
@@ -51,6 +54,14 @@ class LoadedKernel(JITKernel):
         if gpu:
             self.target = self._target_for(gpu)
         self._set_up(self._bundle.out_idx)
+
+    @property
+    def identity(self) -> Hashable:
+        return self._checksum, self._requested_target, self.target, self.execution_backend
+
+    def without_code(self) -> JITKernel:
+        # The file may be gone by the time that its code is needed again.
+        return self
 
     def variants_to_save(self, target: str) -> list[Variant]:
         if target not in self.targets:

@@ -23,6 +23,7 @@ typedef struct {
 typedef struct {
   int target;
   int widest_window_bytes;
+  bool is_blackwell;
   struct {
     CUmodule module;
     CUfunction function;
@@ -220,7 +221,7 @@ static inline bool PREFIX_impl_scratch(PREFIX_impl_call *call, int64_t size_byte
    Elements of 0 bytes are 4-bit values that the copy pads, and their strides count bytes. */
 static inline bool PREFIX_impl_tensor_map(PREFIX_impl_call *call, CUtensorMap *map, int64_t address,
                                           int element_bytes, int swizzle_bytes, int rank, const int64_t *layout) {
-  cuuint64_t sizes[5], strides[5], unit = element_bytes ? (cuuint64_t)element_bytes : 1;
+  cuuint64_t sizes[5], strides[5], span_bytes, unit = element_bytes ? (cuuint64_t)element_bytes : 1;
   cuuint32_t box[5], steps[5];
   bool is_empty = false;
   CUtensorMapDataType type = element_bytes == 0   ? (CUtensorMapDataType)14 /* 16U4_ALIGN16B, from CUDA 12.8 */
@@ -250,12 +251,20 @@ static inline bool PREFIX_impl_tensor_map(PREFIX_impl_call *call, CUtensorMap *m
     box[dim] = (cuuint32_t)entry[2 * rank];
     steps[dim] = 1;
   }
-  return PREFIX_impl_check(&call->status,
-                           cuTensorMapEncodeTiled(map, type, (cuuint32_t)rank, (void *)(uintptr_t)address, sizes,
-                                                  strides + 1, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
-                                                  CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                                                  CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
-                           "cuTensorMapEncodeTiled");
+  if (!PREFIX_impl_check(&call->status,
+                         cuTensorMapEncodeTiled(map, type, (cuuint32_t)rank, (void *)(uintptr_t)address, sizes,
+                                                strides + 1, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+                                                CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+                         "cuTensorMapEncodeTiled"))
+    return false;
+  /* On Blackwell, bit 85 must be clear for a tensor that spans less than 128 KiB. Drivers set it for one that is
+     not dense, and copies then fault at random. */
+  span_bytes = element_bytes ? sizes[0] * unit : (sizes[0] + 1) / 2;
+  for (int dim = 1; dim < rank; dim++)
+    span_bytes += (sizes[dim] - 1) * strides[dim];
+  if (call->module->is_blackwell && span_bytes < 128 * 1024)
+    map->opaque[1] &= ~((cuuint64_t)1 << 21);
+  return true;
 }
 
 static inline bool PREFIX_impl_start(PREFIX_impl_call *call, const PREFIX_impl_site *sites, int number, int64_t x,
@@ -389,6 +398,7 @@ static inline PREFIX_status PREFIX_impl_load(PREFIX_module *module, const PREFIX
       continue;
     module->target = (int)(target - targets) + 1;
     module->widest_window_bytes = answers[3];
+    module->is_blackwell = 10 <= answers[0] && answers[0] <= 12;
     for (int number = 0; number < target->site_count; number++)
       if (!PREFIX_impl_load_site(&status, module, number, &target->sites[number], answers[0] == target->major,
                                  answers[2])) {
