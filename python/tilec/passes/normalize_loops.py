@@ -91,7 +91,8 @@ def _make_atomic(update: Accumulation, loop: ir.OpView) -> None:
             constant(-0.0, element) if is_sum else identity(update.combiner, element)
         )
     with build.before(store):
-        tile.AtomicOp(enum_attribute("combiner", update.combiner), store.value, store.buffer, store.indices)
+        combiner = enum_attribute("combiner", update.combiner)
+        tile.AtomicOp(combiner, store.value, store.buffer, store.indices, among="device")
 
 
 def _serialize(loop: ir.OpView, dim: int, lanes: Lanes, extent: int) -> None:
