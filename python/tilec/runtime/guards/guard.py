@@ -167,7 +167,7 @@ class Contents:
                 return
             tensor = tensor.cpu()
         size_bytes = arrays.span(tensor.shape, tensor.stride()) * tensor.element_size()
-        self._data = ctypes.string_at(tensor.data_ptr(), size_bytes)
+        self._data = bytes((ctypes.c_char * size_bytes).from_address(tensor.data_ptr()))
 
     def __eq__(self, other: Any) -> bool:
         if self._data is None or other._data is None:
