@@ -137,11 +137,13 @@ class Binder:
                     "as those of a broadcast do; pass a copy"
                 )
             return [footprint]
-        if parameter.views is not None:
+        if parameter.views:
             known = [each for view in parameter.views if (each := overlap.footprint_of(view, values))]
             if len(known) == len(parameter.views):
                 return known
-        return [Footprint.of(array.span_bytes)] if array else None
+        if array:
+            return [Footprint.of(array.span_bytes)]
+        return [Footprint.of(1)] if parameter.views == () else None
 
     def _fingerprint(self, parameter: Parameter) -> Callable[[Any], Hashable]:
         if parameter.is_address:

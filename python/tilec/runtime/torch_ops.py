@@ -118,13 +118,14 @@ def _revived(blank: JITKernel) -> JITKernel:
 
 
 def can_trace(kernel: JITKernel, inputs: Sequence[Any]) -> bool:
-    """Whether an operator can take these inputs. If not, a call that a graph would miss is refused."""
-    addresses = {p.name: each for p, each in zip(kernel.binder.inputs, inputs, strict=True) if p.is_address}
-    others = [name for name, each in addresses.items() if not isinstance(each, torch.Tensor | None)]
-    is_beyond_torch = all(isinstance(each, np.ndarray | None) for each in addresses.values())
-    if others and not is_beyond_torch and (get_proxy_mode() or torch.jit.is_tracing()):
-        raise ArgumentError(f"{kernel.signature.name}: to be traced, `{others[0]}` must be a PyTorch tensor")
-    return not others
+    """Whether an operator can take these inputs. If not, a call that a graph would get wrong is refused."""
+    given = [(p, each) for p, each in zip(kernel.binder.inputs, inputs, strict=True) if each is not None]
+    misfits = [p for p, each in given if p.is_address != isinstance(each, torch.Tensor)]
+    is_numpy = all(isinstance(each, np.ndarray) for p, each in given if p.is_address or p in misfits)
+    if misfits and not is_numpy and (get_proxy_mode() or torch.jit.is_tracing()):
+        wanted = "a PyTorch tensor" if misfits[0].is_address else "a Python number"
+        raise ArgumentError(f"{kernel.signature.name}: to be traced, `{misfits[0].name}` must be {wanted}")
+    return not misfits
 
 
 def call_implicit(name: str, /, *arguments: Any, **keywords: Any) -> Any:

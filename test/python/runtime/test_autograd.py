@@ -168,6 +168,8 @@ def test_a_call_that_a_graph_would_miss_is_refused(x):
     kernel = tilec.compile(scale)
     with pytest.raises(tilec.ArgumentError, match="to be traced, `X` must be a PyTorch tensor"):
         make_fx(lambda y: kernel(np.ones(16, np.float32), 2.0, y))(x)
+    with pytest.raises(tilec.ArgumentError, match="to be traced, `factor` must be a Python number"):
+        make_fx(lambda y: kernel(x, y[0], y))(x.clone())
 
 
 def test_a_graph_outlives_its_kernel_and_does_not_hold_it(x):

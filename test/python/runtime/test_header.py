@@ -227,6 +227,18 @@ def test_a_launch_finds_the_overlaps_that_python_does(tmp_path, state):
     assert seen == {(), ((0, 1),)}
 
 
+def test_a_written_tensor_whose_own_elements_overlap_is_refused(tmp_path):
+    stride = T.dynamic("stride")
+
+    @T.prim_func
+    def main(A: T.StridedTensor((4, 16), (stride, 1), "int8")):
+        with T.Kernel(1, threads=32):
+            T.fill(A, 1)
+
+    k, refusal = launcher(main, tmp_path), "the kernel writes argument `A`, whose own elements overlap"
+    assert [k.launch(256, step) for step in (0, 1, 15, 16, 17)] == [refusal] * 3 + ["", ""]
+
+
 def test_launches_keep_their_attributes(tmp_path, monkeypatch, state):
     @T.prim_func
     def main(A: T.Tensor((2048,), "int32"), blocks: T.int32):

@@ -110,14 +110,12 @@ def _encode_view(view: View) -> Json:
 
 
 def _decode_views(parameter: Json, names: Sequence[str]) -> tuple[View, ...] | None:
-    if "views" not in parameter:
-        # Such a file has no code for overlap, so only what is sure to be reached may count.
-        return (View(dtype("uint8"), (), ()),) if parameter["kind"] == "pointer" else None
-    if parameter["views"] is None:
+    views = parameter.get("views", () if parameter["kind"] == "pointer" else None)
+    if views is None:
         return None
     return tuple(
         View(dtype(each["dtype"]), *(_decode_extents(each[key], names) for key in ("shape", "strides")))
-        for each in parameter["views"]
+        for each in views
     )
 
 

@@ -86,7 +86,8 @@ class Parameter:
     #: Whether the program's effect can depend on it.
     is_used: bool = True
     is_written: bool = False
-    #: For a pointer, all that the program reaches through it, if the host can know that.
+    #: For a pointer, all that the program reaches through it, if the host can know that. It is empty for
+    #: a file that does not say, where a bare address stands for one byte.
     views: tuple[View, ...] | None = None
 
     @property

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from tilec.compiler import Assumptions
+from tilec.dtypes import dtype
 from tilec.ir.host import Formula, Parameter, View
 from tilec.runtime import overlap
 from tilec.runtime.export import c_code
@@ -15,7 +16,8 @@ class OverlapTests:
 
     def __init__(self, parameters: Sequence[Parameter]) -> None:
         self._parameters, self._pairs = parameters, overlap.conflicts(parameters)
-        numbers = sorted({number for pair in self._pairs for number in pair})
+        self._written = [each for each in parameters if each.kind == "tensor" and each.is_written]
+        numbers = sorted({each.number for each in self._written}.union(*self._pairs))
         self._views = {number: _views_of(parameters[number]) for number in numbers}
         views = (view for each in self._views.values() for view in each or ())
         extents = (extent for view in views for extent in (*view.shape, *view.strides))
@@ -44,6 +46,12 @@ class OverlapTests:
         for first, second in self._pairs:
             yield f"const bool overlap_{first}_{second} = {self._test(first, second)};"
 
+    def checks(self) -> Iterator[tuple[str, str]]:
+        """Conditions that refuse a launch, and their messages."""
+        for each in self._written:
+            message = f"the kernel writes argument `{each.name}`, whose own elements overlap"
+            yield f"PREFIX_impl_overlaps_itself(view_{each.number}_0)", message
+
     def forbidden(self, assumptions: Assumptions) -> dict[str, str]:
         """Each flag that must be false for a variant, and what that asks of the caller."""
         names = [parameter.name for parameter in self._parameters]
@@ -71,5 +79,5 @@ class OverlapTests:
 
 def _views_of(parameter: Parameter) -> Sequence[View] | None:
     if parameter.kind == "pointer":
-        return parameter.views
+        return [View(dtype("uint8"), (), ())] if parameter.views == () else parameter.views
     return [View(parameter.dtype, parameter.shape, parameter.strides)]

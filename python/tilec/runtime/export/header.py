@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
 from pathlib import Path
 
@@ -134,14 +134,13 @@ class _Header:
         yield "static inline PREFIX_status"
         yield f"PREFIX_launch(const PREFIX_module *module, CUstream stream{declared}) {{"
         yield '  PREFIX_impl_call call = {module, stream, true, {CUDA_SUCCESS, ""}, NULL, 0};'
-        for condition, message in self._checks():
-            yield f"  if ({condition})"
-            yield f"    return PREFIX_impl_result(CUDA_ERROR_INVALID_VALUE, {literal(message)});"
+        yield from _refusals(self._checks())
         types = self._bundle.variants[self._targets[0]][0].host.routine.types
         for parameter, name in named:
             type = types[parameter.number]
             yield f"  {c_code.held_type(type)} v{parameter.number} = {c_code.converted(name, type)};"
         yield from (f"  {line}" for line in self._overlaps.statements())
+        yield from _refusals(self._overlaps.checks())
         values = "".join(f", v{parameter.number}" for parameter in self._parameters)
 
         yield "  for (int run = 0; run < 2 && call.status.code == CUDA_SUCCESS; run++) {"
@@ -184,6 +183,12 @@ class _Header:
                 if 0 not in parameter.shape and not any(each.routine.body.ops for each in formulas):
                     sizes = [self._names[number] for each in formulas for number in each.reads]
                     yield " && ".join([f"!{name}", *dict.fromkeys(sizes)]), f"{subject} is null"
+
+
+def _refusals(checks: Iterable[tuple[str, str]]) -> Iterator[str]:
+    for condition, message in checks:
+        yield f"  if ({condition})"
+        yield f"    return PREFIX_impl_result(CUDA_ERROR_INVALID_VALUE, {literal(message)});"
 
 
 def _c_type(parameter: Parameter) -> str:

@@ -196,6 +196,22 @@ static inline bool PREFIX_impl_may_overlap(const int64_t *a, const int64_t *b) {
   return b[0] - a[0] < ours && a[0] - b[0] < theirs && !PREFIX_impl_interleave(a, b) && !PREFIX_impl_interleave(b, a);
 }
 
+/* False if each stride passes all that the smaller ones reach, as in any slice or transpose. */
+static inline bool PREFIX_impl_overlaps_itself(const int64_t *view) {
+  const int64_t rank = view[2], *sizes = view + 3, *strides = sizes + rank;
+  if (PREFIX_impl_span(view, 0) <= 0)
+    return false;
+  for (int dim = 0; dim < rank; dim++) {
+    uint64_t reach = 1;
+    for (int other = 0; other < rank; other++)
+      if (other != dim && strides[other] <= strides[dim])
+        reach += (uint64_t)(sizes[other] - 1) * (uint64_t)strides[other];
+    if (sizes[dim] > 1 && (uint64_t)strides[dim] < reach)
+      return true;
+  }
+  return false;
+}
+
 /* What host code asks of the driver. Each returns false once it has set the call's status. */
 
 static inline bool PREFIX_impl_scratch(PREFIX_impl_call *call, int64_t size_bytes, int64_t *address) {
