@@ -22,7 +22,6 @@ from tilec.runtime.binding import Binder
 from tilec.runtime.comparison import as_tensor, assert_outputs_close, describe_element, mismatches
 from tilec.runtime.export.loaded import LoadedKernel
 from tilec.runtime.kernel import JITKernel
-from tilec.runtime.parallel import Recipe
 
 #: NaN or -1, and a large positive number.
 _FILLS = (0xFF, 0x7A)
@@ -66,11 +65,8 @@ class Harness:
     @functools.cached_property
     def _taking_outputs(self) -> JITKernel:
         """The same code, but its outputs are arguments too."""
-        kernel = self._kernel
-        if isinstance(kernel, LoadedKernel):
-            twin: JITKernel = LoadedKernel(kernel.path, kernel.target, kernel.execution_backend)
-        else:
-            twin = Recipe.of(kernel).prepare(kernel.steps)
+        twin = self._kernel.without_code()
+        twin.steps = self._kernel.steps
         twin.binder = Binder(twin.signature, outputs=())
         return twin
 
