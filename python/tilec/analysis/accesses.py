@@ -37,8 +37,11 @@ class Access:
         return (self.writes or other.writes) and self.may_alias(other.base)
 
 
-def _overlap_set(pointer: ir.Value) -> ir.Attribute | None:
-    return argument_attribute(pointer, "tile.overlap_set") if isinstance(pointer, ir.BlockArgument) else None
+def _overlap_set(pointer: ir.Value) -> int | None:
+    number = (
+        argument_attribute(pointer, "tile.overlap_set") if isinstance(pointer, ir.BlockArgument) else None
+    )
+    return None if number is None else int(number.value)
 
 
 def own_accesses(op: ir.OpView) -> list[Access]:

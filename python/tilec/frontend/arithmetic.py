@@ -183,6 +183,13 @@ def cast(value: Any, target: Any) -> Any:
     return _convert(source, type)
 
 
+def explicit_cast(value: Any, target: Any) -> Any:
+    """A cast that the author wrote. To int32, it makes even a position wrap."""
+    result = cast(value, target)
+    may_overflow = isinstance(result, Scalar) and ranges.may_overflow(result)
+    return Operation("cast", INT32, result) if may_overflow else result
+
+
 def _convert(source: Scalar, type: dtype) -> Scalar:
     if source.dtype == type:
         return source
@@ -306,7 +313,7 @@ def logical_not(value: Any) -> Any:
 def operate(name: str, *operands: Any) -> Any:
     """Applies the Python operator of that name."""
     if name == "cast":
-        return cast(*operands)
+        return explicit_cast(*operands)
     if len(operands) == 1:
         return unary(name, *operands)
     if name in ("eq", "ne") and not all(isinstance(x, Value) or is_number(x) for x in operands):

@@ -52,7 +52,7 @@ def cast(value: Any, dtype: Any, round: str = "", sat: bool = True) -> Any:
         raise unsupported(f"T.cast rounds to nearest even; the rounding mode {round!r} is not supported")
     if not sat and type.is_float and type.bits <= 8:
         raise unsupported(f"a conversion to {type} always saturates; `sat=False` is not supported")
-    return arithmetic.cast(value.vector() if isinstance(value, Region) else value, type)
+    return arithmetic.explicit_cast(value.vector() if isinstance(value, Region) else value, type)
 
 
 def Cast(dtype: Any, value: Any) -> Any:

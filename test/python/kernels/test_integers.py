@@ -117,6 +117,16 @@ def test_loops_near_the_limit_of_int32(run, start, stop, step):
     ]
 
 
+def test_data_hashes_and_casts_wrap(run):
+    @T.prim_func
+    def program(X: T.Tensor((1,), "int32"), Y: T.Tensor((4,), "bool"), n: T.int32):
+        with T.Kernel(1, threads=1):
+            Y[0], Y[1], Y[2], Y[3] = n + 9 < 0, X[0] + 9 < 0, (n ^ 1) + 9 < 0, T.cast(n + 9, "int32") < 0
+
+    run(program, torch.tensor([LIMIT], dtype=torch.int32), y := torch.zeros(4, dtype=torch.bool), LIMIT)
+    assert y.tolist() == [False, True, True, True]
+
+
 def test_a_pipeline_that_ends_at_the_limit_of_int32(run):
     @T.prim_func
     def program(X: T.Tensor((4, 128)), Y: T.Tensor((128,)), start: T.int32, stop: T.int32):

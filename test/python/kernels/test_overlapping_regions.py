@@ -91,17 +91,17 @@ def test_a_transpose_in_place(target, device):
 
 def test_loads_do_not_run_ahead_of_stores_through_another_parameter(target, device):
     @T.prim_func
-    def program(X: T.Tensor((80, 64)), Y: T.Tensor((80, 64))):
+    def program(X: T.Tensor((80, 64)), Y: T.Tensor((80, 64)), Bias: T.Tensor((64,))):
         with T.Kernel(1, threads=128):
             tile = T.alloc_shared((16, 64), "float32")
             for k in T.Pipelined(4, num_stages=3):
                 T.copy(X[k * 16, 0], tile)
                 for i, j in T.Parallel(16, 64):
-                    Y[k * 16 + 16 + i, j] = tile[15 - i, j] + 1
+                    Y[k * 16 + 16 + i, j] = tile[15 - i, j] + Bias[j]
 
     x = integers(80, 64).to(device)
     expected = x.clone()
     for k in range(0, 64, 16):
         expected[k + 16 : k + 32] = expected[k : k + 16].flip(0) + 1
-    tilec.compile(program, target=target)(x, x)
+    tilec.compile(program, target=target)(x, x, torch.ones(64, device=device))
     assert_equal(x, expected)
