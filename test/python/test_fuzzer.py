@@ -3,8 +3,11 @@
 import math
 import os
 import runpy
+import subprocess
+import sys
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +18,7 @@ from tools.fuzz.harness import GUARD, Tensor, difference
 from tools.fuzz.program import Parameter, Program, Statement
 from tools.fuzz.shrinking import shrink
 
+import tilec.language as T
 from tilec.passes import decompose, pipeline
 from tilec.runtime.target import current_gpu
 from tilec.targets import NAMES
@@ -54,6 +58,11 @@ def trial():
     return Trial(Program(parameters, (), kernel), "sm_80")
 
 
+def kernel_of(script):
+    kernel = script.read_text().partition("with T.Kernel")[2].partition("\n\n")[0]
+    return [line.strip() for line in kernel.splitlines()[1:] if "T.alloc" not in line]
+
+
 def scan_forwards(scan, decompose_scan=decompose._decompose_scan):
     if "reverse" in scan.attributes:
         del scan.attributes["reverse"]
@@ -85,9 +94,7 @@ def test_wrong_result_is_found_shrunk_and_saved(trial, tmp_path, monkeypatch):
     assert campaign.verdicts == {("sm_80", Verdict.WRONG): 1} and campaign.failures == 1
 
     script = tmp_path / "7_sm_80.py"
-    kernel = script.read_text().partition("with T.Kernel")[2].partition("\n\n")[0]
-    statements = [line.strip() for line in kernel.splitlines()[1:] if "T.alloc" not in line]
-    assert statements == ["T.copy(X, tile)", "T.cumsum(tile, dim=1, reverse=True)", "T.copy(tile, Y)"]
+    assert kernel_of(script) == ["T.copy(X, tile)", "T.cumsum(tile, dim=1, reverse=True)", "T.copy(tile, Y)"]
 
     monkeypatch.setenv("TILELANG_DISABLE_CACHE", "1")
     monkeypatch.setenv("TILEC_SANITIZE", "1")
@@ -95,6 +102,38 @@ def test_wrong_result_is_found_shrunk_and_saved(trial, tmp_path, monkeypatch):
     monkeypatch.setattr(decompose, "_decompose_scan", scan_forwards)
     with pytest.raises(AssertionError, match="wrong elements"):
         runpy.run_path(str(script), run_name="__main__")
+
+
+def trace_forwards(*operands, reverse, cumsum=T.cumsum, **options):
+    cumsum(*operands, **options)
+
+
+class TracesNoReverse(Checker):
+    """The reference interpreter and the simulator agree on the wrong program that this traces."""
+
+    def __init__(self):
+        T.cumsum = trace_forwards
+
+
+def test_fault_in_the_front_end_is_found_by_numpy_alone(trial, tmp_path, monkeypatch):
+    campaign = Campaign(tmp_path, limit_seconds=300, shrink_seconds=300, kind=TracesNoReverse)
+    campaign.run([(7, trial)], jobs=1)
+    script = tmp_path / "7_sm_80.py"
+    assert script.read_text().startswith("# wrong result (reference): Y has")
+    assert kernel_of(script) == ["T.copy(X, tile)", "T.cumsum(tile, dim=1, reverse=True)", "T.copy(tile, Y)"]
+
+    monkeypatch.setenv("TILEC_SANITIZE", "1")
+    runpy.run_path(str(script), run_name="__main__")
+    monkeypatch.setattr(T, "cumsum", trace_forwards)
+    with pytest.raises(AssertionError, match="in the reference interpreter, Y has"):
+        runpy.run_path(str(script), run_name="__main__")
+    saved = runpy.run_path(str(script))
+    saved["replay"](saved["main"], saved["ARGUMENTS"], meant={}, on_gpu=False, target="sm_80")
+
+
+def test_the_meaning_imports_nothing_of_tilec():
+    code = "import sys, tools.fuzz.meaning; sys.exit('tilec' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], check=True)
 
 
 def test_nans_are_compared(trial):

@@ -1,1 +1,1 @@
-"""A differential fuzzer: random kernels must compute what the reference interpreter says they do."""
+"""A differential fuzzer: random kernels must compute what NumPy and the reference interpreter say."""

@@ -1,4 +1,4 @@
-"""Compares random kernels with the reference interpreter: in the sanitised simulator, and on a GPU if any.
+"""Compares random kernels with NumPy: in the reference interpreter, the sanitised simulator and a GPU if any.
 
 A seed and a target give one program, and seeds take the targets in turn. A program that fails is shrunk, and
 saved as a script.

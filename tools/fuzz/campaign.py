@@ -33,7 +33,7 @@ class Examiner:
 
     def check(self, trial: Trial) -> Outcome:
         worker = self._worker = self._worker or Worker(self._kind)
-        stage = "reference"
+        stage = "meaning"
         try:
             outcome: Outcome = worker.call("start", trial, timeout=self.limit_seconds)
             for stage in later_stages(trial):
@@ -82,11 +82,13 @@ def script(trial: Trial, outcome: Outcome) -> str:
         "",
         inspect.getsource(harness).split("\n", 2)[2],
         "",
+        "inf, nan = np.inf, np.nan",
         "ARGUMENTS = {",
         *(f'    "{name}": {argument},' for name, argument in program.arguments.items()),
         "}",
+        f"MEANT = {outcome.meant}",
         'if __name__ == "__main__":',
-        f"    replay(main, ARGUMENTS, on_gpu={outcome.stage == 'gpu'}, "
+        f"    replay(main, ARGUMENTS, MEANT, on_gpu={outcome.stage == 'gpu'}, "
         f'target="{trial.target}", pass_configs={program.pass_configs})',
     ]
     return "\n".join(lines) + "\n"

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import enum
+import functools
 import gc
 import re
 import runpy
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tools.fuzz import harness
+from tools.fuzz import harness, meaning
 from tools.fuzz.program import Program
 
 import tilec
@@ -35,6 +36,8 @@ FAST_PATHS = {
     "deferred sum": r"only after the loop",
     "added threads": r"registers for its fragments",
 }
+#: How many wrong elements of each tensor a saved script knows the right values of.
+_MOST_MEANT = 8
 
 
 class Verdict(enum.StrEnum):
@@ -62,6 +65,8 @@ class Outcome:
     stage: str
     message: str = ""
     fast_paths: tuple[str, ...] = ()
+    #: What NumPy computed for some elements that the reference interpreter got wrong.
+    meant: harness.Elements = field(default_factory=dict)
 
 
 class Checker:
@@ -73,7 +78,8 @@ class Checker:
 
     def start(self, trial: Trial) -> Outcome:
         self._trial, self._fast_paths = trial, tuple[str, ...]()
-        return self.attempt("reference")
+        self._meant: harness.Elements = {}
+        return self.attempt("meaning")
 
     def attempt(self, stage: str) -> Outcome:
         try:
@@ -82,14 +88,23 @@ class Checker:
         except Exception as error:
             verdict = _verdict_on(error, stage)
             message = error.message if isinstance(error, tilec.TilecError) else repr(error)
-        return Outcome(verdict, stage, message, self._fast_paths)
+        return Outcome(verdict, stage, message, self._fast_paths, self._meant)
 
-    def _reference(self) -> None:
+    def _meaning(self) -> None:
+        program = self._trial.program
+        self._expected = harness.run(functools.partial(meaning.evaluate, program.source), program.arguments)
+
+    def _reference(self) -> str | None:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "program.py")
             path.write_text(self._trial.program.source)
             self._traced = runpy.run_path(str(path))["main"]
-        self._expected = harness.run(self._compile("reference"), self._trial.program.arguments)
+        actual = harness.run(self._compile("reference"), self._trial.program.arguments)
+        self._meant = {
+            name: {int(at) - harness.GUARD: float(self._expected[name][at]) for at in wrong[:_MOST_MEANT]}
+            for name, wrong in harness.mismatches(actual, self._expected)
+        }
+        return harness.difference(actual, self._expected)
 
     def _simulator(self) -> str | None:
         self._kernel = self._compile("sim")
@@ -117,7 +132,7 @@ class Checker:
 
 
 def later_stages(trial: Trial) -> list[str]:
-    return ["simulator", *["assembler"] * trial.assembles, *["gpu"] * trial.uses_gpu]
+    return ["reference", "simulator", *["assembler"] * trial.assembles, *["gpu"] * trial.uses_gpu]
 
 
 def _verdict_on(error: Exception, stage: str) -> Verdict:

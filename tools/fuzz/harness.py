@@ -1,6 +1,7 @@
 """Runs a program on guarded tensors. A saved script ends with this file, and so needs only tilec."""
 
 import os
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,10 @@ import tilec
 import tilec.language as T
 
 GUARD = 256
+#: By the name of each tensor.
+Memory = dict[str, np.ndarray]
+#: Numbers by the name of a tensor, and by their offset from its start.
+Elements = dict[str, dict[int, float]]
 
 
 class Tensor(NamedTuple):
@@ -24,6 +29,10 @@ class Tensor(NamedTuple):
     nans: int = 0
     #: Whether the values are instead any that the dtype holds, and most of them at its edges.
     is_extreme: bool = False
+    #: The elements, if they are not random.
+    values: tuple[float, ...] = ()
+    #: The tensor whose memory it lies in, `offset` elements past its start. Others may lie there too.
+    within: "Tensor | None" = None
 
     def memory(self) -> np.ndarray:
         """The elements, the gaps between them, and a guard at each end."""
@@ -33,7 +42,9 @@ class Tensor(NamedTuple):
         if self.is_extreme:
             return _extremes(T.dtype(self.dtype).as_numpy(), span + 2 * GUARD, random)
         values = random.integers(low, self.bound + 1, span + 2 * GUARD).astype(np.float32)
-        if self.nans:
+        if self.values:
+            self.view(values)[...] = self.values
+        elif self.nans:
             elements, values = self.view(values), np.full_like(values, np.nan)
             self.view(values)[...] = np.where(
                 random.random(self.shape) * elements.size < self.nans, np.nan, elements
@@ -62,37 +73,54 @@ def _extremes(dtype: np.dtype, count: int, random: np.random.Generator) -> np.nd
     return np.where(random.random(count) < 0.7, random.choice(edges, count), any_bits)
 
 
-def run(kernel: Any, arguments: dict[str, Any], on_gpu: bool = False) -> dict[str, np.ndarray]:
+def run(kernel: Any, arguments: dict[str, Any], on_gpu: bool = False) -> Memory:
     """Returns each tensor's memory, as the kernel leaves it."""
     os.environ["TILEC_SANITIZE"] = "1"
-    memory: dict[str, Any] = {name: x.memory() for name, x in arguments.items() if isinstance(x, Tensor)}
+    tensors = {name: x for name, x in arguments.items() if isinstance(x, Tensor)}
+    # Each memory has the name of the first tensor in it.
+    first: dict[object, str] = {}
+    homes = {name: first.setdefault(x.within or name, name) for name, x in tensors.items()}
+    memory: dict[str, Any] = {
+        name: (tensors[name].within or tensors[name]).memory() for name in first.values()
+    }
     if on_gpu:
         import torch
 
         for name, array in memory.items():
             element = T.dtype(arguments[name].dtype).as_torch()
             memory[name] = torch.from_numpy(array.view(np.uint8)).cuda().view(element)
-    kernel(*(x.view(memory[name]) if name in memory else x for name, x in arguments.items()))
+    kernel(*(x.view(memory[homes[name]]) if name in homes else x for name, x in arguments.items()))
     with np.errstate(invalid="ignore"):  # A signalling NaN.
         return {
             name: x.cpu().double().numpy() if on_gpu else x.astype(np.float64) for name, x in memory.items()
         }
 
 
-def difference(actual: dict[str, np.ndarray], expected: dict[str, np.ndarray]) -> str | None:
+def mismatches(actual: Memory, expected: Memory) -> Iterator[tuple[str, np.ndarray]]:
     for name in expected:
         is_right = np.isclose(actual[name], expected[name], rtol=0, atol=0, equal_nan=True)
         if (wrong := np.flatnonzero(~is_right)).size:
-            first = wrong[0]
-            return (
-                f"{name} has {wrong.size} wrong elements; the one at offset {first - GUARD} "
-                f"is {actual[name][first]:g}, not {expected[name][first]:g}"
-            )
+            yield name, wrong
+
+
+def difference(actual: Memory, expected: Memory) -> str | None:
+    for name, wrong in mismatches(actual, expected):
+        first = wrong[0]
+        return (
+            f"{name} has {wrong.size} wrong elements; the one at offset {first - GUARD} "
+            f"is {actual[name][first]:g}, not {expected[name][first]:g}"
+        )
     return None
 
 
-def replay(program: Any, arguments: dict[str, Any], on_gpu: bool, **options: Any) -> None:
-    expected = run(tilec.compile(program, execution_backend="reference"), arguments)
+def replay(program: Any, arguments: dict[str, Any], meant: Elements, on_gpu: bool, **options: Any) -> None:
+    """`meant` has what NumPy computed for some elements that the reference interpreter got wrong."""
+    reference = run(tilec.compile(program, execution_backend="reference"), arguments)
+    expected = {name: memory.copy() for name, memory in reference.items()}
+    for name, elements in meant.items():
+        expected[name][[GUARD + offset for offset in elements]] = list(elements.values())
+    problem = difference(reference, expected)
+    assert problem is None, f"in the reference interpreter, {problem}"
     kernel = tilec.compile(program, execution_backend="auto" if on_gpu else "sim", **options)
     problem = difference(run(kernel, arguments, on_gpu), expected)
     print(kernel.explain())

@@ -19,6 +19,8 @@ class Statement:
     otherwise: tuple[Statement, ...] = ()
     #: The buffer or variable that has no value until this has run.
     defines: str | None = None
+    #: What it cannot do without, besides the names in its text.
+    needs: tuple[str, ...] = ()
     #: Whether the rest of its block cannot do without it.
     is_needed: bool = False
     #: Other lines that are valid in its place.
@@ -67,7 +69,7 @@ class Program:
     def with_nans(self) -> Program:
         """The same program, with a few NaNs in each tensor of floats and only NaNs around it."""
         parameters = {
-            name: replace(each, argument=each.argument._replace(nans=2))
+            name: replace(each, argument=_with_nans(each.argument))
             for name, each in self.parameters.items()
             if isinstance(each.argument, Tensor) and "float" in each.argument.dtype
         }
@@ -94,6 +96,10 @@ class Program:
             *(f"    {line}" for line in kernel.splitlines()),
         ]
         return "\n".join(lines) + "\n"
+
+
+def _with_nans(tensor: Tensor) -> Tensor:
+    return tensor._replace(within=_with_nans(tensor.within)) if tensor.within else tensor._replace(nans=2)
 
 
 def names_in(lines: Iterable[str]) -> set[str]:

@@ -93,7 +93,7 @@ def _prune(block: Block, undefined: set[str]) -> Block:
     """Drops what needs an `undefined` name or has lost its body, and adds the names that go with that."""
     kept = []
     for statement in block:
-        if not names_in([statement.text]) & undefined:
+        if not names_in([statement.text, *statement.needs]) & undefined:
             body, otherwise = _prune(statement.body, undefined), _prune(statement.otherwise, undefined)
             if not all(each.is_needed for each in body) or not statement.text.endswith(":"):
                 kept.append(replace(statement, body=body, otherwise=otherwise))

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from tools.fuzz.generator.numbers import EXACT, LARGEST, SMALL, Value
 
 Shape = tuple[int, ...]
+Item = TypeVar("Item")
 
 
 @dataclass(eq=False)
@@ -64,10 +66,16 @@ class Tile:
     shape: Shape
     origin: tuple[str, ...]
     axes: tuple[int, ...]
+    #: Another parameter for the same memory, through which it is reached.
+    alias: str | None = None
 
     @classmethod
     def whole(cls, buffer: Buffer) -> Tile:
         return cls(buffer, buffer.shape, ("0",) * len(buffer.shape), tuple(range(len(buffer.shape))))
+
+    @property
+    def name(self) -> str:
+        return self.alias or self.buffer.name
 
     @property
     def dtype(self) -> str:
@@ -83,14 +91,20 @@ class Tile:
 
     @property
     def region(self) -> str:
-        return self.buffer.name if self.is_whole else self.first_rows(str(self.shape[0]))
+        return self.name if self.is_whole else self.first(str(self.shape[0]))
 
-    def first_rows(self, count: str) -> str:
+    def first(self, count: str, dim: int = 0) -> str:
+        """The region of its first layers along `dim`."""
+        return self.until(_plus(self.origin[self.axes[dim]], count), dim)
+
+    def until(self, end: str, dim: int = 0) -> str:
+        """Its region, but with a slice along `dim` that ends at an index of the buffer."""
         parts = list(self.origin)
-        for axis, extent in zip(self.axes, (count, *map(str, self.shape[1:])), strict=True):
-            is_all = parts[axis] == "0" and extent == str(self.buffer.shape[axis]) and self.buffer.is_static
-            parts[axis] = ":" if is_all else f"{parts[axis]} : {_plus(parts[axis], extent)}"
-        return f"{self.buffer.name}[{', '.join(parts)}]"
+        for axis, extent in zip(self.axes, self.shape, strict=True):
+            stop = end if axis == self.axes[dim] else _plus(parts[axis], str(extent))
+            is_all = parts[axis] == "0" and stop == str(self.buffer.shape[axis]) and self.buffer.is_static
+            parts[axis] = ":" if is_all else f"{parts[axis]} : {stop}"
+        return f"{self.name}[{', '.join(parts)}]"
 
     @property
     def corner(self) -> str | None:
@@ -99,7 +113,7 @@ class Tile:
         return self.element(["0"] * len(self.axes)) if is_trailing else None
 
     def element(self, indices: Sequence[str]) -> str:
-        return f"{self.buffer.name}[{', '.join(self.part(indices, self.shape).origin)}]"
+        return f"{self.name}[{', '.join(self.part(indices, self.shape).origin)}]"
 
     def value(self, indices: Sequence[str]) -> Value:
         return Value(self.element(indices), self.dtype, self.buffer.bound)
@@ -117,6 +131,10 @@ class Tile:
 
 def drop(numbers: tuple[int, ...], at: int) -> tuple[int, ...]:
     return numbers[:at] + numbers[at + 1 :]
+
+
+def put(items: tuple[Item, ...], at: int, item: Item) -> tuple[Item, ...]:
+    return (*items[:at], item, *items[at + 1 :])
 
 
 def _plus(a: str, b: str) -> str:

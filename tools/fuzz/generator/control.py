@@ -7,9 +7,9 @@ import itertools
 import re
 from collections.abc import Callable, Iterator
 
-from tools.fuzz.generator import copies
+from tools.fuzz.generator import copies, limits
 from tools.fuzz.generator.expressions import Place
-from tools.fuzz.generator.numbers import Index
+from tools.fuzz.generator.numbers import INT32_MAX, Index
 from tools.fuzz.generator.writer import Loop, Writer
 from tools.fuzz.program import Statement
 
@@ -40,27 +40,33 @@ def _stop(w: Writer) -> tuple[str, int]:
     return Place(w).index(most + 1), most
 
 
-def _header(w: Writer, kind: str, name: str, stop: str, stages: int) -> tuple[str, str | None]:
+def _header(w: Writer, kind: str, name: str, stop: str, most: int, stages: int) -> tuple[str, str | None]:
     """The head of a loop over some of `range(stop)`, and the line that sets `name` if the head does not."""
     if kind == "while":
         counter = w.name("v")
         w.emit(f'{counter}, {counter}_stop = T.alloc_var("int32"), {stop}', defines=counter)
         return f"while {counter} < {counter}_stop:", f"{name}, {counter} = {counter}, {counter} + 1"
+    if kind == "serial" and stop == str(most) != "0" and w.chance(2 * w.farness):
+        return limits.far_loop(w, name, most)
     if kind == "serial" and w.chance(0.5):
         forms = "T.serial({} - 1, -1, -1)", "T.serial(0, {}, 2)", "T.unroll({})"
         return f"for {name} in {w.pick(*forms[: 2 + stop.isdigit()]).format(stop)}:", None
     call = "range({})" if kind == "serial" else f"T.Pipelined({{}}, num_stages={stages})"
-    if w.chance(0.7):
+    if w.chance(w.farness):
+        start = w.scalar(w.pick(INT32_MAX - most, INT32_MAX - max(most - 1, 0), -INT32_MAX - 1))
+    elif w.chance(0.7):
         return f"for {name} in {call.format(stop)}:", None
-    start = w.pick(w.size(w.pick(1, -2, 1000), dynamic=0.3), w.pick(*w.uniforms).text)
+    else:
+        start = w.pick(w.size(w.pick(1, -2, 1000), dynamic=0.3), w.pick(*w.uniforms).text)
     return f"for step in {call.format(f'{start}, {start} + ({stop})')}:", f"{name} = step - ({start})"
 
 
 @contextlib.contextmanager
-def loop(w: Writer, kind: str) -> Iterator[None]:
-    (stop, most), name = _stop(w), w.name("k")
+def loop(w: Writer, kind: str, end: tuple[str, int] | None = None) -> Iterator[None]:
+    """`end` is as `_stop` gives it."""
+    (stop, most), name = end or _stop(w), w.name("k")
     stages = w.weighted({0: w.oddity / 2, 1: 1, 2: 4, 3: 3, 4: 1}) if kind == "pipelined" else 0
-    header, first_line = _header(w, kind, name, stop, stages)
+    header, first_line = _header(w, kind, name, stop, most, stages)
     with w.collect() as body, observed(w, Loop(Index(name, max(most, 1)), max(most, 1), stages)):
         if first_line:
             w.emit(first_line, is_needed=True)

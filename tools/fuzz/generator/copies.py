@@ -27,11 +27,26 @@ def copy(w: Writer, source: Tile, target: Tile, function: str = "copy") -> bool:
     keeps_shape = other.corner or len(other.origin) > len(tile.origin)
     if function == "copy" and not tile.is_whole and tile.corner and w.chance(0.6) and keeps_shape:
         sides[at] = tile.corner
+    is_less_local = tile.scope != other.scope and (tile.scope == "global" or other.scope == "fragment")
+    if is_ragged := function == "copy" and is_less_local and w.chance(w.raggedness):
+        sides[at] = _cut_short(w, tile)
     if function == "copy" and w.oddly(0.02):
         sides.append(w.pick("disable_tma=True", 'eviction_policy="evict_first"'))
     plain = f"T.{function}({', '.join(sides)})"
-    w.write_either(target, explicit.bulk_copy(w, source, target), plain)
+    w.write_either(target, None if is_ragged else explicit.bulk_copy(w, source, target), plain)
     return True
+
+
+def _cut_short(w: Writer, tile: Tile) -> str:
+    """Its region, with a slice that may be shorter, or empty. A copy must stop at the end of that."""
+    dim = w.pick(0, w.random.randrange(len(tile.shape)))
+    extent = tile.shape[dim]
+    if w.loops and w.chance(0.5):
+        step = w.loops[-1].variable
+        total = w.size(w.random.randint(0, step.extent * extent), dynamic=1)
+        return tile.first(f"T.min({extent}, {total} - {step.text} * {extent})", dim)
+    count = w.pick(0, extent, w.random.randint(0, extent), w.random.randint(0, extent))
+    return tile.first(w.size(count, dynamic=0.7 if count > 1 else 1), dim)
 
 
 def dtype_for(w: Writer, source: Tile) -> str:
@@ -152,7 +167,11 @@ def copy_some_rows(w: Writer) -> None:
     else:
         source, target = input_tile(w, tile.shape, tile.dtype, bound=1), tile
     target.buffer.assign(source.buffer.bound)
-    w.emit(f"T.copy({source.first_rows(rows)}, {target.first_rows(rows)})")
+    sides = source.first(rows), target.first(rows)
+    # If only the more local side is cut short, it still sets the extents.
+    if tile.scope != "global" and w.chance(0.3):
+        sides = (sides[0], target.region) if tile is source else (source.region, sides[1])
+    w.emit(f"T.copy({', '.join(sides)})")
 
 
 def transpose(w: Writer) -> None:

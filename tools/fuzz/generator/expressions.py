@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tools.fuzz.generator import numbers
+from tools.fuzz.generator import limits, numbers
 from tools.fuzz.generator.buffers import Buffer, Tile
 from tools.fuzz.generator.numbers import SMALL, Index, Value
 from tools.fuzz.generator.tensors import input_tile
@@ -105,6 +105,8 @@ class Place:
         w = self.w
         if w.chance(0.15):
             return f"({self.condition()} {w.pick('and', 'or')} {self.condition()})"
+        if w.chance(w.farness):
+            return limits.far_condition(w, w.pick(*self.indices or w.blocks))
         a = w.pick(*self.indices) if self.indices else self.uniform()
         operator = w.pick("<", "<=", ">", ">=", "==", "!=")
         match w.weighted({"limit": 3, "parity": 2, "diagonal": 3 * bool(self.indices), "data": 2}):

@@ -6,12 +6,15 @@ they are for, and what is nearly that.
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Callable
 
-from tools.fuzz.generator import control, copies, gemms, numbers, parallel, reductions
+from tools.fuzz.generator import control, copies, gemms, limits, numbers, parallel, reductions
 from tools.fuzz.generator.buffers import Tile
 from tools.fuzz.generator.expressions import Place
-from tools.fuzz.generator.numbers import Value
+from tools.fuzz.generator.numbers import Index, Value
+from tools.fuzz.generator.tensors import output_tile, table, whole_input, whole_output
 from tools.fuzz.generator.writer import Writer
 
 
@@ -77,6 +80,8 @@ def _mask(w: Writer, scores: Tile, kept: Value) -> None:
         condition = w.pick(
             causal, ragged, f"{causal} and {ragged}", Place(w, indices, [scores.buffer]).condition()
         )
+        if w.chance(w.farness):
+            condition = limits.far_condition(w, Index(f"({step} * {n} + j)", w.loops[-1].trips * n))
         w.write(scores, f"{scores.element('ij')} = {kept.text} if {condition} else -3.0")
 
 
@@ -91,3 +96,51 @@ def stream(w: Writer, disturb: Callable[[], None]) -> None:
             parallel.elementwise(w, tile := w.allocate(shape, "float32", "fragment"))
         reductions.reduce_into(w, w.pick("sum", "sum", "max"), tile, 1, total, clear=False)
         disturb()
+
+
+def scaled_sum(w: Writer, disturb: Callable[[], None]) -> None:
+    """A running sum of rows, whose scales may not be finite. So no other statement may use it."""
+    shape, dtype = w.shape(2), w.pick("float32", "float32", "float16")
+    total = copies.fill(w, w.allocate(shape[:1], "float32", "fragment"), 0)
+    w.tiles.remove(total)
+    with control.loop(w, w.pick("serial", "pipelined")):
+        tile = copies.load(w, shape, dtype, w.pick("fragment", "fragment", "shared"))
+        disturb()
+        step, per_row = w.loops[-1].variable, w.pick(1, shape[0])
+        choices = 1, 1, 1, 1, -1, 0, math.inf, -math.inf, math.nan, 2.0**127
+        scales = table(w, w.random.choices(choices, k=step.extent * per_row), "float32")
+        with parallel.each_element(w, shape[:1], "plain"):
+            index = step.text if per_row == 1 else f"{step.text} * {per_row} + j"
+            w.emit(f"{total.element('j')} *= {scales}[{index}]")
+        if w.add(total, w.read(tile).buffer.bound * shape[1]):
+            w.emit(f"T.reduce_sum({tile.region}, {total.region}, dim={tile.axes[1]}, clear=False)")
+    w.emit(f"T.copy({total.region}, {output_tile(w, total.shape, 'float32').region})")
+
+
+def batch(w: Writer, disturb: Callable[[], None]) -> None:
+    """Each block takes one of some sequences of different lengths, which lie end to end in a tensor."""
+    (rows, columns), steps, dtype = w.shape(2), w.pick(1, 2, 3), w.pick("float16", "float32", "int32")
+    most = steps * rows
+    lengths = [w.pick(0, rows, most, *w.random.choices(range(most), k=3)) for _ in range(w.block.extent)]
+    offsets = table(w, [0, *itertools.accumulate(lengths)], "int32")
+    start, stop = w.name("v"), w.name("v")
+    w.emit(f"{start} = {offsets}[{w.block.text}]", defines=start)
+    w.emit(f"{stop} = {offsets}[{w.block.text} + 1]", defines=stop)
+    tensors = [each(w, (sum(lengths) + 1, columns), dtype) for each in (whole_input, whole_output)]
+    end = w.pick(str(steps), f"T.ceildiv({stop} - {start}, {rows})")
+    with control.loop(w, w.pick("pipelined", "pipelined", "serial"), (end, steps)):
+        first = f"{start} + {w.loops[-1].variable.text} * {rows}"
+        source, target = (each.part([first, "0"], (rows, columns)) for each in tensors)
+        last = w.pick(stop, f"T.min({first} + {rows}, {stop})")
+        tile = w.allocate(source.shape, dtype, w.pick("shared", "shared", "fragment"))
+        w.write(tile, f"T.copy({source.until(last)}, {tile.region})")
+        disturb()
+        if w.chance(0.5):
+            # Rows past the end of the sequence are no longer zeros, so a store of them would show.
+            parallel.elementwise(w, tile := w.allocate(source.shape, dtype))
+        if w.chance(0.3) and w.add(target, tile.buffer.bound):
+            w.emit(f"T.atomic_add({target.until(last)}, {w.read(tile).region})")
+        else:
+            w.emit(f"T.copy({w.read(tile).region}, {target.until(last)})")
+        if w.chance(0.5):
+            copies.store(w, tile)

@@ -4,7 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tools.fuzz.generator import control, copies, gemms, idioms, parallel, reductions
+from tools.fuzz.generator import (
+    control,
+    copies,
+    edges,
+    gemms,
+    idioms,
+    narrow,
+    overlap,
+    parallel,
+    reductions,
+    threads,
+    updates,
+)
 from tools.fuzz.generator.numbers import Index
 from tools.fuzz.generator.writer import Writer
 from tools.fuzz.program import Program
@@ -32,9 +44,24 @@ _SIMPLE: dict[Callable[[Writer], object], float] = {
     reductions.reducer: 0.5,
     reductions.atomic: 2,
     gemms.gemm: 3,
+    edges.halo: 1,
+    edges.negative_indices: 1,
+    edges.negative_slices: 0.4,
+    updates.scatter: 3,
+    overlap.views: 1.2,
+    overlap.shift: 1.5,
+    narrow.narrow_integers: 1.2,
     control.variable: 1.5,
     control.leave: 0.7,
     control.synchronize: 0.3,
+}
+_IDIOMS: dict[Callable[[Writer, Callable[[], None]], None], float] = {
+    idioms.matmul: 5,
+    idioms.attention: 2,
+    idioms.stream: 1.5,
+    idioms.scaled_sum: 1,
+    idioms.batch: 1.5,
+    overlap.recurrence: 1,
 }
 _SWITCHES = {key.value: True for key in Key if key.name.startswith("TILEC_DISABLE")} | {
     Key.TL_DISABLE_WARP_SPECIALIZED.value: True,
@@ -74,6 +101,8 @@ def generate(seed: int, target: str) -> Program:
             w.emit(f'T.use_swizzle({w.pick(2, 3)}, order="{w.pick("row", "column")}")')
         with control.observed(w):
             _write_body(w)
+        if w.may_return and w.chance(0.15):
+            threads.return_early(w)
     (kernel,) = w.statements
     switches = {key: value for key, value in _SWITCHES.items() if w.chance(0.06)}
     return Program(w.parameters, tuple(w.declarations), kernel, switches, host)
@@ -105,7 +134,7 @@ def _write_body(w: Writer) -> None:
 
     noise, idiom = (
         w.pick(0, 0.3, 0.6),
-        w.weighted({idioms.matmul: 5, idioms.attention: 4 if w.is_aligned else 2, idioms.stream: 1.5}),
+        w.weighted(_IDIOMS | {idioms.attention: 4} if w.is_aligned else _IDIOMS),
     )
     disturb()
     if w.chance(0.15):
@@ -125,6 +154,8 @@ def _write_statements(w: Writer, count: int, depth: int) -> None:
         if depth >= _MOST_DEPTH or w.chance(0.7 + 0.05 * depth):
             w.weighted(w.kinds)(w)
         elif w.has_groups and w.threads > 64 and not w.group and w.chance(0.5):
+            if w.chance(0.5):
+                threads.share_a_fragment(w)
             for _ in range(w.pick(1, 2)):
                 control.group(w, write_block)
         elif len(w.loops) >= 2 or w.chance(0.35):

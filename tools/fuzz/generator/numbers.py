@@ -31,6 +31,7 @@ WIDENED = {"float4_e2m1fn": "float16", "int4": "int8"}
 ARITHMETIC = [dtype for dtype in EXACT if dtype not in (*FP8, *WIDENED, "uint8")]
 #: Every buffer may hold at least this.
 SMALL = 3
+INT32_MAX = 2**31 - 1
 
 
 class Value(NamedTuple):

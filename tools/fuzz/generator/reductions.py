@@ -14,7 +14,7 @@ from tools.fuzz.generator.parallel import each_element
 from tools.fuzz.generator.tensors import output_tile
 from tools.fuzz.generator.writer import Writer
 
-_ATOMIC = ("float16", "bfloat16", "float32", "float64", "int32", "int64")
+ATOMIC = ("float16", "bfloat16", "float32", "float64", "int32", "int64")
 
 
 def _source(w: Writer) -> Tile | None:
@@ -117,11 +117,11 @@ def reducer(w: Writer) -> None:
 def atomic(w: Writer) -> None:
     """Updates a shared tile, or a tensor that all blocks update and none reads."""
     source, kind = some_tile(w), w.pick("add", "add", "add", "max", "min")
-    target = w.find(lambda x: x.scope == "shared" and x.dtype in _ATOMIC and x.buffer is not source.buffer)
+    target = w.find(lambda x: x.scope == "shared" and x.dtype in ATOMIC and x.buffer is not source.buffer)
     blocks = 1
     if target is None or w.chance(0.6):
         shape = source.shape if w.chance(0.7) else w.shape(1)
-        target = output_tile(w, shape, w.pick(*_ATOMIC, "float32"), w.blocks[: w.pick(0, 1)])
+        target = output_tile(w, shape, w.pick(*ATOMIC, "float32"), w.blocks[: w.pick(0, 1)])
         blocks = math.prod(each.extent for each in w.blocks)
 
     def has_room(bound: int, per_element: int) -> bool:

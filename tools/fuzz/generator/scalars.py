@@ -1,7 +1,7 @@
 """Writes kernels of scalar arithmetic in every dtype, on operands at the edges of each.
 
-The simulator and the reference interpreter share their arithmetic, so these programs test what comes after
-the simulator's stage, and need a GPU to do so. Every operation has one exact result.
+The simulator and the reference interpreter share their arithmetic, which these programs compare with NumPy's.
+With a GPU, they also test what comes after the simulator's stage. Every operation has one exact result.
 """
 
 from __future__ import annotations
@@ -68,7 +68,8 @@ def generate_scalars(seed: int) -> Program:
 
     stored = [dtype for dtype in dtypes if dtype not in _NARROW]
     inputs = [tensor(f"X{n}", generator.choice(stored)) for n in range(_INPUTS)]
-    values, statements = [*inputs, *inputs, "i - 7", "32 * row - 16"], []
+    # With an exclusive or, these are data and not positions, so their sums and products wrap.
+    values, statements = [*inputs, *inputs, "(i ^ 5) - 7", "(32 * row ^ 1) - 17"], []
     for step in range(round(_STORED / share_stored)):
         expression = _expression(generator, generator.choice(dtypes), forms, inputs, values)
         values.append(name := f"v{step}")

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
-from tools.fuzz.generator.buffers import Buffer, Shape, Tile
+from tools.fuzz.generator.buffers import Buffer, Shape, Tile, put
 from tools.fuzz.generator.numbers import SMALL, WIDENED, Index
 from tools.fuzz.generator.writer import Writer
 from tools.fuzz.harness import Tensor
@@ -45,11 +46,54 @@ def output_tile(w: Writer, shape: Shape, dtype: str, owners: Sequence[Index] | N
     return Tile(_tensor(w, "Out", sizes, axes, WIDENED.get(dtype, dtype), SMALL), shape, tuple(origin), axes)
 
 
+def whole_input(w: Writer, shape: Shape, dtype: str) -> Tile:
+    """All of a new tensor, which nothing writes."""
+    return Tile.whole(_tensor(w, "A", list(shape), (), WIDENED.get(dtype, dtype), SMALL))
+
+
+def whole_output(w: Writer, shape: Shape, dtype: str) -> Tile:
+    return Tile.whole(_tensor(w, "Out", list(shape), (), WIDENED.get(dtype, dtype), SMALL))
+
+
+def block_tile(w: Writer, shape: Shape, dtype: str) -> Tile:
+    """A tile of a new tensor, from which no index can reach another block's."""
+    tensor = whole_output(w, (w.block.extent, *shape), dtype)
+    return tensor.part(put(tensor.origin, 0, w.block.text), tensor.shape).without(0)
+
+
+def overlapping_tiles(w: Writer, shape: Shape, dtype: str, is_same: bool) -> tuple[Tile, Tile]:
+    """The block's tiles in two parameters that are one array, or views of it from different starts.
+
+    They have one `Buffer`, so its bound holds for both, and what writes one does not read the other.
+    """
+    dtype, row = WIDENED.get(dtype, dtype), math.prod(shape[1:])
+    shift = 0 if is_same else w.pick(1, 16, row, row * shape[0] // 2 or 1)
+    rows = shape[0] + -(-shift // row)
+    sizes = (w.block.extent * rows, *shape[1:])
+    buffer = w.buffer("X", sizes, dtype, "global")
+    memory = Tensor(dtype, (math.prod(sizes) + shift,), (1,), buffer.base, len(w.parameters))
+    alias, annotation = w.name("X"), f'T.Tensor({sizes}, "{dtype}")'
+    for name, offset in zip((buffer.name, alias), w.pick((0, shift), (shift, 0)), strict=True):
+        view = Tensor(dtype, sizes, (row, 1)[-len(sizes) :], 0, 0, offset, within=memory)
+        w.parameters[name] = Parameter(annotation, view)
+    tile = Tile.whole(buffer)
+    tile = tile.part(put(tile.origin, 0, f"{w.block.text} * {rows}"), shape)
+    return tile, replace(tile, alias=alias)
+
+
+def table(w: Writer, values: Sequence[float], dtype: str) -> str:
+    """The name of a tensor that holds these values."""
+    name, shape = w.name("Table"), (len(values),)
+    argument = Tensor(dtype, shape, (1,), 0, 0, values=tuple(values))
+    w.parameters[name] = Parameter(f'T.Tensor({shape}, "{dtype}")', argument)
+    return name
+
+
 def _arrange(w: Writer, shape: Shape, movers: Sequence[Index]) -> tuple[list[int], list[str], Shape]:
     """A tensor's sizes, and the tile's origin and axes. Each mover steps along an axis or a new dimension."""
     sizes, origin, axes = list(shape), ["0"] * len(shape), list(range(len(shape)))
     for mover in movers:
-        text = f"({mover.extent - 1} - {mover.text})" if w.chance(0.07) else mover.text
+        text = f"({mover.extent - 1} - {mover.text})" if w.chance(0.07) and mover.extent > 1 else mover.text
         if w.chance(0.75) or len(sizes) == 4:
             axis = w.pick(*axes)
             step = f"{text} * {sizes[axis]}"
@@ -61,9 +105,9 @@ def _arrange(w: Writer, shape: Shape, movers: Sequence[Index]) -> tuple[list[int
             origin.insert(at, text)
             axes = [axis + (axis >= at) for axis in axes]
     if w.oddly(0.07):
-        # The tile can start before the tensor does. But what is provably negative counts from the end.
+        # The tile can start before the tensor does. But what is negative at any size counts from the end.
         axis, shift = w.pick(*axes), w.pick(1, 8, 16, -3, -16)
-        is_moved = any(each.extent > 1 and each.text in origin[axis] for each in w.blocks)
+        is_moved = any(each.text in origin[axis] for each in w.blocks)
         may_be_constant = shift > 0 or (is_moved and min(shape) >= -shift)
         origin[axis] += f" + {w.size(shift, dynamic=0.2 if may_be_constant else 1)}"
     return sizes, origin, tuple(axes)

@@ -8,18 +8,16 @@ import random
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
-from tools.fuzz.generator.buffers import Buffer, Shape, Tile
+from tools.fuzz.generator.buffers import Buffer, Item, Shape, Tile
 from tools.fuzz.generator.layouts import fragment_layouts, shared_layouts
-from tools.fuzz.generator.numbers import EXACT, Index
+from tools.fuzz.generator.numbers import EXACT, INT32_MAX, Index
 from tools.fuzz.harness import Tensor
 from tools.fuzz.program import Parameter, Statement
 
 import tilec.language as T
 from tilec.passes.settings import Target
-
-Item = TypeVar("Item")
 
 #: How much of the shared memory programs declare. The compiler passes data through the rest.
 _SHARED_FRACTION = 0.6
@@ -46,6 +44,10 @@ class Writer:
         self.explicitness = self.pick(0, 0, 0, 0.3, 0.8)
         #: How often a buffer is allocated where it is first needed, and not at the top.
         self.locality = self.pick(0, 0, 0.7)
+        #: How often a copy's slice ends before its tile does.
+        self.raggedness = self.pick(0, 0, 0.1, 0.4)
+        #: How often a size, a loop or a condition is written with numbers near the end of int32.
+        self.farness = self.pick(0, 0, 0.1, 0.4)
         #: Extents come from a few, so that the results of statements fit each other.
         self.extents: list[int] = []
         self.threads = 0
@@ -110,14 +112,29 @@ class Writer:
         """A constant or, with probability `dynamic`, a parameter."""
         if not self.chance(dynamic):
             return str(value)
-        name = self.name("n")
+        if value > 0 and self.chance(self.farness / 2):
+            total = INT32_MAX - self.pick(0, 1, 15)
+            return f"T.ceildiv({self.scalar(total)}, {-(-total // value)})"
         if value >= 0 and self.chance(0.4):
             # The compiler knows that a tensor's size is not negative.
+            name = self.name("n")
             annotation = f'T.Tensor((T.dynamic("size_of_{name}"),), "int8")'
             self.parameters[name] = Parameter(annotation, Tensor("int8", (value,), (1,), bound=0, seed=0))
             return f"{name}.shape[0]"
-        self.parameters[name] = Parameter(self.pick("T.int32", "T.int32", "T.int32", "T.int64"), value)
+        return self.scalar(value, self.pick("int32", "int32", "int32", "int64"))
+
+    def scalar(self, value: int, dtype: str = "int32") -> str:
+        name = self.name("n")
+        self.parameters[name] = Parameter(f"T.{dtype}", value)
         return name
+
+    @property
+    def block(self) -> Index:
+        """The block's number in the whole grid."""
+        number = self.blocks[0]
+        for each in self.blocks[1:]:
+            number = Index(f"({number.text} * {each.extent} + {each.text})", number.extent * each.extent)
+        return number
 
     def buffer(self, prefix: str, shape: Shape, dtype: str, scope: str) -> Buffer:
         depth = 0 if scope == "global" else len(self.loops)
