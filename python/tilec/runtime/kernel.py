@@ -253,7 +253,7 @@ class JITKernel(Capturable, Inspectable):
         )
 
     def without_code(self) -> JITKernel:
-        """A copy that holds nothing compiled, and gets it again when it is called."""
+        """A copy that has run nothing, and gets its variants again when it is called."""
         blank = copy.copy(self)
         blank.steps = None
         with deferring_compiles():

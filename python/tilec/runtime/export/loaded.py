@@ -59,10 +59,6 @@ class LoadedKernel(JITKernel):
     def identity(self) -> Hashable:
         return self._checksum, self._requested_target, self.target, self.execution_backend
 
-    def without_code(self) -> JITKernel:
-        # The file may be gone by the time that its code is needed again.
-        return self
-
     def variants_to_save(self, target: str) -> list[Variant]:
         if target not in self.targets:
             raise UnsupportedError(
