@@ -65,7 +65,8 @@ class Harness:
     @functools.cached_property
     def _taking_outputs(self) -> JITKernel:
         """The same code, but its outputs are arguments too."""
-        twin = self._kernel.without_code()
+        # The base class's method gives a copy, where a loaded kernel's own gives that kernel itself.
+        twin = JITKernel.without_code(self._kernel)
         twin.steps = self._kernel.steps
         twin.binder = Binder(twin.signature, outputs=())
         return twin
