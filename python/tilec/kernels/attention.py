@@ -11,6 +11,7 @@ import tilec
 from tilec.kernels import attention_programs as programs
 from tilec.kernels.arguments import HALVES, Spec, check, name_of, refusal, spec_of
 from tilec.kernels.attention_programs import Problem, Tiles
+from tilec.kernels.compiled import MAX_KERNELS
 from tilec.kernels.machine import Machine, machine_of
 from tilec.runtime.torch_ops import custom_op, is_traced, needs_gradient
 
@@ -150,13 +151,13 @@ def _row_bytes(problem: Problem) -> int:
     return 2 * problem.dim
 
 
-@functools.cache
+@functools.lru_cache(MAX_KERNELS)
 def _forward(problem: Problem, machine: Machine) -> tilec.JITKernel:
     program = programs.forward(problem, forward_tiles(problem, machine))
     return tilec.compile(program, out_idx=[-2, -1], target=machine.target, pass_configs=_FAST_MATH)
 
 
-@functools.cache
+@functools.lru_cache(MAX_KERNELS)
 def _backward(problem: Problem, machine: Machine) -> tilec.JITKernel:
     program = programs.backward(problem, backward_tiles(problem, machine))
     return tilec.compile(program, out_idx=[-3, -2, -1], target=machine.target, pass_configs=_FAST_MATH)

@@ -10,13 +10,13 @@ import tilec
 import tilec.language as T
 from tilec.blockscaled import FORMATS, Format, chunk_layout, chunked_shape
 from tilec.kernels.arguments import FLOATS, Spec, check, name_of, one_of, refusal, spec_of
+from tilec.kernels.compiled import MAX_KERNELS
 from tilec.kernels.machine import Machine, machine_of
 from tilec.math import cdiv
 from tilec.runtime.torch_ops import custom_op, is_traced
 
 #: A step along K takes whole chunks of scales in every format.
 _STEP = 128
-_PLANS = 4096
 
 
 class Tiles(NamedTuple):
@@ -73,7 +73,7 @@ def _format_of(name: str, elements: Spec, scales: Spec, device: torch.device) ->
     return by_scale[scales.dtype]
 
 
-@functools.lru_cache(_PLANS)
+@functools.lru_cache(MAX_KERNELS)
 def _plan(
     a: Spec, b: Spec, scale_a: Spec, scale_b: Spec, out_dtype: torch.dtype
 ) -> Callable[..., torch.Tensor]:
@@ -103,7 +103,7 @@ def choose_tiles(M: int, N: int, a: Format, b: Format, machine: Machine) -> Tile
     return next(filter(suits, _CHOICES), _CHOICES[-1])
 
 
-@functools.cache
+@functools.lru_cache(MAX_KERNELS)
 def _kernel(N: int, K: int, left: Format, right: Format, dtype: str, tiles: Tiles, target: str) -> Any:
     M, blocks, all_blocks = T.dynamic("m"), _STEP // left.block, cdiv(K, left.block)
 

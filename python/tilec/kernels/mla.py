@@ -8,6 +8,7 @@ import torch
 
 import tilec
 from tilec.kernels.arguments import HALVES, Spec, check, like_first, name_of, refusal, spec_of
+from tilec.kernels.compiled import MAX_KERNELS
 from tilec.kernels.machine import Machine, machine_of
 from tilec.kernels.mla_program import Problem, Tiles, decode
 from tilec.runtime.torch_ops import custom_op, is_traced
@@ -58,7 +59,7 @@ def choose_tiles(problem: Problem, machine: Machine) -> Tiles:
     )
 
 
-@functools.cache
+@functools.lru_cache(MAX_KERNELS)
 def _kernel(q: Spec, q_pe: Spec, kv: Spec, k_pe: Spec, scale: float | None) -> tilec.JITKernel | None:
     """None if there is nothing to attend to."""
     check("q", q, HALVES, q.device)

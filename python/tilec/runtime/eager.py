@@ -46,7 +46,8 @@ class _Source(NamedTuple):
         if isinstance(value, TensorType):
             return (value.strides if self.is_stride else value.shape)[self.dim]
         if not self.is_stride and element.bits * element.lanes == element.bits >= 8:
-            return value.shape[self.dim]
+            size = value.shape[self.dim]
+            return int(size) if arrays.is_torch(size) else size  # `torch.jit.trace` makes sizes tensors.
         array = arrays.describe(value) or arrays.describe(arrays.borrow(value))
         assert array is not None
         # The host's elements may each pack several of ours, or be one lane of them.
