@@ -33,3 +33,5 @@ class TensorMap:
     #: If set, a byte holds two 4-bit values, which the last dimension's size, box and coordinate count.
     #: In shared memory they stay "packed", or are "padded" with 8 bytes after every 16 values.
     nibbles: Literal["", "packed", "padded"] = ""
+    #: Whether a load rounds its f32 elements to TF32.
+    is_tf32: bool = False

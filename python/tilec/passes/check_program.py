@@ -48,7 +48,8 @@ _SET_BY_PASSES = {
     "tile.alloc": ("stages", "offset"),
     "tile.mbarriers": ("offset",),
     "tile.parallel": ("async",),
-    "tile.gemm": ("instruction", "warps", "async", "chained"),
+    "tile.gemm": ("instruction", "warps", "async", "chained", "rounded_a", "rounded_b"),
+    "tile.bulk_fetch": ("tf32",),
     "tile.reduce": ("partial", "finish"),
 }
 _NOTES_OF_PASSES = (BAND, BY_HAND, DEPTH, EVICTION, OVER_BLOCKS, STARTS_SUM)

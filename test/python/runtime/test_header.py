@@ -21,6 +21,8 @@ from tilec.compiler import Assumptions
 from tilec.dtypes import dtype
 from tilec.ir.host import HostCode, LaunchSite, Parameter, Signature, arithmetic
 from tilec.ir.host.routine import FLOAT_TYPES, INTEGER_TYPES, Block, Op, Routine
+from tilec.plan import TensorMap
+from tilec.runtime.driver.cuda import CudaDevice
 from tilec.runtime.driver.interface import Arguments
 from tilec.runtime.export import c_code, header
 from tilec.runtime.export.bundle import Bundle
@@ -184,6 +186,25 @@ def test_blackwells_small_tensor_maps_lose_bit_85(tmp_path, monkeypatch, state):
         assert k.load(device) == "" == k.launch(1 << 40, 2 << 40, 3 << 40, rows)
         assert state.tensor_maps[0]["address"] == 1 << 40
         assert int.from_bytes(state.launches[-1].arguments[-1], "little") == 2**1024 - 1 - cleared
+
+
+def test_a_product_of_floats_gets_tensor_maps_that_round(tmp_path, monkeypatch, state):
+    @T.prim_func
+    def squared(A: T.Tensor((64, 64)), C: T.Tensor((64, 64))):
+        with T.Kernel(1, threads=128):
+            a, c = T.alloc_shared((64, 32), "float32"), T.alloc_fragment((64, 64), "float32")
+            for k in T.Pipelined(2, num_stages=2):
+                T.copy(A[0, k * 32], a)
+                T.gemm(a, a, c, transpose_B=True, clear_accum=k == 0)
+            T.copy(c, C)
+
+    maps = [TensorMap(*fields) for fields in launcher(squared, tmp_path).check(monkeypatch, 1 << 40, 2 << 40)]
+    tfloat32, uint32 = 11, 2
+    assert [(each["type"], each["strides"]) for each in state.tensor_maps] == [
+        (tfloat32, [256]),
+        (uint32, [256]),
+    ]
+    assert [CudaDevice.map_format(None, each)[0] for each in maps] == [tfloat32, uint32]
 
 
 def test_scratch_is_freed_and_a_refused_call_launches_nothing(tmp_path, monkeypatch, state):

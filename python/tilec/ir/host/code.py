@@ -172,9 +172,10 @@ class _Translator:
     def _tensor_map(self, op: Op, operands: list[str]) -> None:
         element_bytes, swizzle_bytes, *box = (str(int(number)) for number in op.attributes)
         address, sizes, strides = operands[0], operands[1 : 1 + len(box)], operands[1 + len(box) :]
-        element_bytes, padding = ("1", ["16", "'padded'"]) if element_bytes == "0" else (element_bytes, [])
+        conversions = {"0": ["1", "16", "'padded'"], "3": ["4", "16", "''", "True"]}
+        element_bytes, *conversion = conversions.get(element_bytes, [element_bytes])
         strides = [f"{stride} * {element_bytes}" for stride in strides]
-        fields = [address, element_bytes, *map(_tuple, (sizes, strides, box)), swizzle_bytes, *padding]
+        fields = [address, element_bytes, *map(_tuple, (sizes, strides, box)), swizzle_bytes, *conversion]
         self._emit(f"{self._define(op.results[0])} = services.tensor_map({', '.join(fields)})")
 
     def _launch(self, op: Op, operands: list[str]) -> None:

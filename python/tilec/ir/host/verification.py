@@ -132,7 +132,7 @@ class _Verifier:
                 return "i", ""
             case "scratch", ():
                 return "i", "i"
-            case "tensor_map", (0 | 1 | 2 | 4 | 8, 0 | 16 | 32 | 64 | 128, *box) if 1 <= len(box) <= 5:
+            case "tensor_map", (0 | 1 | 2 | 3 | 4 | 8, 0 | 16 | 32 | 64 | 128, *box) if 1 <= len(box) <= 5:
                 _require(all(1 <= extent <= 256 for extent in box), problem)
                 return "i" * (1 + 2 * len(box)), "m"
             case "launch", (number,):

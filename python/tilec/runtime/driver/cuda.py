@@ -153,9 +153,9 @@ class CudaDevice(Device):
     def map_format(self, tensor_map: TensorMap) -> tuple[int, ...]:
         api, swizzle = _api(), f"{tensor_map.swizzle_bytes}B" if tensor_map.swizzle_bytes else "NONE"
         swizzle += "_ATOM_32B" if tensor_map.swizzle_atom_bytes == 32 else ""
-        # Copies move bits, so only the width of the element type matters.
+        # Other copies move bits, so only the width of the element type matters.
         types = {
-            "": f"UINT{8 * tensor_map.element_bytes}",
+            "": "TFLOAT32" if tensor_map.is_tf32 else f"UINT{8 * tensor_map.element_bytes}",
             "packed": "16U4_ALIGN8B",
             "padded": "16U4_ALIGN16B",
         }

@@ -26,6 +26,8 @@ from tilec.sim.queues import Queue
 from tilec.sim.values import GARBAGE_BYTE, attribute, case_of
 
 _SHARED_ALIGNMENT = 128
+#: Of a significand from 0.5 to 1, as `frexp` gives it.
+_TF32_DIGITS, _LEAST_EXPONENT = 11, -125
 
 
 def _bytes(map: TensorMap, count: int) -> int:
@@ -44,6 +46,7 @@ def _check_map(map: TensorMap) -> None:
     rules = {
         "1 to 5 dimensions": 1 <= len(map.box) <= 5,
         "elements of 1, 2, 4 or 8 bytes": map.element_bytes in (1, 2, 4, 8),
+        "elements of 4 bytes for TF32": map.element_bytes == 4 or not map.is_tf32,
         "an address that is a multiple of 16": map.address % 16 == 0,
         "sizes from 1 to 2^32": all(1 <= size <= 2**32 for size in map.sizes),
         "a contiguous last dimension": map.strides_bytes[-1] == map.element_bytes,
@@ -82,6 +85,12 @@ def _shared_chunks(
     """Where each 16 bytes of a box lie. With a swizzle, a narrower row still takes its whole width."""
     starts = address + np.arange(rows)[:, None] * (swizzle_bytes or row_bytes)
     return swizzle(starts + np.arange(0, row_bytes, CHUNK_BYTES), swizzle_bytes, atom_bytes).ravel()
+
+
+def _round_to_tf32(values: np.ndarray) -> np.ndarray:
+    """To nearest even, so what is within half a step of the largest f32 overflows."""
+    exponents = np.maximum(np.frexp(values)[1], _LEAST_EXPONENT) - _TF32_DIGITS
+    return np.ldexp(np.rint(np.ldexp(values.astype(np.float64), -exponents)), exponents).astype(np.float32)
 
 
 class _Box:
@@ -150,6 +159,8 @@ class _Box:
         data = np.zeros(self._shape, np.uint8)
         if self._tensor is not None:
             data[self._inside] = self._tensor
+        if self.map.is_tf32:
+            data = _round_to_tf32(data.view(np.float32)).view(np.uint8)
         if self._is_padded:
             return np.pad(data.reshape(-1, 8), ((0, 0), (0, 8)), constant_values=GARBAGE_BYTE)
         return data.reshape(-1, CHUNK_BYTES)

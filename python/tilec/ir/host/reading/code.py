@@ -131,7 +131,8 @@ class _Reader:
                 sizes[-1], box[-1] = self._derive("ceildivsi", sizes[-1], two), box[-1] // 2
             strides = [*(self._derive("divsi", stride, two) for stride in strides[:-1]), self._constant(1)]
         operands = (self.numbers[tensor.operands[0]], *sizes, *strides)
-        attributes = (0 if is_padded else max(bits // 8, 1), op.attributes["swizzle"].value, *box)
+        element = 0 if is_padded else 3 if "tf32" in op.attributes else max(bits // 8, 1)
+        attributes = (element, op.attributes["swizzle"].value, *box)
         self.ops.append(Op("tensor_map", operands, self.define(op.results), attributes))
 
     def _cache_window(self, op: ir.OpView) -> None:
