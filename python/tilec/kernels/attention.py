@@ -39,8 +39,9 @@ def _attention(
     if q.numel() == 0 or k.numel() == 0:
         out, norms = _results(q)
         return out.zero_(), norms.zero_()
-    out, norms = _forward(problem, machine_of(q.device))(q, k, v)
-    return out, norms
+    # The kernel leaves the padding unwritten, which an output of its own may not be.
+    norms = q.new_empty(problem.rows_shape, dtype=torch.float32)
+    return _forward(problem, machine_of(q.device))(q, k, v, norms), norms
 
 
 def _attention_to_keep(
@@ -154,7 +155,7 @@ def _row_bytes(problem: Problem) -> int:
 @functools.lru_cache(MAX_KERNELS)
 def _forward(problem: Problem, machine: Machine) -> tilec.JITKernel:
     program = programs.forward(problem, forward_tiles(problem, machine))
-    return tilec.compile(program, out_idx=[-2, -1], target=machine.target, pass_configs=_FAST_MATH)
+    return tilec.compile(program, out_idx=-2, target=machine.target, pass_configs=_FAST_MATH)
 
 
 @functools.lru_cache(MAX_KERNELS)

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tilec.dtypes import dtype
+from tilec.environment import is_set
 from tilec.errors import ArgumentError
 from tilec.layout.shared import round_up
 from tilec.plan import Allocation, TensorMap
@@ -50,16 +51,23 @@ def gpu_backend(variant: Variant, place: Place) -> Backend:
     return run
 
 
-def simulator_backend(variant: Variant, parameters: Sequence[Parameter]) -> Backend:
-    """`parameters` are those that the objects belong to."""
+def simulator_backend(variant: Variant, inputs: Sequence[Parameter], outputs: Sequence[Parameter]) -> Backend:
+    """The objects belong to `inputs` and then to `outputs`."""
     from tilec.sim import RESIDENT_BLOCKS
+    from tilec.sim.sanitizer.bounds import check_bounds
+    from tilec.sim.sanitizer.fresh import check_outputs, with_fresh_outputs
 
     def run(values: list[Any], objects: Sequence[Any]) -> None:
-        with launches_on_host(variant, parameters, objects, values) as launches:
-            for launch in launches:
+        with _on_host([*inputs, *outputs], objects, values) as given:
+            allocations = with_fresh_outputs(given, len(outputs))
+            check_bounds(variant.lowered.asm.get("tile"), values, allocations)
+            services = _Services(Place("numpy", "cpu"), TensorMap)
+            for launch in _host_launches(variant, services, values, allocations):
                 if launch.site.is_persistent:
                     launch = launch._replace(grid=(min(launch.grid[0], RESIDENT_BLOCKS), 1, 1))
                 launch.run(variant.simulator)
+            if is_set("TILEC_SANITIZE"):
+                check_outputs(allocations, next((site.where for site in reversed(variant.host.sites)), None))
 
     return run
 
@@ -93,21 +101,34 @@ def launches_on_host(
 ) -> Iterator[list[HostLaunch]]:
     with _on_host(parameters, objects, values) as allocations:
         services = _Services(Place("numpy", "cpu"), TensorMap)
-        launches = variant.plan(services, values)
-        allocations += [Allocation("scratch", array.ctypes.data, array.nbytes) for array in services.memory]
-        yield [
-            HostLaunch(variant.host.sites[number], grid, arguments, allocations)
-            for number, grid, arguments, _ in launches
-        ]
+        yield _host_launches(variant, services, values, allocations)
 
 
-def reference_backend(text: str, parameters: Sequence[Parameter]) -> Backend:
+def _host_launches(
+    variant: Variant, services: _Services, values: list[Any], given: Sequence[Allocation]
+) -> list[HostLaunch]:
+    from tilec.sim.sanitizer.fresh import Fresh
+
+    launches = variant.plan(services, values)
+    scratch = [Fresh("scratch", array.ctypes.data, array.nbytes) for array in services.memory]
+    zeros = [Allocation("scratch", array.ctypes.data, array.nbytes) for array in services.zeros]
+    return [
+        HostLaunch(variant.host.sites[number], grid, arguments, [*given, *scratch, *zeros])
+        for number, grid, arguments, _ in launches
+    ]
+
+
+def reference_backend(text: str, inputs: Sequence[Parameter], outputs: Sequence[Parameter]) -> Backend:
     from tilec.sim.reference import Interpreter
+    from tilec.sim.sanitizer.bounds import check_bounds
+    from tilec.sim.sanitizer.fresh import with_fresh_outputs
 
     interpreter = Interpreter(text)
 
     def run(values: list[Any], objects: Sequence[Any]) -> None:
-        with _on_host(parameters, objects, values) as allocations:
+        with _on_host([*inputs, *outputs], objects, values) as given:
+            allocations = with_fresh_outputs(given, len(outputs))
+            check_bounds(text, values, allocations)
             interpreter.run(values, allocations)
 
     return run
@@ -116,11 +137,12 @@ def reference_backend(text: str, parameters: Sequence[Parameter]) -> Backend:
 class _Services:
     """Serves the host code of one call, and keeps its scratch memory alive."""
 
-    __slots__ = ("_encode", "_place", "memory")
+    __slots__ = ("_encode", "_place", "memory", "zeros")
 
     def __init__(self, place: Place, encode: Callable[..., Any]) -> None:
         self._place, self._encode = place, encode
         self.memory: list[Any] = []
+        self.zeros: list[Any] = []
 
     def scratch(self, size_bytes: int) -> int:
         if size_bytes < 0:
@@ -134,7 +156,8 @@ class _Services:
         # A tensor map cannot be empty. A row of zeros that nothing else sees reads and writes just the same.
         _, element_bytes, sizes, _, box, *swizzling = fields
         address, outer = self.scratch(2 * _ROW_BYTES), len(sizes) - 1
-        self.memory[-1][:] = 0
+        self.zeros.append(self.memory.pop())
+        self.zeros[-1][:] = 0
         sizes, strides = (*[1] * outer, _ROW_BYTES // element_bytes), (*[_ROW_BYTES] * outer, element_bytes)
         return self._encode(round_up(address, _ROW_BYTES), element_bytes, sizes, strides, box, *swizzling)
 

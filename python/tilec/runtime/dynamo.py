@@ -7,10 +7,12 @@ Those must be plain constants, so objects go by their ids and everything else as
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch._dynamo.guards import install_guard
+from torch._dynamo.source import GlobalStateSource
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from tilec.dtypes import dtype
@@ -18,6 +20,7 @@ from tilec.runtime import capture, torch_ops
 from tilec.runtime.autotuner import TunedFunction
 from tilec.runtime.eager import Eager
 from tilec.runtime.functions import Factory
+from tilec.runtime.guards import Guards
 from tilec.runtime.kernel import JITKernel
 
 Arguments = tuple[Any, ...]
@@ -69,7 +72,19 @@ def _compiled_operator(function: int, arguments: Any, keywords: Any) -> tuple[st
     """The operator's name, and those of its parameters."""
     with torch.utils._python_dispatch._disable_current_modes():
         kernel = capture.with_id(function).compile(*_restore(arguments), **_restore(keywords))
+    _guard_graph(capture.with_id(function).guards_of(kernel))
     return torch_ops.define_implicit(kernel), tuple(each.name for each in kernel.binder.inputs)
+
+
+def _guard_graph(alternatives: Sequence[Guards]) -> None:
+    """Has Dynamo trace again once a value that the function read has changed."""
+
+    def add(builder: Any, _: Any) -> None:
+        builder.guard_manager.root.add_lambda_guard(
+            lambda _: any(guards.hold() for guards in alternatives), ["what a @tilec.jit function read"], None
+        )
+
+    install_guard(GlobalStateSource().make_guard(add))
 
 
 def _can_sketch(value: Any) -> bool:

@@ -280,9 +280,9 @@ class JITKernel(Capturable, Inspectable):
         return gpu if gpu and gpu.runs(self.target) else None
 
     def _backend(self, place: Place, assumptions: Assumptions) -> tuple[Variant | None, backends.Backend]:
-        owners = [*self.binder.inputs, *self.binder.outputs]
+        owners = self.binder.inputs, self.binder.outputs
         if self.execution_backend == "reference":
-            return None, backends.reference_backend(self.prim_func.text, owners)
+            return None, backends.reference_backend(self.prim_func.text, *owners)
 
         if self.execution_backend == "auto" and place.gpu is not None:
             gpu = driver.device(place.gpu)
@@ -305,7 +305,7 @@ class JITKernel(Capturable, Inspectable):
                 )
             _announce_simulation(self.target)
         variant = self._variant(self.target, assumptions)
-        return variant, backends.simulator_backend(variant, owners)
+        return variant, backends.simulator_backend(variant, *owners)
 
     def _target_for(self, gpu: driver.Device) -> str:
         return self._requested_target or gpu.best_target or self.target

@@ -98,7 +98,8 @@ class Simulator:
             memory = GlobalMemory(allocations)
 
             def start_trace(garbage: Garbage) -> Trace:
-                return Trace(program, self._machine.warp_width, memory, _pointers(kernel, values), garbage)
+                pointers = _pointers(kernel, values)
+                return Trace(program, self._machine.warp_width, memory, pointers, garbage, allocations)
 
             def prepare(trace: Trace | None, step_limit: float) -> Launch:
                 schedule = Schedule(step_limit) if seed is None else SeededSchedule(seed, step_limit)
@@ -117,6 +118,7 @@ class Simulator:
                 check_garbage(
                     launch.trace, start_trace, lambda trace: _run(prepare(trace, limit), cooperative)
                 )
+                launch.trace.finish()
 
 
 def _default_seed() -> int | None:

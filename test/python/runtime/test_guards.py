@@ -367,6 +367,22 @@ def test_a_tuned_function_is_checked_again_if_its_program_changes(monkeypatch):
     assert [result.config["salt"] for result in results] == [2, 1, 1] and results[1] is results[2]
 
 
+@pytest.mark.parametrize("form", [eager, factory])
+def test_a_graph_of_torch_compile_follows_a_change(form):
+    function, graphs = form(gain), []
+
+    @torch.compile(fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph)
+    def model(out):
+        function(out)
+        return out * 10
+
+    torch.compiler.reset()
+    for value in (1, 1, 2, 1):
+        set_gain(value)
+        assert model(torch.zeros(1)).item() == 10 * value
+    assert len(graphs) == 2
+
+
 def test_the_kernel_that_was_used_longest_ago_is_dropped(monkeypatch):
     monkeypatch.setattr(table, "CAPACITY", 4)
     function, kernels = eager(gain), []

@@ -30,6 +30,9 @@ from tilec.sim.values import Value, attribute, type_of
 
 _WARP = 32
 
+#: Is shown each op before it runs: its node, the frame, the operands' values and the block's index.
+Observer = Callable[[Node, Frame, Sequence[Value], Sequence[int]], None]
+
 
 class Interpreter:
     def __init__(self, text: str) -> None:
@@ -39,18 +42,20 @@ class Interpreter:
         self._types = [type_of(argument) for argument in block.arguments]
         self._body = read_body(block, {})
 
-    def run(self, arguments: Sequence[float], allocations: Sequence[Allocation]) -> None:
+    def run(
+        self, arguments: Sequence[float], allocations: Sequence[Allocation], observer: Observer | None = None
+    ) -> None:
         """Takes a number for each of the function's arguments. Pointers are within `allocations`."""
         with np.errstate(all="ignore"):
             values = [type.argument(number) for type, number in zip(self._types, arguments, strict=True)]
-            _Call(allocations).run(self._body, values)
+            _Call(allocations, observer).run(self._body, values)
 
 
 class _Call:
     """Each method whose name is that of an op takes its node, the frame and the operands' values."""
 
-    def __init__(self, allocations: Sequence[Allocation]) -> None:
-        self._memory = GlobalMemory(allocations)
+    def __init__(self, allocations: Sequence[Allocation], observer: Observer | None) -> None:
+        self._memory, self._observer = GlobalMemory(allocations), observer
         self._scratch: list[Memory] = []
         self._launches: list[tuple[Node, Frame, list[Value]]] = []
         #: Which threads of the running block have not exited. None on the host.
@@ -106,6 +111,8 @@ class _Call:
             if not len(frame):
                 break
             operands = frame.get(node.operands)
+            if self._observer:
+                self._observer(node, frame, operands, self._member.index)
             if node.function:
                 frame.values[node.results[0]] = node.function(*operands)
                 continue

@@ -33,6 +33,11 @@ class Fresh(Allocation):
         return np.zeros(self.size_bytes, np.bool_)
 
 
+def bytes_of(allocation: Allocation) -> np.ndarray:
+    """The memory itself."""
+    return np.asarray((ctypes.c_uint8 * allocation.size_bytes).from_address(allocation.address))
+
+
 def with_fresh_outputs(allocations: Sequence[Allocation], outputs: int) -> list[Allocation]:
     """The last `outputs` of `allocations` are those that the call has made."""
     first = len(allocations) - outputs
@@ -63,9 +68,7 @@ class FreshBytes:
     def __init__(self, allocation: Fresh) -> None:
         self.allocation = allocation
         self._states = allocation.is_written * np.uint8(_WRITTEN)
-        self._bytes = np.ctypeslib.as_array(
-            (ctypes.c_uint8 * allocation.size_bytes).from_address(allocation.address)
-        )
+        self._bytes = bytes_of(allocation)
 
     def _offsets(self, addresses: np.ndarray, size: int) -> np.ndarray:
         return addresses[:, None] - self.allocation.address + np.arange(size)
