@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from tools.fuzz.generator import (
     control,
@@ -96,14 +97,17 @@ def generate(seed: int, target: str) -> Program:
         host = f"for launch in range({w.size(1, dynamic=1)}):"
         w.uniforms.append(Index("launch", 1))
         w.may_return = False
-    with w.under(f"{launch}{w.threads}{ending}", simpler=(f"{launch}128{ending}",) * (w.threads != 128)):
+    with w.under(f"{launch}{w.threads}{ending}"):
         if len(grid) > 1 and w.chance(0.2):
             w.emit(f'T.use_swizzle({w.pick(2, 3)}, order="{w.pick("row", "column")}")')
         with control.observed(w):
             _write_body(w)
-        if w.may_return and w.chance(0.15):
+        if returns_early := w.may_return and w.chance(0.15):
             threads.return_early(w)
     (kernel,) = w.statements
+    # With other threads, a group might not exist, or a thread's number might be too large for an index.
+    if w.threads != 128 and not (w.has_groups or returns_early):
+        kernel = replace(kernel, simpler=(f"{launch}128{ending}",))
     switches = {key: value for key, value in _SWITCHES.items() if w.chance(0.06)}
     return Program(w.parameters, tuple(w.declarations), kernel, switches, host)
 
