@@ -180,6 +180,7 @@ def Tile_GemmOp : Tile_Op<"gemm", [AttrSizedOperandSegments]> {
     complete only at the `tile.await` that covers it. `chained` says that only
     such gemms have touched `c` since a `tile.fence` or a gemm without it.
     `rounded_a` and `rounded_b` say that the operand already holds TF32 values.
+    With `truncate`, f32 operands lose their low bits instead of being rounded.
 
     ```mlir
     tile.gemm %shared, %shared into %fragment {transpose_b}
@@ -205,7 +206,7 @@ def Tile_GemmOp : Tile_Op<"gemm", [AttrSizedOperandSegments]> {
                                                  [DenseArrayCount<2>]>>:$warps,
                        UnitAttr:$manual, UnitAttr:$pair, UnitAttr:$async,
                        UnitAttr:$chained, UnitAttr:$rounded_a,
-                       UnitAttr:$rounded_b);
+                       UnitAttr:$rounded_b, UnitAttr:$truncate);
   let assemblyFormat = [{
     $a `,` $b `into` $c (`clear` $clear^)?
     (`scales` `(` $scale_a^ `,` $scale_b `:` type($scale_a) `,` type($scale_b) `)`)?

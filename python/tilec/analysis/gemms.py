@@ -30,7 +30,9 @@ def form_of_addition(gemm: ir.OpView) -> tuple[ir.Value, ir.Type, bool]:
 
 
 def is_tf32_gemm(gemm: ir.OpView) -> bool:
-    """Whether NVIDIA's tensor cores would take the operands of `gemm` as TF32."""
+    """Whether NVIDIA's tensor cores would take the operands of `gemm` as TF32, rounded beforehand."""
+    if "truncate" in gemm.attributes:
+        return False
     return _holds_f32(gemm.a) and _holds_f32(gemm.b) and gemm.c.type.element_type.width <= 32
 
 

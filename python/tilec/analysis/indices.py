@@ -28,6 +28,8 @@ from tilec.layout.index import LARGEST_SIZE, Guard, Index, Variable, guard
 _MAX_TERMS = 24
 #: No size or stride of a tensor comes near this.
 _MAX_SIZE = 1 << 48
+#: With these second operands, the ops bring a 64-bit position into 32 bits.
+INT32_LIMITS = {"arith.minsi": 2**31 - 1, "arith.maxsi": -(2**31)}
 
 
 def trip_count(loop: ir.OpView) -> int | None:
@@ -178,9 +180,9 @@ class Indices:
             pick = min if name == "minsi" else max
             if (a - b).high <= 0 or (a - b).low >= 0:
                 return a if ((a - b).high <= 0) == (pick is min) else b
-            return self._unknown(
-                value, pick(a.low, b.low), pick(a.high, b.high), math.gcd(a.multiple, b.multiple)
-            )
+            # A position that saturates is past every element, so its alignment need not be given up.
+            multiple = a.multiple if b == INT32_LIMITS[f"arith.{name}"] else math.gcd(a.multiple, b.multiple)
+            return self._unknown(value, pick(a.low, b.low), pick(a.high, b.high), multiple)
         if name == "andi" and max(a.low, b.low) >= 0:
             high = min(side.high for side in (a, b) if side.low >= 0)
             return self._unknown(value, 0, high, max(side.multiple & -side.multiple for side in (a, b)))

@@ -17,12 +17,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from tilec._mlir import ir
-from tilec.analysis.indices import Indices, divisor_of_remainder
+from tilec.analysis.indices import INT32_LIMITS, Indices, divisor_of_remainder
 from tilec.ir.scalars import constant_value
 from tilec.ir.walk import is_produced_by
 from tilec.layout.index import Atom, Field, Index, Product, Variable, Xor
-
-_INT32_LIMITS = {"arith.minsi": 2**31 - 1, "arith.maxsi": -(2**31)}
 
 
 class _Digit(NamedTuple):
@@ -164,8 +162,8 @@ def _unsaturated(value: object) -> ir.Value | None:
     """The 64-bit integer that `value` brings into 32 bits. No element is at the limits that it may hit."""
     if not isinstance(value, ir.Value):
         return None
-    if is_produced_by(value, *_INT32_LIMITS):
-        return value.owner.lhs if constant_value(value.owner.rhs) == _INT32_LIMITS[value.owner.name] else None
+    if is_produced_by(value, *INT32_LIMITS):
+        return value.owner.lhs if constant_value(value.owner.rhs) == INT32_LIMITS[value.owner.name] else None
     wide = value.owner.operands[0] if is_produced_by(value, "arith.trunci") else value
     is_remainder = is_produced_by(wide, "arith.subi") and divisor_of_remainder(wide.owner) is not None
     return wide if wide != value and is_remainder else None

@@ -392,7 +392,8 @@ def _needs_64_bits(name: str, a: Scalar, b: Scalar) -> bool:
     """Whether a position that overflowed int32 would change the result."""
     if name not in (*_ORDERINGS, *_DIVISIONS):
         return False
-    if name == "floormod" and isinstance(b, Constant) and b.value > 0 and b.value.bit_count() == 1:
+    divisor = b.value if name in _DIVISIONS and isinstance(b, Constant) else 0
+    if divisor == 1 or (name == "floormod" and divisor > 0 and divisor.bit_count() == 1):
         return False
     return any(each.is_position and ranges.may_overflow(each) for each in (a, b))
 
@@ -491,15 +492,13 @@ def ceildiv(a: Any, b: Any) -> Any:
     if any(isinstance(x, Value) and x.dtype.is_float for x in (a, b)):
         raise error("T.ceildiv is for integers; for floats use T.ceil(a / b)")
     if not any(isinstance(x, Value) for x in (a, b)):
-        return -(-a // b)
+        return (a + b - 1) // b
     return _divide_rounding_up(a, b)
 
 
 @lanewise
 def _divide_rounding_up(dividend: Any, divisor: Any) -> Scalar:
-    a, b = exact(scalar(dividend)), exact(scalar(divisor))
-    type = promote(scalar(dividend).dtype, scalar(divisor).dtype)
-    rounded_up = a + (b - 1)
-    may_wrap = rounded_up is not a and ranges.bounds(rounded_up) == integer_range(rounded_up.dtype)
-    quotient = a // b + (a % b != 0) if may_wrap or ranges.bounds(b)[0] <= 0 else rounded_up // b
-    return saturated(quotient) if type == INT32 else quotient
+    a, b = scalar(dividend), scalar(divisor)
+    if (total := a + (b - 1)).dtype.kind == "uint" and total.dtype.bits >= 32:
+        return a // b + (a % b != 0)
+    return saturated(exact(total) // exact(b)) if total.dtype == INT32 else total // b

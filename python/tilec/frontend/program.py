@@ -26,6 +26,7 @@ from tilec.frontend.source import error, user_line
 from tilec.frontend.tracer import Tracer, current
 from tilec.frontend.values import Reference
 from tilec.ir.context import FORMAT_VERSION, diagnostics_as, location_of, new_context, parse, to_text
+from tilec.ir.walk import walk
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,8 @@ def trace(
         tracer.close(tracer.program, "func.return")
         tracer.erase_unused()
         op = tracer.program.block.owner.operation
+        if _counts_on_truncation(function, module):
+            tracer.signature.pass_configs.setdefault("tilec.disable_tf32_rounding", True)
         tracer.signature.finish(op)
         flatten_parallel_loops(op)
         with diagnostics_as():
@@ -109,6 +112,18 @@ def _tracing(
         tracer = Tracer(block, Signature(block, list(types), constants))
         with tracer.activated(), mistakes.explained():
             yield tracer, module
+
+
+def _counts_on_truncation(function: Any, module: ir.Module) -> bool:
+    """Whether a program has gemms of float32 and is in a file that imports `tilelang`.
+
+    TileLang truncates such operands to TF32, so its libraries add half a step to them first. Rounding would
+    count that twice.
+    """
+    if not any(str(gemm.a.type.element_type) == "f32" for gemm in walk(module.operation, "tile.gemm")):
+        return False
+    modules = (each for each in function.__globals__.values() if inspect.ismodule(each))
+    return any(each.__name__.partition(".")[0] == "tilelang" for each in modules)
 
 
 def _run(function: Any, types: Mapping[str, Any], values: Mapping[str, Any]) -> None:

@@ -29,6 +29,8 @@ class Options:
     tensor_memory: bool = True
     issuer: bool = True
     multicast: bool = True
+    #: Without it the tensor cores truncate f32 operands.
+    tf32_rounding: bool = True
     #: Without them the author places the barriers for accesses outside tile operations.
     barriers: bool = True
     #: Without them the author keeps every global access in range.

@@ -88,7 +88,7 @@ def _guard_move(loop: ir.OpView, load: ir.OpView, source: Box, target: Box, indi
         if math.prod(shape) <= _MOST_HELD * thread_count(loop):
             _move_whole(loop, load, shape)
         else:
-            _move_in_chunks(loop, load, shape, sides, extents)
+            _move_in_chunks(loop, load, shape, *_rise(loop, sides, extents))
     build.move_to_end([loop], branch.then_block)
 
 
@@ -135,10 +135,19 @@ def _move_whole(loop: ir.OpView, load: ir.OpView, shape: Sequence[int]) -> None:
             _half(loop, load, list(block.arguments), held, list(block.arguments), is_reading)
 
 
-def _move_in_chunks(
-    loop: ir.OpView, load: ir.OpView, shape: Sequence[int], sides: Sequence[_Side], extents: Sequence[Index]
-) -> None:
-    source, target = sides
+def _rise(
+    loop: ir.OpView, sides: Sequence[_Side], extents: Sequence[Index]
+) -> tuple[ir.Value, list[ir.Value]]:
+    """Iteration `(i, j, ...)` moves its element up if `offset + i * drifts[0] + j * drifts[1] + ... > 0`."""
+    (source, target), builder = sides, Builder(block_of(loop))
+    offset = builder.integer(Index(), 64)
+    if (source.box.base, source.box.dims) == (target.box.base, target.box.dims):
+        # A shift: whatever the strides, the first coordinate that differs decides.
+        for dim in reversed(source.box.dims):
+            shift = builder.integer(target.box.origin[dim] - source.box.origin[dim], 64)
+            offset = builder.select(builder.compare("ne", shift, 0), shift, offset)
+        return offset, []
+
     rising = [Index(-abs(source.width - target.width))]
     for side in sides:
         spans = (step * extent for step, extent in zip(side.steps[1:], extents[1:], strict=True))
@@ -148,17 +157,20 @@ def _move_in_chunks(
         f"`{label_of(source.box.base)}` overlaps `{label_of(target.box.base)}` in another order or type; "
         "copy it through a buffer",
     )
+    drifts = [builder.integer(b - a, 64) for a, b in zip(source.steps, target.steps, strict=True)]
+    return builder.integer(target.start - source.start, 64), drifts
 
+
+def _move_in_chunks(
+    loop: ir.OpView, load: ir.OpView, shape: Sequence[int], offset: ir.Value, drifts: Sequence[ir.Value]
+) -> None:
     word, i64, size = integer_type(32), integer_type(64), thread_count(loop) * _CHUNK_PER_THREAD
-    builder = Builder(block_of(loop))
     held = build.alloc(label_of(load.buffer), [size], load.buffer.type.element_type, FRAGMENT)
     counts = [arith.extsi(i64, extent) for extent in loop.operands]
     total = functools.reduce(arith.muli, counts)
     last = arith.trunci(word, arith.divui(arith.subi(total, constant(1, i64)), constant(size, i64)))
-    offset = builder.integer(target.start - source.start, 64)
-    drifts = [builder.integer(b - a, 64) for a, b in zip(source.steps, target.steps, strict=True)]
 
-    for moves_up in (False, True):
+    for moves_up, direction in enumerate((arith.CmpIPredicate.sle, arith.CmpIPredicate.sgt)):
         with build.serial(i32(0), arith.addi(last, i32(1))) as chunks:
             chunk = arith.subi(last, chunks.induction_variable) if moves_up else chunks.induction_variable
             first = arith.muli(arith.extsi(i64, chunk), constant(size, i64))
@@ -168,8 +180,9 @@ def _move_in_chunks(
                     point = _unflatten(number, counts)
                     long = itertools.compress(point, (each > 1 for each in shape))
                     rise = functools.reduce(arith.addi, map(arith.muli, long, drifts), offset)
-                    is_its_turn = builder.compare("sgt" if moves_up else "sle", rise, 0)
-                    with build.when(arith.andi(builder.compare("slt", number, total), is_its_turn)):
+                    is_its_turn = arith.cmpi(direction, rise, constant(0, i64))
+                    is_inside = arith.cmpi(arith.CmpIPredicate.slt, number, total)
+                    with build.when(arith.andi(is_inside, is_its_turn)):
                         variables = [arith.trunci(word, each) for each in point]
                         _half(loop, load, variables, held, slot, is_reading)
 

@@ -38,6 +38,9 @@ _BY_TMA = ("tile.bulk_load", "tile.bulk_fetch")
 
 def copy_exact_operands(kernel: ir.OpView, settings: Settings) -> None:
     """Afterwards a gemm whose instruction the author chose reads no buffer that `must_stay_exact`."""
+    for gemm in () if settings.options.tf32_rounding else walk(kernel, "tile.gemm"):
+        if is_tf32_gemm(gemm):
+            gemm.attributes["truncate"] = ir.UnitAttr.get()
     uses = [
         (gemm, number)
         for gemm in walk(kernel, "tile.gemm")

@@ -30,6 +30,7 @@ class PassConfigKey(enum.StrEnum):
     TILEC_DISABLE_TENSOR_MEMORY = "tilec.disable_tensor_memory"
     TILEC_DISABLE_ISSUER = "tilec.disable_issuer"
     TILEC_DISABLE_MULTICAST = "tilec.disable_multicast"
+    TILEC_DISABLE_TF32_ROUNDING = "tilec.disable_tf32_rounding"
 
     # The rest steer parts of TileLang that tilec does not have. They are accepted and change nothing.
     CUDA_KERNELS_OUTPUT_DIR = "cuda.kernels_output_dir"
@@ -113,6 +114,7 @@ def options_from(pass_configs: Mapping[str, Any], compile_flags: Sequence[str] |
         mask_skipping=not pass_configs.get(PassConfigKey.TILEC_DISABLE_MASK_SKIPPING),
         deferred_sums=not pass_configs.get(PassConfigKey.TILEC_DISABLE_DEFERRED_SUMS),
         persistence=not pass_configs.get(PassConfigKey.TILEC_DISABLE_PERSISTENCE),
+        tf32_rounding=not pass_configs.get(PassConfigKey.TILEC_DISABLE_TF32_ROUNDING),
         barriers=not pass_configs.get(PassConfigKey.TL_DISABLE_THREAD_STORAGE_SYNC),
         bounds_checks=not pass_configs.get(PassConfigKey.TL_DISABLE_SAFE_MEMORY_ACCESS),
         shared_plan=bool(pass_configs.get(PassConfigKey.TL_DEBUG_MERGE_SHARED_MEMORY_ALLOCATIONS)),

@@ -81,7 +81,7 @@ def test_the_lowest_int16_is_its_own_negative(run):
     def program(X: T.Tensor((2,), "int16"), Y: T.Tensor((2, 2), "int32")):
         with T.Kernel(1, threads=32):
             for i in T.Parallel(2):
-                Y[0, i], Y[1, i] = -X[i], T.abs(X[i])
+                Y[0, i], Y[1, i] = T.int16(-X[i]), T.int16(T.abs(X[i]))
 
     kernel = run(program, torch.tensor([-32768, 5]).short(), y := torch.ones(2, 2, dtype=torch.int32))
     assert y.tolist() == [[-32768, -5], [-32768, 5]]

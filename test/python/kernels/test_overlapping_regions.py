@@ -46,6 +46,18 @@ def test_a_shift_of_run_time_size_within_a_tensor(run, down, right):
     assert_equal(x, expected)
 
 
+def test_a_shift_that_reaches_past_the_end_of_each_row(run):
+    @T.prim_func
+    def program(X: T.Tensor((90, 50)), rows: T.int32, columns: T.int32):
+        with T.Kernel(1, threads=64):
+            T.copy(X[0:rows, 2 : 2 + columns], X[1 : 1 + rows, 0:columns])
+
+    x = torch.arange(4500.0).view(90, 50)
+    expected = torch.cat([x[:1], torch.nn.functional.pad(x[:-1, 2:], (0, 2))])
+    run(program, x, 89, 70)
+    assert_equal(x, expected)
+
+
 def test_a_row_that_crosses_the_column_it_is_copied_to(run):
     n = T.dynamic("n")
 

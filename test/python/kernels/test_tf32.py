@@ -1,5 +1,7 @@
 """A gemm rounds `float32` operands to the nearest TF32, whichever way they reach the tensor cores."""
 
+import types
+
 import numpy as np
 import pytest
 import torch
@@ -221,3 +223,24 @@ def test_the_ends_of_the_range(hopper, stages):
     top = 0x7F800000 if stages else 0x7F7FE000
     expected = from_bits(0x00800000, 0x00804000, 0x40000000, 0x7F7FE000, top, top, top | 1 << 31)
     assert_equal(through_a_gemm(hopper, values, stages=stages)[0], expected)
+
+
+@pytest.mark.parametrize("is_tilelang", [False, True])
+def test_a_program_that_imports_tilelang_truncates(hopper, monkeypatch, is_tilelang):
+    monkeypatch.setitem(globals(), "tilelang", types.ModuleType("tilelang") if is_tilelang else tilec)
+
+    @T.prim_func
+    def program(A: T.Tensor((64, 32)), B: T.Tensor((64, 32)), C: T.Tensor((64, 64))):
+        with T.Kernel(1, threads=128):
+            a, b = T.alloc_fragment((64, 32), "float32"), T.alloc_shared((64, 32), "float32")
+            c = T.alloc_fragment((64, 64), "float32")
+            T.copy(A, a)
+            T.copy(B, b)
+            T.gemm(a, b, c, transpose_B=True, clear_accum=True)
+            T.copy(c, C)
+
+    a, c = torch.eye(64, 32) * from_bits(0x3F801FFF), torch.zeros(64, 64)
+    hopper(program, a, a, c)
+    assert c[0, 0] == (1 if is_tilelang else (1 + 2**-10) ** 2)
+    hopper(program, a, a, c, pass_configs={"tilec.disable_tf32_rounding": not is_tilelang})
+    assert c[0, 0] == ((1 + 2**-10) ** 2 if is_tilelang else 1)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from tilec._mlir import ir
 from tilec.errors import InternalError
 from tilec.ir.context import source_line
+from tilec.ir.tf32 import round_for_truncation
 from tilec.layout.index import Guard, Index
 from tilec.passes.expand import small_floats
 
@@ -111,6 +112,13 @@ class Instructions(ABC):
     ) -> bool:
         """If it can, starts to move an aligned run to shared memory; or zeros, where `guard` fails."""
         return False
+
+    def tf32_operands(self, values: Sequence[ir.Value]) -> list[ir.Value]:
+        """What to give a matrix instruction that truncates these f32 values to TF32."""
+        return [*map(self.round_to_tf32, values)] if self.kernel.settings.options.tf32_rounding else [*values]
+
+    def round_to_tf32(self, value: ir.Value) -> ir.Value:
+        return round_for_truncation(value)
 
     def narrow(self, values: Sequence[ir.Value], type: ir.Type) -> list[ir.Value]:
         """`tile.narrow`. The results are integers that hold the bits."""

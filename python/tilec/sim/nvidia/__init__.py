@@ -11,6 +11,7 @@ from tilec.sim.nvidia import (  # noqa: F401
     mbarrier,
     mma,
     tcgen05,
+    tf32,
     tma,
     warps,
     wgmma,

@@ -20,14 +20,13 @@ from tilec.sim.nvidia.clusters import receivers
 from tilec.sim.nvidia.mbarrier import MBarriers, Transfer, barrier_addresses
 from tilec.sim.nvidia.remote import cluster_place
 from tilec.sim.nvidia.swizzle import CHUNK_BYTES, swizzle
+from tilec.sim.nvidia.tf32 import round_to_tf32
 from tilec.sim.nvidia.warps import predicated
 from tilec.sim.program import Builder, instruction
 from tilec.sim.queues import Queue
 from tilec.sim.values import GARBAGE_BYTE, attribute, case_of
 
 _SHARED_ALIGNMENT = 128
-#: Of a significand from 0.5 to 1, as `frexp` gives it.
-_TF32_DIGITS, _LEAST_EXPONENT = 11, -125
 
 
 def _bytes(map: TensorMap, count: int) -> int:
@@ -85,12 +84,6 @@ def _shared_chunks(
     """Where each 16 bytes of a box lie. With a swizzle, a narrower row still takes its whole width."""
     starts = address + np.arange(rows)[:, None] * (swizzle_bytes or row_bytes)
     return swizzle(starts + np.arange(0, row_bytes, CHUNK_BYTES), swizzle_bytes, atom_bytes).ravel()
-
-
-def _round_to_tf32(values: np.ndarray) -> np.ndarray:
-    """To nearest even, so what is within half a step of the largest f32 overflows."""
-    exponents = np.maximum(np.frexp(values)[1], _LEAST_EXPONENT) - _TF32_DIGITS
-    return np.ldexp(np.rint(np.ldexp(values.astype(np.float64), -exponents)), exponents).astype(np.float32)
 
 
 class _Box:
@@ -160,7 +153,7 @@ class _Box:
         if self._tensor is not None:
             data[self._inside] = self._tensor
         if self.map.is_tf32:
-            data = _round_to_tf32(data.view(np.float32)).view(np.uint8)
+            data = round_to_tf32(data.view(np.float32)).view(np.uint8)
         if self._is_padded:
             return np.pad(data.reshape(-1, 8), ((0, 0), (0, 8)), constant_values=GARBAGE_BYTE)
         return data.reshape(-1, CHUNK_BYTES)

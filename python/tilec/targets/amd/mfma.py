@@ -14,7 +14,6 @@ from tilec.analysis.views import base_of
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, scope_of, shape_of
 from tilec.ir.scalars import is_narrow_float, is_unsigned
-from tilec.ir.tf32 import round_for_truncation
 from tilec.ir.walk import enclosing, thread_count, walk
 from tilec.layout.distributed import Distributed
 from tilec.layout.shared import CHUNK_BYTES, LINE_BYTES
@@ -126,7 +125,7 @@ def expand(kernel: Kernel, gemm: ir.OpView, frame: Frame, chip: Chip) -> None:
         registers = [start + each for start in starts for each in range(tiling.step)]
         values = load_operand(kernel, frame, view, layout, registers, type)
         if is_xf32:
-            values = [*map(round_for_truncation, values)]
+            values = kernel.instructions.tf32_operands(values)
         return _pieces(
             [operand(builder, each, type) for each in _pieces(values, inputs)], tiling.step // inputs
         )

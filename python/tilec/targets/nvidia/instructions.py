@@ -259,6 +259,13 @@ class NvidiaInstructions(TmemInstructions):
     def _mma_op(self, op: ir.OpView, frame: Frame) -> None:
         warps.multiply(self.kernel, op, frame)
 
+    def round_to_tf32(self, value: ir.Value) -> ir.Value:
+        if not self._limits.has_tma:
+            return super().round_to_tf32(value)
+        nearest = ir.Attribute.parse("#nvvm.fp_rnd_mode<rn>")
+        bits = nvvm.ConvertFloatToTF32Op(integer_type(32), value, rnd=nearest).result
+        return self.builder.bitcast(bits, value.type)
+
     def narrow(self, values: Sequence[ir.Value], type: ir.Type) -> list[ir.Value]:
         if not self._limits.has_fp8_conversions or str(type) not in _FP8_FORMATS:
             return super().narrow(values, type)

@@ -10,7 +10,6 @@ from tilec.analysis.declined import Declined
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, scope_of
 from tilec.ir.scalars import is_narrow_float, is_unsigned
-from tilec.ir.tf32 import round_for_truncation
 from tilec.ir.walk import thread_count
 from tilec.layout.distributed import Distributed
 from tilec.layout.shared import LINE_BYTES
@@ -92,7 +91,7 @@ def expand(kernel: Kernel, gemm: ir.OpView, frame: Frame) -> None:
         ]
         values = load_operand(kernel, frame, view, layout, registers, type)
         if view.type.element_type == type == ir.F32Type.get() and f"rounded_{side}" not in gemm.attributes:
-            values = [*map(round_for_truncation, values)]
+            values = kernel.instructions.tf32_operands(values)
         return [values[first : first + size] for first in range(0, len(values), size)]
 
     add_product = _multiply_doubles if type.width == 64 else multiply

@@ -10,7 +10,6 @@ from tilec._mlir.dialects import llvm
 from tilec.analysis.views import label_of
 from tilec.ir import build
 from tilec.ir.buffers import shape_of
-from tilec.ir.tf32 import round_for_truncation
 from tilec.layout.index import ALWAYS, Index, guard
 from tilec.passes.expand import vectors
 from tilec.passes.expand.builder import Builder, integer_type
@@ -63,7 +62,7 @@ def multiply(kernel: Kernel, op: ir.OpView, frame: Frame) -> None:
     builder, (a_type, b_type, c_type) = kernel.builder, _types(op)
     a, b, c = (read_run(kernel, view, frame) for view in op.operands)
     if "round" in op.attributes and a_type == b_type == "tf32":
-        a, b = ([*map(round_for_truncation, each)] for each in (a, b))
+        a, b = map(kernel.instructions.tf32_operands, (a, b))
     saturates = "saturate" in op.attributes
     if a[0].type.width > 8 or (saturates and a_type == b_type == "s8"):
         sums = mma.multiply(builder, a, b, c, op.shape[0])

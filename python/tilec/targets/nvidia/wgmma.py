@@ -13,7 +13,6 @@ from tilec.analysis.views import accessors, base_of, label_of, overwrites
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, scope_of, shape_of
 from tilec.ir.scalars import constant_value
-from tilec.ir.tf32 import round_for_truncation
 from tilec.ir.walk import LOOPS, block_of, enclosing, parents, thread_count, threads_of
 from tilec.layout.distributed import Distributed
 from tilec.layout.index import Index
@@ -141,7 +140,7 @@ def expand(kernel: Kernel, gemm: ir.OpView, frame: Frame, warp: Index) -> None:
         first = (tile * tiling.tiles_k + step) * size
         values = load_operand(kernel, frame, gemm.a, tiling.a(), range(first, first + size), element)
         if is_tf32_gemm(gemm):
-            values = [*map(round_for_truncation, values)]
+            values = kernel.instructions.tf32_operands(values)
         words = builder.bitcast(builder.pack(values), ir.VectorType.get([4], integer_type(32)))
         if ones is not None:
             words = builder.pack([builder.arithmetic("andi", word, ones) for word in builder.unpack(words)])
