@@ -231,16 +231,12 @@ def exact(value: Scalar) -> Scalar:
     if not ranges.may_overflow(value):
         return value
     wide: dict[Scalar, Scalar] = {}
-    for node in nodes_of(value, _has_overflowed):
-        if isinstance(node, Operation) and _has_overflowed(node):
+    for node in nodes_of(value, ranges.may_overflow):
+        if isinstance(node, Operation) and ranges.may_overflow(node):
             wide[node] = binary(node.name, *(wide[operand] for operand in node.operands))
         else:
             wide[node] = _convert(node, INT64)
     return wide[value]
-
-
-def _has_overflowed(node: Scalar) -> bool:
-    return ranges.exact_bounds(node) != ranges.bounds(node)
 
 
 def saturated(value: Scalar) -> Scalar:

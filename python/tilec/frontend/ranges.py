@@ -53,9 +53,8 @@ def is_within(value: Any, lowest: int, highest: int) -> bool:
 
 
 def may_overflow(node: Scalar) -> bool:
-    """Whether `node` is an int32 sum or product that may not fit in 32 bits, but does in 64."""
-    found = exact_bounds(node) if node.dtype == INT32 else None
-    return bool(found and not _covers(bounds(node), found) and _covers((-(1 << 63), (1 << 63) - 1), found))
+    """Whether `node` is an int32 sum or product that may not fit in 32 bits."""
+    return node.dtype == INT32 and exact_bounds(node) != bounds(node)
 
 
 def _covers(outer: Bounds, inner: Bounds) -> bool:

@@ -138,7 +138,12 @@ def _make_static(loop: ir.OpView, bounds: list[int]) -> None:
                     build.move_to_end([loop], chunks.body)
             with ir.InsertionPoint.at_block_terminator(body(loop)), loop.location:
                 position = arith.addi(start, variable)
-                with build.when(is_sum_below(start, variable, extent)) as branch:
+                is_inside = (
+                    is_sum_below(start, variable, extent)
+                    if size < bounds[dim]
+                    else arith.cmpi(arith.CmpIPredicate.slt, position, extent)
+                )
+                with build.when(is_inside) as branch:
                     build.move_to_end(work, body(branch))
             build.replace_uses(variable, position, branch)
         room = max(room // size, 1)

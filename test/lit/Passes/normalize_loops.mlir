@@ -28,10 +28,12 @@ func.func @updates_of_one_element_are_serial(%a_ptr: !tile.ptr, %sums_ptr: !tile
   return
 }
 
-// CHECK-LABEL: @loaded_index_is_the_same_along_a_row
-// CHECK: tile.parallel {{.*}} in [%c8_i32, %c1_i32]
+// CHECK-LABEL: @loaded_index_makes_an_update_atomic
+// CHECK: tile.parallel {{.*}} in [%c8_i32, %c64_i32]
+// CHECK: tile.atomic <add>
+// CHECK-NOT: tile.store
 // CHECK: tile.remarks
-func.func @loaded_index_is_the_same_along_a_row(%rows_ptr: !tile.ptr, %sums_ptr: !tile.ptr) {
+func.func @loaded_index_makes_an_update_atomic(%rows_ptr: !tile.ptr, %sums_ptr: !tile.ptr) {
   %c1 = arith.constant 1 : i32
   %c8 = arith.constant 8 : i32
   %c64 = arith.constant 64 : i32
@@ -88,10 +90,12 @@ func.func @small_bound_becomes_a_condition(%n: i32, %a_ptr: !tile.ptr) {
 
 // CHECK-LABEL: @no_bound_runs_in_chunks
 // CHECK-SAME: (%[[N:.*]]: i32
-// CHECK: scf.for %[[START:.*]] = %c0_i32 to %[[N]] step %[[CHUNK:[^ ]*]]
+// CHECK: scf.for %[[NUMBER:.*]] = %c0_i32 to %{{.*}} step %c1_i32
+// CHECK-NEXT: %[[START:.*]] = arith.muli %[[NUMBER]], %[[CHUNK:[^ ]*]]
 // CHECK-NEXT: tile.parallel [%[[I:.*]]] in [%[[CHUNK]]]
 // CHECK-NEXT: %[[AT:.*]] = arith.addi %[[START]], %[[I]]
-// CHECK-NEXT: %[[INSIDE:.*]] = arith.cmpi slt, %[[AT]], %[[N]]
+// CHECK: %[[END:.*]] = arith.extsi %[[N]]
+// CHECK: %[[INSIDE:.*]] = arith.cmpi slt, %{{.*}}, %[[END]] : i64
 // CHECK-NEXT: scf.if %[[INSIDE]]
 // CHECK-NEXT: tile.store %{{.*}}[%[[AT]]]
 func.func @no_bound_runs_in_chunks(%n: i32, %a_ptr: !tile.ptr) {

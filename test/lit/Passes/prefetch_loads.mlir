@@ -19,9 +19,11 @@
 // CHECK-NEXT: tile.commit
 // CHECK-NEXT: tile.pipeline %[[K:.*]] = %c0_i32 to %[[N]]
 // CHECK-NEXT: tile.await <load> pending 1(%[[RING]] :
-// CHECK: %[[AHEAD:.*]] = arith.addi %[[K]], %c2_i32
-// CHECK-NEXT: %[[EXISTS:.*]] = arith.cmpi slt, %[[AHEAD]], %[[N]]
+// CHECK: %[[END:.*]] = arith.extsi %[[N]]
+// CHECK-NEXT: %[[AHEAD:.*]] = arith.addi {{.*}} : i64
+// CHECK-NEXT: %[[EXISTS:.*]] = arith.cmpi slt, %[[AHEAD]], %[[END]]
 // CHECK-NEXT: scf.if %[[EXISTS]]
+// CHECK-NEXT: arith.addi %[[K]], %c2_i32
 // CHECK: } {async}
 // CHECK-NEXT: }
 // CHECK-NEXT: tile.commit

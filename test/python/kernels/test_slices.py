@@ -134,6 +134,19 @@ def test_full_runs_of_a_clipped_row_stay_vectors(hopper, scope):
     assert "st.global.v" in ptx and ("cp.async.cg" if scope == "shared" else "ld.global.v") in ptx
 
 
+def test_a_clip_that_splits_a_warp_stops_its_matrix_stores(hopper):
+    @T.prim_func
+    def program(X: T.Tensor((32, 16), "float16"), Y: T.Tensor((32, 16), "float16"), n: T.int32):
+        with T.Kernel(1, threads=256):
+            tile = T.alloc_shared((32, 16), "float16")
+            T.copy(X[:, 0:n], tile)
+            T.copy(tile, Y)
+
+    x, y = integers(32, 16, dtype=torch.float16), torch.ones(32, 16, dtype=torch.float16)
+    hopper(program, x, y, 9)
+    assert_equal(y, x * (torch.arange(16) < 9))
+
+
 def test_a_slice_that_ends_with_its_tensor_needs_no_clip():
     m = T.dynamic("m")
 

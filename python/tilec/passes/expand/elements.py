@@ -85,7 +85,8 @@ def _unclipped_if_possible(
         if count_runs(unclipped) < count_runs(memory):
             is_inside = guard(bound for frame in frames for bound in frame.guard(clips))
             sides = (lambda: access(unclipped) or []), (lambda: access(memory) or [])
-            return [*memory.kernel.builder.choose(is_inside, types, *sides)]
+            with memory.kernel.converged(False):
+                return [*memory.kernel.builder.choose(is_inside, types, *sides)]
     return access(memory) or []
 
 
