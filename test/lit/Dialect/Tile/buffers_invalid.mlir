@@ -408,3 +408,22 @@ func.func @widen_from_f16(%half: f16) {
   %0 = tile.widen %half : f16
   return
 }
+
+// -----
+
+!tensor = memref<?x64xf16, #tile.scope<global>>
+func.func @clip_dim(%tensor: !tensor, %end: i32) {
+  // expected-error @below {{needs a dim below 2}}
+  %0 = tile.clip %tensor dim 2 at %end : i32 : !tensor
+  return
+}
+
+// -----
+
+!tensor = memref<64xf16, #tile.scope<global>>
+func.func @clip_of_a_slice(%tensor: !tensor, %end: i32) {
+  %0 = tile.slice %tensor[%end] dims [0] : !tensor to !tensor
+  // expected-error @below {{must clip a tensor before it is sliced}}
+  %1 = tile.clip %0 dim 0 at %end : i32 : !tensor
+  return
+}
