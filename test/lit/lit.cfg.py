@@ -18,6 +18,7 @@ config.test_exec_root = str(source.parent.parent / "build" / "lit")
 tool_dirs = [Path(sys.executable).parent, mlir_dir.parents[2] / "bin"]
 config.environment["PATH"] = os.pathsep.join([*map(str, tool_dirs), config.environment["PATH"]])
 config.environment["TILELANG_DISABLE_CACHE"] = "1"
+config.environment["PYTHONPATH"] = str(source.parents[1] / "python")
 
 # lit does not quote the paths that it substitutes, and a checkout's may have spaces.
 config.substitutions.extend((name, f'"{name}"') for name in ("%s", "%t"))
