@@ -134,7 +134,7 @@ class dtype(str):
 
     def __call__(self, value: Any = None) -> Any:
         # The language is built on this module, so it can only be reached once it has loaded.
-        return importlib.import_module("tilec.language.scalars").construct(self, value)
+        return importlib.import_module("tilec.language.core.scalars").construct(self, value)
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
         return dtype, (str(self),)

@@ -6,7 +6,7 @@ from __future__ import annotations
 VERSION = "0.1.13"
 
 _LANGUAGE = "tilec.language"
-_LAYOUTS = "tilec.language.layouts"
+_LAYOUTS = "tilec.language.tile.layouts"
 _INTRINSICS, _LEGACY = "tilec.intrinsics", "tilec.intrinsics.legacy"
 _WARP_MODULES = """
     cuda.intrinsics cuda.intrinsics.layout.mma_layout cuda.intrinsics.layout.utils cuda.intrinsics.macro
@@ -22,8 +22,8 @@ _DEVICE = "tilec.compat.device"
 _FP8 = f"{_DEVICE}:determine_fp8_type,determine_torch_fp8_type"
 _TIR = (
     "tilec.compat.tir",
-    "tilec.language.scalars",
-    "tilec.language.functions",
+    "tilec.language.core.scalars",
+    "tilec.language.core.functions",
     f"{_LANGUAGE}:PrimExpr,PrimFunc,Var",
 )
 

@@ -19,8 +19,8 @@ from tilec.frontend.source import error
 from tilec.frontend.tracer import current
 from tilec.frontend.values import as_dtype
 from tilec.ir.buffers import FRAGMENT
-from tilec.language.layouts import Fragment
-from tilec.language.pointers import slots_of
+from tilec.language.simt.pointers import slots_of
+from tilec.language.tile.layouts import Fragment
 from tilec.layout.distributed import Axis
 
 

@@ -11,8 +11,8 @@ from tilec.frontend.buffers import Buffer
 from tilec.frontend.source import error, unsupported
 from tilec.frontend.values import as_dtype
 from tilec.intrinsics.emitter import Emitter, MicroTile, unrolled
-from tilec.language.layouts import Fragment
-from tilec.language.warps import tvm_mfma
+from tilec.language.simt.warp_instructions import tvm_mfma
+from tilec.language.tile.layouts import Fragment
 from tilec.layout.distributed import Axis
 
 

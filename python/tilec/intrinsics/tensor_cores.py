@@ -10,8 +10,8 @@ from tilec.frontend.values import as_dtype
 from tilec.intrinsics.emitter import Emitter, MicroTile, unrolled
 from tilec.intrinsics.indices import get_mma_micro_size
 from tilec.ir.buffers import SHARED
-from tilec.language.layouts import Fragment
-from tilec.language.warps import emit_mma, ptx_ldmatrix
+from tilec.language.simt.warp_instructions import emit_mma, ptx_ldmatrix
+from tilec.language.tile.layouts import Fragment
 from tilec.layout.distributed import Axis
 
 #: Every matrix is made of pieces of this many rows, each shared by this many lanes.

@@ -1,37 +1,46 @@
-"""Everything that a kernel calls, usually imported as `T`. See docs/language.md."""
+"""Everything that a kernel calls, usually imported as `T`. See docs/language.md.
+
+The names are flat (`T.gemm`, `T.shfl_xor`), and the folders only group their definitions. A folder may import
+those in the rows below it, `frontend`, and whatever lies below `frontend`.
+
+    extern, nvidia   inline assembly and CUDA's device functions; NVIDIA's features, driven by hand
+    tile             operations of a whole block: copies, gemms, reductions, loops and layouts
+    simt             operations of one thread or warp: barriers, shuffles and atomics
+    core             declarations, dtypes, scalar arithmetic and allocations
+"""
 
 # ruff: noqa: F403
-from tilec.language.allreduce import *
-from tilec.language.assembly import *
-from tilec.language.atomics import *
-from tilec.language.barriers import *
-from tilec.language.copies import *
-from tilec.language.debugging import *
-from tilec.language.declarations import *
-from tilec.language.externs import *
-from tilec.language.functions import *
-from tilec.language.grids import *
-from tilec.language.hints import *
-from tilec.language.launches import *
-from tilec.language.layouts import *
-from tilec.language.loops import *
-from tilec.language.matmul import *
-from tilec.language.mbarriers import *
-from tilec.language.memory import *
-from tilec.language.pointers import *
-from tilec.language.random import *
-from tilec.language.reducers import *
-from tilec.language.reductions import *
-from tilec.language.scalars import *
-from tilec.language.scaled_matmul import *
-from tilec.language.scheduling import *
-from tilec.language.shuffles import *
-from tilec.language.tensor_memory import *
-from tilec.language.threads import *
-from tilec.language.tmem_scales import *
-from tilec.language.types import *
-from tilec.language.unsupported import lookup as _lookup
-from tilec.language.warpgroups import *
-from tilec.language.warps import *
+from tilec.language.core.declarations import *
+from tilec.language.core.functions import *
+from tilec.language.core.hints import *
+from tilec.language.core.memory import *
+from tilec.language.core.scalars import *
+from tilec.language.core.threads import *
+from tilec.language.core.types import *
+from tilec.language.core.unsupported import lookup as _lookup
+from tilec.language.extern.assembly import *
+from tilec.language.extern.device_functions import *
+from tilec.language.nvidia.launches import *
+from tilec.language.nvidia.mbarriers import *
+from tilec.language.nvidia.tensor_memory import *
+from tilec.language.nvidia.tmem_scales import *
+from tilec.language.nvidia.warpgroups import *
+from tilec.language.simt.allreduce import *
+from tilec.language.simt.atomics import *
+from tilec.language.simt.barriers import *
+from tilec.language.simt.grid_sync import *
+from tilec.language.simt.pointers import *
+from tilec.language.simt.random import *
+from tilec.language.simt.shuffles import *
+from tilec.language.simt.warp_instructions import *
+from tilec.language.tile.copies import *
+from tilec.language.tile.debugging import *
+from tilec.language.tile.layouts import *
+from tilec.language.tile.loops import *
+from tilec.language.tile.matmul import *
+from tilec.language.tile.reducers import *
+from tilec.language.tile.reductions import *
+from tilec.language.tile.scaled_matmul import *
+from tilec.language.tile.tile_scheduler import *
 
 __getattr__ = _lookup

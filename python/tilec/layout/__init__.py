@@ -11,5 +11,5 @@ def __getattr__(name: str) -> Any:
     if name == "make_mma_swizzle_layout":
         return getattr(importlib.import_module("tilec.intrinsics"), name)
     if name in ("Layout", "Fragment") or name.startswith("make_"):
-        return getattr(importlib.import_module("tilec.language.layouts"), name)
+        return getattr(importlib.import_module("tilec.language.tile.layouts"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

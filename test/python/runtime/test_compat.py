@@ -44,7 +44,7 @@ def test_the_usual_imports_give_tilecs_objects(installed):
     exec("from tilelang.autotuner import *", namespace)
     assert (tilelang.jit, JITKernel, namespace["autotune"]) == (tilec.jit, tilec.JITKernel, tilec.autotune)
     assert (T.Kernel, T.__exp) == (tilec.language.Kernel, tilec.language.__exp)
-    assert tilelang.layout.make_swizzled_layout is tilec.language.layouts.make_swizzled_layout
+    assert tilelang.layout.make_swizzled_layout is tilec.language.tile.layouts.make_swizzled_layout
     assert tilelang.carver.arch.driver.get_num_sms() in range(2, 1024, 2)
     assert tvm.DataType("float16").bits == 16
 

@@ -1,0 +1,114 @@
+"""What a kernel asks of its launch: clusters, an early start, and room in the L2 cache."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from tilec._mlir import ir
+from tilec.frontend import arithmetic, kernels
+from tilec.frontend.buffers import Buffer
+from tilec.frontend.source import error, user_line
+from tilec.frontend.tracer import Kind, current
+from tilec.frontend.values import INT32, INT64
+from tilec.ir.buffers import GLOBAL
+from tilec.language.core.threads import Kernel
+
+__all__ = [
+    "ClusterKernel", "annotate_l2_hit_ratio", "block_rank_in_cluster", "cluster_arrive",
+    "cluster_arrive_relaxed", "cluster_sync", "cluster_wait", "pdl_sync", "pdl_trigger",
+]  # fmt: skip
+
+
+def ClusterKernel(
+    *blocks: Any, cluster_dims: Any, threads: Any = None, prelude: str | None = None
+) -> kernels.Kernel:
+    """A `T.Kernel` whose grid is cut into boxes of `cluster_dims` blocks, which run at the same time."""
+    return Kernel(*blocks, threads=threads, prelude=prelude, cluster_dims=cluster_dims)
+
+
+def block_rank_in_cluster() -> Any:
+    """The block's number in its cluster. The grid's first dimension counts fastest."""
+    tracer = current()
+    size = tracer.require_kernel("T.block_rank_in_cluster").cluster_size
+    if size == 1:
+        return 0
+    scope, word = tracer.enclosing(Kind.KERNEL), tracer.scalar_type(INT32)
+    assert scope is not None
+    return tracer.within(
+        scope, lambda: tracer.result(tracer.pure("tile.cluster_rank", [], word), INT32, (0, size - 1))
+    )
+
+
+def _order(what: str, name: str, **attributes: bool) -> None:
+    current().require_block(what)
+    current().effect(name, [], [], attributes)
+
+
+def cluster_arrive() -> None:
+    """The first half of `T.cluster_sync`, which does not wait."""
+    _order("T.cluster_arrive", "tile.cluster_arrive")
+
+
+def cluster_arrive_relaxed() -> None:
+    """Arrives without showing this thread's writes to the others."""
+    _order("T.cluster_arrive_relaxed", "tile.cluster_arrive", relaxed=True)
+
+
+def cluster_wait() -> None:
+    """The second half of `T.cluster_sync`."""
+    _order("T.cluster_wait", "tile.cluster_wait")
+
+
+def cluster_sync() -> None:
+    """Waits for every thread of the cluster. What any of them wrote before it, all of them see after it."""
+    _order("T.cluster_sync", "tile.cluster_arrive")
+    _order("T.cluster_sync", "tile.cluster_wait")
+
+
+def pdl_sync() -> None:
+    """Waits for the kernels before this one. What precedes it may run while they do."""
+    current().require_kernel("T.pdl_sync")
+    current().effect("tile.pdl_sync")
+
+
+def pdl_trigger() -> None:
+    """Lets the next kernel start, if that one has a `T.pdl_sync`."""
+    current().require_kernel("T.pdl_trigger")
+    current().effect("tile.pdl_trigger")
+
+
+def annotate_l2_hit_ratio(l2_hit_ratio_map: Mapping[Buffer, float]) -> None:
+    """Keeps that fraction of a tensor in the L2 cache. A launch has room for one tensor: the last named."""
+    tracer = current()
+    kernel = tracer.require_kernel("T.annotate_l2_hit_ratio")
+    for tensor, ratio in l2_hit_ratio_map.items():
+        if not isinstance(tensor, Buffer) or tensor.space != GLOBAL or tensor.home is not tracer.program:
+            raise error(f"only a tensor from outside the kernel can be kept in L2, but got {tensor!r}")
+        if not arithmetic.is_number(ratio) or not 0 <= ratio <= 1:
+            raise error(
+                f"the hit ratio of `{tensor.name}` must be a number from 0 to 1, "
+                f"but is {arithmetic.describe(ratio)}"
+            )
+        if kernel.cache_window is not None:
+            where = user_line()
+            message = f"a launch keeps only one tensor in L2, so `{tensor.name}` replaces the one before it"
+            warnings.warn_explicit(message, UserWarning, where.file, where.line)
+            kernel.cache_window.erase()
+        kernel.cache_window = _cache_window(tensor, ratio)
+
+
+def _cache_window(tensor: Buffer, ratio: float) -> ir.Operation:
+    tracer = current()
+    reaches = (
+        (arithmetic.cast(size, INT64) - 1) * stride
+        for size, stride in zip(tensor.shape, tensor.strides, strict=True)
+    )
+    bits = sum(reaches, arithmetic.cast(1, INT64)) * (tensor.dtype.bits * tensor.dtype.lanes)
+    attributes = {"hit_ratio": ir.FloatAttr.get_f64(ratio)}
+    return tracer.on_host(
+        lambda: tracer.create(
+            "tile.cache_window", [tensor.base, tracer.value((bits + 7) // 8)], [], attributes
+        )
+    )

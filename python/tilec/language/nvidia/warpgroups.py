@@ -1,0 +1,189 @@
+"""Warpgroups with roles of their own, and the asynchronous instructions that their author schedules."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+from tilec.frontend import arithmetic, control, ranges
+from tilec.frontend.source import error
+from tilec.frontend.tracer import current
+from tilec.frontend.values import INT32, Scalar
+from tilec.ir.buffers import FRAGMENT, GLOBAL, SHARED, enum_attribute
+from tilec.language.core.mbarrier_arrays import barrier_operands
+from tilec.language.core.pairing import pair
+from tilec.language.core.threads import WARP_SIZE
+from tilec.language.simt.barriers import numbered_barrier
+from tilec.language.tile.copies import eviction_hint
+from tilec.language.tile.matmul import GemmWarpPolicy, check_annotations, emit_gemm
+
+__all__ = [
+    "dec_max_nreg", "fence_proxy_async", "inc_max_nreg", "named_barrier_arrive", "set_max_nreg",
+    "shuffle_elect", "tma_copy", "tma_store_wait", "wait_wgmma", "warpgroup_wait", "wgmma_gemm", "ws",
+]  # fmt: skip
+
+_WARPGROUP = 4 * WARP_SIZE
+
+
+@contextlib.contextmanager
+def ws(*warp_group_idx: int) -> Iterator[None]:
+    """Runs the body on those groups of 128 threads, as a branch on the thread's number would."""
+    kernel = current().require_block("T.ws")
+    numbers = [arithmetic.static_integer(each, "a warpgroup's number") for each in warp_group_idx]
+    count = arithmetic.ceildiv(kernel.threads, _WARPGROUP)
+    if not numbers or not all(0 <= number < count for number in numbers):
+        raise error(
+            f"a block of {kernel.threads} threads has warpgroups 0 to {count - 1}, but T.ws got {numbers}"
+        )
+    with control.when(functools.reduce(operator.or_, (kernel.thread // _WARPGROUP == n for n in numbers))):
+        yield
+
+
+def shuffle_elect(thread_extent: int) -> Any:
+    """True in the first of every `thread_extent` threads; or, for 0, of the block."""
+    thread = current().require_kernel("T.shuffle_elect").thread
+    extent = _count(thread_extent, "`thread_extent`")
+    return (thread % extent if extent else thread) == 0
+
+
+def named_barrier_arrive(barrier_id: int, thread_count: int) -> None:
+    """Counts towards `T.sync_threads(barrier_id, thread_count)` without waiting."""
+    current().require_block("T.named_barrier_arrive")
+    current().effect("tile.barrier_arrive", [], [], numbered_barrier(barrier_id, thread_count))
+
+
+def _count(value: Any, what: str) -> int:
+    if (count := arithmetic.static_integer(value, what)) < 0:
+        raise error(f"{what} cannot be negative, but is {count}")
+    return count
+
+
+# Registers
+
+
+def set_max_nreg(reg_count: int, is_inc: int) -> None:
+    """Has a warpgroup give up registers, or wait to take those that others gave up."""
+    current().require_block("T.set_max_nreg")
+    count = arithmetic.static_integer(reg_count, "`reg_count`")
+    if not 24 <= count <= 256 or count % 8:
+        raise error(f"a thread can have 24 to 256 registers, in multiples of 8, but got {count}")
+    is_increase = bool(arithmetic.static_integer(is_inc, "`is_inc`"))
+    current().effect("tile.set_registers", [], [], {"count": count, "increase": is_increase})
+
+
+def inc_max_nreg(reg_count: int) -> None:
+    set_max_nreg(reg_count, True)
+
+
+def dec_max_nreg(reg_count: int) -> None:
+    set_max_nreg(reg_count, False)
+
+
+# The copy engine
+
+
+def tma_copy(
+    src: Any,
+    dst: Any,
+    *,
+    barrier: Any = None,
+    cluster_mask: Any = None,
+    leader_scope_threads: int | None = None,
+    eviction_policy: str | None = None,
+    annotations: Any = None,
+) -> None:
+    """Has one thread start a copy, or the first of every `leader_scope_threads`.
+
+    A load adds its bytes to the current phase of `barrier`, but does not arrive there. A store is one group
+    for `T.tma_store_wait`. The blocks whose ranks are in `cluster_mask` all get the lowest one's load.
+    """
+    tracer = current()
+    tracer.require_block("T.tma_copy")
+    source, target = pair(src, dst, "T.tma_copy")
+    spaces = source.region.buffer.space, target.region.buffer.space
+    if spaces not in ((GLOBAL, SHARED), (SHARED, GLOBAL)):
+        raise error(f"T.tma_copy is between global and shared memory, but got {spaces[0]} to {spaces[1]}")
+    if source.region.dtype.mlir != target.region.dtype.mlir:
+        raise error(f"T.tma_copy cannot convert {source.region.dtype} to {target.region.dtype}; use T.copy")
+    if not (source.dims and source.is_box and target.is_box):
+        raise error(
+            "T.tma_copy needs a tile whose size is known while tracing and that lies within its shared "
+            f"buffer, but got {source.region} and {target.region}"
+        )
+    is_load = spaces[0] == GLOBAL
+    if is_load != (barrier is not None):
+        raise error("T.tma_copy needs `barrier` for a load, and takes none for a store")
+    if cluster_mask is not None and not is_load:
+        raise error("`cluster_mask` is for loads only")
+    masks = _multicast(cluster_mask)
+
+    with control.when(leader_scope_threads is None or shuffle_elect(leader_scope_threads)):
+        operands = [side.region.operand(side.dims) for side in (source, target)]
+        attributes = {
+            "per_thread": leader_scope_threads is not None,
+            "eviction": eviction_hint(eviction_policy),
+        }
+        if is_load:
+            operands += [*barrier_operands(barrier, "T.tma_copy"), *tracer.values(masks)]
+            tracer.effect("tile.bulk_fetch", operands, [], attributes)
+        else:
+            tracer.effect("tile.bulk_store", operands, [], attributes | {"manual": True})
+
+
+def _multicast(cluster_mask: Any) -> list[Scalar]:
+    """The op's optional operand."""
+    if cluster_mask is None:
+        return []
+    mask = arithmetic.integer(cluster_mask, "`cluster_mask`")
+    size, (least, greatest) = current().require_kernel("T.tma_copy").cluster_size, ranges.bounds(mask)
+    if greatest < 1 or least >= 1 << size:
+        raise error(
+            f"`cluster_mask` has a bit for each of the cluster's {size} blocks, but is {cluster_mask}"
+        )
+    return [arithmetic.cast(mask, INT32)] if size > 1 else []
+
+
+def tma_store_wait(count: int = 0, read: bool = True) -> None:
+    """Waits until all but the last `count` stores have read their sources; or, if not `read`, finished."""
+    _await("T.tma_store_wait", "store", count, written=not read)
+
+
+def fence_proxy_async() -> None:
+    """Shows this thread's writes to the copy engine and to wgmma. The compiler also adds these itself."""
+    current().require_kernel("T.fence_proxy_async")
+    current().effect("tile.fence")
+
+
+def _await(what: str, queue: str, pending: Any, written: bool = False) -> None:
+    current().require_block(what)
+    attributes = {"queue": enum_attribute("queue", queue), "pending": _count(pending, f"the count of {what}")}
+    current().effect("tile.await", [], [], attributes | {"written": written})
+
+
+# Tensor cores
+
+
+def wgmma_gemm(
+    A: Any,
+    B: Any,
+    C: Any,
+    transpose_A: bool = False,
+    transpose_B: bool = False,
+    policy: int = GemmWarpPolicy.Square,
+    clear_accum: Any = False,
+    annotations: Any = None,
+) -> None:
+    """Starts `T.gemm` as one group of wgmmas, which `T.wait_wgmma` waits for."""
+    check_annotations(annotations, "T.wgmma_gemm")
+    emit_gemm(A, B, C, transpose_A, transpose_B, policy, clear_accum, manual=FRAGMENT)
+
+
+def wait_wgmma(id: int) -> None:
+    """Waits until at most `id` of the warpgroup's gemms, the latest, are unfinished."""
+    _await("T.wait_wgmma", "gemm", id)
+
+
+warpgroup_wait = wait_wgmma

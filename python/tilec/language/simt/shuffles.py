@@ -1,0 +1,107 @@
+"""Exchanges within a warp: shuffles, votes and reductions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tilec.frontend import arithmetic
+from tilec.frontend.source import error
+from tilec.frontend.tracer import current
+from tilec.frontend.values import BOOL, INT32, UINT32, UINT64, Scalar
+from tilec.ir.buffers import enum_attribute
+from tilec.language.core import combiners
+from tilec.language.core.threads import ALL_LANES, WARP_SIZE
+
+__all__ = [
+    "all_sync", "any_sync", "ballot", "ballot_sync", "shfl_down", "shfl_sync", "shfl_up", "shfl_xor",
+    "tvm_warp_shuffle", "tvm_warp_shuffle_down", "tvm_warp_shuffle_up", "warp_reduce_bitand",
+    "warp_reduce_bitor", "warp_reduce_max", "warp_reduce_min", "warp_reduce_sum",
+]  # fmt: skip
+
+
+@arithmetic.lanewise
+def _shuffle(mode: str, operand: Any, lane: Any, width: Any, mask: Any) -> Scalar:
+    tracer, value = current(), arithmetic.scalar(operand)
+    tracer.require_kernel("a shuffle")
+    if value.dtype.is_float and value.dtype.bits <= 8:
+        bits = arithmetic.reinterpret(value, f"uint{value.dtype.bits}")
+        return arithmetic.reinterpret(_shuffle(mode, bits, lane, width, mask), value.dtype)
+    if (promoted := arithmetic.unwrapped(value)) is not value:
+        return arithmetic.wrapped(_shuffle(mode, promoted, lane, width, mask), value.dtype)
+    group = arithmetic.static_integer(width, "`width`")
+    if group not in (1, 2, 4, 8, 16, 32):
+        advice = "; a warp is half a wave on AMD's GPUs" if group == 2 * WARP_SIZE else ""
+        raise error(f"`width` must be a power of two up to {WARP_SIZE}, but is {group}{advice}")
+    words = [arithmetic.cast(arithmetic.integer(x, "a lane or mask"), INT32) for x in (lane, mask)]
+    attributes = {"mode": enum_attribute("shuffle", mode), "width": group}
+    op = tracer.effect(
+        "tile.shuffle", tracer.values([value, *words]), [tracer.scalar_type(value.dtype)], attributes
+    )
+    return tracer.result(op.result, value.dtype)
+
+
+def shfl_sync(value: Any, srcLane: Any, width: int = WARP_SIZE, mask: Any = ALL_LANES) -> Any:
+    return _shuffle("index", value, srcLane, width, mask)
+
+
+def _relative_shuffle(mode: str) -> Callable[..., Any]:
+    def apply(value: Any, delta: Any, width: int = WARP_SIZE, mask: Any = ALL_LANES) -> Any:
+        return _shuffle(mode, value, delta, width, mask)
+
+    return apply
+
+
+def _mask_first(mode: str) -> Callable[..., Any]:
+    def apply(mask: Any, value: Any, lane: Any, width: int, warp_size: int) -> Any:
+        return _shuffle(mode, value, lane, width, mask)
+
+    return apply
+
+
+shfl_xor, shfl_up, shfl_down = map(_relative_shuffle, ("xor", "up", "down"))
+tvm_warp_shuffle, tvm_warp_shuffle_up, tvm_warp_shuffle_down = map(_mask_first, ("index", "up", "down"))
+
+
+def _ballot(predicate: Any, mask: Any) -> Scalar:
+    tracer = current()
+    tracer.require_kernel("a vote")
+    operands = tracer.values([arithmetic.cast(predicate, BOOL), arithmetic.cast(mask, INT32)])
+    return tracer.result(tracer.effect("tile.ballot", operands, [tracer.scalar_type(UINT32)]).result, UINT32)
+
+
+def ballot_sync(predicate: Any, mask: Any = ALL_LANES) -> Any:
+    """A uint64 with a bit set for each lane in `mask` whose `predicate` is true."""
+    return arithmetic.cast(_ballot(predicate, mask), UINT64)
+
+
+def ballot(predicate: Any) -> Any:
+    return ballot_sync(predicate)
+
+
+def any_sync(predicate: Any, mask: Any = ALL_LANES) -> Any:
+    return arithmetic.cast(_ballot(predicate, mask) != 0, INT32)
+
+
+def all_sync(predicate: Any, mask: Any = ALL_LANES) -> Any:
+    return arithmetic.cast(_ballot(arithmetic.logical_not(predicate), mask) == 0, INT32)
+
+
+def _warp_reduction(combiner: str) -> Callable[[Any], Any]:
+    @arithmetic.lanewise
+    def apply(value: Any) -> Any:
+        threads = current().require_kernel("a warp reduction").threads
+        if threads % WARP_SIZE:
+            raise error(
+                f"a warp reduction needs whole warps of {WARP_SIZE} threads, but the block has {threads}"
+            )
+        total = arithmetic.scalar(value)
+        for distance in (16, 8, 4, 2, 1):
+            total = combiners.combine(combiner, total, shfl_xor(total, distance))
+        return total
+
+    return apply
+
+
+warp_reduce_sum, warp_reduce_max, warp_reduce_min = map(_warp_reduction, ("add", "max", "min"))
+warp_reduce_bitand, warp_reduce_bitor = map(_warp_reduction, ("and", "or"))
