@@ -20,6 +20,7 @@
 #include "llvm/ADT/SetVector.h"
 
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/tuple.h>
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -60,7 +61,7 @@ static nb::object toPython(Value value) {
   return PyValue(getReference(owner), wrap(value)).maybeDownCast();
 }
 
-static std::pair<std::string, std::string>
+static std::tuple<std::string, std::string, std::vector<std::string>>
 emit(PyOperationBase &module, std::string triple, std::string cpu,
      std::string features, const std::vector<std::filesystem::path> &link) {
   tilec::TranslatedModule translated = valueOrThrow(
@@ -71,7 +72,8 @@ emit(PyOperationBase &module, std::string triple, std::string cpu,
   nb::gil_scoped_release unlocked;
   tilec::Emission emission =
       valueOrThrow(tilec::emit(std::move(translated), libraries));
-  return {std::move(emission.llvmIR), std::move(emission.assembly)};
+  return {std::move(emission.llvmIR), std::move(emission.assembly),
+          std::move(emission.remarks)};
 }
 
 static nb::bytes assembleAndLink(const std::string &assembly,

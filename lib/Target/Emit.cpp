@@ -28,10 +28,21 @@ using namespace tilec;
 
 namespace {
 
-/// Collects a context's errors. By default LLVM prints the first and exits.
-class ErrorCollector : public DiagnosticHandler {
+/// Collects a context's errors, and the messages of `tilec::remark`. By default
+/// LLVM prints the first error and exits.
+class DiagnosticCollector : public DiagnosticHandler {
 public:
+  explicit DiagnosticCollector(std::vector<std::string> &remarks)
+      : remarks(remarks) {}
+
   bool handleDiagnostics(const DiagnosticInfo &info) override {
+    if (auto *generic = dyn_cast<DiagnosticInfoGeneric>(&info);
+        generic && info.getSeverity() == DS_Remark) {
+      if (std::string text = generic->getMsgStr().str();
+          !is_contained(remarks, text))
+        remarks.push_back(std::move(text));
+      return true;
+    }
     if (info.getSeverity() != DS_Error)
       return false;
     raw_string_ostream stream(messages);
@@ -50,6 +61,7 @@ public:
 
 private:
   std::string messages;
+  std::vector<std::string> &remarks;
 };
 
 } // namespace
@@ -57,7 +69,7 @@ private:
 /// Links the definitions that `module` needs from the bitcode file at `path`,
 /// with internal linkage so that none outlives inlining.
 static Error linkLibrary(Module &module, StringRef path,
-                         const ErrorCollector &errors) {
+                         const DiagnosticCollector &errors) {
   SMDiagnostic diagnostic;
   std::unique_ptr<Module> library =
       getLazyIRFileModule(path, diagnostic, module.getContext());
@@ -124,12 +136,7 @@ static Expected<std::string> generateAssembly(Module &module,
 }
 
 static Error compile(TranslatedModule input, ArrayRef<std::string> libraries,
-                     Emission &result) {
-  auto handler = std::make_unique<ErrorCollector>();
-  const ErrorCollector &errors = *handler;
-  input.context->setDiagnosticHandler(std::move(handler),
-                                      /*RespectFilters=*/true);
-
+                     const DiagnosticCollector &errors, Emission &result) {
   Module &module = *input.module;
   for (StringRef path : libraries)
     if (Error error = linkLibrary(module, path, errors))
@@ -151,9 +158,14 @@ static Error compile(TranslatedModule input, ArrayRef<std::string> libraries,
 Expected<Emission> tilec::emit(TranslatedModule input,
                                ArrayRef<std::string> libraries) {
   Emission result;
+  auto handler = std::make_unique<DiagnosticCollector>(result.remarks);
+  const DiagnosticCollector &errors = *handler;
+  input.context->setDiagnosticHandler(std::move(handler),
+                                      /*RespectFilters=*/true);
+
   CoalescerLimit limit(*input.module);
   if (Error error = catchFatalErrors(
-          [&] { return compile(std::move(input), libraries, result); }))
+          [&] { return compile(std::move(input), libraries, errors, result); }))
     return error;
   return result;
 }

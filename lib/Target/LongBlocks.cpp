@@ -7,6 +7,7 @@
 #include "LongBlocks.h"
 
 #include "Calls.h"
+#include "Remarks.h"
 
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InstIterator.h"
@@ -19,7 +20,8 @@ constexpr unsigned kMaxPromotedBytes = 3'072;
 constexpr unsigned kMaxLiveInBlock = 192;
 constexpr unsigned kInstructionsInPart = 256;
 constexpr unsigned kShufflesInPart = 128;
-/// overlap_gemms.py waits after as many, which leaves a place to cut.
+/// The pass that overlaps gemms waits after this many groups of wgmmas, which
+/// leaves a place to cut.
 constexpr unsigned kGroupsInPart = 24;
 
 static bool isHugeArray(Instruction &instruction) {
@@ -45,7 +47,7 @@ static Value *assemble(IRBuilder<> &builder, Type *result, StringRef text,
                      constraints, /*hasSideEffects=*/true));
 }
 
-/// A number that is never negative, as neither the backend nor ptxas can tell.
+/// A number that is never negative, though neither LLVM nor ptxas can tell.
 static Value *createUnknown(IRBuilder<> &builder, bool isAMD) {
   return assemble(builder, builder.getInt32Ty(),
                   isAMD ? "s_mov_b32 $0, 0" : "mov.b32 $0, %dynamic_smem_size;",
@@ -57,6 +59,9 @@ void tilec::keepHugeArraysInMemory(Module &module) {
   for (Function &function : make_filter_range(module, worksInMemory))
     for (Instruction &array :
          make_filter_range(instructions(function), isHugeArray)) {
+      remark(module, "a fragment or local buffer stays in local memory, "
+                     "because it takes over " +
+                         Twine(kMaxPromotedBytes) + " bytes in each thread");
       cast<AllocaInst>(array).setAlignment(Align(16));
       IRBuilder<> builder(array.getNextNode());
       Value *zero = builder.CreateLShr(createUnknown(builder, isAMD), 31);
@@ -112,7 +117,7 @@ static void findCutsInWgmmas(BasicBlock &block, Places &places) {
   }
 }
 
-/// Before sm_90, it takes over a second for a thousand shuffles in one block.
+/// Before sm_90, ptxas takes over a second for a thousand shuffles in a block.
 static void findCutsInShuffles(BasicBlock &block, Places &places) {
   unsigned shuffles = 0;
   for (Instruction &instruction : block)
@@ -127,13 +132,24 @@ void tilec::cutLongBlocks(Module &module, StringRef chip) {
   for (Function &function : module) {
     // Vectorising and scheduling compare each pair of a block's accesses.
     bool hasManyAccesses = worksInMemory(function);
-    for (BasicBlock &block : function)
-      if (hasManyAccesses || (isAMD && isCrowded(block)))
+    for (BasicBlock &block : function) {
+      size_t earlier = places.size();
+      StringRef cause;
+      if (hasManyAccesses || (isAMD && isCrowded(block))) {
         findEvenCuts(block, places);
-      else if (chip.starts_with("sm_8"))
+        cause = hasManyAccesses ? "accesses to local memory" : "live values";
+      } else if (chip.starts_with("sm_8")) {
         findCutsInShuffles(block, places);
-      else
+        cause = "shuffles";
+      } else {
         findCutsInWgmmas(block, places);
+        cause = "wgmmas";
+      }
+      if (places.size() > earlier)
+        remark(module, "straight-line code is scheduled in separate parts, "
+                       "because it has very many " +
+                           cause);
+    }
   }
 
   // Each branch tests another number, or only the first would be kept.

@@ -16,8 +16,9 @@ namespace tilec {
 /// take minutes. For a smaller array, spilled code is much the faster.
 void keepHugeArraysInMemory(llvm::Module &module);
 
-/// Cuts, with branches that are never taken, the blocks whose length costs the
-/// backend or ptxas for `chip` at least its square.
+/// Splits each basic block on which the backend or ptxas for `chip` would take
+/// quadratic time or worse. The parts are separated by branches that are never
+/// taken.
 void cutLongBlocks(llvm::Module &module, llvm::StringRef chip);
 
 } // namespace tilec

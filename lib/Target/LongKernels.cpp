@@ -7,6 +7,7 @@
 #include "LongKernels.h"
 
 #include "Calls.h"
+#include "Remarks.h"
 
 #include "llvm/Analysis/LoopInfo.h"
 #include "llvm/IR/Dominators.h"
@@ -64,21 +65,37 @@ static bool hasManyPipelines(Function &function) {
   return count_if(info.getLoopsInPreorder(), waits) > kMaxShortPipelines;
 }
 
+static std::string describeSkip(StringRef pass, StringRef cause) {
+  return ("LLVM skips " + pass + ", because the kernel has " + cause).str();
+}
+
+constexpr StringLiteral kManyBlocks = "thousands of branches";
+
 void tilec::skipSlowOptimizations(Module &module,
                                   PassInstrumentationCallbacks &callbacks) {
-  callbacks.registerShouldRunOptionalPassCallback([](StringRef pass, Any unit) {
-    return pass != "GVNPass" ||
-           !hasManyBlocks(*any_cast<const Function *>(unit));
+  callbacks.registerShouldRunOptionalPassCallback([&module](StringRef pass,
+                                                            Any unit) {
+    if (pass != "GVNPass" || !hasManyBlocks(*any_cast<const Function *>(unit)))
+      return true;
+    remark(module, describeSkip("value numbering", kManyBlocks));
+    return false;
   });
-  if (any_of(module, hasManyPipelines))
+  if (any_of(module, hasManyPipelines)) {
+    remark(module,
+           describeSkip("loop rotation", "dozens of loops with barriers"));
     callbacks.registerShouldRunOptionalPassCallback([](StringRef pass,
                                                        Any unit) {
       return pass != "LoopRotatePass" || !waits(any_cast<const Loop *>(unit));
     });
-  if (hasIntegerAbove(module, kMaxPaths, std::plus<unsigned>()))
+  }
+  if (hasIntegerAbove(module, kMaxPaths, std::plus<unsigned>())) {
+    remark(module,
+           describeSkip("sparse constant propagation",
+                        "a deep integer expression that reuses its steps"));
     callbacks.registerShouldRunOptionalPassCallback([](StringRef pass, Any) {
       return pass != "SCCPPass" && pass != "IPSCCPPass";
     });
+  }
 }
 
 static bool hasBlockOfManyAccesses(Function &function) {
@@ -88,20 +105,36 @@ static bool hasBlockOfManyAccesses(Function &function) {
   });
 }
 
-QuadraticPassGate::QuadraticPassGate(Module &module)
-    : context(module.getContext()) {
+QuadraticPassGate::QuadraticPassGate(Module &module) : module(module) {
   if (module.getInstructionCount() > kMaxShortInstructions ||
-      hasLongChain(module))
-    skipped = {"slsr", "si-form-memory-clauses"};
-  if (any_of(module, hasManyBlocks))
-    skipped.append({"gvn", "machine-sink"});
+      hasLongChain(module)) {
+    StringRef cause =
+        "very many instructions, or a long chain of integer operations";
+    skipped["slsr"] = describeSkip("strength reduction", cause);
+    skipped["si-form-memory-clauses"] =
+        describeSkip("forming memory clauses", cause);
+  }
+  if (any_of(module, hasManyBlocks)) {
+    skipped["gvn"] = describeSkip("value numbering", kManyBlocks);
+    skipped["machine-sink"] = describeSkip("sinking instructions", kManyBlocks);
+  }
   if (any_of(module, hasBlockOfManyAccesses))
-    skipped.push_back("postmisched");
-  context.setOptPassGate(*this);
+    skipped["postmisched"] =
+        describeSkip("scheduling after register allocation",
+                     "hundreds of memory accesses in one basic block");
+  module.getContext().setOptPassGate(*this);
+}
+
+bool QuadraticPassGate::shouldRunPass(StringRef pass, StringRef) const {
+  auto found = skipped.find(pass);
+  if (found == skipped.end())
+    return true;
+  remark(module, found->second);
+  return false;
 }
 
 QuadraticPassGate::~QuadraticPassGate() {
-  context.setOptPassGate(getGlobalPassGate());
+  module.getContext().setOptPassGate(getGlobalPassGate());
 }
 
 static size_t countBlocksWithMfma(const Module &module) {
@@ -123,6 +156,8 @@ CoalescerLimit::CoalescerLimit(const Module &module) {
     withOthers = std::shared_lock(mutex);
     return;
   }
+  remark(module, "LLVM coalesces fewer register copies, because the kernel has "
+                 "MFMAs in many basic blocks");
   alone = std::unique_lock(mutex);
   getCoalescerFlag() = kJoinsOfLargeInterval;
 }

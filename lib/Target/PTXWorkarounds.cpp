@@ -7,6 +7,7 @@
 #include "Workarounds.h"
 
 #include "Calls.h"
+#include "Remarks.h"
 
 #include "llvm/Analysis/LoopInfo.h"
 #include "llvm/IR/Dominators.h"
@@ -31,8 +32,13 @@ static void keepLoopsRolled(Function &function) {
   DominatorTree dominators(function);
   LoopInfo info(dominators);
   SmallVector<Loop *, 4> loops = info.getLoopsInPreorder();
+  bool hasManyLoops = loops.size() > kMaxUnrollableLoops;
+  if (hasManyLoops)
+    remark(*function.getParent(),
+           "ptxas unrolls no loop, because the kernel has over " +
+               Twine(kMaxUnrollableLoops) + " loops");
   for (Loop *loop : loops)
-    if (loops.size() > kMaxUnrollableLoops || calls(*loop, "wgmma.mma_async"))
+    if (hasManyLoops || calls(*loop, "wgmma.mma_async"))
       loop->setLoopAlreadyUnrolled();
 }
 

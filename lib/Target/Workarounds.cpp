@@ -6,6 +6,8 @@
 
 #include "Workarounds.h"
 
+#include "Remarks.h"
+
 #include "llvm/ADT/SetVector.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InstIterator.h"
@@ -143,9 +145,13 @@ struct PinUsesOfGuardedLoads : PassInfoMixin<PinUsesOfGuardedLoads> {
     for (Instruction *value : loaded)
       if (isa<BinaryOperator, SelectInst, IntrinsicInst>(value) &&
           value->getType()->isSingleValueType() &&
-          value->isUsedOutsideOfBlock(value->getParent()))
+          value->isUsedOutsideOfBlock(value->getParent())) {
+        remark(*function.getParent(),
+               "arithmetic stays next to its guarded loads, because there are "
+               "too many of them to keep in registers");
         IRBuilder<>(value->getNextNode())
             .CreateIntrinsic(Intrinsic::fake_use, {value});
+      }
     return PreservedAnalyses::none();
   }
 };

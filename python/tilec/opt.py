@@ -247,7 +247,7 @@ def _compile(module: ir.Module, arguments: argparse.Namespace, seconds: dict[str
     if arguments.emit not in ("llir", *_MACHINE_STAGES):
         return printed().encode()
 
-    backend, (llir, code) = driver.backend_of(module), driver.emit(module)
+    backend, (llir, code, _) = driver.backend_of(module), driver.emit(module)
     if arguments.emit != backend.binary_stage:
         return (llir if arguments.emit == "llir" else code).encode()
     return backend.binary(backend.assemble(code, driver.target_of(module)), is_required=True) or b""

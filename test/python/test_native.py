@@ -28,7 +28,7 @@ def emit(body, *, cpu="sm_90a", triple="nvptx64-nvidia-cuda", declarations="", l
           {body}
           llvm.return
         }}""")
-    return native.emit(module.operation, triple, cpu, "+ptx84", link)
+    return native.emit(module.operation, triple, cpu, "+ptx84", link)[:2]
 
 
 @pytest.mark.parametrize(

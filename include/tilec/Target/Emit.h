@@ -19,6 +19,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 namespace mlir {
 class Operation;
@@ -44,6 +45,8 @@ struct Emission {
   /// The module after linking and optimisation.
   std::string llvmIR;
   std::string assembly;
+  /// Each way in which the module's size changed how it was optimised.
+  std::vector<std::string> remarks;
 };
 
 /// Translates `module`, which must be in the LLVM dialect, to LLVM IR for

@@ -9,8 +9,9 @@ class EmitError(RuntimeError):
 
 def emit(
     module_op: ir.Operation | ir.OpView, triple: str, cpu: str, features: str, link: Sequence[str | Path]
-) -> tuple[str, str]:
-    """Compiles a module in the LLVM dialect at O3, and returns its optimised LLVM IR and its assembly.
+) -> tuple[str, str, list[str]]:
+    """Compiles a module in the LLVM dialect at O3. Returns its optimised LLVM IR, its assembly, and a remark
+    for each way in which its size changed how it was optimised.
 
     `link` lists bitcode files from which to take the functions that the module calls. Floating-point
     operations are fused only where they carry the `contract` flag. The module is left as it is, and other

@@ -1,6 +1,7 @@
-"""Takes a traced program through the passes to machine code.
+"""Takes a traced program through the passes to machine code. `lower` is the entry point.
 
-Importing this package loads neither the passes nor the native module: a stage that was stored needs none.
+It may import `targets`, `passes` and what lies below them, but not `runtime` or `sim`. Importing this package
+loads neither the passes nor the native module, since a stage that comes from the cache needs neither.
 """
 
 from tilec.compiler.assumptions import Assumptions

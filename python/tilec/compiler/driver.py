@@ -1,4 +1,4 @@
-"""Runs passes over a module, which says for itself what it is being compiled for."""
+"""Runs one pass, or LLVM, over a module. The target and the options are attributes of the module."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from tilec.ir.host.reading.function import argument_names, host_function
 from tilec.passes.options import OPTIONS, Options
 from tilec.passes.pipeline import Pass
 from tilec.passes.settings import Settings
-from tilec.targets.backend import Backend
+from tilec.targets.backend import Backend, Emission
 
 DEFAULT_TARGET = "sm_90a"
 _TARGET = "tile.target"
@@ -76,8 +76,8 @@ def run_pass(module: ir.Module, step: Pass) -> None:
             raise InternalError(f"{step.name} failed: {type(error).__name__}: {error}") from error
 
 
-def emit(module: ir.Module) -> tuple[str, str]:
-    """The optimised LLVM IR and the target's assembly text, for a module in the LLVM dialect."""
+def emit(module: ir.Module) -> Emission:
+    """Takes a module in the LLVM dialect through LLVM, for the module's target."""
     try:
         return backend_of(module).emit(module, target_of(module))
     except native.EmitError as error:

@@ -1,9 +1,9 @@
-"""Describes what the compiler made of a program."""
+"""Writes the text of `explain()`: each kernel's threads, resources and instructions, and then the remarks."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tilec._mlir import ir
@@ -13,7 +13,8 @@ from tilec.ir.walk import integer_attribute, walk
 from tilec.targets.backend import Backend
 
 
-def explain(module: ir.Module, assemblies: Mapping[str, Any]) -> str:
+def explain(module: ir.Module, assemblies: Mapping[str, Any], remarks: Mapping[str, Sequence[str]]) -> str:
+    """Describes a module in the `gpu` stage, given each kernel's machine code and LLVM's remarks by name."""
     functions = {op.attributes["sym_name"].value: op for op in walk(module.operation, "llvm.func")}
     lines = []
     for launch in walk(module.operation, "tile.launch"):
@@ -22,6 +23,7 @@ def explain(module: ir.Module, assemblies: Mapping[str, Any]) -> str:
         lines += (
             f"  {line}" for line in _describe(backend_of(module), launch, functions[name], assemblies[name])
         )
+        lines += (f"  {remark}" for remark in remarks[name])
     return "\n".join(lines)
 
 

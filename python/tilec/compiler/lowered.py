@@ -49,7 +49,10 @@ def lower(
     }
 
     def explain() -> str:
-        return steps.explain({name: kernel.assembly for name, kernel in kernels.items()})
+        return steps.explain(
+            {name: kernel.assembly for name, kernel in kernels.items()},
+            {name: kernel.remarks for name, kernel in kernels.items()},
+        )
 
     return Lowered(target, decode_host_code(program["host"]), kernels, stages, explain)
 
@@ -107,7 +110,7 @@ def _only_binary(kernels: Mapping[str, CompiledKernel]) -> bytes | None:
 class _Steps:
     """Fetches the records of one program. Only a step that has to run loads the compiler.
 
-    A step's inputs are the text of the stage before it. So records agree with each other even when different
+    A step's key holds the text of the stage before it, so records agree with each other even when different
     processes made them.
     """
 
@@ -144,12 +147,12 @@ class _Steps:
 
         return self._fetch(("assemble", text, self._target), step)
 
-    def explain(self, assemblies: Mapping[str, Any]) -> str:
+    def explain(self, assemblies: Mapping[str, Any], remarks: Mapping[str, Sequence[str]]) -> str:
         from tilec.compiler import explanation
 
         module, lock = _parsed(self._lowered["gpu"])
         with lock:
-            return explanation.explain(module, assemblies)
+            return explanation.explain(module, assemblies, remarks)
 
 
 @functools.lru_cache(maxsize=4)
@@ -179,6 +182,11 @@ class _KernelInProgress(CompiledKernel):
     @property
     def binary(self) -> bytes | None:
         return self._assembled().get("binary")
+
+    @property
+    def remarks(self) -> list[str]:
+        """Each way in which the kernel's size changed how LLVM or the assembler optimises it."""
+        return list(json.loads(self._emitted()["remarks"]))
 
     @property
     def assembly(self) -> Any:

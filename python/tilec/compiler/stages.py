@@ -1,4 +1,9 @@
-"""The work between one stage of a program and the next. Each step gives a record, which can be stored."""
+"""The three steps of a compilation. Each returns a record, a dict of bytes that the disk cache can store.
+
+run_passes   `tile` IR              ->  `gpu` IR and the host's code
+emit         one kernel's `gpu` IR  ->  LLVM IR, and PTX or AMDGCN
+assemble     PTX or AMDGCN          ->  a cubin or hsaco, and the resources that it uses
+"""
 
 from __future__ import annotations
 
@@ -52,8 +57,8 @@ def emit(program: ir.Module, name: str) -> dict[str, bytes]:
                 op.operation.clone(ir.InsertionPoint(module.body))
     for step in driver.backend_of(program).pipeline:
         driver.run_pass(module, step)
-    llir, text = driver.emit(module)
-    return {"llir": llir.encode(), "text": text.encode()}
+    llir, text, remarks = driver.emit(module)
+    return {"llir": llir.encode(), "text": text.encode(), "remarks": json.dumps(remarks).encode()}
 
 
 def assemble(text: str, target: str) -> dict[str, bytes]:

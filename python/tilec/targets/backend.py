@@ -4,12 +4,22 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from tilec._mlir import ir
 from tilec.passes.pipeline import Pass
 
 _Assembly = TypeVar("_Assembly")
+
+
+class Emission(NamedTuple):
+    """What LLVM makes of a module."""
+
+    llir: str
+    #: PTX or AMDGCN.
+    text: str
+    #: Each way in which the module's size changed how it was optimised.
+    remarks: list[str]
 
 
 class Backend(ABC, Generic[_Assembly]):
@@ -26,8 +36,8 @@ class Backend(ABC, Generic[_Assembly]):
     assembly_type: type
 
     @abstractmethod
-    def emit(self, module: ir.Module, target: str) -> tuple[str, str]:
-        """The optimised LLVM IR and the text stage of a module in the LLVM dialect."""
+    def emit(self, module: ir.Module, target: str) -> Emission:
+        """Takes a module in the LLVM dialect through LLVM."""
 
     @abstractmethod
     def assemble(self, text: str, target: str) -> _Assembly: ...

@@ -10,7 +10,7 @@ import tilec.language as T
 
 
 def has_issuer(kernel):
-    return "and an issuer" in kernel.explain()
+    return "and an MMA warp" in kernel.explain()
 
 
 @pytest.mark.parametrize("transpose_a", [False, True])

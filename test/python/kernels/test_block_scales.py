@@ -146,7 +146,7 @@ def test_blackwell_loads_chunks_of_scales_as_they_lie(monkeypatch, capsys, forma
     monkeypatch.setenv("TILEC_SIMULATE", "1")
     runpy.run_path(str(Path(__file__).parents[3] / "examples" / "block_scaled_gemm.py"))["main"](format)
     report = capsys.readouterr().out
-    assert "a producer and an issuer" in report and "4 TMA load" in report and "cp.async" not in report
+    assert "a producer and an MMA warp" in report and "4 TMA load" in report and "cp.async" not in report
 
 
 def test_blackwell_decodes_what_it_has_no_instruction_for(blackwell, random):

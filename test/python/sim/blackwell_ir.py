@@ -287,7 +287,7 @@ class Kernel:
         backend = driver.backend_of(module)
         for step in backend.pipeline:
             driver.run_pass(module, step)
-        _, ptx = driver.emit(module)
+        ptx = driver.emit(module).text
         assert backend.binary(backend.assemble(ptx, "sm_100a"), is_required=True)
         return ptx
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from tilec._mlir import ir, native
 from tilec.errors import RejectedCodeError
 from tilec.targets.amd import errata, to_llvm
-from tilec.targets.backend import Backend
+from tilec.targets.backend import Backend, Emission
 
 _TRIPLE = "amdgcn-amd-amdhsa"
 _COUNTED = {"amdgpu.mfma": "MFMA", "rocdl.barrier": "barrier"}
@@ -31,9 +31,9 @@ class AmdBackend(Backend[Assembly]):
     text_stage, binary_stage = "amdgcn", "hsaco"
     assembly_type = Assembly
 
-    def emit(self, module: ir.Module, target: str) -> tuple[str, str]:
-        llir, amdgcn = native.emit(module.operation, _TRIPLE, target, "", [])
-        return llir, errata.wait_at_barriers(amdgcn)
+    def emit(self, module: ir.Module, target: str) -> Emission:
+        llir, amdgcn, remarks = native.emit(module.operation, _TRIPLE, target, "", [])
+        return Emission(llir, errata.wait_at_barriers(amdgcn), remarks)
 
     def assemble(self, text: str, target: str) -> Assembly:
         try:

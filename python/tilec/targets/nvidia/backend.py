@@ -8,7 +8,7 @@ from tilec._mlir import ir, native
 from tilec.errors import CompileError
 from tilec.ir.walk import body, integer_attribute, walk
 from tilec.targets import architecture
-from tilec.targets.backend import Backend
+from tilec.targets.backend import Backend, Emission
 from tilec.targets.nvidia import errata, roles, to_llvm, toolchain
 from tilec.targets.nvidia.limits import LIMITS, WARPGROUP
 from tilec.targets.nvidia.toolchain import Assembly
@@ -37,7 +37,7 @@ class NvidiaBackend(Backend[Assembly | None]):
     text_stage, binary_stage = "ptx", "cubin"
     assembly_type = Assembly
 
-    def emit(self, module: ir.Module, target: str) -> tuple[str, str]:
+    def emit(self, module: ir.Module, target: str) -> Emission:
         functions = [op for op in body(module.operation).operations if op.operation.name == "llvm.func"]
         libraries = []
         if any(function.attributes["sym_name"].value.startswith("__nv_") for function in functions):
@@ -47,8 +47,8 @@ class NvidiaBackend(Backend[Assembly | None]):
                 )
             libraries.append(libdevice)
         version = f"+ptx{LIMITS[target].ptx_version}"
-        llir, ptx = native.emit(module.operation, _TRIPLE, architecture(target), version, libraries)
-        return llir, errata.work_around(ptx)
+        llir, ptx, remarks = native.emit(module.operation, _TRIPLE, architecture(target), version, libraries)
+        return Emission(llir, errata.work_around(ptx), remarks)
 
     def assemble(self, text: str, target: str) -> Assembly | None:
         return toolchain.assemble(text, architecture(target))
@@ -60,7 +60,7 @@ class NvidiaBackend(Backend[Assembly | None]):
 
     def describe_threads(self, function: ir.OpView, threads: int) -> str:
         names = {op.attributes["tile.name"].value for op in walk(function, "memref.view")}
-        others = ", a producer and an issuer" if roles.SUMS in names else " and a producer"
+        others = ", a producer and an MMA warp" if roles.SUMS in names else " and a producer"
         return (
             f"{threads} ({threads - WARPGROUP} consumers{others})" if roles.LOADS in names else str(threads)
         )
