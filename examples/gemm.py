@@ -1,7 +1,7 @@
 """A matrix product with a ReLU: C = max(A @ B.T, 0).
 
 The program says nothing of warps or barriers. On Hopper the compiler gives the copies to a producer warp and
-the copy engine, keeps the tensor cores busy across iterations, and makes the kernel persistent.
+TMA, keeps the tensor cores busy across iterations, and makes the kernel persistent.
 """
 
 import numpy as np

@@ -1,6 +1,6 @@
 """A matrix product whose author gives each warpgroup its role: C = A @ B.T, on Hopper.
 
-One warpgroup keeps the copy engine filling a ring of stages. Two others multiply, with one gemm still in
+One warpgroup keeps TMA filling a ring of stages. Two others multiply, with one gemm still in
 flight while they start the next. `gemm.py` gets much the same from the compiler.
 """
 

@@ -1,4 +1,4 @@
-"""What the command line tells each suite."""
+"""The command line's options, which every suite receives."""
 
 from __future__ import annotations
 

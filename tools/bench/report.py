@@ -1,4 +1,4 @@
-"""A suite's figures, and their form as a table."""
+"""Holds a suite's figures, and formats them as a table."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What ten times the statements cost, from tracing to the binary. It needs no GPU."""
+"""Measures how compile time grows when a kernel has ten times the statements. It needs no GPU."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The suite in which memory sets the pace."""
+"""The `bandwidth` suite: RMSNorm and softmax, which are memory-bound."""
 
 from __future__ import annotations
 

@@ -28,7 +28,7 @@ FAST_PATHS = {
     "stmatrix": r"nvvm\.stmatrix",
     "cp.async": r"nvgpu\.device_async_copy",
     "producer warp": r"bulk\.tensor\.shared",
-    "bulk store": r"bulk\.tensor\.global",
+    "TMA store": r"bulk\.tensor\.global",
     "multicast": r"multicast_mask",
     "persistence": r"\bpersistent, shared_bytes",
     "rotation": r"runs during the next step",

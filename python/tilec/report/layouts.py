@@ -18,8 +18,8 @@ from tilec.ir.layouts import distributed_layout, shared_layout
 from tilec.ir.walk import integer_attribute, threads_of, walk
 from tilec.layout.distributed import Distributed, weighted
 from tilec.layout.index import flatten
-from tilec.sim.banks import WORD_BYTES
-from tilec.sim.machine import Machine
+from tilec.sim.hardware.banks import WORD_BYTES
+from tilec.sim.hardware.machine import Machine
 
 #: Of a larger tile, a picture has the first rows and columns.
 _MAX_CELLS, _MAX_COLUMNS = 1 << 16, 1 << 9

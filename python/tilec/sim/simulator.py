@@ -16,17 +16,18 @@ from tilec.environment import is_set
 from tilec.errors import ArgumentError, InternalError, SimulationError, SourceLine
 from tilec.ir.context import parse
 from tilec.plan import Allocation, TensorMap
-from tilec.sim import access, amd, assembly, control, nvidia, vectors  # noqa: F401 (they register their ops)
-from tilec.sim.block import Block, Launch
-from tilec.sim.machine import Machine
-from tilec.sim.memory import GlobalMemory
-from tilec.sim.program import Builder, Program
+from tilec.sim import amd, nvidia, ops  # noqa: F401 (they register their ops)
+from tilec.sim.arithmetic.values import Value, attribute, target_of, type_of
+from tilec.sim.execution.block import Block, Launch, Program
+from tilec.sim.execution.builder import Builder
+from tilec.sim.execution.schedule import Schedule, SeededSchedule
+from tilec.sim.hardware.machine import Machine
+from tilec.sim.hardware.memory import GlobalMemory
 from tilec.sim.sanitizer import Trace
+from tilec.sim.sanitizer.agents import Agents
 from tilec.sim.sanitizer.garbage import Garbage
 from tilec.sim.sanitizer.replays import check_garbage
 from tilec.sim.sanitizer.tensors import is_only_read
-from tilec.sim.schedule import Schedule, SeededSchedule
-from tilec.sim.values import Value, attribute, target_of, type_of
 
 #: The number of blocks that a persistent launch gets. It is small and odd, so that even in a small
 #: problem blocks take several tiles, and unequal numbers of them.
@@ -55,8 +56,8 @@ class Simulator:
     def __init__(self, text: str, sanitize: bool | None = None, seed: int | None = None) -> None:
         self._module = parse(text)
         self._sanitize, self._seed = sanitize, seed
-        ops = (view.operation for view in self._module.body.operations)
-        self._kernels = {attribute(op, "sym_name"): op for op in ops if op.name.endswith(".func")}
+        symbols = (view.operation for view in self._module.body.operations)
+        self._kernels = {attribute(op, "sym_name"): op for op in symbols if op.name.endswith(".func")}
         self._programs: dict[tuple[str, int], Program] = {}
         self._machine = machine_of(target_of(self._module.operation))
         #: For each kernel, the cycles that shared memory took in its latest launch, and those of them that
@@ -99,7 +100,8 @@ class Simulator:
 
             def start_trace(garbage: Garbage) -> Trace:
                 pointers = _pointers(kernel, values)
-                return Trace(program, self._machine.warp_width, memory, pointers, garbage, allocations)
+                agents = Agents(program.threads, self._machine.warp_width, program.line)
+                return Trace(agents, memory, pointers, garbage, allocations)
 
             def prepare(trace: Trace | None, step_limit: float) -> Launch:
                 schedule = Schedule(step_limit) if seed is None else SeededSchedule(seed, step_limit)

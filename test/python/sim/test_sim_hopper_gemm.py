@@ -178,7 +178,7 @@ def test_a_missing_step_is_an_error(without, message):
     ("without", "message"),
     [
         ("barrier after init", "race on the mbarrier `empty`.*initialisation"),
-        ("wait for full", "race on `b`.*write by a bulk load"),
+        ("wait for full", "race on `b`.*write by a TMA load"),
         ("wgmma wait", "race on `a`.*read by a wgmma of thread 0"),
         ("barrier before store", "race on `c`.*asynchronous read"),
         ("proxy fence", "missing proxy fence.*`c`"),

@@ -151,7 +151,7 @@ def test_a_bulk_store_is_in_its_tensor_only_after_a_full_wait(wait):
     body = (
         WRITE + PROXY_FENCE + BARRIER + only("eq, %t, %c0", store) + BARRIER + "%v = memref.load %A[%i] : $A"
     )
-    race = pytest.raises(SimulationError, match=r"`A`\[1, 0\]: thread 16 reads.*a bulk store of thread 0")
+    race = pytest.raises(SimulationError, match=r"`A`\[1, 0\]: thread 16 reads.*a TMA store of thread 0")
     with race if wait else contextlib.nullcontext():
         options = {"shared": {"s": (32, "i32")}, "maps": {"map": ("A", (2, 16))}, "sanitize": True}
         run(body, A=np.zeros((3, 16), np.int32), **options)

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from tilec.ir.context import parse
-from tilec.sim import numbers
-from tilec.sim.scalars import FUNCTIONS
-from tilec.sim.values import scalar_type
+from tilec.sim.arithmetic import numbers
+from tilec.sim.arithmetic.scalars import FUNCTIONS
+from tilec.sim.arithmetic.values import scalar_type
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

@@ -1,4 +1,4 @@
-"""The functions of `T` that take memory. Each reads all of its sources before it writes."""
+"""Tile operations and atomics in NumPy. Each reads all of its sources before it writes."""
 
 from __future__ import annotations
 

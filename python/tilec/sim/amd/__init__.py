@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tilec.sim.amd import banks, barriers, buffers, floats, mfma, waves  # noqa: F401
 from tilec.sim.amd.chips import WAVE, find
-from tilec.sim.machine import Machine
+from tilec.sim.hardware.machine import Machine
 
 
 def machine(target: str) -> Machine:

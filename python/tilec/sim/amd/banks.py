@@ -7,7 +7,7 @@ import functools
 import numpy as np
 
 from tilec.sim.amd.chips import WAVE
-from tilec.sim.banks import WIDEST_BYTES, WORD_BYTES, Banks
+from tilec.sim.hardware.banks import WIDEST_BYTES, WORD_BYTES, Banks
 
 # The groups of a 16-byte read are not runs of lanes. This is the group of each four lanes in half a wave.
 _WIDE_READ_GROUPS = {32: (0, 1, 2, 3, 1, 0, 3, 2), 64: (0, 1, 1, 0, 1, 0, 0, 1)}

@@ -8,11 +8,11 @@ import numpy as np
 
 from tilec._mlir import ir
 from tilec._mlir.dialects.llvm import AtomicOrdering
-from tilec.sim.barriers import WHOLE_BLOCK, meet
-from tilec.sim.block import Strand
-from tilec.sim.program import Builder, instruction
-from tilec.sim.scalars import FUNCTIONS
-from tilec.sim.values import attribute
+from tilec.sim.arithmetic.scalars import FUNCTIONS
+from tilec.sim.arithmetic.values import attribute
+from tilec.sim.execution.barriers import WHOLE_BLOCK, meet
+from tilec.sim.execution.block import Strand
+from tilec.sim.execution.builder import Builder, instruction
 
 _HINTS = (
     "amdgpu.sched_barrier",

@@ -14,13 +14,14 @@ import numpy as np
 
 from tilec._mlir import ir
 from tilec.errors import InternalError, SimulationError
-from tilec.sim.access import pointer_place
-from tilec.sim.block import Strand
-from tilec.sim.lanes import Lanes, describe, lanes_of, mask_of
-from tilec.sim.memory import Buffer, as_bytes, from_bytes
-from tilec.sim.program import Builder, instruction
-from tilec.sim.scalars import identity
-from tilec.sim.values import Value, attribute, type_of
+from tilec.sim.arithmetic.scalars import identity
+from tilec.sim.arithmetic.values import Value, attribute, type_of
+from tilec.sim.execution.block import Strand
+from tilec.sim.execution.buffers import Buffer
+from tilec.sim.execution.builder import Builder, instruction
+from tilec.sim.hardware.lanes import Lanes, describe, lanes_of, mask_of
+from tilec.sim.hardware.memory import as_bytes, from_bytes
+from tilec.sim.ops.access import pointer_place
 
 _WORD_BYTES = 4
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from tilec._mlir import ir
 from tilec.errors import SimulationError
-from tilec.sim.values import target_of
+from tilec.sim.arithmetic.values import target_of
 
 WAVE = 64
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from tilec._mlir import ir
 from tilec.sim.amd.chips import chip_of, format_of
-from tilec.sim.memory import as_bytes
-from tilec.sim.scalars import Function, function
-from tilec.sim.values import GARBAGE_BYTE, Type, Value, attribute, choose, reinterpret, type_of
-from tilec.sim.vectors import from_elements
+from tilec.sim.arithmetic.scalars import Function, function
+from tilec.sim.arithmetic.values import GARBAGE_BYTE, Type, Value, attribute, choose, reinterpret, type_of
+from tilec.sim.hardware.memory import as_bytes
+from tilec.sim.ops.vectors import from_elements
 
 _UNDEFINED_REGISTER = np.full((1, 4), GARBAGE_BYTE, np.uint8)
 

@@ -1,7 +1,7 @@
 """MFMA: a wave multiplies matrices that are in its registers.
 
 For an S x S result, lane `l` works on row `l % S` of A and on column `l % S` of B and D. The 64 / S lanes
-that share one take turns along it: along K with all their inputs at once, and down D with four elements
+that share one alternate along it: along K with all their inputs at once, and down D with four elements
 at a time. There are two exceptions. A turn is at most 16 bytes of input, and one element of an f64 D.
 """
 
@@ -15,10 +15,10 @@ from tilec._mlir import ir
 from tilec.errors import InternalError, SimulationError
 from tilec.sim.amd.chips import WAVE, Chip, chip_of, format_of
 from tilec.sim.amd.waves import require_whole_waves
-from tilec.sim.block import Strand
-from tilec.sim.memory import as_bytes
-from tilec.sim.program import Builder, instruction
-from tilec.sim.values import BFLOAT16, attribute, case_of, type_of
+from tilec.sim.arithmetic.values import BFLOAT16, attribute, case_of, type_of
+from tilec.sim.execution.block import Strand
+from tilec.sim.execution.builder import Builder, instruction
+from tilec.sim.hardware.memory import as_bytes
 
 _LONGEST_TURN = 16
 _SMALL_FLOATS = {"fp8", "bf8"}

@@ -9,10 +9,10 @@ import numpy as np
 from tilec._mlir import ir
 from tilec.errors import InternalError, SimulationError
 from tilec.sim.amd.chips import WAVE
-from tilec.sim.block import Strand
-from tilec.sim.lanes import describe, lanes_of, mask_of, round_up
-from tilec.sim.program import Builder, instruction
-from tilec.sim.values import Value, attribute, choose, type_of
+from tilec.sim.arithmetic.values import Value, attribute, choose, type_of
+from tilec.sim.execution.block import Strand
+from tilec.sim.execution.builder import Builder, instruction
+from tilec.sim.hardware.lanes import describe, lanes_of, mask_of, round_up
 
 _ROW, _QUAD = 16, 4
 #: Stands for a source lane that does not exist.

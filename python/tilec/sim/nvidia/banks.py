@@ -1,7 +1,7 @@
 """The lanes of a warp that shared memory serves together.
 
 A group is a run of lanes: the whole warp for up to 4 bytes each, half of it for 8, and a quarter for 16. The
-eight lanes that give the rows of a matrix to `ldmatrix` or `stmatrix` are such a quarter. The copy engine and
+eight lanes that give the rows of a matrix to `ldmatrix` or `stmatrix` are such a quarter. TMA and
 wgmma do not go through the lanes, and are not counted.
 
 A read's groups are twice as long if, throughout the warp, lanes that are 1 apart want the same bytes, or
@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tilec.sim.banks import Banks
+from tilec.sim.hardware.banks import Banks
 
 _WARP = 32
 

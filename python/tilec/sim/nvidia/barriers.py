@@ -6,8 +6,8 @@ import numpy as np
 
 from tilec._mlir import ir
 from tilec.errors import InternalError
-from tilec.sim.barriers import WHOLE_BLOCK, meet
-from tilec.sim.program import Builder, instruction
+from tilec.sim.execution.barriers import WHOLE_BLOCK, meet
+from tilec.sim.execution.builder import Builder, instruction
 
 
 @instruction("nvvm.barrier", "nvvm.barrier0", "nvvm.barrier.arrive")

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from tilec._mlir import ir
 from tilec.errors import SimulationError
-from tilec.sim.machine import Machine
+from tilec.sim.arithmetic.values import case_of, target_of
+from tilec.sim.hardware.machine import Machine
 from tilec.sim.nvidia.banks import BANKS
 from tilec.sim.nvidia.warps import WARP, WARPGROUP
-from tilec.sim.values import case_of, target_of
 
 HOPPER, BLACKWELL = "sm_90a", "sm_100a"
 #: The most that a block can have, where that is less than on those two.

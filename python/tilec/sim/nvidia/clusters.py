@@ -1,4 +1,4 @@
-"""The barrier of a cluster of blocks, and the controls between kernels."""
+"""The cluster barrier, and the instructions of programmatic dependent launch."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ import numpy as np
 
 from tilec._mlir import ir
 from tilec.errors import SimulationError
-from tilec.sim.block import Block, Strand, Unit
-from tilec.sim.lanes import describe
-from tilec.sim.program import Builder, instruction
+from tilec.sim.execution.block import Block, Strand, Unit
+from tilec.sim.execution.builder import Builder, instruction
+from tilec.sim.hardware.lanes import describe
 from tilec.sim.sanitizer import Clock
 
 

@@ -6,13 +6,13 @@ import numpy as np
 
 from tilec._mlir import ir
 from tilec.errors import SimulationError
-from tilec.sim.access import element_place
-from tilec.sim.block import Strand
-from tilec.sim.lanes import Lanes, lanes_of, mask_of
-from tilec.sim.memory import Buffer
-from tilec.sim.program import Builder, instruction
-from tilec.sim.queues import Queue
-from tilec.sim.values import GARBAGE_BYTE, Value, attribute, type_of
+from tilec.sim.arithmetic.values import GARBAGE_BYTE, Value, attribute, type_of
+from tilec.sim.execution.block import Strand
+from tilec.sim.execution.buffers import Buffer
+from tilec.sim.execution.builder import Builder, instruction
+from tilec.sim.execution.queues import Queue
+from tilec.sim.hardware.lanes import Lanes, lanes_of, mask_of
+from tilec.sim.ops.access import element_place
 
 _TOKEN = np.False_
 

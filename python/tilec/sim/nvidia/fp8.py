@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from tilec._mlir import ir
-from tilec.sim.numbers import narrow
+from tilec.sim.arithmetic.numbers import narrow
+from tilec.sim.arithmetic.scalars import Function, function
+from tilec.sim.arithmetic.values import Value, attribute
 from tilec.sim.nvidia.fragments import FORMATS
-from tilec.sim.scalars import Function, function
-from tilec.sim.values import Value, attribute
 
 
 @function("nv.pack_f8")

@@ -10,13 +10,13 @@ import numpy as np
 
 from tilec._mlir import ir
 from tilec.errors import InternalError, SimulationError
-from tilec.sim.access import Place, element_place, pointer_place
-from tilec.sim.block import Strand
-from tilec.sim.lanes import Lanes, lanes_of
-from tilec.sim.memory import Buffer
+from tilec.sim.arithmetic.values import attribute, case_of, type_of
+from tilec.sim.execution.block import Strand
+from tilec.sim.execution.buffers import Buffer
+from tilec.sim.execution.builder import Builder, instruction
+from tilec.sim.hardware.lanes import Lanes, lanes_of
 from tilec.sim.nvidia.warps import WARP, require_whole_warps
-from tilec.sim.program import Builder, instruction
-from tilec.sim.values import attribute, case_of, type_of
+from tilec.sim.ops.access import Place, element_place, pointer_place
 
 _ROW_BYTES = 16
 _FIRST_LANES = sum(1 << first for first in range(0, 1024, WARP))

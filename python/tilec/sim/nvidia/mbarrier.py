@@ -1,4 +1,4 @@
-"""Barriers in shared memory, which count arrivals and bytes, and the fences that go with them."""
+"""mbarriers, which count arrivals and bytes in shared memory, and the fences that go with them."""
 
 from __future__ import annotations
 
@@ -11,16 +11,16 @@ import numpy as np
 
 from tilec._mlir import ir
 from tilec.errors import InternalError, SimulationError, SourceLine
-from tilec.sim.access import Place, pointer_place
-from tilec.sim.block import Block, Strand, Unit
-from tilec.sim.lanes import lanes_of, lowest
-from tilec.sim.memory import SHARED_BASE
+from tilec.sim.arithmetic.values import Value, attribute, case_of
+from tilec.sim.execution.block import Block, Strand, Unit
+from tilec.sim.execution.builder import Builder, instruction
+from tilec.sim.hardware.lanes import lanes_of, lowest
+from tilec.sim.hardware.memory import SHARED_BASE
 from tilec.sim.nvidia.cp_async import Copies
 from tilec.sim.nvidia.remote import cluster_place
 from tilec.sim.nvidia.warps import predicated
-from tilec.sim.program import Builder, instruction
+from tilec.sim.ops.access import Place, pointer_place
 from tilec.sim.sanitizer import Clock, join
-from tilec.sim.values import Value, attribute, case_of
 
 _MAX_COUNT = 2**20 - 1
 # Stands in the barrier's bytes, to show whether anything else has written them.

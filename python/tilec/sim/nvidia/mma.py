@@ -10,12 +10,12 @@ import numpy as np
 
 from tilec._mlir import ir
 from tilec.errors import InternalError, SimulationError
-from tilec.sim.block import Strand
-from tilec.sim.memory import as_bytes
+from tilec.sim.arithmetic.values import attribute, case_of, type_of
+from tilec.sim.execution.block import Strand
+from tilec.sim.execution.builder import Builder, instruction
+from tilec.sim.hardware.memory import as_bytes
 from tilec.sim.nvidia import fragments
 from tilec.sim.nvidia.warps import WARP, require_whole_warps
-from tilec.sim.program import Builder, instruction
-from tilec.sim.values import attribute, case_of, type_of
 
 _SHAPES = {
     **dict.fromkeys(("f16", "bf16"), ((16, 8, 8), (16, 8, 16))),

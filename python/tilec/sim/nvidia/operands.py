@@ -1,4 +1,4 @@
-"""Matrices that the tensor cores read from shared memory, where a descriptor says that they lie."""
+"""Reads an operand of wgmma or `tcgen05.mma` from shared memory, as its matrix descriptor lays it out."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilec.errors import SimulationError
-from tilec.sim.memory import SHARED_BASE, SharedMemory
+from tilec.sim.hardware.memory import SHARED_BASE, SharedMemory
 from tilec.sim.nvidia.swizzle import CHUNK_BYTES, swizzle
 
 #: The start address, the two strides and the base offset, which Hopper and Blackwell put in the same bits.

@@ -14,11 +14,11 @@ import numpy as np
 from tilec._mlir import ir
 from tilec.errors import InternalError
 from tilec.ir.scalars import constant_value
-from tilec.sim.access import Place, pointer_place
-from tilec.sim.block import Strand
-from tilec.sim.program import Builder, instruction
-from tilec.sim.scalars import identity
-from tilec.sim.values import Value
+from tilec.sim.arithmetic.scalars import identity
+from tilec.sim.arithmetic.values import Value
+from tilec.sim.execution.block import Strand
+from tilec.sim.execution.builder import Builder, instruction
+from tilec.sim.ops.access import Place, pointer_place
 
 _CASTS = ("llvm.addrspacecast", "llvm.inttoptr", "llvm.ptrtoint")
 _SIGNALS = ("nvvm.mbarrier.arrive", "nvvm.mbarrier.arrive.expect_tx", "nvvm.mbarrier.expect_tx")

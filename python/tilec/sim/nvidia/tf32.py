@@ -6,8 +6,8 @@ import numpy as np
 
 from tilec._mlir import ir
 from tilec.errors import InternalError
-from tilec.sim.scalars import Function, function
-from tilec.sim.values import Value, case_of
+from tilec.sim.arithmetic.scalars import Function, function
+from tilec.sim.arithmetic.values import Value, case_of
 
 #: Of a significand from 0.5 to 1, as `frexp` gives it.
 _DIGITS, _LEAST_EXPONENT = 11, -125

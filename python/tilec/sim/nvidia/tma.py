@@ -1,4 +1,4 @@
-"""The tensor memory accelerator, which copies boxes between a tensor and shared memory."""
+"""TMA: `cp.async.bulk.tensor`, which copies a box between a tensor and shared memory."""
 
 from __future__ import annotations
 
@@ -11,10 +11,12 @@ import numpy as np
 from tilec._mlir import ir
 from tilec.errors import InternalError, SimulationError
 from tilec.plan import TensorMap
-from tilec.sim.access import pointer_place
-from tilec.sim.block import Block, Strand
-from tilec.sim.lanes import lanes_of, lowest
-from tilec.sim.memory import GlobalMemory
+from tilec.sim.arithmetic.values import GARBAGE_BYTE, attribute, case_of
+from tilec.sim.execution.block import Block, Strand
+from tilec.sim.execution.builder import Builder, instruction
+from tilec.sim.execution.queues import Queue
+from tilec.sim.hardware.lanes import lanes_of, lowest
+from tilec.sim.hardware.memory import GlobalMemory
 from tilec.sim.nvidia.chips import group_of
 from tilec.sim.nvidia.clusters import receivers
 from tilec.sim.nvidia.mbarrier import MBarriers, Transfer, barrier_addresses
@@ -22,9 +24,7 @@ from tilec.sim.nvidia.remote import cluster_place
 from tilec.sim.nvidia.swizzle import CHUNK_BYTES, swizzle
 from tilec.sim.nvidia.tf32 import round_to_tf32
 from tilec.sim.nvidia.warps import predicated
-from tilec.sim.program import Builder, instruction
-from tilec.sim.queues import Queue
-from tilec.sim.values import GARBAGE_BYTE, attribute, case_of
+from tilec.sim.ops.access import pointer_place
 
 _SHARED_ALIGNMENT = 128
 
@@ -96,7 +96,7 @@ class _Box:
         alignment = 64 if map.nibbles == "padded" else 16
         if _bytes(map, 2 * origin[-1]) % (2 * alignment):
             raise SimulationError(
-                f"a bulk copy of {memory.name_at(map.address)} starts at element {origin[-1]} of a row, "
+                f"a TMA copy of {memory.name_at(map.address)} starts at element {origin[-1]} of a row, "
                 f"which is not a multiple of {alignment} bytes"
             )
         self._shape, self._is_padded = (*map.box[:-1], _bytes(map, map.box[-1])), map.nibbles == "padded"
@@ -126,7 +126,7 @@ class _Box:
             reach = start + 1 + sum((n - 1) * stride for n, stride in zip(counts, strides, strict=True))
             if reach > (room := memory.room(np.int64(map.address))):
                 raise SimulationError(
-                    f"out of bounds: a bulk copy reaches byte {reach - 1} of "
+                    f"out of bounds: a TMA copy reaches byte {reach - 1} of "
                     f"{memory.name_at(map.address)}, which has {room}"
                 )
             self._tensor = np.ndarray(
@@ -177,11 +177,11 @@ def _boxes(
     def boxes(strand: Strand) -> Iterator[tuple[int, _Box]]:
         block, map = strand.block, strand.values[descriptor]
         if not isinstance(map, TensorMap) or len(map.box) != len(coordinates):
-            raise SimulationError(f"a bulk copy needs a tensor map of {len(coordinates)} dimensions")
+            raise SimulationError(f"a TMA copy needs a tensor map of {len(coordinates)} dimensions")
         _check_map(map)
         size = math.prod(map.box[:-1]) * (map.swizzle_bytes or _shared_row_bytes(map))
         if verb == "reads" and map.nibbles == "padded":
-            raise SimulationError("a bulk store cannot take padded 4-bit values")
+            raise SimulationError("a TMA store cannot take padded 4-bit values")
         (buffer, offset), threads = place(strand), issuers(strand)
         while threads:
             lanes = lanes_of(1 << lowest(threads), block.threads)
@@ -189,7 +189,7 @@ def _boxes(
             address = int(buffer.locate(lanes, offset, size, _SHARED_ALIGNMENT, verb)[0])
             origin = [int(lanes.take(strand.values[slot])[0]) for slot in coordinates]
             if verb == "reads" and min(origin) < 0:
-                raise SimulationError(f"a bulk store cannot start at negative coordinates, as {origin} are")
+                raise SimulationError(f"a TMA store cannot start at negative coordinates, as {origin} are")
             yield lanes.mask, _Box(map, origin, buffer.name, address, block.launch.memory)
 
     return boxes
@@ -209,7 +209,7 @@ def _load(builder: Builder, op: ir.Operation) -> None:
         """The data goes to `block`, and is counted by a barrier of `owner`."""
         barrier, clock = owner.unit(MBarriers).at(address, strand.block, thread), None
         if sanitizer := block.sanitizer:
-            engine = sanitizer.engine("a bulk load", barrier)
+            engine = sanitizer.engine("a TMA load", barrier)
             clock = sanitizer.engine_write(strand, thread, engine, box.chunks, buffer=box.buffer)
             if not sanitizer.is_input(box.map.address) and (pieces := box.pieces()):
                 clock = sanitizer.engine_read(strand, thread, engine, *pieces)
@@ -227,7 +227,7 @@ def _load(builder: Builder, op: ir.Operation) -> None:
             rank = int(lanes.take(home(strand))[0])
             if rank != block.rank and not (is_paired and rank == block.rank ^ 1):
                 raise SimulationError(
-                    "a bulk copy signals a barrier of its own block, or with cta_group 2 of its pair, "
+                    "a TMA copy signals a barrier of its own block, or with cta_group 2 of its pair, "
                     f"but this one's has rank {rank}"
                 )
             ranks = 1 << block.rank if mask is None else int(lanes.take(strand.values[mask])[0])
@@ -239,14 +239,14 @@ def _load(builder: Builder, op: ir.Operation) -> None:
 
 
 class _StoreReads(Queue):
-    """Bulk stores that may still be reading shared memory."""
+    """TMA stores that may still be reading shared memory."""
 
     def finish(self) -> None:
         self.drain()
 
 
 class _StoreWrites(Queue):
-    """Bulk stores that have not reached their tensor."""
+    """TMA stores that have not reached their tensor."""
 
     def finish(self) -> None:
         self.drain()
@@ -260,11 +260,11 @@ def _store(builder: Builder, op: ir.Operation) -> None:
     def start(strand: Strand, block: Block, thread: int, box: _Box) -> None:
         sanitizer, read, written = block.sanitizer, None, None
         if sanitizer:
-            engine = sanitizer.engine("a bulk store", (thread, "reads"))
+            engine = sanitizer.engine("a TMA store", (thread, "reads"))
             read = sanitizer.engine_read(strand, thread, engine, box.chunks, buffer=box.buffer)
         data = block.shared.read(box.chunks, CHUNK_BYTES, CHUNK_BYTES)
         if sanitizer and (pieces := box.pieces()):
-            engine = sanitizer.engine("a bulk store", (thread, "writes"))
+            engine = sanitizer.engine("a TMA store", (thread, "writes"))
             written = sanitizer.engine_write(
                 strand, thread, engine, pieces[0], box.inside(data).reshape(-1, pieces[1])
             )

@@ -1,4 +1,4 @@
-"""Special registers, and the instructions by which the lanes of a warp meet."""
+"""Special registers, and a warp's collective instructions, such as shuffles and votes."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ import numpy as np
 
 from tilec._mlir import ir
 from tilec.errors import InternalError, SimulationError
-from tilec.sim.block import Block, Strand
-from tilec.sim.lanes import describe, mask_of, round_up
-from tilec.sim.program import Builder, instruction
-from tilec.sim.values import Value, case_of
+from tilec.sim.arithmetic.values import Value, case_of
+from tilec.sim.execution.block import Block, Strand
+from tilec.sim.execution.builder import Builder, instruction
+from tilec.sim.hardware.lanes import describe, mask_of, round_up
 
 WARP, WARPGROUP = 32, 128
 

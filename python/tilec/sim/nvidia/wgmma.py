@@ -14,17 +14,18 @@ import numpy as np
 from tilec._mlir import ir
 from tilec.errors import SimulationError
 from tilec.ir.scalars import constant_value
-from tilec.sim.block import Block, Strand
-from tilec.sim.lanes import describe, groups, lanes_of, lowest
-from tilec.sim.memory import Claim, Registers, SharedMemory, as_bytes
+from tilec.sim.arithmetic.scalars import Function, function, identity
+from tilec.sim.arithmetic.values import attribute
+from tilec.sim.execution.block import Block, Strand
+from tilec.sim.execution.buffers import Claim, Registers
+from tilec.sim.execution.builder import Builder, instruction
+from tilec.sim.execution.queues import Queue
+from tilec.sim.hardware.lanes import describe, groups, lanes_of, lowest
+from tilec.sim.hardware.memory import SharedMemory, as_bytes
 from tilec.sim.nvidia import fragments
 from tilec.sim.nvidia.chips import HOPPER, require_target
 from tilec.sim.nvidia.operands import COMMON_FIELDS, Operand, place
 from tilec.sim.nvidia.warps import WARP, WARPGROUP, require_whole_warpgroups
-from tilec.sim.program import Builder, instruction
-from tilec.sim.queues import Queue
-from tilec.sim.scalars import Function, function, identity
-from tilec.sim.values import attribute
 
 _M, _K_BYTES = 64, 32
 _SWIZZLE_BYTES = (0, 128, 64, 32)

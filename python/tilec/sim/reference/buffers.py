@@ -13,10 +13,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tilec.errors import SimulationError
-from tilec.sim.memory import GlobalMemory, Memory, as_bytes, from_bytes
-from tilec.sim.numbers import turns
+from tilec.sim.arithmetic.numbers import turns
+from tilec.sim.arithmetic.values import Type, Value
+from tilec.sim.hardware.memory import GlobalMemory, Memory, as_bytes, from_bytes
 from tilec.sim.reference.frames import pick
-from tilec.sim.values import Type, Value
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ import numpy as np
 
 from tilec._mlir import ir
 from tilec.ir.walk import enclosing, is_produced_by, walk
-from tilec.sim.scalars import FUNCTIONS, Function
-from tilec.sim.values import Value
+from tilec.sim.arithmetic.scalars import FUNCTIONS, Function
+from tilec.sim.arithmetic.values import Value
 
 
 @dataclass

@@ -16,17 +16,16 @@ from tilec.ir import printing
 from tilec.ir.buffers import LOCAL, enum_case, scope_of
 from tilec.ir.context import parse, source_line
 from tilec.plan import Allocation
-from tilec.sim import numbers
-from tilec.sim.assembly import refuse_assembly
-from tilec.sim.memory import GlobalMemory, Memory
+from tilec.sim.arithmetic import numbers
+from tilec.sim.arithmetic.scalars import constant_of, refuse_assembly
+from tilec.sim.arithmetic.values import Value, attribute, type_of
+from tilec.sim.hardware.memory import GlobalMemory, Memory
 from tilec.sim.reference import tiles
 from tilec.sim.reference.buffers import Buffer, all_indices, dense, element_bits
 from tilec.sim.reference.clusters import Member, clusters
 from tilec.sim.reference.frames import Body, Frame, Node, Variables, pick, read_body
 from tilec.sim.reference.mbarriers import Barriers, refuse
 from tilec.sim.reference.turns import Pause, interleave
-from tilec.sim.scalars import constant_of
-from tilec.sim.values import Value, attribute, type_of
 
 _WARP = 32
 

@@ -9,9 +9,9 @@ import numpy as np
 from tilec._mlir import ir
 from tilec.errors import UnsupportedError
 from tilec.ir.buffers import enum_case
-from tilec.sim import numbers
+from tilec.sim.arithmetic import numbers
+from tilec.sim.arithmetic.values import Type, Value, attribute, scalar_type
 from tilec.sim.reference.buffers import Buffer, all_indices
-from tilec.sim.values import Type, Value, attribute, scalar_type
 
 
 def _read(buffer: Buffer, operand: ir.Value, type: Type) -> np.ndarray:

@@ -1,14 +1,17 @@
 """Finds races, missing fences, and uninitialised values that reach an output.
 
+Instructions report their accesses and synchronisation to their block's `Sanitizer`, which raises
+`SimulationError` on a fault. This package may import `reference`, `hardware` and `arithmetic`.
+
 | module | holds |
 |---|---|
-| `agents` | who makes accesses, and the record of one |
-| `clocks`, `flags` | what each thread has heard of, through barriers and through atomics |
-| `shadows`, `tensors` | the records of each byte of shared and global memory |
+| `agents` | the threads and asynchronous units that make accesses, and the record of one access |
+| `clocks`, `flags` | the happens-before order, through barriers and through atomics |
+| `shadows`, `tensors` | shadow memory: the records for each byte of shared and global memory |
 | `races` | the checks of an access against those records |
 | `garbage`, `fresh`, `replays` | uninitialised values, and outputs that are not written |
 | `bounds` | accesses outside a tensor, which have a switch of their own |
-| `sanitizer`, `trace` | what instructions call in each block, and what a launch keeps |
+| `sanitizer`, `trace` | the state of one block, and of a whole launch |
 """
 
 from tilec.sim.sanitizer.clocks import Clock, join

@@ -1,8 +1,9 @@
-"""Who makes accesses, and how one is recorded.
+"""Numbers whatever makes accesses, and packs one access into an integer.
 
-An *agent* finishes its accesses in order. A block's agents are its threads, then a *copier* for each thread,
-which makes that thread's asynchronous copies, and then engines such as the tensor cores. A launch numbers
-them block by block. Each block has its own time, which counts its accesses.
+An *agent* finishes its accesses in order. A block has three kinds, numbered in this order: its threads; a
+*copier* for each thread, which makes that thread's `cp.async` copies; and *engines*, the asynchronous units
+such as TMA and the tensor cores. A launch numbers agents block by block. Each block has its own time, which
+counts its accesses.
 
 A *record* is a time and an agent in one integer, so that one NumPy call stores it. Zero is no access.
 """
@@ -10,9 +11,9 @@ A *record* is a time and an agent in one integer, so that one NumPy call stores 
 from __future__ import annotations
 
 from array import array
+from collections.abc import Callable
 
 from tilec.errors import SimulationError, SourceLine
-from tilec.sim.program import Program
 
 TIME_SHIFT, ATOMIC, AGENT = 33, 1 << 32, (1 << 32) - 1
 
@@ -41,11 +42,13 @@ class History:
 
 
 class Agents:
-    def __init__(self, program: Program, warp_width: int) -> None:
-        self._program = program
+    def __init__(
+        self, threads: int, warp_width: int, line_of_step: Callable[[int], SourceLine | None]
+    ) -> None:
+        self._line_of_step = line_of_step
         self.warp_width = warp_width
         #: Within a block, the numbers of the first copier and of the first engine.
-        self.copiers = -(-program.threads // warp_width) * warp_width
+        self.copiers = -(-threads // warp_width) * warp_width
         self.engines = 2 * self.copiers
         self.per_block = self.engines + _ENGINES
         self._histories: list[History] = []
@@ -66,7 +69,7 @@ class Agents:
         return self._histories[(record & AGENT) // self.per_block]
 
     def line(self, record: int) -> SourceLine | None:
-        return self._program.line(self.history_of(record).steps[record >> TIME_SHIFT])
+        return self._line_of_step(self.history_of(record).steps[record >> TIME_SHIFT])
 
     def name(self, record: int, here: History | None = None) -> str:
         """Who made an access. The block is named unless it is `here`."""

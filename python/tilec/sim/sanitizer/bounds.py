@@ -18,10 +18,10 @@ from tilec.environment import is_set
 from tilec.errors import ArgumentError, SimulationError, UnsupportedError
 from tilec.ir.context import source_line
 from tilec.plan import Allocation
+from tilec.sim.arithmetic.values import Value, attribute
 from tilec.sim.reference import Interpreter
 from tilec.sim.reference.frames import Frame, Node
 from tilec.sim.sanitizer.fresh import bytes_of
-from tilec.sim.values import Value, attribute
 
 SWITCH = "TILEC_SANITIZE_BOUNDS"
 

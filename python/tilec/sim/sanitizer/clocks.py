@@ -1,7 +1,8 @@
-"""Vector clocks, which say up to what time a thread has heard from each agent of its cluster.
+"""Vector clocks: for each agent of a cluster, the latest time that happens before a thread's next step.
 
-A clock has a row for that, and one for each kind of fence, which says how much of it has also passed such a
-fence. So a fence copies the first row to its own, and barriers pass all the rows on.
+The thread is said to have *heard* of the agent's accesses up to that time. A clock has one row for these
+times, and one for each kind of fence, with the times that have also passed such a fence. So a fence copies
+the first row to its own, and a barrier passes all the rows on.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tilec.sim.lanes import groups, lanes_of, lowest, span
+from tilec.sim.hardware.lanes import groups, lanes_of, lowest, span
 from tilec.sim.sanitizer.agents import Agents, History
 
 #: What a release hands to an acquire. It is never modified.

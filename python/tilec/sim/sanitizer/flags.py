@@ -1,8 +1,8 @@
-"""Order through atomics: a release fence before one that writes, and an acquire fence after one that reads.
+"""Happens-before through atomics: a release fence and an atomic write, then an atomic read and an acquire.
 
-Within a block they pass on clocks. A clock has no room for the whole grid, so what an atomic passes to other
-blocks is a set of *releases*, each of which is one cluster's clock. An atomic read that finds such a set is a
-*sighting*. That is an act of its thread like any other, so whoever has heard of it knows the set too.
+Within a block, atomics pass on clocks. A clock has no room for the whole grid, so between blocks they pass on
+a set of *releases*, each of which is one cluster's clock. An atomic read that finds such a set is a
+*sighting*. It has a time like any other access, so a thread that has heard of the sighting has the set too.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from tilec.sim.lanes import groups, lowest
+from tilec.sim.hardware.lanes import groups, lowest
 from tilec.sim.sanitizer.agents import Agents, History
 from tilec.sim.sanitizer.clocks import ACQUIRED, GLOBAL_PROXY, HEARD, RELEASED, Clock, Clocks, join
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from tilec.errors import SimulationError, SourceLine
 from tilec.plan import Allocation
-from tilec.sim.values import GARBAGE_BYTE
+from tilec.sim.arithmetic.values import GARBAGE_BYTE
 
 # The states of a byte within a launch.
 _UNSET, _READ, _WRITTEN = range(3)

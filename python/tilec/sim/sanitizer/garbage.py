@@ -8,22 +8,24 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from tilec.errors import SourceLine
-from tilec.sim.lanes import Lanes, lanes_of, mask_of
-from tilec.sim.values import Type
+from tilec.sim.arithmetic.values import Type
+from tilec.sim.hardware.lanes import Lanes, lanes_of, mask_of
 
-if TYPE_CHECKING:
-    from tilec.sim.block import Block
+
+class BlockInGrid(Protocol):
+    index: tuple[int, ...]
 
 
 class Reader(Protocol):
     """A strand, or an instruction that one has issued."""
 
-    block: Block
+    @property
+    def block(self) -> BlockInGrid: ...
 
     @property
     def line(self) -> SourceLine | None: ...

@@ -1,24 +1,22 @@
-"""Checks an access against the records of the earlier ones to its bytes.
+"""Checks an access against the records of the earlier accesses to its bytes.
 
-Two accesses, one of them a write, race unless the thread that makes or starts the later one has heard of the
-earlier. An engine has another *proxy* than threads do, so it also needs a fence after their accesses.
+Two accesses, one of them a write, race unless the earlier happens before the later is made or issued. TMA and
+the tensor cores work in the async proxy, so they also need a proxy fence after a thread's ordinary access.
 """
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tilec.errors import SimulationError
-from tilec.sim.lanes import lanes_of, mask_of
+from tilec.sim.hardware.lanes import lanes_of, mask_of
 from tilec.sim.sanitizer.agents import AGENT, ATOMIC, TIME_SHIFT, Agents, History
 from tilec.sim.sanitizer.clocks import HEARD, Clock, Clocks
 from tilec.sim.sanitizer.flags import Flags
+from tilec.sim.sanitizer.garbage import Reader
 from tilec.sim.sanitizer.shadows import READ, UPDATE, WRITE, Shadow, SharedShadow
-
-if TYPE_CHECKING:
-    from tilec.sim.block import Strand
 
 # No clock reaches this.
 _NEVER = 1 << 31
@@ -27,7 +25,9 @@ _NEVER = 1 << 31
 class Access(NamedTuple):
     """One instruction's access to one shadow. The arrays have a row for each address."""
 
-    strand: Strand
+    strand: Reader
+    #: Those of the strand's own block, which need not be the one whose memory it accesses.
+    races: Races
     shadow: Shadow
     buffer: str | None
     addresses: np.ndarray

@@ -1,27 +1,25 @@
-"""What the instructions of a block tell the sanitizer: its synchronisation, and each access."""
+"""One block's `Sanitizer`, to which instructions report each access and each synchronisation."""
 
 from __future__ import annotations
 
 import enum
 from collections.abc import Hashable, Iterator
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
 from tilec.errors import SimulationError
-from tilec.sim.lanes import lanes_of, lowest
-from tilec.sim.memory import Buffer
+from tilec.sim.hardware.lanes import lanes_of, lowest
+from tilec.sim.hardware.memory import MemoryWindow, SharedMemory
 from tilec.sim.sanitizer.agents import ATOMIC, TIME_SHIFT
 from tilec.sim.sanitizer.clocks import GLOBAL_PROXY, HEARD, SHARED_PROXY, Clock, Clocks, join
 from tilec.sim.sanitizer.flags import Flags, Sightings
 from tilec.sim.sanitizer.fresh import FreshBytes
+from tilec.sim.sanitizer.garbage import BlockInGrid, Reader
 from tilec.sim.sanitizer.races import Access, Races, check_lanes_agree
 from tilec.sim.sanitizer.shadows import READ, UPDATE, WIDEST_CELL_BYTES, WRITE, Shadow, SharedShadow
 from tilec.sim.sanitizer.tensors import TensorShadow
 from tilec.sim.sanitizer.trace import Trace
-
-if TYPE_CHECKING:
-    from tilec.sim.block import Block, Strand
 
 
 class Effect(enum.Enum):
@@ -33,17 +31,43 @@ class Effect(enum.Enum):
     ACCUMULATES = enum.auto()
 
 
+class SanitizedBlock(BlockInGrid, Protocol):
+    sanitizer: Sanitizer | None
+
+
+class Strand(Reader, Protocol):
+    """What the sanitizer needs to know of the warps that run an instruction."""
+
+    #: The number of the step after the one that is running.
+    next: int
+
+    @property
+    def block(self) -> SanitizedBlock: ...
+
+
 class Sanitizer:
-    def __init__(self, block: Block, trace: Trace, blocks: int) -> None:
-        self._trace, self._agents, self._threads = trace, trace.agents, block.threads
-        self._history = history = trace.agents.add_block(block.index)
-        self._clocks = clocks = Clocks(trace.agents, history, block.threads, blocks, block.rank)
-        leader = block.cluster[0].sanitizer if block.rank else None
+    def __init__(
+        self,
+        trace: Trace,
+        index: tuple[int, ...],
+        threads: int,
+        shared: SharedMemory,
+        blocks: int,
+        rank: int,
+        leader: Sanitizer | None,
+    ) -> None:
+        """For the block at `index`, which has `rank` among its cluster's `blocks`.
+
+        `leader` is the sanitizer of rank 0, or None for that block itself.
+        """
+        self._trace, self._agents, self._threads = trace, trace.agents, threads
+        self._history = history = trace.agents.add_block(index)
+        self._clocks = clocks = Clocks(trace.agents, history, threads, blocks, rank)
         sightings = leader._flags.sightings if leader else Sightings()
         self._flags: Flags = Flags(trace.agents, history, clocks, trace.releases, sightings)
         self._races = Races(trace.agents, history, clocks, self._flags)
         first_of_cluster = history.first_agent - clocks.first
-        self._shared = SharedShadow(block.shared, trace.agents, first_of_cluster, trace.shared_cell_bytes)
+        self._shared = SharedShadow(shared, trace.agents, first_of_cluster, trace.shared_cell_bytes)
         self._engines: dict[tuple[str, Hashable], int] = {}
         self.garbage = trace.garbage
 
@@ -93,7 +117,7 @@ class Sanitizer:
     # Threads
 
     def read(
-        self, strand: Strand, threads: np.ndarray, buffer: Buffer, addresses: np.ndarray, size: int
+        self, strand: Strand, threads: np.ndarray, buffer: MemoryWindow, addresses: np.ndarray, size: int
     ) -> None:
         for access in self._accesses(strand, threads, buffer, addresses, size, False):
             self._races.check(access, "reads", WRITE, UPDATE)
@@ -101,7 +125,12 @@ class Sanitizer:
             access.shadow.add(READ, access.cells, access.records)
 
     def write(
-        self, strand: Strand, threads: np.ndarray, buffer: Buffer, addresses: np.ndarray, rows: np.ndarray
+        self,
+        strand: Strand,
+        threads: np.ndarray,
+        buffer: MemoryWindow,
+        addresses: np.ndarray,
+        rows: np.ndarray,
     ) -> None:
         for access in self._accesses(strand, threads, buffer, addresses, rows.shape[1], True):
             own = rows[access.part]
@@ -113,7 +142,7 @@ class Sanitizer:
         self,
         strand: Strand,
         threads: np.ndarray,
-        buffer: Buffer,
+        buffer: MemoryWindow,
         addresses: np.ndarray,
         size: int,
         reads: bool,
@@ -143,7 +172,7 @@ class Sanitizer:
     # A thread's asynchronous copies, which even that thread has not heard of until they finish
 
     def start_copy(
-        self, strand: Strand, threads: np.ndarray, buffer: Buffer, addresses: np.ndarray, size: int
+        self, strand: Strand, threads: np.ndarray, buffer: MemoryWindow, addresses: np.ndarray, size: int
     ) -> int:
         """Reads global memory or writes shared memory. Returns the time."""
         first = self._agents.copiers
@@ -180,7 +209,7 @@ class Sanitizer:
     ) -> Clock:
         """Returns the clock that whoever sees the read finish acquires. Call it before reading."""
         for access in self._engine_accesses(strand, issuers, engine, addresses, size, buffer, False):
-            _of(strand)._races.check(access, "starts an asynchronous read of", WRITE, UPDATE)
+            access.races.check(access, "starts an asynchronous read of", WRITE, UPDATE)
             self._take_garbage(access)
             access.shadow.add(READ, access.cells, access.records, replaces=access.shadow is self._shared)
         return self.completion(engine)
@@ -216,7 +245,7 @@ class Sanitizer:
         self,
         strand: Strand,
         threads: np.ndarray,
-        buffer: Buffer,
+        buffer: MemoryWindow,
         addresses: np.ndarray,
         size: int,
         writes: bool,
@@ -227,7 +256,17 @@ class Sanitizer:
             for shadow, part in self._shadows(addresses, buffer.is_shared, writes):
                 own, at = threads[part, None], addresses[part]
                 records = own + (stamp - shadow.first_agent)
-                yield Access(strand, shadow, buffer.name, at, shadow.cells(at, size), own, records, part)
+                yield Access(
+                    strand,
+                    _of(strand)._races,
+                    shadow,
+                    buffer.name,
+                    at,
+                    shadow.cells(at, size),
+                    own,
+                    records,
+                    part,
+                )
 
     def _engine_accesses(
         self,
@@ -246,7 +285,17 @@ class Sanitizer:
         stamp = time << TIME_SHIFT | self._history.first_agent + engine
         for shadow, _ in self._shadows(addresses, addresses[0] < len(self._shared.memory.bytes), writes):
             cells, records = shadow.cells(addresses, size), np.array([[stamp - shadow.first_agent]])
-            yield Access(strand, shadow, buffer, addresses, cells, np.array([[thread]]), records, heard=heard)
+            yield Access(
+                strand,
+                source._races,
+                shadow,
+                buffer,
+                addresses,
+                cells,
+                np.array([[thread]]),
+                records,
+                heard=heard,
+            )
 
     def _shadows(
         self, addresses: np.ndarray, is_shared: bool, writes: bool
@@ -256,7 +305,7 @@ class Sanitizer:
         return self._trace.tensors.shadows(addresses, writes)
 
     def _overwrite(self, access: Access, verb: str, rows: np.ndarray | None = None) -> None:
-        _of(access.strand)._races.check_write(access, verb, rows)
+        access.races.check_write(access, verb, rows)
         self._prepare_write(access)
         access.shadow.table(WRITE)[0][access.cells] = access.records
 

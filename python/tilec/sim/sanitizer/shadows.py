@@ -1,9 +1,9 @@
-"""The records of the accesses to a memory.
+"""Shadow memory: the records of the latest accesses to each part of a memory.
 
-They are kept for *cells*, which are as wide as the narrowest access so far. A cell has one last write. Reads
-do not conflict with each other, and nor do atomics, so a later access has to follow many of those. To keep a
-fixed number, a record that is displaced moves to the row for how far its agent is from the new one: in
-another lane, warp or block. Whichever barrier a later access lacks, one of the records then shows it.
+Records are kept for *cells*, which are as wide as the narrowest access so far. A cell has one last write.
+Reads do not conflict with each other, and nor do atomics, so a later write must be ordered after many of
+them. To bound their number, a new record moves the old one to a row chosen by the distance between their
+agents: another lane, another warp or another block. So whichever barrier is missing, some record shows it.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tilec.sim.memory import Memory, SharedMemory
+from tilec.sim.hardware.memory import Memory, SharedMemory
 from tilec.sim.sanitizer.agents import AGENT, Agents
 from tilec.sim.sanitizer.clocks import SHARED_PROXY
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tilec._mlir import ir
 from tilec.plan import Allocation
-from tilec.sim.memory import GlobalMemory
+from tilec.sim.hardware.memory import GlobalMemory
 from tilec.sim.sanitizer.agents import Agents
 from tilec.sim.sanitizer.clocks import GLOBAL_PROXY
 from tilec.sim.sanitizer.fresh import Fresh, FreshBytes

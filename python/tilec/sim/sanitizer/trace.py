@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from tilec.plan import Allocation
-from tilec.sim.memory import GlobalMemory
-from tilec.sim.program import Program
+from tilec.sim.hardware.memory import GlobalMemory
 from tilec.sim.sanitizer.agents import Agents
 from tilec.sim.sanitizer.flags import Releases
 from tilec.sim.sanitizer.garbage import Garbage
@@ -17,14 +16,13 @@ from tilec.sim.sanitizer.tensors import Tensors
 class Trace:
     def __init__(
         self,
-        program: Program,
-        warp_width: int,
+        agents: Agents,
         memory: GlobalMemory,
         pointers: Iterable[tuple[int, bool]],
         garbage: Garbage,
         allocations: Iterable[Allocation] = (),
     ) -> None:
-        self.agents = Agents(program, warp_width)
+        self.agents = agents
         self.tensors = Tensors(memory, self.agents, pointers, allocations)
         self.releases = Releases()
         self.garbage = garbage

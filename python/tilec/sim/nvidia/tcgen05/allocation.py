@@ -8,9 +8,10 @@ import numpy as np
 
 from tilec._mlir import ir
 from tilec.errors import SimulationError
-from tilec.sim.access import pointer_place
-from tilec.sim.block import Block, Strand, Unit
-from tilec.sim.lanes import describe, span
+from tilec.sim.arithmetic.values import scalar_type
+from tilec.sim.execution.block import Block, Step, Strand, Unit
+from tilec.sim.execution.builder import Builder, instruction
+from tilec.sim.hardware.lanes import describe, span
 from tilec.sim.nvidia.chips import group_of
 from tilec.sim.nvidia.tcgen05.layouts import COLUMNS
 from tilec.sim.nvidia.tcgen05.memory import (
@@ -23,8 +24,7 @@ from tilec.sim.nvidia.tcgen05.memory import (
 )
 from tilec.sim.nvidia.tcgen05.ordering import DEALLOC, Accesses, Use, Work
 from tilec.sim.nvidia.warps import WARP, require_whole_warps
-from tilec.sim.program import Builder, Step, instruction
-from tilec.sim.values import scalar_type
+from tilec.sim.ops.access import pointer_place
 
 _SIZES = (32, 64, 128, 256, 512)
 

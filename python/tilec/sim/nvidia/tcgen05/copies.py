@@ -6,8 +6,10 @@ import numpy as np
 
 from tilec._mlir import ir
 from tilec.errors import InternalError, SimulationError
-from tilec.sim.block import Strand
-from tilec.sim.lanes import span
+from tilec.sim.arithmetic.values import case_of
+from tilec.sim.execution.block import Strand
+from tilec.sim.execution.builder import Builder, instruction
+from tilec.sim.hardware.lanes import span
 from tilec.sim.nvidia.chips import group_of
 from tilec.sim.nvidia.tcgen05 import formats
 from tilec.sim.nvidia.tcgen05.descriptors import Input, place_matrix
@@ -15,8 +17,6 @@ from tilec.sim.nvidia.tcgen05.layouts import LANES, QUARTER
 from tilec.sim.nvidia.tcgen05.memory import ALL_LANES, Region, split_address
 from tilec.sim.nvidia.tcgen05.ordering import CP, Use
 from tilec.sim.nvidia.tcgen05.pipeline import Issue, issuers
-from tilec.sim.program import Builder, instruction
-from tilec.sim.values import case_of
 
 # Which 32 rows each quarter gets.
 _MULTICASTS = {

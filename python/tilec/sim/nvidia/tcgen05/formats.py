@@ -1,4 +1,4 @@
-"""How the numbers of an operand lie in its bytes."""
+"""Decodes the bytes of a `tcgen05.mma` operand into numbers."""
 
 from __future__ import annotations
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tilec.errors import SimulationError
-from tilec.sim.block import Block, Unit
-from tilec.sim.lanes import lanes_of, lowest, span
+from tilec.sim.arithmetic.values import scalar_type
+from tilec.sim.execution.block import Block, Unit
+from tilec.sim.hardware.lanes import lanes_of, lowest, span
 from tilec.sim.nvidia.tcgen05.layouts import COLUMNS, LANES
 from tilec.sim.sanitizer.garbage import Unset
-from tilec.sim.values import scalar_type
 
 ALL_LANES = span(0, LANES)
 GARBAGE = 0xFFFF_FFFF

@@ -10,8 +10,10 @@ import numpy as np
 
 from tilec._mlir import ir
 from tilec.errors import InternalError, SimulationError
-from tilec.sim.block import Block, Strand
-from tilec.sim.lanes import span
+from tilec.sim.arithmetic.values import case_of
+from tilec.sim.execution.block import Block, Strand
+from tilec.sim.execution.builder import Builder, instruction
+from tilec.sim.hardware.lanes import span
 from tilec.sim.nvidia import fragments
 from tilec.sim.nvidia.chips import group_of
 from tilec.sim.nvidia.tcgen05 import formats
@@ -20,8 +22,6 @@ from tilec.sim.nvidia.tcgen05.layouts import COLUMNS, LANES, QUARTER, data_path,
 from tilec.sim.nvidia.tcgen05.memory import ALL_LANES, Region, describe_columns, split_address
 from tilec.sim.nvidia.tcgen05.ordering import MMA, Use
 from tilec.sim.nvidia.tcgen05.pipeline import Issue, issuers
-from tilec.sim.program import Builder, instruction
-from tilec.sim.values import case_of
 
 _EACH_QUARTER = sum(1 << lane for lane in range(0, LANES, QUARTER))
 

@@ -13,14 +13,14 @@ from enum import Enum
 
 from tilec._mlir import ir
 from tilec.errors import SimulationError, SourceLine
-from tilec.sim.block import Block, Strand, Unit
-from tilec.sim.lanes import describe, groups, lowest, round_up
+from tilec.sim.arithmetic.values import case_of
+from tilec.sim.execution.block import Block, Strand, Unit
+from tilec.sim.execution.builder import Builder, instruction
+from tilec.sim.hardware.lanes import describe, groups, lowest, round_up
 from tilec.sim.nvidia.chips import BLACKWELL, require_target
 from tilec.sim.nvidia.tcgen05.memory import Region, TensorMemory, describe_columns
 from tilec.sim.nvidia.warps import WARP
-from tilec.sim.program import Builder, instruction
 from tilec.sim.sanitizer import Clock
-from tilec.sim.values import case_of
 
 MMA, CP, LD, ST, DEALLOC = (f"tcgen05.{name}" for name in ("mma", "cp", "ld", "st", "dealloc"))
 

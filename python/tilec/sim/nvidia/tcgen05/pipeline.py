@@ -14,18 +14,18 @@ import numpy as np
 
 from tilec._mlir import ir
 from tilec.errors import SimulationError
-from tilec.sim.access import pointer_place
-from tilec.sim.block import Block, Strand, Unit
-from tilec.sim.lanes import groups
+from tilec.sim.arithmetic.values import Value
+from tilec.sim.execution.block import Block, Strand, Unit
+from tilec.sim.execution.builder import Builder, instruction
+from tilec.sim.hardware.lanes import groups
 from tilec.sim.nvidia.chips import group_of
 from tilec.sim.nvidia.clusters import receivers
 from tilec.sim.nvidia.mbarrier import MBarrier, MBarriers, barrier_addresses
 from tilec.sim.nvidia.operands import Operand, Placement
 from tilec.sim.nvidia.tcgen05.memory import Region, TensorMemory, blocks_of
 from tilec.sim.nvidia.tcgen05.ordering import MMA, Accesses, Fences, Use, Work
-from tilec.sim.program import Builder, instruction
+from tilec.sim.ops.access import pointer_place
 from tilec.sim.sanitizer import Clock, join
-from tilec.sim.values import Value
 
 
 @dataclass

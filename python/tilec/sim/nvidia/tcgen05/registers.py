@@ -9,16 +9,16 @@ import numpy as np
 
 from tilec._mlir import ir
 from tilec.errors import SimulationError
-from tilec.sim.block import Block, Strand
-from tilec.sim.lanes import describe, groups, lanes_of, lowest, span
+from tilec.sim.arithmetic.values import case_of, type_of
+from tilec.sim.execution.block import Block, Strand
+from tilec.sim.execution.builder import Builder, instruction
+from tilec.sim.execution.queues import Queue
+from tilec.sim.hardware.lanes import describe, groups, lanes_of, lowest, span
 from tilec.sim.nvidia.chips import BLACKWELL, require_target
 from tilec.sim.nvidia.tcgen05.layouts import COLUMNS, QUARTER, register_cells
 from tilec.sim.nvidia.tcgen05.memory import GARBAGE, Region, TensorMemory, split_address
 from tilec.sim.nvidia.tcgen05.ordering import LD, Accesses, Fences, Use, Work
 from tilec.sim.nvidia.warps import WARP, require_whole_warps
-from tilec.sim.program import Builder, instruction
-from tilec.sim.queues import Queue
-from tilec.sim.values import case_of, type_of
 
 _HALF = 0xFFFF
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilec.sim.lanes import Lanes
+from tilec.sim.hardware.lanes import Lanes
 
 WORD_BYTES, WIDEST_BYTES = 4, 16
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tilec.errors import SimulationError
-from tilec.sim.banks import Banks
+from tilec.sim.hardware.banks import Banks
 
 _MAX_THREADS = 1024
 

@@ -13,11 +13,11 @@ import numpy as np
 from tilec._mlir import ir
 from tilec.errors import SimulationError
 from tilec.ir import printing
-from tilec.sim.block import Block, Strand, Unit
-from tilec.sim.lanes import describe, mask_of
-from tilec.sim.memory import Registers
-from tilec.sim.program import Builder, Label, instruction
-from tilec.sim.values import Value, attribute, choose, type_of
+from tilec.sim.arithmetic.values import Value, attribute, choose, type_of
+from tilec.sim.execution.block import Block, Strand, Unit
+from tilec.sim.execution.buffers import Registers
+from tilec.sim.execution.builder import Builder, Label, instruction
+from tilec.sim.hardware.lanes import describe, mask_of
 
 #: How often a `while` loop is checked for making no progress.
 _SPIN_CHECK_ITERATIONS = 64

@@ -9,7 +9,7 @@ import numpy as np
 
 from tilec._mlir import ir
 from tilec.plan import Allocation
-from tilec.sim.values import attribute
+from tilec.sim.arithmetic.values import attribute
 
 
 def _subscript(indices: Iterable[int]) -> str:

@@ -7,20 +7,15 @@ most address arithmetic does, is computed here and costs nothing when the kernel
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
 from tilec._mlir import ir
-from tilec.errors import InternalError, SourceLine, TilecError
+from tilec.errors import InternalError, TilecError
 from tilec.ir.context import source_line
-from tilec.sim.scalars import FUNCTIONS, Function
-from tilec.sim.values import Value, attribute
+from tilec.sim.arithmetic.scalars import FUNCTIONS, Function
+from tilec.sim.arithmetic.values import Value, attribute
+from tilec.sim.execution.block import Program, Step, Strand
 
-if TYPE_CHECKING:
-    from tilec.sim.block import Strand
-
-#: Runs one op for a strand's active threads. A true result gives other strands a turn.
-Step = Callable[["Strand"], bool | None]
 Rule = Callable[["Builder", ir.Operation], None]
 
 _INSTRUCTIONS: dict[str, Rule] = {}
@@ -34,22 +29,6 @@ def instruction(*names: str) -> Callable[[Rule], Rule]:
         return rule
 
     return register
-
-
-@dataclass
-class Program:
-    """A kernel for one number of threads. Its arguments have the first slots."""
-
-    threads: int
-    steps: list[Step] = field(default_factory=list)
-    locations: list[ir.Location] = field(default_factory=list)
-    #: What each slot starts with: its value if that is known, or else None.
-    slots: list[Value] = field(default_factory=list)
-    #: The size of the largest groups of threads that one of its instructions runs together.
-    group_width: int = 1
-
-    def line(self, step: int) -> SourceLine | None:
-        return source_line(self.locations[step])
 
 
 @dataclass

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tilec.sim.block import Block, Unit
+from tilec.sim.execution.block import Block, Unit
 
 #: Completes a piece of work for some of the threads that started it.
 Completion = Callable[[int], None]

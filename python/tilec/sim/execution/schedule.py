@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from tilec.errors import SimulationError
-from tilec.sim.lanes import groups
+from tilec.sim.hardware.lanes import groups
 
 T = TypeVar("T")
 

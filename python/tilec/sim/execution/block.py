@@ -1,4 +1,4 @@
-"""Runs one block.
+"""Runs the steps of a `Program` for one block.
 
 A *strand* is a set of whole warps that share a program counter. Its threads take different branches
 by masks, with a stack of those that are to go on later. A block starts as one strand, so that each
@@ -12,19 +12,40 @@ from __future__ import annotations
 import copy
 import math
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from tilec._mlir import ir
 from tilec.errors import SimulationError, SourceLine, TilecError
-from tilec.sim.lanes import Lanes, describe, lanes_of, round_up, span
-from tilec.sim.machine import Machine
-from tilec.sim.memory import GlobalMemory, SharedMemory
-from tilec.sim.program import Program
+from tilec.ir.context import source_line
+from tilec.sim.arithmetic.values import Value
+from tilec.sim.execution.schedule import Schedule
+from tilec.sim.hardware.lanes import Lanes, describe, lanes_of, round_up, span
+from tilec.sim.hardware.machine import Machine
+from tilec.sim.hardware.memory import GlobalMemory, SharedMemory
 from tilec.sim.sanitizer import Sanitizer, Trace
-from tilec.sim.schedule import Schedule
-from tilec.sim.values import Value
+
+#: Runs one op for a strand's active threads. A true result gives other strands a turn.
+Step = Callable[["Strand"], bool | None]
+
+
+@dataclass
+class Program:
+    """A kernel for one number of threads. Its arguments have the first slots."""
+
+    threads: int
+    steps: list[Step] = field(default_factory=list)
+    locations: list[ir.Location] = field(default_factory=list)
+    #: What each slot starts with: its value if that is known, or else None.
+    slots: list[Value] = field(default_factory=list)
+    #: The size of the largest groups of threads that one of its instructions runs together.
+    group_width: int = 1
+
+    def line(self, step: int) -> SourceLine | None:
+        return source_line(self.locations[step])
 
 
 @dataclass(frozen=True)
@@ -166,7 +187,8 @@ class Block:
         self.shared = SharedMemory(launch.shared_bytes)
         self.sanitizer: Sanitizer | None = None
         if launch.trace:
-            self.sanitizer = Sanitizer(self, launch.trace, math.prod(launch.cluster))
+            leader, blocks = cluster[0].sanitizer if rank else None, math.prod(launch.cluster)
+            self.sanitizer = Sanitizer(launch.trace, index, self.threads, self.shared, blocks, rank, leader)
         values = launch.program.slots.copy()
         values[: len(launch.arguments)] = launch.arguments
         first, width = Strand(self, values), max(launch.machine.warp_width, launch.program.group_width)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tilec.sim.values import Value
+from tilec.sim.arithmetic.values import Value
 
 
 class Lanes:

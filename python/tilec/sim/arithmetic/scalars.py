@@ -7,13 +7,14 @@ import operator
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NoReturn
 
 import numpy as np
 
 from tilec._mlir import ir
-from tilec.errors import InternalError
-from tilec.sim import numbers
-from tilec.sim.values import Type, Value, attribute, choose, type_of
+from tilec.errors import InternalError, SimulationError
+from tilec.sim.arithmetic import numbers
+from tilec.sim.arithmetic.values import Type, Value, attribute, choose, type_of
 
 Function = Callable[..., Value]
 Rule = Callable[[ir.Operation], Function]
@@ -292,3 +293,7 @@ def _bitcast(op: ir.Operation) -> Function:
     if target.fills_dtype:
         return operator.methodcaller("view", target.dtype)
     return lambda value: target.from_bits(source.unsigned(value))
+
+
+def refuse_assembly(*_: object) -> NoReturn:
+    raise SimulationError("this T.inline_asm cannot be simulated; give it a `meaning`")

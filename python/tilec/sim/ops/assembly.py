@@ -1,18 +1,12 @@
-"""The author's inline assembly, of which the simulator runs only the meaning."""
+"""`T.inline_asm`. The simulator runs the statement's `meaning`, and refuses one that has none."""
 
 from __future__ import annotations
-
-from typing import NoReturn
 
 import numpy as np
 
 from tilec._mlir import ir
-from tilec.errors import SimulationError
-from tilec.sim.program import Builder, instruction
-
-
-def refuse_assembly(*_: object) -> NoReturn:
-    raise SimulationError("this T.inline_asm cannot be simulated; give it a `meaning`")
+from tilec.sim.arithmetic.scalars import refuse_assembly
+from tilec.sim.execution.builder import Builder, instruction
 
 
 @instruction("tile.has_isa")

@@ -9,9 +9,9 @@ import numpy as np
 
 from tilec._mlir import ir
 from tilec.errors import InternalError
-from tilec.sim.program import Builder, instruction
-from tilec.sim.scalars import Function, function, identity
-from tilec.sim.values import Value, reinterpret, type_of
+from tilec.sim.arithmetic.scalars import Function, function, identity
+from tilec.sim.arithmetic.values import Value, reinterpret, type_of
+from tilec.sim.execution.builder import Builder, instruction
 
 
 def from_elements(*elements: Value) -> Value:

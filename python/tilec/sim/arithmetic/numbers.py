@@ -7,7 +7,7 @@ from collections.abc import Callable
 import ml_dtypes
 import numpy as np
 
-from tilec.sim.values import BFLOAT16, Type, Value
+from tilec.sim.arithmetic.values import BFLOAT16, Type, Value
 
 E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)
 E2M1 = np.dtype(ml_dtypes.float4_e2m1fn)

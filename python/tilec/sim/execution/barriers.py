@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from tilec.errors import SimulationError
-from tilec.sim.block import Block, Strand, Unit
-from tilec.sim.lanes import describe, groups, round_up
+from tilec.sim.arithmetic.values import Value
+from tilec.sim.execution.block import Block, Strand, Unit
+from tilec.sim.hardware.lanes import describe, groups, round_up
 from tilec.sim.sanitizer import Clock
-from tilec.sim.values import Value
 
 _BARRIERS = 16
 #: The count of a barrier for all the threads that have not exited.

@@ -10,16 +10,17 @@ import numpy as np
 from tilec._mlir import ir
 from tilec._mlir.dialects.llvm import AtomicOrdering
 from tilec.errors import InternalError, SimulationError
-from tilec.sim import numbers
-from tilec.sim.block import Strand
-from tilec.sim.elements import View
-from tilec.sim.lanes import lowest
-from tilec.sim.memory import SHARED_BASE, Buffer, Registers, as_bytes, from_bytes
-from tilec.sim.program import Builder, Step, instruction
+from tilec.sim.arithmetic import numbers
+from tilec.sim.arithmetic.scalars import Function, function
+from tilec.sim.arithmetic.values import Type, Value, attribute, type_of
+from tilec.sim.execution.block import Step, Strand
+from tilec.sim.execution.buffers import Buffer, Registers
+from tilec.sim.execution.builder import Builder, instruction
+from tilec.sim.hardware.elements import View
+from tilec.sim.hardware.lanes import lowest
+from tilec.sim.hardware.memory import SHARED_BASE, as_bytes, from_bytes
 from tilec.sim.sanitizer import Effect
 from tilec.sim.sanitizer.garbage import Unset
-from tilec.sim.scalars import Function, function
-from tilec.sim.values import Type, Value, attribute, type_of
 
 #: Finds the memref that an access is to, and the offset into it in bytes.
 Place = Callable[[Strand], tuple[Buffer, Value]]
