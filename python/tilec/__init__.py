@@ -25,17 +25,17 @@ from tilec.errors import (
 from tilec.math import cdiv, next_power_of_2
 
 if TYPE_CHECKING:
-    from tilec.runtime.autotuner import autotune
-    from tilec.runtime.cache import disable_cache, enable_cache, is_cache_enabled
-    from tilec.runtime.export.loaded import load
-    from tilec.runtime.jit import jit
-    from tilec.runtime.kernel import JITKernel, compile
+    from tilec.runtime.compile.cache import disable_cache, enable_cache, is_cache_enabled
+    from tilec.runtime.jit.custom_op import custom_op
+    from tilec.runtime.jit.decorator import jit
+    from tilec.runtime.jit.kernel import JITKernel, compile
+    from tilec.runtime.jit.loaded import load
+    from tilec.runtime.jit.parallel import par_compile
     from tilec.runtime.log import set_log_level
     from tilec.runtime.options import PassConfigKey
-    from tilec.runtime.parallel import par_compile
-    from tilec.runtime.profiler import Profiler
-    from tilec.runtime.supply import TensorSupplyType
-    from tilec.runtime.torch_ops import custom_op
+    from tilec.runtime.profiling.profiler import Profiler
+    from tilec.runtime.profiling.supply import TensorSupplyType
+    from tilec.runtime.tuning.autotuner import autotune
 
 __version__ = "0.1.0"
 
@@ -67,19 +67,19 @@ __all__ = [
 ]
 
 _RUNTIME_MODULES = {
-    "JITKernel": "kernel",
+    "JITKernel": "jit.kernel",
     "PassConfigKey": "options",
-    "Profiler": "profiler",
-    "TensorSupplyType": "supply",
-    "autotune": "autotuner",
-    "compile": "kernel",
-    "custom_op": "torch_ops",
-    "disable_cache": "cache",
-    "enable_cache": "cache",
-    "is_cache_enabled": "cache",
-    "jit": "jit",
-    "par_compile": "parallel",
-    "load": "export.loaded",
+    "Profiler": "profiling.profiler",
+    "TensorSupplyType": "profiling.supply",
+    "autotune": "tuning.autotuner",
+    "compile": "jit.kernel",
+    "custom_op": "jit.custom_op",
+    "disable_cache": "compile.cache",
+    "enable_cache": "compile.cache",
+    "is_cache_enabled": "compile.cache",
+    "jit": "jit.decorator",
+    "par_compile": "jit.parallel",
+    "load": "jit.loaded",
     "set_log_level": "log",
 }
 _SUBMODULES = (

@@ -16,7 +16,7 @@ import numpy as np
 from tilec.dtypes import dtype
 from tilec.layout.scales import CHUNK_COLUMNS, CHUNK_LINES, CHUNK_ROWS, CHUNK_SCALES
 from tilec.math import cdiv
-from tilec.runtime.arrays import is_torch
+from tilec.runtime.arguments.arrays import is_torch
 
 __all__ = [
     "FORMATS",

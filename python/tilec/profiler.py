@@ -1,7 +1,7 @@
 """Checking and timing kernels."""
 
-from tilec.runtime.profiler import Profiler
-from tilec.runtime.supply import TensorSupplyType
-from tilec.runtime.timing import do_bench
+from tilec.runtime.profiling.profiler import Profiler
+from tilec.runtime.profiling.supply import TensorSupplyType
+from tilec.runtime.profiling.timing import do_bench
 
 __all__ = ["Profiler", "TensorSupplyType", "do_bench"]

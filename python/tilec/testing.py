@@ -12,10 +12,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tilec.runtime.arrays import has_torch
-from tilec.runtime.comparison import torch_assert_close as torch_assert_close
+from tilec.runtime.arguments.arrays import has_torch
 from tilec.runtime.driver.cuda import CudaDevice
 from tilec.runtime.driver.hip import HipDevice
+from tilec.runtime.profiling.comparison import torch_assert_close as torch_assert_close
 from tilec.runtime.target import current_gpu, is_amd
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tilec.runtime.kernel import backend_name
+from tilec.runtime.jit.kernel import backend_name
 
 
 @pytest.mark.parametrize(

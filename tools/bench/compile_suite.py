@@ -25,7 +25,7 @@ from time import perf_counter as now
 start = now()
 import tilec
 middle = now()
-import tilec.language, tilec.runtime.jit
+import tilec.language, tilec.runtime.jit.decorator
 print(f'{{"import tilec": {middle - start}, "then T and jit": {now() - middle}}}')
 """
 

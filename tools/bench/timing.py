@@ -19,7 +19,7 @@ from typing import Any
 
 import torch
 
-from tilec.runtime.timing import cache_flusher, time_with_events
+from tilec.runtime.profiling.timing import cache_flusher, time_with_events
 
 _flusher = functools.cache(cache_flusher)
 

@@ -18,7 +18,7 @@ from tools.fuzz.checking import FAST_PATHS, Checker, Outcome, Trial, Verdict, la
 from tools.fuzz.program import Program
 from tools.fuzz.shrinking import shrink
 
-from tilec.runtime.workers import Worker, WorkerDied, WorkerTimedOut
+from tilec.runtime.compile.workers import Worker, WorkerDied, WorkerTimedOut
 
 #: After this many failures of one kind, further ones are saved as they are.
 _MOST_SHRUNK = 5

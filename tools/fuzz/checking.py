@@ -16,7 +16,7 @@ from tools.fuzz import harness, meaning
 from tools.fuzz.program import Program
 
 import tilec
-from tilec.runtime.kernel import deferring_compiles
+from tilec.runtime.launch.kernel import deferring_compiles
 
 #: What shows, in the `gpu` stage, that a program has reached each fast path.
 FAST_PATHS = {

@@ -18,7 +18,7 @@ from tools.mutate.text import NUMBERS
 
 import tilec
 import tilec.language as T
-from tilec.runtime.backends import HostLaunch
+from tilec.runtime.launch.backends import HostLaunch
 from tilec.runtime.storage import archive
 
 _MANIFEST = "manifest.json"

@@ -92,7 +92,7 @@ def _traced_examples() -> list[str]:
     for path in sorted(ROOT.glob("examples/*.py")):
         with (
             mock.patch("sys.argv", [path.name]),
-            mock.patch("tilec.runtime.kernel.get_signature", side_effect=KeyboardInterrupt) as compiled,
+            mock.patch("tilec.runtime.jit.kernel.get_signature", side_effect=KeyboardInterrupt) as compiled,
         ):
             with contextlib.suppress(KeyboardInterrupt):
                 runpy.run_path(str(path), run_name="__main__")

@@ -58,7 +58,7 @@ struct Instruction {
   Register result, left, right;
 };
 
-/// Straight-line code that python/tilec/runtime/tape.py recorded.
+/// Straight-line code that python/tilec/runtime/arguments/tape.py recorded.
 struct Tape {
   /// The inputs that must have a certain value.
   std::vector<std::pair<Register, Word>> pins;

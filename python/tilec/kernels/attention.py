@@ -13,7 +13,8 @@ from tilec.kernels.arguments import HALVES, Spec, check, name_of, refusal, spec_
 from tilec.kernels.attention_programs import Problem, Tiles
 from tilec.kernels.compiled import MAX_KERNELS
 from tilec.kernels.machine import Machine, machine_of
-from tilec.runtime.torch_ops import custom_op, is_traced, needs_gradient
+from tilec.runtime.jit.custom_op import custom_op
+from tilec.runtime.torch.operators import is_traced, needs_gradient
 
 _LARGEST_DIM = 256
 _FAST_MATH: dict[str, bool] = {tilec.PassConfigKey.TL_ENABLE_FAST_MATH: True}

@@ -17,7 +17,8 @@ from tilec.kernels.machine import machine_of
 from tilec.kernels.matmul_program import ACTIVATIONS, SCALE_BLOCK, Problem, Scaling, program
 from tilec.kernels.tiling import choose_tiles
 from tilec.math import cdiv
-from tilec.runtime.torch_ops import custom_op, is_traced, needs_gradient
+from tilec.runtime.jit.custom_op import custom_op
+from tilec.runtime.torch.operators import is_traced, needs_gradient
 
 #: The formats in each pair may be mixed.
 _FP8 = (torch.float8_e4m3fn, torch.float8_e5m2), (torch.float8_e4m3fnuz, torch.float8_e5m2fnuz)

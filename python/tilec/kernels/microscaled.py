@@ -13,7 +13,8 @@ from tilec.kernels.arguments import FLOATS, Spec, check, name_of, one_of, refusa
 from tilec.kernels.compiled import MAX_KERNELS
 from tilec.kernels.machine import Machine, machine_of
 from tilec.math import cdiv
-from tilec.runtime.torch_ops import custom_op, is_traced
+from tilec.runtime.jit.custom_op import custom_op
+from tilec.runtime.torch.operators import is_traced
 
 #: A step along K takes whole chunks of scales in every format.
 _STEP = 128

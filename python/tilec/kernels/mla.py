@@ -11,7 +11,8 @@ from tilec.kernels.arguments import HALVES, Spec, check, like_first, name_of, re
 from tilec.kernels.compiled import MAX_KERNELS
 from tilec.kernels.machine import Machine, machine_of
 from tilec.kernels.mla_program import Problem, Tiles, decode
-from tilec.runtime.torch_ops import custom_op, is_traced
+from tilec.runtime.jit.custom_op import custom_op
+from tilec.runtime.torch.operators import is_traced
 
 #: Fewer steps than this do not repay a block's partial result.
 _FEWEST_STEPS = 4

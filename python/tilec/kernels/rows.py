@@ -15,7 +15,8 @@ from tilec.kernels import gradients
 from tilec.kernels.arguments import FLOATS, Spec, check, like_first, name_of, refusal, spec_of
 from tilec.kernels.compiled import compiled, remember_plans
 from tilec.kernels.machine import machine_of
-from tilec.runtime.torch_ops import custom_op, is_traced, needs_gradient
+from tilec.runtime.jit.custom_op import custom_op
+from tilec.runtime.torch.operators import is_traced, needs_gradient
 
 #: Each thread holds up to this many elements. Short rows share a block, to give it that much to load.
 _PER_THREAD = 32

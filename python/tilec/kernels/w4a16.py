@@ -15,7 +15,8 @@ from tilec.kernels.machine import Machine, machine_of
 from tilec.kernels.tiling import ROWS, SPARE_BYTES, THREADS
 from tilec.kernels.w4a16_program import BIASES, STEP, STEP_WORDS, Problem, Tiles, program, words_from
 from tilec.math import cdiv, next_power_of_2
-from tilec.runtime.torch_ops import custom_op, is_traced
+from tilec.runtime.jit.custom_op import custom_op
+from tilec.runtime.torch.operators import is_traced
 
 _LEAST_GROUP = 32
 #: Rows of scales are padded to a multiple of this, so that each starts at a multiple of 16 bytes.

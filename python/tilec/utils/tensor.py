@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from tilec.dtypes import dtype
-from tilec.runtime.comparison import torch_assert_close
-from tilec.runtime.supply import TensorSupplyType, get_tensor_supply
+from tilec.runtime.profiling.comparison import torch_assert_close
+from tilec.runtime.profiling.supply import TensorSupplyType, get_tensor_supply
 
 __all__ = ["TensorSupplyType", "get_tensor_supply", "is_float8_dtype", "map_torch_type", "torch_assert_close"]
 

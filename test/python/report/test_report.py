@@ -17,7 +17,8 @@ import pytest
 
 import tilec
 import tilec.language as T
-from tilec.runtime import cache, sampling
+from tilec.runtime.compile import cache
+from tilec.runtime.profiling import sampling
 
 
 class Element(NamedTuple):

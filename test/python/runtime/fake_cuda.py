@@ -296,6 +296,7 @@ def _resolve(name):
 
 @functools.cache
 def load():
+    """Returns False if a real libcuda was loaded first, in which case the bindings will use that."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "libcuda.so.1")
         command = ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-xc", "-", "-o", path]
@@ -303,3 +304,4 @@ def load():
         library = ctypes.CDLL(str(path))
     _entries["cuGetProcAddress"] = library.cuGetProcAddress_v2
     c_void_p.in_dll(library, "resolve").value = ctypes.cast(_resolve, c_void_p).value
+    return hasattr(ctypes.CDLL("libcuda.so.1"), "resolve")

@@ -3,6 +3,8 @@
 The programs are written at the `gpu` stage, so that tests do not depend on what the passes choose.
 """
 
+import functools
+import shutil
 from types import SimpleNamespace
 
 import fake_cuda
@@ -11,8 +13,7 @@ import torch
 
 import tilec
 from tilec import compiler
-from tilec.runtime.driver import cuda
-from tilec.runtime.fast_path import FastPath
+from tilec.runtime.driver import cuda, hip
 
 TENSOR = "memref<?x64xf16, #tile.scope<global>>"
 ROWS = f"""
@@ -22,15 +23,24 @@ ROWS = f"""
 """
 
 
-@pytest.fixture(autouse=True, params=["C++", "Python"])
-def either_path(request, monkeypatch):
-    """Each test of a file that imports this runs with the fast path, and then without."""
-    if request.param == "Python":
-        monkeypatch.setattr(FastPath, "learn", lambda *_: NotImplemented)
+def require_no_gpu():
+    """Call it before loading a stand-in driver, which cannot be unloaded.
+
+    tilec and PyTorch each count the GPUs once. Having them do so now keeps the stand-in from other tests.
+    """
+    if cuda.device_count() or hip.device_count() or torch.cuda.is_available():
+        pytest.skip("the real driver is loaded, and other tests use it")
+    if shutil.which("cc") is None:
+        pytest.skip("a stand-in needs a C compiler")
 
 
-def pretend_to_have_gpus(monkeypatch):
-    """Outputs become `GpuTensor`s, and the current stream of GPU `i` is `0x500 + i`."""
+def pretend_to_have_gpus(monkeypatch, vendor):
+    """For this test only, `vendor` (the module `cuda` or `hip`) asks its driver anew which GPUs there are.
+
+    Outputs become `GpuTensor`s, and the current stream of GPU `i` is `0x500 + i`.
+    """
+    for name in ("device_count", "device"):
+        monkeypatch.setattr(vendor, name, functools.cache(getattr(vendor, name).__wrapped__))
 
     def empty_strided(shape, strides, dtype, device, real=torch.empty_strided):
         return on_gpu(real(shape, strides, dtype=dtype), device.index)
@@ -44,10 +54,11 @@ def pretend_to_have_gpus(monkeypatch):
 
 def pretend_to_have_cuda(monkeypatch, **fields):
     """Returns the stand-in driver's state, which is new and has these `fields`."""
-    fake_cuda.load()
-    pretend_to_have_gpus(monkeypatch)
+    require_no_gpu()
+    if not fake_cuda.load():
+        pytest.skip("NVIDIA's own libcuda is loaded")
+    pretend_to_have_gpus(monkeypatch, cuda)
     monkeypatch.setattr(fake_cuda, "state", fake_cuda.State(**fields))
-    cuda.device.cache_clear()
     return fake_cuda.state
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from tilec.errors import DriverError
 from tilec.ir.host import LaunchSite
 from tilec.plan import TensorMap
-from tilec.runtime.arrays import span
+from tilec.runtime.arguments.arrays import span
 from tilec.runtime.driver.cuda_attributes import LaunchConfig, needs_attributes
 from tilec.runtime.driver.interface import TENSOR_MAP_BYTES, Device, Function, aligned_buffer
 from tilec.runtime.log import logger

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from tilec.compiler import Assumptions
 from tilec.errors import ArgumentError, CompileError
 from tilec.ir.host import Formula, Signature
-from tilec.runtime import overlap
-from tilec.runtime.binding import best_case, multiples
+from tilec.runtime.arguments import overlap
+from tilec.runtime.arguments.binding import best_case, multiples
+from tilec.runtime.compile.variant import Variant
+from tilec.runtime.launch.kernel import BaseKernel
 from tilec.runtime.log import logger
 from tilec.runtime.target import determine_target
-from tilec.runtime.variant import Variant
-
-if TYPE_CHECKING:
-    from tilec.runtime.kernel import JITKernel
 
 
 class Bundle(NamedTuple):
@@ -26,7 +24,7 @@ class Bundle(NamedTuple):
     variants: Mapping[str, Sequence[Variant]]
 
 
-def collect(kernel: JITKernel, targets: Any) -> Bundle:
+def collect(kernel: BaseKernel, targets: Any) -> Bundle:
     """`targets` is a target as `tilec.compile` takes it, a list of them, or None for the kernel's own."""
     if targets is None:
         names = list(getattr(kernel, "targets", [kernel.variant.target]))

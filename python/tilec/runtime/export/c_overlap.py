@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from tilec.compiler import Assumptions
 from tilec.dtypes import dtype
 from tilec.ir.host import Formula, Parameter, View
-from tilec.runtime import overlap
+from tilec.runtime.arguments import overlap
 from tilec.runtime.export import c_code
 
 

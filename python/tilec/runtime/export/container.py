@@ -15,10 +15,10 @@ from tilec.compiler import Assumptions, CompiledKernel, Lowered
 from tilec.errors import FormatError
 from tilec.ir.host import Signature, encoding, verification
 from tilec.ir.printing import PrintLog
+from tilec.runtime.compile.variant import Variant
 from tilec.runtime.driver.interface import Arguments
 from tilec.runtime.export.bundle import Bundle
 from tilec.runtime.storage import archive
-from tilec.runtime.variant import Variant
 
 VERSION = 1
 _FORMAT, _MANIFEST = "tilec-kernel", "manifest.json"

@@ -11,6 +11,7 @@ from pathlib import Path
 import tilec
 from tilec.errors import ArgumentError, UnsupportedError
 from tilec.ir.host import Formula, LaunchSite, Parameter
+from tilec.runtime.compile.variant import Variant
 from tilec.runtime.driver.cuda import capability_of, runs_on_later_gpus
 from tilec.runtime.export import c_code
 from tilec.runtime.export.bundle import Bundle
@@ -18,7 +19,6 @@ from tilec.runtime.export.c_code import literal
 from tilec.runtime.export.c_overlap import OverlapTests
 from tilec.runtime.storage import archive
 from tilec.runtime.target import is_amd
-from tilec.runtime.variant import Variant
 
 _WORDS_PER_LINE = 6
 

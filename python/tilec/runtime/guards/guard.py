@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilec.runtime import arrays
-from tilec.runtime.capture import is_fake
+from tilec.runtime.arguments import arrays
 from tilec.runtime.guards.reads import Step
+from tilec.runtime.torch_state import is_fake
 
 #: The value of a variable, an attribute or an item that does not exist.
 MISSING: Any = object()

@@ -30,7 +30,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilec.frontend import definitions
-from tilec.runtime import arrays
+from tilec.runtime.arguments import arrays
 from tilec.runtime.guards.guard import (
     MISSING,
     Contents,

@@ -1,6 +1,6 @@
 """Finds the fastest of several configurations of a kernel.
 
-    the caller                      compilers            a station for each GPU
+    the caller                      compilers            an executor for each GPU
     traces each configuration  -->  compile it      -->  checks and times it, in a process that may die
     runs the user's functions  ------- inputs and the reference's outputs, once -->
 

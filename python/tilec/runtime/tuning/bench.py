@@ -8,17 +8,44 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from tilec.compiler import Options
 from tilec.errors import SimulationError
-from tilec.runtime import driver, timing
-from tilec.runtime.cache import Steps
-from tilec.runtime.checking import Harness, assert_results_close, first_omission
-from tilec.runtime.comparison import assert_outputs_close
-from tilec.runtime.parallel import Recipe
-from tilec.runtime.profiler import Profiler
-from tilec.runtime.supply import TensorSupplyType
+from tilec.frontend.program import Program
+from tilec.runtime import driver
+from tilec.runtime.compile.cache import Steps
+from tilec.runtime.jit.kernel import JITKernel
+from tilec.runtime.launch.kernel import deferring_compiles
+from tilec.runtime.profiling import timing
+from tilec.runtime.profiling.checking import Harness, assert_results_close, first_omission
+from tilec.runtime.profiling.comparison import assert_outputs_close
+from tilec.runtime.profiling.profiler import Profiler
+from tilec.runtime.profiling.supply import TensorSupplyType
 from tilec.runtime.tuning.options import TrialOptions
 from tilec.runtime.tuning.packing import Packed, pack
 from tilec.runtime.tuning.results import Status, Trial
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What another process needs to make the same kernel."""
+
+    program: Program
+    out_idx: Sequence[int] | None
+    execution_backend: str
+    target: str
+    options: Options
+
+    @classmethod
+    def of(cls, kernel: JITKernel) -> Recipe:
+        program = Program(kernel.signature.name, kernel.prim_func.text)
+        out_idx = None if kernel.signature.outputs else kernel.out_idx
+        return cls(program, out_idx, kernel.execution_backend, kernel.target, kernel.options)
+
+    def prepare(self, steps: Steps | None = None) -> JITKernel:
+        with deferring_compiles():
+            kernel = JITKernel(self.program, self.out_idx, self.execution_backend, self.target)
+        kernel.options, kernel.steps = self.options, steps
+        return kernel
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,6 @@
-"""Stations on a Ray cluster.
+"""Trial executors on a Ray cluster.
 
-Each is an actor that holds an `IsolatedStation`. So a candidate's fault is dealt with on its node, and the
+Each is an actor that holds an `IsolatedExecutor`. So a candidate's fault is dealt with on its node, and the
 death of an actor means that the node is in trouble.
 """
 
@@ -13,8 +13,8 @@ from typing import Any
 
 from tilec.runtime import driver
 from tilec.runtime.tuning.bench import Job, Outcome, Problem
+from tilec.runtime.tuning.executors import ExecutorLost, IsolatedExecutor, TrialExecutor
 from tilec.runtime.tuning.results import AutotuneError
-from tilec.runtime.tuning.stations import IsolatedStation, Station, StationLost
 
 try:
     import ray
@@ -47,7 +47,7 @@ def gpu_name() -> str | None:
         raise AutotuneError(f"none of the Ray cluster's GPUs answered: {error}") from None
 
 
-def stations(gpu_name: str | None) -> list[Station]:
+def executors(gpu_name: str | None) -> list[TrialExecutor]:
     """One for each GPU. For the simulator, which `None` stands for, one for each node with a CPU."""
     placements: list[dict[str, Any]]
     if gpu_name is None:
@@ -68,11 +68,11 @@ def stations(gpu_name: str | None) -> list[Station]:
             return put_once(problem)
 
     # An actor sees only its own GPU.
-    actor, gpu = ray.remote(IsolatedStation), None if gpu_name is None else 0
-    return [_RemoteStation(actor.options(**place).remote(gpu, gpu_name), share) for place in placements]
+    actor, gpu = ray.remote(IsolatedExecutor), None if gpu_name is None else 0
+    return [_RemoteExecutor(actor.options(**place).remote(gpu, gpu_name), share) for place in placements]
 
 
-class _RemoteStation(Station):
+class _RemoteExecutor(TrialExecutor):
     def __init__(self, actor: Any, share: Callable[[Problem], Any]) -> None:
         self._actor, self._share = actor, share
 
@@ -90,9 +90,9 @@ def _wait_for(reference: Any, timeout: float | None) -> Any:
     try:
         return ray.get(reference, timeout=timeout)
     except ray.exceptions.RayTaskError as error:
-        raise StationLost(f"a Ray worker failed: {error.cause}") from None
+        raise ExecutorLost(f"a Ray worker failed: {error.cause}") from None
     except ray.exceptions.RayError as error:
-        raise StationLost(f"a Ray worker was lost: {error}") from None
+        raise ExecutorLost(f"a Ray worker was lost: {error}") from None
 
 
 def _gpu_count() -> int:

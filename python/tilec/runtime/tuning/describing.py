@@ -13,7 +13,7 @@ import types
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tilec.runtime import arrays
+from tilec.runtime.arguments import arrays
 
 #: Deeper than this, a value counts by its type alone. That also ends cycles.
 _MAX_DEPTH = 6

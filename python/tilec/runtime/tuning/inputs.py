@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from tilec.errors import ArgumentError
 from tilec.ir.host import Parameter
-from tilec.runtime import arrays
-from tilec.runtime.checking import Harness, as_list, assert_results_close, first_omission
-from tilec.runtime.kernel import JITKernel
-from tilec.runtime.profiler import Profiler
+from tilec.runtime.arguments import arrays
+from tilec.runtime.jit.kernel import JITKernel
+from tilec.runtime.profiling.checking import Harness, as_list, assert_results_close, first_omission
+from tilec.runtime.profiling.profiler import Profiler
 from tilec.runtime.tuning.bench import Problem, measure
 from tilec.runtime.tuning.options import TrialOptions, get_autotune_inputs
 from tilec.runtime.tuning.packing import pack, unpack

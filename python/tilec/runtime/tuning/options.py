@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilec.environment import is_set
-from tilec.runtime import timing
-from tilec.runtime.supply import TensorSupplyType
+from tilec.runtime.profiling import timing
+from tilec.runtime.profiling.supply import TensorSupplyType
 
 _captured_inputs: contextvars.ContextVar[list[Any] | None] = contextvars.ContextVar("inputs", default=None)
 

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from tilec.dtypes import dtype
-from tilec.runtime import arrays
-from tilec.runtime.arrays import ALIGNMENT_BYTES, Place
+from tilec.runtime.arguments import arrays
+from tilec.runtime.arguments.arrays import ALIGNMENT_BYTES, Place
 
 
 @dataclass(frozen=True, eq=False)

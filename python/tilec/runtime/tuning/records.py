@@ -15,7 +15,7 @@ from typing import Any
 
 import tilec
 from tilec.environment import is_set
-from tilec.runtime import cache
+from tilec.runtime.compile import cache
 from tilec.runtime.log import logger
 from tilec.runtime.storage.archive import publish
 from tilec.runtime.tuning.describing import digest

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilec.errors import TilecError
-from tilec.runtime.kernel import JITKernel
+from tilec.runtime.jit.kernel import JITKernel
 
 Config = dict[str, Any]
 

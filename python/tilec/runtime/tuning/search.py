@@ -9,16 +9,18 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tilec.runtime import arrays, driver
-from tilec.runtime.kernel import JITKernel, deferring_compiles
+from tilec.runtime import driver
+from tilec.runtime.arguments import arrays
+from tilec.runtime.jit.kernel import JITKernel
+from tilec.runtime.launch.kernel import deferring_compiles
 from tilec.runtime.log import logger
 from tilec.runtime.target import current_gpu, is_amd
 from tilec.runtime.tuning import records
 from tilec.runtime.tuning.describing import describe, digest
+from tilec.runtime.tuning.executors import InlineExecutor, IsolatedExecutor, TrialExecutor
 from tilec.runtime.tuning.inputs import Inputs
 from tilec.runtime.tuning.options import TrialOptions, get_autotune_inputs
 from tilec.runtime.tuning.results import AutotuneError, AutotuneResult, Config, Status, Trial
-from tilec.runtime.tuning.stations import InlineStation, IsolatedStation, Station
 from tilec.runtime.tuning.sweep import Sweep
 
 #: These cannot change which configuration is best. Every other option is part of a record's key.
@@ -71,7 +73,7 @@ def search(request: Request) -> AutotuneResult:
             return result
 
         sweep = Sweep(request.configs, request.trace, inputs, request.options, sample, gpu_name is not None)
-        sweep.run(request.name, *_stations(request.options, gpu, gpu_name))
+        sweep.run(request.name, *_executors(request.options, gpu, gpu_name))
         trials = [(dict(config), sweep.trials[number]) for number, config in enumerate(request.configs)]
         if (best := sweep.best) is None:
             raise _all_failed(trials)
@@ -127,23 +129,23 @@ def _choose_gpu(kernel: JITKernel, options: TrialOptions) -> tuple[int | None, s
     return None, cluster.gpu_name() if options.uses_ray else None
 
 
-def _stations(
+def _executors(
     options: TrialOptions, gpu: int | None, gpu_name: str | None
-) -> tuple[Sequence[Station], Station | None]:
+) -> tuple[Sequence[TrialExecutor], TrialExecutor | None]:
     """The second serves if none of the first opens."""
     if options.uses_ray:
         from tilec.runtime.tuning import cluster
 
-        return cluster.stations(gpu_name), None
+        return cluster.executors(gpu_name), None
     if not options.isolate:
-        return [InlineStation(gpu)], None
+        return [InlineExecutor(gpu)], None
     if gpu is not None and _is_exclusive(driver.device(gpu)):
         logger.warning("tilec: the GPU admits one process, so a fault is fatal and `timeout` has no effect")
-        return [InlineStation(gpu)], None
+        return [InlineExecutor(gpu)], None
     if gpu is not None and options.devices:
         indices = dict.fromkeys(driver.device(index).index for index in options.devices)
-        return [IsolatedStation(index, gpu_name) for index in indices], None
-    return [IsolatedStation(gpu)], InlineStation(gpu)
+        return [IsolatedExecutor(index, gpu_name) for index in indices], None
+    return [IsolatedExecutor(gpu)], InlineExecutor(gpu)
 
 
 def _is_exclusive(gpu: driver.Device) -> bool:

@@ -18,19 +18,20 @@ from tqdm.auto import tqdm
 
 from tilec.environment import is_set
 from tilec.errors import InternalError
-from tilec.runtime.cache import Steps
-from tilec.runtime.kernel import JITKernel
+from tilec.runtime.compile.cache import Steps
+from tilec.runtime.compile.pool import Compilers
+from tilec.runtime.jit.kernel import JITKernel
+from tilec.runtime.jit.parallel import start_compiling
 from tilec.runtime.log import logger
-from tilec.runtime.parallel import Compilers, Recipe
-from tilec.runtime.tuning.bench import Job, Outcome, Problem, portable
+from tilec.runtime.tuning.bench import Job, Outcome, Problem, Recipe, portable
+from tilec.runtime.tuning.executors import ExecutorLost, InlineExecutor, TrialExecutor
 from tilec.runtime.tuning.inputs import Inputs
 from tilec.runtime.tuning.options import TrialOptions
 from tilec.runtime.tuning.results import AutotuneError, Config, Status, Trial
-from tilec.runtime.tuning.stations import InlineStation, Station, StationLost
 
 #: Tracing stays this many candidates ahead of the trials, which bounds the memory of a long sweep.
 _LOOKAHEAD = 128
-#: A candidate under which this many stations were lost is taken for the cause.
+#: A candidate under which this many executors were lost is taken for the cause.
 _MAX_LOSSES = 2
 
 
@@ -64,24 +65,24 @@ class Sweep:
         self._omissions: dict[int, str] = {}
         self._untraced = collections.deque(range(len(configs)))
         self._waiting: collections.deque[Candidate] = collections.deque()
-        self._idle: list[Station] = []
-        #: What each busy station is doing: a trial, or without a candidate, opening.
-        self._busy: dict[Future[Any], tuple[Station, Candidate | None]] = {}
-        self._loaded: dict[Station, Problem] = {}
+        self._idle: list[TrialExecutor] = []
+        #: What each busy executor is doing: a trial, or without a candidate, opening.
+        self._busy: dict[Future[Any], tuple[TrialExecutor, Candidate | None]] = {}
+        self._loaded: dict[TrialExecutor, Problem] = {}
         self._has_read_ahead = False
-        self._last_loss: StationLost | None = None
+        self._last_loss: ExecutorLost | None = None
 
-    def run(self, name: str, stations: Sequence[Station], fallback: Station | None) -> None:
-        """`fallback` serves if no station opens."""
+    def run(self, name: str, executors: Sequence[TrialExecutor], fallback: TrialExecutor | None) -> None:
+        """`fallback` serves if no executor opens."""
         self._fallback = fallback
         with contextlib.ExitStack() as stack:
-            self._threads = stack.enter_context(ThreadPoolExecutor(len(stations), "tilec-trial"))
-            for station in (*stations, *filter(None, [fallback])):
-                stack.callback(station.close)
+            self._threads = stack.enter_context(ThreadPoolExecutor(len(executors), "tilec-trial"))
+            for executor in (*executors, *filter(None, [fallback])):
+                stack.callback(executor.close)
             self._compilers = stack.enter_context(Compilers())
             self._bar = stack.enter_context(_progress_bar(name, len(self._configs), self._options.progress))
-            for station in stations:
-                self._start(station, None, station.open)
+            for executor in executors:
+                self._start(executor, None, executor.open)
             while len(self.trials) < len(self._configs):
                 self._step()
         if self._is_best_whole:
@@ -122,11 +123,11 @@ class Sweep:
             kernel = self._trace(self._configs[number])
         except Exception as error:
             return self._fail(number, Status.COMPILE, error)
-        steps = self._compilers.submit(kernel, self._sample, assembles=self._is_on_gpu)
+        steps = start_compiling(self._compilers, kernel, self._sample, assembles=self._is_on_gpu)
         self._waiting.append(Candidate(number, kernel, steps))
 
     def _read_ahead(self) -> None:
-        """Runs the reference while the stations start. Later, it would disturb their timing."""
+        """Runs the reference while the executors start. Later, it would disturb their timing."""
         if self._waiting and not self._has_read_ahead and not self._loaded:
             self._has_read_ahead = True
             with contextlib.suppress(Exception):  # `_dispatch` meets it again, and reports it.
@@ -148,30 +149,30 @@ class Sweep:
             returns_results=candidate.check is not None,
             give_up_ms=self._best_ms * options.early_stop_factor if options.early_stop else None,
         )
-        station = self._idle.pop(0)
-        change = None if self._loaded.get(station) is problem else problem
-        self._loaded[station] = problem
-        self._start(station, candidate, station.run, job, change)
+        executor = self._idle.pop(0)
+        change = None if self._loaded.get(executor) is problem else problem
+        self._loaded[executor] = problem
+        self._start(executor, candidate, executor.run, job, change)
 
     def _start(
-        self, station: Station, candidate: Candidate | None, work: Callable[..., Any], *arguments: Any
+        self, executor: TrialExecutor, candidate: Candidate | None, work: Callable[..., Any], *arguments: Any
     ) -> None:
-        if isinstance(station, InlineStation):
+        if isinstance(executor, InlineExecutor):
             future: Future[Any] = Future()
             future.set_result(work(*arguments))
         else:
             future = self._threads.submit(work, *arguments)
-        self._busy[future] = station, candidate
+        self._busy[future] = executor, candidate
 
     def _collect(self, future: Future[Any]) -> None:
-        station, candidate = self._busy.pop(future)
+        executor, candidate = self._busy.pop(future)
         try:
             outcome = future.result()
-        except StationLost as loss:
+        except ExecutorLost as loss:
             return self._lose(loss, candidate)
         self._fallback = None
-        # Only now is the station free, so the user's check never shares its GPU with a timed run.
-        self._idle.append(station)
+        # Only now is the executor free, so the user's check never shares its GPU with a timed run.
+        self._idle.append(executor)
         if candidate is not None:
             self._judge(candidate, outcome)
 
@@ -191,7 +192,7 @@ class Sweep:
             self._bar.set_postfix_str(f"best {trial.latency:.4g} ms", refresh=False)
         self._finish(candidate.number, trial, is_alarming=trial.status != Status.LAUNCH)
 
-    def _lose(self, loss: StationLost, candidate: Candidate | None) -> None:
+    def _lose(self, loss: ExecutorLost, candidate: Candidate | None) -> None:
         logger.warning("tilec: %s", loss)
         self._last_loss = loss
         if candidate is not None:
