@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import importlib
 import re
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 
@@ -59,6 +59,7 @@ class dtype(str):
     """
 
     _known: ClassVar[dict[object, dtype]] = {}
+    _construct: ClassVar[Callable[[dtype, Any], Any] | None] = None
 
     #: A plain `str`.
     name: str
@@ -132,9 +133,15 @@ class dtype(str):
         name = _HOST_NAMES.get(self.element, self.element)
         return numpy.dtype(getattr(ml_dtypes, name, str(name)))
 
+    @staticmethod
+    def define_call(construct: Callable[[dtype, Any], Any]) -> None:
+        """Makes `type(value)` mean `construct(type, value)`. The language, which has the values, gives it."""
+        dtype._construct = construct
+
     def __call__(self, value: Any = None) -> Any:
-        # The language is built on this module, so it can only be reached once it has loaded.
-        return importlib.import_module("tilec.language.core.scalars").construct(self, value)
+        if dtype._construct is None:
+            raise TypeError(f"calling {self} makes a value of a kernel, so import tilec.language first")
+        return dtype._construct(self, value)
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
         return dtype, (str(self),)

@@ -9,12 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilec.errors import SourceLine
-from tilec.frontend import arithmetic, control
-from tilec.frontend.buffers import Buffer, Region
-from tilec.frontend.kernels import Kernel
-from tilec.frontend.source import error, user_line
-from tilec.frontend.tracer import Kind, Scope, current
-from tilec.frontend.values import (
+from tilec.frontend.expressions import arithmetic, conversions
+from tilec.frontend.expressions.values import (
     BOOL,
     INT32,
     Constant,
@@ -26,6 +22,12 @@ from tilec.frontend.values import (
     Value,
     Vector,
 )
+from tilec.frontend.source import error, user_line
+from tilec.frontend.tracing import control
+from tilec.frontend.tracing.buffers import Buffer, Region
+from tilec.frontend.tracing.builder import Kind, Scope
+from tilec.frontend.tracing.kernels import Kernel
+from tilec.frontend.tracing.tracer import current
 from tilec.ir.walk import bottom_up
 
 _LOOPS = (Kind.LOOP, Kind.PARALLEL)
@@ -219,7 +221,7 @@ class Activation:
         return False
 
     def check(self, condition: Any, message: Callable[[], Any]) -> None:
-        test, tracer = arithmetic.truth(condition), self._tracer
+        test, tracer = conversions.truth(condition), self._tracer
         if test is False:
             raise AssertionError(message())
         if test is not True and not tracer.signature.is_probing:

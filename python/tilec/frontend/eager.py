@@ -11,7 +11,7 @@ from typing import Any
 from tilec.errors import CompileError
 from tilec.frontend.definitions import definition, enclosing_names
 from tilec.frontend.program import UndefinedAnnotation, evaluate_annotation
-from tilec.frontend.signature import is_run_time_type
+from tilec.frontend.tracing.signature import is_run_time_type
 
 _PYTHON_TYPES = ("int", "float", "bool", "str", "list", "tuple", "dict")
 

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import difflib
-import importlib
 import inspect
 import re
 import traceback
@@ -15,10 +14,10 @@ from collections.abc import Iterator
 from types import ModuleType
 
 from tilec.errors import CompileError, TilecError
-from tilec.frontend.arithmetic import describe
-from tilec.frontend.buffers import Buffer, Region
+from tilec.frontend.expressions.messages import describe
+from tilec.frontend.expressions.values import Value
 from tilec.frontend.source import raising_line
-from tilec.frontend.values import Value
+from tilec.frontend.tracing.buffers import Buffer, Region
 
 #: What people bring from Triton, PyTorch and NumPy, and its counterpart here.
 _COUNTERPARTS = {
@@ -36,6 +35,14 @@ _COUNTERPARTS = {
 }
 _PASS_ARRAYS = "make each array a parameter with a T.Tensor annotation, or an output from T.empty"
 _OUR_TYPES = re.compile(r"\b(Load|Result|Operation|Symbol|Reference|Vector|Buffer|Region)\b")
+#: The module whose names are suggested. It is empty until one is given.
+_language = ModuleType("T")
+
+
+def suggest_names_from(language: ModuleType) -> None:
+    """Gives the module that kernels know as `T`."""
+    global _language
+    _language = language
 
 
 @contextlib.contextmanager
@@ -49,16 +56,11 @@ def explained() -> Iterator[None]:
         raise CompileError(message, raising_line(problem)) from None
 
 
-def _language() -> ModuleType:
-    """It is built on this package, so it can only be reached once it has loaded."""
-    return importlib.import_module("tilec.language")
-
-
 def _explain(problem: Exception) -> str | None:
     match problem:
         case RecursionError():
             return "calls or expressions nest too deeply for Python; end any recursion on a Python value"
-        case AttributeError(name=str(name)) if problem.obj is _language():
+        case AttributeError(name=str(name)) if problem.obj is _language:
             return f"there is no T.{name}; {_suggestion(name)}"
         case AttributeError(name=str(name), obj=Buffer() | Region() | Value()):
             return f"{describe(problem.obj)} has no attribute `{name}`; {_suggestion(name)}"
@@ -76,7 +78,7 @@ def _explain(problem: Exception) -> str | None:
 def _suggestion(name: str) -> str:
     if name in _COUNTERPARTS:
         return f"use {_COUNTERPARTS[name]}"
-    known = [each for each in vars(_language()) if callable(getattr(_language(), each))]
+    known = [each for each in vars(_language) if callable(getattr(_language, each))]
     near = [each for each in (f"reduce_{name}", name) if each in known]
     near = near or difflib.get_close_matches(name, known, n=1, cutoff=0.75)
     return f"did you mean T.{near[0]}?" if near else "docs/language.md lists what there is"
@@ -85,7 +87,7 @@ def _suggestion(name: str) -> str:
 def _explain_type_error(problem: TypeError) -> str | None:
     text, (*_, (caller, _)) = str(problem), traceback.walk_tb(problem.__traceback__)
     if call := re.match(r"(\w+)\(\) (?=missing|takes|got)", text):
-        function = vars(_language()).get(call[1])
+        function = vars(_language).get(call[1])
         # The author may have a function of the same name.
         if (
             inspect.isfunction(function)

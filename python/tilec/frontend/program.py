@@ -17,14 +17,20 @@ from tilec.dtypes import dtype, scalar_dtypes
 from tilec.errors import CompileError, SourceLine
 from tilec.frontend import mistakes
 from tilec.frontend.activation import Activation
-from tilec.frontend.buffers import Buffer, Region, as_region, is_place
 from tilec.frontend.definitions import definition, enclosing_names
-from tilec.frontend.nesting import flatten_parallel_loops
+from tilec.frontend.expressions.values import Reference
 from tilec.frontend.rewrite import rewrite
-from tilec.frontend.signature import ProbeFinished, Signature, TensorType, Undeclared, is_run_time_type
 from tilec.frontend.source import error, user_line
-from tilec.frontend.tracer import Tracer, current
-from tilec.frontend.values import Reference
+from tilec.frontend.tracing.buffers import Buffer, Region, as_region, is_place
+from tilec.frontend.tracing.nesting import flatten_parallel_loops
+from tilec.frontend.tracing.signature import (
+    ProbeFinished,
+    Signature,
+    TensorType,
+    Undeclared,
+    is_run_time_type,
+)
+from tilec.frontend.tracing.tracer import Tracer, current
 from tilec.ir.context import FORMAT_VERSION, diagnostics_as, location_of, new_context, parse, to_text
 from tilec.ir.walk import walk
 

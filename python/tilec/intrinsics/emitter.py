@@ -12,12 +12,12 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from tilec.frontend import control
-from tilec.frontend.buffers import Buffer, Region, as_region
-from tilec.frontend.shapes import format_shape
+from tilec.frontend.expressions.shapes import format_shape
+from tilec.frontend.expressions.values import as_dtype
 from tilec.frontend.source import error
-from tilec.frontend.tracer import current
-from tilec.frontend.values import as_dtype
+from tilec.frontend.tracing import control
+from tilec.frontend.tracing.buffers import Buffer, Region, as_region
+from tilec.frontend.tracing.tracer import current
 from tilec.ir.buffers import FRAGMENT
 from tilec.language.simt.pointers import slots_of
 from tilec.language.tile.layouts import Fragment

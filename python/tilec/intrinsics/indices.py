@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from tilec.frontend.expressions.values import as_dtype
 from tilec.frontend.source import error
-from tilec.frontend.values import as_dtype
 from tilec.language.tile.layouts import Layout, make_linear_layout, make_swizzled_layout
 from tilec.layout.shared import CHUNK_BYTES, PANEL_BYTES, panel_bytes_of, swizzled
 

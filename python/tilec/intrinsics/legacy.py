@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from tilec.frontend.buffers import Buffer
+from tilec.frontend.expressions.values import as_dtype
 from tilec.frontend.source import error
-from tilec.frontend.values import as_dtype
+from tilec.frontend.tracing.buffers import Buffer
 from tilec.intrinsics import indices
 from tilec.intrinsics.indices import mma_store_index_map
 from tilec.intrinsics.tensor_cores import TensorCoreIntrinEmitter

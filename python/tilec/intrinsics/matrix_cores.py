@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from tilec.frontend.buffers import Buffer
+from tilec.frontend.expressions.values import as_dtype
 from tilec.frontend.source import error, unsupported
-from tilec.frontend.values import as_dtype
+from tilec.frontend.tracing.buffers import Buffer
 from tilec.intrinsics.emitter import Emitter, MicroTile, unrolled
 from tilec.language.simt.warp_instructions import tvm_mfma
 from tilec.language.tile.layouts import Fragment

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from tilec.frontend.buffers import Buffer, Pointer, Region
+from tilec.frontend.expressions.values import as_dtype
 from tilec.frontend.source import error
-from tilec.frontend.values import as_dtype
+from tilec.frontend.tracing.buffers import Buffer, Pointer, Region
 from tilec.intrinsics.emitter import Emitter, MicroTile, unrolled
 from tilec.intrinsics.indices import get_mma_micro_size
 from tilec.ir.buffers import SHARED

@@ -10,6 +10,9 @@ those in the rows below it, `frontend`, and whatever lies below `frontend`.
 """
 
 # ruff: noqa: F403
+import sys as _sys
+
+from tilec.frontend import mistakes as _mistakes
 from tilec.language.core.declarations import *
 from tilec.language.core.functions import *
 from tilec.language.core.hints import *
@@ -44,3 +47,4 @@ from tilec.language.tile.scaled_matmul import *
 from tilec.language.tile.tile_scheduler import *
 
 __getattr__ = _lookup
+_mistakes.suggest_names_from(_sys.modules[__name__])

@@ -9,8 +9,8 @@ import pytest
 from tracing import each, in_kernel
 
 import tilec.language as T
-from tilec.frontend import ranges
-from tilec.frontend.values import Result
+from tilec.frontend.expressions import ranges
+from tilec.frontend.expressions.values import Result
 
 
 def unknown(dtype):

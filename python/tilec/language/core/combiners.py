@@ -6,9 +6,9 @@ import math
 from typing import Any
 
 from tilec.dtypes import dtype
-from tilec.frontend import arithmetic
+from tilec.frontend.expressions import arithmetic
+from tilec.frontend.expressions.values import BOOL, Constant, Scalar, integer_range
 from tilec.frontend.source import error
-from tilec.frontend.values import BOOL, Constant, Scalar, integer_range
 
 #: The combiner for each name in the language.
 NAMES = {"sum": "add", "max": "max", "min": "min", "bitand": "and", "bitor": "or", "bitxor": "xor"}

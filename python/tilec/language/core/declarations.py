@@ -6,13 +6,14 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from tilec.frontend import buffers, program
+from tilec.frontend import program
 from tilec.frontend.activation import Unevaluated
+from tilec.frontend.expressions.values import Load, Operation, Symbol, Value, as_dtype
 from tilec.frontend.program import Macro, Program, Ref
-from tilec.frontend.signature import tensor_type
 from tilec.frontend.source import error
-from tilec.frontend.tracer import current
-from tilec.frontend.values import Load, Operation, Symbol, Value, as_dtype
+from tilec.frontend.tracing import buffers
+from tilec.frontend.tracing.signature import tensor_type
+from tilec.frontend.tracing.tracer import current
 from tilec.language.core.memory import make_tensor
 
 __all__ = [

@@ -6,10 +6,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from tilec.frontend import arithmetic
-from tilec.frontend.emission import APPROXIMATE
+from tilec.frontend.expressions import arithmetic, bitcasts, checks, conversions, lifting
+from tilec.frontend.expressions.values import FLOAT32, FLOAT64, Constant
 from tilec.frontend.source import error, unsupported
-from tilec.frontend.values import FLOAT32, FLOAT64, Constant
+from tilec.frontend.tracing.emission import APPROXIMATE
 
 __all__ = [
     "__cos", "__exp", "__exp10", "__log", "__log2", "__log10", "__sin", "__tan", "acos", "acosh", "asin",
@@ -49,9 +49,9 @@ pow = power = arithmetic.power
 
 
 def _rounding(name: str, in_python: Callable[[float], int] | None = None) -> Callable[[Any], Any]:
-    @arithmetic.lanewise
+    @lifting.lanewise
     def apply(x: Any) -> Any:
-        value = arithmetic.scalar(x)
+        value = lifting.scalar(x)
         if not value.dtype.is_float:
             return x
         if (
@@ -84,11 +84,11 @@ def round(x: Any, rounding_mode: str = "ties-to-even") -> Any:
 def _rounded_once(formula: Callable[..., Any]) -> Callable[..., Any]:
     """Evaluates a formula of several steps in at least float32."""
 
-    @arithmetic.lanewise
+    @lifting.lanewise
     def apply(first: Any, *others: Any) -> Any:
         type = arithmetic.function("add", first, *others).dtype
         wide = FLOAT64 if type == FLOAT64 else FLOAT32
-        return arithmetic.cast(formula(*(arithmetic.cast(x, wide) for x in (first, *others))), type)
+        return conversions.cast(formula(*(conversions.cast(x, wide) for x in (first, *others))), type)
 
     return apply
 
@@ -109,25 +109,23 @@ def hypot(x: Any, y: Any) -> Any:
     return arithmetic.select(isinf(large), large, length)
 
 
-@arithmetic.lanewise
+@lifting.lanewise
 def ldexp(x: Any, exponent: Any) -> Any:
     # The power is applied in halves, since it may be out of range when the product is not.
-    wide, count = arithmetic.cast(x, FLOAT64), arithmetic.integer(exponent, "an exponent")
+    wide, count = conversions.cast(x, FLOAT64), checks.integer(exponent, "an exponent")
     count = arithmetic.minimum(arithmetic.maximum(count, -2044), 2046)
     for part in (count // 2, count - count // 2):
-        wide *= arithmetic.reinterpret(arithmetic.cast(part + 1023, "int64") << 52, FLOAT64)
-    return arithmetic.cast(wide, arithmetic.function("neg", x).dtype)
+        wide *= bitcasts.reinterpret(conversions.cast(part + 1023, "int64") << 52, FLOAT64)
+    return conversions.cast(wide, arithmetic.function("neg", x).dtype)
 
 
-@arithmetic.lanewise
+@lifting.lanewise
 def nextafter(x: Any, y: Any) -> Any:
     type = arithmetic.function("add", x, y).dtype
-    x, y, word = arithmetic.cast(x, type), arithmetic.cast(y, type), f"int{type.bits}"
-    step = arithmetic.cast(arithmetic.select((x < y) == (x > 0), 1, -1), word)
-    least = copysign(arithmetic.reinterpret(arithmetic.cast(1, word), type), y)
-    moved = arithmetic.select(
-        x == 0, least, arithmetic.reinterpret(arithmetic.reinterpret(x, word) + step, type)
-    )
+    x, y, word = conversions.cast(x, type), conversions.cast(y, type), f"int{type.bits}"
+    step = conversions.cast(arithmetic.select((x < y) == (x > 0), 1, -1), word)
+    least = copysign(bitcasts.reinterpret(conversions.cast(1, word), type), y)
+    moved = arithmetic.select(x == 0, least, bitcasts.reinterpret(bitcasts.reinterpret(x, word) + step, type))
     return arithmetic.select(isnan(x) | isnan(y), x + y, arithmetic.select(x == y, y, moved))
 
 
@@ -136,11 +134,11 @@ def isnan(x: Any) -> Any:
 
 
 def isinf(x: Any) -> Any:
-    return arithmetic.binary("eq", abs(arithmetic.cast(x, _wide_type(x))), math.inf)
+    return arithmetic.binary("eq", abs(conversions.cast(x, _wide_type(x))), math.inf)
 
 
 def isfinite(x: Any) -> Any:
-    return arithmetic.binary("lt", abs(arithmetic.cast(x, _wide_type(x))), math.inf)
+    return arithmetic.binary("lt", abs(conversions.cast(x, _wide_type(x))), math.inf)
 
 
 def _wide_type(x: Any) -> Any:
@@ -165,7 +163,7 @@ ieee_add = _ieee(_rounded_once(lambda x, y: fma(x, 1, y)), 2)
 ieee_sub = _ieee(_rounded_once(lambda x, y: fma(y, -1, x)), 2)
 ieee_mul = _ieee(_rounded_once(lambda x, y: fma(x, y, -0.0)), 2)
 ieee_fmaf = _ieee(fma, 3)
-ieee_fdiv = _ieee(_rounded_once(lambda x, y: arithmetic.cast(x, FLOAT64) / y), 2)
-ieee_frcp = _ieee(_rounded_once(lambda x: 1 / arithmetic.cast(x, FLOAT64)), 1)
-ieee_fsqrt = _ieee(_rounded_once(lambda x: sqrt(arithmetic.cast(x, FLOAT64))), 1)
-ieee_frsqrt = _rounded_once(lambda x: 1 / sqrt(arithmetic.cast(x, FLOAT64)))
+ieee_fdiv = _ieee(_rounded_once(lambda x, y: conversions.cast(x, FLOAT64) / y), 2)
+ieee_frcp = _ieee(_rounded_once(lambda x: 1 / conversions.cast(x, FLOAT64)), 1)
+ieee_fsqrt = _ieee(_rounded_once(lambda x: sqrt(conversions.cast(x, FLOAT64))), 1)
+ieee_frsqrt = _rounded_once(lambda x: 1 / sqrt(conversions.cast(x, FLOAT64)))

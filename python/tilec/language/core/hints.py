@@ -6,11 +6,11 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tilec.frontend import arithmetic
-from tilec.frontend.buffers import Buffer, describe_tensor
+from tilec.frontend.expressions import checks, lifting, messages
+from tilec.frontend.expressions.values import Constant
 from tilec.frontend.source import error, unsupported
-from tilec.frontend.tracer import current
-from tilec.frontend.values import Constant
+from tilec.frontend.tracing.buffers import Buffer, describe_tensor
+from tilec.frontend.tracing.tracer import current
 from tilec.ir import scalars
 from tilec.ir.buffers import GLOBAL
 from tilec.ir.walk import set_integer_attribute
@@ -30,7 +30,7 @@ def use_swizzle(panel_size: int, order: str = "row", enable: bool = True) -> Non
         raise error(f'`order` must be "row" or "column", but is {order!r}')
     if not enable:
         return
-    width = arithmetic.static_integer(panel_size, "`panel_size`")
+    width = checks.static_integer(panel_size, "`panel_size`")
     if width < 1:
         raise error(f"`panel_size` must be positive, but is {width}")
     for name in ("row_panel", "column_panel"):
@@ -50,9 +50,9 @@ def annotate_safe_value(safe_value_map: Mapping[Buffer, Any]) -> None:
                 "only reads of global tensors are checked, so only they have a safe value, "
                 f"but got {operand!r}"
             )
-        if not (isinstance(value, Constant) or arithmetic.is_number(value)):
+        if not (isinstance(value, Constant) or lifting.is_number(value)):
             raise error(
-                f"the safe value of `{operand.name}` must be a constant, but is {arithmetic.describe(value)}"
+                f"the safe value of `{operand.name}` must be a constant, but is {messages.describe(value)}"
             )
         if operand.home is not tracer.program or operand.value.owner.name == "tile.remap":
             raise unsupported(

@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from tilec._mlir import ir
-from tilec.frontend import arithmetic
-from tilec.frontend.buffers import Buffer
+from tilec.frontend.expressions import checks, conversions
+from tilec.frontend.expressions.values import INT32, Scalar
 from tilec.frontend.source import error
-from tilec.frontend.tracer import Kind, current
-from tilec.frontend.values import INT32, Scalar
+from tilec.frontend.tracing.buffers import Buffer
+from tilec.frontend.tracing.builder import Kind
+from tilec.frontend.tracing.tracer import current
 
 
 class Barriers(Buffer):
@@ -22,7 +23,7 @@ class Barriers(Buffer):
 
     def __getitem__(self, key: Any) -> Barrier:
         ((index,),) = self._places(self._keys(key))
-        return Barrier(self, arithmetic.cast(index, INT32))
+        return Barrier(self, conversions.cast(index, INT32))
 
     def handle(self) -> NoReturn:
         raise error(f"`{self.name}` holds barriers, which can only be arrived at and waited for")
@@ -54,5 +55,5 @@ def emit_barrier_op(name: str, what: str, barrier: Any, *numbers: Any, **attribu
     tracer.require_kernel(what)
     if tracer.enclosing(Kind.PARALLEL):
         raise error(f"{what} counts threads and not iterations, so it cannot be inside a T.Parallel loop")
-    words = [arithmetic.cast(arithmetic.integer(each, f"an operand of {what}"), INT32) for each in numbers]
+    words = [conversions.cast(checks.integer(each, f"an operand of {what}"), INT32) for each in numbers]
     tracer.effect(name, [*barrier_operands(barrier, what), *tracer.values(words)], [], attributes)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from tilec._mlir import ir
-from tilec.frontend import arithmetic
-from tilec.frontend.buffers import Buffer, Pointer, new_buffer, new_tensor
-from tilec.frontend.shapes import as_shape, format_shape, product, row_major_strides, same_shape
-from tilec.frontend.signature import Address, tensor_type
+from tilec.frontend.expressions import arithmetic, checks, conversions, messages
+from tilec.frontend.expressions.shapes import as_shape, format_shape, product, row_major_strides, same_shape
+from tilec.frontend.expressions.values import INT64, Reference, as_dtype
 from tilec.frontend.source import error, unsupported
-from tilec.frontend.tracer import current
-from tilec.frontend.values import INT64, Reference, as_dtype
+from tilec.frontend.tracing.buffers import Buffer, Pointer, new_buffer, new_tensor
+from tilec.frontend.tracing.signature import Address, tensor_type
+from tilec.frontend.tracing.tracer import current
 from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL, SHARED, TMEM
 
 __all__ = [
@@ -61,7 +61,7 @@ def _scratch(shape: Any, dtype: Any) -> Buffer:
     tracer, extents, type = current(), as_shape(shape), as_dtype(dtype)
 
     def build() -> Buffer:
-        bits = arithmetic.cast(product(extents), INT64) * (type.bits * type.lanes)
+        bits = conversions.cast(product(extents), INT64) * (type.bits * type.lanes)
         size = tracer.value(arithmetic.ceildiv(bits, 8))
         address = tracer.create("tile.scratch", [size], [ir.Type.parse("!tile.ptr")]).result
         return new_tensor(address, extents, type, None, None)
@@ -93,10 +93,10 @@ def make_tensor(ptr: Any, shape: Any, dtype: Any = "float32", strides: Any = Non
         if ptr.buffer.space != GLOBAL:
             return view(ptr.buffer, shape, dtype)
         base = ptr.buffer.base
-    elif (address := arithmetic.integer(ptr, "an address")).dtype == INT64:
+    elif (address := checks.integer(ptr, "an address")).dtype == INT64:
         base = tracer.value(address)
     else:
-        raise error(f"an address has 64 bits, but got {arithmetic.describe(ptr)}")
+        raise error(f"an address has 64 bits, but got {messages.describe(ptr)}")
     return new_tensor(base, type.shape, type.dtype, type.given_strides, None)
 
 
@@ -121,7 +121,7 @@ def view(src: Buffer, shape: Any = None, dtype: Any = None) -> Buffer:
     if shape is None and old_bits != new_bits and src.shape:
         shape = (*src.shape[:-1], src.shape[-1] * old_bits // new_bits)
     extents = src.shape if shape is None else as_shape(shape)
-    is_equal = arithmetic.truth(product([*src.shape, old_bits]) == product([*extents, new_bits]))
+    is_equal = conversions.truth(product([*src.shape, old_bits]) == product([*extents, new_bits]))
     message = (
         f"a view has as many bits as its source, but `{src.name}` is {format_shape(src.shape)} of "
         f"{src.dtype} and the view is {format_shape(extents)} of {type}"

@@ -9,12 +9,14 @@ from typing import Any
 
 from tilec._mlir import ir
 from tilec.analysis.views import base_of
-from tilec.frontend import arithmetic, control, ranges
-from tilec.frontend.buffers import Buffer, Region, as_region, new_buffer
-from tilec.frontend.shapes import Extent, format_shape, same_shape
+from tilec.frontend.expressions import arithmetic, conversions, lifting, ranges
+from tilec.frontend.expressions.shapes import Extent, format_shape, same_shape
+from tilec.frontend.expressions.values import Operation, Scalar
 from tilec.frontend.source import error
-from tilec.frontend.tracer import Kind, current
-from tilec.frontend.values import Operation, Scalar
+from tilec.frontend.tracing import control
+from tilec.frontend.tracing.buffers import Buffer, Region, as_region, new_buffer
+from tilec.frontend.tracing.builder import Kind
+from tilec.frontend.tracing.tracer import current
 from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL, SHARED, TMEM
 
 _LOCALITY = {GLOBAL: 0, SHARED: 1, TMEM: 1, FRAGMENT: 2, LOCAL: 2}
@@ -60,7 +62,7 @@ class Side:
     def read(self, offsets: Sequence[Any]) -> Any:
         value = self.region.buffer.read(self.place(offsets))
         inside = self.is_inside(offsets)
-        return value if inside is True else control.choose(inside, value, arithmetic.cast(0, value.dtype))
+        return value if inside is True else control.choose(inside, value, conversions.cast(0, value.dtype))
 
     def resized(self, extents: Sequence[Extent]) -> Side:
         sizes = list(self.region.extents)
@@ -72,8 +74,8 @@ class Side:
         """With the extents of the other side of a copy, but still ending where its own slice does."""
         region, buffer, limits = self.region, self.region.buffer, {}
         for dim, extent in zip(self.dims, extents, strict=True):
-            start = arithmetic.scalar(region.origin[dim])
-            stop = _stop_of(start, arithmetic.scalar(region.extents[dim]))
+            start = lifting.scalar(region.origin[dim])
+            stop = _stop_of(start, lifting.scalar(region.extents[dim]))
             if _reaches(stop, start + extent, buffer.sizes[dim]) or _is_at_least(region.extents[dim], extent):
                 continue
             if buffer.space == TMEM:
@@ -130,7 +132,7 @@ def pair(src: Any, dst: Any, what: str, allows_tmem: bool = False) -> tuple[Side
         )
     target_leads = _LOCALITY[target.buffer.space] > _LOCALITY[source.buffer.space]
     if target_leads and any(
-        arithmetic.truth(y < x) is True for x, y in zip(a.extents, b.extents, strict=True)
+        conversions.truth(y < x) is True for x, y in zip(a.extents, b.extents, strict=True)
     ):
         raise error(f"{problem} would drop part of the source; slice it to the destination's size")
     extents = b.extents if target_leads else a.extents

@@ -9,11 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 from tilec.dtypes import dtype
-from tilec.frontend import arithmetic, control
-from tilec.frontend.arithmetic import ceildiv
-from tilec.frontend.buffers import Region, as_region
+from tilec.frontend.expressions import arithmetic, bitcasts, conversions, lifting
+from tilec.frontend.expressions.arithmetic import ceildiv
+from tilec.frontend.expressions.values import UINT32, Operation, Value, Vector, as_dtype, integer_range
 from tilec.frontend.source import error, unsupported
-from tilec.frontend.values import UINT32, Operation, Value, Vector, as_dtype, integer_range
+from tilec.frontend.tracing import control
+from tilec.frontend.tracing.buffers import Region, as_region
 
 __all__ = [
     "And", "Broadcast", "Cast", "FloatImm", "IntImm", "Not", "Or", "Select", "abs", "abs2", "add2",
@@ -39,11 +40,14 @@ _LARGEST = {
 }
 
 
-def construct(type: dtype, value: Any) -> Any:
+def _construct(type: dtype, value: Any) -> Any:
     """What calling a dtype does. With no value it is the dtype, as in the annotation `T.int32()`."""
     if isinstance(value, (list, tuple)) and len(value) == type.lanes > 1:
-        return Vector([arithmetic.cast(lane, type.element) for lane in value])
+        return Vector([conversions.cast(lane, type.element) for lane in value])
     return type if value is None else cast(value, type)
+
+
+dtype.define_call(_construct)
 
 
 def cast(value: Any, dtype: Any, round: str = "", sat: bool = True) -> Any:
@@ -52,7 +56,7 @@ def cast(value: Any, dtype: Any, round: str = "", sat: bool = True) -> Any:
         raise unsupported(f"T.cast rounds to nearest even; the rounding mode {round!r} is not supported")
     if not sat and type.is_float and type.bits <= 8:
         raise unsupported(f"a conversion to {type} always saturates; `sat=False` is not supported")
-    return arithmetic.explicit_cast(value.vector() if isinstance(value, Region) else value, type)
+    return conversions.explicit_cast(value.vector() if isinstance(value, Region) else value, type)
 
 
 def Cast(dtype: Any, value: Any) -> Any:
@@ -63,20 +67,20 @@ IntImm = FloatImm = Cast
 
 
 def Broadcast(value: Any, lanes: int) -> Any:
-    return cast(value, arithmetic.scalar(value).dtype.with_lanes(lanes))
+    return cast(value, lifting.scalar(value).dtype.with_lanes(lanes))
 
 
 def reinterpret(value: Any, dtype: Any) -> Any:
     """The same bits as another dtype. The arguments may come in either order."""
     if isinstance(value, str):
         value, dtype = dtype, value
-    return arithmetic.reinterpret(value.vector() if isinstance(value, Region) else value, dtype)
+    return bitcasts.reinterpret(value.vector() if isinstance(value, Region) else value, dtype)
 
 
 def _binary(name: str) -> Callable[[Any, Any], Any]:
     def apply(a: Any, b: Any) -> Any:
         result = arithmetic.binary(name, a, b)
-        return arithmetic.plain(result) if isinstance(a, int) and isinstance(b, int) else result
+        return lifting.plain(result) if isinstance(a, int) and isinstance(b, int) else result
 
     return apply
 
@@ -119,7 +123,7 @@ def clamp(dst: Any, min_val: Any, max_val: Any) -> Any:
 
 
 def _count_bits(name: str, value: Any) -> Any:
-    x = arithmetic.scalar(value)
+    x = lifting.scalar(value)
     if not x.dtype.is_integer:
         raise error(f"bits are counted in an integer, but got a {x.dtype}")
     wide = x if x.dtype.bits >= 32 else cast(cast(x, f"uint{x.dtype.bits}"), UINT32)
@@ -127,12 +131,12 @@ def _count_bits(name: str, value: Any) -> Any:
     return cast(count - (wide.dtype.bits - x.dtype.bits) if name == "math.ctlz" else count, x.dtype)
 
 
-@arithmetic.lanewise
+@lifting.lanewise
 def popcount(x: Any) -> Any:
     return _count_bits("math.ctpop", x)
 
 
-@arithmetic.lanewise
+@lifting.lanewise
 def clz(x: Any) -> Any:
     """The number of zeros above the highest set bit."""
     return cast(_count_bits("math.ctlz", x), "int32")
@@ -156,7 +160,7 @@ def dp4a(A: Any, B: Any, C: Any) -> None:
 def if_then_else(cond: Any, t: Any, f: Any) -> Any:
     """Evaluates only the side that is chosen."""
     result = control.choose(cond, t, f)
-    return arithmetic.plain(result) if isinstance(t, int) and isinstance(f, int) else result
+    return lifting.plain(result) if isinstance(t, int) and isinstance(f, int) else result
 
 
 def Select(condition: Any, true_value: Any, false_value: Any) -> Any:
@@ -165,11 +169,11 @@ def Select(condition: Any, true_value: Any, false_value: Any) -> Any:
 
 
 def all(*conditions: Any) -> Any:
-    return functools.reduce(lambda a, b: if_then_else(a, arithmetic.truth(b), False), conditions, True)
+    return functools.reduce(lambda a, b: if_then_else(a, conversions.truth(b), False), conditions, True)
 
 
 def any(*conditions: Any) -> Any:
-    return functools.reduce(lambda a, b: if_then_else(a, True, arithmetic.truth(b)), conditions, False)
+    return functools.reduce(lambda a, b: if_then_else(a, True, conversions.truth(b)), conditions, False)
 
 
 And, Or, Not = all, any, arithmetic.logical_not

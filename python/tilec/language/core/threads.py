@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 from typing import Any
 
-from tilec.frontend import arithmetic, control, kernels
+from tilec.frontend.expressions import checks, lifting
+from tilec.frontend.expressions.values import Operation, Scalar
 from tilec.frontend.source import error, unsupported
-from tilec.frontend.tracer import Kind, current
-from tilec.frontend.values import Operation, Scalar
+from tilec.frontend.tracing import control, kernels
+from tilec.frontend.tracing.builder import Kind
+from tilec.frontend.tracing.tracer import current
 
 __all__ = [
     "Kernel", "get_block_binding", "get_block_bindings", "get_block_extent", "get_block_extents",
@@ -63,7 +65,7 @@ def get_block_bindings() -> list[Any]:
 
 
 def get_block_extents() -> list[Any]:
-    return [arithmetic.plain(size) for size in _kernel().grid]
+    return [lifting.plain(size) for size in _kernel().grid]
 
 
 def get_thread_binding(dim: int = 0) -> Scalar:
@@ -105,10 +107,7 @@ def thread_binding(
     if thread not in axes:
         raise error(f"`thread` must be one of {', '.join(axes)}, but is {thread!r}")
     extent = get_thread_extent(axes.index(thread))
-    if (
-        arithmetic.static_integer(first, "the start") != 0
-        or arithmetic.static_integer(last, "the stop") != extent
-    ):
+    if checks.static_integer(first, "the start") != 0 or checks.static_integer(last, "the stop") != extent:
         raise error(
             f"{thread} runs from 0 to {extent} in this kernel, but T.thread_binding has {first} to {last}"
         )

@@ -8,11 +8,12 @@ from typing import Any
 
 from tilec._mlir import ir
 from tilec.dtypes import dtype
-from tilec.frontend import arithmetic
-from tilec.frontend.buffers import Pointer, Region
+from tilec.frontend.expressions import bitcasts, conversions, lifting, messages
+from tilec.frontend.expressions.values import BOOL, Constant, Reference, Value, as_dtype
 from tilec.frontend.source import error
-from tilec.frontend.tracer import Kind, current
-from tilec.frontend.values import BOOL, Constant, Reference, Value, as_dtype
+from tilec.frontend.tracing.buffers import Pointer, Region
+from tilec.frontend.tracing.builder import Kind
+from tilec.frontend.tracing.tracer import current
 from tilec.ir.buffers import GLOBAL, SHARED
 
 __all__ = ["inline_asm"]
@@ -69,7 +70,7 @@ def inline_asm(
         values = [] if given is None else list(given) if isinstance(given, (tuple, list)) else [given]
         if len(values) != len(types):
             raise error(f"the statement has {len(types)} results, but its `meaning` gives {len(values)}")
-        return [*map(arithmetic.cast, values, types)]
+        return [*map(conversions.cast, values, types)]
 
     values = assemble() if meaning is None else _by_isa(isa, types, assemble, interpret)
     return values[0] if is_single else tuple(values) or None
@@ -78,7 +79,7 @@ def inline_asm(
 def _operand(value: Any, is_pure: bool) -> Any:
     if not isinstance(value, Pointer):
         value = value.load() if isinstance(value, Reference) else value
-        return value if isinstance(value, Value) else arithmetic.scalar(value)
+        return value if isinstance(value, Value) else lifting.scalar(value)
     if value.buffer.space not in _ADDRESS_TYPES:
         raise error(f"`{value.buffer.name}` is in registers, which have no address; pass its elements")
     if is_pure:
@@ -92,7 +93,7 @@ def _type_of(operand: Any) -> dtype:
 
 def _check_text(text: Any, count: int) -> None:
     if not isinstance(text, str):
-        raise error(f"the first argument of T.inline_asm is its text, but got {arithmetic.describe(text)}")
+        raise error(f"the first argument of T.inline_asm is its text, but got {messages.describe(text)}")
     for match in re.finditer(r"\$(?:\$|(\d+)|\{(\d+)\}|\{:uid\})?", text):
         number = match[1] or match[2]
         if match[0] == "$" or (number and int(number) >= count):
@@ -119,7 +120,7 @@ def _rules(constraints: str | None, isa: str, types: Sequence[dtype], operands: 
     for rule, operand in zip(rules[len(types) :], operands, strict=True):
         if rule == _IMMEDIATE and not (isinstance(operand, Constant) and operand.dtype.is_integer):
             raise error(
-                f"the constraint `{rule}` needs a constant integer, but got {arithmetic.describe(operand)}"
+                f"the constraint `{rule}` needs a constant integer, but got {messages.describe(operand)}"
             )
         if rule.isdigit() and (int(rule) >= len(types) or rules.count(rule) > 1):
             raise error(f"the constraint `{rule}` must be the number of a result that no other input shares")
@@ -164,9 +165,9 @@ def _argument(operand: Any, carrier: dtype) -> ir.Value:
 def _resized(value: Any, type: dtype) -> Any:
     """The same low bits as another type. A signed integer keeps its value."""
     if value.dtype == type or all(each.lanes == 1 and not each.is_float for each in (value.dtype, type)):
-        return arithmetic.cast(value, type)
-    bits = arithmetic.reinterpret(value, f"uint{value.dtype.bits * value.dtype.lanes}")
-    return arithmetic.reinterpret(arithmetic.cast(bits, f"uint{type.bits * type.lanes}"), type)
+        return conversions.cast(value, type)
+    bits = bitcasts.reinterpret(value, f"uint{value.dtype.bits * value.dtype.lanes}")
+    return bitcasts.reinterpret(conversions.cast(bits, f"uint{type.bits * type.lanes}"), type)
 
 
 def _by_isa(isa: str, types: Sequence[dtype], *sides: Callable[[], list[Any]]) -> list[Any]:

@@ -8,11 +8,11 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tilec.frontend import arithmetic
-from tilec.frontend.buffers import Pointer, Region
-from tilec.frontend.emission import APPROXIMATE
+from tilec.frontend.expressions import arithmetic, lifting, messages
+from tilec.frontend.expressions.values import Vector, as_dtype, integer_range
 from tilec.frontend.source import error, unsupported
-from tilec.frontend.values import Vector, as_dtype, integer_range
+from tilec.frontend.tracing.buffers import Pointer, Region
+from tilec.frontend.tracing.emission import APPROXIMATE
 from tilec.language.core import functions, scalars
 from tilec.language.extern import intrinsics
 from tilec.language.simt import atomics, barriers, shuffles
@@ -113,8 +113,7 @@ def _define_half_precision() -> None:
 def _of_floats(function: Callable[..., Any]) -> Callable[..., Any]:
     def apply(*operands: Any) -> Any:
         types = {
-            str(each.dtype if isinstance(each, Vector) else arithmetic.scalar(each).dtype)
-            for each in operands
+            str(each.dtype if isinstance(each, Vector) else lifting.scalar(each).dtype) for each in operands
         }
         if len(types) > 1 or not types < {"float16", "bfloat16", "float16x2", "bfloat16x2"}:
             raise error(
@@ -170,7 +169,7 @@ def _define_conversions() -> None:
 
 
 def _pair(type: str, *lanes: Any) -> Any:
-    return scalars.construct(as_dtype(type), lanes)
+    return as_dtype(type)(lanes)
 
 
 def _to_integer(rounding: Callable[[Any], Any], type: str, x: Any) -> Any:
@@ -270,7 +269,7 @@ def call_extern(*arguments: Any, dtype: Any = None) -> Any:
 def _convert(operand: Any, parameter: str, name: str) -> Any:
     if isinstance(operand, Pointer) != (parameter == _POINTER):
         wanted = "a pointer, from T.address_of or T.access_ptr" if parameter == _POINTER else "a value"
-        raise error(f"`{name}` needs {wanted}, but got {arithmetic.describe(operand)}")
+        raise error(f"`{name}` needs {wanted}, but got {messages.describe(operand)}")
     if isinstance(operand, Pointer):
         return Region(operand.buffer, operand.indices, (1,) * len(operand.indices), is_point=True)
     if parameter == _ANY:

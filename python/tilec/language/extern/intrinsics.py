@@ -7,9 +7,9 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from tilec.frontend import arithmetic
-from tilec.frontend.tracer import current
-from tilec.frontend.values import INT32, INT64, UINT32, UINT64
+from tilec.frontend.expressions import lifting
+from tilec.frontend.expressions.values import INT32, INT64, UINT32, UINT64
+from tilec.frontend.tracing.tracer import current
 from tilec.ir.buffers import enum_attribute
 from tilec.language.core import scalars
 from tilec.language.core.scalars import cast
@@ -99,7 +99,7 @@ def _dot_of_bytes(x: Any, y: Any, total: Any) -> Any:
 
 def dp4a(x: Any, y: Any, total: Any) -> Any:
     """As in C++, the first operand's type chooses between signed and unsigned bytes."""
-    type, suffix = (UINT32, "u32") if arithmetic.scalar(x).dtype.kind == "uint" else (INT32, "s32")
+    type, suffix = (UINT32, "u32") if lifting.scalar(x).dtype.kind == "uint" else (INT32, "s32")
     return _instruction(f"dp4a.{suffix}.{suffix}")(_dot_of_bytes)(
         *(cast(each, type) for each in (x, y, total))
     )

@@ -7,11 +7,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from tilec._mlir import ir
-from tilec.frontend import arithmetic, kernels
-from tilec.frontend.buffers import Buffer
+from tilec.frontend.expressions import conversions, lifting, messages
+from tilec.frontend.expressions.values import INT32, INT64
 from tilec.frontend.source import error, user_line
-from tilec.frontend.tracer import Kind, current
-from tilec.frontend.values import INT32, INT64
+from tilec.frontend.tracing import kernels
+from tilec.frontend.tracing.buffers import Buffer
+from tilec.frontend.tracing.builder import Kind
+from tilec.frontend.tracing.tracer import current
 from tilec.ir.buffers import GLOBAL
 from tilec.language.core.threads import Kernel
 
@@ -86,10 +88,10 @@ def annotate_l2_hit_ratio(l2_hit_ratio_map: Mapping[Buffer, float]) -> None:
     for tensor, ratio in l2_hit_ratio_map.items():
         if not isinstance(tensor, Buffer) or tensor.space != GLOBAL or tensor.home is not tracer.program:
             raise error(f"only a tensor from outside the kernel can be kept in L2, but got {tensor!r}")
-        if not arithmetic.is_number(ratio) or not 0 <= ratio <= 1:
+        if not lifting.is_number(ratio) or not 0 <= ratio <= 1:
             raise error(
                 f"the hit ratio of `{tensor.name}` must be a number from 0 to 1, "
-                f"but is {arithmetic.describe(ratio)}"
+                f"but is {messages.describe(ratio)}"
             )
         if kernel.cache_window is not None:
             where = user_line()
@@ -102,10 +104,10 @@ def annotate_l2_hit_ratio(l2_hit_ratio_map: Mapping[Buffer, float]) -> None:
 def _cache_window(tensor: Buffer, ratio: float) -> ir.Operation:
     tracer = current()
     reaches = (
-        (arithmetic.cast(size, INT64) - 1) * stride
+        (conversions.cast(size, INT64) - 1) * stride
         for size, stride in zip(tensor.shape, tensor.strides, strict=True)
     )
-    bits = sum(reaches, arithmetic.cast(1, INT64)) * (tensor.dtype.bits * tensor.dtype.lanes)
+    bits = sum(reaches, conversions.cast(1, INT64)) * (tensor.dtype.bits * tensor.dtype.lanes)
     attributes = {"hit_ratio": ir.FloatAttr.get_f64(ratio)}
     return tracer.on_host(
         lambda: tracer.create(

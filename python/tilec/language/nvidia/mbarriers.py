@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilec._mlir import ir
-from tilec.frontend import arithmetic, ranges
+from tilec.frontend.expressions import checks, conversions, ranges
+from tilec.frontend.expressions.values import INT32, UINT64
 from tilec.frontend.source import error
-from tilec.frontend.tracer import Kind, current
-from tilec.frontend.values import INT32, UINT64
+from tilec.frontend.tracing.builder import Kind
+from tilec.frontend.tracing.tracer import current
 from tilec.ir.buffers import SHARED
 from tilec.language.core.mbarrier_arrays import Barriers, emit_barrier_op
 
@@ -36,7 +37,7 @@ def _allocate(arrive_count: int | Sequence[int], is_of_cluster: bool) -> Barrier
     tracer = current()
     tracer.require_kernel("T.alloc_barrier")
     given = arrive_count if isinstance(arrive_count, Sequence) else [arrive_count]
-    counts = [arithmetic.static_integer(count, "`arrive_count`") for count in given]
+    counts = [checks.static_integer(count, "`arrive_count`") for count in given]
     if not counts or not all(1 <= count <= _MOST_ARRIVALS for count in counts):
         raise error(f"a barrier counts 1 to {_MOST_ARRIVALS} arrivals, but got {arrive_count}")
 
@@ -60,7 +61,7 @@ def _allocate(arrive_count: int | Sequence[int], is_of_cluster: bool) -> Barrier
 def mbarrier_arrive(mbarrier: Any, cta_id: Any = None) -> None:
     """Counts one arrival for each thread that runs it: here, or in the block whose rank is `cta_id`."""
     size = current().require_kernel("T.barrier_arrive").cluster_size
-    least, greatest = ranges.bounds(arithmetic.integer(0 if cta_id is None else cta_id, "`cta_id`"))
+    least, greatest = ranges.bounds(checks.integer(0 if cta_id is None else cta_id, "`cta_id`"))
     if greatest < 0 or least >= size:
         raise error(f"the cluster's blocks have ranks 0 to {size - 1}, but `cta_id` is {cta_id}")
     if cta_id is None or size == 1:
@@ -71,7 +72,7 @@ def mbarrier_arrive(mbarrier: Any, cta_id: Any = None) -> None:
 
 def mbarrier_wait_parity(mbarrier: Any, parity: Any) -> None:
     """Waits for a phase of that parity to end. On a new barrier, 1 passes at once."""
-    emit_barrier_op("tile.wait", "T.barrier_wait", mbarrier, arithmetic.cast(parity, INT32) & 1)
+    emit_barrier_op("tile.wait", "T.barrier_wait", mbarrier, conversions.cast(parity, INT32) & 1)
 
 
 barrier_arrive, barrier_wait = mbarrier_arrive, mbarrier_wait_parity
@@ -93,7 +94,7 @@ def cp_async_barrier_noinc(barrier: Any) -> None:
 
 def tcgen05_mma_arrive(mbar: Any, arrive_2cta: bool = False) -> None:
     """One arrival, here or in each block of the pair, once the gemms into tensor memory so far have ended."""
-    what, is_pair = "T.tcgen05_mma_arrive", bool(arithmetic.static_integer(arrive_2cta, "`arrive_2cta`"))
+    what, is_pair = "T.tcgen05_mma_arrive", bool(checks.static_integer(arrive_2cta, "`arrive_2cta`"))
     if is_pair:
         require_pairs(f"{what} with `arrive_2cta`")
     emit_barrier_op("tile.arrive_after_gemms", what, mbar, pair=is_pair)

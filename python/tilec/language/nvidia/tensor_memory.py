@@ -6,12 +6,13 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
-from tilec.frontend import arithmetic, control
-from tilec.frontend.buffers import Buffer, Region, allocate
-from tilec.frontend.shapes import as_shape, format_shape
+from tilec.frontend.expressions import checks
+from tilec.frontend.expressions.shapes import as_shape, format_shape
+from tilec.frontend.expressions.values import as_dtype
 from tilec.frontend.source import error
-from tilec.frontend.tracer import current
-from tilec.frontend.values import as_dtype
+from tilec.frontend.tracing import control
+from tilec.frontend.tracing.buffers import Buffer, Region, allocate
+from tilec.frontend.tracing.tracer import current
 from tilec.ir.buffers import TMEM
 from tilec.language.nvidia.launches import block_rank_in_cluster
 from tilec.language.nvidia.mbarriers import require_pairs, tcgen05_mma_arrive
@@ -77,7 +78,7 @@ tcgen05_after_thread_sync = tcgen05_before_thread_sync
 def issuing(what: str, use_2cta: Any, mbar: Any = None) -> Iterator[bool]:
     """Runs the body in the blocks that start an instruction, and tells it whether they do so for a pair."""
     current().require_block(what)
-    is_pair = bool(arithmetic.static_integer(use_2cta, "`use_2cta`"))
+    is_pair = bool(checks.static_integer(use_2cta, "`use_2cta`"))
     if is_pair:
         require_pairs(f"{what} with `use_2cta`")
     with control.when(not is_pair or block_rank_in_cluster() % 2 == 0):

@@ -7,11 +7,12 @@ from typing import Any
 
 from tilec._mlir import ir
 from tilec.dtypes import dtype
-from tilec.frontend import arithmetic, control
-from tilec.frontend.buffers import Region, as_region, new_buffer
+from tilec.frontend.expressions import checks, conversions
+from tilec.frontend.expressions.values import INT32
 from tilec.frontend.source import error
-from tilec.frontend.tracer import current
-from tilec.frontend.values import INT32
+from tilec.frontend.tracing import control
+from tilec.frontend.tracing.buffers import Region, as_region, new_buffer
+from tilec.frontend.tracing.tracer import current
 from tilec.ir.buffers import FRAGMENT, SHARED, TMEM
 from tilec.language.core.pairing import Side
 from tilec.language.nvidia.tensor_memory import issuing
@@ -49,7 +50,7 @@ def _cells(operand: Any, role: str, what: str, chunks: int, skipped: Any = 0) ->
     region, dims, (rows, columns) = matrix(operand, role, (TMEM,), what)
     require_words(region, role, what)
     needed = chunks * CHUNK_COLUMNS
-    if rows != LANES or arithmetic.truth(skipped + needed > columns) is True:
+    if rows != LANES or conversions.truth(skipped + needed > columns) is True:
         raise error(f"{role} of {what} needs {LANES} rows and {skipped + needed} columns, but is {region}")
     part = Region(region.buffer, tuple(region.place(dims, [0, skipped])), (*region.extents[:-1], needed))
     return part.operand(dims)
@@ -106,14 +107,14 @@ def tcgen05_gemm_blockscaled(
     """`T.tcgen05_gemm`, where depth `k` is scaled by byte `(k_start + k) // granularity % 4` of a word."""
     what = "T.tcgen05_gemm_blockscaled"
     # A barrier in this place was meant for `mbar`.
-    arithmetic.static_integer(wg_wait, "`wg_wait`")
-    depths = [arithmetic.static_integer(x, "a granularity") for x in (sf_a_granularity_k, sf_b_granularity_k)]
+    checks.static_integer(wg_wait, "`wg_wait`")
+    depths = [checks.static_integer(x, "a granularity") for x in (sf_a_granularity_k, sf_b_granularity_k)]
     if any(depth <= 0 or depth % _LEAST_GRANULE for depth in depths):
         raise error(f"the granularities of {what} must be multiples of {_LEAST_GRANULE}, but are {depths}")
 
     def scales(product: Product) -> Scales:
         check_scaled_operands(product, what)
-        tracer, start = current(), arithmetic.cast(arithmetic.integer(k_start, "`k_start`"), INT32)
+        tracer, start = current(), conversions.cast(checks.integer(k_start, "`k_start`"), INT32)
         operands = [
             _cells(SFA_tmem, "SFA_tmem", what, cdiv(product.m, CHUNK_ROWS)),
             _cells(SFB_tmem, "SFB_tmem", what, cdiv(product.n, CHUNK_ROWS)),

@@ -8,10 +8,11 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
-from tilec.frontend import arithmetic, control, ranges
+from tilec.frontend.expressions import arithmetic, checks, conversions, ranges
+from tilec.frontend.expressions.values import INT32, Scalar
 from tilec.frontend.source import error
-from tilec.frontend.tracer import current
-from tilec.frontend.values import INT32, Scalar
+from tilec.frontend.tracing import control
+from tilec.frontend.tracing.tracer import current
 from tilec.ir.buffers import FRAGMENT, GLOBAL, SHARED, enum_attribute
 from tilec.language.core.mbarrier_arrays import barrier_operands
 from tilec.language.core.pairing import pair
@@ -32,7 +33,7 @@ _WARPGROUP = 4 * WARP_SIZE
 def ws(*warp_group_idx: int) -> Iterator[None]:
     """Runs the body on those groups of 128 threads, as a branch on the thread's number would."""
     kernel = current().require_block("T.ws")
-    numbers = [arithmetic.static_integer(each, "a warpgroup's number") for each in warp_group_idx]
+    numbers = [checks.static_integer(each, "a warpgroup's number") for each in warp_group_idx]
     count = arithmetic.ceildiv(kernel.threads, _WARPGROUP)
     if not numbers or not all(0 <= number < count for number in numbers):
         raise error(
@@ -56,7 +57,7 @@ def named_barrier_arrive(barrier_id: int, thread_count: int) -> None:
 
 
 def _count(value: Any, what: str) -> int:
-    if (count := arithmetic.static_integer(value, what)) < 0:
+    if (count := checks.static_integer(value, what)) < 0:
         raise error(f"{what} cannot be negative, but is {count}")
     return count
 
@@ -67,10 +68,10 @@ def _count(value: Any, what: str) -> int:
 def set_max_nreg(reg_count: int, is_inc: int) -> None:
     """Has a warpgroup give up registers, or wait to take those that others gave up."""
     current().require_block("T.set_max_nreg")
-    count = arithmetic.static_integer(reg_count, "`reg_count`")
+    count = checks.static_integer(reg_count, "`reg_count`")
     if not 24 <= count <= 256 or count % 8:
         raise error(f"a thread can have 24 to 256 registers, in multiples of 8, but got {count}")
-    is_increase = bool(arithmetic.static_integer(is_inc, "`is_inc`"))
+    is_increase = bool(checks.static_integer(is_inc, "`is_inc`"))
     current().effect("tile.set_registers", [], [], {"count": count, "increase": is_increase})
 
 
@@ -137,13 +138,13 @@ def _multicast(cluster_mask: Any) -> list[Scalar]:
     """The op's optional operand."""
     if cluster_mask is None:
         return []
-    mask = arithmetic.integer(cluster_mask, "`cluster_mask`")
+    mask = checks.integer(cluster_mask, "`cluster_mask`")
     size, (least, greatest) = current().require_kernel("T.tma_copy").cluster_size, ranges.bounds(mask)
     if greatest < 1 or least >= 1 << size:
         raise error(
             f"`cluster_mask` has a bit for each of the cluster's {size} blocks, but is {cluster_mask}"
         )
-    return [arithmetic.cast(mask, INT32)] if size > 1 else []
+    return [conversions.cast(mask, INT32)] if size > 1 else []
 
 
 def tma_store_wait(count: int = 0, read: bool = True) -> None:

@@ -9,11 +9,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tilec.frontend import arithmetic, control
-from tilec.frontend.buffers import as_region, new_buffer
+from tilec.frontend.expressions import checks, conversions, lifting
+from tilec.frontend.expressions.values import UINT32, Operation, Scalar
 from tilec.frontend.source import error, unsupported
-from tilec.frontend.tracer import Kind, current
-from tilec.frontend.values import UINT32, Operation, Scalar
+from tilec.frontend.tracing import control
+from tilec.frontend.tracing.buffers import as_region, new_buffer
+from tilec.frontend.tracing.builder import Kind
+from tilec.frontend.tracing.tracer import current
 from tilec.ir.buffers import LOCAL, SHARED
 from tilec.language.core.threads import WARP_SIZE
 from tilec.language.simt.shuffles import shfl_xor
@@ -33,7 +35,7 @@ class comm_reducer:
         results = result if isinstance(result, (tuple, list)) else [result]
         if len(results) != len(left):
             raise error(f"the reducer's function must give {len(left)} values, but gave {len(results)}")
-        return [arithmetic.cast(new, old.dtype) for new, old in zip(results, left, strict=True)]
+        return [conversions.cast(new, old.dtype) for new, old in zip(results, left, strict=True)]
 
 
 _reducer: contextvars.ContextVar[comm_reducer | None] = contextvars.ContextVar("reducer", default=None)
@@ -58,7 +60,7 @@ def tvm_thread_allreduce(size: Any, *arguments: Any, dtype: Any = None) -> None:
     A thread whose condition is false gives the identity.
     """
     current().require_block("T.tvm_thread_allreduce")
-    count, reducer = arithmetic.static_integer(size, "the number of values"), _reducer.get()
+    count, reducer = checks.static_integer(size, "the number of values"), _reducer.get()
     if reducer is None:
         raise error(
             'T.tvm_thread_allreduce must be inside `with T.attr(T.comm_reducer(...), "reduce_scope", 0)`'
@@ -72,7 +74,7 @@ def tvm_thread_allreduce(size: Any, *arguments: Any, dtype: Any = None) -> None:
         as_region(each, "a result of T.tvm_thread_allreduce") for each in arguments[count + 1 :][:count]
     ]
     values = [
-        control.choose(arguments[count], *(arithmetic.cast(each, result.dtype) for each in pair))
+        control.choose(arguments[count], *(conversions.cast(each, result.dtype) for each in pair))
         for result, *pair in zip(results, arguments, reducer.identity, strict=False)
     ]
     for stride, extent in dict.fromkeys(map(_axis, arguments[2 * count + 1 :])):
@@ -85,7 +87,7 @@ def tvm_thread_allreduce(size: Any, *arguments: Any, dtype: Any = None) -> None:
 
 def _axis(index: Any) -> tuple[int, int]:
     """The step in the thread number between neighbours along a thread index, and how many there are."""
-    kernel, index = current().require_kernel("T.tvm_thread_allreduce"), arithmetic.scalar(index)
+    kernel, index = current().require_kernel("T.tvm_thread_allreduce"), lifting.scalar(index)
     while isinstance(index, Operation) and index.name == "cast":
         index = index.operands[0]
     for dim, extent in enumerate(kernel.block_shape):
@@ -95,13 +97,13 @@ def _axis(index: Any) -> tuple[int, int]:
 
 
 def _within_warps(reducer: comm_reducer, values: list[Scalar], stride: int, lanes: int) -> list[Scalar]:
-    tracer, mask = current(), arithmetic.cast(-1, UINT32)
+    tracer, mask = current(), conversions.cast(-1, UINT32)
     kernel = tracer.require_kernel("T.tvm_thread_allreduce")
     if kernel.threads % WARP_SIZE or tracer.early_return or tracer.scope.kind is not Kind.KERNEL:
         # The warp's other groups may not be here.
-        group = arithmetic.cast(sum(1 << lane * stride for lane in range(lanes)), UINT32)
+        group = conversions.cast(sum(1 << lane * stride for lane in range(lanes)), UINT32)
         first = kernel.thread % WARP_SIZE - kernel.thread // stride % lanes * stride
-        mask = group << arithmetic.cast(first, UINT32)
+        mask = group << conversions.cast(first, UINT32)
     for bit in range(lanes.bit_length() - 1):
         values = reducer.combine(values, [shfl_xor(each, stride << bit, mask=mask) for each in values])
     return values

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilec._mlir import ir
-from tilec.frontend import arithmetic
-from tilec.frontend.buffers import Buffer, Region, as_region, is_place
+from tilec.frontend.expressions import checks, conversions, lifting
+from tilec.frontend.expressions.values import Scalar, Vector
 from tilec.frontend.source import error
-from tilec.frontend.tracer import current
-from tilec.frontend.values import Scalar, Vector
+from tilec.frontend.tracing.buffers import Buffer, Region, as_region, is_place
+from tilec.frontend.tracing.tracer import current
 from tilec.ir.buffers import GLOBAL, SHARED, enum_attribute
 from tilec.language.core import combiners
 from tilec.language.core.pairing import Side, each_element, pair, snapshot
@@ -58,8 +58,8 @@ def _element(dst: Any, what: str) -> Region:
 
 def _update(combiner: str, buffer: Buffer, place: Sequence[Any], value: Any, atomicity: Attributes) -> Scalar:
     tracer, type = current(), buffer.dtype.element
-    lane = tracer.value(arithmetic.scalar(arithmetic.cast(value, type)))
-    indices = tracer.values([arithmetic.integer(index, "an index") for index in place])
+    lane = tracer.value(lifting.scalar(conversions.cast(value, type)))
+    indices = tracer.values([checks.integer(index, "an index") for index in place])
     attributes = {"combiner": enum_attribute("combiner", combiner), **atomicity}
     op = tracer.effect(
         "tile.atomic", [lane, buffer.handle(), *indices], [tracer.scalar_type(type)], attributes
@@ -69,7 +69,7 @@ def _update(combiner: str, buffer: Buffer, place: Sequence[Any], value: Any, ato
 
 def _update_lanes(combiner: str, target: Region, value: Any, atomicity: Attributes) -> Any:
     places = target.lanes()
-    values = arithmetic.cast(value, target.dtype.with_lanes(len(places)))
+    values = conversions.cast(value, target.dtype.with_lanes(len(places)))
     lanes = values.lanes if len(places) > 1 else [values]
     old = [
         _update(combiner, target.buffer, place, lane, atomicity)
@@ -94,7 +94,7 @@ def _atomic(combiner: str, dst: Any, value: Any, atomicity: Attributes, return_p
         with each_element(source, side) as offsets:
             _update(combiner, side.region.buffer, side.place(offsets), source.read(offsets), atomicity)
     else:
-        side, operand = Side(target, target.long_dims), arithmetic.cast(value, target.dtype.element)
+        side, operand = Side(target, target.long_dims), conversions.cast(value, target.dtype.element)
         with each_element(side) as offsets:
             _update(combiner, target.buffer, side.place(offsets), operand, atomicity)
     return None
@@ -162,7 +162,7 @@ def atomic_addx4(dst: Any, value: Any, return_prev: bool = False) -> Any:
 
 def atomic_load(src: Any, memory_order: str = "seq_cst", *, scope: str | None = None) -> Scalar:
     tracer, source = current(), _element(src, "T.atomic_load")
-    indices = tracer.values([arithmetic.integer(index, "an index") for index in source.origin])
+    indices = tracer.values([checks.integer(index, "an index") for index in source.origin])
     attributes = _atomicity(memory_order or "seq_cst", scope, excluded=("release", "acq_rel"))
     op = tracer.effect(
         "tile.load", [source.buffer.handle(), *indices], [tracer.scalar_type(source.dtype)], attributes

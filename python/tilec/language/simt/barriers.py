@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from tilec.frontend import arithmetic
-from tilec.frontend.buffers import new_buffer
+from tilec.frontend.expressions import arithmetic, checks, conversions, lifting
+from tilec.frontend.expressions.values import INT32, UINT32
 from tilec.frontend.source import error, unsupported
-from tilec.frontend.tracer import current
-from tilec.frontend.values import INT32, UINT32
+from tilec.frontend.tracing.buffers import new_buffer
+from tilec.frontend.tracing.tracer import current
 from tilec.ir.buffers import SHARED, enum_attribute
 from tilec.language.core.threads import ALL_LANES, WARP_SIZE
 
@@ -20,9 +20,9 @@ __all__ = [
 def numbered_barrier(barrier_id: int | None, arrive_count: int | None) -> dict[str, int]:
     """The attributes of an op on one of the hardware's 16 barriers."""
     threads = current().require_kernel("a barrier").threads
-    number = arithmetic.static_integer(barrier_id or 0, "`barrier_id`")
+    number = checks.static_integer(barrier_id or 0, "`barrier_id`")
     whole = arithmetic.ceildiv(threads, WARP_SIZE) * WARP_SIZE
-    count = whole if arrive_count is None else arithmetic.static_integer(arrive_count, "`arrive_count`")
+    count = whole if arrive_count is None else checks.static_integer(arrive_count, "`arrive_count`")
     if not 0 <= number < 16 or not 0 < count <= whole or count % WARP_SIZE:
         raise error(
             f"a barrier has an id from 0 to 15 and counts whole warps of the block's {threads} "
@@ -42,7 +42,7 @@ def sync_threads(barrier_id: int | None = None, arrive_count: int | None = None)
 
 def sync_warp(mask: Any = None) -> None:
     current().require_kernel("T.sync_warp")
-    if mask is not None and arithmetic.truth(arithmetic.cast(mask, UINT32) == ALL_LANES) is not True:
+    if mask is not None and conversions.truth(conversions.cast(mask, UINT32) == ALL_LANES) is not True:
         raise unsupported("T.sync_warp waits for the whole warp; a partial `mask` is not supported")
     current().effect("tile.barrier", [], [], {"warp": True})
 
@@ -59,16 +59,16 @@ def syncthreads_count(predicate: Any) -> Any:
     kernel = tracer.require_block("T.syncthreads_count")
     votes, total = new_buffer(kernel.threads, INT32, SHARED, "votes"), new_buffer((), INT32, SHARED, "count")
     if tracer.is_on_some_threads():
-        tracer.effect("tile.fill", [tracer.value(arithmetic.scalar(0)), votes.handle()])
-    votes[kernel.thread] = arithmetic.truth(predicate)
+        tracer.effect("tile.fill", [tracer.value(lifting.scalar(0)), votes.handle()])
+    votes[kernel.thread] = conversions.truth(predicate)
     attributes = {"combiner": enum_attribute("combiner", "add"), "dim": 0}
     tracer.effect("tile.reduce", [votes.handle(), total.handle()], [], attributes)
     return total[()]
 
 
 def syncthreads_and(predicate: Any) -> Any:
-    return arithmetic.cast(syncthreads_count(arithmetic.logical_not(predicate)) == 0, INT32)
+    return conversions.cast(syncthreads_count(arithmetic.logical_not(predicate)) == 0, INT32)
 
 
 def syncthreads_or(predicate: Any) -> Any:
-    return arithmetic.cast(syncthreads_count(predicate) != 0, INT32)
+    return conversions.cast(syncthreads_count(predicate) != 0, INT32)

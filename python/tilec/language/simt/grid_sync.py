@@ -6,18 +6,19 @@ import functools
 import operator
 
 from tilec._mlir import ir
-from tilec.frontend import arithmetic, control, kernels
-from tilec.frontend.buffers import Buffer
+from tilec.frontend.expressions import arithmetic, conversions
+from tilec.frontend.expressions.values import INT32, UINT32
 from tilec.frontend.source import error
-from tilec.frontend.tracer import current
-from tilec.frontend.values import INT32, UINT32
+from tilec.frontend.tracing import control, kernels
+from tilec.frontend.tracing.buffers import Buffer
+from tilec.frontend.tracing.tracer import current
 from tilec.language.core.memory import alloc_global
 from tilec.language.simt.atomics import atomic_add, atomic_load
 from tilec.language.simt.barriers import sync_threads
 
 __all__ = ["sync_grid"]
 
-_SIGN = arithmetic.cast(2**31, UINT32)
+_SIGN = conversions.cast(2**31, UINT32)
 
 
 def sync_grid() -> None:
@@ -43,7 +44,7 @@ def sync_grid() -> None:
         others = functools.reduce(operator.mul, kernel.grid) - 1
         # The first block adds 2**31 less the others' ones, modulo 2**32.
         addend = arithmetic.select(
-            is_first, _SIGN - arithmetic.cast(others, UINT32), arithmetic.cast(1, UINT32)
+            is_first, _SIGN - conversions.cast(others, UINT32), conversions.cast(1, UINT32)
         )
         before = atomic_add(counter[0], addend, "release", return_prev=True)
         for _ in control.while_loop(lambda: (atomic_load(counter[0], "acquire") ^ before) >= 0):

@@ -10,11 +10,11 @@ from typing import Any
 
 from tilec._mlir import ir
 from tilec.dtypes import dtype
-from tilec.frontend import arithmetic, ranges
-from tilec.frontend.buffers import Buffer, Pointer, Region, as_region, is_place
+from tilec.frontend.expressions import checks, lifting, messages, ranges
+from tilec.frontend.expressions.values import as_dtype
 from tilec.frontend.source import error
-from tilec.frontend.tracer import current
-from tilec.frontend.values import as_dtype
+from tilec.frontend.tracing.buffers import Buffer, Pointer, Region, as_region, is_place
+from tilec.frontend.tracing.tracer import current
 from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL
 from tilec.language.core.memory import view
 from tilec.layout.index import flatten
@@ -65,11 +65,11 @@ def pointer(operand: Any, what: str, offset: Any = 0) -> Pointer:
         if not is_place(operand):
             raise error(
                 f"{what} must be a buffer's `data` or the address of an element, "
-                f"but is {arithmetic.describe(operand)}"
+                f"but is {messages.describe(operand)}"
             )
         region = as_region(operand, what)
         operand = Pointer(region.buffer, region.origin)
-    return operand.advanced(arithmetic.integer(offset, f"the offset of {what}"))
+    return operand.advanced(checks.integer(offset, f"the offset of {what}"))
 
 
 def run_at(start: Pointer, count: int, type: dtype, space: str, what: str) -> ir.Value:
@@ -86,7 +86,7 @@ def run_at(start: Pointer, count: int, type: dtype, space: str, what: str) -> ir
     if space != GLOBAL:
         is_in_one_row = is_in_one_row and ranges.is_within(indices[-1], 0, buffer.sizes[-1] - count)
     if not is_in_one_row:
-        position = rescale(arithmetic.scalar(flatten(indices, buffer.sizes)), stored, type)
+        position = rescale(lifting.scalar(flatten(indices, buffer.sizes)), stored, type)
         size = rescale(math.prod(buffer.sizes), stored, type)
         least, greatest = ranges.bounds(position)
         if space == GLOBAL or greatest < 0 or least + count > size:

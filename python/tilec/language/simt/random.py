@@ -9,12 +9,13 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from tilec.frontend import arithmetic, control
-from tilec.frontend.arithmetic import cast
-from tilec.frontend.buffers import Buffer, new_buffer
+from tilec.frontend.expressions import arithmetic, checks
+from tilec.frontend.expressions.conversions import cast
+from tilec.frontend.expressions.values import FLOAT32, FLOAT64, UINT32, UINT64, Scalar
 from tilec.frontend.source import error, unsupported
-from tilec.frontend.tracer import current
-from tilec.frontend.values import FLOAT32, FLOAT64, UINT32, UINT64, Scalar
+from tilec.frontend.tracing import control
+from tilec.frontend.tracing.buffers import Buffer, new_buffer
+from tilec.frontend.tracing.tracer import current
 from tilec.ir.buffers import LOCAL
 from tilec.language.core import functions
 
@@ -64,7 +65,7 @@ def rng_init(seed: Any, seq: Any = None, off: Any = 0, generator: str = "curandS
             new_buffer(4, UINT32, LOCAL, "random words", is_kernel_wide=True),
         )
     for index, value in zip((_SEED, _SEQUENCE, _POSITION), (seed, seq, off), strict=True):
-        kernel.random.state[index] = arithmetic.integer(value, "an argument of T.rng_init")
+        kernel.random.state[index] = checks.integer(value, "an argument of T.rng_init")
     kernel.random.refill()
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tilec.frontend import arithmetic
+from tilec.frontend.expressions import arithmetic, bitcasts, checks, conversions, lifting
+from tilec.frontend.expressions.values import BOOL, INT32, UINT32, UINT64, Scalar
 from tilec.frontend.source import error
-from tilec.frontend.tracer import current
-from tilec.frontend.values import BOOL, INT32, UINT32, UINT64, Scalar
+from tilec.frontend.tracing.tracer import current
 from tilec.ir.buffers import enum_attribute
 from tilec.language.core import combiners
 from tilec.language.core.threads import ALL_LANES, WARP_SIZE
@@ -20,20 +20,20 @@ __all__ = [
 ]  # fmt: skip
 
 
-@arithmetic.lanewise
+@lifting.lanewise
 def _shuffle(mode: str, operand: Any, lane: Any, width: Any, mask: Any) -> Scalar:
-    tracer, value = current(), arithmetic.scalar(operand)
+    tracer, value = current(), lifting.scalar(operand)
     tracer.require_kernel("a shuffle")
     if value.dtype.is_float and value.dtype.bits <= 8:
-        bits = arithmetic.reinterpret(value, f"uint{value.dtype.bits}")
-        return arithmetic.reinterpret(_shuffle(mode, bits, lane, width, mask), value.dtype)
-    if (promoted := arithmetic.unwrapped(value)) is not value:
-        return arithmetic.wrapped(_shuffle(mode, promoted, lane, width, mask), value.dtype)
-    group = arithmetic.static_integer(width, "`width`")
+        bits = bitcasts.reinterpret(value, f"uint{value.dtype.bits}")
+        return bitcasts.reinterpret(_shuffle(mode, bits, lane, width, mask), value.dtype)
+    if (promoted := conversions.unwrapped(value)) is not value:
+        return conversions.wrapped(_shuffle(mode, promoted, lane, width, mask), value.dtype)
+    group = checks.static_integer(width, "`width`")
     if group not in (1, 2, 4, 8, 16, 32):
         advice = "; a warp is half a wave on AMD's GPUs" if group == 2 * WARP_SIZE else ""
         raise error(f"`width` must be a power of two up to {WARP_SIZE}, but is {group}{advice}")
-    words = [arithmetic.cast(arithmetic.integer(x, "a lane or mask"), INT32) for x in (lane, mask)]
+    words = [conversions.cast(checks.integer(x, "a lane or mask"), INT32) for x in (lane, mask)]
     attributes = {"mode": enum_attribute("shuffle", mode), "width": group}
     op = tracer.effect(
         "tile.shuffle", tracer.values([value, *words]), [tracer.scalar_type(value.dtype)], attributes
@@ -66,13 +66,13 @@ tvm_warp_shuffle, tvm_warp_shuffle_up, tvm_warp_shuffle_down = map(_mask_first, 
 def _ballot(predicate: Any, mask: Any) -> Scalar:
     tracer = current()
     tracer.require_kernel("a vote")
-    operands = tracer.values([arithmetic.cast(predicate, BOOL), arithmetic.cast(mask, INT32)])
+    operands = tracer.values([conversions.cast(predicate, BOOL), conversions.cast(mask, INT32)])
     return tracer.result(tracer.effect("tile.ballot", operands, [tracer.scalar_type(UINT32)]).result, UINT32)
 
 
 def ballot_sync(predicate: Any, mask: Any = ALL_LANES) -> Any:
     """A uint64 with a bit set for each lane in `mask` whose `predicate` is true."""
-    return arithmetic.cast(_ballot(predicate, mask), UINT64)
+    return conversions.cast(_ballot(predicate, mask), UINT64)
 
 
 def ballot(predicate: Any) -> Any:
@@ -80,22 +80,22 @@ def ballot(predicate: Any) -> Any:
 
 
 def any_sync(predicate: Any, mask: Any = ALL_LANES) -> Any:
-    return arithmetic.cast(_ballot(predicate, mask) != 0, INT32)
+    return conversions.cast(_ballot(predicate, mask) != 0, INT32)
 
 
 def all_sync(predicate: Any, mask: Any = ALL_LANES) -> Any:
-    return arithmetic.cast(_ballot(arithmetic.logical_not(predicate), mask) == 0, INT32)
+    return conversions.cast(_ballot(arithmetic.logical_not(predicate), mask) == 0, INT32)
 
 
 def _warp_reduction(combiner: str) -> Callable[[Any], Any]:
-    @arithmetic.lanewise
+    @lifting.lanewise
     def apply(value: Any) -> Any:
         threads = current().require_kernel("a warp reduction").threads
         if threads % WARP_SIZE:
             raise error(
                 f"a warp reduction needs whole warps of {WARP_SIZE} threads, but the block has {threads}"
             )
-        total = arithmetic.scalar(value)
+        total = lifting.scalar(value)
         for distance in (16, 8, 4, 2, 1):
             total = combiners.combine(combiner, total, shfl_xor(total, distance))
         return total

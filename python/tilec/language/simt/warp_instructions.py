@@ -8,11 +8,12 @@ from typing import Any
 
 from tilec._mlir import ir
 from tilec.dtypes import dtype as DType
-from tilec.frontend import arithmetic
-from tilec.frontend.buffers import Pointer
+from tilec.frontend.expressions import checks, conversions, lifting
+from tilec.frontend.expressions.values import BOOL, as_dtype
 from tilec.frontend.source import error, unsupported
-from tilec.frontend.tracer import Kind, current
-from tilec.frontend.values import BOOL, as_dtype
+from tilec.frontend.tracing.buffers import Pointer
+from tilec.frontend.tracing.builder import Kind
+from tilec.frontend.tracing.tracer import current
 from tilec.ir.buffers import GLOBAL, LOCAL, SHARED, enum_attribute
 from tilec.language.simt.pointers import pointer, rescale, run_at
 
@@ -58,7 +59,7 @@ def ptx_cp_async(*arguments: Any, predicate: Any = None, **named: Any) -> None:
     to, of = "the destination of T.ptx_cp_async", "the source of T.ptx_cp_async"
     target, source = pointer(dst, to, dst_offset), pointer(src, of, src_offset)
     unit, type = _BYTE if is_old else target.buffer.dtype, source.buffer.dtype.element
-    bits = arithmetic.static_integer(size, "the size of T.ptx_cp_async") * unit.bits * unit.lanes
+    bits = checks.static_integer(size, "the size of T.ptx_cp_async") * unit.bits * unit.lanes
     if bits not in (32, 64, 128) or bits < type.bits:
         raise error(
             f"T.ptx_cp_async moves whole elements that make 4, 8 or 16 bytes, but got {bits / 8:g} bytes"
@@ -70,7 +71,7 @@ def ptx_cp_async(*arguments: Any, predicate: Any = None, **named: Any) -> None:
         )
     count = bits // type.bits
     operands = [run_at(source, count, type, GLOBAL, of), run_at(target, count, type, SHARED, to)]
-    operands += [] if predicate is None else [tracer.value(arithmetic.cast(predicate, BOOL))]
+    operands += [] if predicate is None else [tracer.value(conversions.cast(predicate, BOOL))]
     tracer.effect("tile.async_copy", operands)
 
 
@@ -84,7 +85,7 @@ def ptx_wait_group(num: Any) -> None:
     """Waits until at most `num` of this thread's groups of copies are unfinished."""
     current().require_block("T.ptx_wait_group")
     # A count that is known only at run time is met by waiting for them all.
-    pending = arithmetic.plain(arithmetic.integer(num, "the number of groups"))
+    pending = lifting.plain(checks.integer(num, "the number of groups"))
     pending = pending if isinstance(pending, int) else 0
     if pending < 0:
         raise error(f"the number of groups cannot be negative, but is {pending}")
@@ -105,7 +106,7 @@ def ptx_ldmatrix(*arguments: Any, **named: Any) -> None:
     if len(given) == 4:
         given = [None, *given[:2], ".b16", given[3], 0, given[2], 0]
     _, trans, num, kind, local, local_offset, shared, shared_offset = given
-    count = arithmetic.static_integer(num, "the number of matrices")
+    count = checks.static_integer(num, "the number of matrices")
     if count not in (1, 2, 4) or kind != ".b16":
         raise error(f'T.ptx_ldmatrix loads 1, 2 or 4 matrices of ".b16", but got {count} of {kind!r}')
     to, of = "the destination of T.ptx_ldmatrix", "the source of T.ptx_ldmatrix"
@@ -113,9 +114,7 @@ def ptx_ldmatrix(*arguments: Any, **named: Any) -> None:
         _bytes_at(pointer(shared, of, shared_offset), 16, SHARED, of),
         _bytes_at(pointer(local, to, local_offset), 4 * count, LOCAL, to),
     ]
-    current().effect(
-        "tile.load_matrices", operands, [], {"transpose": arithmetic.static_flag(trans, "`trans`")}
-    )
+    current().effect("tile.load_matrices", operands, [], {"transpose": checks.static_flag(trans, "`trans`")})
 
 
 def _multiply(
@@ -158,7 +157,7 @@ def emit_mma(
         (pointer(start, f"matrix {letter}", offset), as_dtype(_MMA_TYPES.get(type, type)))
         for letter, (start, offset), type in zip("ABC", places, dtypes, strict=True)
     ]
-    saturates = arithmetic.static_flag(saturate, "`saturate`") and matrices[-1][1].is_integer
+    saturates = checks.static_flag(saturate, "`saturate`") and matrices[-1][1].is_integer
     flags = {"saturate": saturates, "round": rounds and matrices[0][1].mlir == "f32"}
     _multiply("tile.mma", _WARP, [*map(int, extents.groups())], matrices, flags)
 
@@ -185,6 +184,6 @@ def tvm_mfma(
                 f"but its type is {type}"
             )
         start = pointer(data, f"matrix {letter}")
-        offset = rescale(arithmetic.integer(index, "an index"), type, start.buffer.dtype)
+        offset = rescale(checks.integer(index, "an index"), type, start.buffer.dtype)
         matrices.append((pointer(start, f"matrix {letter}", offset), type.element))
     _multiply("tile.mfma", _WAVE, [m, n, k], matrices, {"truncate": parts[4] == "xf32"})

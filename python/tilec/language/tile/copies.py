@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from tilec._mlir import ir
-from tilec.frontend import arithmetic, control, ranges
-from tilec.frontend.buffers import Buffer, Region, as_region
-from tilec.frontend.shapes import format_shape, same_shape
+from tilec.frontend.expressions import conversions, ranges
+from tilec.frontend.expressions.shapes import format_shape, same_shape
+from tilec.frontend.expressions.values import Vector
 from tilec.frontend.source import error
-from tilec.frontend.tracer import current
-from tilec.frontend.values import Vector
+from tilec.frontend.tracing import control
+from tilec.frontend.tracing.buffers import Buffer, Region, as_region
+from tilec.frontend.tracing.tracer import current
 from tilec.ir.buffers import GLOBAL, LOCAL, TMEM, enum_attribute
 from tilec.ir.layouts import STATED
 from tilec.language.core.pairing import Side, each_element, move_elements, move_tile, pair
@@ -80,7 +81,7 @@ def fill(buffer: Any, value: Any) -> None:
     whole = isinstance(buffer, Buffer) and region.extents
     side = Side(region, range(len(region.extents)) if whole else region.long_dims)
     _require_threads("T.fill", side)
-    element = arithmetic.cast(value, region.dtype.element)
+    element = conversions.cast(value, region.dtype.element)
     if isinstance(element, Vector):
         raise error(f"T.fill needs one scalar, but got a {element.dtype}")
     tracer = current()
@@ -142,7 +143,7 @@ def im2col(
     )
     with each_element(target) as (i, j):
         pixel = nhw_step * rows + i
-        if arithmetic.truth(channels % columns == 0) is True:
+        if conversions.truth(channels % columns == 0) is True:
             # The whole tile is in one tap, which shows the compiler that its rows are contiguous.
             tap, channel = c_step // (channels // columns), c_step % (channels // columns) * columns + j
         else:

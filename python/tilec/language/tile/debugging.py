@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tilec.frontend import arithmetic, control
-from tilec.frontend.buffers import Buffer, Region, as_region, new_buffer
+from tilec.frontend.expressions import conversions, lifting, messages
+from tilec.frontend.expressions.values import FLOAT64, Reference, Vector
 from tilec.frontend.source import error
-from tilec.frontend.tracer import current
-from tilec.frontend.values import FLOAT64, Reference, Vector
+from tilec.frontend.tracing import control
+from tilec.frontend.tracing.buffers import Buffer, Region, as_region, new_buffer
+from tilec.frontend.tracing.tracer import current
 from tilec.ir.buffers import FRAGMENT, LOCAL, SHARED
 from tilec.language.core.threads import WARP_SIZE
 from tilec.language.tile.copies import copy
@@ -24,9 +25,9 @@ def _printf(text: str, values: Sequence[Any]) -> None:
     tracer, operands = current(), []
     pieces = text.split(_SLOT)
     for number, given in enumerate(values):
-        value = arithmetic.unwrapped(arithmetic.scalar(given))
+        value = conversions.unwrapped(lifting.scalar(given))
         bits, sign = max(value.dtype.bits, 32), "u" if value.dtype.kind == "uint" else ""
-        operands.append(arithmetic.cast(value, FLOAT64 if value.dtype.is_float else f"{sign}int{bits}"))
+        operands.append(conversions.cast(value, FLOAT64 if value.dtype.is_float else f"{sign}int{bits}"))
         pieces[number] += "%g" if value.dtype.is_float else f"%{'ll' * (bits == 64)}{sign or 'd'}"
     tracer.effect("tile.print", tracer.values(operands), [], {"format": "".join(pieces) + "\n"})
 
@@ -36,7 +37,7 @@ def print(obj: Any = None, msg: str = "", warp_group_id: int = 0, warp_id: int =
     kernel = current().require_kernel("T.print")
     if not isinstance(msg, str):
         raise error(
-            f"the `msg` of T.print must be a string, but is {arithmetic.describe(msg)}; put the value first"
+            f"the `msg` of T.print must be a string, but is {messages.describe(msg)}; put the value first"
         )
     if isinstance(obj, str):
         obj, msg = None, f"{obj} {msg}".strip()
@@ -67,8 +68,8 @@ def print(obj: Any = None, msg: str = "", warp_group_id: int = 0, warp_id: int =
 
 def device_assert(condition: Any, msg: str = "", no_stack_info: bool = False) -> None:
     """Stops the program when it runs, even if `condition` is already known to be false."""
-    tracer, test = current(), arithmetic.truth(condition)
+    tracer, test = current(), conversions.truth(condition)
     if test is not True:
         tracer.effect(
-            "tile.assert", [tracer.value(arithmetic.scalar(test))], [], {"message": msg or "T.device_assert"}
+            "tile.assert", [tracer.value(lifting.scalar(test))], [], {"message": msg or "T.device_assert"}
         )

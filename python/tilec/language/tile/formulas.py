@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from tilec.errors import CompileError
-from tilec.frontend import arithmetic
+from tilec.frontend.expressions import checks, lifting
+from tilec.frontend.expressions.values import INT32, Constant, Operation, Result, Scalar, nodes_of
 from tilec.frontend.source import error
-from tilec.frontend.tracer import on_stand_ins
-from tilec.frontend.values import INT32, Constant, Operation, Result, Scalar, nodes_of
+from tilec.frontend.tracing.tracer import on_stand_ins
 from tilec.layout.index import LARGEST_SIZE, Index, Variable, flatten
 
 _WHAT = "an index of a layout"
@@ -56,10 +56,7 @@ def read(
     if not by_element:
         return None
     results = [
-        [
-            each if type(each) is int else arithmetic.plain(arithmetic.integer(each, _WHAT))
-            for each in function(*at)
-        ]
+        [each if type(each) is int else lifting.plain(checks.integer(each, _WHAT)) for each in function(*at)]
         for at in itertools.product(*map(range, shape))
     ]
     if len(set(map(len, results))) > 1:
@@ -92,7 +89,7 @@ def _as_indices(function: Callable[..., Sequence[Any]], shape: Sequence[int]) ->
 
     try:
         with on_stand_ins():
-            results = [arithmetic.integer(each, _WHAT) for each in function(*scalars)]
+            results = [checks.integer(each, _WHAT) for each in function(*scalars)]
         return [*map(convert, results)]
     except (_NotAnIndexError, CompileError):
         # Python's own `if`, or a list of offsets, takes numbers only.

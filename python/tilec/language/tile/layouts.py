@@ -11,12 +11,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tilec._mlir import ir
-from tilec.frontend import arithmetic, ranges
-from tilec.frontend.buffers import Buffer, as_region
-from tilec.frontend.shapes import Extent, as_shape, format_shape, product, same_shape
+from tilec.frontend.expressions import arithmetic, checks, conversions, lifting, ranges
+from tilec.frontend.expressions.shapes import Extent, as_shape, format_shape, product, same_shape
+from tilec.frontend.expressions.values import INT32, INT64, Constant, Operation, Result, Scalar, nodes_of
 from tilec.frontend.source import error
-from tilec.frontend.tracer import Kind, current, on_stand_ins
-from tilec.frontend.values import INT32, INT64, Constant, Operation, Result, Scalar, nodes_of
+from tilec.frontend.tracing.buffers import Buffer, as_region
+from tilec.frontend.tracing.builder import Kind
+from tilec.frontend.tracing.tracer import current, on_stand_ins
 from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL, SHARED, TMEM
 from tilec.ir.layouts import STATED
 from tilec.ir.walk import users
@@ -52,8 +53,8 @@ class Layout:
         variables = _variables(self.shape)
         last = {variable: size - 1 for variable, size in zip(variables, self.shape, strict=True)}
         with on_stand_ins():
-            indices = [arithmetic.integer(each, "an index of a layout") for each in self(*variables)]
-        return [arithmetic.plain(_greatest(index, last) + 1) for index in indices]
+            indices = [checks.integer(each, "an index of a layout") for each in self(*variables)]
+        return [lifting.plain(_greatest(index, last) + 1) for index in indices]
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({format_shape(self.shape)} -> {format_shape(self.get_output_shape())})"
@@ -76,7 +77,7 @@ def _greatest_result(node: Operation, varying: Mapping[Scalar, Extent]) -> Exten
     """`varying` has the greatest value of each operand that depends on a variable."""
     greatest = [varying.get(operand, operand) for operand in node.operands]
     if node.name == "cast" and all(each.dtype in (INT32, INT64) for each in (node, *node.operands)):
-        return arithmetic.cast(greatest[0], node.dtype)
+        return conversions.cast(greatest[0], node.dtype)
     if node.name in ("min", "max"):
         return arithmetic.binary(node.name, *greatest)
     if node.name in ("add", "mul", "floordiv", "floormod"):
@@ -103,7 +104,7 @@ class Fragment(Layout):
         replicate: int = 1,
         forward_index_fn: Callable[..., Any] | None = None,
     ) -> None:
-        self.replicate_size = arithmetic.static_integer(replicate, "`replicate`")
+        self.replicate_size = checks.static_integer(replicate, "`replicate`")
         if self.replicate_size < 1:
             raise error(f"`replicate` must be positive, but is {replicate}")
         replica = [0] * (replicate > 1)
@@ -274,11 +275,11 @@ def _remap(buffer: Buffer, layout: Layout, stored_shape: Sequence[Extent]) -> No
         )
     size = product(buffer.shape)
     for corner in itertools.product(*((0, extent - 1) for extent in buffer.shape)):
-        if any(arithmetic.truth(index < 0) is True for index in layout.map_forward_index(corner)):
+        if any(conversions.truth(index < 0) is True for index in layout.map_forward_index(corner)):
             raise error(
                 f"the layout of `{buffer.name}` gives element {format_shape(corner)} a negative index"
             )
-    is_equal = arithmetic.truth(product(stored_shape) == size)
+    is_equal = conversions.truth(product(stored_shape) == size)
     message = (
         f"a layout on a tensor only reorders it, but this one turns the {format_shape(buffer.shape)} of "
         f"`{buffer.name}` into {format_shape(stored_shape)}"
@@ -297,7 +298,7 @@ def _remap(buffer: Buffer, layout: Layout, stored_shape: Sequence[Extent]) -> No
         )
         scope, variables = tracer.open(Kind.LAYOUT, block), _variables(buffer.shape)
         scope.values.update(zip(variables, block.arguments, strict=True))
-        offset = arithmetic.cast(0, type)
+        offset = conversions.cast(0, type)
         for index, extent in zip(layout.map_forward_index(variables), stored_shape, strict=True):
             offset = offset * extent + index
         tracer.close(scope, "tile.yield", [tracer.value(offset)])

@@ -6,10 +6,11 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from tilec.frontend import arithmetic, control
-from tilec.frontend.control import Loop
+from tilec.frontend.expressions import checks
 from tilec.frontend.source import error
-from tilec.frontend.tracer import current
+from tilec.frontend.tracing import control
+from tilec.frontend.tracing.control import Loop
+from tilec.frontend.tracing.tracer import current
 from tilec.ir import build
 from tilec.ir.layouts import STATED
 from tilec.language.tile.layouts import loop_attribute
@@ -114,7 +115,7 @@ def Pipelined(
 
     `order` and `stage` are a manual schedule, with an entry for each statement, or for each `group` of them.
     """
-    stages = arithmetic.static_integer(num_stages, "`num_stages`")
+    stages = checks.static_integer(num_stages, "`num_stages`")
     if stages < 0:
         raise error(f"`num_stages` cannot be negative, but is {stages}")
     start, stop = (0, start) if stop is None else (start, stop)

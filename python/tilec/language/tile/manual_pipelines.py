@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tilec._mlir import ir
-from tilec.frontend import arithmetic
+from tilec.frontend.expressions import checks, messages
 from tilec.frontend.source import error
 
 
@@ -46,9 +46,9 @@ def _ungroup(groups: list[list[int]], places: list[int], stages: list[int]) -> t
 
 def _items(values: Any, what: str) -> list[Any]:
     if values is not None and not isinstance(values, (list, tuple, range)):
-        raise error(f"{what} must be a list, but is {arithmetic.describe(values)}")
+        raise error(f"{what} must be a list, but is {messages.describe(values)}")
     return list(values or ())
 
 
 def _integers(values: Any, what: str) -> list[int]:
-    return [arithmetic.static_integer(each, f"each number in {what}") for each in _items(values, what)]
+    return [checks.static_integer(each, f"each number in {what}") for each in _items(values, what)]

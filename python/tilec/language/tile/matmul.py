@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tilec._mlir import ir
-from tilec.frontend import arithmetic
-from tilec.frontend.buffers import Region, as_region
-from tilec.frontend.shapes import format_shape
+from tilec.frontend.expressions import checks, conversions, lifting
+from tilec.frontend.expressions.shapes import format_shape
 from tilec.frontend.source import error
-from tilec.frontend.tracer import current
+from tilec.frontend.tracing.buffers import Region, as_region
+from tilec.frontend.tracing.tracer import current
 from tilec.ir.buffers import FRAGMENT, SHARED, TMEM, enum_attribute
 from tilec.language.core.mbarrier_arrays import emit_barrier_op
 from tilec.layout.tmem import CELL_BITS, LANES
@@ -100,8 +100,8 @@ def gemm(
 
     `k_pack` and `wg_wait` tune what the compiler decides here, so they change nothing.
     """
-    arithmetic.static_integer(k_pack, "`k_pack`")
-    arithmetic.static_integer(wg_wait, "`wg_wait`")
+    checks.static_integer(k_pack, "`k_pack`")
+    checks.static_integer(wg_wait, "`wg_wait`")
     if isinstance(mbar, int):
         raise error(f"the ninth argument of T.gemm is `mbar`, but got {mbar}; did you mean wg_wait={mbar}?")
     check_annotations(annotations, "T.gemm")
@@ -141,8 +141,8 @@ def emit_gemm(
     if policy not in _POLICIES:
         raise error(f"`policy` must be a T.GemmWarpPolicy, but is {policy!r}")
     flags = {
-        "transpose_a": arithmetic.static_flag(transpose_A, "`transpose_A`"),
-        "transpose_b": arithmetic.static_flag(transpose_B, "`transpose_B`"),
+        "transpose_a": checks.static_flag(transpose_A, "`transpose_A`"),
+        "transpose_b": checks.static_flag(transpose_B, "`transpose_B`"),
     }
     c, c_dims, c_shape = matrix(C, "C", (manual,) if manual else (FRAGMENT, TMEM), _NAMES[manual])
     is_in_tmem = c.buffer.space == TMEM
@@ -165,9 +165,9 @@ def emit_gemm(
         _check_dtypes(a, b, c)
     factors = scales(Product(a, b, c, m, n, a_depth)) if scales else Scales()
     operands = [a.operand(a_dims), b.operand(b_dims), c.operand(c_dims)]
-    clear = arithmetic.truth(clear_accum)
+    clear = conversions.truth(clear_accum)
     if clear is not False:
-        operands.append(tracer.value(arithmetic.scalar(clear)))
+        operands.append(tracer.value(lifting.scalar(clear)))
     sharing = enum_attribute("policy", _POLICIES[GemmWarpPolicy(policy)]) if policy else None
     given = [int(number < len(factors.operands)) for number in range(3)]
     counts = ir.DenseI32ArrayAttr.get([1, 1, 1, int(clear is not False), *given])

@@ -11,12 +11,14 @@ from typing import Any
 
 from tilec._mlir import ir
 from tilec.errors import CompileError
-from tilec.frontend import arithmetic, control
-from tilec.frontend.buffers import Buffer, allocate, as_region, new_buffer
-from tilec.frontend.shapes import as_shape, same_shape
+from tilec.frontend.expressions import arithmetic, conversions, lifting
+from tilec.frontend.expressions.shapes import as_shape, same_shape
+from tilec.frontend.expressions.values import Load, Operation, Scalar, as_dtype
 from tilec.frontend.source import error
-from tilec.frontend.tracer import Kind, current
-from tilec.frontend.values import Load, Operation, Scalar, as_dtype
+from tilec.frontend.tracing import control
+from tilec.frontend.tracing.buffers import Buffer, allocate, as_region, new_buffer
+from tilec.frontend.tracing.builder import Kind
+from tilec.frontend.tracing.tracer import current
 from tilec.ir.buffers import FRAGMENT, LOCAL, SHARED, enum_attribute
 from tilec.ir.context import source_line
 from tilec.language.core import combiners
@@ -53,7 +55,7 @@ class Reducer(Buffer):
                 f"the reducer `{self.name}` is updated before T.reducer_init, or after T.finalize_reducer"
             )
         operands = [
-            tracer.value(arithmetic.cast(value, self.dtype)),
+            tracer.value(conversions.cast(value, self.dtype)),
             self.partial.handle(),
             *tracer.values(place),
         ]
@@ -65,7 +67,7 @@ class Reducer(Buffer):
         if not self.is_gathering:
             super().write(place, value, **atomicity)
             return
-        old, new = self.read(place), _uncast(arithmetic.scalar(value))
+        old, new = self.read(place), _uncast(lifting.scalar(value))
         terms = new.operands if isinstance(new, Operation) and new.name == self.combiner else ()
         others = [term for term in terms if _uncast(term) is not old]
         if len(terms) != 2 or len(others) != 1:
@@ -89,13 +91,15 @@ class Reducer(Buffer):
         lanes = arithmetic.minimum(kernel.threads - warp * WARP_SIZE, WARP_SIZE)
         is_ragged = kernel.threads % WARP_SIZE != 0
         mask = (
-            arithmetic.cast(-1, "uint32") >> arithmetic.cast(WARP_SIZE - lanes, "uint32") if is_ragged else -1
+            conversions.cast(-1, "uint32") >> conversions.cast(WARP_SIZE - lanes, "uint32")
+            if is_ragged
+            else -1
         )
         sums = new_buffer(
             (arithmetic.ceildiv(kernel.threads, WARP_SIZE), *self.shape), self.dtype, SHARED, self.name
         )
         if tracer.is_on_some_threads():
-            nothing = arithmetic.cast(combiners.identity(self.combiner, self.dtype), self.dtype)
+            nothing = conversions.cast(combiners.identity(self.combiner, self.dtype), self.dtype)
             tracer.effect("tile.fill", [tracer.value(nothing), sums.handle()])
         with control.nest(self.shape, "tile.unroll") as place:
             total = self.partial.read(place)
@@ -130,7 +134,7 @@ def reducer_init(reducer: Any, init: Any = None) -> None:
     """Starts a reducer. `init` counts as one contribution."""
     tracer, reducer = current(), _reducer(reducer, "T.reducer_init")
     start = combiners.identity(reducer.combiner, reducer.dtype) if init is None else init
-    value = tracer.value(arithmetic.cast(start, reducer.dtype))
+    value = tracer.value(conversions.cast(start, reducer.dtype))
     reducer.start()
     tracer.effect("tile.fill", [value, reducer.handle()])
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tilec.frontend import arithmetic, control
-from tilec.frontend.buffers import Region, as_region, new_buffer
-from tilec.frontend.shapes import format_shape, same_shape
+from tilec.frontend.expressions import checks, conversions
+from tilec.frontend.expressions.shapes import format_shape, same_shape
+from tilec.frontend.expressions.values import BOOL, Reference
 from tilec.frontend.source import error
-from tilec.frontend.tracer import current
-from tilec.frontend.values import BOOL, Reference
+from tilec.frontend.tracing import control
+from tilec.frontend.tracing.buffers import Region, as_region, new_buffer
+from tilec.frontend.tracing.tracer import current
 from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL, SHARED, enum_attribute
 from tilec.language.core import combiners
 from tilec.language.tile.copies import copy
@@ -35,7 +36,7 @@ def _operands(src: Any, dst: Any, dim: Any, what: str) -> tuple[Region, Region, 
         raise error(
             f"{what} needs both or neither of `{source.name}` and `{target.name}` to be local to a thread"
         )
-    axis, rank = arithmetic.static_integer(dim, "`dim`"), len(source.extents)
+    axis, rank = checks.static_integer(dim, "`dim`"), len(source.extents)
     if not -rank <= axis < rank:
         raise error(
             f"{what} has dim={axis}, but `{source.name}` has shape {format_shape(source.extents)}; "
@@ -97,7 +98,7 @@ def reduce(
             f"along dim {axis} gives shape {format_shape(expected)}, "
             f"but `{target.name}` has {format_shape(target.extents)}; allocate it so, or change `dim`"
         )
-    accumulate = not arithmetic.static_integer(clear, "`clear`")
+    accumulate = not checks.static_integer(clear, "`clear`")
     if source.buffer.space != LOCAL:
         current().require_block(what)
         attributes = {"dim": dims.index(axis), "absolute": is_absolute, "accumulate": accumulate}
@@ -114,7 +115,7 @@ def reduce(
             target.buffer.read(place) if accumulate else combiners.before_first(combiner, target.dtype)
         )
         with control.serial(0, source.extents[axis]) as k:
-            element = arithmetic.cast(
+            element = conversions.cast(
                 source.buffer.read(source.place([*others, axis], [*offsets, k])), target.dtype
             )
             total.store(combiners.combine(combiner, total.load(), abs(element) if is_absolute else element))
@@ -150,7 +151,7 @@ def _scan(combiner: str, what: str, src: Any, dst: Any, dim: int, reverse: bool)
     dims, target_dims = _paired_dims(source, axis, target, has_axis=True)
     if target_dims is None:
         raise error(f"{what} needs equal shapes, but got {source} and {target}")
-    is_reversed = bool(arithmetic.static_integer(reverse, "`reverse`"))
+    is_reversed = bool(checks.static_integer(reverse, "`reverse`"))
     if source.buffer.space != LOCAL:
         current().require_block(what)
         attributes = {
@@ -166,7 +167,7 @@ def _scan(combiner: str, what: str, src: Any, dst: Any, dim: int, reverse: bool)
         total.store(combiners.before_first(combiner, target.dtype))
         with control.serial(0, length) as k:
             offsets[dims.index(axis)] = length - 1 - k if is_reversed else k
-            element = arithmetic.cast(source.buffer.read(source.place(dims, offsets)), target.dtype)
+            element = conversions.cast(source.buffer.read(source.place(dims, offsets)), target.dtype)
             total.store(combiners.combine(combiner, total.load(), element))
             target.buffer.write(target.place(target_dims, offsets), total)
 
@@ -192,7 +193,7 @@ def _test_elements(combiner: str, what: str, buffer: Any) -> Any:
     result.store(combiners.identity(combiner, BOOL))
     with control.nest([region.extents[dim] for dim in region.long_dims]) as offsets:
         element = region.buffer.read(region.place(region.long_dims, offsets))
-        result.store(combiners.combine(combiner, result.load(), arithmetic.cast(element, BOOL)))
+        result.store(combiners.combine(combiner, result.load(), conversions.cast(element, BOOL)))
     return result.load()
 
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from tilec.dtypes import dtype
-from tilec.frontend import arithmetic, control
-from tilec.frontend.buffers import Region
-from tilec.frontend.shapes import format_shape
+from tilec.frontend.expressions import checks, conversions
+from tilec.frontend.expressions.shapes import format_shape
 from tilec.frontend.source import error
+from tilec.frontend.tracing import control
+from tilec.frontend.tracing.buffers import Region
 from tilec.ir.buffers import SHARED
 from tilec.language.core.memory import alloc_shared
 from tilec.language.core.scalars import reinterpret
@@ -72,7 +73,7 @@ def mma_gemm_blockscaled(
         )
     if sf_layout not in (None, *_ORDERS):
         raise error(f"`sf_layout` must be {' or '.join(map(repr, _ORDERS))}, but is {sf_layout!r}")
-    start = None if sf_layout == _ORDERS[1] else arithmetic.integer(k_start, "`k_start`")
+    start = None if sf_layout == _ORDERS[1] else checks.integer(k_start, "`k_start`")
 
     def scales(product: Product) -> Scales:
         check_scaled_operands(product)
@@ -145,6 +146,6 @@ def _unpacked(packed: Any, role: str, rows: int, depth: int, k_start: Any) -> An
             place = list(divmod(column * rows + row % 32 * (rows // 32) + row // 32, words))
         word = region.buffer.read(region.place(dims, place))
         # These scales have no sign.
-        code = arithmetic.cast(word >> byte * 8 & 0x7F, dtype("uint8"))
+        code = conversions.cast(word >> byte * 8 & 0x7F, dtype("uint8"))
         scales.write([row, block], reinterpret(code, scales.dtype))
     return scales

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tilec._mlir import ir
-from tilec.frontend.shapes import Extent, format_shape
+from tilec.frontend.expressions.shapes import Extent, format_shape
 from tilec.frontend.source import error
 from tilec.ir.layouts import distributed_attribute, mapped_attribute, swizzled_attribute
 from tilec.language.tile import formulas

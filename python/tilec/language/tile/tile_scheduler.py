@@ -7,10 +7,10 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tilec.frontend import control
-from tilec.frontend.arithmetic import ceildiv, maximum, minimum
+from tilec.frontend.expressions.arithmetic import ceildiv, maximum, minimum
 from tilec.frontend.source import error
-from tilec.frontend.tracer import current
+from tilec.frontend.tracing import control
+from tilec.frontend.tracing.tracer import current
 from tilec.language.core.memory import alloc_var
 
 __all__ = ["Persistent", "PersistentTileScheduler", "index_to_coordinates"]

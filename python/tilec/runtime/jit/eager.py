@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from tilec.errors import ArgumentError
 from tilec.frontend import program
+from tilec.frontend.expressions.values import Symbol
 from tilec.frontend.program import Program
-from tilec.frontend.signature import TensorType
 from tilec.frontend.source import user_line
-from tilec.frontend.values import Symbol
+from tilec.frontend.tracing.signature import TensorType
 from tilec.runtime.arguments import arrays
 from tilec.runtime.guards import Entry, GuardedTable, Guards, own_changes_ignored, watch
 from tilec.runtime.jit.functions import JITFunction, freeze

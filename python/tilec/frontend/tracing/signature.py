@@ -9,12 +9,12 @@ from typing import Any
 from tilec._mlir import ir
 from tilec.dtypes import dtype
 from tilec.errors import CompileError, SourceLine
-from tilec.frontend import arithmetic
-from tilec.frontend.buffers import Buffer, new_tensor
-from tilec.frontend.shapes import Extent, as_shape, format_shape, row_major_strides
+from tilec.frontend.expressions import checks, lifting
+from tilec.frontend.expressions.shapes import Extent, as_shape, format_shape, row_major_strides
+from tilec.frontend.expressions.values import HANDLE, Scalar, Symbol, as_dtype, leaves
 from tilec.frontend.source import error, user_line
-from tilec.frontend.tracer import current
-from tilec.frontend.values import HANDLE, Scalar, Symbol, as_dtype, leaves
+from tilec.frontend.tracing.buffers import Buffer, new_tensor
+from tilec.frontend.tracing.tracer import current
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +34,7 @@ class TensorType:
 def tensor_type(shape: Any, type: Any, strides: Any = None) -> TensorType:
     extents = as_shape(shape)
     if strides is not None:
-        strides = tuple(arithmetic.plain(arithmetic.integer(stride, "a stride")) for stride in strides)
+        strides = tuple(lifting.plain(checks.integer(stride, "a stride")) for stride in strides)
         if len(strides) != len(extents):
             raise error(
                 f"the shape {format_shape(extents)} needs {len(extents)} strides, but got {len(strides)}"

@@ -7,11 +7,21 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tilec._mlir import ir
-from tilec.frontend import arithmetic, ranges
-from tilec.frontend.buffers import Buffer, allocate
+from tilec.frontend.expressions import arithmetic, checks, conversions, lifting, ranges
+from tilec.frontend.expressions.values import (
+    BOOL,
+    INT32,
+    INT64,
+    Reference,
+    Scalar,
+    Value,
+    Vector,
+    integer_range,
+)
 from tilec.frontend.source import error
-from tilec.frontend.tracer import Kind, Scope, current, current_if_any
-from tilec.frontend.values import BOOL, INT32, INT64, Reference, Scalar, Value, Vector, integer_range
+from tilec.frontend.tracing.buffers import Buffer, allocate
+from tilec.frontend.tracing.builder import Flag, Kind, Scope
+from tilec.frontend.tracing.tracer import current, current_if_any
 from tilec.ir import scalars
 from tilec.ir.buffers import LOCAL
 
@@ -20,7 +30,7 @@ class Branch:
     """An `if`. Run an arm if its `enter` method returns true, and `close` after both."""
 
     def __init__(self, condition: Any) -> None:
-        self._condition = arithmetic.truth(condition)
+        self._condition = conversions.truth(condition)
         self._arm: Scope | None = None
         self._jumps = _jumps_so_far()
 
@@ -57,8 +67,8 @@ def _open_branch(condition: Scalar, kind: Kind) -> Scope:
 @contextlib.contextmanager
 def when(condition: Any) -> Iterator[None]:
     """Runs the body under a condition, for operations that are written in terms of others."""
-    test = arithmetic.truth(condition)
-    scope = None if test is True else _open_branch(arithmetic.scalar(test), Kind.BRANCH)
+    test = conversions.truth(condition)
+    scope = None if test is True else _open_branch(lifting.scalar(test), Kind.BRANCH)
     yield
     if scope is not None:
         current().close(scope, "scf.yield")
@@ -75,7 +85,7 @@ def choose(condition: Any, if_true: Any, if_false: Any) -> Any:
 
 def conditional(condition: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
     """`if_true() if condition else if_false()`."""
-    test = arithmetic.truth(condition)
+    test = conversions.truth(condition)
     if isinstance(test, bool):
         return if_true() if test else if_false()
     tracer = current()
@@ -92,7 +102,7 @@ def evaluate_sides(
     tracer = current_if_any()
     if tracer is None or tracer.kernel is None:
         return if_true(), if_false()
-    test = arithmetic.scalar(arithmetic.truth(condition))
+    test = lifting.scalar(conversions.truth(condition))
     tracer.value(test)
     (a, a_scope), (b, b_scope) = _guarded(test, if_true), _guarded(~test, if_false)
     # Only now, so that an effect in one side does not settle the other side's loads unguarded.
@@ -122,8 +132,8 @@ def _export(value: Any, outer: Scope) -> Any:
     if not isinstance(value, Value):
         return value
 
-    if isinstance(value, Scalar) and (promoted := arithmetic.unwrapped(value)) is not value:
-        return arithmetic.wrapped(_export(promoted, outer), value.dtype)
+    if isinstance(value, Scalar) and (promoted := conversions.unwrapped(value)) is not value:
+        return conversions.wrapped(_export(promoted, outer), value.dtype)
 
     def declare() -> Reference:
         variable = Reference(allocate(Buffer((), value.dtype, LOCAL, "chosen")))
@@ -139,7 +149,7 @@ def _choose_alike(test: Scalar, a: Any, b: Any) -> Any:
     if isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b):
         return tuple(_choose_alike(test, x, y) for x, y in zip(a, b, strict=True))
     for side in (a, b):
-        if not isinstance(side, Value) and not arithmetic.is_number(side):
+        if not isinstance(side, Value) and not lifting.is_number(side):
             raise error(f"a run-time condition can choose only between scalars, but one side is {side!r}")
     return choose(test, a, b)
 
@@ -183,14 +193,14 @@ def _body(op: ir.Operation, kind: Kind, limits: Sequence[tuple[Scalar, Scalar]])
 def serial(start: Any, stop: Any, step: Any = 1, hint: str | None = None) -> Iterator[Any]:
     """`hint` is the name of a unit attribute for the loop."""
     tracer = current()
-    limits = [arithmetic.integer(limit, "a loop bound") for limit in (start, stop, step)]
+    limits = [checks.integer(limit, "a loop bound") for limit in (start, stop, step)]
     type = INT64 if any(limit.dtype == INT64 for limit in limits) else INT32
-    start, stop, step = (arithmetic.cast(limit, type) for limit in limits)
+    start, stop, step = (conversions.cast(limit, type) for limit in limits)
     if ranges.bounds(step) == (0, 0):
         raise error("the step of a loop cannot be zero")
     if ranges.bounds(step) != (1, 1) or ranges.may_overflow(start) or ranges.may_overflow(stop):
         trips = _trip_count(start, stop, step)
-        with serial(arithmetic.cast(0, type), trips, hint=hint) as trip:
+        with serial(conversions.cast(0, type), trips, hint=hint) as trip:
             # If there is no trip, a `start` such as -1 must not make the body's indices count from the end.
             yield _stepped(start + trip * step, start, stop, step) if ranges.bounds(trips)[1] > 0 else trip
         return
@@ -239,7 +249,7 @@ def parallel(extents: Sequence[Any]) -> Iterator[list[Any]]:
             yield variables
         return
     op = tracer.effect("tile.parallel", tracer.values(stops), regions=1)
-    with _body(op, Kind.PARALLEL, [(arithmetic.scalar(0), stop) for stop in stops]) as variables:
+    with _body(op, Kind.PARALLEL, [(lifting.scalar(0), stop) for stop in stops]) as variables:
         yield variables[: len(extents)]
 
 
@@ -248,12 +258,12 @@ def pipeline(start: Any, stop: Any, stages: int, schedule: Mapping[str, ir.Attri
     tracer = current()
     tracer.require_block("T.Pipelined")
     start, stop = _word(start, "a loop bound"), _word(stop, "a loop bound")
-    if not all(ranges.is_within(arithmetic.exact(each), *integer_range(INT32)) for each in (start, stop)):
-        trips = arithmetic.saturated(arithmetic.scalar(_trip_count(start, stop, 1)))
+    if not all(ranges.is_within(conversions.exact(each), *integer_range(INT32)) for each in (start, stop)):
+        trips = arithmetic.saturated(lifting.scalar(_trip_count(start, stop, 1)))
         with pipeline(0, trips, stages, schedule) as trip:
             yield start + trip
         return
-    start, stop = arithmetic.cast(start, INT32), arithmetic.cast(stop, INT32)
+    start, stop = conversions.cast(start, INT32), conversions.cast(stop, INT32)
     op = tracer.effect(
         "tile.pipeline", tracer.values([start, stop]), [], {"stages": stages, **schedule}, regions=1
     )
@@ -262,7 +272,7 @@ def pipeline(start: Any, stop: Any, stages: int, schedule: Mapping[str, ir.Attri
 
 
 def _word(value: Any, what: str) -> Scalar:
-    number = arithmetic.integer(value, what)
+    number = checks.integer(value, what)
     if ranges.bounds(number)[0] >= 2**31:
         raise error(f"{what} must fit in 32 bits, but is {value}")
     return number
@@ -274,13 +284,13 @@ def while_loop(condition: Callable[[], Any]) -> Iterator[None]:
     tracer.require_kernel("`while`")
     op = tracer.effect("scf.while", regions=2)
     header = tracer.open(Kind.LOOP, op.regions[0].blocks.append())
-    test = arithmetic.truth(condition())
+    test = conversions.truth(condition())
     if test is True:
         raise error(
             "`while` needs a run-time condition, but this one is true while tracing, so it would never end; "
             "keep what changes in a T.alloc_var"
         )
-    tracer.close(header, "scf.condition", [tracer.value(arithmetic.scalar(test))])
+    tracer.close(header, "scf.condition", [tracer.value(lifting.scalar(test))])
     body = tracer.open(Kind.LOOP, op.regions[1].blocks.append())
     body.opened = header.opened
     if test is not False:
@@ -306,12 +316,12 @@ def jump(statement: str) -> None:
     for name in dict.fromkeys((statement, "continue")):
         if name not in loop.flags:
             loop.flags[name] = _new_flag(name, loop)
-        loop.flags[name].write([], True)
+        loop.flags[name].variable.store(True)
     loop.jumps += 1
     _skip_rest_if_jumped()
 
 
-def _new_flag(name: str, loop: Scope) -> Buffer:
+def _new_flag(name: str, loop: Scope) -> Flag:
     tracer = current()
     at = (
         ir.InsertionPoint(loop.block.owner)
@@ -320,8 +330,8 @@ def _new_flag(name: str, loop: Scope) -> Buffer:
     )
     flag = allocate(Buffer((), BOOL, LOCAL, name), at)
     flag.home = loop
-    tracer.create("tile.store", [tracer.value(arithmetic.scalar(False)), flag.value], at=at)
-    return flag
+    tracer.create("tile.store", [tracer.value(lifting.scalar(False)), flag.value], at=at)
+    return Flag(Reference(flag), flag.value)
 
 
 def _jumps_so_far() -> int:
@@ -332,18 +342,18 @@ def _jumps_so_far() -> int:
 def _skip_rest_if_jumped() -> None:
     loop = current().enclosing(Kind.LOOP, Kind.PARALLEL)
     assert loop is not None
-    rest = _open_branch(~loop.flags["continue"].read([]), Kind.REMAINDER)
+    rest = _open_branch(~loop.flags["continue"].variable.load(), Kind.REMAINDER)
     current().erasable.append(rest.block.owner.operation)
 
 
-def _run_unless(flag: Buffer, block: ir.Block) -> None:
+def _run_unless(flag: Flag, block: ir.Block) -> None:
     """Puts a finished block's ops under a test of `flag`. A `while` condition is false if it is set."""
     tracer = current()
     *ops, terminator = block.operations
     bit = tracer.scalar_type(BOOL)
     results = list(terminator.operands)
     with ir.InsertionPoint(terminator), terminator.location:
-        is_set = ir.Operation.create("tile.load", [bit], [flag.value]).result
+        is_set = ir.Operation.create("tile.load", [bit], [flag.buffer]).result
         is_clear = ir.Operation.create("arith.xori", [bit], [is_set, scalars.constant(1, bit)]).result
         branch = ir.Operation.create("scf.if", [bit] * len(results), [is_clear], regions=2)
     with ir.InsertionPoint(branch.regions[0].blocks.append()), terminator.location:

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilec.dtypes import dtype
-from tilec.frontend import arithmetic
+from tilec.frontend.expressions import checks, conversions, lifting
+from tilec.frontend.expressions.values import INT64
 from tilec.frontend.source import error
-from tilec.frontend.values import INT64
 
 #: A Python integer, or an integer expression.
 Extent = Any
@@ -18,7 +18,7 @@ Extent = Any
 def as_shape(shape: Any) -> tuple[Extent, ...]:
     extents = []
     for size in shape if isinstance(shape, (tuple, list)) else [shape]:
-        extent = arithmetic.plain(arithmetic.integer(size, "a size"))
+        extent = lifting.plain(checks.integer(size, "a size"))
         if isinstance(extent, int) and extent < 0:
             raise error(
                 f"a size cannot be negative, but is {extent}; "
@@ -29,7 +29,7 @@ def as_shape(shape: Any) -> tuple[Extent, ...]:
 
 
 def same_shape(a: Sequence[Extent], b: Sequence[Extent]) -> bool:
-    return len(a) == len(b) and all(arithmetic.truth(x == y) is True for x, y in zip(a, b, strict=True))
+    return len(a) == len(b) and all(conversions.truth(x == y) is True for x, y in zip(a, b, strict=True))
 
 
 def format_shape(shape: Sequence[Extent]) -> str:
@@ -48,7 +48,7 @@ def product(extents: Sequence[Extent]) -> Extent:
     if len(factors) > 1 and not all(isinstance(factor, int) for factor in factors):
         factors.sort(key=lambda factor: not isinstance(factor, int))
         factors = [
-            factor if isinstance(factor, int) else arithmetic.cast(factor, INT64) for factor in factors
+            factor if isinstance(factor, int) else conversions.cast(factor, INT64) for factor in factors
         ]
     return math.prod(factors)
 

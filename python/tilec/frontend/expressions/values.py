@@ -13,14 +13,11 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, ClassVar, NoReturn, Protocol
 
 from tilec.dtypes import dtype
 from tilec.frontend.source import error
 from tilec.ir.walk import bottom_up
-
-if TYPE_CHECKING:
-    from tilec.frontend.buffers import Buffer
 
 BOOL, INT32, UINT32, INT64, UINT64 = map(dtype, ("bool", "int32", "uint32", "int64", "uint64"))
 FLOAT32, FLOAT64, HANDLE = map(dtype, ("float32", "float64", "handle"))
@@ -28,9 +25,7 @@ FLOAT32, FLOAT64, HANDLE = map(dtype, ("float32", "float64", "handle"))
 
 def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
     def apply(*operands: Any) -> Any:
-        from tilec.frontend import arithmetic  # It is built on this module.
-
-        return arithmetic.operate(name, *(operands[::-1] if reflected else operands))
+        return Value._operate(name, *(operands[::-1] if reflected else operands))
 
     return apply
 
@@ -39,6 +34,12 @@ class Value:
     """Anything that acts as a number when the kernel runs."""
 
     dtype: dtype
+    _operate: ClassVar[Callable[..., Any]]
+
+    @staticmethod
+    def define_operators(operate: Callable[..., Any]) -> None:
+        """Makes `a + b` mean `operate("add", a, b)`, and likewise for the other operators."""
+        Value._operate = operate
 
     __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
@@ -234,12 +235,28 @@ class Result(Scalar):
         return self.name
 
 
+class Storage(Protocol):
+    """What an expression needs to know about the buffer that it reads."""
+
+    name: str
+    dtype: dtype
+    space: str
+    sizes: tuple[Any, ...]
+
+    def handle(self) -> Any: ...
+    def load(self, indices: Sequence[Any]) -> Scalar | Vector: ...
+    def store(self, indices: Sequence[Any], value: Any) -> None: ...
+    def __setitem__(self, key: Any, value: Any) -> None: ...
+    def read(self, place: Sequence[Any]) -> Scalar: ...
+    def rename(self, name: str) -> None: ...
+
+
 class Load(Scalar):
     """What an element held when it was named. It also stands for the element's place, as in `T.copy`."""
 
     ingredients = Ingredient.LOAD.value
 
-    def __init__(self, buffer: Buffer, indices: Sequence[Scalar]) -> None:
+    def __init__(self, buffer: Storage, indices: Sequence[Scalar]) -> None:
         self.buffer, self.operands, self.dtype = buffer, tuple(indices), buffer.dtype.element
 
     @property
@@ -279,7 +296,7 @@ class Vector(Value):
 class Reference(Value):
     """A variable, or an element passed as `T.Ref`. Reading it loads, and assigning to its name stores."""
 
-    def __init__(self, buffer: Buffer, indices: Sequence[Any] = ()) -> None:
+    def __init__(self, buffer: Storage, indices: Sequence[Any] = ()) -> None:
         self.buffer, self.indices, self.dtype = buffer, tuple(indices), buffer.dtype
         #: Only the first name that it is assigned to becomes the variable. Later ones get its value.
         self.is_claimed = False
@@ -305,6 +322,11 @@ def integer_range(type: dtype) -> tuple[int, int]:
         return 0, 1
     lowest = -(1 << type.bits - 1) if type.kind == "int" else 0
     return lowest, lowest + (1 << type.bits) - 1
+
+
+def fits(value: int, type: dtype) -> bool:
+    lowest, highest = integer_range(type)
+    return lowest <= value <= highest
 
 
 def _to_integer(value: float, type: dtype) -> int:

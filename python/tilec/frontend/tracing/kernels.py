@@ -9,11 +9,12 @@ from typing import Any
 
 from tilec._mlir import ir
 from tilec.errors import CompileError
-from tilec.frontend import arithmetic, ranges
-from tilec.frontend.buffers import Buffer
+from tilec.frontend.expressions import checks, conversions, ranges
+from tilec.frontend.expressions.values import INT32, Result, Scalar
 from tilec.frontend.source import error
-from tilec.frontend.tracer import Kind, current
-from tilec.frontend.values import INT32, Result, Scalar
+from tilec.frontend.tracing.buffers import Buffer
+from tilec.frontend.tracing.builder import Kind
+from tilec.frontend.tracing.tracer import current
 
 _MOST_THREADS = 1024
 _MOST_BLOCKS_IN_CLUSTER = 16
@@ -28,7 +29,7 @@ class BlockIndex(Result):
 
 def _cluster_shape(dims: Any) -> list[int]:
     given = dims if isinstance(dims, (tuple, list)) else [dims]
-    shape = [arithmetic.static_integer(extent, "`cluster_dims`") for extent in given]
+    shape = [checks.static_integer(extent, "`cluster_dims`") for extent in given]
     if not 1 <= len(shape) <= 3 or min(shape) < 1 or math.prod(shape) > _MOST_BLOCKS_IN_CLUSTER:
         raise error(
             f"a cluster has 1 to {_MOST_BLOCKS_IN_CLUSTER} blocks in at most 3 dimensions, but got {dims}"
@@ -45,11 +46,11 @@ class Kernel:
                 f"a grid has 1 to 3 dimensions, but got {len(grid)}; "
                 "multiply some, and split the index with // and %"
             )
-        self.grid = [arithmetic.cast(arithmetic.integer(size, "a grid size"), INT32) for size in grid]
+        self.grid = [conversions.cast(checks.integer(size, "a grid size"), INT32) for size in grid]
         if any(ranges.bounds(size)[1] < 0 for size in self.grid):
             raise error(f"a grid size cannot be negative, but got {tuple(grid)}")
         counts = threads if isinstance(threads, (tuple, list)) else [threads]
-        self.block_shape = [arithmetic.static_integer(count, "`threads`") for count in counts]
+        self.block_shape = [checks.static_integer(count, "`threads`") for count in counts]
         self.threads = math.prod(self.block_shape)
         if not 1 <= len(counts) <= 3 or min(self.block_shape) < 1 or self.threads > _MOST_THREADS:
             raise error(
@@ -104,7 +105,7 @@ class Kernel:
 
     def _check_whole_clusters(self) -> None:
         for dim, (size, extent) in enumerate(zip([*self.grid, 1, 1][:3], self.cluster, strict=True)):
-            divides = extent == 1 or arithmetic.truth(size % extent == 0)
+            divides = extent == 1 or conversions.truth(size % extent == 0)
             rule = f"dimension {dim} of the grid must be a multiple of the cluster's {extent} blocks"
             if divides is False:
                 raise error(f"{rule}, but is {size}; round it up")

@@ -6,7 +6,7 @@ import collections
 from collections.abc import Callable
 from typing import Any, cast
 
-from tilec.frontend.values import (
+from tilec.frontend.expressions.values import (
     INT32,
     Constant,
     Operation,

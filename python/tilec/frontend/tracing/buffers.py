@@ -10,8 +10,8 @@ from typing import Any, NoReturn
 
 from tilec._mlir import ir
 from tilec.dtypes import dtype
-from tilec.frontend import arithmetic, ranges
-from tilec.frontend.shapes import (
+from tilec.frontend.expressions import arithmetic, checks, conversions, lifting, messages, ranges
+from tilec.frontend.expressions.shapes import (
     Extent,
     as_shape,
     format_shape,
@@ -20,9 +20,10 @@ from tilec.frontend.shapes import (
     row_major_strides,
     same_shape,
 )
+from tilec.frontend.expressions.values import INT64, Load, Reference, Scalar, Value, Vector, as_dtype
 from tilec.frontend.source import error
-from tilec.frontend.tracer import Kind, current
-from tilec.frontend.values import INT64, Load, Reference, Scalar, Value, Vector, as_dtype
+from tilec.frontend.tracing.builder import Kind
+from tilec.frontend.tracing.tracer import current
 from tilec.ir.buffers import GLOBAL, LOCAL, TMEM, buffer_type
 
 # A slice is also a vector value, up to this length.
@@ -31,7 +32,7 @@ _MOST_LANES = 64
 
 def _is_outside(index: Scalar, size: int) -> bool:
     """Whether an access is sure to miss. A run-time index may be under a condition that is never true."""
-    if isinstance(known := arithmetic.plain(index), int):
+    if isinstance(known := lifting.plain(index), int):
         return not 0 <= known < size
     return ranges.bounds(index)[1] < 0 and not current().enclosing(Kind.BRANCH, Kind.CHOICE, Kind.REMAINDER)
 
@@ -61,7 +62,7 @@ class Buffer:
         return Pointer(self, (0,) * len(self.sizes))
 
     def access_ptr(self, access_mask: Any = "rw", *, offset: Any = 0, extent: Any = None) -> Pointer:
-        return self.data.advanced(arithmetic.integer(offset, "`offset`"))
+        return self.data.advanced(checks.integer(offset, "`offset`"))
 
     @property
     def ndim(self) -> int:
@@ -88,7 +89,7 @@ class Buffer:
     def clipped(self, dim: int, end: Scalar) -> Buffer:
         """The tensor as if it ended there, for use in the current scope."""
         tracer, result = current(), copy.copy(self)
-        operands = [self.handle(), tracer.value(arithmetic.exact(end))]
+        operands = [self.handle(), tracer.value(conversions.exact(end))]
         result.value = tracer.pure("tile.clip", operands, self.value.type, attributes={"dim": dim})
         result.home = tracer.scope
         return result
@@ -118,7 +119,7 @@ class Buffer:
 
     def _store_lanes(self, places: Sequence[Sequence[Scalar]], value: Any) -> None:
         value = value.vector() if isinstance(value, Region) else value
-        converted = arithmetic.cast(value, self.dtype.with_lanes(len(places)))
+        converted = conversions.cast(value, self.dtype.with_lanes(len(places)))
         if len(places) == 1 and isinstance(converted, Vector):
             raise error(f"an element of `{self.name}` is a {self.dtype}, and cannot hold a {converted.dtype}")
         for place, lane in zip(places, converted.lanes if len(places) > 1 else [converted], strict=True):
@@ -128,13 +129,13 @@ class Buffer:
         """Stores one lane, at indices that are taken as they are. The keywords are the op's attributes."""
         tracer = current()
         tracer.require_kernel(f"a write to `{self.name}`")
-        lane = tracer.value(arithmetic.cast(value, self.dtype.element))
-        indices = tracer.values([arithmetic.integer(index, "an index") for index in place])
+        lane = tracer.value(conversions.cast(value, self.dtype.element))
+        indices = tracer.values([checks.integer(index, "an index") for index in place])
         tracer.effect("tile.store", [lane, self.handle(), *indices], [], atomicity)
 
     def read(self, place: Sequence[Any]) -> Scalar:
         """Loads one lane, at indices that are taken as they are."""
-        return current().load(self, [arithmetic.integer(index, "an index") for index in place])
+        return current().load(self, [checks.integer(index, "an index") for index in place])
 
     def _keys(self, key: Any) -> tuple[Any, ...]:
         keys = tuple(key) if isinstance(key, (tuple, list)) else (key,)
@@ -150,10 +151,10 @@ class Buffer:
         return keys
 
     def _index(self, key: Any, dim: int) -> Scalar:
-        index = arithmetic.integer(key, f"an index of `{self.name}`")
+        index = checks.integer(key, f"an index of `{self.name}`")
         size = self.shape[dim]
-        if arithmetic.scalar(size).dtype == INT64:
-            index = arithmetic.cast(arithmetic.exact(index), INT64)
+        if lifting.scalar(size).dtype == INT64:
+            index = conversions.cast(conversions.exact(index), INT64)
         return index + size if ranges.is_always_negative(index) else index
 
     def _places(self, keys: Sequence[Any]) -> list[list[Scalar]]:
@@ -166,7 +167,7 @@ class Buffer:
                 )
         if self.dtype.lanes == 1:
             return [indices]
-        *outer, last = indices or [arithmetic.scalar(0)]
+        *outer, last = indices or [lifting.scalar(0)]
         return [[*outer, last * self.dtype.lanes + lane] for lane in range(self.dtype.lanes)]
 
     def _region(self, keys: Sequence[Any]) -> Region:
@@ -174,7 +175,7 @@ class Buffer:
         for dim, key in enumerate(keys):
             if not isinstance(key, slice):
                 start, extent = self._index(key, dim), 1
-            elif key.step is not None and arithmetic.truth(key.step == 1) is not True:
+            elif key.step is not None and conversions.truth(key.step == 1) is not True:
                 raise error(
                     f"a slice of `{self.name}` must have step 1, but has {key.step}; use a T.Parallel loop"
                 )
@@ -202,7 +203,7 @@ class Buffer:
     __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __lt__ = __le__ = __gt__ = __ge__ = __bool__ = _refuse
 
     def __eq__(self, other: object) -> bool:
-        if isinstance(other, Value) or arithmetic.is_number(other):
+        if isinstance(other, Value) or lifting.is_number(other):
             self._refuse()
         return self is other
 
@@ -279,7 +280,7 @@ class Region:
         shape = [self.extents[dim] for dim in dims]
         if not all(isinstance(extent, int) for extent in shape):
             raise error(f"this needs a size that is known while tracing, but got {self}")
-        origin = [arithmetic.integer(index, "an index") for index in self.origin]
+        origin = [checks.integer(index, "an index") for index in self.origin]
         for dim, (start, size) in enumerate(zip(origin, buffer.sizes, strict=True)):
             least, greatest = ranges.bounds(start)
             if buffer.space != GLOBAL and (greatest < 0 or least + self.extents[dim] > size):
@@ -332,12 +333,12 @@ def as_region(operand: Any, what: str, allows_tmem: bool = False) -> Region:
     if isinstance(operand, Buffer):
         return Region(operand, (0,) * len(operand.sizes), operand.sizes)
     first = operand.lanes[0] if isinstance(operand, Vector) else operand
-    if isinstance(first, Load):
+    if isinstance(first, Load) and isinstance(first.buffer, Buffer):
         ones = (1,) * len(first.operands)
         return Region(first.buffer, first.operands, in_lanes(ones, first.buffer.dtype), is_point=True)
     raise error(
-        f"{what} must be a buffer, a slice or an element of one, but is {arithmetic.describe(operand)}"
-        + (arithmetic.remedy(operand) or "; to set elements to one value, use T.fill(buffer, value)")
+        f"{what} must be a buffer, a slice or an element of one, but is {messages.describe(operand)}"
+        + (messages.remedy(operand) or "; to set elements to one value, use T.fill(buffer, value)")
     )
 
 
@@ -382,7 +383,7 @@ def describe_tensor(buffer: Buffer, base: ir.Value, padding: ir.Attribute | None
         if strides and not same_shape(strides[-1:], [1]):
             raise error(f"a tensor of {buffer.dtype} must be contiguous in its last dimension")
         strides = [*(product([stride, lanes]) for stride in strides[:-1]), 1]
-    numbers = tracer.values([arithmetic.integer(x, "a size or stride") for x in (*buffer.sizes, *strides)])
+    numbers = tracer.values([checks.integer(x, "a size or stride") for x in (*buffer.sizes, *strides)])
     attributes = {"label": buffer.name, "padding": padding}
     return tracer.create("tile.tensor", [base, *numbers], [buffer.memref(buffer.sizes)], attributes).result
 
