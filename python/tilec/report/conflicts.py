@@ -1,4 +1,4 @@
-"""Bank conflicts by source line: the accesses in the `gpu` stage, with what a simulation counted of each."""
+"""Lists the shared-memory accesses of the `gpu` stage by source line, with their simulated bank conflicts."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The text of each stage, with the author's line for each of its own."""
+"""Lists the text of each stage, with the line of the source that each of its lines came from."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The map of a kernel's memory: places along one axis, and the program's order along the other."""
+"""Maps a kernel's memory: where each buffer lies, and for which part of the program it is live."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What each role of a kernel does in turn, and the rings of buffers between them."""
+"""Describes the pipeline: the steps of each warp role in order, and the ring buffers between roles."""
 
 from __future__ import annotations
 
@@ -108,7 +108,7 @@ class Schedule:
                 yield self._statement(op, where)
             return
         parts = list(zip(blocks(op), _headings(op), strict=False))
-        # An issuer is the last region, but tiles pass through it on their way to the consumers.
+        # The MMA warp is the last region, but tiles pass through it on their way to the consumers.
         for block, (kind, text) in parts[:1] + parts[:0:-1]:
             if steps := self._steps(block):
                 yield Step(kind, text, where, steps=steps)
@@ -158,7 +158,7 @@ def _ring(channel: int | None, buffers: list[ir.Value]) -> Ring:
 def _headings(op: ir.OpView) -> list[tuple[str, str]]:
     """The kind and the text of the step for each block of `op`."""
     if op.name == "tile.roles":
-        roles = "producer, 1 thread", f"consumers, {thread_count(op)} threads", "issuer, 1 thread"
+        roles = "producer, 1 thread", f"consumers, {thread_count(op)} threads", "MMA warp, 1 thread"
         return [("role", role) for role in roles]
     if op.name == "tile.group":
         return [("role", f"threads {threads_of(op)[0]}-{threads_of(op)[-1]}")]

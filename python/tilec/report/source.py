@@ -1,4 +1,4 @@
-"""The parts of the author's files that the code came from."""
+"""Extracts the parts of the user's source files that a kernel came from."""
 
 from __future__ import annotations
 

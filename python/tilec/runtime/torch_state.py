@@ -1,4 +1,7 @@
-"""Notices when PyTorch traces or differentiates a call to a kernel, without importing PyTorch."""
+"""Tells whether PyTorch is tracing or differentiating the current call.
+
+It looks in `sys.modules` and never imports PyTorch: a program that has not imported it is doing neither.
+"""
 
 from __future__ import annotations
 

@@ -184,13 +184,13 @@ def test_schedule_has_roles_channels_and_stages():
     ]
 
 
-def test_tensor_memory_has_a_map_of_columns_and_an_issuer():
+def test_tensor_memory_has_a_map_of_columns_and_an_mma_warp():
     page = page_of(gemm, "sm_100a")
     assert page.find("memory")[0].find("h3")[1].text == "Tensor memory 128 of 512 columns"
     assert page.table("memory")[-1] == ["c", "0", "2 \N{MULTIPLICATION SIGN} 64", "throughout", ""]
     assert page.table("schedule")[-1] == ["c", "channel 1", "01", "64 columns"]
-    issuer = page.find("role")[1]
-    assert issuer.text.startswith("issuer") and "a, b → c (tmem)" in issuer.find("gemm")[0].text
+    mma_warp = page.find("role")[1]
+    assert mma_warp.text.startswith("MMA warp") and "a, b → c (tmem)" in mma_warp.find("gemm")[0].text
     assert "tcgen05.mma" in page.rows("ptx", "T.gemm(")
 
 

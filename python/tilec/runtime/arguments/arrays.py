@@ -1,4 +1,4 @@
-"""One view of the arrays that callers pass: PyTorch's, NumPy's, and others through DLPack."""
+"""Describes, allocates and copies arrays in one way, be they PyTorch's, NumPy's or lent through DLPack."""
 
 from __future__ import annotations
 

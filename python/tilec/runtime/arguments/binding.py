@@ -1,4 +1,8 @@
-"""Checks a call's arguments against a program's parameters, and gives each parameter its value."""
+"""Checks a call's arguments against a program's parameters, and gives each parameter its value.
+
+For `A: T.Tensor((m, 64))` and an aligned array of shape (48, 64), the binding holds the array's address and
+`m` = 48, the shape of each output to allocate, and the assumption that `A` and `m` are multiples of 16.
+"""
 
 from __future__ import annotations
 
@@ -77,7 +81,7 @@ class Binder:
         return (*arguments, *(keywords[name] for name in rest))
 
     def bind(self, arguments: Sequence[Any]) -> Binding:
-        """It also runs on a tape, with `Array`s for tensors, and traced numbers in them and for scalars."""
+        """While a call is recorded, tensors arrive as `Array`s, and all numbers are traced on a tape."""
         parameters = self._signature.parameters
         values: list[Any] = [None] * len(parameters)
         readers = []
@@ -120,7 +124,7 @@ class Binder:
         return Binding(place, values, readers, outputs, footprints, assumptions)
 
     def overlaps(self, footprints: Footprints, values: Sequence[Any]) -> OverlapSets:
-        """Those of a call with these addresses. Outputs are new, so they overlap nothing."""
+        """The inputs that overlap at these addresses. Outputs are new, so they overlap nothing."""
         pairs = overlap.overlapping(self._conflicts, footprints, values)
         return overlap.overlap_sets(pairs) if pairs else ()
 
@@ -270,7 +274,7 @@ class Binder:
 
 
 def best_case(parameters: Sequence[Parameter]) -> Assumptions:
-    """Those of a call whose arguments are all aligned, and lie apart."""
+    """The assumptions for a call whose arguments are all aligned, and do not overlap."""
     return Assumptions(multiples(parameters, [0] * len(parameters)))
 
 

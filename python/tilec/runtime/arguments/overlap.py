@@ -1,7 +1,7 @@
 """Finds the arguments of a call that share memory which the kernel writes.
 
-It also runs on a tape, so the usual case of ranges that lie apart takes few operations and one branch.
-export/support.h has the same test in C.
+This code is also recorded on a tape and repeated at each launch, so the usual case, of ranges that lie apart,
+takes few operations and one branch. export/support.h has the same test in C.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""Works out a program's dynamic sizes from the sizes and strides of a call's tensors."""
+"""Works out a program's dynamic sizes from the sizes and strides of a call's tensors.
+
+A size that is declared as `2 * n + 1` and passed as 9 gives `n` = 4. Every other use of `n` must then agree.
+"""
 
 from __future__ import annotations
 

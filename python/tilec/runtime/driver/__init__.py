@@ -1,4 +1,8 @@
-"""The GPUs of this machine, through CUDA's driver or HIP's. Neither loads until it is needed."""
+"""The GPUs of this machine, through CUDA's driver or HIP's. Neither driver is loaded until it is needed.
+
+`interface` declares `Device` and `Function`, which `cuda` and `hip` implement. Of the runtime, they import
+only `arguments` and `log`.
+"""
 
 from __future__ import annotations
 

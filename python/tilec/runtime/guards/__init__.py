@@ -7,6 +7,8 @@
 | `guard` | the test of one such value |
 | `watching` | all the tests of a trace, as one function that is quick enough for each launch |
 | `table` | what was made of each trace, for as long as its guards hold |
+
+Of the runtime, it imports only `arguments` and `torch_state`.
 """
 
 from tilec.runtime.guards.table import Entry, GuardedTable

@@ -73,7 +73,7 @@ class _Call(NamedTuple):
     values: dict[str, Any]
     constants: dict[str, int]
     template: _Template
-    #: Those of the template.
+    #: The template's guards.
     guards: Guards
 
 
@@ -114,7 +114,7 @@ class Eager(JITFunction):
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if is_capturing():
             return self.call_captured(arguments, keywords)
-        # A recording fixes the compile-time arguments and the sizes that its kernel states, so each T.const.
+        # A recording fixes the compile-time arguments and its kernel's static sizes, and so every T.const.
         replays = self._replays
         # Python is slower to call an attribute that is no method than to read it and then call it.
         hold, replay = replays.guards.hold, replays.fast.call

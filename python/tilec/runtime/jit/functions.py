@@ -1,4 +1,7 @@
-"""A function under `@jit`, which keeps a kernel for each value of its compile-time arguments."""
+"""What `@jit` makes of a function. It keeps a kernel for each value of the compile-time arguments.
+
+`Factory` is the form whose call returns that kernel. `eager.Eager` is the form whose call launches it.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +30,7 @@ _LONGEST_FILE_STEM = 60
 
 
 def freeze(value: Any) -> Any:
-    """A key for `value`. It includes types, since 1, 1.0 and True trace differently."""
+    """A hashable key for `value`. It includes types, since 1, 1.0 and True trace differently."""
     kind = type(value)
     if kind is int or kind is str or value is None:
         return value
@@ -51,7 +54,7 @@ def freeze(value: Any) -> Any:
 
 
 class JITFunction(Capturable):
-    """What the two forms share."""
+    """The base class of `Factory` and `Eager`."""
 
     def __init__(
         self, function: Callable[..., Any], options: Mapping[str, Any], debug_root_path: str | None

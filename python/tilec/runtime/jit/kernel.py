@@ -1,4 +1,8 @@
-"""`compile`, and the kernel that it returns."""
+"""`compile`, and the `JITKernel` that it returns.
+
+`BaseKernel` does the launching. This class compiles the variants, hands a call to PyTorch when that is
+tracing it, and has the methods that report on, save and profile a kernel.
+"""
 
 from __future__ import annotations
 
@@ -217,7 +221,7 @@ class JITKernel(Capturable, BaseKernel):
         header.write(Path(path), bundle.collect(self, targets), name)
 
     def variants_to_save(self, target: str) -> list[Variant]:
-        """Those that serve any call, and those that calls have needed so far."""
+        """The variants that serve any call, and those that calls have needed so far."""
         from tilec.runtime.export import bundle
 
         used = [variant.assumptions for variant in self._variants.values()]

@@ -1,6 +1,7 @@
 """The three ways to run a call: on a GPU, in the simulator, and in the reference interpreter.
 
-Each is a function of a value for every parameter, and of the objects that the values came from.
+A backend is a function of two lists: the value of every parameter (an address or a number), and the call's
+inputs and outputs as the objects that the user sees.
 """
 
 from __future__ import annotations

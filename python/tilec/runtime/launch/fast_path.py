@@ -1,4 +1,8 @@
-"""Keeps a callable's recorded calls, which C++ replays, and decides when to record another."""
+"""Keeps the recorded calls of a kernel or an eager function, and decides when to record another.
+
+C++ replays a recording for any call that it fits. Any other call comes back to Python, which records it too
+or, if it cannot, logs the reason and launches it itself.
+"""
 
 from __future__ import annotations
 

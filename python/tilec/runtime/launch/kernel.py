@@ -33,7 +33,7 @@ from tilec.runtime.target import current_gpu
 
 #: How many combinations of argument shapes a kernel remembers having checked.
 _MAX_CALLS = 1024
-#: How many variants it keeps.
+#: How many variants a kernel keeps.
 _MAX_VARIANTS = 64
 
 _Value = TypeVar("_Value")
@@ -110,7 +110,7 @@ class BaseKernel(Inspectable, ABC):
         """The numbers of the parameters that are known to be written and never read."""
 
     def call_unseen(self, *inputs: Any) -> Any:
-        """A call that PyTorch's tracers and autograd do not see, for when they already have."""
+        """Launches without telling PyTorch's tracers or autograd, for a caller that has dealt with them."""
         result = self._fast.call(inputs, {})
         if result is NotImplemented:
             return self._launch(self._fast, self.binder.order, inputs, {}, inputs)
@@ -174,7 +174,7 @@ class BaseKernel(Inspectable, ABC):
         return _remember(self._calls, key, call, _MAX_CALLS)
 
     def default_place(self) -> Place:
-        """Where arrays go when no argument shows it."""
+        """Where to allocate and run when the call has no array to decide it."""
         if not arrays.has_torch():
             return Place("numpy", "cpu")
         gpu = self._usable_gpu()

@@ -1,4 +1,4 @@
-"""Keeps PyTorch from differentiating through a kernel that has no derivative, as if it were a constant."""
+"""Raises an error when autograd needs a derivative that a kernel lacks. It would otherwise count as zero."""
 
 from __future__ import annotations
 

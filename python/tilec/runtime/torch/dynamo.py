@@ -1,7 +1,8 @@
 """What `torch.compile` traces in place of a call to a kernel: a call to an operator, defined on the spot.
 
 Dynamo runs the functions marked `assume_constant_result` while it traces, and guards on their arguments.
-Those must be plain constants, so objects go by their ids and everything else as a sketch.
+Those must be plain constants. So a kernel or a function is passed as its `id`, and a call's arguments as a
+"sketch": nested tuples in which a tensor is only its shape, strides and dtype.
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""Registers kernels as PyTorch operators, which autograd and `torch.compile` can see."""
+"""Defines the PyTorch operators that stand for kernels, which autograd and `torch.compile` can see.
+
+`tilec.custom_op` defines one under a name that the user gives. A kernel that is called directly while
+PyTorch traces gets an "implicit" one, named `tilec_kernels::k<number>_<kernel>_<digest>`.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Runs, checks and times one candidate after another. It normally lives in a worker."""
+"""One trial: runs a configuration, checks its results and times it. This normally happens in a worker."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The places where trials run. Each runs one at a time, on one GPU or in the simulator."""
+"""Trial executors. Each takes one compiled configuration at a time, and returns its outcome.
+
+An executor serves one GPU, or the simulator. It runs its trials in a worker process, or else in the caller's.
+"""
 
 from __future__ import annotations
 

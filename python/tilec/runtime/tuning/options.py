@@ -1,4 +1,4 @@
-"""What a user can say about how to tune."""
+"""The options of `@autotune`, and `set_autotune_inputs`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What tuning finds."""
+"""The results of tuning: how each trial ended, and which configuration won."""
 
 from __future__ import annotations
 

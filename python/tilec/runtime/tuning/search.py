@@ -37,7 +37,7 @@ class Request:
     draft: Callable[[Config], JITKernel]
     #: Makes the kernel that the user gets.
     build: Callable[[Config], JITKernel]
-    #: Those of the call that asked for tuning, by name.
+    #: The arguments of the call that asked for tuning, by name.
     arguments: Mapping[str, Any] = field(default_factory=dict)
     #: The arguments that do not make it another problem.
     ignored: Collection[str] = ()
@@ -104,7 +104,7 @@ def _device_of(values: Sequence[Any]) -> contextlib.AbstractContextManager[Any]:
 
 
 def _first_kernel(request: Request) -> JITKernel:
-    """That of the first configuration that traces."""
+    """The kernel of the first configuration that traces."""
     failures = []
     for config in request.configs:
         try:
@@ -132,7 +132,7 @@ def _choose_gpu(kernel: JITKernel, options: TrialOptions) -> tuple[int | None, s
 def _executors(
     options: TrialOptions, gpu: int | None, gpu_name: str | None
 ) -> tuple[Sequence[TrialExecutor], TrialExecutor | None]:
-    """The second serves if none of the first opens."""
+    """The executors to use, and a fallback in case none of them opens."""
     if options.uses_ray:
         from tilec.runtime.tuning import cluster
 

@@ -31,7 +31,7 @@ from tilec.runtime.tuning.results import AutotuneError, Config, Status, Trial
 
 #: Tracing stays this many candidates ahead of the trials, which bounds the memory of a long sweep.
 _LOOKAHEAD = 128
-#: A candidate under which this many executors were lost is taken for the cause.
+#: A candidate is blamed once this many executors have been lost while running it.
 _MAX_LOSSES = 2
 
 

@@ -2,17 +2,21 @@
 
 import itertools
 import operator
+import random
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from tilec.runtime.arguments.tape import Tape
 
 EDGES = [sign * 2**bits + step for sign in (1, -1) for bits in (0, 31, 63, 64, 126) for step in (-1, 0, 1)]
 EDGES += [-(2**127), 2**127 - 1]
-WORDS = st.sampled_from(EDGES) | st.integers(-200, 200) | st.integers(-(2**127), 2**127 - 1)
 OPERATORS = "add sub mul floordiv mod lshift rshift and_ or_ xor eq ne lt le gt ge"
+
+
+def any_word(rng):
+    """An edge, a small number, or a number of any width."""
+    limit = 2 ** rng.randrange(128)
+    return rng.choice([rng.choice(EDGES), rng.randint(-200, 200), rng.randrange(-limit, limit)])
 
 
 def recorded(function, *inputs):
@@ -33,10 +37,10 @@ def check_operator(name, a, b):
 
 
 @pytest.mark.parametrize("name", OPERATORS.split())
-@settings(derandomize=True, deadline=None)
-@given(a=WORDS, b=WORDS)
-def test_an_operator_is_pythons_wherever_the_result_fits(name, a, b):
-    check_operator(name, a, b)
+def test_an_operator_is_pythons_wherever_the_result_fits(name):
+    rng = random.Random(name)
+    for _ in range(300):
+        check_operator(name, any_word(rng), any_word(rng))
 
 
 @pytest.mark.parametrize("name", OPERATORS.split())
