@@ -23,6 +23,7 @@ from tilec.errors import (
     UnsupportedError,
 )
 from tilec.math import cdiv, next_power_of_2
+from tilec.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from tilec.runtime.compile.cache import disable_cache, enable_cache, is_cache_enabled
@@ -36,8 +37,6 @@ if TYPE_CHECKING:
     from tilec.runtime.profiling.profiler import Profiler
     from tilec.runtime.profiling.supply import TensorSupplyType
     from tilec.runtime.tuning.autotuner import autotune
-
-__version__ = "0.1.0"
 
 __all__ = [
     "ArgumentError",

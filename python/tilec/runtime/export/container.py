@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import tilec
 from tilec import targets
 from tilec.compiler import Assumptions, CompiledKernel, Lowered
 from tilec.errors import FormatError
@@ -19,6 +18,7 @@ from tilec.runtime.compile.variant import Variant
 from tilec.runtime.driver.interface import Arguments
 from tilec.runtime.export.bundle import Bundle
 from tilec.runtime.storage import archive
+from tilec.version import __version__
 
 VERSION = 1
 _FORMAT, _MANIFEST = "tilec-kernel", "manifest.json"
@@ -34,7 +34,7 @@ def write(path: Path, bundle: Bundle) -> None:
     manifest = {
         "format": _FORMAT,
         "version": VERSION,
-        "release": tilec.__version__,
+        "release": __version__,
         "signature": encoding.encode_signature(bundle.signature),
         "out_idx": bundle.out_idx,
         "variants": [
@@ -89,7 +89,7 @@ def read(path: Path) -> Bundle:
     if isinstance(version, int) and version > VERSION:
         raise FormatError(
             f"{path} has format version {version}, from tilec {manifest.get('release')}, but tilec "
-            f"{tilec.__version__} reads only up to version {VERSION}; upgrade tilec"
+            f"{__version__} reads only up to version {VERSION}; upgrade tilec"
         )
     if not archive.is_intact(data):
         raise FormatError(f"{path} is damaged: its checksum is wrong; save it again")
@@ -98,9 +98,7 @@ def read(path: Path) -> Bundle:
     except _DAMAGE as error:
         raise FormatError(f"{path} is damaged: its manifest is not valid ({error!r})") from None
     if not bundle.variants:
-        raise FormatError(
-            f"{path} has code for no target that tilec {tilec.__version__} knows; upgrade tilec"
-        )
+        raise FormatError(f"{path} has code for no target that tilec {__version__} knows; upgrade tilec")
     return bundle
 
 
@@ -132,7 +130,7 @@ def _decode(manifest: Mapping[str, Any], contents: _Contents) -> Bundle:
     variants: dict[str, list[Variant]] = {}
     for data in manifest["variants"]:
         if data["target"] in targets.NAMES:
-            variant = _decode_variant(data, contents, signature, manifest["release"] == tilec.__version__)
+            variant = _decode_variant(data, contents, signature, manifest["release"] == __version__)
             variants.setdefault(variant.target, []).append(variant)
     return Bundle(signature, out_idx, variants)
 

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
 from pathlib import Path
 
-import tilec
 from tilec.errors import ArgumentError, UnsupportedError
 from tilec.ir.host import Formula, LaunchSite, Parameter
 from tilec.runtime.compile.variant import Variant
@@ -19,6 +18,7 @@ from tilec.runtime.export.c_code import literal
 from tilec.runtime.export.c_overlap import OverlapTests
 from tilec.runtime.storage import archive
 from tilec.runtime.target import is_amd
+from tilec.version import __version__
 
 _WORDS_PER_LINE = 6
 
@@ -66,7 +66,7 @@ class _Header:
 
     def _introduction(self) -> Iterator[str]:
         name, targets = literal(self._bundle.signature.name), ", ".join(self._targets)
-        yield f"/* {name} for {targets}, written by tilec {tilec.__version__}. Link with -lcuda -lm.\n *"
+        yield f"/* {name} for {targets}, written by tilec {__version__}. Link with -lcuda -lm.\n *"
         yield " *   PREFIX_status PREFIX_load(PREFIX_module *module);     into the current context"
         yield " *   void PREFIX_unload(PREFIX_module *module);            once its launches have ended"
         yield " *   PREFIX_status PREFIX_launch(const PREFIX_module *module, CUstream stream, ...);\n *"

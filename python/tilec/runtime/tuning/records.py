@@ -13,13 +13,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import tilec
 from tilec.environment import is_set
 from tilec.runtime.compile import cache
 from tilec.runtime.log import logger
 from tilec.runtime.storage.archive import publish
 from tilec.runtime.tuning.describing import digest
 from tilec.runtime.tuning.results import Status, Trial
+from tilec.version import __version__
 
 FORMAT, VERSION = "tilec-autotune", 1
 
@@ -52,7 +52,7 @@ class Record:
         fields = {
             "format": FORMAT,
             "version": VERSION,
-            "written_by": f"tilec {tilec.__version__}",
+            "written_by": f"tilec {__version__}",
             "key": self.key,
             "best": self.best,
             "best_program": self.best_program,

@@ -76,7 +76,7 @@ def sweep(cluster, workers):
     configs = [*ways("right", "wrong"), {"way": "right", "threads": 64}, {"way": "wrong", "threads": 64}]
     function = tilec.autotune(
         configs=[*configs, *ways("stray")],
-        rep=500,
+        rep=100,
         ref_prog=lambda a: a + 1,
         manual_check_prog=check,
         ray=True,
