@@ -1,8 +1,13 @@
-"""Reads integer values as symbolic indices, and conditions as guards.
+"""Reads the integer values of a kernel's IR as symbolic indices, and its conditions as guards.
+
+    %a = arith.muli %thread, %c8
+    %b = arith.addi %a, %c3          Indices(kernel).of(%b) == 8 * thread + 3
+
+A value that has no such form becomes a variable, with whatever bounds and alignment can be proved.
 
 Sums and products are taken as mathematical, so an index that overflows its type is out of range and does not
-wrap back into it. Whatever else could tell the difference, such as a division or a comparison, looks inside
-its operands only if they are known not to overflow.
+wrap back into it. An op that could tell the difference, such as a division or a comparison, is read
+symbolically only if its operands are known not to overflow.
 """
 
 from __future__ import annotations
@@ -23,6 +28,7 @@ from tilec.ir.walk import (
     producer,
     thread_count,
 )
+from tilec.layout import intervals
 from tilec.layout.index import LARGEST_SIZE, Guard, Index, Variable, guard
 
 _MAX_TERMS = 24
@@ -63,7 +69,7 @@ class Indices:
         return index
 
     def exact(self, value: ir.Value) -> Index:
-        """An index that equals the signed value even where the arithmetic behind it overflows."""
+        """Like `of`, but a value that may overflow becomes a variable, so the index is its signed value."""
         index = self.of(value)
         return index if index.fits(value.type.width) else self._unknown(value, multiple=index.multiple)
 
@@ -153,7 +159,7 @@ class Indices:
         return index if index.fits(value.type.width) else self._unknown(value, multiple=index.multiple)
 
     def _either(self, value: ir.Value, a: Index, b: Index) -> Index:
-        return self._unknown(value, min(a.low, b.low), max(a.high, b.high), math.gcd(a.multiple, b.multiple))
+        return self._unknown(value, *intervals.union(a.bounds, b.bounds), math.gcd(a.multiple, b.multiple))
 
     def _binary(self, name: str, left: ir.Value, right: ir.Value, value: ir.Value) -> Index | None:
         if name in ("addi", "subi", "muli"):
@@ -173,26 +179,27 @@ class Indices:
         if name in ("floordivsi", "floormod") and b.is_constant and b.constant > 0:
             return a // b.constant if name == "floordivsi" else a % b.constant
         if name == "floordivsi" and b.low >= 0:
-            return self._unknown(value, min(a.low, 0), max(a.high // max(b.low, 1), 0))
+            return self._unknown(value, *intervals.floor_divide(a.bounds, b.bounds))
         if name == "floormod" and b.low >= 0:
-            return self._unknown(value, 0, b.high - 1)
+            divisors = intervals.maximum(b.bounds, (1, 1))  # A remainder by zero is undefined.
+            bounds = intervals.floor_mod(a.bounds, divisors)
+            return bounds and self._unknown(value, *bounds)
         if name in ("minsi", "maxsi"):
-            pick = min if name == "minsi" else max
+            pick = intervals.minimum if name == "minsi" else intervals.maximum
             if (a - b).high <= 0 or (a - b).low >= 0:
-                return a if ((a - b).high <= 0) == (pick is min) else b
+                return a if ((a - b).high <= 0) == (name == "minsi") else b
             # A position that saturates is past every element, so its alignment need not be given up.
             multiple = a.multiple if b == INT32_LIMITS[f"arith.{name}"] else math.gcd(a.multiple, b.multiple)
-            return self._unknown(value, pick(a.low, b.low), pick(a.high, b.high), multiple)
-        if name == "andi" and max(a.low, b.low) >= 0:
-            high = min(side.high for side in (a, b) if side.low >= 0)
-            return self._unknown(value, 0, high, max(side.multiple & -side.multiple for side in (a, b)))
-        if name in ("xori", "ori") and min(a.low, b.low) >= 0:
+            return self._unknown(value, *pick(a.bounds, b.bounds), multiple)
+        if name == "andi" and (bounds := intervals.bitwise_and(a.bounds, b.bounds)):
+            return self._unknown(value, *bounds, max(side.multiple & -side.multiple for side in (a, b)))
+        if name in ("xori", "ori") and (bounds := intervals.bitwise_or(a.bounds, b.bounds)):
             if name == "xori":
                 return a ^ b
             if any(low.high < high.multiple & -high.multiple for low, high in ((a, b), (b, a))):
                 return a + b
             common = math.gcd(a.multiple, b.multiple)
-            return self._unknown(value, 0, (1 << max(a.high, b.high).bit_length()) - 1, common & -common)
+            return self._unknown(value, *bounds, common & -common)
         return None
 
 

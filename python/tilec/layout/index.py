@@ -13,12 +13,16 @@ and to enumerate.
 
 from __future__ import annotations
 
+import collections
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
+
+from tilec.layout import intervals
+from tilec.layout.intervals import Interval
 
 #: The greatest `Index.size` to take from a program. Each step like `x ^ x >> 1` doubles it.
 LARGEST_SIZE = 256
@@ -36,52 +40,72 @@ class Variable:
         return self.source if isinstance(self.source, str) else f"<{self.low}..{self.high}>"
 
 
+class _Compound:
+    """An atom that is computed from other indices."""
+
+    @property
+    def bounds(self) -> Interval:
+        raise NotImplementedError
+
+    @property
+    def low(self) -> int:
+        return self.bounds[0]
+
+    @property
+    def high(self) -> int:
+        return self.bounds[1]
+
+
 @dataclass(frozen=True)
-class Field:
+class Field(_Compound):
     """`base // divisor % modulus`, or just the quotient if there is no modulus."""
 
     base: Index
     divisor: int
     modulus: int | None
 
-    @property
-    def low(self) -> int:
-        return 0 if self.modulus else self.base.low // self.divisor
-
-    @property
-    def high(self) -> int:
-        return self.modulus - 1 if self.modulus else self.base.high // self.divisor
+    @cached_property
+    def bounds(self) -> Interval:
+        if self.modulus:
+            return 0, self.modulus - 1
+        return intervals.floor_divide(self.base.bounds, (self.divisor, self.divisor))
 
 
 @dataclass(frozen=True)
-class Xor:
+class Xor(_Compound):
     """The exclusive or of two indices that are not negative."""
 
     left: Index
     right: Index
-    low = 0
 
-    @property
-    def high(self) -> int:
-        return (1 << max(self.left.high, self.right.high).bit_length()) - 1
+    @cached_property
+    def bounds(self) -> Interval:
+        return intervals.bits_up_to(max(self.left.high, self.right.high))
 
 
-@dataclass(frozen=True)
-class Product:
+@dataclass(frozen=True, eq=False)
+class Product(_Compound):
+    """The product of two atoms. Products of the same factors are equal, in any order and grouping."""
+
     left: Index
     right: Index
 
     @cached_property
-    def _corners(self) -> list[int]:
-        return [a * b for a in (self.left.low, self.left.high) for b in (self.right.low, self.right.high)]
+    def bounds(self) -> Interval:
+        return intervals.multiply(self.left.bounds, self.right.bounds)
 
-    @property
-    def low(self) -> int:
-        return min(self._corners)
+    @cached_property
+    def _powers(self) -> frozenset[tuple[Atom, int]]:
+        powers = collections.Counter[Atom]()
+        for atom in (*self.left.terms, *self.right.terms):
+            powers.update(dict(atom._powers) if isinstance(atom, Product) else {atom: 1})
+        return frozenset(powers.items())
 
-    @property
-    def high(self) -> int:
-        return max(self._corners)
+    def __hash__(self) -> int:
+        return hash(self._powers)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Product) and self._powers == other._powers
 
 
 Atom = Variable | Field | Xor | Product
@@ -109,6 +133,10 @@ class Index:
     @cached_property
     def high(self) -> int:
         return self.constant + sum(c * (atom.high if c > 0 else atom.low) for atom, c in self.terms.items())
+
+    @property
+    def bounds(self) -> Interval:
+        return self.low, self.high
 
     @cached_property
     def variables(self) -> tuple[Variable, ...]:

@@ -220,6 +220,12 @@ def test_bounds_give_up_where_a_value_may_wrap():
     assert ranges.bounds(Result(T.int32, (0, 2**30)) * 4) == (-(2**31), 2**31 - 1)
 
 
+def test_run_time_terms_cancel_in_a_difference():
+    i, j, n = (unknown("int32") for _ in range(3))
+    assert ranges.constant_difference((i * n + j + 1) * 64, 64 * j + n * (64 * i)) == 64
+    assert ranges.constant_difference((i + 1) * n, i * n) is None
+
+
 def test_dtypes_come_from_names_and_from_other_libraries():
     import torch
 

@@ -109,3 +109,9 @@ def test_unflatten_is_row_major_and_flatten_undoes_it(shape):
     coordinates = unflatten(Index.of(X), shape)
     assert np.array_equal([values(each) for each in coordinates], np.unravel_index(GRID[X], shape))
     assert (values(flatten(coordinates, shape)) == GRID[X]).all()
+
+
+def test_products_are_equal_in_any_order_and_grouping():
+    a, b, c = (Index.of(Variable(name, -3, 9)) for name in "abc")
+    assert (a * b + 5) * c - a * (c * b) == 5 * c
+    assert a * a * b != a * b * b

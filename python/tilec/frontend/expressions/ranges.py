@@ -1,8 +1,12 @@
-"""What can be proved about integer expressions while tracing."""
+"""Bounds integer expressions while tracing, and finds when two of them differ by a constant.
+
+For a loop variable `i` in 0..7, `bounds(4 * i + 1)` is `(1, 29)`. The arithmetic is that of
+`layout.intervals` and `layout.index`. This module applies it to expressions, and adds what their dtypes
+imply: a value that may wrap has the whole range of its dtype.
+"""
 
 from __future__ import annotations
 
-import collections
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -18,19 +22,34 @@ from tilec.frontend.expressions.values import (
     nodes_of,
 )
 from tilec.ir.walk import bottom_up
+from tilec.layout import intervals
+from tilec.layout.index import LARGEST_SIZE, Index, Variable
+from tilec.layout.intervals import Interval, covers
 
-Bounds = tuple[int, int]
 #: The operations that are exact in a position, where int32 would overflow.
 SUMS_AND_PRODUCTS = ("add", "sub", "mul")
 
-# A polynomial maps each product, a sorted tuple of the identities of its factors, to a coefficient.
-_Polynomial = dict[tuple[int, ...], int]
-_MOST_TERMS = 64
+_RULES: dict[str, Callable[[Interval, Interval], Interval | None]] = {
+    "add": intervals.add,
+    "sub": intervals.subtract,
+    "mul": intervals.multiply,
+    "floordiv": intervals.floor_divide,
+    "floormod": intervals.floor_mod,
+    "shl": intervals.shift_left,
+    "shr": intervals.shift_right,
+    "min": intervals.minimum,
+    "max": intervals.maximum,
+    "and": intervals.bitwise_and,
+    "or": intervals.bitwise_or,
+    "xor": intervals.bitwise_or,
+    "select": intervals.union,
+    "choose": intervals.union,
+}
 #: Stands for no bound at all. Unlike a float's infinity, it can be multiplied by zero.
 _UNBOUNDED = 1 << 256
 
 
-def bounds(value: Any) -> Bounds:
+def bounds(value: Any) -> Interval:
     """The least and greatest value that an integer can take."""
     root = value.load() if isinstance(value, Reference) else value
     if not isinstance(root, Scalar):
@@ -39,26 +58,22 @@ def bounds(value: Any) -> Bounds:
         for node in nodes_of(root, lambda node: node.bounds is None and _is_of_integers(node)):
             if node.bounds is None:
                 _infer_bounds(node)
-    return cast(Bounds, root.bounds)
+    return cast(Interval, root.bounds)
 
 
-def exact_bounds(node: Scalar) -> Bounds:
+def exact_bounds(node: Scalar) -> Interval:
     """The bounds of an int32's sums and products as they are in mathematics, where nothing wraps."""
     found = bounds(node)
     return node.exact_bounds or found
 
 
 def is_within(value: Any, lowest: int, highest: int) -> bool:
-    return _covers((lowest, highest), bounds(value))
+    return covers((lowest, highest), bounds(value))
 
 
 def may_overflow(node: Scalar) -> bool:
     """Whether `node` is an int32 sum or product that may not fit in 32 bits."""
     return node.dtype == INT32 and exact_bounds(node) != bounds(node)
-
-
-def _covers(outer: Bounds, inner: Bounds) -> bool:
-    return outer[0] <= inner[0] and inner[1] <= outer[1]
 
 
 def _is_of_integers(node: Operation) -> bool:
@@ -68,12 +83,12 @@ def _is_of_integers(node: Operation) -> bool:
 def _infer_bounds(node: Scalar) -> None:
     is_exact = isinstance(node, Operation) and node.dtype == INT32 and node.name in SUMS_AND_PRODUCTS
     whole, found = integer_range(node.dtype), _transfer(node, exact_bounds if is_exact else bounds)
-    node.bounds = found if found and _covers(whole, found) else whole
-    if is_exact and found and _covers((-_UNBOUNDED, _UNBOUNDED), found):
+    node.bounds = found if found and covers(whole, found) else whole
+    if is_exact and found and covers((-_UNBOUNDED, _UNBOUNDED), found):
         node.exact_bounds = found
 
 
-def _transfer(node: Scalar, bounds_of: Callable[[Scalar], Bounds]) -> Bounds | None:
+def _transfer(node: Scalar, bounds_of: Callable[[Scalar], Interval]) -> Interval | None:
     """The bounds of `node` if it does not wrap, from those of its operands."""
     if isinstance(node, Constant):
         return int(node.value), int(node.value)
@@ -83,38 +98,12 @@ def _transfer(node: Scalar, bounds_of: Callable[[Scalar], Bounds]) -> Bounds | N
         return None
     if node.name in ("cast", "wrap"):
         return bounds_of(node.operands[0])
-    if len(node.operands) < 2:
+    if node.name not in _RULES:
         return None
-    (a, b), (c, d) = map(bounds_of, node.operands[-2:])
-    corners = [(x, y) for x in (a, b) for y in (c, d)]
-    match node.name:
-        case "add":
-            values = [a + c, b + d]
-        case "sub":
-            values = [a - d, b - c]
-        case "mul":
-            values = [x * y for x, y in corners]
-        case "floordiv" if c > 0:
-            values = [x // y for x, y in corners]
-        case "floordiv":
-            values = [0, a, b] if c == 0 else [a, b, -a, -b]
-        case "floormod" if c > 0:
-            values = [0, min(b, d - 1) if a >= 0 else d - 1]
-        case "shl" | "shr" if c >= 0 and d < node.dtype.bits:
-            values = [x << y if node.name == "shl" else x >> y for x, y in corners]
-        case "min":
-            values = [min(a, c), min(b, d)]
-        case "max":
-            values = [max(a, c), max(b, d)]
-        case "select" | "choose":
-            values = [a, b, c, d]
-        case "and" if a >= 0 or c >= 0:
-            values = [0, min(top for bottom, top in ((a, b), (c, d)) if bottom >= 0)]
-        case "or" | "xor" if a >= 0 and c >= 0:
-            values = [0, (1 << max(b, d).bit_length()) - 1]
-        case _:
-            return None
-    return min(values), max(values)
+    a, b = map(bounds_of, node.operands[-2:])
+    if node.name in ("shl", "shr") and not covers((0, node.dtype.bits - 1), b):
+        return None
+    return _RULES[node.name](a, b)
 
 
 def is_always_negative(index: Scalar) -> bool:
@@ -124,7 +113,7 @@ def is_always_negative(index: Scalar) -> bool:
     """
     if bounds(index)[1] >= 0:
         return False
-    found, everything = dict[Scalar, Bounds](), (-_UNBOUNDED, _UNBOUNDED)
+    found, everything = dict[Scalar, Interval](), (-_UNBOUNDED, _UNBOUNDED)
 
     def below(node: Scalar) -> tuple[Scalar, ...]:
         if isinstance(node, Result):
@@ -137,7 +126,7 @@ def is_always_negative(index: Scalar) -> bool:
         elif isinstance(node, Operation) and node.name == "floormod" and bounds(node.operands[1]) == (1, 1):
             # A coordinate that was split from a flat number, in a dimension that has extent 1 here.
             found[node] = 0, _UNBOUNDED
-        elif node.exact_bounds or _covers(integer_range(node.dtype), _transfer(node, bounds) or everything):
+        elif node.exact_bounds or covers(integer_range(node.dtype), _transfer(node, bounds) or everything):
             found[node] = _transfer(node, found.__getitem__) or everything
         else:
             found[node] = bounds(node)
@@ -146,19 +135,22 @@ def is_always_negative(index: Scalar) -> bool:
 
 def constant_difference(stop: Scalar, start: Scalar) -> int | None:
     """`stop - start`, if the run-time terms cancel, as in `(k + 1) * 64 - k * 64`."""
-    known: dict[int, _Polynomial] = {}
-    terms = _add(_expand(stop, known), _expand(start, known), -1)
-    return terms.get((), 0) if set(terms) <= {()} else None
+    known: dict[Scalar, Index] = {}
+    difference = _as_index(stop, known) - _as_index(start, known)
+    return difference.constant if difference.is_constant else None
 
 
-def _expand(root: Scalar, known: dict[int, _Polynomial]) -> _Polynomial:
-    for node in nodes_of(root, lambda node: id(node) not in known and _is_polynomial(node)):
-        if id(node) not in known:
-            terms: _Polynomial | None = {(): int(node.value)} if isinstance(node, Constant) else None
+def _as_index(root: Scalar, known: dict[Scalar, Index]) -> Index:
+    """Multiplies out sums and products. Any other node, or one that grows too large, is a variable."""
+    for node in nodes_of(root, lambda node: node not in known and _is_polynomial(node)):
+        if node not in known:
+            index = Index(int(node.value)) if isinstance(node, Constant) else None
             if isinstance(node, Operation) and _is_polynomial(node):
-                terms = _expand_operation(node, known)
-            known[id(node)] = {(id(node),): 1} if terms is None or len(terms) > _MOST_TERMS else terms
-    return known[id(root)]
+                index = _apply(node.name, [known[operand] for operand in node.operands])
+            if index is None or index.size > LARGEST_SIZE:
+                index = Index.of(Variable(node, *integer_range(node.dtype)))
+            known[node] = index
+    return known[root]
 
 
 def _is_polynomial(node: Operation) -> bool:
@@ -168,19 +160,10 @@ def _is_polynomial(node: Operation) -> bool:
     return node.name in SUMS_AND_PRODUCTS
 
 
-def _expand_operation(node: Operation, known: dict[int, _Polynomial]) -> _Polynomial | None:
-    if node.name == "cast":
-        return known[id(node.operands[0])]
-    a, b = (known[id(operand)] for operand in node.operands)
-    if node.name != "mul":
-        return _add(a, b, 1 if node.name == "add" else -1)
-    product: _Polynomial = collections.Counter()
-    for left, x in a.items():
-        for right, y in b.items():
-            product[tuple(sorted(left + right))] += x * y
-    return product if max(map(len, product), default=0) <= _MOST_TERMS else None
-
-
-def _add(a: _Polynomial, b: _Polynomial, sign: int) -> _Polynomial:
-    total = {factors: a.get(factors, 0) + sign * b.get(factors, 0) for factors in (*a, *b)}
-    return {factors: coefficient for factors, coefficient in total.items() if coefficient}
+def _apply(name: str, operands: list[Index]) -> Index | None:
+    if name == "cast":
+        return operands[0]
+    a, b = operands
+    if name == "mul":
+        return a * b if len(a.terms) * len(b.terms) <= LARGEST_SIZE else None
+    return a + b if name == "add" else a - b
