@@ -45,13 +45,13 @@ def test_a_point_spans_its_trailing_dimensions_and_a_slice_its_own():
     np.testing.assert_array_equal(by_slice, q[1, 3:6, 2])
 
 
-def test_the_more_local_side_sets_the_size():
+def test_a_shorter_slice_of_a_tensor_clips_the_copy():
     def body(Out):
         tile = T.alloc_fragment(4, "int32")
         T.fill(tile, 1)
         T.copy(tile, Out[1:3])
 
-    assert in_kernel(body, threads=32) == [0, 1, 1, 1, 1, 0, 0, 0]
+    assert in_kernel(body, threads=32) == [0, 1, 1, 0, 0, 0, 0, 0]
 
 
 def test_a_shared_side_is_clipped_at_its_buffer():
