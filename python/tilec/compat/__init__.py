@@ -3,7 +3,8 @@
     python -m tilec.compat script.py
     python -m tilec.compat -m pytest tests/
 
-Or call `install()` before the first `import tilelang`.
+Or call `install()` before the first `import tilelang`. `modules` says where each of TileLang's modules gets
+its names, and `importer` builds them. This is the top layer, so it may import any package that users can.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""TileLang's questions about the GPU. Without one, the simulator answers those that it can."""
+"""TileLang's functions that query the GPU. Without a GPU, they describe the simulator where they can."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Small parts of TileLang's host API that tilec's own has no need of."""
+"""Small parts of TileLang's host API that have no counterpart in tilec's own."""
 
 from __future__ import annotations
 

@@ -1,6 +1,8 @@
-"""Restates the exceptions that Python raises about the language's own objects, with what to write instead.
+"""Turns Python's exceptions about the language's objects into errors that say what to write instead.
 
-Those about the author's own objects pass through, as in any Python function.
+    AttributeError: module 'tilec.language' has no attribute 'dot'  ->  there is no T.dot; use T.gemm
+
+Exceptions about the author's own objects pass through, as in any Python function.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Finds the line of the user's program that is being traced."""
+"""Finds the line of the author's program that is being traced, and makes errors that point at it."""
 
 from __future__ import annotations
 

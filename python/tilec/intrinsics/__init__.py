@@ -1,4 +1,8 @@
-"""Helpers for writing a gemm from the instructions of single warps. See docs/threads.md."""
+"""TileLang's emitters, which write a gemm from the instructions of single warps. See docs/threads.md.
+
+`emitter` has what `tensor_cores` (NVIDIA) and `matrix_cores` (AMD) share. The package may import `language`,
+`frontend` and what lies below them.
+"""
 
 from tilec.intrinsics.indices import (
     get_ldmatrix_offset,

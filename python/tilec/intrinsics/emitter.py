@@ -1,7 +1,9 @@
-"""What the emitters of both vendors share: how warps divide a block's tile, and how elements reach lanes.
+"""The base of both vendors' emitters: how warps divide a block's tile, and which lane holds each element.
 
-A warp's part of each matrix is a grid of micro tiles. Within one, the lane's number and the slot's are each
-a list of digits that step along a dimension, from which the loads, the stores and the layouts all follow.
+A warp's part of each matrix is a grid of micro tiles. Within a micro tile, the lane number and the register
+slot are each written as digits, and each digit steps along one dimension. The loads, the stores and the
+layouts are all derived from those digits.
+
 Dimension 0 of A is M and that of B is N, with K as dimension 1 of both, however they are stored.
 """
 
@@ -99,7 +101,7 @@ class Emitter:
         return thread_id % self.WARP_SIZE, places[1], places[0]
 
     def _warp_axes(self, is_m_first: bool) -> list[Axis]:
-        """Neighbouring warps step along M, unless that is to be the first and so the slowest index."""
+        """Neighbouring warps step along M, or along N if `is_m_first` makes M the slowest index."""
         axes = [
             Axis(self.block_row_warps, 0, self.warp_row_tiles),
             Axis(self.block_col_warps, 1, self.warp_col_tiles),

@@ -1,4 +1,4 @@
-"""Where the matrix instructions have their elements. Indices may be numbers or run-time values."""
+"""Maps lanes and registers to the elements of `ldmatrix`, `mma.sync` and MFMA, on numbers or expressions."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The helpers as older programs call them."""
+"""The index functions and emitters with the signatures that older TileLang programs use."""
 
 from __future__ import annotations
 

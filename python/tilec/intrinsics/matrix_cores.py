@@ -1,4 +1,4 @@
-"""A wave's share of a gemm, in MFMA instructions.
+"""Emits one wave's part of a gemm as MFMA instructions.
 
 B is the instruction's first operand. That transposes the result, so that a lane's sums lie along a row of C.
 """
@@ -47,11 +47,16 @@ class MatrixCoreIntrinEmitter(Emitter):
         )  # fmt: skip
         self.num_elems_per_byte = num_elems_per_byte
         self.mfma_suffix = f"{self.accum_dtype.mlir}_{m}x{n}x{k}_{self.a_dtype.mlir.lower()}"
-        # The lanes of one row take turns along it. Any order along K will do, if A and B agree on it.
-        turns, inputs, run = self.WARP_SIZE // m, self.local_size_a * self.k_pack, 1 if bits == 64 else 4
-        operand = MicroTile([Axis(m, 0, 1), Axis(turns, 1, inputs)], [Axis(inputs, 1, 1)])
-        sums = [Axis(run, 1, 1), Axis(self.local_size_out // run, 1, turns * run)]
-        self.tiles = {"A": operand, "B": operand, "C": MicroTile([Axis(m, 0, 1), Axis(turns, 1, run)], sums)}
+        # The lanes of one row are interleaved along it. Any order along K will do, if A and B agree on it.
+        row_lanes = self.WARP_SIZE // m
+        inputs, run = self.local_size_a * self.k_pack, 1 if bits == 64 else 4
+        operand = MicroTile([Axis(m, 0, 1), Axis(row_lanes, 1, inputs)], [Axis(inputs, 1, 1)])
+        sums = [Axis(run, 1, 1), Axis(self.local_size_out // run, 1, row_lanes * run)]
+        self.tiles = {
+            "A": operand,
+            "B": operand,
+            "C": MicroTile([Axis(m, 0, 1), Axis(row_lanes, 1, run)], sums),
+        }
 
     def _step_k(self) -> int:
         return self.micro_size_k * self.k_pack

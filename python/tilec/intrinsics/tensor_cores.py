@@ -1,4 +1,4 @@
-"""A warp's share of a gemm, in `ldmatrix` and `mma.sync` instructions."""
+"""Emits one warp's part of a gemm as `ldmatrix` and `mma.sync` instructions."""
 
 from __future__ import annotations
 

@@ -1,6 +1,7 @@
 """Tuned kernels that take and return PyTorch tensors.
 
-Each is written in the public language alone, and chooses its tiles from the shapes and the GPU.
+Each tile program is written in the public language alone. The function around it checks its arguments, and
+chooses tiles from the shapes and the GPU; for that it may import `runtime` and `targets`.
 """
 
 from __future__ import annotations

@@ -15,7 +15,7 @@ FLOATS = (*HALVES, torch.float32)
 
 
 class Spec(NamedTuple):
-    """All that checks and choices depend on, so that they are made once for tensors that share it."""
+    """The facts about a tensor that checks and tile choices depend on. Both are cached by it."""
 
     shape: tuple[int, ...]
     strides: tuple[int, ...]
@@ -39,7 +39,7 @@ def check(
     device: torch.device,
     shapes: Sequence[tuple[int, ...]] = (),
 ) -> None:
-    """With no `shapes`, any will do."""
+    """Checks a tensor's properties. With no `shapes`, any shape is accepted."""
     if spec.dtype not in dtypes:
         raise refusal(f"`{name}` must be {one_of(map(name_of, dtypes))}, but is {name_of(spec.dtype)}")
     if spec.device != device:

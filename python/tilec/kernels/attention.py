@@ -48,7 +48,7 @@ def _attention(
 def _attention_to_keep(
     q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool, scale: float | None
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """An operator's results must be defined throughout, but the kernel leaves the padding unwritten."""
+    """A PyTorch operator's results must be wholly defined, but the kernel leaves the padding unwritten."""
     out, norms = _attention(q, k, v, causal, scale)
     norms[..., q.shape[2] :] = 0
     return out, norms
@@ -110,14 +110,14 @@ def _problem(q: Spec, k: Spec, v: Spec, causal: bool, scale: float | None) -> Pr
 
 
 def forward_tiles(problem: Problem, machine: Machine) -> Tiles:
-    """The first that fits. Wide tiles need gemms that read their operands from shared memory."""
+    """The best tiles that fit. Wide ones need gemms that read their operands from shared memory."""
     choices = [Tiles(64, 64, 2, 128), Tiles(64, 32, 2, 128), Tiles(64, 32, 1, 128), Tiles(32, 16, 1, 128)]
     blocks = problem.batch * problem.heads * tilec.cdiv(problem.length, 128)
     if problem.length > 64 and blocks * 2 > machine.multiprocessors:
         is_wide = machine.target in ("sm_90a", "sm_100a") and problem.dim <= 128
         choices.insert(0, Tiles(128, 128 if is_wide else 64, 2, 256))
     if machine.target == "sm_90a" and problem.dim <= 64:
-        # Exponentials take as long as the gemms here. Two small blocks on an SM take turns at each.
+        # Exponentials take as long as the gemms here. Two small blocks on an SM ping-pong between them.
         choices.insert(0, Tiles(64, 128, 2, 128))
         # Three warpgroups are better still, if a mask or a ragged end wastes little of their tall tile.
         if not problem.causal and problem.length >= 16 * 192 and blocks > 4 * machine.multiprocessors:

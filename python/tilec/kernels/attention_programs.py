@@ -11,7 +11,7 @@ LOG2_E = math.log2(math.e)
 
 
 def rows_shape(batch: int, heads: int, length: int) -> tuple[int, ...]:
-    """For one number of each query. Padding keeps every tile of them aligned and in range."""
+    """The shape of a tensor with one number per query, padded so that each tile is aligned and in range."""
     return batch, heads, (length + 383) // 384 * 384
 
 

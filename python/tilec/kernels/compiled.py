@@ -1,4 +1,4 @@
-"""Keeps what the library has chosen and compiled."""
+"""Caches the library's compiled kernels, and the plans that say which one a call should launch."""
 
 from __future__ import annotations
 

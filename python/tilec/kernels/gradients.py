@@ -1,4 +1,4 @@
-"""The gradients of those of the library's operators that need no kernel of their own."""
+"""Gradients of library operators that need no backward kernel of their own."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _ACTIVATIONS: dict[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = 
 
 
 def save_arguments(ctx: Any, inputs: Sequence[Any], output: torch.Tensor) -> None:
-    """Keeps no result, so that its memory can go."""
+    """Saves only the arguments for the backward pass, so that the result's memory can be freed."""
     ctx.save_for_backward(*(each if isinstance(each, torch.Tensor) else None for each in inputs))
     ctx.scalars = [None if isinstance(each, torch.Tensor) else each for each in inputs]
 

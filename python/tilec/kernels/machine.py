@@ -1,4 +1,4 @@
-"""What a kernel has to know of a GPU to choose its tiles."""
+"""The facts about a GPU from which the library chooses tiles: its target, SMs and shared memory."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class Machine:
     shared_bytes: int
 
     @property
-    def has_copy_engine(self) -> bool:
+    def has_tma(self) -> bool:
         return targets.find(self.target).has_bulk_copies
 
 

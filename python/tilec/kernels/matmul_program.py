@@ -83,7 +83,7 @@ def program(problem: Problem, tiles: Tiles) -> Any:
         return (n, k) if is_column_major else (k, n)
 
     def as_computed(m: Any, n: Any) -> tuple[Any, Any]:
-        """Also its own inverse."""
+        """Swaps the pair if the kernel computes the transposed product."""
         return (n, m) if tiles.is_swapped else (m, n)
 
     def multiply(a: Any, b: Any, c: Any, clear: bool) -> None:

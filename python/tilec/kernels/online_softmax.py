@@ -1,4 +1,4 @@
-"""A softmax over rows whose elements arrive a tile at a time."""
+"""Online softmax: the running maximum and sum of rows whose elements arrive a tile at a time."""
 
 from typing import Any
 

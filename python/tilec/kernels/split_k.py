@@ -1,7 +1,8 @@
-"""Lets several blocks share a tile of a product, each with a part of K, in one launch.
+"""Split-K in one launch: several blocks share a tile of a product, each with a part of K.
 
-Every block writes its sums to scratch memory and counts itself in. The last to arrive adds them all up, in a
-fixed order, and sets the count back to zero. No block waits, and no launch has to clear anything.
+Every block writes its sums to scratch memory and increments the tile's counter. The last to arrive adds them
+all up, in a fixed order, and sets the counter back to zero. No block waits, and no launch has to clear
+anything.
 """
 
 import functools
@@ -17,7 +18,10 @@ MAX_TILES = 1024
 
 @T.macro
 def is_last_to_arrive(sums: Any, Partials: Any, Arrivals: Any, tile: Any, split: Any) -> Any:
-    """If so, the fragment `sums` now holds the tile's total. `Partials` is (tiles, splits, *sums.shape)."""
+    """Whether this block is the tile's last. If so, the fragment `sums` now holds the tile's total.
+
+    `Partials` is (tiles, splits, *sums.shape).
+    """
     splits = Partials.shape[1]
     earlier = T.alloc_shared((1,), "int32")
     T.copy(sums, Partials[tile, split, :, :])
@@ -35,7 +39,7 @@ def is_last_to_arrive(sums: Any, Partials: Any, Arrivals: Any, tile: Any, split:
 
 
 def arrivals(device: torch.device) -> torch.Tensor:
-    """Counts that are zero, and that nothing running at the same time uses."""
+    """Arrival counters that are zero, and that no concurrent launch uses."""
     if device.type != "cuda" or torch.cuda.is_current_stream_capturing():
         # A graph can be replayed in any stream, so it gets counts of its own.
         return torch.zeros(MAX_TILES, dtype=torch.int32, device=device)

@@ -34,7 +34,7 @@ _LINE_BYTES, _MOST_K_BYTES = 128, 512
 _ENOUGH_STAGES, _MOST_STAGES = 5, 8
 #: Shared memory for barriers and alignment.
 SPARE_BYTES = 1024
-#: The copy engine takes each row of the result from two buffers of 128 bytes.
+#: A TMA store stages each row of the result in two buffers of 128 bytes.
 _STAGING_BYTES = 256
 #: The widest tile whose sums and latest product fit in registers together.
 _WIDEST_PROMOTED = 208
@@ -73,11 +73,7 @@ def _with_pipeline(
 ) -> Tiles | None:
     """The deepest step that leaves enough stages, or else the shallowest. None if two do not fit."""
     size, is_swapped = dtype(problem.a_dtype).bytes, m < ROWS
-    room = (
-        machine.shared_bytes
-        - SPARE_BYTES
-        - (m * _STAGING_BYTES if splits == 1 and machine.has_copy_engine else 0)
-    )
+    room = machine.shared_bytes - SPARE_BYTES - (m * _STAGING_BYTES if splits == 1 and machine.has_tma else 0)
     scale_bytes = 0
     if problem.a_scaling == "block":
         room, scale_bytes = room - 4 * n // _LEAST_STRIP * cdiv(problem.K, SCALE_BLOCK * splits), 4 * m

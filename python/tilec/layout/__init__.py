@@ -1,4 +1,13 @@
-"""Layout algebra, on plain values: which thread holds an element, and where memory keeps it."""
+"""Layouts and index arithmetic, as plain values without MLIR.
+
+    intervals, index         bounds of integers, and symbolic indices
+    distributed, coalesced   which thread and register hold each element of a fragment
+    reduction                how threads exchange the partial results of a reduction
+    shared, tmem, scales     where shared memory and tensor memory keep each element, and block scales
+
+Its modules import no other part of tilec. Programs also look up `tilec.layout.Layout` and its makers here, so
+the package forwards those names when they are first used.
+"""
 
 from __future__ import annotations
 

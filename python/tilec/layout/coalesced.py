@@ -1,4 +1,4 @@
-"""The layout for a tile that nothing else constrains."""
+"""The default layout of a fragment, in which a warp's accesses to memory coalesce."""
 
 from __future__ import annotations
 

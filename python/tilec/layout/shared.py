@@ -1,4 +1,8 @@
-"""Where shared memory keeps each element of a tile."""
+"""Maps an element's coordinates to its offset in shared memory: row-major, swizzled, or by a formula.
+
+A swizzled buffer is cut into panels of 16 to 128 bytes. Within a panel, the position of each chunk is xor-ed
+with bits of its row number, so that the chunks of one column fall in different banks.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +17,7 @@ from tilec.layout.index import Index, Variable, flatten
 
 #: A swizzle moves chunks of this many bytes, and leaves the bytes within one in order.
 CHUNK_BYTES = 16
-#: The chunks of the one other swizzle, whose panels are a whole line.
+#: One swizzle moves chunks of this size instead, in panels of 128 bytes.
 WIDE_CHUNK_BYTES = 32
 #: A swizzle repeats after this many rows.
 PERIOD_ROWS = 8
@@ -65,7 +69,7 @@ class SharedLayout:
 
     @property
     def is_row_major(self) -> bool:
-        """Whether that is so of every element, however the layout says it."""
+        """Whether every element is at its row-major offset, however the layout is written."""
         grid = np.indices(self.shape, sparse=True)
         return bool(np.all(self.offset(grid) == flatten(grid, self.shape)))
 

@@ -1,4 +1,4 @@
-"""Shapes and strides, whose extents may be known only at run time."""
+"""Checks, compares and formats shapes and strides, whose extents may be run-time expressions."""
 
 from __future__ import annotations
 

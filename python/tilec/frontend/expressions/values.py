@@ -123,7 +123,7 @@ class Scalar(Value):
 
     @property
     def is_position(self) -> bool:
-        """Whether it counts or measures, so that wrapping around is never what its author means."""
+        """Whether it is an index or a size, as opposed to data or a hash. A position must never wrap."""
         is_data = self.ingredients & (Ingredient.COUNTER | Ingredient.LOAD) == Ingredient.LOAD
         return not (is_data or self.ingredients & Ingredient.HASH)
 

@@ -1,4 +1,7 @@
-"""Buffers, and the elements and regions that indexing them gives."""
+"""Buffers as a kernel sees them, and what indexing one gives.
+
+`A[i, j]` is a `Load`, `A[i, 0:64]` is a `Region`, and `A[i, j] = x` emits a `tile.store`.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Run-time control flow: branches, conditional expressions, loops, `break` and `continue`."""
+"""Traces run-time branches, conditional expressions, loops, `break` and `continue` into ops."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Kernel launches."""
+"""Traces `with T.Kernel(...)` into a `tile.kernel` op, and holds its grid, threads and cluster meanwhile."""
 
 from __future__ import annotations
 

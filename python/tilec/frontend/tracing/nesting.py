@@ -1,4 +1,11 @@
-"""Removes the nesting of parallel loops, which the dialect does not allow."""
+"""Removes nested `tile.parallel` loops from a traced function, since the dialect does not allow them.
+
+    for i in T.Parallel(m):          for i, j in T.Parallel(m, n):
+        for j in T.Parallel(n):  ->      ...
+            ...
+
+An inner loop that cannot be merged in this way becomes a serial loop.
+"""
 
 from __future__ import annotations
 

@@ -120,11 +120,12 @@ class Tracer(Builder):
         return node
 
     def defer(self, node: Scalar) -> None:
-        """The last is settled first, so a conditional expression gets to guard the loads in it."""
+        """Puts `node` off until `settle`. That emits the latest first, so a conditional guards its loads."""
         if self.kernel is not None:
             self.scope.waiting[id(node)] = node
 
     def settle(self) -> None:
+        """Emits every deferred load and conditional, before something changes memory."""
         scopes = [scope for scope in self.scope.outward() if scope.waiting]
         for scope in scopes:
             self.within(scope, functools.partial(self.values, list(scope.waiting.values())[::-1]))

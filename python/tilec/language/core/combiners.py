@@ -1,4 +1,4 @@
-"""The ways to combine two values, by their names in the dialect."""
+"""The operators that reductions and atomics combine values with, such as `add`, and their identities."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def identity(combiner: str, type: dtype) -> Scalar:
 
 
 def before_first(combiner: str, type: dtype) -> Scalar:
-    """What a reduction starts from. The maximum of only NaNs is a NaN, which `identity` would beat."""
+    """What a reduction starts from. It is NaN for a float maximum or minimum, so that only NaNs give NaN."""
     return (
         Constant(math.nan, type) if type.is_float and combiner in ("max", "min") else identity(combiner, type)
     )

@@ -1,4 +1,4 @@
-"""Programs, macros, and the types of their parameters."""
+"""Declares programs (`T.prim_func`), macros, and their parameters (`T.Tensor`, `T.dynamic`, `T.const`)."""
 
 from __future__ import annotations
 
@@ -118,5 +118,5 @@ def match_buffer(param: Any, shape: Any, dtype: Any = "float32", *, strides: Any
 
 
 def meta_var(value: Any) -> Any:
-    """Names an expression in place of its present value."""
+    """Makes a name stand for the expression itself, so that each use repeats its loads."""
     return Unevaluated(value) if isinstance(value, (Load, Operation)) else value

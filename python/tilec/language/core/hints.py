@@ -1,4 +1,4 @@
-"""Statements about a kernel, as opposed to steps in it."""
+"""Annotations of a kernel, such as `T.use_swizzle`, and the TileLang hints that tilec accepts and ignores."""
 
 from __future__ import annotations
 
@@ -83,5 +83,5 @@ def _unneeded(*arguments: Any, **keywords: Any) -> None:
 assume = func_attr = annotate_restrict_buffers = annotate_min_blocks_per_sm = _unneeded
 disable_warp_group_reg_alloc = no_set_max_nreg = _unneeded
 annotate_producer_reg_dealloc = annotate_consumer_reg_alloc = _unneeded
-# An effect happens where it is written.
+# The call in `T.evaluate(call)` has already been traced by then.
 evaluate = _unneeded

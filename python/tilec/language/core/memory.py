@@ -1,4 +1,4 @@
-"""Allocations, and other views of their bits."""
+"""Allocates buffers in each memory space, and views a buffer with another shape or dtype."""
 
 from __future__ import annotations
 

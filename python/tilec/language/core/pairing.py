@@ -1,4 +1,8 @@
-"""Matches the two sides of a copy, and walks over regions element by element."""
+"""Gives the two regions of a copy equal extents, and loops over their elements together.
+
+In `T.copy(A[i, j], tile)`, for instance, the point `A[i, j]` becomes a region with the shape of `tile`.
+Atomics on regions pair their operands in the same way.
+"""
 
 from __future__ import annotations
 
@@ -142,7 +146,7 @@ def pair(src: Any, dst: Any, what: str, allows_tmem: bool = False) -> tuple[Side
 def snapshot(source: Side, target: Side) -> Side:
     """`source`, or a copy of it if writing `target` element by element might change it.
 
-    Whether two tensors overlap is known only at a launch, so a pass sees to those.
+    Whether two tensors overlap is known only at a launch, so a pass handles that case.
     """
     buffer, other = source.region.buffer, target.region.buffer
     if buffer.space == GLOBAL or base_of(buffer.handle()) != base_of(other.handle()) or not source.dims:
@@ -194,7 +198,7 @@ def _spread(point: Region, other: Region, what: str) -> Region:
         return point
     rank, extents = len(point.origin), other.extents
     if len(extents) > rank:
-        # What NumPy would drop goes first, and then no more than must. So a column stays a column.
+        # Drop the indexed dimensions first, as NumPy does, and then as few as possible. Columns stay columns.
         dims = [dim for dim in range(len(extents)) if dim in other.long_dims or dim not in other.indexed_dims]
         dropped = [dim for dim in dims if dim not in other.long_dims][: max(len(dims) - rank, 0)]
         extents = tuple(extents[dim] for dim in dims if dim not in dropped)

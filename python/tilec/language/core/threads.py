@@ -1,4 +1,4 @@
-"""Kernels, and the indices of their blocks and threads."""
+"""`T.Kernel`, and the functions that give the indices of a block, a thread, a lane and a warp."""
 
 from __future__ import annotations
 

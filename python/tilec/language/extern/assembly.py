@@ -1,4 +1,4 @@
-"""Inline assembly."""
+"""`T.inline_asm`: inline assembly, with an optional equivalent for the simulator and other vendors."""
 
 from __future__ import annotations
 

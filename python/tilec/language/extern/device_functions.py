@@ -1,4 +1,4 @@
-"""The CUDA device functions that `T.call_extern` knows. No C source is compiled, so it knows no others."""
+"""`T.call_extern`, and the table of CUDA device functions that it can call, since no C is compiled."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""CUDA's intrinsics. Where LLVM would not find the one instruction, it is named in assembly."""
+"""CUDA's intrinsics, written in the language. Where LLVM would miss the single instruction, in PTX too."""
 
 from __future__ import annotations
 
@@ -106,7 +106,7 @@ def dp4a(x: Any, y: Any, total: Any) -> Any:
 
 
 def _fused(x: Any, y: Any, z: Any) -> Any:
-    """In float32, the sum would be rounded a first time."""
+    """`x * y + z` in float64, since float32 would round the sum before its conversion to 16 bits."""
     return cast(cast(x, "float64") * cast(y, "float64") + cast(z, "float64"), z.dtype)
 
 

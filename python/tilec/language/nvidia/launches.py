@@ -1,4 +1,4 @@
-"""What a kernel asks of its launch: clusters, an early start, and room in the L2 cache."""
+"""Launch features: thread block clusters, programmatic dependent launch (PDL) and L2 persistence."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def cluster_arrive() -> None:
 
 
 def cluster_arrive_relaxed() -> None:
-    """Arrives without showing this thread's writes to the others."""
+    """Arrives without making this thread's writes visible to the other blocks."""
     _order("T.cluster_arrive_relaxed", "tile.cluster_arrive", relaxed=True)
 
 
@@ -64,7 +64,7 @@ def cluster_wait() -> None:
 
 
 def cluster_sync() -> None:
-    """Waits for every thread of the cluster. What any of them wrote before it, all of them see after it."""
+    """Waits for every thread of the cluster. Writes before it are visible to all of them after it."""
     _order("T.cluster_sync", "tile.cluster_arrive")
     _order("T.cluster_sync", "tile.cluster_wait")
 

@@ -1,4 +1,4 @@
-"""Barriers in shared memory, by which groups of threads and the copy engine signal to each other."""
+"""Allocates, signals and awaits mbarriers, by which threads, TMA and tensor cores synchronise."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def alloc_barrier(arrive_count: int | Sequence[int]) -> Barriers:
 
 
 def alloc_cluster_barrier(arrive_count: int | Sequence[int]) -> Barriers:
-    """In a kernel with `use_2cta`, the even block's counts the bytes that both blocks of a pair load."""
+    """With `use_2cta`, the even block's barrier counts the bytes that both blocks of its pair load."""
     return _allocate(arrive_count, is_of_cluster=True)
 
 
@@ -93,7 +93,7 @@ def cp_async_barrier_noinc(barrier: Any) -> None:
 
 
 def tcgen05_mma_arrive(mbar: Any, arrive_2cta: bool = False) -> None:
-    """One arrival, here or in each block of the pair, once the gemms into tensor memory so far have ended."""
+    """`tcgen05.commit`: arrives once, here or in both blocks of the pair, when the earlier gemms finish."""
     what, is_pair = "T.tcgen05_mma_arrive", bool(checks.static_integer(arrive_2cta, "`arrive_2cta`"))
     if is_pair:
         require_pairs(f"{what} with `arrive_2cta`")

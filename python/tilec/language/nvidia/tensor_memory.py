@@ -1,4 +1,4 @@
-"""Blackwell's tensor memory, and the gemms into it that their author schedules."""
+"""Allocates Blackwell's tensor memory, and starts the `tcgen05.mma` gemms that an author schedules."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class TensorMemory(Buffer):
 
 
 def alloc_tmem(shape: Any, dtype: Any) -> Buffer:
-    """A tile beside the tensor cores. Dimensions before the last two make an array of tiles."""
+    """Allocates a tile in tensor memory. Dimensions before the last two make an array of tiles."""
     extents, type = as_shape(shape), as_dtype(dtype)
     if type.lanes > 1 or type.bits not in (8, 16, CELL_BITS) or not (type.is_float or type.is_integer):
         raise error(f"tensor memory holds numbers of 8, 16 or {CELL_BITS} bits, but got {type}")
@@ -67,7 +67,7 @@ def deallocate_tmem(tmem: Any) -> None:
 
 
 def tcgen05_before_thread_sync() -> None:
-    """The compiler puts both of these fences around every use of tensor memory."""
+    """Emits nothing, since the compiler puts both fences around every use of tensor memory."""
     current().require_kernel("a tcgen05 fence")
 
 
@@ -76,7 +76,7 @@ tcgen05_after_thread_sync = tcgen05_before_thread_sync
 
 @contextlib.contextmanager
 def issuing(what: str, use_2cta: Any, mbar: Any = None) -> Iterator[bool]:
-    """Runs the body in the blocks that start an instruction, and tells it whether they do so for a pair."""
+    """Runs the body in the blocks that issue a tcgen05 instruction, and yields whether it is for a pair."""
     current().require_block(what)
     is_pair = bool(checks.static_integer(use_2cta, "`use_2cta`"))
     if is_pair:
@@ -102,7 +102,7 @@ def tcgen05_gemm(
 ) -> None:
     """Has one thread start `T.gemm` into tensor memory, and arrive at `mbar` when it has finished.
 
-    With `use_2cta` the block of even rank does so for itself and the next, and each has one half of B's N.
+    With `use_2cta` the block of even rank starts it for its pair, and each block holds half of B along N.
     """
     check_annotations(annotations, "T.tcgen05_gemm")
     with issuing("T.tcgen05_gemm", use_2cta, mbar) as is_pair:

@@ -1,4 +1,4 @@
-"""Block scales that their author brings to tensor memory, and the gemms that take them from there."""
+"""Copies block scales to tensor memory by hand, and starts the `tcgen05.mma` gemms that read them there."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Warpgroups with roles of their own, and the asynchronous instructions that their author schedules."""
+"""Warp specialisation by hand: `T.ws`, `setmaxnreg`, and asynchronous TMA copies and wgmmas."""
 
 from __future__ import annotations
 
@@ -83,7 +83,7 @@ def dec_max_nreg(reg_count: int) -> None:
     set_max_nreg(reg_count, False)
 
 
-# The copy engine
+# TMA
 
 
 def tma_copy(
@@ -96,10 +96,10 @@ def tma_copy(
     eviction_policy: str | None = None,
     annotations: Any = None,
 ) -> None:
-    """Has one thread start a copy, or the first of every `leader_scope_threads`.
+    """Starts a TMA copy from one thread, or from the first of every `leader_scope_threads`.
 
     A load adds its bytes to the current phase of `barrier`, but does not arrive there. A store is one group
-    for `T.tma_store_wait`. The blocks whose ranks are in `cluster_mask` all get the lowest one's load.
+    for `T.tma_store_wait`. With `cluster_mask`, the lowest block in it multicasts its load to them all.
     """
     tracer = current()
     tracer.require_block("T.tma_copy")
@@ -135,7 +135,7 @@ def tma_copy(
 
 
 def _multicast(cluster_mask: Any) -> list[Scalar]:
-    """The op's optional operand."""
+    """The mask as the op's optional operand: none, unless the cluster has several blocks."""
     if cluster_mask is None:
         return []
     mask = checks.integer(cluster_mask, "`cluster_mask`")
@@ -153,7 +153,7 @@ def tma_store_wait(count: int = 0, read: bool = True) -> None:
 
 
 def fence_proxy_async() -> None:
-    """Shows this thread's writes to the copy engine and to wgmma. The compiler also adds these itself."""
+    """Makes this thread's writes visible to TMA and wgmma. The compiler also adds such fences itself."""
     current().require_kernel("T.fence_proxy_async")
     current().effect("tile.fence")
 
@@ -183,7 +183,7 @@ def wgmma_gemm(
 
 
 def wait_wgmma(id: int) -> None:
-    """Waits until at most `id` of the warpgroup's gemms, the latest, are unfinished."""
+    """Waits for all but the latest `id` of the warpgroup's gemms."""
     _await("T.wait_wgmma", "gemm", id)
 
 

@@ -1,4 +1,4 @@
-"""Reductions along an axis of the block's threads, with any associative and commutative function."""
+"""`T.tvm_thread_allreduce`: a reduction across threads, with any associative and commutative function."""
 
 from __future__ import annotations
 
@@ -100,7 +100,7 @@ def _within_warps(reducer: comm_reducer, values: list[Scalar], stride: int, lane
     tracer, mask = current(), conversions.cast(-1, UINT32)
     kernel = tracer.require_kernel("T.tvm_thread_allreduce")
     if kernel.threads % WARP_SIZE or tracer.early_return or tracer.scope.kind is not Kind.KERNEL:
-        # The warp's other groups may not be here.
+        # The warp's other lanes may be inactive, so the mask names only this group.
         group = conversions.cast(sum(1 << lane * stride for lane in range(lanes)), UINT32)
         first = kernel.thread % WARP_SIZE - kernel.thread // stride % lanes * stride
         mask = group << conversions.cast(first, UINT32)

@@ -22,7 +22,7 @@ _SIGN = conversions.cast(2**31, UINT32)
 
 
 def sync_grid() -> None:
-    """Waits for every block of the grid. What any thread wrote before it, all of them see after it.
+    """Waits for every block of the grid. Writes before it are visible to every thread after it.
 
     One thread of each block adds to a counter. The addends sum to 2**31, so the counter's sign flips
     when the last block arrives, and its other bits are then zero again for the next barrier.

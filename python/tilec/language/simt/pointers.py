@@ -1,6 +1,7 @@
-"""Pointers, which are how the instructions of one thread or warp name their operands.
+"""Pointers, by which the instructions of one thread or warp name their operands.
 
-A pointer is an element of a buffer. Offsets count elements in row-major order, before any layout applies.
+A pointer is a buffer and the indices of an element. Offsets count elements in row-major order, before any
+layout applies.
 """
 
 from __future__ import annotations

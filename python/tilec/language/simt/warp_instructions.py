@@ -1,4 +1,4 @@
-"""The copy and matrix instructions of one thread or one warp. See docs/threads.md."""
+"""`cp.async`, `ldmatrix`, `mma.sync` and MFMA, as calls of one thread or warp. See docs/threads.md."""
 
 from __future__ import annotations
 
@@ -149,7 +149,7 @@ def emit_mma(
     saturate: Any = False,
     rounds: bool = False,
 ) -> None:
-    """`places` has a pointer and an offset for A, B and C. Unless it `rounds`, `float32` is truncated."""
+    """`places` has a pointer and an offset for A, B and C. Without `rounds`, TF32 is by truncation."""
     _require_warp("T.ptx_mma")
     if (extents := re.fullmatch(r"m(\d+)n(\d+)k(\d+)", str(shape))) is None:
         raise error(f'the shape of T.ptx_mma is written like "m16n8k16", but is {shape!r}')

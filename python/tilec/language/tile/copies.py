@@ -1,4 +1,4 @@
-"""Operations that move or set tiles."""
+"""Copies, fills and transposes of tiles, and the `im2col` load of a convolution."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Printing and assertions."""
+"""`T.print` and `T.device_assert`."""
 
 from __future__ import annotations
 

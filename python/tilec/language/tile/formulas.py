@@ -1,4 +1,8 @@
-"""Reads the function of a layout as symbolic indices, and as tables over its shape."""
+"""Evaluates the Python function of a layout, to a table of its results and to symbolic indices.
+
+Over the shape (2, 3), `lambda i, j: [j * 2 + i]` gives the table `[0, 2, 4, 1, 3, 5]` and the index `2 * j +
+i`. A function that `Index` cannot express gives only the table.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +32,7 @@ class Formula:
     shape: tuple[int, ...]
     #: One row for each result, with a column for each element in row-major order.
     table: np.ndarray
-    #: None if the function does more than indices can.
+    #: None if `Index` cannot express the function.
     indices: list[Index] | None
 
     def element(self, position: int) -> tuple[int, ...]:
@@ -48,7 +52,10 @@ class Formula:
 def read(
     function: Callable[..., Sequence[Any]], shape: Sequence[int], by_element: bool = True
 ) -> Formula | None:
-    """None if the results are not numbers; or if they are not indices either, and not `by_element`."""
+    """Evaluates `function` symbolically, or failing that element by element if `by_element` allows.
+
+    Gives None if neither applies, or if a result depends on a run-time value.
+    """
     grid = np.indices(shape).reshape(len(shape), -1) if shape else np.zeros((0, 1), int)
     if (indices := _as_indices(function, shape)) is not None:
         rows = [np.broadcast_to(each.evaluate(lambda v: grid[v.source]), grid.shape[1]) for each in indices]

@@ -1,7 +1,7 @@
-"""Layouts, as a program states them.
+"""`T.Layout`, `T.Fragment` and `T.annotate_layout`, with which an author chooses where elements are kept.
 
-On a global tensor a layout is part of the program's meaning. Elsewhere it changes only where elements are
-kept, unless the program names a fragment's registers.
+On a global tensor a layout is part of the program's meaning. On other buffers it cannot change a result,
+unless the program names a fragment's registers.
 """
 
 from __future__ import annotations
@@ -157,7 +157,7 @@ class Fragment(Layout):
         return Fragment(self.shape, forward, replicate=self.replicate_size * replicate)
 
     def attribute(self, shape: tuple[int, ...], name: str) -> tuple[ir.Attribute, int | None]:
-        """See `stated.distributed`. Any leading dimensions of `shape` go in further slots."""
+        """See `stated_layouts.distributed`. Any leading dimensions of `shape` go in further slots."""
         leading = len(shape) - len(self.shape)
 
         def place(*indices: Any) -> list[Any]:
@@ -226,7 +226,7 @@ def annotate_layout(layout_map: Mapping[Buffer, Any]) -> None:
         if not isinstance(buffer, Buffer) or not callable(given):
             raise error(f"T.annotate_layout maps buffers to layouts, but got {buffer!r}: {given!r}")
         if buffer.space == TMEM:
-            continue  # The tensor cores decide, and no index shows it.
+            continue  # The hardware fixes this layout, and no program can observe it.
         layout = given if isinstance(given, Layout) else Layout(buffer.shape, given)
         if isinstance(layout, Fragment) != (buffer.space == FRAGMENT):
             kind = "T.Fragment" if buffer.space == FRAGMENT else "T.Layout"

@@ -1,4 +1,4 @@
-"""Loops."""
+"""The loops of the language: `T.serial`, `T.unroll`, `T.Parallel`, `T.Pipelined` and their relatives."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def unroll(
     unroll_factor: int | None = None,
     annotations: Any = None,
 ) -> Loop:
-    """A serial loop that the compiler should unroll. With a factor it is left to judge."""
+    """A serial loop that the compiler should unroll. Given a factor, the compiler decides by itself."""
     return _serial(start, stop, step, "tile.unroll" if unroll_factor is None else None)
 
 

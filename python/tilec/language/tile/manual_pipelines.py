@@ -1,4 +1,12 @@
-"""Reads the lists of a manual schedule. The pass that applies it checks them against the statements."""
+"""Turns the `order`, `stage` and `group` lists of `T.Pipelined` into attributes of `tile.pipeline`.
+
+The attributes have one entry for each statement of the loop:
+
+    group=[[0, 1], [2]], stage=[0, 1], order=[1, 0]
+    ->  statement_stages = [0, 0, 1], statement_order = [1, 2, 0]
+
+The pass that applies them checks them against the statements.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Matrix multiplication."""
+"""`T.gemm`, and the checks and emission of a `tile.gemm` op that every kind of gemm shares."""
 
 from __future__ import annotations
 
@@ -112,7 +112,7 @@ def gemm(
 
 
 def check_annotations(annotations: Any, what: str) -> None:
-    """Refuses those with which TileLang's gemm would be another operation. The others are hints."""
+    """Refuses the annotations that would make TileLang's gemm another operation. The others are hints."""
     if annotations is not None and not isinstance(annotations, Mapping):
         raise error(f"`annotations` of {what} must be a dict, but is {annotations!r}")
     for key, call in _CALLS_FOR_ANNOTATIONS.items():
@@ -132,7 +132,7 @@ def emit_gemm(
     is_pair: bool = False,
     scales: Callable[[Product], Scales] | None = None,
 ) -> None:
-    """`manual` is where the instruction that the author asked for has its accumulator.
+    """Emits a `tile.gemm`. If the author chose the instruction, `manual` is its accumulator's memory space.
 
     `scales` checks the dtypes of a block-scaled gemm, and gives its further operands.
     """

@@ -1,4 +1,4 @@
-"""Matrix multiplication of narrow floats that share a scale in each block along K."""
+"""Block-scaled gemms, whose narrow floats share a scale in each block along K."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
-"""Checks the layouts that a program states, and turns them into attributes.
+"""Checks a layout that an author wrote, and turns it into a layout attribute.
 
-One that the compiler has no form for becomes the reason why, which ends as a remark.
+If no attribute can express it, the result is a string attribute with the reason, which becomes a remark.
 """
 
 from __future__ import annotations

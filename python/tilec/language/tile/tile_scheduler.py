@@ -1,4 +1,4 @@
-"""Loops in which a fixed number of blocks share many tiles."""
+"""Tile schedulers for persistent kernels, in which a fixed number of blocks each work through many tiles."""
 
 from __future__ import annotations
 
