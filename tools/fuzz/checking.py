@@ -43,7 +43,7 @@ _MOST_MEANT = 8
 class Verdict(enum.StrEnum):
     OK = "ok"
     WRONG = "wrong result"
-    REPORT = "sanitiser report"
+    REPORT = "sanitizer report"
     HANG = "hang"
     INTERNAL = "internal error"
     REFUSAL = "refusal"
