@@ -1,4 +1,6 @@
-"""What keeps LLVM and ptxas quick on a long kernel leaves its result, and a short kernel's code, alone."""
+"""A long kernel computes the right result, and `explain()` says which optimisations its size changed."""
+
+import gc
 
 import pytest
 import torch
@@ -6,6 +8,7 @@ from harness import integers
 
 import tilec
 import tilec.language as T
+from tilec.compiler import stages
 
 
 def gemms(steps, is_conditional=False):
@@ -23,37 +26,28 @@ def gemms(steps, is_conditional=False):
     return program
 
 
-def loops(steps):
+def gemms_in_branches(steps):
+    return gemms(steps, is_conditional=True)
+
+
+def loops(steps, has_barriers=False):
     @T.prim_func
-    def program(A: T.Tensor((64, 128)), n: T.int32):
+    def program(A: T.Tensor((128, 128)), n: T.int32):
         with T.Kernel(1, threads=128):
             for step in [*range(steps)]:
                 for k in T.serial(n):
-                    for j in T.Parallel(128):
-                        A[step, j] += A[k, j]
+                    A[step, T.get_thread_binding()] += A[k, T.get_thread_binding()]
+                    if has_barriers:
+                        T.sync_threads()
 
     return program
 
 
-@pytest.mark.parametrize("is_conditional", [False, True])
-def test_thirty_gemms_into_one_accumulator(run, is_conditional):
-    arguments = integers(64, 16, dtype=torch.float16), torch.zeros(64, 32), 16 * 27
-    kernel = run.like_serial_reading(gemms(30, is_conditional), *arguments)
-    assert "serialised" not in kernel.explain()
+def loops_with_barriers(steps):
+    return loops(steps, has_barriers=True)
 
 
-def test_forty_loops(run):
-    run.like_serial_reading(loops(40), integers(64, 128, dtype=torch.float32), 1)
-
-
-@pytest.mark.parametrize(("steps", "cuts"), [(23, 0), (50, 2)])
-def test_a_long_chain_of_wgmmas_is_awaited_and_cut(steps, cuts):
-    ptx = tilec.compile(gemms(steps), target="sm_90a").asm["ptx"]
-    assert ptx.count("trap;") == cuts and ptx.count("wgmma.wait_group") == cuts + 1
-
-
-@pytest.mark.parametrize("steps", [20, 60])
-def test_a_long_chain_of_shuffles_is_cut_before_hopper(run, steps):
+def shuffles(steps):
     @T.prim_func
     def program(A: T.Tensor((4, 32), "int32")):
         with T.Kernel(1, threads=128):
@@ -63,40 +57,46 @@ def test_a_long_chain_of_shuffles_is_cut_before_hopper(run, steps):
                 value = T.warp_reduce_sum(T.float32(value % 7 + lane + step)).astype("int32")
             A[row, lane] = value
 
-    a = integers(4, 32, dtype=torch.int32)
-    expected = a
-    for step in range(steps):
-        expected = (expected % 7 + torch.arange(32) + step).sum(1, keepdim=True).expand(4, 32).int()
-    cuts = run(program, a).get_kernel_source().count("trap;")
-    assert torch.equal(a, expected)
-    assert cuts == (5 * steps // 128 if run.target.startswith("sm_8") else 0)
+    return program
 
 
-@pytest.mark.parametrize(("steps", "is_rolled"), [(4, False), (40, True)])
-def test_ptxas_unrolls_only_a_few_loops(steps, is_rolled):
-    ptx = tilec.compile(loops(steps), target="sm_80").asm["ptx"]
-    assert (ptx.count("nounroll") >= steps) == is_rolled
-
-
-def test_the_coalescers_limit_does_not_outlast_its_kernel(monkeypatch):
-    monkeypatch.setenv("TILELANG_DISABLE_CACHE", "1")
-    before = tilec.compile(gemms(160), target="sm_90a").asm["ptx"]
-    assert "v_mfma" in tilec.compile(gemms(20, is_conditional=True), target="gfx942").asm["amdgcn"]
-    assert tilec.compile(gemms(160), target="sm_90a").asm["ptx"] == before
-
-
-@pytest.mark.parametrize(("values", "is_cut"), [(40, False), (250, True)])
-def test_a_crowded_block_is_cut_for_amd(values, is_cut):
+def hashes(steps):
     @T.prim_func
-    def program(A: T.Tensor((256, 64))):
+    def program(A: T.Tensor((128,), "uint32")):
+        with T.Kernel(1, threads=128):
+            value = A[T.get_thread_binding()]
+            for _ in [*range(steps)]:
+                value = (value ^ value >> 3) * value
+            A[T.get_thread_binding()] = value
+
+    return program
+
+
+def live_values(count):
+    @T.prim_func
+    def program(A: T.Tensor((512, 64))):
         with T.Kernel(1, threads=64):
-            tile = T.alloc_fragment((values, 64), "float32")
-            T.annotate_layout({tile: T.Fragment((values, 64), forward_fn=lambda i, j: (j, i))})
+            tile = T.alloc_fragment((count, 64), "float32")
+            T.annotate_layout({tile: T.Fragment((count, 64), forward_fn=lambda i, j: (j, i))})
             T.copy(A[0, 0], tile)
             T.sync_threads()
             T.copy(tile, A[1, 0])
 
-    assert ("s_cbranch" in tilec.compile(program, target="gfx942").asm["amdgcn"]) == is_cut
+    return program
+
+
+def guarded_loads(steps):
+    @T.prim_func
+    def program(A: T.Tensor((4096, 64)), B: T.Tensor((32, 64)), n: T.int32):
+        with T.Kernel(1, threads=128):
+            total = T.alloc_fragment((32, 64), "float32")
+            T.clear(total)
+            for step in [*range(steps)]:
+                for i, j in T.Parallel(32, 64):
+                    total[i, j] += A[step + i * n, j * n]
+            T.copy(total, B)
+
+    return program
 
 
 def row_shares(elements, dtype="float32", has_gemm=False):
@@ -118,18 +118,119 @@ def row_shares(elements, dtype="float32", has_gemm=False):
 
 
 @pytest.mark.parametrize(
-    ("elements", "dtype", "is_in_memory"),
-    [(512, "float32", False), (771, "float32", True), (1540, "float16", True)],
+    ("write", "gpu", "steps", "remark"),
+    [
+        (gemms, "sm_90a", 30, "in separate parts, because it has very many wgmmas"),
+        (shuffles, "sm_80", 30, "in separate parts, because it has very many shuffles"),
+        (live_values, "gfx942", 250, "in separate parts, because it has very many live values"),
+        (gemms_in_branches, "gfx942", 20, "LLVM coalesces fewer register copies"),
+        (loops, "sm_80", 40, "ptxas unrolls no loop"),
+        (loops_with_barriers, "sm_80", 70, "LLVM skips loop rotation"),
+        (hashes, "sm_80", 30, "LLVM skips sparse constant propagation"),
+        (hashes, "sm_80", 200, "LLVM skips strength reduction"),
+        (guarded_loads, "sm_80", 14, "arithmetic stays next to its guarded loads"),
+    ],
+    ids=lambda value: getattr(value, "__name__", value),
 )
-def test_a_fragment_far_larger_than_the_registers_stays_in_memory(run, elements, dtype, is_in_memory):
+def test_only_a_long_kernel_has_the_remark(write, gpu, steps, remark):
+    assert "because" not in tilec.compile(write(2), target=gpu).explain()
+    assert remark in tilec.compile(write(steps), target=gpu).explain()
+
+
+def test_a_kernel_from_the_disk_cache_has_the_remark(monkeypatch):
+    program = hashes(31)
+
+    def explain():
+        return tilec.compile(program, target="sm_80").explain()
+
+    fresh = explain()
+    gc.collect()  # A live kernel would share its variant.
+    monkeypatch.delattr(stages, "emit")
+    assert explain() == fresh and "LLVM skips" in fresh
+
+
+@pytest.mark.parametrize("is_conditional", [False, True])
+def test_thirty_gemms_into_one_accumulator(run, is_conditional):
+    arguments = integers(64, 16, dtype=torch.float16), torch.zeros(64, 32), 16 * 27
+    kernel = run.like_serial_reading(gemms(30, is_conditional), *arguments)
+    assert "serialised" not in kernel.explain()
+
+
+def test_forty_loops(run):
+    run.like_serial_reading(loops(40), integers(128, 128), 1)
+
+
+def test_a_long_chain_of_shuffles(run):
+    expected = a = integers(4, 32, dtype=torch.int32)
+    for step in range(30):
+        expected = (expected % 7 + torch.arange(32) + step).sum(1, keepdim=True).expand(4, 32).int()
+    run(shuffles(30), a)
+    assert torch.equal(a, expected)
+
+
+def test_a_long_amd_kernel_does_not_change_the_next_kernels_code(monkeypatch):
+    monkeypatch.setenv("TILELANG_DISABLE_CACHE", "1")
+    before = tilec.compile(gemms(160), target="sm_90a").asm["ptx"]
+    assert "coalesces fewer" in tilec.compile(gemms_in_branches(20), target="gfx942").explain()
+    assert tilec.compile(gemms(160), target="sm_90a").asm["ptx"] == before
+
+
+def assert_stays_in_memory(run, elements, dtype):
     a = integers(1, 128 * elements, dtype=getattr(torch, dtype))
     expected = (a.float() - a.float().sum()).to(a.dtype)
     kernel = run(row_shares(elements, dtype), a, torch.zeros(64, 32))
     assert torch.equal(a, expected)
+    assert "stays in local memory" in kernel.explain() and "alloca" in kernel.asm["llir"]
+
+
+def test_a_fragment_far_larger_than_the_registers_stays_in_memory(run):
+    assert_stays_in_memory(run, 771, "float32")
+
+
+def test_a_huge_fragment_of_16_bit_elements_stays_in_memory(hopper):
+    assert_stays_in_memory(hopper, 1540, "float16")
+
+
+@pytest.mark.parametrize(
+    ("gpu", "elements", "has_gemm", "is_in_memory"),
+    [("sm_80", 512, False, False), ("sm_80", 772, True, True), ("sm_90a", 772, True, False)],
+)
+def test_only_a_huge_fragment_with_no_wgmma_beside_it_stays_in_memory(gpu, elements, has_gemm, is_in_memory):
+    kernel = tilec.compile(row_shares(elements, has_gemm=has_gemm), target=gpu)
     assert ("alloca" in kernel.asm["llir"]) == is_in_memory
 
 
-@pytest.mark.parametrize(("gpu", "is_in_memory"), [("sm_80", True), ("sm_90a", False)])
-def test_no_fragment_is_held_in_memory_beside_asynchronous_gemms(gpu, is_in_memory):
-    kernel = tilec.compile(row_shares(772, has_gemm=True), target=gpu)
-    assert ("alloca" in kernel.asm["llir"]) == is_in_memory
+@pytest.mark.parametrize("hazard", ["read", "write", "one thread", "atomic", "reused bytes"])
+def test_one_hazard_among_many_accesses_gets_its_barrier(run, hazard):
+    """The sanitizer reports the race if the search among the earlier accesses misses it."""
+
+    @T.prim_func
+    def program(A: T.Tensor((32, 64), "int32"), B: T.Tensor((32, 64), "int32")):
+        with T.Kernel(1, threads=64):
+            rows, tx = T.alloc_shared((32, 64), "int32"), T.get_thread_binding()
+            if hazard != "read":
+                T.copy(A, rows)
+                T.sync_threads()
+            for row in [*range(32)]:
+                for j in T.Parallel(64):
+                    if hazard == "read":
+                        rows[row, j] = A[row, j] + 1
+                    elif hazard == "atomic":
+                        T.atomic_add(rows[row, j], 1)
+                    else:
+                        B[row, j] = rows[row, j]
+            if hazard == "one thread":
+                if tx == 0:
+                    rows[3, 63] = 7
+            elif hazard == "reused bytes":
+                other = T.alloc_shared((32, 64), "int32")
+                other[3, 63 - tx] = tx
+                A[0, tx] = other[3, tx]
+            else:
+                for j in T.Parallel(64):
+                    if hazard == "write":
+                        rows[3, 63 - j] = j
+                    else:
+                        B[0, j] = rows[3, 63 - j]
+
+    run.like_serial_reading(program, integers(32, 64, dtype=torch.int32), torch.zeros(32, 64).int())
