@@ -23,13 +23,16 @@ from tilec.passes import decompose, pipeline
 from tilec.runtime.target import current_gpu
 from tilec.targets import NAMES
 
+#: Two for each target. The kernel of seed 14 has long serial loops, which take seconds to simulate.
+SEEDS = [*range(14), 29, 15, 16, 17]
+
 
 @pytest.mark.parametrize(
     "write", [generate, lambda seed, _: generate_scalars(seed)], ids=["tiles", "scalars"]
 )
 def test_sample(tmp_path, write):
     gpu, trials = current_gpu(), []
-    for seed, target in enumerate(NAMES * 2):
+    for seed, target in zip(SEEDS, NAMES * 2, strict=True):
         uses_gpu = gpu is not None and gpu.runs(target)
         trials.append((seed, Trial(write(seed, target), target, seed % 4 == 0, uses_gpu)))
     campaign = Campaign(tmp_path, limit_seconds=300, shrink_seconds=0)
