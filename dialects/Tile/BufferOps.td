@@ -70,6 +70,10 @@ def Tile_AllocOp : Tile_Op<"alloc"> {
     its columns is in the upper 64 lanes. In swizzled shared memory, `unpacked`
     leaves 8 bytes free after every 16 elements of 4 bits.
 
+    A `staging` buffer in shared memory is read only by TMA stores, which take
+    all that is written to it. With `band`, each warp writes and stores its own
+    that many rows, so that accesses to the buffer need only warp barriers.
+
     ```mlir
     %acc = tile.alloc "acc" : memref<64x64xf32, #tile.scope<fragment>>
     ```
@@ -80,7 +84,8 @@ def Tile_AllocOp : Tile_Op<"alloc"> {
                             Tile_MappedAttr]>>:$layout,
     OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$stages,
     OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$offset,
-    UnitAttr:$unpacked, UnitAttr:$folded);
+    UnitAttr:$unpacked, UnitAttr:$folded, UnitAttr:$staging,
+    OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$band);
   let results = (outs Res<Tile_BufferIn<["Shared", "Fragment", "Local", "Tmem"],
                                         "buffer outside global memory">,
                           "", [MemAlloc]>:$result);

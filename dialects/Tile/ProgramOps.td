@@ -74,7 +74,8 @@ def Tile_PipelineOp : Tile_LoopOp<"pipeline"> {
     A manual schedule has an entry in `statement_stages` and `statement_order`
     for each statement of the body. Step `t` runs the statements in that order,
     each for iteration `t` less its stage. -1 in both marks a load that runs ahead
-    by `stages`. The first pass applies the schedule and removes it.
+    by `stages`. A pass applies the schedule and removes it. If that changed the
+    order, it marks the loop `manual`, and no later pass reorders it.
 
     ```mlir
     tile.pipeline %k = %c1 to %m {
@@ -85,7 +86,8 @@ def Tile_PipelineOp : Tile_LoopOp<"pipeline"> {
   let arguments = (ins I32:$start, I32:$stop,
                        ConfinedAttr<I64Attr, [IntNonNegative]>:$stages,
                        OptionalAttr<DenseI64ArrayAttr>:$statement_stages,
-                       OptionalAttr<DenseI64ArrayAttr>:$statement_order);
+                       OptionalAttr<DenseI64ArrayAttr>:$statement_order,
+                       UnitAttr:$manual);
 }
 
 def Tile_YieldOp : Tile_Op<"yield", [
@@ -112,8 +114,12 @@ def Tile_CopyOp : Tile_Op<"copy"> {
     `target[i...] = convert(source[i...])`, for two buffers of the same static
     shape. All of the source is read before any of the target is written. If a
     side is local, each thread makes the whole copy by itself. `layout` is as on
-    `tile.parallel`, and `no_bulk` keeps the copy off the bulk copy engine.
-    `eviction` is a hint for the side that is in global memory.
+    `tile.parallel`, and `no_bulk` keeps the copy off TMA. `eviction` is a hint
+    for the side that is in global memory.
+
+    A copy to or from tensor memory is a fence, its instructions, a wait for
+    them, and another fence. A pass sets `skip_first_fence`, `skip_wait` and
+    `skip_last_fence` where a neighbouring copy's do the same work.
 
     ```mlir
     tile.copy %shared to %fragment
@@ -123,7 +129,8 @@ def Tile_CopyOp : Tile_Op<"copy"> {
   let arguments = (ins Arg<Tile_AnyBuffer, "", [MemRead]>:$source,
                        Arg<Tile_AnyBuffer, "", [MemWrite]>:$target,
                        OptionalAttr<Tile_DistributedAttr>:$layout,
-                       UnitAttr:$no_bulk,
+                       UnitAttr:$no_bulk, UnitAttr:$skip_first_fence,
+                       UnitAttr:$skip_wait, UnitAttr:$skip_last_fence,
                        OptionalAttr<Tile_EvictionAttr>:$eviction);
   let assemblyFormat = [{
     $source `to` $target attr-dict `:` type($source) `to` type($target)
@@ -182,6 +189,11 @@ def Tile_GemmOp : Tile_Op<"gemm", [AttrSizedOperandSegments]> {
     `rounded_a` and `rounded_b` say that the operand already holds TF32 values.
     With `truncate`, f32 operands lose their low bits instead of being rounded.
 
+    `starts_sum`, on a gemm into tensor memory that is directly in a loop, says
+    that what `c` held before the loop is dead. Under ping-pong scheduling, a
+    warpgroup waits for the one before it at the gemm with `ping_pong_wait`, and
+    lets the next go on after the gemm with `ping_pong_signal`.
+
     ```mlir
     tile.gemm %shared, %shared into %fragment {transpose_b}
         : memref<64x64xf16, #tile.scope<shared>>, memref<64x64xf16, #tile.scope<shared>>,
@@ -206,7 +218,9 @@ def Tile_GemmOp : Tile_Op<"gemm", [AttrSizedOperandSegments]> {
                                                  [DenseArrayCount<2>]>>:$warps,
                        UnitAttr:$manual, UnitAttr:$pair, UnitAttr:$async,
                        UnitAttr:$chained, UnitAttr:$rounded_a,
-                       UnitAttr:$rounded_b, UnitAttr:$truncate);
+                       UnitAttr:$rounded_b, UnitAttr:$truncate,
+                       UnitAttr:$starts_sum, UnitAttr:$ping_pong_wait,
+                       UnitAttr:$ping_pong_signal);
   let assemblyFormat = [{
     $a `,` $b `into` $c (`clear` $clear^)?
     (`scales` `(` $scale_a^ `,` $scale_b `:` type($scale_a) `,` type($scale_b) `)`)?

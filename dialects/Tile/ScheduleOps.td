@@ -36,7 +36,7 @@ def Tile_RolesOp : Tile_Op<"roles", [
   let summary = "Runs a producer beside the kernel's threads";
   let description = [{
     The kernel's threads run `consumer`. One more thread, which the target adds
-    to the block, runs `producer` at the same time. Yet another runs `issuer`,
+    to the block, runs `producer` at the same time. Yet another runs `mma_warp`,
     which starts gemms into tensor memory. They meet only in channels.
 
     ```mlir
@@ -48,9 +48,9 @@ def Tile_RolesOp : Tile_Op<"roles", [
     ```
   }];
   let regions = (region SizedRegion<1>:$producer, SizedRegion<1>:$consumer,
-                        MaxSizedRegion<1>:$issuer);
+                        MaxSizedRegion<1>:$mma_warp);
   let assemblyFormat = [{
-    `producer` $producer `consumer` $consumer (`issuer` $issuer^)? attr-dict
+    `producer` $producer `consumer` $consumer (`mma_warp` $mma_warp^)? attr-dict
   }];
 }
 
@@ -76,16 +76,19 @@ def Tile_AcquireOp : Tile_Op<"acquire"> {
   let summary = "Waits for a channel's next slot to be free";
   let description = [{
     The slot is full once `tile.bulk_load`s have brought `bytes` bytes. Without
-    `bytes`, a `tile.send` says when it is.
+    `bytes`, a `tile.send` says when it is. `skip_empty_wait` says that the slot
+    has never been used, so there is nothing to wait for.
 
     ```mlir
     %free = tile.acquire %channel bytes 8192
     ```
   }];
   let arguments = (ins Tile_UsedChannel:$channel,
-                       OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$bytes);
+                       OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$bytes,
+                       UnitAttr:$skip_empty_wait);
   let results = (outs I32:$stage);
   let assemblyFormat = "$channel (`bytes` $bytes^)? attr-dict";
+  let hasVerifier = 1;
 }
 
 def Tile_SendOp : Tile_Op<"send"> {
@@ -118,13 +121,16 @@ def Tile_ReleaseOp : Tile_Op<"release"> {
     `buffers` are those that may then be overwritten. With `after_gemms`, it also
     stays in use until the gemms into tensor memory so far have finished.
 
+    One lane releases for its whole warp, after a warp barrier.
+    `skip_warp_barrier` says that the lanes have already come together.
+
     ```mlir
     tile.release %channel(%shared : memref<64x64xf16, #tile.scope<shared>>)
     ```
   }];
   let arguments = (ins Tile_UsedChannel:$channel,
                        Arg<Variadic<Tile_Staged>, "", [MemWrite]>:$buffers,
-                       UnitAttr:$after_gemms);
+                       UnitAttr:$after_gemms, UnitAttr:$skip_warp_barrier);
   let assemblyFormat = [{
     $channel (`` `(` $buffers^ `:` type($buffers) `)`)? attr-dict
   }];

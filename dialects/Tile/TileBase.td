@@ -35,11 +35,12 @@ def Tile_Dialect : Dialect {
 
     **Indices** are `i32` unless they are followed by `: i64`.
 
-    Ops of other dialects, and a program's arguments, carry these attributes:
+    Ops of other dialects, and a program's arguments, carry these attributes. The
+    verifier rejects any other that starts with `tile.`.
 
     | attribute | on | meaning |
     |---|---|---|
-    | `tile.name` | argument or `memref.view` | its name in the source |
+    | `tile.name` | argument, `memref.view` or `memref.alloca` | its name in the source |
     | `tile.kind` | argument | `tensor`, `pointer` or `scalar`, which the caller passes in this order, or `symbol`, a size read from the tensors |
     | `tile.unsigned` | argument | the integer is unsigned |
     | `tile.multiple` | argument | the address or integer is a multiple of this |
@@ -50,6 +51,13 @@ def Tile_Dialect : Dialect {
     | `tile.stated_layout` | allocation, parallel loop or copy | the layout that the author asked for, or the reason why it has no attribute |
     | `tile.version` | module | the version of this format, now 1 |
     | `tile.target` | module | the GPU that the passes compile for |
+    | `tile.options` | module | a dictionary of the options that are not at their defaults |
+    | `tile.last_pass` | module | the pass after which `tile-opt --emit` goes on |
+    | `tile.remarks` | kernel or launch | strings for `explain()`, on what the passes chose |
+    | `tile.depth` | statement that loads a shared buffer | how many stages a manual schedule gives it |
+    | `tile.over_blocks` | `scf.for` | the loop with which a persistent kernel covers its grid |
+    | `tile.eviction` | load or store of a flat memref | the `eviction` of the op that it came from |
+    | `tile.shape`, `tile.stage_bytes`, `tile.swizzle` | `memref.view` | a shared buffer's shape, the size of a stage, and the bytes of a panel and a chunk, for the sanitizer's messages |
   }];
   let useDefaultAttributePrinterParser = 1;
   let useDefaultTypePrinterParser = 1;

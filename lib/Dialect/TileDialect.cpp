@@ -99,6 +99,52 @@ static bool isArgumentList(Attribute attribute, Operation *op) {
       .Default(false);
 }
 
+template <typename... Attrs>
+static bool isOneOf(Attribute value) {
+  return isa<Attrs...>(value);
+}
+
+static bool isCount(Attribute value) {
+  return isIntegerIn(value, 0, INT64_MAX);
+}
+
+static bool isStringArray(Attribute value) {
+  auto array = dyn_cast<ArrayAttr>(value);
+  return array && llvm::all_of(array, llvm::IsaPred<StringAttr>);
+}
+
+namespace {
+/// An attribute that the dialect puts on ops; TileBase.td gives its meaning.
+struct DiscardableAttribute {
+  StringLiteral name;
+  StringLiteral expected;
+  bool (*accepts)(Attribute);
+  /// The only op that may carry it, if there is just one.
+  StringLiteral owner = "";
+};
+} // namespace
+
+static constexpr DiscardableAttribute kDiscardableAttributes[] = {
+    {"tile.depth", "a non-negative integer", isCount},
+    {"tile.eviction", "an eviction policy", isOneOf<EvictionAttr>},
+    {"tile.last_pass", "a string", isOneOf<StringAttr>},
+    {"tile.name", "a string", isOneOf<StringAttr>},
+    {"tile.options", "a dictionary", isOneOf<DictionaryAttr>},
+    {"tile.over_blocks", "a unit", isOneOf<UnitAttr>, "scf.for"},
+    {"tile.pass_configs", "a dictionary", isOneOf<DictionaryAttr>},
+    {"tile.remarks", "an array of strings", isStringArray},
+    {"tile.shape", "an array of i64", isOneOf<DenseI64ArrayAttr>,
+     "memref.view"},
+    {"tile.stage_bytes", "a non-negative integer", isCount, "memref.view"},
+    {"tile.stated_layout", "a layout or a string",
+     isOneOf<DistributedAttr, SwizzledAttr, MappedAttr, StringAttr>},
+    {"tile.swizzle", "an array of i64", isOneOf<DenseI64ArrayAttr>,
+     "memref.view"},
+    {"tile.target", "a string", isOneOf<StringAttr>},
+    {"tile.unroll", "a unit", isOneOf<UnitAttr>},
+    {"tile.vectorize", "a unit", isOneOf<UnitAttr>},
+};
+
 LogicalResult TileDialect::verifyOperationAttribute(Operation *op,
                                                     NamedAttribute attribute) {
   StringRef name = attribute.getName();
@@ -113,8 +159,19 @@ LogicalResult TileDialect::verifyOperationAttribute(Operation *op,
   if (name == "tile.outputs" && !isArgumentList(value, op))
     return op->emitError("tile.outputs must list argument numbers, but is ")
            << value;
-  if ((name == "tile.name" || name == "tile.target") && !isa<StringAttr>(value))
-    return op->emitError() << name << " must be a string, but is " << value;
+  if (name == "tile.version" || name == "tile.outputs")
+    return success();
+
+  const auto *declared = llvm::find_if(
+      kDiscardableAttributes, [&](auto &each) { return each.name == name; });
+  if (declared == std::end(kDiscardableAttributes))
+    return op->emitError() << "the tile dialect has no attribute " << name;
+  if (!declared->accepts(value))
+    return op->emitError() << name << " must be " << declared->expected
+                           << ", but is " << value;
+  if (!declared->owner.empty() &&
+      op->getName().getStringRef() != declared->owner)
+    return op->emitError() << name << " belongs on " << declared->owner;
   return success();
 }
 

@@ -7,6 +7,7 @@
 #include "TileChecks.h"
 
 #include "mlir/IR/Builders.h"
+#include "mlir/Interfaces/LoopLikeInterface.h"
 #include "llvm/ADT/SmallVectorExtras.h"
 
 using namespace mlir;
@@ -48,6 +49,9 @@ LogicalResult AllocOp::verify() {
       (getStages() || getOffset()))
     return emitOpError("can have stages or an offset only in shared or tensor "
                        "memory");
+  if ((getStaging() && scope != Scope::Shared) || (getBand() && !getStaging()))
+    return emitOpError("can be staging only in shared memory, and can have a "
+                       "band only if it is staging");
   if (scope == Scope::Tmem && !fitsTensorMemory(getType()))
     return emitOpError("in tensor memory needs a multiple of 64 rows of whole "
                        "32-bit cells, and elements of 8 to 32 bits");
@@ -208,10 +212,16 @@ LogicalResult CopyOp::verify() {
   ArrayRef<int64_t> shape = getSource().getType().getShape();
   bool isPerThread = scopeOf(getSource()) == Scope::Local ||
                      scopeOf(getTarget()) == Scope::Local;
-  if (isPerThread &&
-      llvm::is_contained({scopeOf(getSource()), scopeOf(getTarget())},
-                         Scope::Tmem))
+  bool reachesTmem = scopeOf(getSource()) == Scope::Tmem ||
+                     scopeOf(getTarget()) == Scope::Tmem;
+  if (isPerThread && reachesTmem)
     return emitOpError("cannot be between tensor memory and a local buffer");
+  if ((getSkipFirstFence() || getSkipLastFence()) && !reachesTmem)
+    return emitOpError("has fences to skip only if it reaches tensor memory");
+  if (getSkipWait() &&
+      !(getSkipLastFence() && scopeOf(getTarget()) == Scope::Tmem))
+    return emitOpError("can skip its wait only if it stores to tensor memory "
+                       "and skips its last fence too");
   return failure(failed(verifyStatic(*this, getSource())) ||
                  failed(verifyShape(*this, getTarget(), shape)) ||
                  (!isPerThread && failed(verifyBlockWide(*this))) ||
@@ -244,6 +254,19 @@ LogicalResult CopyScalesOp::verify() {
     return emitOpError("needs 4 columns of 128 cells for each 512 bytes, and "
                        "as many of those in each band");
   return verifyBlockWide(*this);
+}
+
+LogicalResult AcquireOp::verify() {
+  if (!getSkipEmptyWait())
+    return success();
+  bool isRepeated =
+      llvm::count_if(getChannel().getUsers(), llvm::IsaPred<AcquireOp>) > 1;
+  for (Operation *op = *this; op && !isa<KernelOp>(op); op = op->getParentOp())
+    isRepeated |= isa<LoopLikeOpInterface, PipelineOp>(op);
+  if (isRepeated)
+    return emitOpError(
+        "can skip its wait only if the channel is acquired once");
+  return success();
 }
 
 LogicalResult BulkLoadOp::verify() {
@@ -306,6 +329,11 @@ LogicalResult GemmOp::verify() {
     return emitOpError("with A in tensor memory needs C there too");
   if (getPair() && !(isInTmem && getManual()))
     return emitOpError("for a pair must be manual, and into tensor memory");
+  if (getStartsSum() && !isInTmem)
+    return emitOpError("can have starts_sum only with C in tensor memory");
+  if ((getPingPongWait() || getPingPongSignal()) &&
+      !(*this)->getParentOfType<RolesOp>())
+    return emitOpError("can take part in ping-pong only within tile.roles");
   n *= getPair() ? 2 : 1;
   if (aK != bK)
     return emitOpError("needs equal K, but A has ")

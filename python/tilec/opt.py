@@ -19,13 +19,18 @@ from tilec.compiler import driver
 from tilec.errors import CompileError, InternalError, RejectedCodeError, SourceLine, TilecError
 from tilec.ir.context import new_context, readable, source_line
 from tilec.ir.walk import walk
-from tilec.passes import pipeline
-from tilec.passes.pipeline import Pass
+from tilec.passes.base import CLEAN_UP, Pass, upstream
+from tilec.passes.pipeline import passes_for
 
 _BACKENDS = [*map(targets.find_backend, targets.NAMES)]
 _MACHINE_STAGES = dict.fromkeys(name for each in _BACKENDS for name in (each.text_stage, each.binary_stage))
 _STAGES = ("tile", "gpu", "llvm", "llir", *_MACHINE_STAGES)
-_OUR_PASSES = {step.name: step for each in _BACKENDS for step in (*pipeline.PIPELINE, *each.pipeline)}
+_TO_GPU = {name: passes_for(targets.find(name)) for name in targets.NAMES}
+_OUR_PASSES = {
+    step.name: step
+    for passes in (*_TO_GPU.values(), *(each.pipeline for each in _BACKENDS))
+    for step in passes
+}
 _NATIVE_PASSES = [
     "canonicalize",
     "cse",
@@ -127,7 +132,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--mlir-print-debuginfo", action="store_true", help="print source locations")
     add("--mlir-print-op-generic", action="store_true")
     add("--mlir-timing", action="store_true")
-    group = parser.add_argument_group("passes, which run in the order given")
+    group = parser.add_argument_group(
+        "passes, which run in the order given, unless only other targets have them"
+    )
     for name in (*_OUR_PASSES, *_NATIVE_PASSES):
         step = _find_pass(name)
         group.add_argument(f"--{name}", dest="passes", action="append_const", const=step, help=step.summary)
@@ -147,11 +154,15 @@ def _passes_to(stage: str, target: str) -> Sequence[Pass]:
         raise CompileError(
             f"{target} has no stage {stage}; use {backend.text_stage} or {backend.binary_stage}"
         )
-    return {"tile": (), "gpu": pipeline.PIPELINE}.get(stage, (*pipeline.PIPELINE, *backend.pipeline))
+    return {"tile": (), "gpu": _TO_GPU[target]}.get(stage, (*_TO_GPU[target], *backend.pipeline))
+
+
+def _is_for_other_targets(step: Pass, target: str) -> bool:
+    return step not in _TO_GPU[target] and any(step in passes for passes in _TO_GPU.values())
 
 
 def _find_pass(name: str) -> Pass:
-    return _OUR_PASSES.get(name) or Pass(name, _SUMMARIES.get(name, "from MLIR"), pipeline.upstream(name))
+    return _OUR_PASSES.get(name) or Pass(name, _SUMMARIES.get(name, "from MLIR"), upstream(name))
 
 
 def _parse_pipeline(text: str) -> list[Pass]:
@@ -232,10 +243,12 @@ def _compile(module: ir.Module, arguments: argparse.Namespace, seconds: dict[str
         return str(module.operation.get_asm(enable_debug_info=locations, print_generic_op_form=generic))
 
     def run(step: Pass) -> None:
+        if _is_for_other_targets(step, driver.target_of(module)):
+            return
         start = time.perf_counter()
         driver.run_pass(module, step)
         seconds[step.name] += time.perf_counter() - start
-        if step.name in _OUR_PASSES and step is not pipeline.CLEAN_UP:
+        if step.name in _OUR_PASSES and step is not CLEAN_UP:
             module.operation.attributes[_LAST_PASS] = ir.StringAttr.get(step.name, module.context)
         if arguments.mlir_print_ir_after_all:
             print(f"// -----// IR Dump After {step.name} //----- //\n{printed()}", file=sys.stderr)
@@ -261,7 +274,7 @@ def _remaining(module: ir.Module, stage: str) -> Sequence[Pass]:
             raise CompileError(f"{op.operation.name} must be inside a function", source_line(op.location))
     passes, everything = _passes_to(stage, target), _passes_to("llvm", target)
     if _LAST_PASS not in attributes:
-        return passes[0 if _is_traced(module) else len(pipeline.PIPELINE) :]
+        return passes[0 if _is_traced(module) else len(_TO_GPU[target]) :]
     if (last := _OUR_PASSES.get(str(attributes[_LAST_PASS]).strip('"'))) not in everything:
         raise CompileError(f"{_LAST_PASS} names no pass", source_line(module.operation.location))
     return passes[everything.index(last) + 1 :]

@@ -117,3 +117,12 @@ def is_plain_addition(op: ir.OpView) -> bool:
 
 def touching(ops: Iterable[ir.OpView], buffer: ir.Value) -> list[ir.OpView]:
     return [op for op in ops if any(access.base == buffer for access in accesses(op))]
+
+
+def manual_copies(kernel: ir.OpView) -> list[tuple[ir.OpView, ir.Value, ir.Value]]:
+    """Each TMA copy that the author wrote, with its side in global memory and its side in shared memory."""
+    return [
+        (op, op.source, op.target) if op.name == "tile.bulk_fetch" else (op, op.target, op.source)
+        for op in walk(kernel, "tile.bulk_fetch", "tile.bulk_store")
+        if op.name == "tile.bulk_fetch" or "manual" in op.attributes
+    ]

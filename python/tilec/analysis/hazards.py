@@ -15,7 +15,7 @@ from tilec.analysis.shared_memory import size_bytes
 from tilec.analysis.tensor_memory import is_issued, is_tmem_copy, sides_of
 from tilec.analysis.uniformity import Uniformity
 from tilec.analysis.views import box_of, locate_element
-from tilec.ir.buffers import BAND, SHARED, TMEM, storage_bits
+from tilec.ir.buffers import SHARED, TMEM, storage_bits
 from tilec.ir.layouts import distributed_layout
 from tilec.ir.walk import (
     LOOPS,
@@ -33,7 +33,7 @@ from tilec.layout.index import Index, Variable, variables_of
 
 def overlap(a: Access, b: Access) -> bool:
     """Whether the two buffers share bytes that different warps touch, once shared memory is allocated."""
-    if a.base == b.base and BAND in a.base.owner.attributes:
+    if a.base == b.base and "band" in a.base.owner.attributes:
         return False
     if a.scope != SHARED or b.scope != SHARED:
         return a.may_alias(b.base)

@@ -20,8 +20,6 @@ from tilec.ir.walk import (
 )
 from tilec.layout.shared import round_up
 
-#: On a gemm directly in a loop: what its accumulator held before the loop is never used again.
-STARTS_SUM = "tile.starts_sum"
 #: Buffers start at multiples of this, and the least that a block can take is as much.
 _UNIT_COLUMNS = 32
 
@@ -68,7 +66,7 @@ def starts_sum(statement: ir.OpView, accumulator: ir.Value) -> bool:
     if statement.name not in COUNTED_LOOPS:
         return False
     return any(
-        STARTS_SUM in op.attributes and base_of(op.c) == accumulator for op in statements(body(statement))
+        "starts_sum" in op.attributes and base_of(op.c) == accumulator for op in statements(body(statement))
     )
 
 
@@ -96,6 +94,6 @@ def has_only_roles(kernel: ir.OpView) -> bool:
     return not (is_manual or has_own_protocol(kernel) or walk(kernel, "tile.group", *SIGNALS))
 
 
-def is_in_issuer(op: ir.OpView) -> bool:
+def is_in_mma_warp(op: ir.OpView) -> bool:
     roles = enclosing(op, "tile.roles")
-    return roles is not None and any(statement_in(block, op) is not None for block in roles.issuer.blocks)
+    return roles is not None and any(statement_in(block, op) is not None for block in roles.mma_warp.blocks)

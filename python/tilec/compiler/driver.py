@@ -12,8 +12,8 @@ from tilec.compiler.assumptions import Assumptions
 from tilec.errors import InternalError, RejectedCodeError, TilecError
 from tilec.ir.context import diagnostics_as
 from tilec.ir.host.reading.function import argument_names, host_function
+from tilec.passes.base import Pass
 from tilec.passes.options import OPTIONS, Options
-from tilec.passes.pipeline import Pass
 from tilec.passes.settings import Settings
 from tilec.targets.backend import Backend, Emission
 
@@ -67,7 +67,8 @@ def run_pass(module: ir.Module, step: Pass) -> None:
         try:
             with diagnostics_as(RejectedCodeError):
                 step.run(module.operation, settings)
-                module.operation.verify()
+                if step.changes_ir:
+                    module.operation.verify()
         except InternalError as error:
             raise type(error)(f"{step.name} failed: {error.message}", error.where) from error
         except TilecError:

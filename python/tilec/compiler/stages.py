@@ -31,7 +31,7 @@ def run_passes(text: str, target: str, options: Options, assumptions: Assumption
     driver.set_assumptions(module, assumptions)
     driver.set_options(module, options)
     tile = to_text(module)
-    for step in pipeline.PIPELINE:
+    for step in pipeline.passes_for(targets.find(target)):
         driver.run_pass(module, step)
     logs = {
         op.attributes["sym_name"].value: PrintLog.of(op)

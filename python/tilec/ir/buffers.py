@@ -8,10 +8,6 @@ from tilec._mlir import ir
 
 GLOBAL, SHARED, FRAGMENT, LOCAL, TMEM = "global", "shared", "fragment", "local", "tmem"
 
-#: On a shared buffer: the warps take turns to own this many rows. Each writes and bulk-stores only its own.
-BAND = "tile.band"
-#: On a shared buffer: a bulk store takes all that is written to it, and nothing else reads it.
-STAGING = "tile.staging"
 #: On a load or store of a flat memref: the `eviction` of the op that it came from.
 EVICTION = "tile.eviction"
 

@@ -15,6 +15,8 @@ from tilec._mlir import ir, native
 
 COUNTED_LOOPS = ("scf.for", "tile.pipeline")
 LOOPS = (*COUNTED_LOOPS, "scf.while")
+#: On the loop with which a persistent kernel covers its grid.
+OVER_BLOCKS = "tile.over_blocks"
 _THREAD_SCOPES = ("tile.group", "tile.kernel")
 _Node = TypeVar("_Node")
 

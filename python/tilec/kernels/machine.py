@@ -10,6 +10,7 @@ import torch
 from tilec import targets
 from tilec.runtime import driver
 from tilec.runtime.target import automatic_target, requested_target
+from tilec.targets import availability
 
 #: The simulator has no such number, so kernels choose for it as for an H100.
 _SIMULATED_MULTIPROCESSORS = 132
@@ -24,7 +25,7 @@ class Machine:
 
     @property
     def has_tma(self) -> bool:
-        return targets.find(self.target).has_bulk_copies
+        return self.target in availability.TMA
 
 
 @functools.cache

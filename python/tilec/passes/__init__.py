@@ -1,1 +1,1 @@
-"""The rewrites that do not depend on the GPU. `pipeline.py` lists them in order."""
+"""The rewrites that serve every GPU, in a folder for each phase. `pipeline.py` lists them in order."""

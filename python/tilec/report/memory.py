@@ -14,9 +14,10 @@ from tilec.errors import SourceLine
 from tilec.ir.context import source_line
 from tilec.ir.layouts import tmem_layout
 from tilec.ir.walk import integer_attribute, walk
-from tilec.passes.allocate_shared import choose_placement
-from tilec.passes.settings import Target
-from tilec.passes.shared_plan import Region, describe_span, regions_of
+from tilec.passes.memory.allocate_shared import choose_placement
+from tilec.passes.memory.shared_plan import Region, describe_span, regions_of
+from tilec.passes.target import Target
+from tilec.targets.nvidia.limits import LIMITS
 
 
 class Area(NamedTuple):
@@ -49,7 +50,7 @@ def maps(kernel: ir.OpView, target: Target) -> Iterator[Map]:
         yield Map("Shared memory", "bytes", used, target.shared_bytes, *_lay_out(ops, shared))
     if tmem := [_columns(buffer, range(len(ops))) for buffer in tmem_buffers(kernel)]:
         used = integer_attribute(kernel, "tmem_columns")
-        yield Map("Tensor memory", "columns", used, target.tmem_columns, *_lay_out(ops, tmem))
+        yield Map("Tensor memory", "columns", used, LIMITS[target.name].tmem_columns, *_lay_out(ops, tmem))
 
 
 def _columns(buffer: ir.Value, live: range) -> Region:

@@ -21,7 +21,7 @@ from tilec.compiler import Lowered, driver
 from tilec.errors import SourceLine
 from tilec.ir.context import parse
 from tilec.ir.walk import walk
-from tilec.passes.pipeline import PIPELINE
+from tilec.passes.pipeline import EXPAND, passes_for
 from tilec.report import conflicts, layouts, listings, memory, source
 from tilec.report.conflicts import Sample
 from tilec.report.listings import Row
@@ -123,7 +123,8 @@ def _modules(lowered: Lowered) -> Iterator[tuple[str, ir.Module]]:
     if "tile" in lowered.asm:
         yield "tile", parse(lowered.asm["tile"])
         module = parse(lowered.asm["tile"])
-        for step in PIPELINE[: [step.name for step in PIPELINE].index("tile-expand")]:
+        passes = passes_for(targets.find(driver.target_of(module)))
+        for step in passes[: passes.index(EXPAND)]:
             driver.run_pass(module, step)
         yield "scheduled", module
     if "gpu" in lowered.asm:

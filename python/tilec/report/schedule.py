@@ -17,6 +17,7 @@ from tilec.ir.context import source_line
 from tilec.ir.layouts import shared_layout, tmem_layout
 from tilec.ir.walk import (
     LOOPS,
+    OVER_BLOCKS,
     blocks,
     body,
     integer_attribute,
@@ -26,7 +27,6 @@ from tilec.ir.walk import (
     users,
     walk,
 )
-from tilec.passes.persist import OVER_BLOCKS
 
 #: The kind of each op that synchronises, and what it is called.
 _SYNCHRONIZING = {

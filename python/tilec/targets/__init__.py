@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from tilec.errors import UnsupportedError
 
 if TYPE_CHECKING:
-    from tilec.passes.settings import Target
+    from tilec.passes.target import Target
     from tilec.targets.backend import Backend
 
 _NVIDIA = ("sm_80", "sm_86", "sm_89", "sm_90a", "sm_100a", "sm_120")

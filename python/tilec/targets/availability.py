@@ -9,10 +9,10 @@ from tilec._mlir import ir
 from tilec.errors import UnsupportedError
 from tilec.ir.buffers import TMEM, enum_case, scope_of
 from tilec.ir.context import source_line
-from tilec.targets.amd import explicit
+from tilec.targets.amd import explicit as amd
 from tilec.targets.amd.chips import CHIPS
-from tilec.targets.nvidia import warps
 from tilec.targets.nvidia.limits import LIMITS
+from tilec.targets.nvidia.warp import explicit as nvidia
 
 
 class Need(NamedTuple):
@@ -23,35 +23,31 @@ class Need(NamedTuple):
 
 
 NVIDIA = tuple(LIMITS)
-_TMA = tuple(name for name, limits in LIMITS.items() if limits.has_tma)
+TMA = tuple(name for name, limits in LIMITS.items() if limits.has_tma)
 _MULTICAST = tuple(name for name, limits in LIMITS.items() if limits.has_multicast)
 _WGMMA = tuple(name for name, limits in LIMITS.items() if limits.has_wgmma)
 _TMEM = Need("tensor memory", tuple(name for name, limits in LIMITS.items() if limits.tmem_columns))
-_QUEUES = {"tmem": _TMEM, "gemm": Need("wgmma", _WGMMA), "store": Need("copy engine (TMA)", _TMA)}
+_QUEUES = {"tmem": _TMEM, "gemm": Need("wgmma", _WGMMA), "store": Need("copy engine (TMA)", TMA)}
 
 #: By the op's name. A function looks at the op's attributes and types, and gives None if any target will do.
 _NEEDS: dict[str, Need | Callable[[ir.OpView], Need | None]] = {
     "tile.async_copy": Need("cp.async", NVIDIA),
     "tile.barrier_arrive": Need("barrier that threads can arrive at without waiting", NVIDIA),
-    "tile.mbarriers": Need("mbarrier", _TMA),
+    "tile.mbarriers": Need("mbarrier", TMA),
     "tile.bulk_fetch": lambda op: None if op.multicast is None else Need("multicast", _MULTICAST),
     "tile.bulk_store": _QUEUES["store"],
-    "tile.fence": Need("proxy fence", _TMA),
-    "tile.set_registers": Need("setmaxnreg", _TMA),
+    "tile.fence": Need("proxy fence", TMA),
+    "tile.set_registers": Need("setmaxnreg", TMA),
     "tile.gemm": lambda op: _QUEUES["gemm"] if "manual" in op.attributes and scope_of(op.c) != TMEM else None,
     "tile.alloc": lambda op: _TMEM if scope_of(op.result) == TMEM else None,
     **dict.fromkeys(("tile.arrive_after_gemms", "tile.copy_scales"), _TMEM),
     "tile.await": lambda op: _QUEUES.get(enum_case(op.queue)),
-    "tile.kernel": lambda op: Need("clusters", _TMA) if "cluster" in op.attributes else None,
-    **dict.fromkeys(
-        ("tile.cluster_arrive", "tile.cluster_rank", "tile.cluster_wait"), Need("clusters", _TMA)
-    ),
-    **dict.fromkeys(("tile.pdl_sync", "tile.pdl_trigger"), Need("dependent launch", _TMA)),
+    "tile.kernel": lambda op: Need("clusters", TMA) if "cluster" in op.attributes else None,
+    **dict.fromkeys(("tile.cluster_arrive", "tile.cluster_rank", "tile.cluster_wait"), Need("clusters", TMA)),
+    **dict.fromkeys(("tile.pdl_sync", "tile.pdl_trigger"), Need("dependent launch", TMA)),
     "tile.load_matrices": Need("ldmatrix", NVIDIA),
-    "tile.mfma": lambda op: Need(
-        explicit.describe(op), [n for n in CHIPS if explicit.has_mfma(op, CHIPS[n])]
-    ),
-    "tile.mma": lambda op: Need(warps.describe(op), [n for n in LIMITS if warps.has_mma(op, LIMITS[n])]),
+    "tile.mfma": lambda op: Need(amd.describe(op), [n for n in CHIPS if amd.has_mfma(op, CHIPS[n])]),
+    "tile.mma": lambda op: Need(nvidia.describe(op), [n for n in LIMITS if nvidia.has_mma(op, LIMITS[n])]),
 }
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from tilec._mlir import ir
-from tilec.passes.pipeline import Pass
+from tilec.passes.base import Pass
 
 _Assembly = TypeVar("_Assembly")
 

@@ -11,7 +11,7 @@ from tilec._mlir.dialects import arith, llvm, vector
 from tilec.ir import build
 from tilec.ir.scalars import constant, constant_value
 from tilec.ir.walk import walk
-from tilec.passes.pipeline import Pass
+from tilec.passes.base import Pass
 from tilec.passes.settings import Settings
 
 _CONVERSIONS = {"arith.fptosi": "llvm.fptosi.sat", "arith.fptoui": "llvm.fptoui.sat"}

@@ -1,4 +1,4 @@
-// RUN: tile-opt %s --tile-check --split-input-file --verify-diagnostics
+// RUN: tile-opt %s --tile-check-uniformity --split-input-file --verify-diagnostics
 
 !g_4_i32 = memref<4xi32, #tile.scope<global>>
 !l_4_i32 = memref<4xi32, #tile.scope<local>>

@@ -1,5 +1,5 @@
 // RUN: tile-opt %s --tile-form-groups --tile-clean-up | FileCheck %s
-// RUN: tile-opt %s --tile-form-groups --tile-clean-up --tile-home-fragments --tile-clean-up \
+// RUN: tile-opt %s --tile-form-groups --tile-clean-up --tile-assign-fragment-owners --tile-clean-up \
 // RUN:   | FileCheck %s --check-prefix=HOME
 
 !shared = memref<64xi32, #tile.scope<shared>>

@@ -1,4 +1,4 @@
-// RUN: tile-opt %s --target=sm_100a --tile-issue-gemms | FileCheck %s
+// RUN: tile-opt %s --target=sm_100a --tile-split-mma-warp | FileCheck %s
 
 !operand = memref<128x128xf16, #tile.scope<shared>>
 !home = memref<128x128xf32, #tile.scope<tmem>>
@@ -14,7 +14,7 @@
 // CHECK-NEXT: %[[SLOT:.*]] = tile.slot %[[HOME]][%[[FULL]]]
 // CHECK-NEXT: tile.copy %[[SLOT]]
 // CHECK-NEXT: tile.release %[[SUMS]]
-// CHECK-NEXT: } issuer {
+// CHECK-NEXT: } mma_warp {
 // CHECK-NEXT: tile.receive %[[LOADS]]
 // CHECK: %[[FREE:.*]] = tile.acquire %[[SUMS]]
 // CHECK-NEXT: %[[SLOT:.*]] = tile.slot %[[HOME]][%[[FREE]]]

@@ -13,7 +13,7 @@
 // CHECK-NOT: tile.fill
 // CHECK: tile.pipeline %[[K:.*]] = %[[START:.*]] to
 // CHECK: %[[FIRST:.*]] = arith.cmpi eq, %[[K]], %[[START]]
-// CHECK-NEXT: tile.gemm {{.*}} into %[[HOME]] clear %[[FIRST]] {tile.starts_sum}
+// CHECK-NEXT: tile.gemm {{.*}} into %[[HOME]] clear %[[FIRST]] {starts_sum}
 // CHECK: %[[OWN:.*]] = tile.alloc "c"
 // CHECK-NEXT: tile.copy %[[HOME]] to %[[OWN]]
 // CHECK: tile.parallel

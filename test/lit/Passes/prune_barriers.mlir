@@ -1,4 +1,4 @@
-// RUN: tile-opt %s --tile-prune-barriers | FileCheck %s --implicit-check-not=tile.converged --implicit-check-not=tile.unused
+// RUN: tile-opt %s --tile-prune-barriers | FileCheck %s --implicit-check-not=skip_warp_barrier --implicit-check-not=skip_empty_wait
 
 !shared = memref<64x64xf16, #tile.scope<shared>>
 !fragment = memref<64x64xf32, #tile.scope<fragment>>
@@ -60,15 +60,15 @@ func.func @others_do_not(%n: i32) {
 }
 
 // CHECK-LABEL: @channels
-// CHECK: tile.acquire {{.*}} {tile.unused}
+// CHECK: tile.acquire {{.*}} {skip_empty_wait}
 // CHECK: consumer
 // CHECK: tile.await
-// CHECK-NEXT: tile.release {{.*}} {tile.converged}
+// CHECK-NEXT: tile.release {{.*}} {skip_warp_barrier}
 // The second slot's gemm may not run, so lanes may still be waiting for it.
 // CHECK: tile.release
 // CHECK: tile.fence
 // CHECK-NEXT: tile.release
-// CHECK-NEXT: tile.release {{.*}} {tile.converged}
+// CHECK-NEXT: tile.release {{.*}} {skip_warp_barrier}
 func.func @channels(%n: i32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32

@@ -6,13 +6,13 @@
 #rows = #tile.distributed<padded = [128, 128], threads = [128:128], registers = [128:1]>
 
 // CHECK-LABEL: @only_the_ends_of_a_run_of_copies_are_fenced
-// CHECK: tile.copy {{.*}} {tile.no_first_fence, tile.no_last_fence, tile.no_wait}
-// CHECK-NEXT: tile.copy {{.*}} {tile.no_first_fence}
+// CHECK: tile.copy {{.*}} {skip_first_fence, skip_last_fence, skip_wait}
+// CHECK-NEXT: tile.copy {{.*}} {skip_first_fence}
 // CHECK-NEXT: tile.barrier
 // CHECK-NEXT: tile.gemm
 // CHECK-NEXT: tile.await <tmem>
 // CHECK-NEXT: tile.barrier
-// CHECK-NEXT: tile.copy {{.*}} {tile.no_last_fence}
+// CHECK-NEXT: tile.copy {{.*}} {skip_last_fence}
 // CHECK-NOT: tile.await
 func.func @only_the_ends_of_a_run_of_copies_are_fenced(%n: i32) {
   tile.kernel [%block] in [%n] {

@@ -10,8 +10,9 @@ from tilec import blockscaled
 from tilec.layout.scales import CHUNK_LINES, byte_in_chunk, chunk_column
 from tilec.layout.shared import SharedLayout, Swizzle
 from tilec.layout.tmem import TmemLayout
-from tilec.targets.nvidia import descriptors, transfers
-from tilec.targets.nvidia.tcgen05_forms import Instruction
+from tilec.targets.nvidia import descriptors
+from tilec.targets.nvidia.tmem import transfers
+from tilec.targets.nvidia.tmem.tcgen05_forms import Instruction
 
 FACTS = json.loads((Path(__file__).parents[1] / "facts" / "blackwell.json").read_text())
 TYPES = {

@@ -9,11 +9,12 @@ from tilec.analysis.declined import Declined
 from tilec.layout.index import Index
 from tilec.layout.shared import SharedLayout, Swizzle
 from tilec.layout.tmem import TmemLayout
-from tilec.passes.multicast_loads import shared_dimensions
-from tilec.passes.split_epilogues import piece_columns
-from tilec.targets.nvidia import descriptors, multicast
-from tilec.targets.nvidia.tcgen05_forms import Instruction, instruction_n
-from tilec.targets.nvidia.transfers import split_repeats, transfers
+from tilec.targets.nvidia import descriptors
+from tilec.targets.nvidia.cluster import multicast
+from tilec.targets.nvidia.tmem.split_epilogues import piece_columns
+from tilec.targets.nvidia.tmem.tcgen05_forms import Instruction, instruction_n
+from tilec.targets.nvidia.tmem.transfers import split_repeats, transfers
+from tilec.targets.nvidia.warp_specialization.multicast_loads import shared_dimensions
 
 K_MAJOR, MN_MAJOR = False, True
 

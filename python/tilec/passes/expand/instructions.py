@@ -7,14 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from tilec._mlir import ir
-from tilec.errors import InternalError
-from tilec.ir.context import source_line
 from tilec.ir.tf32 import round_for_truncation
 from tilec.layout.index import Guard, Index
 from tilec.passes.expand import small_floats
 
 if TYPE_CHECKING:
-    from tilec.passes.expand.kernel import Frame, Kernel
+    from tilec.passes.expand.kernel import Kernel, Rules
     from tilec.passes.expand.memory import GlobalMemory
 
 #: Gives the position in a flat memref of the element of a shared buffer at some coordinates.
@@ -39,6 +37,8 @@ class Instructions(ABC):
     shared_space: int
     #: The name of the instruction set, as on `tile.inline_asm`.
     isa: str
+    #: For the ops that have no general rule, such as gemms and barriers.
+    rules: Rules
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
@@ -65,20 +65,6 @@ class Instructions(ABC):
     @abstractmethod
     def shuffle_xor(self, value: ir.Value, lane_bit: int) -> ir.Value:
         """The value of the lane whose number differs in that bit. The whole warp takes part."""
-
-    def expand(self, op: ir.OpView, frame: Frame) -> None:
-        """Expands an op that has no general rule, such as a gemm or a barrier, and binds its results.
-
-        A target handles `tile.name` in a method called `_name_op`.
-        """
-        expander: Callable[[ir.OpView, Frame], None] | None = getattr(
-            self, f"_{op.name.removeprefix('tile.')}_op", None
-        )
-        if expander is None:
-            raise InternalError(
-                f"{op.name} cannot be expanded; did an earlier pass not run?", source_line(op.location)
-            )
-        expander(op, frame)
 
     def start(self) -> None:  # noqa: B027 (most targets need nothing)
         """Emits what all threads do before the kernel's body."""

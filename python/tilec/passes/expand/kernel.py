@@ -12,6 +12,7 @@ from tilec import limits
 from tilec._mlir import ir, native
 from tilec.analysis.indices import Indices
 from tilec.analysis.uniformity import Uniformity
+from tilec.errors import InternalError
 from tilec.ir.context import source_line
 from tilec.ir.scalars import constant_value, convert, is_narrow_float, signless
 from tilec.ir.walk import body, is_defined_in, producer, statements, thread_count, threads_of
@@ -20,7 +21,7 @@ from tilec.passes.expand.builder import Builder, integer_type
 from tilec.passes.settings import Settings
 
 Rule = Callable[["Kernel", ir.OpView, "list[Frame]"], None]
-RULES: dict[str, Rule] = {}
+FrameRule = Callable[[Any, ir.OpView, "Frame"], None]
 _Key = TypeVar("_Key", bound=Hashable)
 
 #: In an unrolled loop these become constants, which inner loops' bounds and registers' numbers then are too.
@@ -37,14 +38,36 @@ _FOLDS: dict[str, Callable[..., int | None]] = {
 }
 
 
-def rule(*names: str) -> Callable[[Rule], Rule]:
-    """Registers a function that expands the named ops for all the frames that it is given."""
+class Rules:
+    """The functions that expand ops, by the op's name. Each target has a registry beside the general one."""
 
-    def register(function: Rule) -> Rule:
-        RULES.update(dict.fromkeys(names, function))
-        return function
+    def __init__(self) -> None:
+        self.by_name: dict[str, Rule] = {}
 
-    return register
+    def __call__(self, *names: str) -> Callable[[Rule], Rule]:
+        """Registers a function that expands the named ops for all the frames that it is given."""
+
+        def register(function: Rule) -> Rule:
+            self.by_name.update(dict.fromkeys(names, function))
+            return function
+
+        return register
+
+    def per_frame(self, *names: str) -> Callable[[FrameRule], FrameRule]:
+        """Registers a function that takes the target's `Instructions`, the op, and one frame at a time."""
+
+        def register(function: FrameRule) -> FrameRule:
+            @self(*names)
+            def expand(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
+                for frame in frames:
+                    function(kernel.instructions, op, frame)
+
+            return function
+
+        return register
+
+
+rule = Rules()
 
 
 def lowered_type(type: ir.Type) -> ir.Type:
@@ -126,15 +149,15 @@ class Kernel:
         self.ops_expanded += len(frames)
         limits.EXPANDED_OPS.check(self.ops_expanded, lambda: source_line(op.location))
         with op.location:
-            if op.name in RULES:
-                RULES[op.name](self, op, frames)
+            if expander := rule.by_name.get(op.name) or self.instructions.rules.by_name.get(op.name):
+                expander(self, op, frames)
             elif op.name.startswith(("arith.", "math.", "ub.")):
                 copy = _Copier(op)
                 for frame in frames:
                     frame.bind_results(op, copy(frame))
             else:
-                for frame in frames:
-                    self.instructions.expand(op, frame)
+                message = f"{op.name} cannot be expanded; did an earlier pass not run?"
+                raise InternalError(message, source_line(op.location))
 
     def convert(self, values: Sequence[ir.Value], source: ir.Type, target: ir.Type) -> list[ir.Value]:
         """Converts emitted values between two types of the tile level. The target is not a narrow float."""

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from tilec._mlir import ir
 from tilec._mlir.dialects import llvm, memref, vector
 from tilec.analysis.views import accessors
-from tilec.ir.buffers import STAGING
 from tilec.ir.scalars import is_zero
 from tilec.layout.index import NEVER, Guard, Index, Variable, guard, variables_of
 from tilec.layout.shared import CHUNK_BYTES
@@ -150,7 +149,7 @@ def _is_parallel(variable: Variable) -> bool:
 @contextlib.contextmanager
 def _ordered_within_warp(memory: Memory) -> Iterator[None]:
     """No barrier separates accesses to a thread's own elements, but here its whole warp moves them."""
-    is_staging = STAGING in memory.location.base.owner.attributes
+    is_staging = "staging" in memory.location.base.owner.attributes
     is_needed = not is_staging and any(map(_is_parallel, variables_of(memory.location.coordinates)))
     if is_needed:
         memory.kernel.instructions.warp_barrier()

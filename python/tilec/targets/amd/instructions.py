@@ -1,35 +1,35 @@
-"""Emits ROCDL and AMDGPU ops for the expansion of one kernel."""
+"""The state of one kernel's expansion for AMD, and the instructions that general rules ask for."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import arith, llvm, tile
+from tilec._mlir.dialects import arith, llvm
 from tilec.analysis.declined import Declined
 from tilec.analysis.views import label_of
 from tilec.ir import build
-from tilec.ir.buffers import enum_case
-from tilec.ir.walk import integer_attribute
 from tilec.layout.index import Guard, Index
 from tilec.passes.expand import small_floats
 from tilec.passes.expand.builder import integer_type
 from tilec.passes.expand.instructions import Instructions, MaskedAccess
-from tilec.passes.expand.kernel import Frame, Kernel
+from tilec.passes.expand.kernel import Kernel, Rules
 from tilec.passes.expand.memory import GlobalMemory
-from tilec.targets.amd import barriers, buffers, explicit, mfma
+from tilec.targets.amd import barriers, buffers
 from tilec.targets.amd.chips import WARP, WAVE, Chip
 from tilec.targets.amd.occupancy import waves_per_simd
-from tilec.targets.amd.waves import ballot, converge, rocdl
+from tilec.targets.amd.waves import converge, rocdl
+
+rule = Rules()
 
 
 class AmdInstructions(Instructions):
     global_space, shared_space = 1, 3
-    isa = "amdgcn"
+    isa, rules = "amdgcn", rule
 
     def __init__(self, kernel: Kernel, chip: Chip) -> None:
         super().__init__(kernel)
-        self._chip = chip
+        self.chip = chip
 
     def thread_id(self) -> ir.Value:
         return rocdl("workitem.id.x", integer_type(32))
@@ -50,7 +50,7 @@ class AmdInstructions(Instructions):
 
     def shuffle_xor(self, value: ir.Value, lane_bit: int) -> ir.Value:
         if lane_bit >= WARP:
-            return self._read_lane(value, self.builder.arithmetic("xori", self.kernel.thread_id, lane_bit))
+            return self.read_lane(value, self.builder.arithmetic("xori", self.kernel.thread_id, lane_bit))
         # The pattern holds masks of five bits, which the lane's number is and-ed, or-ed and xor-ed with.
         pattern = self.builder.i32(lane_bit << 10 | WARP - 1)
         return self._by_words(value, lambda word: rocdl("ds_swizzle", word.type, word, pattern))
@@ -63,7 +63,7 @@ class AmdInstructions(Instructions):
         function.attributes["rocdl.kernel"] = ir.UnitAttr.get()
         function.attributes["rocdl.reqd_work_group_size"] = ir.DenseI32ArrayAttr.get([threads, 1, 1])
         function.attributes["rocdl.flat_work_group_size"] = ir.StringAttr.get(f"{threads},{threads}")
-        if waves := waves_per_simd(self.kernel.op, threads, self._chip):
+        if waves := waves_per_simd(self.kernel.op, threads, self.chip):
             limit = f'[["amdgpu-waves-per-eu", "{waves[0]},{waves[-1]}"]]'
             function.attributes["passthrough"] = ir.Attribute.parse(limit)
         return threads
@@ -83,14 +83,8 @@ class AmdInstructions(Instructions):
 
     # Arithmetic
 
-    def _gemm_op(self, op: ir.OpView, frame: Frame) -> None:
-        mfma.expand(self.kernel, op, frame, self._chip)
-
-    def _mfma_op(self, op: ir.OpView, frame: Frame) -> None:
-        explicit.multiply(self.kernel, op, frame)
-
     def narrow(self, values: Sequence[ir.Value], type: ir.Type) -> list[ir.Value]:
-        if (format := self._chip.fp8_formats.get(str(type))) is None:
+        if (format := self.chip.fp8_formats.get(str(type))) is None:
             return super().narrow(values, type)
         builder, codes = self.builder, []
         bounds = [builder.constant(sign * small_floats.largest(type), values[0].type) for sign in (-1, 1)]
@@ -112,7 +106,7 @@ class AmdInstructions(Instructions):
         return codes[: len(values)]
 
     def widen(self, values: Sequence[ir.Value], type: ir.Type) -> list[ir.Value]:
-        if (format := self._chip.fp8_formats.get(str(type))) is None:
+        if (format := self.chip.fp8_formats.get(str(type))) is None:
             return super().widen(values, type)
         builder, pair, numbers = self.builder, ir.VectorType.get([2], ir.F32Type.get()), []
         for first in range(0, len(values), 4):
@@ -125,36 +119,7 @@ class AmdInstructions(Instructions):
 
     # Threads
 
-    def _barrier_op(self, op: ir.OpView, frame: Frame) -> None:
-        if "warp" in op.attributes:
-            self.warp_barrier()
-        elif "id" in op.attributes:
-            barriers.expand_numbered(self.kernel, op)
-        else:
-            self.barrier()
-
-    def _exit_op(self, op: ir.OpView, frame: Frame) -> None:
-        """`exits.lower_exits` needs the whole function. Until then, the simulator sees who has left."""
-        tile.ExitOp()
-
-    def _ballot_op(self, op: ir.OpView, frame: Frame) -> None:
-        votes = ballot(self.kernel, frame.value(op.bit))
-        frame.bind(op.result, self.builder.arithmetic("andi", votes, frame.value(op.mask)))
-
-    def _shuffle_op(self, op: ir.OpView, frame: Frame) -> None:
-        """A lane whose source lies past its group of `width` keeps its value; for `up`, before the group."""
-        builder, do, own = self.builder, self.builder.arithmetic, self.kernel.thread_id
-        mode, width = enum_case(op.mode), min(integer_attribute(op, "width"), WARP)
-        lane, first = do("andi", frame.value(op.lane), WARP - 1), do("andi", own, -width)
-        if mode == "index":
-            source = do("ori", first, do("andi", lane, width - 1))
-        else:
-            source = do({"up": "subi", "down": "addi", "xor": "xori"}[mode], own, lane)
-            predicate, bound = ("sge", first) if mode == "up" else ("slt", do("addi", first, width))
-            source = builder.select(builder.compare(predicate, source, bound), source, own)
-        frame.bind(op.result, self._read_lane(frame.value(op.value), source))
-
-    def _read_lane(self, value: ir.Value, lane: ir.Value) -> ir.Value:
+    def read_lane(self, value: ir.Value, lane: ir.Value) -> ir.Value:
         address = self.builder.arithmetic("shli", self.builder.arithmetic("andi", lane, WAVE - 1), 2)
         return self._by_words(value, lambda word: rocdl("ds_bpermute", word.type, address, word))
 

@@ -21,7 +21,7 @@ from tilec.passes.expand.builder import Builder, integer_type
 from tilec.passes.expand.kernel import Frame, Kernel
 from tilec.passes.expand.operands import load_operand
 from tilec.passes.expand.registers import read_register, write_register
-from tilec.passes.settings import GemmPlan
+from tilec.passes.target import GemmPlan
 from tilec.targets.amd.chips import WAVE, Chip
 from tilec.targets.amd.fragments import Tiling
 

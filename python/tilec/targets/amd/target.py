@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 from tilec._mlir import ir
-from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
-from tilec.analysis.views import Box
-from tilec.layout.shared import SharedLayout
+from tilec.passes.base import CLEAN_UP, kernel_pass
 from tilec.passes.expand.kernel import Kernel
-from tilec.passes.settings import GemmPlan, Target
+from tilec.passes.target import GemmPlan, Target, TargetPasses
 from tilec.targets import availability
-from tilec.targets.amd import barriers, mfma
+from tilec.targets.amd import barriers, mfma, rules  # noqa: F401 (it registers its rules)
 from tilec.targets.amd.chips import CHIPS, WAVE
 from tilec.targets.amd.instructions import AmdInstructions
+from tilec.targets.amd.prefetch_registers import prefetch_registers
 
 
 class Amd(Target):
     warp_size = WAVE
-    has_bulk_copies = has_async_copies = False
+    passes = TargetPasses(
+        overlap=(
+            kernel_pass(
+                "prefetch-registers", prefetch_registers, "software-pipeline loads through registers"
+            ),
+            CLEAN_UP,
+        )
+    )
 
     def __init__(self, name: str) -> None:
         self.name, self.chip = name, CHIPS[name]
-        self.shared_bytes, self.processors = self.chip.lds_bytes, self.chip.processors
+        self.shared_bytes = self.chip.lds_bytes
 
     def require(self, op: ir.OpView) -> None:
         availability.require(op, self.name)
@@ -34,14 +40,6 @@ class Amd(Target):
 
     def atomic_lanes(self, element: ir.Type) -> int:
         return 2 if str(element) == "f16" else 1
-
-    def check_bulk_copy(
-        self, box: Box, layout: SharedLayout, indices: Indices, is_store: bool, part: Box | None = None
-    ) -> None:
-        raise Declined(f"{self.name} has no copy engine")
-
-    def check_roles(self, kernel: ir.OpView) -> None:
-        raise Declined(f"{self.name} has no barriers between roles")
 
     def instructions(self, kernel: Kernel) -> AmdInstructions:
         return AmdInstructions(kernel, self.chip)

@@ -7,7 +7,7 @@ from tilec._mlir.dialects import arith, llvm
 from tilec.ir import build
 from tilec.ir.scalars import constant
 from tilec.ir.walk import body, walk
-from tilec.passes.pipeline import Pass, upstream
+from tilec.passes.base import Pass, upstream
 from tilec.passes.settings import Settings
 from tilec.targets.amd.errata import wait_at_fences
 from tilec.targets.amd.exits import lower_exits

@@ -1,1 +1,1 @@
-"""NVIDIA GPUs from Ampere to Blackwell, with one module for each family of instructions."""
+"""NVIDIA GPUs from Ampere to Blackwell. Each family of instructions has a folder, with its own passes."""

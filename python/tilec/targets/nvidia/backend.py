@@ -9,9 +9,11 @@ from tilec.errors import CompileError
 from tilec.ir.walk import body, integer_attribute, walk
 from tilec.targets import architecture
 from tilec.targets.backend import Backend, Emission
-from tilec.targets.nvidia import errata, roles, to_llvm, toolchain
+from tilec.targets.nvidia import toolchain
 from tilec.targets.nvidia.limits import LIMITS, WARPGROUP
+from tilec.targets.nvidia.lowering import errata, to_llvm
 from tilec.targets.nvidia.toolchain import Assembly
+from tilec.targets.nvidia.warp_specialization import channels
 
 _TRIPLE = "nvptx64-nvidia-cuda"
 _COUNTED = {
@@ -60,9 +62,11 @@ class NvidiaBackend(Backend[Assembly | None]):
 
     def describe_threads(self, function: ir.OpView, threads: int) -> str:
         names = {op.attributes["tile.name"].value for op in walk(function, "memref.view")}
-        others = ", a producer and an MMA warp" if roles.SUMS in names else " and a producer"
+        others = ", a producer and an MMA warp" if channels.SUMS in names else " and a producer"
         return (
-            f"{threads} ({threads - WARPGROUP} consumers{others})" if roles.LOADS in names else str(threads)
+            f"{threads} ({threads - WARPGROUP} consumers{others})"
+            if channels.LOADS in names
+            else str(threads)
         )
 
     def describe_resources(self, function: ir.OpView, assembly: Assembly | None) -> Iterator[str]:

@@ -1,90 +1,78 @@
-"""Emits NVVM and NVGPU ops for the expansion of one kernel."""
+"""The state of one kernel's expansion for NVIDIA, and the instructions that general rules ask for."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import math
 from collections.abc import Callable, Iterator, Sequence
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import nv, nvgpu, nvvm
-from tilec.analysis.accesses import accesses, acquires_from_outside
-from tilec.analysis.tensor_memory import counts_for_pair, is_in_issuer
-from tilec.analysis.views import base_of
-from tilec.ir.buffers import BAND, GLOBAL, enum_case, shape_of, storage_bits
-from tilec.ir.walk import body, integer_attribute, walk
+from tilec._mlir.dialects import arith, nv, nvgpu, nvvm
+from tilec.analysis.accesses import accesses, acquires_from_outside, manual_copies
+from tilec.analysis.tensor_memory import is_in_mma_warp
+from tilec.analysis.threads import first_to_reach
+from tilec.ir import build
+from tilec.ir.buffers import GLOBAL
+from tilec.ir.walk import body, integer_attribute, threads_of, walk
 from tilec.layout.index import ALWAYS, Guard, Index, guard
 from tilec.layout.shared import CHUNK_BYTES, round_up
 from tilec.passes.expand.builder import integer_type
-from tilec.passes.expand.instructions import Addressing
-from tilec.passes.expand.kernel import Frame, Kernel
-from tilec.passes.manual_copies import manual_copies
-from tilec.passes.prune_barriers import CONVERGED, UNUSED
-from tilec.passes.rotate_loops import ENDS_TURN, STARTS_TURN
-from tilec.targets.nvidia import (
-    matrices,
-    mbarriers,
-    mma,
-    multicast,
-    occupancy,
-    registers,
-    roles,
-    tcgen05,
-    warps,
-    wgmma,
-)
+from tilec.passes.expand.instructions import Addressing, Instructions
+from tilec.passes.expand.kernel import Kernel, Rules
+from tilec.targets.nvidia import mbarriers, occupancy
 from tilec.targets.nvidia.limits import WARP, WARPGROUP, Limits
-from tilec.targets.nvidia.tma import TensorMaps
-from tilec.targets.nvidia.tmem_instructions import TmemInstructions
+from tilec.targets.nvidia.tma.tensor_maps import TensorMaps
+from tilec.targets.nvidia.tmem.memory import TensorMemory
+from tilec.targets.nvidia.warp import matrices
+from tilec.targets.nvidia.warp_specialization import ping_pong
+from tilec.targets.nvidia.warp_specialization.channels import Channel
+from tilec.targets.nvidia.warp_specialization.register_budget import plan_budget
 
+rule = Rules()
+
+_SHUFFLE_KINDS = {"index": "idx", "xor": "bfly", "up": "up", "down": "down"}
 _FP8_FORMATS = {"f8E4M3FN": "e4m3", "f8E5M2": "e5m2"}
 #: With a producer in the block, barrier 0 would wait for it too.
 _CONSUMER_BARRIER = 1
 _TENSOR_MAP_ATTRIBUTES = "{llvm.byval = !llvm.array<128 x i8>, llvm.align = 64 : i64, nvvm.grid_constant}"
 
 
-class NvidiaInstructions(TmemInstructions):
+class NvidiaInstructions(Instructions):
     global_space, shared_space = 1, 3
-    isa = "ptx"
+    isa, rules = "ptx", rule
 
     def __init__(self, kernel: Kernel, limits: Limits) -> None:
         super().__init__(kernel)
         self._limits = limits
-        self._tensor_maps = TensorMaps(kernel, limits)
-        self._channels: dict[ir.Value, roles.Channel] = {}
-        self._registers = (
-            occupancy.plan_registers(kernel.op, limits, kernel.threads)
-            if walk(kernel.op, "tile.roles")
-            else None
+        self._tmem = TensorMemory(kernel) if "tmem_columns" in kernel.op.attributes else None
+        self.tensor_maps = TensorMaps(kernel, limits)
+        self.channels: dict[ir.Value, Channel] = {}
+        has_roles = bool(walk(kernel.op, "tile.roles"))
+        #: The registers of the roles that the compiler made, or else of those that the author did.
+        self.role_registers = (
+            occupancy.plan_registers(kernel.op, limits, kernel.threads) if has_roles else None
         )
-        self._takes_turns = self._registers is not None and roles.can_take_turns(kernel)
-        self._budget = (
-            registers.plan_budget(kernel.op, limits) if walk(kernel.op, "tile.set_registers") else None
+        self.register_budget = (
+            plan_budget(kernel.op, limits) if walk(kernel.op, "tile.set_registers") else None
         )
+        self.uses_ping_pong = has_roles and ping_pong.is_possible(kernel)
         #: What one thread runs when the kernel starts, if it has barriers in shared memory.
         self._set_up: ir.Block | None = None
 
-    def barrier(self) -> None:
-        group, threads = self.kernel.group, self.kernel.threads
-        if group is None and self._registers is None:
-            nvvm.BarrierOp(None)
-        elif threads == WARP:
-            self.warp_barrier()
-        else:
-            number = _CONSUMER_BARRIER if group is None else integer_attribute(group, "barrier")
-            count = self.builder.i32(round_up(threads, WARP))
-            nvvm.BarrierOp(None, barrierId=self.builder.i32(number), numberOfThreads=count)
+    @property
+    def tensor_memory(self) -> TensorMemory:
+        assert self._tmem is not None
+        return self._tmem
 
     def start(self) -> None:
         declarations = walk(self.kernel.op, "tile.mbarriers")
         if self._tmem:
             if self._tmem.is_paired:
                 # The peer has to have started.
-                self._synchronize_cluster(releases=False)
-            self._tmem.allocate(self._warp_index())
+                self.cluster_barrier(releases=False)
+            self._tmem.allocate(self.warp_index())
         if declarations or self._tmem:
-            with self._setting_up():
+            with self.setting_up():
                 for declaration in declarations:
                     mbarriers.initialize(self.kernel, declaration)
                 if self._tmem:
@@ -94,10 +82,10 @@ class NvidiaInstructions(TmemInstructions):
 
     def stop(self) -> None:
         if self._tmem:
-            self._tmem.free(self._warp_index())
+            self._tmem.free(self.warp_index())
 
     @contextlib.contextmanager
-    def _setting_up(self) -> Iterator[None]:
+    def setting_up(self) -> Iterator[None]:
         """One thread runs the body, which initialises barriers, while the whole block waits."""
         with self.builder.when(self.builder.compare("eq", self.kernel.thread_id, 0)):
             yield
@@ -108,13 +96,13 @@ class NvidiaInstructions(TmemInstructions):
         nvvm.BarrierOp(None)
 
     def finish(self, function: ir.OpView) -> int:
-        threads = self.kernel.threads + (WARPGROUP if self._registers else 0)
+        threads = self.kernel.threads + (WARPGROUP if self.role_registers else 0)
         # Even 1 matters: without it ptxas saves registers by keeping fewer loads in flight.
-        blocks = plan.blocks_per_sm if (plan := self._registers or self._budget) else 1
+        blocks = plan.blocks_per_sm if (plan := self.role_registers or self.register_budget) else 1
         function.attributes["nvvm.kernel"] = ir.UnitAttr.get()
         function.attributes["nvvm.maxntid"] = ir.DenseI32ArrayAttr.get([threads, 1, 1])
         function.attributes["nvvm.minctasm"] = ir.IntegerAttr.get(integer_type(32), blocks)
-        if maps := self._tensor_maps.parameters:
+        if maps := self.tensor_maps.parameters:
             texts = [_TENSOR_MAP_ATTRIBUTES if each in maps else "{}" for each in body(function).arguments]
             function.attributes["arg_attrs"] = ir.ArrayAttr.get([*map(ir.Attribute.parse, texts)])
         if self._set_up is not None:
@@ -161,80 +149,13 @@ class NvidiaInstructions(TmemInstructions):
         )
         return True
 
-    def _async_copy_op(self, op: ir.OpView, frame: Frame) -> None:
-        warps.copy(self.kernel, op, frame)
-
-    def _load_matrices_op(self, op: ir.OpView, frame: Frame) -> None:
-        i32 = self.builder.i32
-        warps.load_matrices(
-            self.kernel,
-            op,
-            frame,
-            lambda value, lane: self._shuffle("index", value, i32(lane), i32(-1), WARP),
-        )
-
-    def _commit_op(self, op: ir.OpView, frame: Frame) -> None:
-        nvgpu.DeviceAsyncCreateGroupOp([])
-
-    def _await_op(self, op: ir.OpView, frame: Frame) -> None:
-        queue, pending = enum_case(op.queue), integer_attribute(op, "pending")
-        if queue == "gemm":
-            nv.WgmmaWaitOp(pending, [frame.value(buffer) for buffer in op.buffers])
-        elif queue == "tmem":
-            self._await_tmem_gemms(op)
-        elif queue == "load":
-            # The op waits by count, but insists on a token.
-            token = ir.Operation.create("ub.poison", [ir.Type.parse("!nvgpu.device.async.token")]).result
-            nvgpu.DeviceAsyncWaitOp(token, numGroups=pending)
-        else:
-            nvvm.CpAsyncBulkWaitGroupOp(pending, read="written" not in op.attributes)
-
-    def _fence_op(self, op: ir.OpView, frame: Frame) -> None:
-        if op.accumulators:
-            nv.WgmmaFenceOp([frame.value(accumulator) for accumulator in op.accumulators])
-        elif self._shares_tensors_with_engine:
-            nvvm.FenceProxyOp(ir.Attribute.parse("#nvvm.proxy_kind<async>"))
-        else:
-            kind, space = "#nvvm.proxy_kind<async.shared>", "#nvvm.shared_space<cta>"
-            nvvm.FenceProxyOp(ir.Attribute.parse(kind), space=ir.Attribute.parse(space))
-
-    def _bulk_load_op(self, op: ir.OpView, frame: Frame) -> None:
-        stage = frame.index(self.kernel.indices.of(op.stage))
-        receivers = None
-        if op.multicast is not None:
-            ranks = multicast.receivers(
-                list(self.kernel.op.cluster), op.multicast, multicast.own_rank(self.kernel)
-            )
-            receivers = multicast.mask(self.kernel, ranks)
-        self._tensor_maps.load(op, frame, self._channels[op.channel].full(stage), receivers)
-
-    def _bulk_fetch_op(self, op: ir.OpView, frame: Frame) -> None:
-        size_bytes = math.prod(shape_of(op.target)) * storage_bits(op.target.type.element_type) // 8
-        with self._in_one_thread(op):
-            if self._acquires_from_outside:
-                # An acquire shows others' writes to ordinary loads, but not to TMA.
-                nvvm.FenceProxyOp(ir.Attribute.parse("#nvvm.proxy_kind<async.global>"))
-            barrier, group = mbarriers.barrier_of(op, frame), None
-            if counts_for_pair(op):
-                barrier, group = self._expect_for_pair(barrier, size_bytes), self._tensor_memory.group
-            else:
-                nvvm.MBarrierExpectTxOp(barrier, self.builder.i32(size_bytes))
-            with self._multicasting(op, frame) as receivers:
-                self._tensor_maps.load(op, frame, barrier, receivers, group)
-
-    def _bulk_store_op(self, op: ir.OpView, frame: Frame) -> None:
-        band, thread = integer_attribute(base_of(op.source).owner, BAND), self.kernel.thread
-        by_lane = self.builder.when(guard([-(thread % WARP if band else thread)]))
-        with self._in_one_thread(op) if "manual" in op.attributes else by_lane:
-            self._tensor_maps.store(op, frame, band, self._warp_index() if band else Index())
-
     @functools.cached_property
-    def _acquires_from_outside(self) -> bool:
+    def acquires_from_outside(self) -> bool:
         ops = walk(self.kernel.op, "tile.load", "tile.atomic", "tile.memory_fence")
         return any(op.name == "tile.memory_fence" or acquires_from_outside(op) for op in ops)
 
     @functools.cached_property
-    def _shares_tensors_with_engine(self) -> bool:
+    def shares_tensors_with_tma(self) -> bool:
         """Whether fences have to cover global memory too."""
         copies = [op for op, *_ in manual_copies(self.kernel.op)]
         tensors = [access for access in accesses(self.kernel.op) if access.scope == GLOBAL]
@@ -243,21 +164,6 @@ class NvidiaInstructions(TmemInstructions):
         )
 
     # Arithmetic
-
-    def _gemm_op(self, op: ir.OpView, frame: Frame) -> None:
-        if op.instruction.value == wgmma.INSTRUCTION:
-            if STARTS_TURN in op.attributes and self._takes_turns:
-                roles.wait_for_turn(self.kernel, self._warp_index())
-            wgmma.expand(self.kernel, op, frame, self._warp_index())
-            if ENDS_TURN in op.attributes and self._takes_turns:
-                roles.pass_turn(self.kernel, self._warp_index())
-        elif op.instruction.value == tcgen05.INSTRUCTION:
-            self._multiply_into_tmem(op, frame)
-        else:
-            mma.expand(self.kernel, op, frame)
-
-    def _mma_op(self, op: ir.OpView, frame: Frame) -> None:
-        warps.multiply(self.kernel, op, frame)
 
     def round_to_tf32(self, value: ir.Value) -> ir.Value:
         if not self._limits.has_tma:
@@ -286,104 +192,81 @@ class NvidiaInstructions(TmemInstructions):
 
     # Threads
 
-    def _grid_size_op(self, op: ir.OpView, frame: Frame) -> None:
-        frame.bind(op.result, nvvm.GridDimXOp(integer_type(32)).result)
+    def thread_id(self) -> ir.Value:
+        return nvvm.ThreadIdXOp(integer_type(32)).result
 
-    def _barrier_op(self, op: ir.OpView, frame: Frame) -> None:
-        if "warp" in op.attributes:
-            self.warp_barrier()
-        elif "id" in op.attributes:
-            count = self.builder.i32(integer_attribute(op, "count")) if "count" in op.attributes else None
-            nvvm.BarrierOp(
-                None, barrierId=self.builder.i32(integer_attribute(op, "id")), numberOfThreads=count
-            )
+    def block_id(self, dim: int) -> ir.Value:
+        return (nvvm.BlockIdXOp, nvvm.BlockIdYOp, nvvm.BlockIdZOp)[dim](integer_type(32)).result
+
+    @functools.cached_property
+    def warp(self) -> ir.Value:
+        """The warp's number. Taking it from lane 0 tells ptxas that it can live in a uniform register."""
+        builder, thread = self.builder, self.kernel.thread_id
+        with build.after(thread.owner):
+            number = arith.shrui(thread, builder.i32(WARP.bit_length() - 1))
+            return self.shuffle("index", number, builder.i32(0), builder.i32(-1), WARP)
+
+    def warp_index(self) -> Index:
+        """The warp's number within the kernel's threads, or within the group."""
+        threads = threads_of(self.kernel.group or self.kernel.op)
+        first, last = threads.start // WARP, (threads.stop - 1) // WARP
+        return self.builder.variable(self.warp, first, last) - first
+
+    def first_in_warp(self) -> Index:
+        return self.builder.variable(self.warp, 0, self.kernel.indices.thread.high // WARP) * WARP
+
+    @contextlib.contextmanager
+    def in_one_thread(self, op: ir.OpView) -> Iterator[None]:
+        """Runs the body in the thread that starts `op`. After an election its operands stay uniform."""
+        kernel, builder = self.kernel, self.builder
+        if "per_thread" in op.attributes or is_in_mma_warp(op):
+            yield
+        elif kernel.uniformity.is_divergent(op) or kernel.threads < WARP:
+            first = first_to_reach(op, kernel.indices, kernel.uniformity)
+            with builder.when(builder.compare("eq", kernel.thread_id, first)):
+                yield
         else:
-            self.barrier()
+            with (
+                builder.when(guard([-self.warp_index()])),
+                builder.when(nvvm.ElectSyncOp(integer_type(1)).result),
+            ):
+                yield
 
-    def _barrier_arrive_op(self, op: ir.OpView, frame: Frame) -> None:
-        number, count = (self.builder.i32(integer_attribute(op, name)) for name in ("id", "count"))
-        nvvm.BarrierArriveOp(count, barrierId=number)
+    def warp_barrier(self) -> None:
+        nvvm.SyncWarpOp(self.builder.i32(-1))
 
-    def _set_registers_op(self, op: ir.OpView, frame: Frame) -> None:
-        if self._budget and op in self._budget.increases:
-            _set_registers(integer_attribute(op, "count"), self._budget.increases[op])
-
-    def _mbarriers_op(self, op: ir.OpView, frame: Frame) -> None:
-        """`start` has made them ready."""
-
-    _arrive_op = _arrive_after_loads_op = _expect_op = _wait_op = staticmethod(mbarriers.expand)
-
-    # Roles
-
-    def _channel_op(self, op: ir.OpView, frame: Frame) -> None:
-        self._channels[op.result] = roles.Channel(self.kernel, op)
-
-    def _acquire_op(self, op: ir.OpView, frame: Frame) -> None:
-        channel, size_bytes = self._channels[op.channel], integer_attribute(op, "bytes")
-        frame.bind(op.result, channel.acquire(size_bytes, waits=UNUSED not in op.attributes))
-
-    def _receive_op(self, op: ir.OpView, frame: Frame) -> None:
-        frame.bind(op.result, self._channels[op.channel].receive())
-
-    def _release_op(self, op: ir.OpView, frame: Frame) -> None:
-        """One lane of each warp arrives. A commit stands in for the warp that starts the gemms."""
-        channel, builder = self._channels[op.channel], self.builder
-        barrier, peers, arriving = channel.next_to_free(), channel.peers(), [-(self.kernel.thread % WARP)]
-        if "after_gemms" in op.attributes:
-            with self._in_one_thread(op):
-                self._tensor_memory.commit(barrier, multicast.mask(self.kernel, peers) if peers else None)
-            arriving.append(self._warp_index() - 1)
-        elif CONVERGED not in op.attributes:
+    def barrier(self) -> None:
+        group, threads = self.kernel.group, self.kernel.threads
+        if group is None and self.role_registers is None:
+            nvvm.BarrierOp(None)
+        elif threads == WARP:
             self.warp_barrier()
-        if not is_in_issuer(op):
-            with builder.when(guard(arriving)):
-                for rank in peers:
-                    mbarriers.arrive_in_block(barrier, builder.i32(rank))
-                if not peers:
-                    nvvm.MBarrierArriveOp(None, barrier)
+        else:
+            number = _CONSUMER_BARRIER if group is None else integer_attribute(group, "barrier")
+            count = self.builder.i32(round_up(threads, WARP))
+            nvvm.BarrierOp(None, barrierId=self.builder.i32(number), numberOfThreads=count)
 
-    def _send_op(self, op: ir.OpView, frame: Frame) -> None:
-        self._tensor_memory.commit(
-            self._channels[op.channel].full(frame.index(self.kernel.indices.of(op.stage)))
+    def cluster_barrier(self, releases: bool) -> None:
+        (nvvm.ClusterArriveOp if releases else nvvm.ClusterArriveRelaxedOp)()
+        nvvm.ClusterWaitOp()
+
+    def shuffle_xor(self, value: ir.Value, lane_bit: int) -> ir.Value:
+        return self.shuffle("xor", value, self.builder.i32(lane_bit), self.builder.i32(-1), WARP)
+
+    def shuffle(self, mode: str, value: ir.Value, lane: ir.Value, mask: ir.Value, width: int) -> ir.Value:
+        builder, bits, i32 = self.builder, value.type.width, integer_type(32)
+        clamp = builder.i32((WARP - width) << 8 | (0 if mode == "up" else WARP - 1))
+        kind = ir.Attribute.parse(f"#nvvm<shfl_kind {_SHUFFLE_KINDS[mode]}>")
+        whole = builder.bitcast(value, integer_type(bits))
+        words = (
+            builder.unpack(builder.bitcast(whole, ir.VectorType.get([2], i32)))
+            if bits > 32
+            else [builder.resize(whole, 32)]
         )
-
-    def _roles_op(self, op: ir.OpView, frame: Frame) -> None:
-        """The producer and the issuer are one lane each, of a warpgroup after the kernel's own threads."""
-        kernel, builder, plan = self.kernel, self.builder, self._registers
-        assert plan is not None
-        with self._setting_up():
-            for channel in self._channels.values():
-                channel.initialize()
-        # Blocks that share loads start and end together, since they use each other's barriers.
-        if shares_loads := any(channel.peers() for channel in self._channels.values()):
-            self._synchronize_cluster(releases=False)
-
-        def produce() -> list[ir.Value]:
-            if plan.moves_registers:
-                _set_registers(plan.producer, is_increase=False)
-            for warp, role in enumerate([*op.producer.blocks, *op.issuer.blocks], kernel.threads // WARP):
-                is_its_warp = builder.compare("eq", self._warp, warp)
-                with builder.when(is_its_warp), builder.when(nvvm.ElectSyncOp(integer_type(1)).result):
-                    kernel.run(role, [frame.child({})])
-            return []
-
-        def consume() -> list[ir.Value]:
-            if plan.moves_registers:
-                _set_registers(plan.consumer, is_increase=True)
-            if self._takes_turns:
-                with builder.when(builder.compare("uge", self._warp, (kernel.threads - WARPGROUP) // WARP)):
-                    roles.pass_turn(kernel, self._warp_index())
-            kernel.run(body(op, 1), [frame.child({})])
-            return []
-
-        builder.choose(builder.compare("uge", self._warp, kernel.threads // WARP), [], produce, consume)
-        if shares_loads:
-            self._synchronize_cluster(releases=True)
-
-
-def _set_registers(count: int, is_increase: bool) -> None:
-    action = "increase" if is_increase else "decrease"
-    nvvm.SetMaxRegisterOp(count, ir.Attribute.parse(f"#nvvm<action {action}>"))
+        words = [nvvm.ShflOp(i32, mask, word, lane, clamp, kind).result for word in words]
+        return builder.bitcast(
+            builder.pack(words) if bits > 32 else builder.resize(words[0], bits), value.type
+        )
 
 
 def _pairs(values: Sequence[ir.Value]) -> list[Sequence[ir.Value]]:

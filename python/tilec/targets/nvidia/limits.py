@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from tilec.passes.settings import Settings
+
 WARP = 32
 WARPGROUP = 4 * WARP
 MAX_THREADS = 1024
@@ -43,3 +45,7 @@ LIMITS = {
         100 * 1024, 188, threads_per_sm=1536, ptx_version=88, has_fp8_conversions=True, has_tma=True
     ),
 }
+
+
+def limits_of(settings: Settings) -> Limits:
+    return LIMITS[settings.target.name]

@@ -1,4 +1,4 @@
-"""The barriers in shared memory that an author declares, and the instructions on them."""
+"""The addresses of the mbarriers that an author declares, and waits and remote arrivals on any mbarrier."""
 
 from __future__ import annotations
 
@@ -41,21 +41,3 @@ def barrier_of(op: ir.OpView, frame: Frame) -> ir.Value:
 def initialize(kernel: Kernel, declaration: ir.OpView) -> None:
     for number, count in enumerate(declaration.counts):
         nvvm.MBarrierInitOp(_address(kernel, declaration, Index(number)), kernel.builder.i32(count))
-
-
-def expand(op: ir.OpView, frame: Frame) -> None:
-    """Expands an arrival, an expectation or a wait."""
-    barrier = barrier_of(op, frame)
-    if op.name == "tile.wait":
-        wait(frame.kernel.builder, barrier, frame.value(op.parity))
-    elif op.name == "tile.arrive_after_loads":
-        # The `noinc` form alone would not release ordinary stores, which is what some copies fall back to.
-        # This one adds to the count what it later takes off, so the two make one arrival.
-        nvvm.CpAsyncMBarrierArriveOp(barrier)
-        nvvm.MBarrierArriveOp(None, barrier)
-    elif op.name == "tile.expect":
-        nvvm.MBarrierExpectTxOp(barrier, frame.value(op.bytes))
-    elif op.bytes is not None:
-        nvvm.MBarrierArriveExpectTxOp(None, barrier, frame.value(op.bytes))
-    else:
-        nvvm.MBarrierArriveOp(None, barrier)

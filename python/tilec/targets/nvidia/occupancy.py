@@ -8,11 +8,11 @@ from tilec._mlir import ir
 from tilec.ir.buffers import FRAGMENT, scope_of
 from tilec.ir.layouts import registers_of
 from tilec.ir.walk import integer_attribute, thread_count, walk
-from tilec.targets.nvidia import wgmma
 from tilec.targets.nvidia.limits import REGISTERS_PER_SM, RESERVED_SHARED_BYTES, WARPGROUP, Limits
+from tilec.targets.nvidia.wgmma import mma_async
 
-#: A guess at the registers that a consumer needs besides its fragments.
-_OTHER_REGISTERS = 40
+#: A guess at the registers that a consumer needs besides its fragments, and the least that it can.
+_OTHER_REGISTERS, _FEWEST_OTHER_REGISTERS = 40, 20
 FEWEST_REGISTERS, _MOST_REGISTERS = 24, 240
 _MOST_BLOCKS = 3
 
@@ -36,7 +36,7 @@ def registers_at_entry(threads: int, blocks: int) -> int:
 
 
 def fewest_at_entry(kernel: ir.OpView) -> int:
-    return max(map(wgmma.registers_at_entry, walk(kernel, "tile.gemm")), default=0)
+    return max(map(mma_async.registers_at_entry, walk(kernel, "tile.gemm")), default=0)
 
 
 def share_registers(consumers: int, blocks: int, producer: int) -> RegisterPlan:
@@ -44,6 +44,11 @@ def share_registers(consumers: int, blocks: int, producer: int) -> RegisterPlan:
     at_entry = registers_at_entry(threads, blocks)
     consumer = (at_entry * threads - producer * WARPGROUP) // consumers // 8 * 8
     return RegisterPlan(blocks, at_entry, producer, min(consumer, _MOST_REGISTERS))
+
+
+def fragment_registers(consumers: int) -> int:
+    """The most registers that each of that many threads can give to fragments, beside a producer."""
+    return share_registers(consumers, blocks=1, producer=FEWEST_REGISTERS).consumer - _FEWEST_OTHER_REGISTERS
 
 
 def plan_registers(kernel: ir.OpView, limits: Limits, consumers: int) -> RegisterPlan:

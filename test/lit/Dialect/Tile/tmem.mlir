@@ -6,7 +6,7 @@
 
 // CHECK-LABEL: @roles
 // CHECK: tile.alloc "c" {offset = 32 : i64, stages = 2 : i64, unpacked} : memref<128x128xf32, #tile.scope<tmem>>
-// CHECK: } issuer {
+// CHECK: } mma_warp {
 // CHECK-NEXT: %[[FREE:.*]] = tile.acquire %[[RING:[0-9]+]]{{$}}
 // CHECK: tile.send %[[RING]][%[[FREE]]]
 // CHECK-NEXT: tile.await <tmem> pending 0
@@ -20,7 +20,7 @@ func.func @roles(%n: i32) {
     } consumer {
       %full = tile.receive %ring
       tile.release %ring(%c : !sums)
-    } issuer {
+    } mma_warp {
       %free = tile.acquire %ring
       %slot = tile.slot %c[%free] : !sums
       tile.gemm %b, %b into %slot {transpose_b} : !shared, !shared, !sums

@@ -1,0 +1,73 @@
+"""Rewrites tile operations into fewer and simpler forms."""
+
+from __future__ import annotations
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import arith, tile
+from tilec.analysis.accesses import is_collective, own_accesses
+from tilec.analysis.views import is_whole_fragment
+from tilec.ir import build
+from tilec.ir.buffers import FRAGMENT, LOCAL, SHARED, TMEM, enum_case, scope_of, shape_of
+from tilec.ir.scalars import combine, i32, is_narrow_float
+from tilec.ir.walk import integer_attribute, walk
+from tilec.passes.normalize.overlapping_moves import order_overlapping_moves
+from tilec.passes.rewiring import route_through, temporary
+from tilec.passes.settings import Settings
+
+
+def decompose(kernel: ir.OpView, settings: Settings) -> None:
+    """Afterwards there is no scan, a reduction is between whole fragments, and no copy overlaps itself.
+
+    Tensor memory is reached by gemms, and by copies to and from whole fragments of its own type.
+    """
+    for scan in walk(kernel, "tile.scan"):
+        _decompose_scan(scan)
+    for reduce in walk(kernel, "tile.reduce"):
+        for number, view in enumerate((reduce.source, reduce.target)):
+            is_narrow = is_narrow_float(view.type.element_type)
+            if is_narrow or not is_whole_fragment(view):
+                with build.before(reduce):
+                    buffer = temporary(view, FRAGMENT, ir.F32Type.get() if is_narrow else None)
+                reads = number == 0 or "accumulate" in reduce.attributes
+                route_through(reduce, number, buffer, reads=reads, writes=number == 1)
+    for op in walk(kernel, "tile.copy", "tile.fill"):
+        _reach_tmem_from_fragments(op)
+    for copy in walk(kernel, "tile.copy"):
+        read, write = own_accesses(copy)
+        if read.conflicts_with(write):
+            with build.before(copy):
+                buffer = temporary(copy.source, FRAGMENT if is_collective(copy) else LOCAL)
+            route_through(copy, 0, buffer, reads=True, writes=False)
+    order_overlapping_moves(kernel)
+
+
+def _reach_tmem_from_fragments(op: ir.OpView) -> None:
+    def is_direct(view: ir.Value, other: ir.Value) -> bool:
+        is_copy = op.name == "tile.copy" and "layout" not in op.attributes
+        return is_copy and is_whole_fragment(other) and other.type.element_type == view.type.element_type
+
+    for number in (0, 1) if op.name == "tile.copy" else (1,):
+        view = op.operands[number]
+        if scope_of(view) == TMEM and not is_direct(view, op.operands[1 - number]):
+            with build.before(op):
+                route_through(op, number, temporary(view, FRAGMENT), reads=number == 0, writes=number == 1)
+
+
+def _decompose_scan(scan: ir.OpView) -> None:
+    """In step `s`, each element takes in the one `2**s` before it, through shared memory."""
+    dim, element, shape = integer_attribute(scan, "dim"), scan.target.type.element_type, shape_of(scan.target)
+    is_reversed = "reverse" in scan.attributes
+    with build.before(scan):
+        partial, exchange = temporary(scan.target, FRAGMENT), temporary(scan.target, SHARED)
+        tile.CopyOp(scan.source, partial)
+        for step in range((shape[dim] - 1).bit_length()):
+            tile.CopyOp(partial, exchange)
+            with build.parallel(shape) as (_, here):
+                there = list(here)
+                there[dim] = arith.addi(here[dim], i32(1 << step if is_reversed else -(1 << step)))
+                predicate, bound = ("slt", shape[dim]) if is_reversed else ("sge", 0)
+                with build.when(arith.cmpi(arith.CmpIPredicate[predicate], there[dim], i32(bound))):
+                    pair = build.load(exchange, there), build.load(partial, here)
+                    tile.StoreOp(combine(enum_case(scan.combiner), *pair, element), partial, here)
+        tile.CopyOp(partial, scan.target)
+    scan.erase()

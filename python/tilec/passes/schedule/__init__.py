@@ -1,0 +1,1 @@
+"""Chooses the instructions of gemms and copies."""

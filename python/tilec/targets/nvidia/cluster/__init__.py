@@ -1,0 +1,1 @@
+"""Thread block clusters, and multicast within them."""

@@ -1,0 +1,1 @@
+"""Asynchronous loads by `cp.async`, for what no producer warp loads."""

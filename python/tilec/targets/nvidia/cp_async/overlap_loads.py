@@ -1,0 +1,97 @@
+"""Lets the loads that no pipeline runs ahead go on beside the statements that follow them.
+
+A loop that only moves elements from global to shared memory starts where it stands, and is awaited before
+the first statement that depends on it. Neighbouring loads are then in flight together, and take no registers:
+
+    load(a); commit;  load(b); commit;  await all but 1;  use(a);  await all;  use(b)
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import tile
+from tilec.analysis.accesses import Access, accesses, holds_ordered, is_ordered
+from tilec.analysis.moves import move_into
+from tilec.ir import build
+from tilec.ir.buffers import GLOBAL, SHARED
+from tilec.ir.walk import block_of, blocks, body, is_defined_in, statements, terminator, walk
+from tilec.passes.settings import Settings
+
+#: Ordered ops that say nothing to other threads, so that a load may stay in flight across them.
+_PRIVATE = ("tile.commit", "tile.await", "tile.fence")
+
+
+def overlap_loads(kernel: ir.OpView, settings: Settings) -> None:
+    if settings.options.async_loads:
+        _schedule(body(kernel))
+
+
+class _Flight:
+    """The loads of one block that have not been awaited. Each is known by the number of its group."""
+
+    def __init__(self) -> None:
+        self.groups = 0
+        self._buffers: dict[int, list[ir.Value]] = {}
+        #: For reads and for writes of each buffer, one such access and the last load to make it.
+        self._tensors: dict[tuple[ir.Value, bool], tuple[Access, int]] = {}
+        self._tiles: dict[tuple[ir.Value, bool], tuple[Access, int]] = {}
+
+    def add(self, own: list[Access]) -> None:
+        self.groups += 1
+        self._buffers[self.groups] = [
+            access.base for access in own if access.writes and access.scope == SHARED
+        ]
+        for access in own:
+            table = self._tensors if access.scope == GLOBAL else self._tiles
+            table[access.base, access.writes] = access, self.groups
+
+    def await_before(self, op: ir.OpView) -> None:
+        """Waits for the loads that `op` depends on, and so for all earlier ones."""
+        last = self._last_needed(op) if self._buffers else 0
+        if finished := list(itertools.takewhile(lambda group: group <= last, self._buffers)):
+            buffers = dict.fromkeys(buffer for group in finished for buffer in self._buffers.pop(group))
+            with build.before(op):
+                build.wait_for("load", self.groups - finished[-1], list(buffers))
+
+    def _last_needed(self, op: ir.OpView) -> int:
+        is_end = op == terminator(block_of(op))
+        if is_end or any(is_ordered(inner) and inner.name not in _PRIVATE for inner in walk(op)):
+            return self.groups
+        groups = [0]
+        for access in accesses(op):
+            own = filter(None, (self._tiles.get((access.base, writes)) for writes in (False, True)))
+            others = self._tensors.values() if access.scope == GLOBAL else own
+            groups += (group for other, group in others if access.conflicts_with(other))
+        return max(groups)
+
+
+def _only_moves(op: ir.OpView) -> bool:
+    if op.name != "tile.parallel" or "async" in op.attributes or holds_ordered(op):
+        return False
+    inside = [access for access in accesses(op) if not is_defined_in(access.base, op)]
+    writes, touches = [access for access in inside if access.writes], Counter(a.base for a in inside)
+    return bool(writes) and all(move_into(write.op) and touches[write.base] == 1 for write in writes)
+
+
+def _schedule(block: ir.Block) -> None:
+    flight = _Flight()
+    for op in list(block.operations):
+        flight.await_before(op)
+        if op.name == "tile.commit":
+            flight.groups += 1
+        elif _only_moves(op):
+            op.attributes["async"] = ir.UnitAttr.get()
+            with build.after(op):
+                tile.CommitOp()
+            flight.add(accesses(op))
+        elif op.name != "tile.parallel" and not _runs_loads_ahead(op):
+            for inner in blocks(op):
+                _schedule(inner)
+
+
+def _runs_loads_ahead(op: ir.OpView) -> bool:
+    """Groups finish in order, so a wait within such a loop would also wait for the next iterations' loads."""
+    return op.name == "tile.pipeline" and any(inner.name == "tile.commit" for inner in statements(body(op)))

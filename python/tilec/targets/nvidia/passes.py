@@ -1,0 +1,88 @@
+"""The passes that NVIDIA's GPUs add to the pipeline. Each leaves alone a GPU that lacks its hardware."""
+
+from __future__ import annotations
+
+from tilec.passes.base import CLEAN_UP, kernel_pass
+from tilec.passes.target import TargetPasses
+from tilec.targets.nvidia.cluster.enclose_clusters import enclose_clusters
+from tilec.targets.nvidia.cp_async.overlap_loads import overlap_loads
+from tilec.targets.nvidia.cp_async.prefetch_loads import prefetch_loads
+from tilec.targets.nvidia.round_operands import copy_exact_operands, round_operands
+from tilec.targets.nvidia.tma.manual_copies import check_manual_copies
+from tilec.targets.nvidia.tma.select_stores import select_bulk_stores
+from tilec.targets.nvidia.tma.stage_stores import stage_stores
+from tilec.targets.nvidia.tmem.allocate import allocate_tmem
+from tilec.targets.nvidia.tmem.await_gemms import await_tmem_gemms
+from tilec.targets.nvidia.tmem.place_accumulators import place_accumulators
+from tilec.targets.nvidia.tmem.prune_fences import prune_tmem_fences
+from tilec.targets.nvidia.tmem.select_copies import select_tmem_copies
+from tilec.targets.nvidia.tmem.split_epilogues import split_epilogues
+from tilec.targets.nvidia.warp_specialization.add_threads import add_threads
+from tilec.targets.nvidia.warp_specialization.multicast_loads import multicast_loads
+from tilec.targets.nvidia.warp_specialization.persist import persist
+from tilec.targets.nvidia.warp_specialization.prune_channel_waits import prune_channel_waits
+from tilec.targets.nvidia.warp_specialization.share_registers import share_registers
+from tilec.targets.nvidia.warp_specialization.specialize_warps import specialize_warps
+from tilec.targets.nvidia.warp_specialization.split_mma_warp import split_mma_warp
+from tilec.targets.nvidia.wgmma.manual_gemms import track_manual_gemms, unroll_manual_gemms
+from tilec.targets.nvidia.wgmma.overlap_gemms import overlap_gemms
+from tilec.targets.nvidia.wgmma.rotate_loops import rotate_loops
+
+PASSES = TargetPasses(
+    after_groups=(
+        kernel_pass("unroll-manual-gemms", unroll_manual_gemms, "unroll loops around explicit wgmmas"),
+    ),
+    choose_threads=(
+        kernel_pass("add-threads", add_threads, "double the threads if accumulators would spill"),
+    ),
+    after_roles=(
+        kernel_pass("enclose-clusters", enclose_clusters, "start and end a cluster's blocks together"),
+        kernel_pass(
+            "copy-exact-operands", copy_exact_operands, "copy f32 operands that cannot be kept as TF32"
+        ),
+    ),
+    before_gemms=(
+        kernel_pass("place-accumulators", place_accumulators, "move accumulators to tensor memory"),
+    ),
+    select_copies=(
+        kernel_pass(
+            "select-tmem-copies", select_tmem_copies, "lay out fragments for tcgen05.ld and tcgen05.st"
+        ),
+        kernel_pass(
+            "check-manual-copies", check_manual_copies, "emulate explicit TMA copies that TMA cannot do"
+        ),
+        kernel_pass("specialize-warps", specialize_warps, "move loads to a producer warp that uses TMA"),
+        kernel_pass("split-mma-warp", split_mma_warp, "move gemms on the producer's tiles to an MMA warp"),
+        kernel_pass("multicast-loads", multicast_loads, "multicast a producer's loads within a cluster"),
+        kernel_pass("persist", persist, "make the kernel persistent: resident blocks loop over the grid"),
+        kernel_pass("select-bulk-stores", select_bulk_stores, "store shared tiles with TMA"),
+    ),
+    after_copies=(
+        kernel_pass("round-operands", round_operands, "round f32 operands to TF32 as they are stored"),
+    ),
+    before_layouts=(kernel_pass("split-epilogues", split_epilogues, "read wide accumulators in pieces"),),
+    overlap=(
+        kernel_pass("prefetch-loads", prefetch_loads, "software-pipeline the remaining loads with cp.async"),
+        kernel_pass("stage-stores", stage_stores, "store accumulators through shared memory and TMA"),
+        CLEAN_UP,
+        kernel_pass("rotate-loops", rotate_loops, "delay a loop's last gemm by one iteration, for ping-pong"),
+        kernel_pass("overlap-gemms", overlap_gemms, "await each wgmma as late as possible"),
+        kernel_pass("overlap-loads", overlap_loads, "use cp.async outside pipelines, and await it late"),
+        kernel_pass(
+            "track-manual-gemms", track_manual_gemms, "find the wgmmas that each explicit wait completes"
+        ),
+        kernel_pass(
+            "await-tmem-gemms", await_tmem_gemms, "await tcgen05 gemms before their operands are reused"
+        ),
+    ),
+    allocate=(kernel_pass("allocate-tmem", allocate_tmem, "give each buffer in tensor memory its columns"),),
+    after_barriers=(
+        kernel_pass(
+            "prune-channel-waits", prune_channel_waits, "remove redundant waits and fences at channels"
+        ),
+        kernel_pass(
+            "prune-tmem-fences", prune_tmem_fences, "remove redundant waits and fences at tensor memory"
+        ),
+        kernel_pass("share-registers", share_registers, "move registers from a group that only loads"),
+    ),
+)

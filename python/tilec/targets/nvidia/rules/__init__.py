@@ -1,0 +1,5 @@
+"""The rules that expand `tile` ops into NVIDIA's instructions. Importing a module registers its rules."""
+
+from tilec.targets.nvidia.rules import barriers, clusters, copies, gemms, roles, warps
+
+__all__ = ["barriers", "clusters", "copies", "gemms", "roles", "warps"]

@@ -1,0 +1,98 @@
+"""Copies that are instructions: `cp.async`, `ldmatrix`, TMA, and loads and stores of tensor memory."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import llvm, nvvm
+from tilec.analysis.tensor_memory import counts_for_pair
+from tilec.analysis.views import base_of
+from tilec.ir.buffers import shape_of, storage_bits
+from tilec.ir.walk import integer_attribute
+from tilec.layout.index import Index, guard
+from tilec.passes.expand.builder import integer_type
+from tilec.passes.expand.kernel import Frame
+from tilec.targets.nvidia import mbarriers
+from tilec.targets.nvidia.cluster import multicast
+from tilec.targets.nvidia.instructions import NvidiaInstructions, rule
+from tilec.targets.nvidia.limits import WARP
+from tilec.targets.nvidia.warp import explicit
+
+
+@rule.per_frame("tile.async_copy")
+def _async_copy(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
+    explicit.copy(gpu.kernel, op, frame)
+
+
+@rule.per_frame("tile.load_matrices")
+def _load_matrices(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
+    def read_lane(value: ir.Value, lane: Index) -> ir.Value:
+        return gpu.shuffle("index", value, gpu.builder.i32(lane), gpu.builder.i32(-1), WARP)
+
+    explicit.load_matrices(gpu.kernel, op, frame, read_lane)
+
+
+@rule.per_frame("tile.copy")
+def _tmem_copy(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
+    gpu.tensor_memory.copy(op, frame, gpu.warp_index())
+
+
+@rule.per_frame("tile.bulk_load")
+def _bulk_load(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
+    kernel, receivers = gpu.kernel, None
+    stage = frame.index(kernel.indices.of(op.stage))
+    if op.multicast is not None:
+        ranks = multicast.receivers(list(kernel.op.cluster), op.multicast, multicast.own_rank(kernel))
+        receivers = multicast.mask(kernel, ranks)
+    gpu.tensor_maps.load(op, frame, gpu.channels[op.channel].full(stage), receivers)
+
+
+@rule.per_frame("tile.bulk_fetch")
+def _bulk_fetch(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
+    size_bytes = math.prod(shape_of(op.target)) * storage_bits(op.target.type.element_type) // 8
+    with gpu.in_one_thread(op):
+        if gpu.acquires_from_outside:
+            # An acquire shows others' writes to ordinary loads, but not to TMA.
+            nvvm.FenceProxyOp(ir.Attribute.parse("#nvvm.proxy_kind<async.global>"))
+        barrier, group = mbarriers.barrier_of(op, frame), None
+        if counts_for_pair(op):
+            barrier, group = _expect_for_pair(gpu, barrier, size_bytes), gpu.tensor_memory.group
+        else:
+            nvvm.MBarrierExpectTxOp(barrier, gpu.builder.i32(size_bytes))
+        with _multicasting(gpu, op, frame) as receivers:
+            gpu.tensor_maps.load(op, frame, barrier, receivers, group)
+
+
+def _expect_for_pair(gpu: NvidiaInstructions, barrier: ir.Value, size_bytes: int) -> ir.Value:
+    """The even block expects that much from each of the two. Returns its barrier, as both address it."""
+    builder, rank = gpu.builder, multicast.own_rank(gpu.kernel)
+    with builder.when(guard([-(rank % 2)])):
+        nvvm.MBarrierExpectTxOp(barrier, builder.i32(2 * size_bytes))
+    # The load takes an address in the cluster, but its op has only the type of one in the block.
+    address = llvm.PtrToIntOp(integer_type(32), mbarriers.in_block(barrier, builder.i32(rank - rank % 2)))
+    return llvm.IntToPtrOp(barrier.type, address.result).result
+
+
+@contextlib.contextmanager
+def _multicasting(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> Iterator[ir.Value | None]:
+    """Runs the body in the blocks that start a `tile.bulk_fetch`, and gives the mask of its receivers."""
+    if op.multicast is None:
+        yield None
+        return
+    builder, mask = gpu.builder, frame.value(op.multicast)
+    own = builder.arithmetic("shli", builder.i32(1), nvvm.ClusterId(integer_type(32)).result)
+    receivers = builder.select(builder.compare("ne", builder.arithmetic("andi", mask, own), 0), mask, own)
+    lower = builder.arithmetic("andi", receivers, builder.arithmetic("subi", own, 1))
+    with builder.when(builder.compare("eq", lower, 0)):
+        yield builder.resize(receivers, 16)
+
+
+@rule.per_frame("tile.bulk_store")
+def _bulk_store(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
+    band, thread = integer_attribute(base_of(op.source).owner, "band"), gpu.kernel.thread
+    by_lane = gpu.builder.when(guard([-(thread % WARP if band else thread)]))
+    with gpu.in_one_thread(op) if "manual" in op.attributes else by_lane:
+        gpu.tensor_maps.store(op, frame, band, gpu.warp_index() if band else Index())

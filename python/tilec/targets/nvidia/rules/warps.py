@@ -1,0 +1,31 @@
+"""Votes, shuffles and exits of a warp's lanes."""
+
+from __future__ import annotations
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import nvvm
+from tilec.ir.buffers import enum_case
+from tilec.ir.walk import integer_attribute
+from tilec.passes.expand.builder import integer_type
+from tilec.passes.expand.kernel import Frame
+from tilec.targets.nvidia.instructions import NvidiaInstructions, rule
+from tilec.targets.nvidia.limits import WARP
+
+
+@rule.per_frame("tile.exit")
+def _exit(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
+    nvvm.Exit()
+
+
+@rule.per_frame("tile.ballot")
+def _ballot(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
+    kind = ir.Attribute.parse("#nvvm<vote_sync_kind ballot>")
+    votes = nvvm.VoteSyncOp(integer_type(32), frame.value(op.mask), frame.value(op.bit), kind)
+    frame.bind(op.result, votes.result)
+
+
+@rule.per_frame("tile.shuffle")
+def _shuffle(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
+    value, lane, mask = map(frame.value, (op.value, op.lane, op.mask))
+    width = min(integer_attribute(op, "width"), WARP)
+    frame.bind(op.result, gpu.shuffle(enum_case(op.mode), value, lane, mask, width))

@@ -1,0 +1,1 @@
+"""The matrix instructions of one warp: `mma.sync`, `ldmatrix` and `stmatrix`."""

@@ -1,0 +1,103 @@
+"""Channels between the roles of a block: rings of slots, each with a full and an empty mbarrier."""
+
+from __future__ import annotations
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import nvvm
+from tilec.analysis.tensor_memory import is_in_mma_warp
+from tilec.ir.walk import integer_attribute, users
+from tilec.layout.index import Index
+from tilec.passes.expand.builder import integer_type
+from tilec.passes.expand.kernel import Kernel
+from tilec.passes.expand.memory import address_of, shared_array
+from tilec.passes.expand.registers import read_register, write_register
+from tilec.targets.nvidia import mbarriers
+from tilec.targets.nvidia.cluster import multicast
+from tilec.targets.nvidia.limits import WARP
+
+#: The names of a channel's barriers: for one from the producer, and one from the issuer.
+LOADS, SUMS = "channel", "channel of sums"
+
+
+class Channel:
+    """Each slot has a barrier that the copy engine or a gemm completes, and one that its readers do.
+
+    A thread keeps its own place in the ring. A wait for parity `p` passes once the phase of that parity has
+    ended, which for 1 a new barrier counts as having done: so the producer finds every slot free at first.
+    """
+
+    _STAGE, _PARITY, _OLDEST = range(3)
+
+    def __init__(self, kernel: Kernel, op: ir.OpView) -> None:
+        self._kernel, self._builder = kernel, kernel.builder
+        self._stages, self._offset = integer_attribute(op, "stages"), integer_attribute(op, "offset")
+        self._name = SUMS if any(user.name == "tile.send" for user in users(op.result)) else LOADS
+        loads = users(op.result, "tile.bulk_load")
+        self._multicasts = [list(load.multicast) for load in loads if load.multicast is not None]
+        #: Each of the consumer's warps releases a slot, and the issuer does once.
+        roles = {is_in_mma_warp(user) for user in users(op.result, "tile.release")}
+        self._releases = sum(1 if is_issuer else kernel.threads // WARP for is_issuer in roles) or 1
+        self._place = self._builder.registers("place in channel", 3, integer_type(32))
+        for field in range(3):
+            write_register(self._builder, self._place, field, self._builder.i32(0))
+
+    def initialize(self) -> None:
+        for stage in map(Index, range(self._stages)):
+            nvvm.MBarrierInitOp(self.full(stage), self._builder.i32(1))
+            nvvm.MBarrierInitOp(
+                self._free(stage), self._builder.i32(self._releases * (len(self.peers()) or 1))
+            )
+
+    def peers(self) -> list[Index]:
+        """The ranks of the blocks that share the channel's loads, this one among them; or none."""
+        if not self._multicasts:
+            return []
+        return multicast.peers(
+            list(self._kernel.op.cluster), self._multicasts, multicast.own_rank(self._kernel)
+        )
+
+    def full(self, stage: Index) -> ir.Value:
+        barriers = shared_array(self._kernel, self._name, self._offset, 2 * self._stages, integer_type(64))
+        return address_of(self._kernel, barriers, stage)
+
+    def _free(self, stage: Index) -> ir.Value:
+        return self.full(stage + self._stages)
+
+    def acquire(self, size_bytes: int, waits: bool) -> Index:
+        stage, parity = self._advance()
+        if waits:
+            mbarriers.wait(self._builder, self._free(stage), self._builder.arithmetic("xori", parity, 1))
+        if size_bytes:
+            nvvm.MBarrierArriveExpectTxOp(None, self.full(stage), self._builder.i32(size_bytes))
+        return stage
+
+    def receive(self) -> Index:
+        stage, parity = self._advance()
+        mbarriers.wait(self._builder, self.full(stage), parity)
+        return stage
+
+    def next_to_free(self) -> ir.Value:
+        """The barrier at which to release the oldest slot."""
+        return self._free(self._step(self._OLDEST)[0])
+
+    def _advance(self) -> tuple[Index, ir.Value]:
+        builder = self._builder
+        parity = read_register(builder, self._place, self._PARITY)
+        stage, wraps = self._step(self._STAGE)
+        write_register(
+            builder, self._place, self._PARITY, builder.arithmetic("xori", parity, builder.resize(wraps, 32))
+        )
+        return stage, parity
+
+    def _step(self, field: int) -> tuple[Index, ir.Value]:
+        """Moves a position on by one slot. Returns the old one, and whether it was the last."""
+        builder = self._builder
+        stage = read_register(builder, self._place, field)
+        wraps = builder.compare("eq", stage, self._stages - 1)
+        write_register(
+            builder,
+            self._place,
+            field,
+            builder.select(wraps, builder.i32(0), builder.arithmetic("addi", stage, 1)),
+        )
+        return builder.variable(stage, 0, self._stages - 1), wraps

@@ -1,0 +1,37 @@
+"""Ping-pong scheduling: one warpgroup at a time starts its gemms, while the others do the work between them.
+
+Each warpgroup has a named barrier, at which the one before it arrives. The last one lets the first begin.
+"""
+
+from __future__ import annotations
+
+from tilec._mlir.dialects import nvvm
+from tilec.ir.walk import walk
+from tilec.layout.index import Index
+from tilec.passes.expand.kernel import Kernel
+from tilec.targets.nvidia.limits import WARP, WARPGROUP
+
+#: Barrier 0 is for the whole block, and 1 for all its consumers.
+_FIRST_BARRIER = 2
+
+
+def is_possible(kernel: Kernel) -> bool:
+    """Between its wait and its signal a warpgroup must not need the others, which are waiting for it."""
+    waits, holds_tensor_cores = 0, False
+    for op in walk(kernel.op, "tile.gemm", "tile.barrier"):
+        if op.name == "tile.barrier" and holds_tensor_cores:
+            return False
+        starts, ends = "ping_pong_wait" in op.attributes, "ping_pong_signal" in op.attributes
+        waits, holds_tensor_cores = waits + starts, (holds_tensor_cores or starts) and not ends
+    return waits > 0 and kernel.threads > WARPGROUP
+
+
+def wait(kernel: Kernel, warp: Index) -> None:
+    barrier = kernel.builder.i32(warp // (WARPGROUP // WARP) + _FIRST_BARRIER)
+    nvvm.BarrierOp(None, barrierId=barrier, numberOfThreads=kernel.builder.i32(2 * WARPGROUP))
+
+
+def signal(kernel: Kernel, warp: Index) -> None:
+    following = (warp // (WARPGROUP // WARP) + 1) % (kernel.threads // WARPGROUP)
+    barrier = kernel.builder.i32(following + _FIRST_BARRIER)
+    nvvm.BarrierArriveOp(kernel.builder.i32(2 * WARPGROUP), barrierId=barrier)

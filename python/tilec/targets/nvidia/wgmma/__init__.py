@@ -1,0 +1,1 @@
+"""Hopper's asynchronous gemms of a warpgroup, and the passes that keep them in flight."""

@@ -1,0 +1,175 @@
+"""Gemms by wgmma, in which a warpgroup multiplies asynchronously, from descriptors of shared memory."""
+
+from __future__ import annotations
+
+import math
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import nv, nvvm
+from tilec.analysis.declined import Declined
+from tilec.analysis.gemms import is_tf32_gemm, must_stay_exact
+from tilec.analysis.indices import Indices
+from tilec.analysis.views import accessors, base_of, label_of, overwrites
+from tilec.ir import build
+from tilec.ir.buffers import FRAGMENT, scope_of, shape_of
+from tilec.ir.scalars import constant_value
+from tilec.ir.walk import LOOPS, block_of, enclosing, parents, thread_count, threads_of
+from tilec.layout.distributed import Distributed
+from tilec.layout.index import Index
+from tilec.layout.shared import Swizzle
+from tilec.passes.expand.builder import Builder, integer_type
+from tilec.passes.expand.kernel import Frame, Kernel
+from tilec.passes.expand.operands import load_operand
+from tilec.passes.target import GemmPlan
+from tilec.targets.nvidia import descriptors
+from tilec.targets.nvidia.descriptors import is_mn_major
+from tilec.targets.nvidia.limits import MAX_THREADS, REGISTERS_PER_SM, WARP, WARPGROUP
+from tilec.targets.nvidia.warp.fragments import TILE_M, TILE_N, Tiling
+
+INSTRUCTION = "wgmma"
+_WARPS = WARPGROUP // WARP
+_M = _WARPS * TILE_M
+_MAX_N = 256
+#: What ptxas 13.0 needs for one instruction besides its accumulator: 26, and 4 for A.
+_OTHER_REGISTERS = 32
+
+#: For each element type: its name in PTX, the family whose members may be mixed, and the accumulator types.
+_TYPES = {
+    "f16": ("f16", "f16", ("f32", "f16")),
+    "bf16": ("bf16", "bf16", ("f32",)),
+    "f32": ("tf32", "tf32", ("f32",)),
+    "f8E4M3FN": ("e4m3", "fp8", ("f32", "f16")),
+    "f8E5M2": ("e5m2", "fp8", ("f32", "f16")),
+    "i8": ("s8", "int8", ("i32",)),
+    "ui8": ("u8", "int8", ("i32",)),
+}
+
+
+def _instruction_n(tiling: Tiling) -> int:
+    """The widest instruction that divides a warpgroup's columns, and fits beside a producer."""
+    columns, is_integer = TILE_N * tiling.tiles_n, isinstance(tiling.gemm.c.type.element_type, ir.IntegerType)
+    kernel = enclosing(tiling.gemm, "tile.kernel")
+    threads = thread_count(kernel) + (0 if enclosing(tiling.gemm, "tile.group") else WARPGROUP)
+    registers = REGISTERS_PER_SM // min(threads, MAX_THREADS) // 8 * 8
+    sizes = (n for n in range(_MAX_N, 0, -TILE_N) if not is_integer or n <= 32 or n % 16 == 0)
+    return next(n for n in sizes if columns % n == 0 and n // 2 + _OTHER_REGISTERS <= registers)
+
+
+def registers_at_entry(gemm: ir.OpView) -> int:
+    """ptxas refuses a kernel that starts with fewer than this, whatever `setmaxnreg` adds later."""
+    if gemm.instruction.value != INSTRUCTION:
+        return 0
+    return _instruction_n(Tiling.chosen_for(gemm, 1)) // 2 + _OTHER_REGISTERS
+
+
+def plan(gemm: ir.OpView, indices: Indices) -> GemmPlan:
+    a, b, c = (str(view.type.element_type) for view in (gemm.a, gemm.b, gemm.c))
+    if a not in _TYPES or b not in _TYPES or _TYPES[a][1] != _TYPES[b][1] or c not in _TYPES[a][2]:
+        raise Declined(f"it has no form for {a} times {b} into {c}")
+    if scope_of(gemm.b) == FRAGMENT:
+        raise Declined("B is not in shared memory")
+    (m, n), (groups, spare) = shape_of(gemm.c), divmod(thread_count(gemm), WARPGROUP)
+    if spare or threads_of(gemm).start % WARPGROUP:
+        raise Declined(f"{thread_count(gemm)} threads are not whole warpgroups")
+    # Dividing M is best, since a warpgroup reads all of its part of B for each 64 rows.
+    groups_m = math.gcd(groups, m // _M)
+    if m % _M or n % (TILE_N * groups // groups_m):
+        raise Declined(f"{groups} x {_M} rows by a multiple of {TILE_N} columns do not tile {m} x {n}")
+    tiling = Tiling(gemm, _WARPS * groups_m, groups // groups_m, 32 // gemm.a.type.element_type.width)
+    if tiling.k % tiling.tile_k:
+        raise Declined(f"K is not a multiple of {tiling.tile_k}")
+
+    is_exact = must_stay_exact(gemm, gemm.a)
+    a_needs: Distributed | Swizzle = (
+        tiling.a() if scope_of(gemm.a) == FRAGMENT or is_exact else _swizzle(gemm, "a", _M, indices)
+    )
+    b_needs = _swizzle(gemm, "b", _instruction_n(tiling), indices)
+    if is_exact:
+        build.remark(gemm, f"`{label_of(gemm.a)}` has other uses, so it is rounded to TF32 in registers")
+    return GemmPlan(
+        INSTRUCTION, True, (tiling.warps_m, tiling.warps_n), (a_needs, b_needs, tiling.accumulator())
+    )
+
+
+def _swizzle(gemm: ir.OpView, operand: str, extent: int, indices: Indices) -> Swizzle:
+    view = getattr(gemm, operand)
+    if is_mn_major(gemm, operand) and view.type.element_type.width != 16:
+        raise Declined(
+            f"the rows of `{label_of(view)}` do not run along K, which only 16-bit types may do without"
+        )
+    return descriptors.swizzle_for(gemm, operand, extent, indices)
+
+
+def _outlasts_a_step(gemm: ir.OpView, indices: Indices) -> bool:
+    """Whether A is a fragment that the loop around the gemm does not set anew each time."""
+    if scope_of(gemm.a) != FRAGMENT or (loop := enclosing(gemm, *LOOPS)) is None:
+        return False
+    fragment = base_of(gemm.a)
+    around = [block_of(op) for op in (gemm, *parents(gemm, loop))]
+    writers = (enclosing(op, "tile.parallel") for op in accessors(fragment, "tile.store"))
+    return not any(op and block_of(op) in around and overwrites(op, fragment, indices) for op in writers)
+
+
+def _all_lanes(builder: Builder) -> ir.Value:
+    kind, true = ir.Attribute.parse("#nvvm<vote_sync_kind ballot>"), builder.constant(1, integer_type(1))
+    return nvvm.VoteSyncOp(integer_type(32), builder.i32(-1), true, kind).result
+
+
+def expand(kernel: Kernel, gemm: ir.OpView, frame: Frame, warp: Index) -> None:
+    """`warp` is the warp's number, in a form that ptxas knows to be the same in all its lanes."""
+    builder, element = kernel.builder, gemm.a.type.element_type
+    tiling = Tiling.chosen_for(gemm, 32 // element.width)
+    n, columns, steps = _instruction_n(tiling), TILE_N * tiling.tiles_n, range(tiling.tiles_k)
+    first_row, first_column = warp % tiling.warps_m // _WARPS * _M, warp // tiling.warps_m * columns
+
+    # ptxas 12.9 and 13.0 may give the registers of an A that a loop does not change to another wgmma's A. So
+    # each step takes a copy, through a vote that ptxas can neither fold nor hoist.
+    ones = _all_lanes(builder) if _outlasts_a_step(gemm, kernel.indices) else None
+
+    def a_operand(tile: int, step: int) -> ir.Value:
+        if scope_of(gemm.a) != FRAGMENT:
+            return descriptors.describe(
+                frame,
+                descriptors.WGMMA,
+                gemm,
+                "a",
+                first_row + tile * TILE_M * tiling.warps_m,
+                step * tiling.tile_k,
+            )
+        size = 4 * tiling.per_word
+        first = (tile * tiling.tiles_k + step) * size
+        values = load_operand(kernel, frame, gemm.a, tiling.a(), range(first, first + size), element)
+        if is_tf32_gemm(gemm):
+            values = kernel.instructions.tf32_operands(values)
+        words = builder.bitcast(builder.pack(values), ir.VectorType.get([4], integer_type(32)))
+        if ones is not None:
+            words = builder.pack([builder.arithmetic("andi", word, ones) for word in builder.unpack(words)])
+        return nv.pin(words)
+
+    # Everything that the instructions read is computed before the fence.
+    a = {(tile, step): a_operand(tile, step) for tile in range(tiling.tiles_m) for step in steps}
+    b = {
+        (column, step): descriptors.describe(
+            frame, descriptors.WGMMA, gemm, "b", first_column + column, step * tiling.tile_k
+        )
+        for column in range(0, columns, n)
+        for step in steps
+    }
+    always = builder.constant(1, integer_type(1))
+    keep = always if gemm.clear is None else builder.arithmetic("xori", frame.value(gemm.clear), always)
+    a_type, b_type = (_TYPES[str(view.type.element_type)][0] for view in (gemm.a, gemm.b))
+    transposes = {
+        "transpose_a": scope_of(gemm.a) != FRAGMENT and is_mn_major(gemm, "a"),
+        "transpose_b": is_mn_major(gemm, "b"),
+    }
+
+    accumulator = frame.value(gemm.c)
+    is_replaced = gemm.clear is not None and constant_value(gemm.clear)
+    nv.WgmmaFenceOp([] if "chained" in gemm.attributes or is_replaced else [accumulator])
+    for step in steps:
+        for tile in range(tiling.tiles_m):
+            for column in range(0, columns, n):
+                first = (tile * columns + column) // 2
+                operands = (a_type, a[tile, step], b_type, b[column, step], accumulator, first)
+                nv.WgmmaOp(n, *operands, keep if step == 0 else always, **transposes)
+    nvvm.WgmmaGroupSyncAlignedOp()
