@@ -92,7 +92,7 @@ def Tile_AcquireOp : Tile_Op<"acquire"> {
 }
 
 def Tile_SendOp : Tile_Op<"send"> {
-  let summary = "Makes a slot full once the issuer's gemms so far have finished";
+  let summary = "Makes a slot full once the MMA warp's gemms so far have finished";
   let description = [{
     ```mlir
     tile.send %channel[%i]
@@ -143,7 +143,7 @@ class Tile_BulkCopyOp<string mnemonic> : Tile_Op<mnemonic, [
 def Tile_BulkLoadOp : Tile_BulkCopyOp<"bulk_load"> {
   let summary = "Starts a copy into a channel's slot";
   let description = [{
-    The producer starts it, and the copy engine counts the bytes towards slot
+    The producer starts it, and TMA counts the bytes towards slot
     `stage` of the channel as they arrive. `eviction` is as on `tile.copy`. With
     `tf32`, the f32 elements are rounded to the nearest TF32 on the way.
 
@@ -229,7 +229,7 @@ def Tile_AwaitOp : Tile_Op<"await", [Tile_Ordered]> {
 def Tile_FenceOp : Tile_Op<"fence", [Tile_Ordered]> {
   let summary = "Shows this thread's writes to the asynchronous units";
   let description = [{
-    The copy engine and asynchronous gemms do not see ordinary writes to shared
+    TMA and asynchronous gemms do not see ordinary writes to shared
     memory until the writer has passed a fence, and then a barrier. With
     `accumulators`, the fence is for the writes to those fragments instead.
 

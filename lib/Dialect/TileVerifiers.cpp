@@ -331,9 +331,6 @@ LogicalResult GemmOp::verify() {
     return emitOpError("for a pair must be manual, and into tensor memory");
   if (getStartsSum() && !isInTmem)
     return emitOpError("can have starts_sum only with C in tensor memory");
-  if ((getPingPongWait() || getPingPongSignal()) &&
-      !(*this)->getParentOfType<RolesOp>())
-    return emitOpError("can take part in ping-pong only within tile.roles");
   n *= getPair() ? 2 : 1;
   if (aK != bK)
     return emitOpError("needs equal K, but A has ")

@@ -1,4 +1,4 @@
-"""Finds the accesses that one may have a hazard with, without asking about every pair.
+"""Finds the candidates for a hazard with an access, without testing every pair of accesses.
 
 A long stretch of code that needs no barrier would otherwise cost the square of its length. The answer may
 hold more than `Hazards.between` confirms, and never less.
@@ -24,26 +24,28 @@ _FEW = 24
 _LOOKUPS = 32
 
 
-class Rivals:
+class HazardIndex:
     def __init__(self, kernel: ir.OpView, hazards: Hazards) -> None:
         self._kernel, self._hazards = kernel, hazards
 
     @functools.cached_property
-    def _index(self) -> _Index:
-        return _Index(self._hazards, (a for a in accesses(self._kernel) if a.scope not in (FRAGMENT, LOCAL)))
+    def _index(self) -> _Buckets:
+        return _Buckets(
+            self._hazards, (a for a in accesses(self._kernel) if a.scope not in (FRAGMENT, LOCAL))
+        )
 
     def among(
         self, recent: Collection[tuple[Access, range]], scope: range, later: Access
     ) -> Iterator[Access]:
         """Those that are `recent` for the threads of `scope`, less some that have no hazard with `later`."""
         if len(recent) > _FEW:
-            groups = self._index.rivals_of(later)
+            groups = self._index.candidates_for(later)
             if sum(map(len, groups)) < _LOOKUPS * len(recent):
                 return (access for group in groups for access in group if (access, scope) in recent)
         return (access for access, threads in recent if threads == scope)
 
 
-class _Index:
+class _Buckets:
     def __init__(self, hazards: Hazards, everything: Iterable[Access]) -> None:
         self._hazards = hazards
         self._by_buffer: dict[ir.Value, list[Access]] = {}
@@ -58,7 +60,7 @@ class _Index:
         self._neighbours = functools.cache(self._find_neighbours)
         self._families = functools.cache(self._split_into_families)
 
-    def rivals_of(self, access: Access) -> list[Sequence[Access]]:
+    def candidates_for(self, access: Access) -> list[Sequence[Access]]:
         """They come in groups, so that they can be counted without being visited."""
         bases, clashing = self._neighbours(access.base), self._by_buffer if access.writes else self._writes
         groups: list[Sequence[Access]] = [clashing[base] for base in bases if base != access.base]

@@ -1,4 +1,4 @@
-"""Where in a kernel a buffer holds something of use."""
+"""The live ranges of a kernel's buffers."""
 
 from __future__ import annotations
 

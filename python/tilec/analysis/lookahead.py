@@ -1,4 +1,4 @@
-"""What it takes to run a load ahead of its place, in another thread or an earlier iteration."""
+"""Decides whether a load can run early, in a producer or an earlier iteration, and which ops it needs."""
 
 from __future__ import annotations
 

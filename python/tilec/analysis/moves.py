@@ -1,4 +1,4 @@
-"""Recognises stores that only move an element from global to shared memory, which hardware can do alone."""
+"""Recognises a load from global memory that is only stored to shared memory, as `cp.async` can do."""
 
 from __future__ import annotations
 

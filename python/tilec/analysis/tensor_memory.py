@@ -83,7 +83,7 @@ def columns_used(kernel: ir.OpView) -> int:
 
 
 def issuing_threads(kernel: ir.OpView) -> list[int]:
-    """The first thread of each set that may start gemms and await them. An issuer counts as the next."""
+    """The first thread of each set that may start gemms and await them. An MMA warp counts as the next."""
     firsts = [threads_of(op).start for op in walk(kernel, "tile.kernel", "tile.group")]
     return [*dict.fromkeys(firsts), threads_of(kernel).stop] if tmem_buffers(kernel) else []
 

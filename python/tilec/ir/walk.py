@@ -1,4 +1,4 @@
-"""Finds the way around IR.
+"""Traverses IR: an op's parents, neighbours, users and attributes.
 
 A handle to an op or value dangles once that op is erased, and a new op may then compare equal to it. So a
 pass erases last, and keeps no table of handles beyond that. An op's hash also changes with its attributes

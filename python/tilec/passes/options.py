@@ -27,6 +27,7 @@ class Options:
     deferred_sums: bool = True
     added_threads: bool = True
     tensor_memory: bool = True
+    #: Issue gemms into tensor memory from an MMA warp.
     issuer: bool = True
     multicast: bool = True
     #: Without it the tensor cores truncate f32 operands.

@@ -27,7 +27,7 @@ TMA = tuple(name for name, limits in LIMITS.items() if limits.has_tma)
 _MULTICAST = tuple(name for name, limits in LIMITS.items() if limits.has_multicast)
 _WGMMA = tuple(name for name, limits in LIMITS.items() if limits.has_wgmma)
 _TMEM = Need("tensor memory", tuple(name for name, limits in LIMITS.items() if limits.tmem_columns))
-_QUEUES = {"tmem": _TMEM, "gemm": Need("wgmma", _WGMMA), "store": Need("copy engine (TMA)", TMA)}
+_QUEUES = {"tmem": _TMEM, "gemm": Need("wgmma", _WGMMA), "store": Need("TMA", TMA)}
 
 #: By the op's name. A function looks at the op's attributes and types, and gives None if any target will do.
 _NEEDS: dict[str, Need | Callable[[ir.OpView], Need | None]] = {

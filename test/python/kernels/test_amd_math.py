@@ -26,7 +26,8 @@ HARDEST_ANGLE = math.ldexp(6381956970095103, 797)
 @pytest.fixture(autouse=True)
 def expanded_early(monkeypatch):
     (step,) = (each for each in to_llvm.PIPELINE if each.name == "amd-expand-math")
-    monkeypatch.setattr(pipeline, "PIPELINE", (*pipeline.PIPELINE, step))
+    passes_for = pipeline.passes_for
+    monkeypatch.setattr(pipeline, "passes_for", lambda target: (*passes_for(target), step))
 
 
 def elementwise(function, size, dtype):

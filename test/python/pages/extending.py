@@ -1,7 +1,7 @@
 import tilec.language as T
 from tilec.compiler.driver import run_pass
 from tilec.ir.context import parse
-from tilec.passes.pipeline import _pass
+from tilec.passes.base import kernel_pass
 
 BLOCKS()
 
@@ -13,5 +13,5 @@ def prints():
 
 
 module = parse(prints.text)
-run_pass(module, _pass("drop-prints", drop_prints, "remove prints"))
+run_pass(module, kernel_pass("drop-prints", drop_prints, "remove prints"))
 assert "tile.print" in prints.text and "tile.print" not in str(module) and "left out" in str(module)

@@ -1,4 +1,4 @@
-"""Does 16-bit float arithmetic two elements to an instruction. ptxas pairs them too, but not as they lie."""
+"""Packs 16-bit float arithmetic two elements to an instruction, pairing those that share a register."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Lets threads keep their own parts of a sum through a loop, and exchange them once, after it.
+"""Keeps a sum as per-thread partial sums through a loop, and reduces them across threads once, after it.
 
 That is right if the loop only adds such sums together and scales them, since both distribute over the parts:
 

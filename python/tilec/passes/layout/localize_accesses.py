@@ -1,4 +1,7 @@
-"""Repairs what inferred layouts leave wrong: the accesses to registers that another thread has."""
+"""Repairs each access to a fragment's element that, under the inferred layouts, another thread holds.
+
+x = f[j, i]      =>      copy f to s;  x = s[j, i]        (`s` is in shared memory)
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Spares a loop's steps the masks that they do not need, and the fills that a gemm can do for nothing.
+"""Skips a mask in the iterations where it changes nothing, and lets a gemm replace the fill before it.
 
 A mask is a choice of a constant for some elements of a tile. If its condition is linear in the element's
 position, then testing one corner tells whether it leaves the whole tile alone, as it does in all but the last

@@ -1,8 +1,13 @@
-"""Gives each fragment to one range of threads, since no others can reach their registers.
+"""Gives each fragment to one thread group, since threads cannot read each other's registers.
 
-Its *homes* are the smallest groups that use it. A tile operation outside them moves into them, which is right
-because it happens once, whoever runs it. If there are several, and each uses the whole tile for its own work,
-then each has a copy. Where that cannot be done, or one uses what another wrote, it moves to shared memory.
+A fragment's *owners* are the smallest groups that use it. A tile operation on it outside them moves into
+them, which is right because the operation happens once, whoever runs it:
+
+    fill 0, c                  =>     group 0:  fill 0, c
+    group 0:  gemm into c             group 0:  gemm into c
+
+If there are several owners, and each uses the whole tile for its own work, then each gets a copy. If one
+reads what another wrote, or the operation cannot move, the fragment becomes a buffer in shared memory.
 """
 
 from __future__ import annotations
@@ -59,11 +64,13 @@ def _only_sets(statement: ir.OpView, fragment: ir.Value) -> bool:
     return not _touches(statement, fragment, writes=False) and _only_updates(statement, fragment)
 
 
-def _can_move(statement: ir.OpView, fragment: ir.Value, homes: list[range]) -> bool:
-    """Within a home it would reach only that home's copy of a fragment that other groups use too."""
+def _can_move(statement: ir.OpView, fragment: ir.Value, owners: list[range]) -> bool:
+    """Within an owner it would reach only that owner's copy of a fragment that other groups use too."""
     others = {access.base for access in accesses(statement) if access.scope == FRAGMENT} - {fragment}
     scopes = {threads_of(op) for other in others for op in accessors(other)}
-    return is_collective(statement) and not any(are_disjoint(home, each) for home in homes for each in scopes)
+    return is_collective(statement) and not any(
+        are_disjoint(owner, each) for owner in owners for each in scopes
+    )
 
 
 def _inherits(statements: list[ir.OpView], fragment: ir.Value) -> bool:
@@ -128,19 +135,21 @@ def _settle(fragment: ir.Value, groups: dict[range, ir.OpView], kernel: ir.OpVie
     users: dict[range, list[ir.OpView]] = {}
     for statement in dict.fromkeys(enclosing(op, "tile.parallel") or op for op in accessors(fragment)):
         users.setdefault(threads_of(statement), []).append(statement)
-    homes = [a for a in users if not any(a != b and covers(a, b) for b in users)]
-    outer = [statement for threads in users if threads not in homes for statement in users[threads]]
-    writers = [home for home in homes if any(_touches(each, fragment, writes=True) for each in users[home])]
+    owners = [a for a in users if not any(a != b and covers(a, b) for b in users)]
+    outer = [statement for threads in users if threads not in owners for statement in users[threads]]
+    writers = [
+        owner for owner in owners if any(_touches(each, fragment, writes=True) for each in users[owner])
+    ]
     # It would not see in a copy of its own what the writers leave in theirs.
-    reader = next((home for home in homes if writers and home not in writers), None)
-    if reader is None and len(homes) > 1:
+    reader = next((owner for owner in owners if writers and owner not in writers), None)
+    if reader is None and len(owners) > 1:
         indices = Indices(kernel)
-        uses = {home: _Use(users[home], fragment, indices) for home in homes}
-        pairs = itertools.permutations(homes, 2)
+        uses = {owner: _Use(users[owner], fragment, indices) for owner in owners}
+        pairs = itertools.permutations(owners, 2)
         reader = next((a for a, b in pairs if _takes_from(uses[a], uses[b], has_own_protocol(kernel))), None)
-    is_handed_on = reader or (not outer and any(_inherits(users[home], fragment) for home in homes))
+    is_handed_on = reader or (not outer and any(_inherits(users[owner], fragment) for owner in owners))
     # Threads that only set single elements mean those of the one tile, and not of a copy.
-    if len(homes) > 1 and not all(any(map(is_collective, users[home])) for home in writers):
+    if len(owners) > 1 and not all(any(map(is_collective, users[owner])) for owner in writers):
         is_handed_on = True
 
     if Uniformity(kernel).is_private(fragment):
@@ -148,9 +157,9 @@ def _settle(fragment: ir.Value, groups: dict[range, ir.OpView], kernel: ir.OpVie
     elif (
         (outer and not writers)
         or (is_handed_on and not has_own_protocol(kernel))
-        or not all(_can_move(each, fragment, homes) for each in outer)
-        or not all(a == b or are_disjoint(a, b) for a in homes for b in homes)
-        or (len(homes) > 1 and not all(_only_sets(each, fragment) for each in outer))
+        or not all(_can_move(each, fragment, owners) for each in outer)
+        or not all(a == b or are_disjoint(a, b) for a in owners for b in owners)
+        or (len(owners) > 1 and not all(_only_sets(each, fragment) for each in outer))
     ):
         build.remark(fragment.owner, f"`{label_of(fragment)}` is in shared memory, to reach several groups")
         _change_scope(fragment, SHARED, kernel)
@@ -161,11 +170,11 @@ def _settle(fragment: ir.Value, groups: dict[range, ir.OpView], kernel: ir.OpVie
             source_line(users[reader][0].location),
         )
     else:
-        for home in homes:
+        for owner in owners:
             with build.before(fragment.owner):
                 own = build.clone(fragment.owner, {}).result
-            moved = [_copy_into(groups[home], each) for each in outer if covers(threads_of(each), home)]
-            for statement in users[home] + moved:
+            moved = [_copy_into(groups[owner], each) for each in outer if covers(threads_of(each), owner)]
+            for statement in users[owner] + moved:
                 redirect(statement, fragment, own)
         for statement in outer:
             statement.erase()

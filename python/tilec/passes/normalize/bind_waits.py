@@ -1,4 +1,7 @@
-"""Tells each wait that the author wrote which buffers it completes."""
+"""Attaches to each explicit wait for `cp.async` the shared buffers that it may complete.
+
+Later passes then see the wait as a write to those buffers, and order their readers after it.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Refuses tile operations that the threads of a block would not all agree on."""
+"""Refuses a tile operation that only some of its threads reach, or whose operands differ between them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Rewrites tile operations into fewer and simpler forms."""
+"""Rewrites scans, reductions and copies into the few forms that later passes handle.
+
+scan(x)                  =>   log2(n) parallel loops that exchange through shared memory
+reduce(shared[a:b])      =>   copy to a whole fragment, and reduce that
+copy x[1:] to x[:-1]     =>   copy to a temporary, and from it
+"""
 
 from __future__ import annotations
 

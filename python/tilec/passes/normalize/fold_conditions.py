@@ -1,4 +1,4 @@
-"""Decides the branches that the ranges of the loops and of the thread number decide."""
+"""Replaces a branch's condition by a constant, where its operands' ranges decide it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Moves out of a kernel each tensor that the host could describe, as it must for the copy engine."""
+"""Moves a `tile.tensor` out of its kernel if it depends only on host values.
+
+Only such a tensor can have a tensor map, which TMA needs.
+"""
 
 from __future__ import annotations
 

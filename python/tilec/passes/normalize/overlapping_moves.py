@@ -1,4 +1,4 @@
-"""Has a parallel loop that moves a box of a tensor read each element before it overwrites it.
+"""Orders a parallel loop that moves a box of a tensor, so that each element is read before it is overwritten.
 
 Copies of run-time size, transposes and atomics on regions are traced as such loops. If the two tensors may
 share memory, the kernel compares the boxes when it runs, and takes the loop as it is unless they overlap.

@@ -1,4 +1,4 @@
-"""Starts the blocks of a grid in bands, so that those that run together share more of what they read."""
+"""Renumbers the blocks of a grid in bands, so that those that run together share more in the L2 cache."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Gives buffers and loops the layouts that the author stated, except where a gemm or the copy engine rules.
+"""Gives buffers and loops the layouts that the author stated, unless a gemm or TMA needs another.
 
 No program can tell where an element is kept, so keeping the compiler's layout costs only a remark. A fragment
 whose registers the program names is different: it gets its layout first, and a gemm then works on a copy.
@@ -97,7 +97,7 @@ def _apply_to_shared(buffer: ir.Value, kernel: ir.OpView, settings: Settings) ->
         _set_layout(op, None)
     try:
         if shared_layout(buffer) != before and not _takes_any_layout(buffer):
-            raise Declined("a gemm or the copy engine needs another")
+            raise Declined("a gemm or TMA needs another")
         if shared_layout(buffer).mapped and is_punned(buffer):
             raise Declined("a view with elements of another width needs neighbours to stay together")
         if size_bytes(buffer) > size_before and most_bytes(kernel) > settings.target.shared_bytes:

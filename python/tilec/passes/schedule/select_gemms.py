@@ -77,7 +77,7 @@ def select_gemms(kernel: ir.OpView, settings: Settings) -> None:
         elif not accessors(buffer, "tile.copy_scales", "tile.inline_asm"):
             swizzle(buffer)
     for _, _, view in manual_copies(kernel):
-        # The copy engine moves whole panels.
+        # TMA moves whole panels.
         if (box := box_of(view, indices)) and shared_layout(box.base).panel_bytes:
             columns = math.gcd(box.extents[-1], box.origin[-1].multiple)
             _limit_panels(box.base, columns * shared_layout(box.base).pitch_bits // 8)

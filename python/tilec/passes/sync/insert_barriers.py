@@ -18,7 +18,7 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses, is_ordered, manual_copies
 from tilec.analysis.gemms import form_of_addition
-from tilec.analysis.hazard_index import Rivals
+from tilec.analysis.hazard_index import HazardIndex
 from tilec.analysis.hazards import Hazards, overlap
 from tilec.analysis.tensor_memory import has_only_roles, is_issued, tmem_buffers
 from tilec.analysis.threads import SIGNALS, has_own_protocol, side_by_side
@@ -65,7 +65,7 @@ def insert_barriers(kernel: ir.OpView, settings: Settings) -> None:
             tile.BarrierOp()
     has_ordinary_uses = functools.cache(_has_ordinary_uses)
     for release in walk(kernel, "tile.release"):
-        # The copy engine is about to overwrite what ordinary loads have read.
+        # TMA is about to overwrite what ordinary loads have read.
         if any(scope_of(buffer) == SHARED and has_ordinary_uses(buffer) for buffer in release.buffers):
             with build.before(release):
                 tile.FenceOp([])
@@ -167,7 +167,7 @@ class _Inserter:
         self._covers_single_threads = covers_single_threads
         self._uniformity = Uniformity(kernel)
         self._hazards = Hazards(kernel, self._uniformity)
-        self._rivals = Rivals(kernel, self._hazards)
+        self._hazard_index = HazardIndex(kernel, self._hazards)
         self._threads_of = functools.cache(threads_of)
         self._hold_of = functools.cache(_Hold.of)
         self._scopes = list(dict.fromkeys(map(threads_of, walk(kernel, "tile.kernel", "tile.group"))))
@@ -335,7 +335,7 @@ class _Inserter:
             state.copies.clear()
 
         scope = self._scope_around(op)
-        pairs = ((a, b) for b in own for a in self._rivals.among(state.recent, scope, b))
+        pairs = ((a, b) for b in own for a in self._hazard_index.among(state.recent, scope, b))
         hazards = (
             pair for pair in pairs if self._is_ordered_in(scope, *pair) and self._hazards.between(*pair)
         )

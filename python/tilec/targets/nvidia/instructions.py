@@ -89,7 +89,7 @@ class NvidiaInstructions(Instructions):
         """One thread runs the body, which initialises barriers, while the whole block waits."""
         with self.builder.when(self.builder.compare("eq", self.kernel.thread_id, 0)):
             yield
-            # Within a block the barrier is enough: the copy engine reaches mbarriers as threads do.
+            # Within a block the barrier is enough: TMA reaches mbarriers as threads do.
             if self.kernel.op.cluster is not None:
                 nvvm.FenceMbarrierInitOp()
             self._set_up = ir.InsertionPoint.current.block

@@ -54,7 +54,7 @@ def fragment_registers(consumers: int) -> int:
 def plan_registers(kernel: ir.OpView, limits: Limits, consumers: int) -> RegisterPlan:
     """Aims for as many resident blocks as fit in shared memory, unless their consumers would then spill."""
     needed, at_entry = _registers_needed(kernel), fewest_at_entry(kernel)
-    # An issuer of gemms spills with the fewest, and its consumers have no accumulators to keep.
+    # An MMA warp spills with the fewest, and its consumers have no accumulators to keep.
     producers = (40,) if walk(kernel, "tile.send") else (40, FEWEST_REGISTERS)
     plans = [
         share_registers(consumers, blocks, producer)

@@ -127,7 +127,7 @@ class _Reader:
         if bits < 8:
             two = self._constant(2)
             if not is_padded:
-                # Values that stay packed are only bytes to the copy engine.
+                # Values that stay packed are only bytes to TMA.
                 sizes[-1], box[-1] = self._derive("ceildivsi", sizes[-1], two), box[-1] // 2
             strides = [*(self._derive("divsi", stride, two) for stride in strides[:-1]), self._constant(1)]
         operands = (self.numbers[tensor.operands[0]], *sizes, *strides)

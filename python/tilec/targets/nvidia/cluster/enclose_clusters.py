@@ -1,4 +1,4 @@
-"""Has the blocks of a cluster start and end together, if they touch each other's shared memory.
+"""Adds cluster barriers at a kernel's start and end, if its blocks touch each other's shared memory.
 
 A block's barriers must be ready before another block counts on them, and a block must not end, and give up
 its shared memory, while another may still arrive there.

@@ -1,4 +1,4 @@
-"""Lets the loads that no pipeline runs ahead go on beside the statements that follow them.
+"""Makes loads outside pipelines asynchronous, so that they overlap the statements that follow them.
 
 A loop that only moves elements from global to shared memory starts where it stands, and is awaited before
 the first statement that depends on it. Neighbouring loads are then in flight together, and take no registers:

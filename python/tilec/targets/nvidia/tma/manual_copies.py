@@ -1,4 +1,4 @@
-"""Checks the bulk copies that the author asked for, and has threads make those that the engine cannot."""
+"""Checks the author's explicit TMA copies. One that TMA cannot do becomes a copy by the threads."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def check_manual_copies(kernel: ir.OpView, settings: Settings) -> None:
                 raise Declined("its slice may end within the tile")
         except Declined as reason:
             what = f"{'a partial tile of ' * (op in partial)}`{label_of(shared)}`"
-            message = f"{what} cannot be copied by the copy engine, because {reason}"
+            message = f"{what} cannot be copied by TMA, because {reason}"
             is_for_others = op.name == "tile.bulk_fetch" and (op.multicast is not None or counts_for_pair(op))
             if is_for_others or uniformity.is_divergent(op) or any(map(uniformity.varies, op.operands)):
                 raise CompileError(message, where) from None

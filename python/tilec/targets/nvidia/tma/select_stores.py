@@ -1,4 +1,4 @@
-"""Hands stores to global memory to the copy engine, which finishes them while the block goes on."""
+"""Turns copies from shared to global memory into TMA stores, which finish while the block goes on."""
 
 from __future__ import annotations
 
@@ -47,9 +47,7 @@ def select_bulk_stores(kernel: ir.OpView, settings: Settings) -> None:
             check_can_finish_late(copy, box_of(copy.target, indices), touched_once, indices)
             chosen.append(copy)
         except Declined as reason:
-            build.remark(
-                copy, f"`{label_of(copy.target)}` is not stored by the copy engine, because {reason}"
-            )
+            build.remark(copy, f"`{label_of(copy.target)}` is not stored by TMA, because {reason}")
     for copy in chosen:
         with in_place_of(copy, copy.target) as target:
             tile.BulkStoreOp(copy.source, target, eviction=copy.eviction)

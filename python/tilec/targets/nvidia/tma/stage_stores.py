@@ -1,4 +1,4 @@
-"""Sends scattered stores, such as an accumulator's, through shared memory and the copy engine.
+"""Sends scattered stores, such as an accumulator's, through shared memory and TMA.
 
 The tile goes in pieces one panel wide, through two buffers in turn. A buffer for all of it would often cost a
 stage of the main loop. If each warp holds whole rows then it stores them by itself, and waits for no other.
@@ -59,7 +59,7 @@ def stage_stores(kernel: ir.OpView, settings: Settings) -> None:
                 _stage(loop, stores[0], touched_once, settings)
             except Declined as reason:
                 label = label_of(stores[0].buffer)
-                build.remark(loop, f"`{label}` is not stored by the copy engine, because {reason}")
+                build.remark(loop, f"`{label}` is not stored by TMA, because {reason}")
 
 
 def _is_scattered(loop: ir.OpView, store: ir.OpView) -> bool:

@@ -1,4 +1,7 @@
-"""Bulk copies by the Tensor Memory Accelerator, which pads, clips and swizzles as it goes."""
+"""Decides whether TMA can do a copy, and emits its tensor map and instruction.
+
+TMA itself pads, clips and swizzles the tile.
+"""
 
 from __future__ import annotations
 
@@ -43,7 +46,7 @@ class Plan:
 
 
 def check(box: Box, layout: SharedLayout, indices: Indices, is_store: bool, part: Box | None = None) -> None:
-    """Whether the engine can copy between `box` and the whole shared buffer, or `part` of it.
+    """Whether TMA can copy between `box` and the whole shared buffer, or `part` of it.
 
     Later passes keep the indices' values, but may hide what was proved of them. So `plan` asks no more.
     """
@@ -235,7 +238,7 @@ class TensorMaps:
                     continue
                 here[0] += warp * band
                 there[found.dims.index(box.dims[0])] += warp * band
-            # The engine sees pairs of 4-bit elements as bytes, unless it pads them.
+            # TMA sees pairs of 4-bit elements as bytes, unless it pads them.
             per_unit = memory.unit.width // memory.type.width
             there[-1] //= 1 if memory.layout.is_padded else per_unit
             offset = memory.offset_of(frame, here, swizzle=False) // per_unit

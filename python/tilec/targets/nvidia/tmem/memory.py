@@ -1,4 +1,4 @@
-"""Takes tensor memory, finds cells in it, and moves them to and from registers."""
+"""Emits the allocation of tensor memory, its addresses, and copies between it and registers."""
 
 from __future__ import annotations
 

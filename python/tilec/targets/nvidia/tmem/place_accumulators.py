@@ -8,7 +8,7 @@ of its own, which is loaded before the run and stored back after it, unless one 
     c[i, j] = max(c[i, j], 0)                c[i, j] = max(c[i, j], 0)
     copy c to C                              copy c to C
 
-A left operand in registers passes through tensor memory too, as do block scales. `tmem_plan` finds room.
+A left operand in registers passes through tensor memory too, as do block scales. `plan.py` finds room.
 """
 
 from __future__ import annotations
@@ -47,7 +47,7 @@ from tilec.targets.nvidia.tmem.stage_scales import stage_scales
 def place_accumulators(kernel: ir.OpView, settings: Settings) -> None:
     if not limits_of(settings).tmem_columns:
         return
-    homes: dict[ir.Value, ir.Value] = {}
+    in_tmem: dict[ir.Value, ir.Value] = {}
     tenants: dict[Room, list[ir.Value]] = defaultdict(list)
     for move in plan_moves(kernel, settings):
         gemm = move.gemm
@@ -60,12 +60,12 @@ def place_accumulators(kernel: ir.OpView, settings: Settings) -> None:
                 with build.before(gemm):
                     route_through(gemm, 2, temporary(gemm.c, FRAGMENT), reads=True, writes=True)
             with build.after(gemm.c.owner):
-                homes[gemm.c] = temporary(gemm.c, TMEM)
-            tenants[move.accumulator].append(homes[gemm.c])
-        gemm.operands[2] = homes.get(gemm.c, gemm.c)
+                in_tmem[gemm.c] = temporary(gemm.c, TMEM)
+            tenants[move.accumulator].append(in_tmem[gemm.c])
+        gemm.operands[2] = in_tmem.get(gemm.c, gemm.c)
         base_of(gemm.c).owner.attributes["unpacked"] = ir.UnitAttr.get()
-    for fragment, home in homes.items():
-        _Accumulator(fragment, home, kernel).place()
+    for fragment, tmem in in_tmem.items():
+        _Accumulator(fragment, tmem, kernel).place()
     for first, *others in tenants.values():
         if others:
             _merge(first, others, kernel)
@@ -92,13 +92,13 @@ def _merge(buffer: ir.Value, others: list[ir.Value], kernel: ir.OpView) -> None:
 
 
 class _Accumulator:
-    """One tile, which gemms know as `home` and all other ops as `fragment`."""
+    """One tile, which gemms know as `tmem` and all other ops as `fragment`."""
 
-    def __init__(self, fragment: ir.Value, home: ir.Value, kernel: ir.OpView) -> None:
-        self._fragment, self._home, self._kernel = fragment, home, kernel
+    def __init__(self, fragment: ir.Value, tmem: ir.Value, kernel: ir.OpView) -> None:
+        self._fragment, self._tmem, self._kernel = fragment, tmem, kernel
 
     def place(self) -> None:
-        for gemm in in_program_order(accessors(self._home)):
+        for gemm in in_program_order(accessors(self._tmem)):
             self._absorb_zeros(gemm)
         indices, runs = Indices(self._kernel), self._runs(block_of(self._fragment.owner))
         plans = [
@@ -109,15 +109,15 @@ class _Accumulator:
             with build.before(run[0]):
                 own = build.clone(self._fragment.owner, {}).result
                 if is_loaded:
-                    tile.CopyOp(self._home, own)
+                    tile.CopyOp(self._tmem, own)
             if last_write is not None:
                 with build.after(last_write):
-                    tile.CopyOp(own, self._home)
+                    tile.CopyOp(own, self._tmem)
             for statement in run:
                 redirect(statement, self._fragment, own)
 
     def _users(self, block: ir.Block) -> list[ir.OpView]:
-        return statements_using(block, self._fragment, self._home)
+        return statements_using(block, self._fragment, self._tmem)
 
     def _neighbours(self, op: ir.OpView) -> tuple[list[ir.OpView], list[ir.OpView]]:
         """The statements of its block that use the tile before `op`, and after it."""
@@ -137,7 +137,7 @@ class _Accumulator:
         return own[0].view == self._fragment and overwrites(op, self._fragment, Indices(self._kernel))
 
     def _only_adds(self, op: ir.OpView) -> bool:
-        return op.name == "tile.gemm" and op.c == self._home and op.clear is None
+        return op.name == "tile.gemm" and op.c == self._tmem and op.clear is None
 
     def _add_afterwards(self, loop: ir.OpView, gemm: ir.OpView) -> None:
         """The gemm then needs nothing from the threads. The order of its sum was never promised."""
@@ -158,7 +158,7 @@ class _Accumulator:
                 self._add_afterwards(earlier[-1], [gemm, *itertools.takewhile(self._only_adds, later)][-1])
                 self._clear(gemm, None)
             return
-        if loop.name not in COUNTED_LOOPS or is_defined_in(self._home, loop):
+        if loop.name not in COUNTED_LOOPS or is_defined_in(self._tmem, loop):
             return
         before, _ = self._neighbours(loop)
         if before and self._sets_zero(before[-1]):
@@ -200,7 +200,7 @@ class _Accumulator:
     def _runs(self, block: ir.Block) -> list[list[ir.OpView]]:
         def is_in_run(op: ir.OpView) -> bool:
             """The threads that hold the fragment have to make the copies, so a run stays within a group."""
-            return not touching([op], self._home) and not touching(walk(op, "tile.group"), self._fragment)
+            return not touching([op], self._tmem) and not touching(walk(op, "tile.group"), self._fragment)
 
         runs = []
         for are_in_run, ops in itertools.groupby(self._users(block), is_in_run):
@@ -217,8 +217,8 @@ class _Accumulator:
 
     def _is_read_after(self, op: ir.OpView, indices: Indices) -> bool:
         def reads(user: ir.OpView) -> bool:
-            if touching([user], self._home):
-                return not starts_sum(user, self._home)
+            if touching([user], self._tmem):
+                return not starts_sum(user, self._tmem)
             return not overwrites(user, self._fragment, indices)
 
         while not (later := self._neighbours(op)[1]):

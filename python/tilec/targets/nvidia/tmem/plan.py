@@ -1,4 +1,4 @@
-"""Decides which gemms use tensor memory, and which of their tiles take turns in one buffer there.
+"""Decides which gemms use tensor memory, and which of their tiles reuse the same columns there.
 
 Tiles share only if the kernel would run out of columns, since each then waits for the one before it.
 """

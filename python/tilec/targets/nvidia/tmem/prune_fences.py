@@ -1,4 +1,4 @@
-"""Drops the fences and waits around tensor memory whose work another's does.
+"""Marks the redundant fences and waits of copies to and from tensor memory, so that expansion skips them.
 
 By itself a copy to or from tensor memory has a fence, its instructions, a wait, and another fence. The first
 fence is for the gemms that other threads awaited, and the second for the gemms that they will start.

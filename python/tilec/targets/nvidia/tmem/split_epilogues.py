@@ -1,4 +1,4 @@
-"""Has a tile leave tensor memory in pieces, where all of it at once would take too many registers.
+"""Reads an accumulator out of tensor memory in pieces, if all of it would take too many registers.
 
     copy c' to c                             for piece:
     d[i, j] = f(c[i, j])             =>          copy c'[:, piece * w : piece * w + w] to c

@@ -15,12 +15,12 @@ from tilec.targets.nvidia import mbarriers
 from tilec.targets.nvidia.cluster import multicast
 from tilec.targets.nvidia.limits import WARP
 
-#: The names of a channel's barriers: for one from the producer, and one from the issuer.
+#: The names of a channel's barriers: for one from the producer, and one from the MMA warp.
 LOADS, SUMS = "channel", "channel of sums"
 
 
 class Channel:
-    """Each slot has a barrier that the copy engine or a gemm completes, and one that its readers do.
+    """Each slot has a barrier that TMA or a gemm completes, and one that its readers do.
 
     A thread keeps its own place in the ring. A wait for parity `p` passes once the phase of that parity has
     ended, which for 1 a new barrier counts as having done: so the producer finds every slot free at first.
@@ -34,9 +34,9 @@ class Channel:
         self._name = SUMS if any(user.name == "tile.send" for user in users(op.result)) else LOADS
         loads = users(op.result, "tile.bulk_load")
         self._multicasts = [list(load.multicast) for load in loads if load.multicast is not None]
-        #: Each of the consumer's warps releases a slot, and the issuer does once.
+        #: Each of the consumer's warps releases a slot, and the MMA warp does once.
         roles = {is_in_mma_warp(user) for user in users(op.result, "tile.release")}
-        self._releases = sum(1 if is_issuer else kernel.threads // WARP for is_issuer in roles) or 1
+        self._releases = sum(1 if is_mma_warp else kernel.threads // WARP for is_mma_warp in roles) or 1
         self._place = self._builder.registers("place in channel", 3, integer_type(32))
         for field in range(3):
             write_register(self._builder, self._place, field, self._builder.i32(0))

@@ -1,4 +1,4 @@
-"""Has the blocks of a cluster share the producer's loads that they all make alike.
+"""Multicasts a producer's TMA load, if neighbouring blocks of its cluster load the same tile.
 
 A load that does not depend on a block's place along some dimension of the cluster is cut into a part for
 each block along it, and each part goes to them all. In a gemm, A is so shared along N, and B and its scales

@@ -1,4 +1,4 @@
-"""Has each resident block of a kernel with roles loop over the grid.
+"""Makes a warp-specialized kernel persistent: each resident block loops over its share of the grid.
 
 The producer then loads the next block's tiles while the consumer finishes the last one's. The grid is dealt
 out in advance, so the shares must be equal. If the work grows or shrinks along one dimension, as under a

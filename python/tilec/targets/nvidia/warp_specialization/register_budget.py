@@ -1,4 +1,4 @@
-"""Checks the registers that an author gives each warpgroup, since a request that cannot be met hangs."""
+"""Checks the author's `setmaxnreg` counts, since a request that cannot be met hangs the GPU."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Moves registers from a role without tile operations to the others, if the author has moved none."""
+"""Adds `setmaxnreg` to the author's groups, moving registers from the one that only loads to the others."""
 
 from __future__ import annotations
 

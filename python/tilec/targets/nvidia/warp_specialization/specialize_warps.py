@@ -1,4 +1,4 @@
-"""Moves loads from global memory to a producer, which runs ahead of the rest of the kernel.
+"""Warp specialization: moves loads to a producer warp, which runs ahead of the kernel and uses TMA.
 
 The producer is the kernel cut down to the chosen copies and what they depend on. Each buffer that it fills
 becomes a ring of stages, handed over through a channel:
@@ -69,9 +69,7 @@ def specialize_warps(kernel: ir.OpView, settings: Settings) -> None:
                     raise Declined(f"the producer has registers for only {_MOST_RINGS} buffers")
                 rings.append(_plan_ring(buffer, scope, indices))
             except Declined as reason:
-                build.remark(
-                    loads[-1], f"`{label_of(buffer)}` is not loaded by the copy engine, because {reason}"
-                )
+                build.remark(loads[-1], f"`{label_of(buffer)}` is not loaded by TMA, because {reason}")
     if not any(depth_of(ring.lifetimes[0].fill) for ring in rings):
         return
 

@@ -1,9 +1,9 @@
-"""Moves gemms to an issuer, one thread that starts them ahead of the consumer.
+"""Moves gemms to an MMA warp, one lane of which issues them ahead of the consumer.
 
 A gemm can go if the producer loads all its operands. Its accumulator in tensor memory becomes a ring, so that
-the issuer works on the next sum while the consumer reads the last:
+the MMA warp works on the next sum while the consumer reads the last:
 
-    issuer                                            consumer
+    MMA warp                                          consumer
       acquire, before a sum's first gemm                receive, before the first statement that uses the sum
       receive and release the operands                  release, after the last
       send, after its last gemm
@@ -55,7 +55,7 @@ class _Sum:
 class _Plan:
     accumulator: ir.Value
     sums: list[_Sum]
-    #: What the issuer has to run for these gemms.
+    #: What the MMA warp has to run for these gemms.
     needed: set[ir.OpView]
 
 
@@ -73,13 +73,15 @@ def split_mma_warp(kernel: ir.OpView, settings: Settings) -> None:
         return
     channel_bytes = len(plans) * _MOST_STAGES * CHANNEL_SLOT_BYTES
     if place(kernel, repeats=True).total_bytes + channel_bytes > settings.target.shared_bytes:
-        build.remark(kernel, "the kernel has no issuer, because its other buffers need its pipeline's memory")
+        build.remark(
+            kernel, "the kernel has no MMA warp, because its other buffers need its pipeline's memory"
+        )
         return
 
     for plan in plans:
         has_room = columns_used(kernel) + columns_of(plan.accumulator) <= limits_of(settings).tmem_columns
         set_integer_attribute(plan.accumulator.owner, "stages", _MOST_STAGES if has_room else 1)
-    _split_off_issuer(roles, plans)
+    _split_off(roles, plans)
 
 
 def _gemms_into(buffer: ir.Value) -> list[ir.OpView]:
@@ -112,7 +114,7 @@ def _plan(accumulator: ir.Value, kernel: ir.OpView) -> _Plan:
     needed = set().union(*(prerequisites(op, accumulator, scope, given=rings) for op in gemms + handling))
     if any(op.name in ("tile.thread_id", "tile.parallel") for op in needed):
         raise Declined("it takes more than one thread to decide whether it runs")
-    # The issuer frees a slot through the end of its gemms, which orders no other read.
+    # The MMA warp frees a slot through the end of its gemms, which orders no other read.
     for op in needed.difference(gemms, handling):
         if read := [access.base for access in own_accesses(op) if access.base in rings]:
             raise Declined(f"it depends on an element of `{label_of(read[0])}`")
@@ -141,7 +143,7 @@ def _sums(accumulator: ir.Value, gemms: list[ir.OpView]) -> list[_Sum]:
     return [_Sum(*pair) for pair in zip(groups[::2], groups[1::2], strict=True)]
 
 
-def _split_off_issuer(roles: ir.OpView, plans: list[_Plan]) -> None:
+def _split_off(roles: ir.OpView, plans: list[_Plan]) -> None:
     consumer, keep = body(roles, 1), set().union(*(plan.needed for plan in plans))
     gemms = [gemm for plan in plans for gemm in _issued_for(plan.accumulator)]
     # Redirecting an op changes its hash, so the set would not outlast the next step.
@@ -161,7 +163,7 @@ def _split_off_issuer(roles: ir.OpView, plans: list[_Plan]) -> None:
 
 
 def _hand_over(channel: ir.Value, accumulator: ir.Value, found: _Sum) -> list[ir.OpView]:
-    """Inserts both sides of the protocol for one sum, and returns the ops that are the issuer's."""
+    """Inserts both sides of the protocol for one sum, and returns the ops that are the MMA warp's."""
     with build.before(found.gemms[0]):
         free = tile.AcquireOp(channel)
         slot = tile.SlotOp(accumulator, free.result)
@@ -180,7 +182,7 @@ def _hand_over(channel: ir.Value, accumulator: ir.Value, found: _Sum) -> list[ir
 
 
 def _leave_unused_channels(consumer: ir.Block) -> None:
-    """The consumer need not wait for the rings that only the issuer now reads."""
+    """The consumer need not wait for the rings that only the MMA warp now reads."""
     ops = [op for statement in statements(consumer) for op in walk(statement)]
     read = {access.base for op in ops if op.name != "tile.release" for access in own_accesses(op)}
     unused = {op.channel for op in ops if op.name == "tile.release" and read.isdisjoint(op.buffers)}

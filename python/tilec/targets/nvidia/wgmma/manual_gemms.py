@@ -1,4 +1,4 @@
-"""Follows the gemms that their author awaits, so that no register is used while one of them is in flight.
+"""Tracks the wgmmas that the author awaits, so that no register is used while one of them is in flight.
 
 The pass carries forward which gemms may be unfinished, and how many others have surely started since each.
 That tells each wait which accumulators it completes, and each gemm whether it continues another. If a

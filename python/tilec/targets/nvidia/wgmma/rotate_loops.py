@@ -7,7 +7,8 @@ Delaying its tail by one iteration gives them something to do:
                                                           for k from 1:  head(k); tail(k - 1); middle(k)
                                                           tail(last)
 
-The statements of the middle that have to wait for the tail go to its end. This is right if:
+The statements of the middle that have to wait for the tail go to its end. With several warpgroups, the
+rotated loop is also marked for ping-pong scheduling. Rotation is right if:
 
 1. The tail does not depend on the next head, nor that on it. They use different slots of a ring.
 2. The producer can fill the next head's slots while the tail's are still held.

@@ -9,7 +9,7 @@
 // CHECK-NEXT: tile.copy {{.*}} {no_bulk}
 // CHECK-NEXT: tile.barrier
 // CHECK-NEXT: tile.await <store> pending 0
-// CHECK: cannot be copied by the copy engine
+// CHECK: cannot be copied by TMA
 func.func @one_of_two_is_declined(%aligned: !tile.ptr {tile.multiple = 16}, %any: !tile.ptr) {
   %c1 = arith.constant 1 : i32
   %c64 = arith.constant 64 : i32

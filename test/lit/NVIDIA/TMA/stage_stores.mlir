@@ -65,7 +65,7 @@ func.func @wide_stores_stay(%c_ptr: !tile.ptr {tile.multiple = 16}) {
 }
 
 // CHECK-LABEL: @transposed_store
-// CHECK: `C` is not stored by the copy engine, because the loop does not store a box in its own order
+// CHECK: `C` is not stored by TMA, because the loop does not store a box in its own order
 func.func @transposed_store(%c_ptr: !tile.ptr {tile.multiple = 16}) {
   %c1 = arith.constant 1 : i32
   %c64 = arith.constant 64 : i32

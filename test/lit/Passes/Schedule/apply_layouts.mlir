@@ -27,7 +27,7 @@ func.func @stated_layouts_replace_the_compilers(%blocks: i32) {
 
 // CHECK-LABEL: @a_gemm_keeps_its_own
 // CHECK: tile.alloc "a" {layout = #tile.swizzled<bytes = 64>} :
-// CHECK: `a` does not have the stated layout, because a gemm or the copy engine needs another
+// CHECK: `a` does not have the stated layout, because a gemm or TMA needs another
 // CHECK-SAME: `c` does not have the stated layout, because a gemm needs another
 func.func @a_gemm_keeps_its_own(%blocks: i32) {
   tile.kernel [%bx] in [%blocks] {

@@ -113,7 +113,7 @@ func.func @both_roles_test_the_condition(
 }
 
 // CHECK-LABEL: @value_passes_to_the_next_iteration
-// CHECK: `s` is not loaded by the copy engine, because it is not loaded whole before each use
+// CHECK: `s` is not loaded by TMA, because it is not loaded whole before each use
 func.func @value_passes_to_the_next_iteration(%a_ptr: !tile.ptr {tile.multiple = 16}) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
@@ -150,10 +150,10 @@ func.func @source_is_written(%a_ptr: !tile.ptr {tile.multiple = 16}) {
 }
 
 // CHECK-LABEL: @copies_that_the_engine_cannot_make
-// CHECK: `converted` is not loaded by the copy engine, because the copy converts its elements
-// CHECK-SAME: `asked` is not loaded by the copy engine, because the program asks for that
-// CHECK-SAME: `unaligned` is not loaded by the copy engine, because the rows of `B` may not start at multiples of 16
-// CHECK-SAME: `updated` is not loaded by the copy engine, because the kernel also writes it in other ways
+// CHECK: `converted` is not loaded by TMA, because the copy converts its elements
+// CHECK-SAME: `asked` is not loaded by TMA, because the program asks for that
+// CHECK-SAME: `unaligned` is not loaded by TMA, because the rows of `B` may not start at multiples of 16
+// CHECK-SAME: `updated` is not loaded by TMA, because the kernel also writes it in other ways
 func.func @copies_that_the_engine_cannot_make(%a_ptr: !tile.ptr {tile.multiple = 16}, %b_ptr: !tile.ptr) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32

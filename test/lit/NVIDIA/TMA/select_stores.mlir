@@ -31,7 +31,7 @@ func.func @each_iteration_has_its_own_elements(%a_ptr: !tile.ptr {tile.multiple 
 }
 
 // CHECK-LABEL: @iterations_overlap
-// CHECK: `A` is not stored by the copy engine, because a later iteration may store to the same elements
+// CHECK: `A` is not stored by TMA, because a later iteration may store to the same elements
 func.func @iterations_overlap(%a_ptr: !tile.ptr {tile.multiple = 16}) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
