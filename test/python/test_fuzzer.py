@@ -19,7 +19,8 @@ from tools.fuzz.program import Parameter, Program, Statement
 from tools.fuzz.shrinking import shrink
 
 import tilec.language as T
-from tilec.passes import decompose, pipeline
+from tilec.passes import pipeline
+from tilec.passes.normalize import decompose
 from tilec.runtime.target import current_gpu
 from tilec.targets import NAMES
 
@@ -160,7 +161,8 @@ def test_extreme_tensors_reach_the_edges():
 
 class DropsBarriers(Checker):
     def __init__(self):
-        pipeline.PIPELINE = [step for step in pipeline.PIPELINE if step.name != "tile-insert-barriers"]
+        passes_for, dropped = pipeline.passes_for, ("tile-insert-barriers", "tile-verify-sync")
+        pipeline.passes_for = lambda target: [step for step in passes_for(target) if step.name not in dropped]
 
 
 def test_missing_barrier_is_a_sanitiser_report(trial):

@@ -18,7 +18,7 @@ from tilec import opt, targets
 from tilec.compiler import driver
 from tilec.errors import CompileError, InternalError
 from tilec.ir.context import parse
-from tilec.passes.pipeline import PIPELINE
+from tilec.passes.pipeline import CHECK_PROGRAM
 
 ROOT = Path(__file__).resolve().parents[2]
 #: Each takes what those before it make.
@@ -71,7 +71,7 @@ def _weight(seed: str) -> float:
     """Short programs compile sooner, and those that a single pass's test made up get no further."""
     module = parse(seed)
     try:
-        driver.run_pass(module, PIPELINE[0])
+        driver.run_pass(module, CHECK_PROGRAM)
     except CompileError:
         return len(seed) ** -0.5 / 4
     return len(seed) ** -0.5

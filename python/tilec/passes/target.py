@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -60,11 +61,16 @@ class TargetPasses:
 class Target(ABC):
     """A GPU, as far as the passes that serve every vendor need to know it."""
 
-    name: str
     warp_size: int
     #: The most that one block may use.
     shared_bytes: int
     passes: TargetPasses
+
+    def __init__(self, name: str, require: Callable[[ir.OpView], None]) -> None:
+        self.name = name
+        #: Raises `UnsupportedError` if an op names an instruction that this GPU lacks. One table serves all
+        #: vendors, so that the error can list the targets that have it.
+        self.require = require
 
     def reserved_shared_bytes(self, kernel: ir.OpView) -> int:
         """What the target's own instructions need at the end of shared memory, at a multiple of 8."""
@@ -77,10 +83,6 @@ class Target(ABC):
     @abstractmethod
     def atomic_lanes(self, element: ir.Type) -> int:
         """How many neighbouring elements of global memory one instruction can add to."""
-
-    @abstractmethod
-    def require(self, op: ir.OpView) -> None:
-        """Raises `UnsupportedError` if `op` names an instruction that this GPU lacks."""
 
     @abstractmethod
     def plan_gemm(self, gemm: ir.OpView, policy: str, indices: Indices) -> GemmPlan:

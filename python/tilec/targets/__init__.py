@@ -2,43 +2,32 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING, Any
 
 from tilec.errors import UnsupportedError
+from tilec.targets.names import AMD, NAMES, architecture, last_stages
 
 if TYPE_CHECKING:
     from tilec.passes.target import Target
     from tilec.targets.backend import Backend
 
-_NVIDIA = ("sm_80", "sm_86", "sm_89", "sm_90a", "sm_100a", "sm_120")
-_AMD = ("gfx90a", "gfx942", "gfx950")
-NAMES = (*_NVIDIA, *_AMD)
-
-
-def last_stages(name: str) -> tuple[str, str]:
-    """What a target's assembly text and its binary are called."""
-    return ("amdgcn", "hsaco") if name in _AMD else ("ptx", "cubin")
-
-
-def architecture(name: str) -> str:
-    """What the vendor's tools call a target. Of the forms of sm_120, the plain one has no `setmaxnreg`."""
-    return "sm_120a" if name == "sm_120" else name
+__all__ = ["NAMES", "architecture", "find", "find_backend", "last_stages"]
 
 
 def find(name: str) -> Target:
-    if name in _AMD:
-        from tilec.targets.amd.target import Amd
+    """The vendors' packages load MLIR, so they are imported only now."""
+    from tilec.targets import availability
+    from tilec.targets.amd.target import Amd
+    from tilec.targets.nvidia.target import Nvidia
 
-        return Amd(name)
-    if name in _NVIDIA:
-        from tilec.targets.nvidia.target import Nvidia
-
-        return Nvidia(name)
-    raise UnsupportedError(f"there is no target {name!r}; the targets are {', '.join(NAMES)}")
+    if name not in NAMES:
+        raise UnsupportedError(f"there is no target {name!r}; the targets are {', '.join(NAMES)}")
+    return (Amd if name in AMD else Nvidia)(name, functools.partial(availability.require, target=name))
 
 
 def find_backend(name: str) -> Backend[Any]:
-    if find(name).name in _AMD:
+    if find(name).name in AMD:
         from tilec.targets.amd.backend import AmdBackend
 
         return AmdBackend()

@@ -6,7 +6,7 @@ from harness import assert_equal, count, integers, remarks
 
 import tilec
 import tilec.language as T
-from tilec import targets
+from tilec.targets.availability import TMA
 
 ROWS, WIDTH, TILES = 8, 32, 7
 
@@ -257,7 +257,7 @@ def test_later_stores_win_over_earlier_ones(run):
                 T.copy(staged, Apart[k * ROWS, 0])
 
     kernel = run.like_serial_reading(program, integers(TILES * ROWS, WIDTH), *torch.zeros(2, 64, WIDTH))
-    assert count(kernel, "bulk.tensor.global") == tilec.targets.find(run.target).has_bulk_copies
+    assert count(kernel, "bulk.tensor.global") == (run.target in TMA)
 
 
 def test_loading_loop_that_also_counts(run):
@@ -319,4 +319,4 @@ def test_no_load_runs_ahead_of_the_flag_that_another_kernel_sets(run, place):
     assert_equal(b, a)
     assert ("not loaded ahead, because it must not pass" in remarks(kernel)) == (place == "within")
     has_producer = count(kernel, "bulk.tensor.shared") > 0
-    assert has_producer == (place == "after" and targets.find(run.target).has_bulk_copies)
+    assert has_producer == (place == "after" and run.target in TMA)

@@ -13,7 +13,7 @@ _BARRIER = "bar, phase = T.alloc_barrier(T.get_thread_extent()), T.alloc_var('in
 
 def bulk_copy(w: Writer, source: Tile, target: Tile) -> str | None:
     scopes = {source.scope, target.scope}
-    is_possible = w.target.has_bulk_copies and scopes == {"global", "shared"} and source.dtype == target.dtype
+    is_possible = w.has_tma and scopes == {"global", "shared"} and source.dtype == target.dtype
     is_fixed = all(map(str.isdigit, (source if source.scope == "shared" else target).origin))
     if not (is_possible and is_fixed and max(source.shape) > 1 and w.chance(w.explicitness)):
         return None

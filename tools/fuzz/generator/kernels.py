@@ -87,7 +87,7 @@ def generate(seed: int, target: str) -> Program:
     w.kinds = {kind: weight * w.pick(0.02, 0.02, 1, 1, 5) for kind, weight in _SIMPLE.items()}
     names = ", ".join(each.text for each in w.blocks)
     sizes = [w.size(extent, dynamic=0.2) for extent in grid]
-    if w.target.has_bulk_copies and w.chance(0.15):
+    if w.has_tma and w.chance(0.15):
         sizes.append(f"cluster_dims={tuple(w.pick(1, 2, 2) if extent % 2 == 0 else 1 for extent in grid)}")
     launch = f"with T.Kernel({', '.join(sizes)}, threads="
     ending = f") as ({names}):" if len(grid) > 1 else f") as {names}:"

@@ -17,7 +17,8 @@ from tools.fuzz.harness import Tensor
 from tools.fuzz.program import Parameter, Statement
 
 import tilec.language as T
-from tilec.passes.settings import Target
+from tilec.passes.target import Target
+from tilec.targets import availability
 
 #: How much of the shared memory programs declare. The compiler passes data through the rest.
 _SHARED_FRACTION = 0.6
@@ -35,7 +36,8 @@ class Writer:
     def __init__(self, seed: int, target: Target) -> None:
         self.random, self.target = random.Random(seed), target
         #: Whether shapes, types and threads are mostly those that the fast paths want.
-        self.is_aligned = self.chance(0.7 if target.has_bulk_copies else 0.45)
+        self.has_tma = target.name in availability.TMA
+        self.is_aligned = self.chance(0.7 if self.has_tma else 0.45)
         #: How often they are not. A fast path with many conditions needs them all at once.
         self.oddity = self.pick(0, 0.5, 1.5) if self.is_aligned else 3
         #: How often a load overwrites a tile that is in use, which makes hazards.

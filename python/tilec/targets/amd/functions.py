@@ -33,7 +33,7 @@ from tilec.targets.amd.reals import (
     sqrt,
     where,
 )
-from tilec.targets.availability import require_function
+from tilec.targets.math_types import require_function
 
 _LN_2 = math.log(2)
 #: What f64 drops of the logarithm of 2.

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from tilec._mlir import ir
 from tilec.analysis.indices import Indices
 from tilec.passes.base import CLEAN_UP, kernel_pass
 from tilec.passes.expand.kernel import Kernel
 from tilec.passes.target import GemmPlan, Target, TargetPasses
-from tilec.targets import availability
 from tilec.targets.amd import barriers, mfma, rules  # noqa: F401 (it registers its rules)
 from tilec.targets.amd.chips import CHIPS, WAVE
 from tilec.targets.amd.instructions import AmdInstructions
@@ -25,12 +26,10 @@ class Amd(Target):
         )
     )
 
-    def __init__(self, name: str) -> None:
-        self.name, self.chip = name, CHIPS[name]
+    def __init__(self, name: str, require: Callable[[ir.OpView], None]) -> None:
+        super().__init__(name, require)
+        self.chip = CHIPS[name]
         self.shared_bytes = self.chip.lds_bytes
-
-    def require(self, op: ir.OpView) -> None:
-        availability.require(op, self.name)
 
     def plan_gemm(self, gemm: ir.OpView, policy: str, indices: Indices) -> GemmPlan:
         return mfma.plan(gemm, policy, self.chip)

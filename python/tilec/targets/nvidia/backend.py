@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from tilec._mlir import ir, native
 from tilec.errors import CompileError
 from tilec.ir.walk import body, integer_attribute, walk
-from tilec.targets import architecture
 from tilec.targets.backend import Backend, Emission
+from tilec.targets.names import architecture
 from tilec.targets.nvidia import toolchain
 from tilec.targets.nvidia.limits import LIMITS, WARPGROUP
 from tilec.targets.nvidia.lowering import errata, to_llvm

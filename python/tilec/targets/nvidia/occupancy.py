@@ -1,54 +1,22 @@
-"""Divides an SM's registers among the blocks that fit on it, and within a block among its roles."""
+"""Chooses how many blocks of a kernel should share an SM, and so how many registers each thread gets."""
 
 from __future__ import annotations
-
-from dataclasses import dataclass
 
 from tilec._mlir import ir
 from tilec.ir.buffers import FRAGMENT, scope_of
 from tilec.ir.layouts import registers_of
 from tilec.ir.walk import integer_attribute, thread_count, walk
-from tilec.targets.nvidia.limits import REGISTERS_PER_SM, RESERVED_SHARED_BYTES, WARPGROUP, Limits
+from tilec.targets.nvidia.limits import RESERVED_SHARED_BYTES, Limits
+from tilec.targets.nvidia.registers import FEWEST_REGISTERS, RegisterPlan, share_registers
 from tilec.targets.nvidia.wgmma import mma_async
 
-#: A guess at the registers that a consumer needs besides its fragments, and the least that it can.
-_OTHER_REGISTERS, _FEWEST_OTHER_REGISTERS = 40, 20
-FEWEST_REGISTERS, _MOST_REGISTERS = 24, 240
+#: A guess at the registers that a consumer needs besides its fragments.
+_OTHER_REGISTERS = 40
 _MOST_BLOCKS = 3
-
-
-@dataclass(frozen=True)
-class RegisterPlan:
-    """Registers for each thread. All start with `at_entry`; then the producer's warpgroup gives some up."""
-
-    blocks_per_sm: int
-    at_entry: int
-    producer: int
-    consumer: int
-
-    @property
-    def moves_registers(self) -> bool:
-        return self.producer < self.at_entry < self.consumer
-
-
-def registers_at_entry(threads: int, blocks: int) -> int:
-    return REGISTERS_PER_SM // (blocks * threads) // 8 * 8
 
 
 def fewest_at_entry(kernel: ir.OpView) -> int:
     return max(map(mma_async.registers_at_entry, walk(kernel, "tile.gemm")), default=0)
-
-
-def share_registers(consumers: int, blocks: int, producer: int) -> RegisterPlan:
-    threads = consumers + WARPGROUP
-    at_entry = registers_at_entry(threads, blocks)
-    consumer = (at_entry * threads - producer * WARPGROUP) // consumers // 8 * 8
-    return RegisterPlan(blocks, at_entry, producer, min(consumer, _MOST_REGISTERS))
-
-
-def fragment_registers(consumers: int) -> int:
-    """The most registers that each of that many threads can give to fragments, beside a producer."""
-    return share_registers(consumers, blocks=1, producer=FEWEST_REGISTERS).consumer - _FEWEST_OTHER_REGISTERS
 
 
 def plan_registers(kernel: ir.OpView, limits: Limits, consumers: int) -> RegisterPlan:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from tilec._mlir import ir
 from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
@@ -13,7 +15,6 @@ from tilec.ir.walk import integer_attribute
 from tilec.layout.shared import round_up
 from tilec.passes.expand.kernel import Kernel
 from tilec.passes.target import GemmPlan, Target
-from tilec.targets import availability
 from tilec.targets.nvidia import rules  # noqa: F401 (they register themselves)
 from tilec.targets.nvidia.instructions import NvidiaInstructions
 from tilec.targets.nvidia.limits import LIMITS, RESERVED_SHARED_BYTES, WARP
@@ -26,12 +27,10 @@ from tilec.targets.nvidia.wgmma import mma_async
 class Nvidia(Target):
     warp_size, passes = WARP, PASSES
 
-    def __init__(self, name: str) -> None:
-        self.name, self.limits = name, LIMITS[name]
+    def __init__(self, name: str, require: Callable[[ir.OpView], None]) -> None:
+        super().__init__(name, require)
+        self.limits = LIMITS[name]
         self.shared_bytes = self.limits.shared_bytes_per_sm - RESERVED_SHARED_BYTES
-
-    def require(self, op: ir.OpView) -> None:
-        availability.require(op, self.name)
 
     def plan_gemm(self, gemm: ir.OpView, policy: str, indices: Indices) -> GemmPlan:
         if is_tmem_gemm(gemm):

@@ -14,7 +14,7 @@ from tilec.ir.walk import block_of, body, parents, statements, walk
 from tilec.passes.base import Pass, upstream
 from tilec.passes.settings import Settings
 from tilec.targets.approximations import approximations
-from tilec.targets.availability import require_function
+from tilec.targets.math_types import require_function
 from tilec.targets.nvidia import eviction
 from tilec.targets.nvidia.limits import LIMITS
 from tilec.targets.nvidia.lowering import atomics

@@ -12,7 +12,7 @@ from tilec.ir.buffers import FRAGMENT, SHARED, scope_of, shape_of, storage_bits
 from tilec.ir.layouts import STATED
 from tilec.ir.walk import COUNTED_LOOPS, enclosing, is_inside, set_integer_attribute, thread_count, walk
 from tilec.passes.settings import Settings
-from tilec.targets.nvidia.occupancy import fragment_registers
+from tilec.targets.nvidia.registers import fragment_registers
 
 #: The `tile` ops that do the same, however many threads run them.
 _FOR_ANY_THREADS = frozenset(

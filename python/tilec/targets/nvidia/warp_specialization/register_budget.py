@@ -10,6 +10,7 @@ from tilec.ir.context import source_line
 from tilec.ir.walk import integer_attribute, thread_count, threads_of, walk
 from tilec.targets.nvidia import occupancy
 from tilec.targets.nvidia.limits import WARPGROUP, Limits
+from tilec.targets.nvidia.registers import registers_at_entry
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,11 @@ def plan_budget(kernel: ir.OpView, limits: Limits) -> Budget:
         for number in range(own.start // WARPGROUP, own.stop // WARPGROUP):
             requests[number].append(op)
 
-    peaks = [max(map(_count, each), default=occupancy.registers_at_entry(threads, 1)) for each in requests]
+    peaks = [max(map(_count, each), default=registers_at_entry(threads, 1)) for each in requests]
     needed = max(-(-sum(peaks) // len(peaks)), occupancy.fewest_at_entry(kernel))
     candidates = range(occupancy.blocks_that_fit(kernel, limits), 1, -1)
-    blocks = next((each for each in candidates if occupancy.registers_at_entry(threads, each) >= needed), 1)
-    at_entry = occupancy.registers_at_entry(threads, blocks)
+    blocks = next((each for each in candidates if registers_at_entry(threads, each) >= needed), 1)
+    at_entry = registers_at_entry(threads, blocks)
     if max(peaks) <= at_entry:
         return Budget(blocks, {})
 

@@ -43,7 +43,7 @@ from tilec.ir.walk import (
     walk,
 )
 from tilec.passes.settings import Settings
-from tilec.targets.nvidia.occupancy import fragment_registers
+from tilec.targets.nvidia.registers import fragment_registers
 
 _AROUND_GEMMS = ("tile.gemm", "tile.receive", "tile.release")
 
