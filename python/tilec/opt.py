@@ -158,7 +158,8 @@ def _passes_to(stage: str, target: str) -> Sequence[Pass]:
 
 
 def _is_for_other_targets(step: Pass, target: str) -> bool:
-    return step not in _TO_GPU[target] and any(step in passes for passes in _TO_GPU.values())
+    having = [name for name, passes in _TO_GPU.items() if any(each.name == step.name for each in passes)]
+    return bool(having) and target not in having
 
 
 def _find_pass(name: str) -> Pass:
@@ -272,10 +273,10 @@ def _remaining(module: ir.Module, stage: str) -> Sequence[Pass]:
     for op in module.body if stage != "tile" else ():
         if "sym_name" not in op.attributes and op.operation.name != "llvm.module_flags":
             raise CompileError(f"{op.operation.name} must be inside a function", source_line(op.location))
-    passes, everything = _passes_to(stage, target), _passes_to("llvm", target)
+    passes, everything = _passes_to(stage, target), [step.name for step in _passes_to("llvm", target)]
     if _LAST_PASS not in attributes:
         return passes[0 if _is_traced(module) else len(_TO_GPU[target]) :]
-    if (last := _OUR_PASSES.get(str(attributes[_LAST_PASS]).strip('"'))) not in everything:
+    if (last := attributes[_LAST_PASS].value) not in everything:
         raise CompileError(f"{_LAST_PASS} names no pass", source_line(module.operation.location))
     return passes[everything.index(last) + 1 :]
 

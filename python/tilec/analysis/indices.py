@@ -55,11 +55,19 @@ class Indices:
         self.thread = Variable("thread", 0, thread_count(kernel) - 1)
         self._indices: dict[ir.Value, Index] = {}
         self._variables: dict[ir.Value, Variable] = {}
+        #: The ops whose results count as unknowns only because their expressions are too large.
+        self.too_complex: list[ir.OpView] = []
 
     def of(self, value: ir.Value) -> Index:
         if (index := self._indices.get(value)) is None:
             op = producer(value)
             index = self._argument(value) if op is None else self._result(op, value)
+            if (
+                op is not None
+                and index is not None
+                and (len(index.terms) > _MAX_TERMS or index.size > LARGEST_SIZE)
+            ):
+                self.too_complex.append(op)
             if index is None or len(index.terms) > _MAX_TERMS or (op is not None and not index.fits(96)):
                 index = self._unknown(value)
             elif index.size > LARGEST_SIZE:

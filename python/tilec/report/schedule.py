@@ -174,7 +174,9 @@ def _headings(op: ir.OpView) -> list[tuple[str, str]]:
 
 
 def _classify(op: ir.OpView, touched: list[Access]) -> tuple[str, str]:
-    name = op.name.partition(".")[2].replace("_", " ")
+    name = (
+        op.name.partition(".")[2].replace("bulk_fetch", "bulk_load").replace("bulk", "TMA").replace("_", " ")
+    )
     if op.name in ("tile.gemm", "tile.mma", "tile.mfma"):
         return "gemm", op.attributes["instruction"].value if "instruction" in op.attributes else name
     if not touched:

@@ -1,7 +1,7 @@
 // The installed command, in a pipe. test_opt.py has the rest of its flags.
 // RUN: tile-opt %s --emit=gpu --target=sm_80 -o %t
 // RUN: FileCheck %s --check-prefix=GPU < %t
-// RUN: cat %t | tile-opt --emit=ptx | FileCheck %s --check-prefix=PTX
+// RUN: tile-opt --emit=ptx < %t | FileCheck %s --check-prefix=PTX
 
 !g_128_f32 = memref<128xf32, #tile.scope<global>>
 

@@ -9,7 +9,7 @@ import tilec
 import tilec.language as T
 
 
-def has_issuer(kernel):
+def has_mma_warp(kernel):
     return "and an MMA warp" in kernel.explain()
 
 
@@ -36,7 +36,7 @@ def test_every_type_in_either_order(blackwell, dtype, transpose_a, transpose_b):
 )
 def test_tiles_and_threads(blackwell, tile, threads, load):
     kernel = check_matmul(blackwell, 200, 136, 80, tile=tile, threads=threads)
-    assert has_issuer(kernel) and count(kernel, "tcgen05.ld") == count(kernel, load) > 0
+    assert has_mma_warp(kernel) and count(kernel, "tcgen05.ld") == count(kernel, load) > 0
 
 
 @pytest.mark.parametrize(("threads", "has_stmatrix"), [(128, False), (256, True)])
@@ -188,7 +188,7 @@ def test_a_sum_means_its_serial_reading_for_any_number_of_steps(blackwell, body,
     for steps in (1, 2, 6):
         a, b = (integers(rows, 32 * steps, dtype=torch.float16) for rows in (512, 32))
         kernel = blackwell.like_serial_reading(program, a, b, torch.full((512, 32), 77.0))
-    assert has_issuer(kernel) == is_issued and count(kernel, "tcgen05.mma")
+    assert has_mma_warp(kernel) == is_issued and count(kernel, "tcgen05.mma")
 
 
 @pytest.mark.parametrize(
@@ -202,7 +202,9 @@ def test_switches(blackwell, key):
     )
     kernel = blackwell(steps_program(adds, 5), a, b, c, pass_configs={tilec.PassConfigKey[key]: True})
     assert_equal(c, 2 * a[:, :128].double() @ b[:, :128].double().T)
-    assert not has_issuer(kernel) and bool(count(kernel, "tcgen05")) == (key != "TILEC_DISABLE_TENSOR_MEMORY")
+    assert not has_mma_warp(kernel) and bool(count(kernel, "tcgen05")) == (
+        key != "TILEC_DISABLE_TENSOR_MEMORY"
+    )
 
 
 def test_an_accumulator_that_is_a_left_operand_is_copied_in_every_step(blackwell):
@@ -304,4 +306,4 @@ def test_a_copy_is_fenced_after_the_barrier_that_tells_of_a_gemm(blackwell):
             T.copy(out, Out[0, 0])
 
     inputs = (integers(rows, 48, dtype=torch.float16) for rows in (64, 48))
-    assert has_issuer(blackwell.like_serial_reading(main, *inputs, torch.zeros(112, 48)))
+    assert has_mma_warp(blackwell.like_serial_reading(main, *inputs, torch.zeros(112, 48)))

@@ -222,7 +222,7 @@ def test_pairs(blackwell, loads, rows):
 
 
 def test_threads_cannot_stand_in_for_the_loads_of_a_pair(blackwell):
-    with pytest.raises(tilec.CompileError, match="`a` cannot be copied by the copy engine"):
+    with pytest.raises(tilec.CompileError, match="`a` cannot be copied by TMA"):
         check_roles(blackwell, K=68, loads="even")
 
 

@@ -1,4 +1,4 @@
-"""Kernels whose author gives warpgroups their roles, and schedules the copy engine and the tensor cores."""
+"""Kernels whose author gives warpgroups their roles, and schedules TMA and the tensor cores."""
 
 import pytest
 import torch
@@ -83,7 +83,7 @@ def test_producer_and_consumer(hopper, loader, K):
 
 
 def test_threads_copy_what_the_engine_cannot(hopper):
-    assert "cannot be copied by the copy engine" in remarks(check(hopper, K=77))
+    assert "cannot be copied by TMA" in remarks(check(hopper, K=77))
     with pytest.raises(tilec.CompileError, match="may not start at multiples of 16 bytes"):
         check(hopper, K=77, loader="one thread", full=1)
 
@@ -282,7 +282,7 @@ def test_groups_meet_at_a_numbered_barrier(hopper):
         (lambda A, a, c: T.wgmma_gemm(a[0, :, :], a[1, :, :], c), "wgmma"),
         (lambda A, a, c: T.wait_wgmma(0), "wgmma"),
         (lambda A, a, c: T.barrier_arrive(T.alloc_barrier(128)), "mbarrier"),
-        (lambda A, a, c: T.tma_copy(a, A), "copy engine"),
+        (lambda A, a, c: T.tma_copy(a, A), "has no TMA"),
         (lambda A, a, c: T.inc_max_nreg(240), "setmaxnreg"),
         (lambda A, a, c: T.fence_proxy_async(), "proxy fence"),
     ],

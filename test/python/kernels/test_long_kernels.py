@@ -1,6 +1,7 @@
 """A long kernel computes the right result, and `explain()` says which optimisations its size changed."""
 
 import gc
+import re
 
 import pytest
 import torch
@@ -72,6 +73,25 @@ def hashes(steps):
     return program
 
 
+def unrolled(steps):
+    @T.prim_func
+    def program(A: T.Tensor((1024, 32))):
+        with T.Kernel(1, threads=32):
+            for step in T.unroll(steps):
+                A[step, T.get_thread_binding()] = step
+
+    return program
+
+
+def long_index(terms):
+    @T.prim_func
+    def program(A: T.Tensor((1 << 14,)), steps: T.Tensor((32,), "uint8")):
+        with T.Kernel(1, threads=32):
+            A[sum(T.int32(steps[n]) for n in range(terms)) + T.get_thread_binding()] = 1
+
+    return program
+
+
 def live_values(count):
     @T.prim_func
     def program(A: T.Tensor((512, 64))):
@@ -121,6 +141,9 @@ def row_shares(elements, dtype="float32", has_gemm=False):
     ("write", "gpu", "steps", "remark"),
     [
         (gemms, "sm_90a", 30, "in separate parts, because it has very many wgmmas"),
+        (gemms, "sm_90a", 30, "waits for the earlier ones, because 24 are in flight"),
+        (unrolled, "sm_80", 600, "not unrolled, because it has over 512 iterations"),
+        (long_index, "sm_80", 30, "this index is too long to analyse"),
         (shuffles, "sm_80", 30, "in separate parts, because it has very many shuffles"),
         (live_values, "gfx942", 250, "in separate parts, because it has very many live values"),
         (gemms_in_branches, "gfx942", 20, "LLVM coalesces fewer register copies"),
@@ -133,7 +156,7 @@ def row_shares(elements, dtype="float32", has_gemm=False):
     ids=lambda value: getattr(value, "__name__", value),
 )
 def test_only_a_long_kernel_has_the_remark(write, gpu, steps, remark):
-    assert "because" not in tilec.compile(write(2), target=gpu).explain()
+    assert not re.search("because|too long", tilec.compile(write(2), target=gpu).explain())
     assert remark in tilec.compile(write(steps), target=gpu).explain()
 
 

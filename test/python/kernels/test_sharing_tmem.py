@@ -1,4 +1,4 @@
-"""On sm_100a, tiles that are never live together take turns in tensor memory if it would run out."""
+"""On sm_100a, tiles that are never live together share tensor memory if it would run out."""
 
 import random
 

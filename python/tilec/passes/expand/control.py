@@ -13,6 +13,7 @@ from tilec.analysis.dataflow import inputs_of
 from tilec.analysis.replicas import updates_variables
 from tilec.analysis.views import locate_element, loop_shape
 from tilec.errors import CompileError, UnsupportedError
+from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, LOCAL, scope_of
 from tilec.ir.context import source_line
 from tilec.ir.layouts import distributed_layout
@@ -179,14 +180,25 @@ def _gate_of(kernel: Kernel, loop: ir.OpView) -> ir.Value | None:
 
 
 def _should_unroll(kernel: Kernel, loop: ir.OpView, iterations: int, frames: int) -> bool:
-    """Unrolls where the author asks, and where registers could not otherwise be named by constants."""
-    size = iterations * frames * len(walk(loop))
-    if iterations > _MAX_UNROLLED_ITERATIONS or kernel.ops_expanded + size > _UNROLL_BUDGET:
+    """Unrolls where the author asks, where addresses then fold, and where registers need constant numbers."""
+    is_needed = iterations <= 1 or _is_hinted(loop) or _indexes_registers(loop)
+    if not is_needed and not _is_a_step_of_instructions(loop):
         return False
-    if iterations <= 1 or "tile.unroll" in loop.attributes or "tile.vectorize" in loop.attributes:
+    if iterations > (most := _MAX_UNROLLED_ITERATIONS if is_needed else _MAX_UNROLLED_STEPS):
+        reason = f"it has over {most} iterations"
+    elif kernel.ops_expanded + iterations * frames * len(walk(loop)) > _UNROLL_BUDGET:
+        reason = "the kernel would be too long"
+    else:
         return True
-    if iterations <= _MAX_UNROLLED_STEPS and _is_a_step_of_instructions(loop):
-        return True
+    build.remark(loop, f"this loop is not unrolled, because {reason}")
+    return False
+
+
+def _is_hinted(loop: ir.OpView) -> bool:
+    return "tile.unroll" in loop.attributes or "tile.vectorize" in loop.attributes
+
+
+def _indexes_registers(loop: ir.OpView) -> bool:
     in_registers = [access for access in accesses(loop) if access.scope in (FRAGMENT, LOCAL)]
     places = [a.view for a in in_registers if a.op.name in (*ELEMENT_OPS, *WARP_OPS)]
     places += (index for a in in_registers if a.op.name in ELEMENT_OPS for index in a.op.indices)

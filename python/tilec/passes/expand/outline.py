@@ -7,7 +7,7 @@ import re
 from tilec._mlir import ir
 from tilec._mlir.dialects import llvm, memref, tile
 from tilec.ir import build
-from tilec.ir.walk import body, integer_attribute, parents, walk
+from tilec.ir.walk import body, integer_attribute, is_inside, parents, walk
 from tilec.passes.expand import assembly, control, elements, groups, pairs, reduce  # noqa: F401 (they register their rules)
 from tilec.passes.expand.kernel import Kernel
 from tilec.passes.expand.memory import SHARED_SYMBOL, shared_bytes_type
@@ -44,6 +44,8 @@ def _outline(op: ir.OpView, name: str, settings: Settings) -> int:
         llvm.ReturnOp()
     function.attributes["function_type"] = _function_type([argument.type for argument in entry.arguments])
     threads = kernel.instructions.finish(function)
+    for each in [each for each in kernel.indices.too_complex if is_inside(each, op)][:1]:
+        build.remark(each, "this index is too long to analyse, so accesses that use it may not be vectorised")
 
     with build.before(op):
         shared_bytes = integer_attribute(op, "shared_bytes")

@@ -130,7 +130,10 @@ def allocator(
     strides_bytes = [stride * item.itemsize for stride in strides]
 
     def allocate() -> np.ndarray:
-        memory = np.empty(span(shape, strides_bytes, item.itemsize) + ALIGNMENT_BYTES, np.uint8)
+        size_bytes = span(shape, strides_bytes, item.itemsize) + ALIGNMENT_BYTES
+        if size_bytes > sys.maxsize:
+            raise MemoryError(f"cannot allocate an output of shape {tuple(shape)}")
+        memory = np.empty(size_bytes, np.uint8)
         return np.ndarray(shape, item, memory, -memory.ctypes.data % ALIGNMENT_BYTES, strides_bytes)
 
     return allocate

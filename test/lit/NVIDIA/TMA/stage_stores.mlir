@@ -8,8 +8,8 @@
 #coalesced = #tile.distributed<padded = [64, 96], threads = [128:4], registers = [4:1, 12:512]>
 
 // CHECK-LABEL: @panels_take_turns_in_two_buffers
-// CHECK: %[[EVEN:.*]] = tile.alloc "C" {layout = #tile.swizzled<bytes = 128>, band = 16 : i64, staging} : memref<64x32xf32
-// CHECK: %[[ODD:.*]] = tile.alloc "C" {layout = #tile.swizzled<bytes = 128>, band = 16 : i64, staging} : memref<64x32xf32
+// CHECK: %[[EVEN:.*]] = tile.alloc "C" {band = 16 : i64, layout = #tile.swizzled<bytes = 128>, staging} : memref<64x32xf32
+// CHECK: %[[ODD:.*]] = tile.alloc "C" {band = 16 : i64, layout = #tile.swizzled<bytes = 128>, staging} : memref<64x32xf32
 // CHECK-NOT: tile.await
 // CHECK: tile.store %{{.*}}, %[[EVEN]]
 // CHECK-NEXT: } {layout = {{.*}} threads = [4:2, 8:32, 4:512], registers = [2:1, 2:256, 4:8]>}

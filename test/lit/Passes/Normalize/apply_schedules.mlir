@@ -13,7 +13,7 @@
 // CHECK-NEXT: tile.copy %[[F]] to
 // CHECK-NEXT: tile.copy {{.*}} to %[[S]] {tile.depth = 3 : i64}
 // CHECK-NEXT: tile.copy %[[S]] to %[[F]]
-// CHECK-NEXT: } {stages = 3 : i64, manual}
+// CHECK-NEXT: } {manual, stages = 3 : i64}
 // CHECK-NEXT: tile.copy %[[F]] to
 func.func @skewed(%a_ptr: !tile.ptr, %b_ptr: !tile.ptr) {
   %c0 = arith.constant 0 : i32

@@ -53,7 +53,12 @@ def unroll_manual_gemms(kernel: ir.OpView, settings: Settings) -> None:
     """Unrolls now the short loops that would be unrolled later, so that their gemms can be counted."""
     for loop in reversed(walk(kernel, "scf.for")):
         trips = trip_count(loop)
-        if "tile.unroll" in loop.attributes and trips and trips <= _MOST_UNROLLED and _manual_gemms(loop):
+        if "tile.unroll" not in loop.attributes or not trips or not _manual_gemms(loop):
+            continue
+        if trips > _MOST_UNROLLED:
+            reason = f"it has over {_MOST_UNROLLED} iterations"
+            build.remark(loop, f"waits do not count this loop's gemms one by one, because {reason}")
+        else:
             variable = loop.induction_variable
             with build.before(loop):
                 for value in range(*(int(constant_value(bound) or 0) for bound in loop.operands)):

@@ -110,6 +110,8 @@ def _schedule(block: ir.Block) -> None:
             held.append(op)
             continue
         if flight and (count := _gemms_to_finish(op, flight, held)):
+            if len(flight) >= _MOST_IN_FLIGHT and op.name == "tile.gemm":
+                build.remark(op, f"this gemm waits for the earlier ones, because {len(flight)} are in flight")
             finish(count, op)
         for inner in blocks(op):
             _schedule(inner)
