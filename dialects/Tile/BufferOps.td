@@ -50,7 +50,7 @@ def Tile_PointerToIntOp : Tile_Op<"pointer_to_int", [Pure]> {
   let summary = "The address that a pointer holds";
   let description = [{
     ```mlir
-    %address = tile.pointer_to_int %ptr
+    %number = tile.pointer_to_int %ptr
     ```
   }];
   let arguments = (ins Tile_PointerType:$pointer);
