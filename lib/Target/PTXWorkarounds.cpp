@@ -15,6 +15,7 @@
 #include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/IntrinsicInst.h"
+#include "llvm/IR/IntrinsicsNVPTX.h"
 #include "llvm/IR/PatternMatch.h"
 
 using namespace llvm;
@@ -104,6 +105,31 @@ static void hideWideCounts(Function &function) {
                            operand);
     count.replaceAllUsesWith(builder.CreateZExt(narrow, count.getType()));
     count.eraseFromParent();
+  }
+}
+
+/// LLVM takes `llvm.nvvm.exit` for a trap, after which no one reads memory. So
+/// it drops stores on the way there, or leaves a loop before its first
+/// iteration. A return keeps them, and the instruction still ends the thread
+/// where it is.
+void tilec::returnAfterExits(Function &function) {
+  SmallVector<CallInst *> exits;
+  for (Instruction &instruction : instructions(function))
+    if (auto *call = dyn_cast<IntrinsicInst>(&instruction);
+        call && call->getIntrinsicID() == Intrinsic::nvvm_exit)
+      exits.push_back(call);
+  for (CallInst *exit : exits) {
+    BasicBlock *block = exit->getParent();
+    DebugLoc location = exit->getDebugLoc();
+    block->splitBasicBlock(exit);
+    exit->eraseFromParent();
+    block->getTerminator()->eraseFromParent();
+    IRBuilder<> builder(block);
+    builder.SetCurrentDebugLocation(location);
+    builder.CreateCall(InlineAsm::get(
+        FunctionType::get(builder.getVoidTy(), /*isVarArg=*/false), "exit;",
+        "~{memory}", /*hasSideEffects=*/true));
+    builder.CreateRetVoid();
   }
 }
 

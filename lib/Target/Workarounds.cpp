@@ -160,8 +160,10 @@ struct PinUsesOfGuardedLoads : PassInfoMixin<PinUsesOfGuardedLoads> {
 
 void tilec::workAroundBeforeOptimizing(Module &module) {
   keepWarpsTogether(module);
-  for (Function &function : module)
+  for (Function &function : module) {
     fenceConversions(function);
+    returnAfterExits(function);
+  }
 }
 
 void tilec::workAroundWhileOptimizing(PassBuilder &builder, bool isAMD) {

@@ -1,9 +1,10 @@
-"""`break` ends a counted loop, however many iterations it has left."""
+"""`break` ends a counted loop, however many iterations it has left, and `return` keeps what was done."""
 
 import pytest
 import torch
 from harness import assert_equal, count
 
+import tilec
 import tilec.language as T
 
 #: The simulator would take days over these.
@@ -83,3 +84,38 @@ def test_a_test_that_may_pass_again_does_not_end_the_loop(run, reopens):
 
     kernel = run.like_serial_reading(program, y := torch.zeros(64, dtype=torch.int32), 7)
     assert y.all() and count(kernel, "scf.while") == 0
+
+
+@T.prim_func
+def overwrites_unless_it_returns(Out: T.Tensor((64,), "int32"), stop: T.int32):
+    with T.Kernel(1, threads=64):
+        tx = T.get_thread_binding()
+        Out[tx] = 1001
+        if tx >= stop:
+            return
+        Out[tx] = 1002
+
+
+@T.prim_func
+def returns_from_a_loop(Out: T.Tensor((4, 64), "int32"), stop: T.int32):
+    with T.Kernel(1, threads=64):
+        tx = T.get_thread_binding()
+        for k in range(4):
+            if tx + k >= stop:
+                return
+            Out[k, tx] = 1001
+
+
+def test_a_thread_that_returns_keeps_its_earlier_stores(run):
+    lanes, steps = torch.arange(64), torch.arange(4)[:, None]
+    run(overwrites_unless_it_returns, out := torch.zeros(64).int(), 40)
+    assert_equal(out, (1001 + (lanes < 40)).int())
+    run(returns_from_a_loop, out := torch.zeros(4, 64).int(), 40)
+    assert_equal(out, (1001 * (lanes + steps < 40)).int())
+
+
+def test_llvm_keeps_the_stores_before_a_return():
+    """The simulator runs the code from before LLVM."""
+    assert "1001" in tilec.compile(overwrites_unless_it_returns, target="sm_80").asm["ptx"]
+    ptx = tilec.compile(returns_from_a_loop, target="sm_80").asm["ptx"]
+    assert ptx.count("setp") == 4, "each step has its own test"

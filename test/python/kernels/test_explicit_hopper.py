@@ -282,7 +282,7 @@ def test_groups_meet_at_a_numbered_barrier(hopper):
         (lambda A, a, c: T.wgmma_gemm(a[0, :, :], a[1, :, :], c), "wgmma"),
         (lambda A, a, c: T.wait_wgmma(0), "wgmma"),
         (lambda A, a, c: T.barrier_arrive(T.alloc_barrier(128)), "mbarrier"),
-        (lambda A, a, c: T.tma_copy(a, A), "has no TMA"),
+        (lambda A, a, c: T.tma_copy(a, A), "TMA"),
         (lambda A, a, c: T.inc_max_nreg(240), "setmaxnreg"),
         (lambda A, a, c: T.fence_proxy_async(), "proxy fence"),
     ],
