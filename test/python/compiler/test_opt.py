@@ -60,9 +60,9 @@ def test_reads_a_file_or_standard_input_and_writes_either(output, tmp_path):
 
 
 def test_passes_run_in_the_order_given(run):
-    _, _, dumps = run("--tile-lower-copies", "--cse", "--tile-check", "--mlir-print-ir-after-all")
+    _, _, dumps = run("--tile-lower-copies", "--cse", "--tile-check-uniformity", "--mlir-print-ir-after-all")
     names = [line.split()[5] for line in dumps.splitlines() if "IR Dump After" in line]
-    assert names == ["tile-lower-copies", "cse", "tile-check"]
+    assert names == ["tile-lower-copies", "cse", "tile-check-uniformity"]
     assert dumps.count("tile.parallel") == 3
 
 
@@ -79,7 +79,7 @@ def test_a_pipeline_mixes_our_passes_with_upstream_ones(output, pipeline):
 
 
 def test_every_pass_has_a_flag_and_a_lit_test(output):
-    tests = "".join(path.read_text() for path in (ROOT / "test/lit/Passes").rglob("*.mlir"))
+    tests = "".join(path.read_text() for path in (ROOT / "test/lit").rglob("*.mlir"))
     names, usage = output("--print-pipeline").split(), output("--help")
     assert names[0].startswith("tile-") and names[-1] == "nv-to-llvm"
     assert [name for name in names if f"--{name}" not in usage or f"--{name} " not in tests] == []
@@ -145,9 +145,12 @@ def test_other_printed_forms_read_back(output, flag, mark):
 
 
 def test_timing_lists_each_pass(run):
-    status, _, report = run("--cse", "--tile-check", "--mlir-timing")
+    status, _, report = run("--cse", "--tile-check-uniformity", "--mlir-timing")
     assert status == 0
-    assert [line.split()[-1] for line in report.splitlines() if "%" in line] == ["cse", "tile-check"]
+    assert [line.split()[-1] for line in report.splitlines() if "%" in line] == [
+        "cse",
+        "tile-check-uniformity",
+    ]
 
 
 def test_split_parts_are_independent(output):
