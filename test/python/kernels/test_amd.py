@@ -19,9 +19,9 @@ from tilec.compiler import driver
 from tilec.ir.context import parse, to_text
 from tilec.plan import Allocation
 from tilec.sim import Simulator
-from tilec.targets.amd import to_llvm
 from tilec.targets.amd.chips import CHIPS, WAVE
 from tilec.targets.amd.fragments import Tiling
+from tilec.targets.amd.lowering import to_llvm
 
 #: A folder of `<cdna2|cdna3>_<mnemonic>.csv`, with the columns matrix, lane, element, row and col.
 TABLES = Path(os.environ.get("TILEC_MFMA_TABLES", "no tables"))

@@ -12,7 +12,7 @@ from tilec.compiler import driver
 from tilec.ir.context import parse, to_text
 from tilec.plan import Allocation
 from tilec.sim import Simulator
-from tilec.targets.amd import errata, to_llvm
+from tilec.targets.amd.lowering import errata, to_llvm
 
 THREADS, STEPS = 128, 6
 

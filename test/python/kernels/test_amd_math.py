@@ -10,7 +10,7 @@ from harness import Runner, count
 
 import tilec.language as T
 from tilec.passes import pipeline
-from tilec.targets.amd import to_llvm
+from tilec.targets.amd.lowering import to_llvm
 
 EDGES = [0.0, 1.0, 0.5, 2.0, 3.0, math.inf, math.nan]
 BOTH = ["expm1", "log1p", "cbrt", "atan", "asin", "acos", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from tilec._mlir import ir, native
 from tilec.errors import RejectedCodeError
-from tilec.targets.amd import errata, to_llvm
+from tilec.targets.amd.lowering import errata, to_llvm
 from tilec.targets.backend import Backend, Emission
 
 _TRIPLE = "amdgcn-amd-amdhsa"

@@ -9,8 +9,8 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from tilec.targets.amd.constants import two_over_pi
-from tilec.targets.amd.reals import Pair, Real, fma, is_odd, nearest, polynomial, real, where
+from tilec.targets.amd.lowering.constants import two_over_pi
+from tilec.targets.amd.lowering.reals import Pair, Real, fma, is_odd, nearest, polynomial, real, where
 
 #: An f32 times a piece of 28 bits is exact in f64.
 _SHORT_BITS, _SHORT_PIECES = 28, 8

@@ -9,10 +9,10 @@ from tilec.ir.scalars import constant
 from tilec.ir.walk import body, walk
 from tilec.passes.base import Pass, upstream
 from tilec.passes.settings import Settings
-from tilec.targets.amd.errata import wait_at_fences
-from tilec.targets.amd.exits import lower_exits
-from tilec.targets.amd.functions import expand_math
-from tilec.targets.amd.prints import lower_prints
+from tilec.targets.amd.lowering.errata import wait_at_fences
+from tilec.targets.amd.lowering.exits import lower_exits
+from tilec.targets.amd.lowering.functions import expand_math
+from tilec.targets.amd.lowering.prints import lower_prints
 from tilec.targets.amd.waves import intrinsic
 from tilec.targets.approximations import approximations
 from tilec.targets.undefined import DEFINE_ARITHMETIC

@@ -16,9 +16,9 @@ from tilec.ir import build
 from tilec.ir.scalars import convert
 from tilec.ir.walk import enclosing, walk
 from tilec.passes.settings import Settings
-from tilec.targets.amd.angles import Angle, reduce_f32, reduce_f64
-from tilec.targets.amd.constants import ERFC_CENTRE, ERFC_END, ERFC_START, erfc_coefficients
-from tilec.targets.amd.reals import (
+from tilec.targets.amd.lowering.angles import Angle, reduce_f32, reduce_f64
+from tilec.targets.amd.lowering.constants import ERFC_CENTRE, ERFC_END, ERFC_START, erfc_coefficients
+from tilec.targets.amd.lowering.reals import (
     Pair,
     Real,
     clamp,
