@@ -76,6 +76,10 @@ def enclosing(op: ir.OpView, *names: str) -> ir.OpView | None:
     return next((parent.opview for parent in parents(op) if parent.name in names), None)
 
 
+def has_unroll_hint(loop: ir.OpView) -> bool:
+    return "tile.unroll" in loop.attributes or "tile.vectorize" in loop.attributes
+
+
 def is_inside(op: ir.OpView, ancestor: ir.OpView) -> bool:
     return any(parent == ancestor for parent in parents(op))
 

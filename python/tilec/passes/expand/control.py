@@ -17,7 +17,7 @@ from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, LOCAL, scope_of
 from tilec.ir.context import source_line
 from tilec.ir.layouts import distributed_layout
-from tilec.ir.walk import blocks, body, is_defined_in, statements, terminator, walk
+from tilec.ir.walk import blocks, body, has_unroll_hint, is_defined_in, statements, terminator, walk
 from tilec.layout.index import ALWAYS, NEVER, Index, Variable, guard, within
 from tilec.passes.expand.kernel import Frame, Kernel, group_by, lowered_type, rule
 
@@ -181,7 +181,7 @@ def _gate_of(kernel: Kernel, loop: ir.OpView) -> ir.Value | None:
 
 def _should_unroll(kernel: Kernel, loop: ir.OpView, iterations: int, frames: int) -> bool:
     """Unrolls where the author asks, where addresses then fold, and where registers need constant numbers."""
-    is_needed = iterations <= 1 or _is_hinted(loop) or _indexes_registers(loop)
+    is_needed = iterations <= 1 or has_unroll_hint(loop) or _indexes_registers(loop)
     if not is_needed and not _is_a_step_of_instructions(loop):
         return False
     if iterations > (most := _MAX_UNROLLED_ITERATIONS if is_needed else _MAX_UNROLLED_STEPS):
@@ -192,10 +192,6 @@ def _should_unroll(kernel: Kernel, loop: ir.OpView, iterations: int, frames: int
         return True
     build.remark(loop, f"this loop is not unrolled, because {reason}")
     return False
-
-
-def _is_hinted(loop: ir.OpView) -> bool:
-    return "tile.unroll" in loop.attributes or "tile.vectorize" in loop.attributes
 
 
 def _indexes_registers(loop: ir.OpView) -> bool:

@@ -44,8 +44,12 @@ def _outline(op: ir.OpView, name: str, settings: Settings) -> int:
         llvm.ReturnOp()
     function.attributes["function_type"] = _function_type([argument.type for argument in entry.arguments])
     threads = kernel.instructions.finish(function)
-    for each in [each for each in kernel.indices.too_complex if is_inside(each, op)][:1]:
-        build.remark(each, "this index is too long to analyse, so accesses that use it may not be vectorised")
+    if (
+        first := next((each for each in kernel.indices.too_complex if is_inside(each, op)), None)
+    ) is not None:
+        build.remark(
+            first, "this index is too long to analyse, so accesses that use it may not be vectorised"
+        )
 
     with build.before(op):
         shared_bytes = integer_attribute(op, "shared_bytes")

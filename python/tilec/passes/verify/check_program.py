@@ -26,7 +26,16 @@ from tilec.ir.buffers import EVICTION, FRAGMENT, GLOBAL, LOCAL, SHARED, scope_of
 from tilec.ir.context import diagnostics_as, source_line
 from tilec.ir.layouts import STATED
 from tilec.ir.scalars import constant_value, is_narrow_float
-from tilec.ir.walk import LOOPS, OVER_BLOCKS, blocks, body, integer_attribute, parents, thread_count
+from tilec.ir.walk import (
+    LOOPS,
+    OVER_BLOCKS,
+    blocks,
+    body,
+    has_unroll_hint,
+    integer_attribute,
+    parents,
+    thread_count,
+)
 from tilec.passes.settings import Settings
 
 _CONTROL = ("scf.if", "scf.for", "scf.while", "scf.condition", "scf.yield", "func.return", "ub.poison")
@@ -196,13 +205,10 @@ def _check_loop(op: ir.OpView) -> None:
         _refuse(op, f"needs a positive step, but has {step}")
     if op.induction_variable.type.width < 32:
         _refuse(op, "must count in i32 or i64")
-    if _is_hinted(op):
-        trips = (trip_count(loop) or 1 for loop in (op, *parents(op)) if _is_hinted(loop))
+    if has_unroll_hint(op):
+        loops = (loop for loop in (op, *parents(op)) if loop.name == "scf.for" and has_unroll_hint(loop))
+        trips = (trip_count(loop) or 1 for loop in loops)
         limits.UNROLL.check(math.prod(trips), lambda: source_line(op.location))
-
-
-def _is_hinted(op: ir.OpView) -> bool:
-    return op.name == "scf.for" and ("tile.unroll" in op.attributes or "tile.vectorize" in op.attributes)
 
 
 def _check_parallel(op: ir.OpView) -> None:
