@@ -31,6 +31,7 @@ from tilec.ir.walk import (
     OVER_BLOCKS,
     blocks,
     body,
+    enclosing,
     has_unroll_hint,
     integer_attribute,
     parents,
@@ -195,6 +196,12 @@ def _check_count(op: ir.OpView) -> None:
         _refuse(op, f"needs a count up to 1024 that is a multiple of {unit}, but has {count}")
 
 
+def _check_barrier(op: ir.OpView) -> None:
+    _check_count(op)
+    if "warp" not in op.attributes and enclosing(op, "tile.parallel"):
+        _refuse(op, "cannot be inside a tile.parallel, unless it is for a warp")
+
+
 def _check_gemm(op: ir.OpView) -> None:
     if op.scale_a is not None and FRAGMENT in map(scope_of, (op.a, op.b, op.scale_a, op.scale_b)):
         _refuse(op, "with scales cannot take them or its operands from fragments")
@@ -227,7 +234,8 @@ def _check_pipeline(op: ir.OpView) -> None:
 _CHECKS = {
     **dict.fromkeys(("tile.alloc", "tile.view", "tile.slice"), _check_buffer),
     **dict.fromkeys(ELEMENT_OPS, _check_access),
-    **dict.fromkeys(("tile.barrier", "tile.barrier_arrive", "tile.set_registers"), _check_count),
+    **dict.fromkeys(("tile.barrier_arrive", "tile.set_registers"), _check_count),
+    "tile.barrier": _check_barrier,
     "scf.for": _check_loop,
     "tile.gemm": _check_gemm,
     "tile.parallel": _check_parallel,

@@ -158,3 +158,16 @@ func.func @scaled_fragments(%n: i32) {
   } {threads = 128}
   return
 }
+
+// -----
+
+func.func @barrier_in_a_parallel_loop(%n: i32) {
+  tile.kernel [%block] in [%n] {
+    tile.parallel [%i] in [%n] {
+      tile.barrier {warp}
+      // expected-error @+1 {{cannot be inside a tile.parallel, unless it is for a warp}}
+      tile.barrier
+    }
+  } {threads = 128}
+  return
+}
