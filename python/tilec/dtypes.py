@@ -59,7 +59,7 @@ class dtype(str):
     """
 
     _known: ClassVar[dict[object, dtype]] = {}
-    _construct: ClassVar[Callable[[dtype, Any], Any] | None] = None
+    _construct: ClassVar[Callable[..., Any] | None] = None
 
     #: A plain `str`.
     name: str
@@ -134,14 +134,14 @@ class dtype(str):
         return numpy.dtype(getattr(ml_dtypes, name, str(name)))
 
     @staticmethod
-    def define_call(construct: Callable[[dtype, Any], Any]) -> None:
-        """Makes `type(value)` mean `construct(type, value)`. The language, which has the values, gives it."""
+    def define_call(construct: Callable[..., Any]) -> None:
+        """Makes `type(...)` mean `construct(type, ...)`. The language, which has the values, gives it."""
         dtype._construct = construct
 
-    def __call__(self, value: Any = None) -> Any:
+    def __call__(self, *values: Any, is_size_var: bool = False) -> Any:
         if dtype._construct is None:
             raise TypeError(f"calling {self} makes a value of a kernel, so import tilec.language first")
-        return dtype._construct(self, value)
+        return dtype._construct(self, *values)
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
         return dtype, (str(self),)

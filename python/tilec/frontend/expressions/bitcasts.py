@@ -7,15 +7,14 @@ import operator
 from typing import Any
 
 from tilec.frontend.expressions.conversions import cast
-from tilec.frontend.expressions.lifting import scalar
-from tilec.frontend.expressions.values import BOOL, Operation, Reference, Scalar, Vector, as_dtype
+from tilec.frontend.expressions.lifting import lanes_of
+from tilec.frontend.expressions.values import BOOL, Operation, Scalar, Vector, as_dtype
 from tilec.frontend.source import error
 
 
 def reinterpret(value: Any, target: Any) -> Any:
     type = as_dtype(target)
-    value = value.load() if isinstance(value, Reference) else value
-    lanes = value.lanes if isinstance(value, Vector) else (scalar(value),)
+    lanes = lanes_of(value)
     source = lanes[0].dtype
     lanes = tuple(cast(lane, source) for lane in lanes)
     if source.bits * len(lanes) != type.bits * type.lanes:

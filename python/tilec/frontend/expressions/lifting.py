@@ -46,6 +46,12 @@ def scalar(value: Any) -> Scalar:
     raise error(f"a scalar is needed here, but got {describe(value)}{remedy(value)}")
 
 
+def lanes_of(value: Any) -> tuple[Scalar, ...]:
+    """The lanes of a vector, or the one of a scalar."""
+    value = value.load() if isinstance(value, Reference) else value
+    return value.lanes if isinstance(value, Vector) else (scalar(value),)
+
+
 def plain(value: Any) -> Any:
     """An integer or boolean constant as a Python one. Anything else is unchanged."""
     return value.value if isinstance(value, Constant) and not value.dtype.is_float else value

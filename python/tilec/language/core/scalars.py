@@ -40,11 +40,19 @@ _LARGEST = {
 }
 
 
-def _construct(type: dtype, value: Any) -> Any:
-    """What calling a dtype does. With no value it is the dtype, as in the annotation `T.int32()`."""
-    if isinstance(value, (list, tuple)) and len(value) == type.lanes > 1:
-        return Vector([conversions.cast(lane, type.element) for lane in value])
-    return type if value is None else cast(value, type)
+def _construct(type: dtype, *values: Any) -> Any:
+    """What calling a dtype does: it converts one value, and joins several into a vector.
+
+    With no value it is the dtype, as in the annotation `T.int32()`.
+    """
+    if len(values) == 1 and isinstance(values[0], (list, tuple)):
+        values = tuple(values[0])
+    if len(values) <= 1:
+        return cast(values[0], type) if values and values[0] is not None else type
+    lanes = [lane for value in values for lane in lifting.lanes_of(cast(value, type.element))]
+    if len(lanes) != type.lanes:
+        raise error(f"a {type} has {type.lanes} lane{'s' * (type.lanes > 1)}, but got {len(lanes)}")
+    return Vector(lanes)
 
 
 dtype.define_call(_construct)
