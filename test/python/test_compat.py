@@ -1,6 +1,8 @@
-import importlib
+import importlib.metadata
+import os
 import subprocess
 import sys
+import venv
 
 import numpy as np
 import pytest
@@ -127,3 +129,91 @@ def test_pytest_runs_with_tilelangs_marks(tmp_path):
         "def test_skips(): raise RuntimeError\n"
     )
     assert "1 passed, 1 skipped" in python("-m", "pytest", "-q", "-n1", tmp_path).stdout
+
+
+def test_version_checks_see_a_distribution(installed):
+    import tilelang
+
+    assert importlib.metadata.version("tilelang") == f"{tilelang.__version__}+tilec"
+
+
+def test_questions_about_targets(installed):
+    from tilelang.contrib import nvcc
+    from tilelang.utils import target as targets
+    from tvm.target import Target
+
+    hopper, amd = targets.determine_target("cuda -arch=sm_90", return_object=True), Target("gfx942")
+    assert (hopper.kind.name, hopper.attrs["arch"], amd.kind.name) == ("cuda", "sm_90a", "hip")
+    assert [targets.target_is_hopper(each) for each in (hopper, "sm_80", amd)] == [True, False, False]
+    assert [nvcc.have_tma(each) for each in (hopper, "sm_89", amd)] == [True, False, False]
+    assert [nvcc.have_fp8(each) for each in ("8.6", "8.9", "10.0")] == [False, True, True]
+    assert nvcc.get_target_arch(nvcc.get_target_compute_version(hopper)) == "90a"
+
+
+def test_a_program_describes_its_parameters(installed):
+    import tilelang
+    import tilelang.language as T
+    from tilelang.utils import language
+
+    seen = []
+
+    @tilelang.jit(out_idx=[1], execution_backend="reference")
+    def gather(width):
+        rows = T.dynamic("rows")
+
+        @T.prim_func
+        def main(Index: T.Tensor((rows, width), "uint8"), Out: T.Tensor((width,)), scale: T.float32):
+            with T.Kernel(1):
+                row = Index[0, :]
+                seen.extend([language.is_global(row), language.is_shared(row), language.retrieve_shape(row)])
+                for i in T.Parallel(width):
+                    Out[i] = Index[0, i] * scale
+
+        return main.with_attr("global_symbol", "gather")
+
+    program = gather.get_tir(2)
+    assert seen == [True, False, [1, 2]] and gather.out_idx == [1]
+    assert [each.name for each in program.params] == ["Index", "Out", "scale"]
+    index, out, scale = (program.buffer_map.get(each) for each in program.params)
+    assert (str(index.dtype), index.is_unsigned(), out.shape, scale) == ("uint8", True, (2,), None)
+    assert gather(2).signature.name == program.attrs["global_symbol"] == "gather"
+    assert gather(2)(np.array([[1, 2]], np.uint8), 1.5).tolist() == [1.5, 3]
+
+
+@pytest.fixture
+def environment(tmp_path):
+    """Runs the Python of a new virtual environment, which finds tilec through PYTHONPATH."""
+    venv.create(tmp_path / "venv", symlinks=True)
+
+    def run(*arguments, path=()):
+        variables = {**os.environ, "PYTHONPATH": os.pathsep.join([*sys.path, *map(str, path)])}
+        command = [tmp_path / "venv/bin/python", *arguments]
+        return subprocess.run(command, capture_output=True, text=True, env=variables, cwd=tmp_path / "venv")
+
+    return run
+
+
+def test_installing_serves_every_process_until_pip_removes_it(environment):
+    program = (
+        "import importlib.metadata as m; print(m.version('tilelang'));"
+        "import tilelang.language as T, tilelang;"
+        "from tvm import DataType; print(tilelang.__version__, T.Kernel.__module__, tilelang.cdiv(7, 2))"
+    )
+    assert environment("-m", "tilec.compat", "--install").returncode == 0
+    assert environment("-m", "tilec.compat", "--install", "0.1.9").returncode == 0
+    assert environment("-c", program).stdout == "0.1.9+tilec\n0.1.9 tilec.language.core.threads 4\n"
+    assert "0.1.9+tilec" in environment("-m", "pip", "uninstall", "--yes", "tilelang").stdout
+    assert "No module named 'tilelang'" in environment("-c", "import tilelang").stderr
+
+
+def test_installing_never_hides_tilelang(environment, tmp_path):
+    (tmp_path / "tilelang").mkdir()
+    (tmp_path / "tilelang/__init__.py").write_text("print('the real one')")
+    assert "will not hide it" in environment("-m", "tilec.compat", "--install", path=[tmp_path]).stderr
+
+    # One that arrives later, and further along the path.
+    environment("-m", "tilec.compat", "--install")
+    program = f"import sys; sys.path.append({str(tmp_path)!r}); import tilelang"
+    assert f"TileLang itself is in {tmp_path}/tilelang" in environment("-c", program).stderr
+    environment("-m", "tilec.compat", "--uninstall")
+    assert environment("-c", program).stdout == "the real one\n"

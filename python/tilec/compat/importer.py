@@ -5,7 +5,11 @@ from __future__ import annotations
 import importlib
 import importlib.abc
 import importlib.machinery
+import importlib.metadata
+import os
+import sys
 from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
@@ -13,6 +17,42 @@ import tilec
 from tilec.compat.modules import ADVICE, SOURCES, VERSION
 from tilec.errors import UnsupportedError
 from tilec.frontend.source import user_line
+
+#: Follows TileLang's version in the distribution's. Requirements ignore it, and `pip list` shows it.
+LOCAL_VERSION = "+tilec"
+
+
+def add_importer() -> None:
+    if not is_installed():
+        # A TVM that the program has already imported is there for some other purpose.
+        sys.meta_path.insert(0, Importer({"tilelang"} if "tvm" in sys.modules else {"tilelang", "tvm"}))
+
+
+def is_installed() -> bool:
+    return any(isinstance(finder, Importer) for finder in sys.meta_path)
+
+
+def make_root(module: ModuleType, version: str) -> None:
+    """Turns a module into `tilelang`."""
+    module.__class__ = _Facade
+    vars(module).update(__version__=version, __file__=tilec.__file__)
+
+
+def metadata(version: str) -> str:
+    return (
+        f"Metadata-Version: 2.1\nName: tilelang\nVersion: {version}{LOCAL_VERSION}\n"
+        "Summary: tilec, standing in for TileLang\nRequires-Dist: tilec\n"
+    )
+
+
+class _Distribution(importlib.metadata.Distribution):
+    """What `importlib.metadata` finds for `tilelang`, in a process where tilec has taken that name."""
+
+    def read_text(self, filename: str) -> str | None:
+        return metadata(importlib.import_module("tilelang").__version__) if filename == "METADATA" else None
+
+    def locate_file(self, path: str | os.PathLike[str]) -> Path:
+        return Path(tilec.__file__).parents[1] / path
 
 
 class Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
@@ -31,7 +71,10 @@ class Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         if module.__name__ == "tilelang":
-            vars(module).update(__version__=VERSION, __file__=tilec.__file__)
+            make_root(module, VERSION)
+
+    def find_distributions(self, context: Any = None) -> list[importlib.metadata.Distribution]:
+        return [_Distribution()] if getattr(context, "name", None) == "tilelang" else []
 
 
 class _Facade(ModuleType):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 #: The version of TileLang whose language tilec accepts.
-VERSION = "0.1.13"
+VERSION = "0.1.16"
 
 _LANGUAGE = "tilec.language"
 _LAYOUTS = "tilec.language.tile.layouts"
@@ -19,7 +19,10 @@ _OLDER_WARP_MODULES = """
 """
 _HELPERS = "tilec.compat.helpers"
 _DEVICE = "tilec.compat.device"
-_FP8 = f"{_DEVICE}:determine_fp8_type,determine_torch_fp8_type"
+_TARGETS = "tilec.compat.targets"
+_BUFFERS = "tilec.compat.buffers"
+_CACHE = "tilec:disable_cache,enable_cache,is_cache_enabled"
+_FP8 = f"{_TARGETS}:determine_fp8_type,determine_torch_fp8_type"
 _TIR = (
     "tilec.compat.tir",
     "tilec.language.core.scalars",
@@ -34,30 +37,36 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "tilelang.autotuner.capture": ("tilec.autotuner",),
     "tilelang.autotuner.param": ("tilec.autotuner",),
     "tilelang.autotuner.tuner": ("tilec.autotuner",),
+    "tilelang.backend.target": (_TARGETS,),
+    "tilelang.cache": (_CACHE,),
     "tilelang.carver.arch.driver": (_DEVICE,),
     "tilelang.carver.arch.driver.cuda_driver": (_DEVICE,),
-    "tilelang.contrib.nvcc": (_DEVICE,),
+    "tilelang.contrib.nvcc": (_TARGETS,),
+    "tilelang.cuda.target": (_TARGETS,),
     "tilelang.engine.param": (f"{_HELPERS}:KernelParam",),
-    "tilelang.env": (f"{_HELPERS}:TILELANG_CACHE_DIR", "tilec:disable_cache,enable_cache,is_cache_enabled"),
-    "tilelang.jit": ("tilec:JITKernel,compile,jit,par_compile",),
+    "tilelang.env": (f"{_HELPERS}:TILELANG_CACHE_DIR", _CACHE),
+    "tilelang.jit": ("tilec:JITKernel,compile,jit,par_compile", f"{_HELPERS}:JITImpl"),
     "tilelang.jit.kernel": ("tilec:JITKernel",),
     "tilelang.language": (_LANGUAGE,),
     "tilelang.language.dtypes": (f"{_HELPERS}:_TORCH_DTYPE_TO_STR", _LANGUAGE),
     "tilelang.language.fp8": (_FP8,),
+    "tilelang.language.utils": (_BUFFERS, f"{_LANGUAGE}:index_to_coordinates"),
     "tilelang.layout": (_LAYOUTS,),
     "tilelang.layout.swizzle": (_LAYOUTS,),
     "tilelang.math": ("tilec.math",),
     "tilelang.primitives.gemm.base": (f"{_LANGUAGE}:GemmWarpPolicy",),
     "tilelang.profiler": ("tilec.profiler",),
-    "tilelang.profiler.bench": ("tilec.profiler",),
+    "tilelang.profiler.bench": ("tilec.profiler", f"{_HELPERS}:suppress_stdout_stderr"),
     "tilelang.quantize": ("tilec.compat.quantize",),
-    "tilelang.rocm.target": (f"{_DEVICE}:target_is_gfx950",),
+    "tilelang.rocm.target": (_TARGETS,),
     "tilelang.testing": ("tilec.testing",),
     "tilelang.tileop.base": (f"{_LANGUAGE}:GemmWarpPolicy",),
     "tilelang.transform": ("tilec:PassConfigKey", f"{_HELPERS}:simplify_prim_func"),
     "tilelang.transform.pass_config": ("tilec:PassConfigKey",),
-    "tilelang.utils": ("tilec.utils", _FP8),
-    "tilelang.utils.target": (f"{_DEVICE}:check_cuda_availability,check_hip_availability,determine_target",),
+    "tilelang.utils": ("tilec.utils", _FP8, _BUFFERS),
+    "tilelang.utils.device": (_DEVICE,),
+    "tilelang.utils.language": (_BUFFERS,),
+    "tilelang.utils.target": (_TARGETS,),
     "tilelang.utils.tensor": ("tilec.utils.tensor",),
     **dict.fromkeys((f"tilelang.{each}" for each in _WARP_MODULES.split()), (_INTRINSICS,)),
     **dict.fromkeys((f"tilelang.{each}" for each in _OLDER_WARP_MODULES.split()), (_LEGACY, _INTRINSICS)),
@@ -65,7 +74,9 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "tilelang.rocm.language": (_LANGUAGE,),
     "tilelang.rocm.language.tir": (_LANGUAGE,),
     "tvm": (f"{_HELPERS}:DataType",),
+    "tvm.ir": (f"{_LANGUAGE}:PrimExpr",),
     "tvm.runtime": (f"{_HELPERS}:DataType", "tilec.compat.tir:const"),
+    "tvm.target": (f"{_TARGETS}:Target",),
     "tvm.testing": ("tilec.testing",),
     "tvm.tir": _TIR,
     "tvm.tirx": _TIR,

@@ -31,7 +31,9 @@ from tilec.frontend.tracing.signature import (
     is_run_time_type,
 )
 from tilec.frontend.tracing.tracer import Tracer, current
+from tilec.ir import host
 from tilec.ir.context import FORMAT_VERSION, diagnostics_as, location_of, new_context, parse, to_text
+from tilec.ir.host.reading import host_function, read_signature
 from tilec.ir.walk import walk
 
 
@@ -42,7 +44,36 @@ class Program:
     name: str
     text: str
 
-    def script(self) -> str:
+    @functools.cached_property
+    def signature(self) -> host.Signature:
+        return read_signature(parse(self.text))
+
+    @property
+    def params(self) -> list[host.Parameter]:
+        """Its parameters and outputs, each with a `name` and a `dtype`."""
+        return [each for each in self.signature.parameters if each.kind != "symbol"]
+
+    @property
+    def buffer_map(self) -> dict[host.Parameter, host.Parameter]:
+        """The tensors among `params`, which also have a `shape` and `strides`. Each describes itself."""
+        return {each: each for each in self.params if each.kind == "tensor"}
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        return {"global_symbol": self.name}
+
+    def with_attr(self, key: str, value: Any) -> Program:
+        """A copy, which "global_symbol" renames. Other attributes are for TVM's passes, and do nothing."""
+        if key != "global_symbol":
+            return self
+        module = parse(self.text)
+        host_function(module).attributes["sym_name"] = ir.StringAttr.get(str(value), module.context)
+        return Program(str(value), to_text(module))
+
+    def with_attrs(self, attributes: Mapping[str, Any]) -> Program:
+        return functools.reduce(lambda program, item: program.with_attr(*item), attributes.items(), self)
+
+    def script(self, **style: Any) -> str:
         """The IR without its source locations."""
         return str(parse(self.text))
 
@@ -54,7 +85,7 @@ class Program:
     def __call__(self, *arguments: Any, **keywords: Any) -> NoReturn:
         raise error(f"`{self.name}` is a program, which cannot be called; tilec.compile gives a kernel")
 
-    def show(self) -> None:
+    def show(self, *arguments: Any, **style: Any) -> None:
         print(self)
 
 

@@ -94,6 +94,29 @@ class Parameter:
     def is_address(self) -> bool:
         return self.kind in ("tensor", "pointer")
 
+    # TileLang's questions about a `KernelParam`, which a tuner's `supply_prog` asks.
+
+    def is_scalar(self) -> bool:
+        return self.kind != "tensor"
+
+    def is_unsigned(self) -> bool:
+        return self.dtype.kind == "uint"
+
+    def is_boolean(self) -> bool:
+        return self.dtype == "bool"
+
+    def is_float8(self) -> bool:
+        return self.dtype.is_float and self.dtype.bits == 8
+
+    def is_float4(self) -> bool:
+        return self.dtype.is_float and self.dtype.bits == 4
+
+    def torch_dtype(self) -> Any:
+        return self.dtype.as_torch()
+
+    def tilelang_dtype(self) -> dtype:
+        return self.dtype
+
     @property
     def extents(self) -> list[int | Formula]:
         """All its sizes and strides, and those of its views."""

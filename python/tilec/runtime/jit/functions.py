@@ -53,6 +53,10 @@ def freeze(value: Any) -> Any:
     raise ArgumentError(f"a compile-time argument must be hashable, but got a {kind.__name__}", user_line())
 
 
+def _option(name: str) -> property:
+    return property(lambda self: self.options[name], doc=f"The `{name}` that was given to `@jit`.")
+
+
 class JITFunction(Capturable):
     """The base class of `Factory` and `Eager`."""
 
@@ -65,6 +69,9 @@ class JITFunction(Capturable):
         self._name = getattr(function, "__name__", "the function")
         self._debug_root_path = debug_root_path
         self._kernels: GuardedTable[JITKernel] = GuardedTable()
+
+    out_idx, target, execution_backend = _option("out_idx"), _option("target"), _option("execution_backend")
+    pass_configs, compile_flags = _option("pass_configs"), _option("compile_flags")
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         raise NotImplementedError

@@ -17,6 +17,7 @@ from gpu_calls import (
 import tilec
 import tilec.testing
 from tilec.compat import device as queries
+from tilec.compat import targets
 from tilec.runtime.driver import interface
 
 pytestmark = pytest.mark.usefixtures("either_path")
@@ -249,10 +250,10 @@ def test_a_failed_launch_raises_the_drivers_error(state):
 
 
 def test_tilelangs_questions_are_put_to_the_device():
-    assert queries.check_cuda_availability() and queries.get_num_sms() == fake_cuda.MULTIPROCESSORS
+    assert targets.check_cuda_availability() and queries.get_num_sms() == fake_cuda.MULTIPROCESSORS
     assert queries.get_max_dynamic_shared_size_bytes(2, "kb") == 99
     assert queries.get_persisting_l2_cache_max_size() == fake_cuda.MOST_PERSISTING_BYTES
-    assert [*map(queries.get_target_compute_version, (None, "sm_80"))] == ["9.0", "8.0"]
+    assert [*map(targets.get_target_compute_version, (None, "sm_80"))] == ["9.0", "8.0"]
 
 
 @pytest.mark.parametrize(

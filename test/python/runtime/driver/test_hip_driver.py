@@ -25,6 +25,7 @@ from gpu_calls import (
 import tilec
 import tilec.language as T
 from tilec.compat import device as questions
+from tilec.compat import targets
 from tilec.runtime import driver
 
 pytestmark = pytest.mark.usefixtures("either_path")
@@ -153,8 +154,8 @@ def test_the_properties_are_read_from_their_places(hip):
     assert driver.device(2).attribute("L2_CACHE_SIZE") == 4 << 20
     assert (questions.get_num_sms(), questions.get_registers_per_block()) == (304, 65536)
     assert questions.get_max_dynamic_shared_size_bytes(2, "kb") == 160
-    assert (questions.check_hip_availability(), questions.check_cuda_availability()) == (True, False)
-    assert questions.determine_fp8_type() == "float8_e4m3fnuz"
+    assert (targets.check_hip_availability(), targets.check_cuda_availability()) == (True, False)
+    assert targets.determine_fp8_type() == "float8_e4m3fnuz"
 
 
 def test_more_shared_memory_than_the_device_has_is_refused(hip):
