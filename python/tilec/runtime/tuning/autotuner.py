@@ -31,7 +31,8 @@ def autotune(
 
     Args:
         configs: each may have a `pass_configs` entry beside the function's own parameters.
-        do_not_specialize: parameters whose values are not to cause a new search.
+        do_not_specialize: parameters whose values are not to cause a new search. If one is tuned, a
+            value that the call gives for it is only a placeholder.
         options: the fields of `TrialOptions`.
     """
     trial_options = TrialOptions(**options)
@@ -81,8 +82,7 @@ class TunedFunction(Capturable):
 
     def _apply(self, method: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         best = self._choose(arguments, keywords)
-        function, chosen = self._configured(best.config if best else {})
-        result = getattr(function, method)(*arguments, **keywords, **chosen)
+        result = self._call(method, best.config if best else {}, arguments, keywords)
         if best and isinstance(result, JITKernel):
             best.describe(result)
         return result
@@ -113,17 +113,15 @@ class TunedFunction(Capturable):
         _check_names(self.jit_impl.func, configs)
 
         def build(config: Config) -> JITKernel:
-            function, chosen = self._configured(config)
-            return function.compile(*arguments, **keywords, **chosen)
+            return self._call("compile", config, arguments, keywords)
 
         def draft(config: Config) -> JITKernel:
-            function, chosen = self._configured(config)
-            program = function.get_tir(*arguments, **keywords, **chosen)
-            return compile(program, **{**function.options, "verbose": False})
+            program = self._call("get_tir", config, arguments, keywords)
+            return compile(program, **{**self._function_for(config).options, "verbose": False})
 
-        if any(given.keys() & config.keys() for config in configs):
-            return None
         tuned = {name for config in configs for name in config}
+        if any(name in tuned and name not in self._ignored for name in given):
+            return None
         defaults = {
             name: parameter.default
             for name, parameter in self.jit_impl.signature.parameters.items()
@@ -133,16 +131,23 @@ class TunedFunction(Capturable):
         request = Request(function, configs, self._options, draft, build, defaults | given, self._ignored)
         return stale if stale and request.is_answered_by(stale) else search(request)
 
-    def _configured(self, config: Config) -> tuple[JITFunction, Config]:
-        """The function that has the configuration's `pass_configs`, and the keywords to give it."""
-        keywords = dict(config)
-        if not (pass_configs := keywords.pop("pass_configs", None)):
-            return self.jit_impl, keywords
+    def _call(self, method: str, config: Config, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """Calls a method of the `@jit` function, with the configuration in place of any placeholders."""
+        chosen = {name: value for name, value in config.items() if name != "pass_configs"}
+        names = self.jit_impl.signature.parameters
+        named = [chosen.pop(name, value) for name, value in zip(names, arguments, strict=False)]
+        function = getattr(self._function_for(config), method)
+        return function(*named, *arguments[len(named) :], **keywords | chosen)
+
+    def _function_for(self, config: Config) -> JITFunction:
+        """The function that has the configuration's `pass_configs`."""
+        if not (pass_configs := config.get("pass_configs")):
+            return self.jit_impl
         key = _key(pass_configs)
         if not (entry := self._functions.get(key)):
             function = jit(self.jit_impl.func, **_with_pass_configs(self.jit_impl.options, pass_configs))
             entry = self._functions.put(key, function, Guards())
-        return entry.value, keywords
+        return entry.value
 
 
 class AutoTuner:

@@ -400,3 +400,10 @@ def test_a_record_of_version_1_opens(monkeypatch):
     assert (record.best, record.ref_latency) == (2, 3.0)
     assert record.trials[2] == ({"step": 1}, Trial(Status.OK, 5.0))
     assert [trial.status for _, trial in record.trials] == ["compile", "mismatch", "ok", "mismatch"]
+
+
+def test_a_tuned_argument_that_does_not_specialize_is_a_placeholder(timed):
+    tuned = tuned_shift(do_not_specialize=["step"])
+    kernel = tuned(SIZE, step=9)
+    assert kernel.config == {"step": 1} and kernel(torch.zeros(SIZE)).tolist() == [1] * SIZE
+    assert tuned(SIZE, 7) is kernel and len(timed) == len(STEPS)
