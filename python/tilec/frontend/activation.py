@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator
@@ -9,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilec.errors import SourceLine
-from tilec.frontend.expressions import arithmetic, conversions
+from tilec.frontend.expressions import arithmetic
 from tilec.frontend.expressions.values import (
     BOOL,
     INT32,
@@ -53,6 +54,13 @@ class Unevaluated:
     expression: Scalar
 
 
+@dataclass(frozen=True)
+class Deferred:
+    """The argument of `T.While` in traced code, which is evaluated in the loop."""
+
+    evaluate: Callable[[], Any]
+
+
 class Activation:
     """One run of a rewritten function.
 
@@ -75,7 +83,7 @@ class Activation:
             if not binding.scope.is_open:
                 self._check_survives(name, binding)
         if isinstance(value, Unevaluated):
-            return _reload(value.expression)
+            return reloaded(value.expression)
         return value.load() if isinstance(value, Reference) else value
 
     def _check_survives(self, name: str, binding: _Binding) -> None:
@@ -199,7 +207,7 @@ class Activation:
         return _Iteration(_counted(source), unrolled_in=self._tracer.scope)
 
     def while_loop(self, condition: Callable[[], Any]) -> _Iteration:
-        return _Iteration(control.while_loop(condition))
+        return _Iteration(_once_if(control.while_loop(condition)))
 
     def returns(self, value: Any) -> bool:
         """Whether Python should return. In a run-time block of a kernel, only the thread does."""
@@ -220,12 +228,7 @@ class Activation:
         tracer.early_return = user_line()
         return False
 
-    def check(self, condition: Any, message: Callable[[], Any]) -> None:
-        test, tracer = conversions.truth(condition), self._tracer
-        if test is False:
-            raise AssertionError(message())
-        if test is not True and not tracer.signature.is_probing:
-            tracer.effect("tile.assert", [tracer.value(test)], [], {"message": str(message())})
+    check = staticmethod(control.check)
 
     def raises(self) -> bool:
         """Whether Python should carry out the `raise`.
@@ -265,9 +268,13 @@ class Activation:
 
     def guarded_call(self, function: Callable[..., Any], condition: Any, *sides: Callable[[], Any]) -> Any:
         """`T.if_then_else`, which evaluates only one side. Another function of that name is just called."""
-        if getattr(function, "__module__", "").startswith("tilec."):
+        if _is_ours(function):
             return function(condition, *control.evaluate_sides(condition, *sides))
         return function(condition, *(side() for side in sides))
+
+    def deferred_call(self, function: Callable[..., Any], argument: Callable[[], Any]) -> Any:
+        """`T.While`, which evaluates its condition itself. Another function of that name is just called."""
+        return function(Deferred(argument) if _is_ours(function) else argument())
 
     def extremum(self, function: Any) -> Any:
         """Lets Python's `min` and `max` take run-time values."""
@@ -278,6 +285,10 @@ class Activation:
             return functools.reduce(arithmetic.minimum if function is min else arithmetic.maximum, arguments)
 
         return apply if function in (min, max) else function
+
+
+def _is_ours(function: Any) -> bool:
+    return getattr(function, "__module__", "").startswith("tilec.")
 
 
 def _control_since(start: Scope) -> Scope | None:
@@ -297,13 +308,20 @@ def _once(loop: control.Loop) -> Iterator[Any]:
         yield variables
 
 
+def _once_if(loop: contextlib.AbstractContextManager[bool]) -> Iterator[None]:
+    with loop as may_run:
+        if may_run:
+            yield
+
+
 def _counted(items: Iterable[Any]) -> Iterator[Any]:
     for item in items:
         current().count_python_step()
         yield item
 
 
-def _reload(root: Scalar) -> Scalar:
+def reloaded(root: Scalar) -> Scalar:
+    """The same expression, with its loads made again."""
     fresh: dict[Scalar, Scalar] = {}
     for node in bottom_up(root, lambda node: node.operands):
         operands = [fresh[operand] for operand in node.operands]

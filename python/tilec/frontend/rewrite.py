@@ -299,6 +299,8 @@ class _Rewriter(ast.NodeTransformer):
             node.func = _hook("extremum", node.func)
         elif name == "if_then_else" and not node.keywords and _are_plain(node.args, 3):
             return _hook("guarded_call", node.func, node.args[0], *map(_thunk, node.args[1:]))
+        elif name == "While" and not node.keywords and _are_plain(node.args, 1):
+            return _hook("deferred_call", node.func, _thunk(node.args[0]))
         return node
 
     def _visit_with_own_names(self, node: ast.AST) -> ast.AST:

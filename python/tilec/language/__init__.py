@@ -18,6 +18,7 @@ from tilec.language.core.functions import *
 from tilec.language.core.hints import *
 from tilec.language.core.memory import *
 from tilec.language.core.scalars import *
+from tilec.language.core.statements import *
 from tilec.language.core.threads import *
 from tilec.language.core.types import *
 from tilec.language.core.unsupported import lookup as _lookup

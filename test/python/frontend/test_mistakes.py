@@ -74,7 +74,7 @@ for i, j in T.Parallel((64, 64)): pass | must be an integer | T.Parallel(m, n)
 for i in T.Parallel(64, 64): c[i, 0] = 1 | must be an integer | for i, j in
 for i in T.Parallel(64): T.gemm(a, b, c) | involves the whole block | move it out
 for i in n: pass | not a sequence | `range`
-with T.Parallel(64) as i: pass | a loop cannot be used in this way | for i in T.Parallel(n)
+i = T.Parallel(64)[0] | a loop cannot be used in this way | for i in T.Parallel(n)
 total = 0\nfor i in range(n): total += A[i, 0] | cannot carry a value | T.alloc_var
 if n > 0: x = 1\nA[0, 0] = x | that has ended | T.alloc_var
 A[0, 0] = math.exp(A[0, 1]) | Python needs a number | T's math functions

@@ -220,7 +220,7 @@ def test_loop_with_else(A, n):
 @refusal("`while` needs a run-time condition")
 def test_while_true(A, n):
     while True:  # here
-        break
+        pass
 
 
 @refusal("cannot have a `break`")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tilec._mlir import ir
+from tilec.errors import CompileError
 from tilec.frontend.expressions import arithmetic, checks, conversions, lifting, ranges
 from tilec.frontend.expressions.values import (
     BOOL,
@@ -18,19 +19,21 @@ from tilec.frontend.expressions.values import (
     Vector,
     integer_range,
 )
-from tilec.frontend.source import error
+from tilec.frontend.source import error, user_line
 from tilec.frontend.tracing.buffers import Buffer, allocate
 from tilec.frontend.tracing.builder import Flag, Kind, Scope
 from tilec.frontend.tracing.tracer import current, current_if_any
 from tilec.ir import scalars
 from tilec.ir.buffers import LOCAL
+from tilec.ir.walk import walk
 
 
 class Branch:
     """An `if`. Run an arm if its `enter` method returns true, and `close` after both."""
 
-    def __init__(self, condition: Any) -> None:
-        self._condition = conversions.truth(condition)
+    def __init__(self, condition: Any, is_folded: bool = True) -> None:
+        test = conversions.truth(condition)
+        self._condition = test if is_folded else lifting.scalar(test)
         self._arm: Scope | None = None
         self._jumps = _jumps_so_far()
 
@@ -56,6 +59,34 @@ class Branch:
                 _skip_rest_if_jumped()
 
 
+class Choice:
+    """A `with T.If`, whose arms are `with` blocks. Python cannot skip one, so both are always traced."""
+
+    def __init__(self, condition: Any) -> None:
+        self._branch = Branch(condition, is_folded=False)
+        self._arms = 0
+        self._effects = current().effects
+        self.is_in_arm = False
+
+    @contextlib.contextmanager
+    def arm(self, number: int) -> Iterator[None]:
+        self._check_only_arms()
+        if number != self._arms:
+            raise error("a T.If has one T.Then, and then at most one T.Else")
+        (self._branch.enter_then, self._branch.enter_else)[number]()
+        self.is_in_arm = True
+        yield
+        self.is_in_arm, self._arms, self._effects = False, number + 1, current().effects
+
+    def close(self) -> None:
+        self._check_only_arms()
+        self._branch.close()
+
+    def _check_only_arms(self) -> None:
+        if current().effects != self._effects:
+            raise error("the statements of a T.If must be inside its `with T.Then():` or `with T.Else():`")
+
+
 def _open_branch(condition: Scalar, kind: Kind) -> Scope:
     tracer = current()
     op = tracer.effect("scf.if", [tracer.value(condition)], regions=2)
@@ -72,6 +103,15 @@ def when(condition: Any) -> Iterator[None]:
     yield
     if scope is not None:
         current().close(scope, "scf.yield")
+
+
+def check(condition: Any, message: Callable[[], Any]) -> None:
+    """`assert`, which fires while tracing if it can, and otherwise stops the kernel."""
+    test, tracer = conversions.truth(condition), current()
+    if test is False:
+        raise AssertionError(message())
+    if test is not True and not tracer.signature.is_probing:
+        tracer.effect("tile.assert", [tracer.value(test)], [], {"message": str(message())})
 
 
 def choose(condition: Any, if_true: Any, if_false: Any) -> Any:
@@ -158,15 +198,26 @@ def _choose_alike(test: Scalar, a: Any, b: Any) -> Any:
 
 
 class Loop:
-    """What `T.serial` and its relatives return: a way to open a loop and name its variables."""
+    """What `T.serial` and its relatives return: a way to open a loop and name its variables.
+
+    It follows `for ... in` in traced code, or `with` in any function.
+    """
 
     def __init__(self, opener: Callable[[], contextlib.AbstractContextManager[Any]]) -> None:
         self.open = opener
 
+    def __enter__(self) -> Any:
+        self._opened = self.open()
+        return self._opened.__enter__()
+
+    def __exit__(self, *problem: Any) -> bool | None:
+        return self._opened.__exit__(*problem)
+
     def __iter__(self) -> Iterator[Any]:
         raise error(
             "this loop can only follow `for ... in` in the body of a kernel or a @T.macro; "
-            "Python functions that a kernel calls are not traced unless they are macros"
+            "Python functions that a kernel calls are not traced unless they are macros, "
+            "so there write `with T.serial(n) as i:`"
         )
 
 
@@ -278,26 +329,27 @@ def _word(value: Any, what: str) -> Scalar:
     return number
 
 
-def while_loop(condition: Callable[[], Any]) -> Iterator[None]:
-    """Yields once for the body, unless the condition is known to be false."""
+@contextlib.contextmanager
+def while_loop(condition: Callable[[], Any]) -> Iterator[bool]:
+    """Gives False if the condition is known to be false, so that the body need not be traced."""
     tracer = current()
     tracer.require_kernel("`while`")
     op = tracer.effect("scf.while", regions=2)
     header = tracer.open(Kind.LOOP, op.regions[0].blocks.append())
-    test = conversions.truth(condition())
-    if test is True:
-        raise error(
-            "`while` needs a run-time condition, but this one is true while tracing, so it would never end; "
-            "keep what changes in a T.alloc_var"
-        )
+    test, where = conversions.truth(condition()), user_line()
     tracer.close(header, "scf.condition", [tracer.value(lifting.scalar(test))])
     body = tracer.open(Kind.LOOP, op.regions[1].blocks.append())
     body.opened = header.opened
-    if test is not False:
-        yield
+    yield test is not False
     tracer.close(body, "scf.yield")
     if "break" in body.flags:
         _run_unless(body.flags["break"], header.block)
+    elif test is True and not any(walk(op, "tile.exit")):
+        raise CompileError(
+            "`while` needs a run-time condition or a `break`, but this one is true while tracing, "
+            "so it would never end; keep what changes in a T.alloc_var",
+            where,
+        )
 
 
 # `break` and `continue`

@@ -68,6 +68,8 @@ class Tracer(Builder):
         self.is_in_operator = False
         #: The line of a `return` that ended some threads.
         self.early_return: SourceLine | None = None
+        #: The open `T.If` blocks, innermost last.
+        self.choices: list[Any] = []
         #: How many macros are being traced, each within the one before.
         self.macro_depth = 0
         self._loads, self._python_steps = itertools.count(1), itertools.count(1)

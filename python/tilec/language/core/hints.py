@@ -16,10 +16,23 @@ from tilec.ir.buffers import GLOBAL
 from tilec.ir.walk import set_integer_attribute
 
 __all__ = [
-    "annotate_compile_flags", "annotate_consumer_reg_alloc",
-    "annotate_min_blocks_per_sm", "annotate_pass_configs", "annotate_producer_reg_dealloc",
-    "annotate_restrict_buffers", "annotate_safe_value", "assume", "disable_warp_group_reg_alloc", "evaluate",
-    "func_attr", "no_set_max_nreg", "use_swizzle",
+    "annotate_compile_flags",
+    "annotate_consumer_reg_alloc",
+    "annotate_min_blocks_per_sm",
+    "annotate_pass_configs",
+    "annotate_producer_reg_dealloc",
+    "annotate_restrict_buffers",
+    "annotate_safe_value",
+    "assume",
+    "block_attr",
+    "disable_warp_group_reg_alloc",
+    "evaluate",
+    "func_attr",
+    "no_set_max_nreg",
+    "reads",
+    "sblock_attr",
+    "use_swizzle",
+    "writes",
 ]  # fmt: skip
 
 
@@ -81,6 +94,7 @@ def _unneeded(*arguments: Any, **keywords: Any) -> None:
 
 
 assume = func_attr = annotate_restrict_buffers = annotate_min_blocks_per_sm = _unneeded
+block_attr = sblock_attr = reads = writes = _unneeded
 disable_warp_group_reg_alloc = no_set_max_nreg = _unneeded
 annotate_producer_reg_dealloc = annotate_consumer_reg_alloc = _unneeded
 # The call in `T.evaluate(call)` has already been traced by then.

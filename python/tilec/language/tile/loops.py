@@ -17,7 +17,7 @@ from tilec.language.tile.layouts import loop_attribute
 from tilec.language.tile.manual_pipelines import schedule_attributes
 
 __all__ = [
-    "Parallel", "Pipelined", "Serial", "Unroll", "Vectorized", "grid", "loop_break", "parallel", "serial",
+    "Parallel", "Pipelined", "Serial", "Unroll", "Vectorized", "grid", "parallel", "serial",
     "unroll", "vectorized",
 ]  # fmt: skip
 
@@ -131,7 +131,3 @@ def Pipelined(
             yield variable
 
     return Loop(open_loop)
-
-
-def loop_break() -> None:
-    control.jump("break")
