@@ -69,6 +69,10 @@ def NV_WgmmaOp : NV_Op<"wgmma", [NV_Ordered]> {
     descriptor. `a_type` and `b_type` are `f16`, `bf16`, `tf32`, `e4m3`, `e5m2`,
     `s8` or `u8`. A transposed operand is MN-major.
 
+    With `metadata` it is `wgmma.mma_async.sp`: `a` is 2:4 sparse, and `b` is 64
+    bytes deep. `selector` says which two lanes of each four give the metadata,
+    and is 0 for 8-bit types, whose metadata takes all four.
+
     All threads of a warpgroup issue it, after an `nv.wgmma_fence`. It is
     complete at the `nv.wgmma_wait` that covers its commit group.
 
@@ -79,11 +83,12 @@ def NV_WgmmaOp : NV_Op<"wgmma", [NV_Ordered]> {
   }];
   let arguments = (ins I64Attr:$n, StrAttr:$a_type, AnyTypeOf<[I64, NV_Words]>:$a,
                        StrAttr:$b_type, I64:$b, NV_Accumulator:$accumulator,
-                       I64Attr:$first, I1:$keep,
+                       I64Attr:$first, I1:$keep, Optional<I32>:$metadata,
+                       DefaultValuedOptionalAttr<I64Attr, "0">:$selector,
                        UnitAttr:$transpose_a, UnitAttr:$transpose_b);
   let assemblyFormat = [{
     `n` $n $a_type $a `:` type($a) `,` $b_type $b `into` $accumulator `[` $first `]`
-    `keep` $keep attr-dict `:` type($accumulator)
+    `keep` $keep (`metadata` $metadata^)? attr-dict `:` type($accumulator)
   }];
   let hasVerifier = 1;
 }

@@ -116,6 +116,59 @@ def Tile_ArriveInBlockOp : Tile_Op<"arrive_in_block", [Tile_Ordered]> {
   let assemblyFormat = "$barriers `[` $index `]` `rank` $rank attr-dict";
 }
 
+def Tile_CopyToBlockOp : Tile_Op<"copy_to_block", [
+    Tile_Ordered, AttrSizedOperandSegments, AllShapesMatch<["source", "target"]>,
+    AllElementTypesMatch<["source", "target"]>]> {
+  let summary = "Copies a tile to the shared memory of another block of the cluster";
+  let description = [{
+    `target` names the place in the block of that `rank`. The threads that reach
+    the op share the copy, and the receiver sees it after the cluster's next
+    barrier. With `barriers`, it also counts as one arrival at that barrier of
+    the receiver, and is complete when the phase has ended. Until then the
+    source must not change.
+
+    A pass adds `bulk` if TMA can move the tile as runs of bytes.
+
+    ```mlir
+    tile.copy_to_block %shared to %shared rank %j on %mbarriers[%i]
+        : memref<64x64xf16, #tile.scope<shared>> to memref<64x64xf16, #tile.scope<shared>>
+    ```
+  }];
+  let arguments = (ins Arg<Tile_Shared, "", [MemRead]>:$source,
+                       Arg<Tile_Shared, "", [MemWrite]>:$target, I32:$rank,
+                       Optional<Tile_MBarriersType>:$barriers,
+                       Optional<I32>:$index, UnitAttr:$bulk);
+  let assemblyFormat = [{
+    $source `to` $target `rank` $rank (`on` $barriers^ `[` $index `]`)?
+    attr-dict `:` type($source) `to` type($target)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_MulticastOp : Tile_Op<"multicast", [
+    Tile_Ordered, AllShapesMatch<["source", "target"]>,
+    AllElementTypesMatch<["source", "target"]>]> {
+  let summary = "Loads one tile into several blocks of the cluster";
+  let description = [{
+    `mask` has a bit for each rank. The blocks that it names all run the op, and
+    each gets the `source` of the lowest of them. Any other block copies for
+    itself. The op is complete when it returns. `eviction` is as on `tile.copy`.
+
+    ```mlir
+    tile.multicast %window to %shared mask 3
+        : memref<64x64xf16, #tile.scope<global>> to memref<64x64xf16, #tile.scope<shared>>
+    ```
+  }];
+  let arguments = (ins Arg<Tile_Global, "", [MemRead]>:$source,
+                       Arg<Tile_Shared, "", [MemWrite]>:$target,
+                       ConfinedAttr<I64Attr, [IntPositive]>:$mask,
+                       OptionalAttr<Tile_EvictionAttr>:$eviction);
+  let assemblyFormat = [{
+    $source `to` $target `mask` $mask attr-dict `:` type($source) `to` type($target)
+  }];
+  let hasVerifier = 1;
+}
+
 def Tile_MemoryFenceOp : Tile_Op<"memory_fence", [Tile_SeesOtherWriters]> {
   let summary = "Orders this thread's accesses for other threads";
   let description = [{

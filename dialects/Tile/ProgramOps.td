@@ -156,8 +156,6 @@ def Tile_FillOp : Tile_Op<"fill", [Tile_ElementOf<"value", "target">]> {
 
 def Tile_Operand : Tile_BufferIn<["Shared", "Fragment", "Tmem"],
                                  "shared buffer, fragment or tensor memory">;
-def Tile_Accumulator
-    : Tile_BufferIn<["Fragment", "Tmem"], "fragment or tensor memory">;
 
 def Tile_GemmOp : Tile_Op<"gemm", [AttrSizedOperandSegments]> {
   let summary = "Multiplies two tiles into an accumulator";
@@ -173,6 +171,13 @@ def Tile_GemmOp : Tile_Op<"gemm", [AttrSizedOperandSegments]> {
     one through a `tile.arrive_after_gemms`. A `pair` is a manual gemm that the
     block of even rank starts for itself and the next. Each has its own `a` and
     `c`, and `b` holds one half of N: the first in the even block.
+
+    With `metadata`, `a` is 2:4 sparse and holds only half of K. Each row of
+    `metadata`, or each column with `transpose_metadata`, is read as 4-bit groups,
+    low bits first. Group `g` is two ascending 2-bit positions among depths `4g`
+    to `4g + 3`, at which elements `2g` and `2g + 1` of that row of `a` stand.
+    32-bit elements are 1:2 sparse: group `g` is 0x4 or 0xE, for element `g` at
+    depth `2g` or `2g + 1`. A group whose elements are zero may have any bits.
 
     With scales, of shapes `[m, s]` and `[n, s]` whatever is transposed, K is cut
     into `s` equal blocks. Each term is then also multiplied by
@@ -202,16 +207,18 @@ def Tile_GemmOp : Tile_Op<"gemm", [AttrSizedOperandSegments]> {
   }];
   let arguments = (ins Arg<Tile_Operand, "", [MemRead]>:$a,
                        Arg<Tile_Tile, "", [MemRead]>:$b,
-                       Arg<Tile_Accumulator, "", [MemRead, MemWrite]>:$c,
+                       Arg<Tile_Operand, "", [MemRead, MemWrite]>:$c,
                        Optional<I1>:$clear,
                        Arg<Optional<Tile_Operand>, "", [MemRead]>:$scale_a,
                        Arg<Optional<Tile_Operand>, "", [MemRead]>:$scale_b,
                        Optional<I32>:$k_start,
+                       Arg<Optional<Tile_Tile>, "", [MemRead]>:$metadata,
                        OptionalAttr<TypeAttr>:$scale_type,
                        OptionalAttr<ConfinedAttr<DenseI64ArrayAttr, [
                            DenseArrayCount<2>,
                            DenseArrayStrictlyPositive<DenseI64ArrayAttr>]>>:$scale_depths,
                        UnitAttr:$transpose_a, UnitAttr:$transpose_b,
+                       UnitAttr:$transpose_metadata,
                        OptionalAttr<Tile_PolicyAttr>:$policy,
                        OptionalAttr<StrAttr>:$instruction,
                        OptionalAttr<ConfinedAttr<DenseI64ArrayAttr,
@@ -224,7 +231,8 @@ def Tile_GemmOp : Tile_Op<"gemm", [AttrSizedOperandSegments]> {
   let assemblyFormat = [{
     $a `,` $b `into` $c (`clear` $clear^)?
     (`scales` `(` $scale_a^ `,` $scale_b `:` type($scale_a) `,` type($scale_b) `)`)?
-    (`from` $k_start^)? attr-dict `:` type($a) `,` type($b) `,` type($c)
+    (`from` $k_start^)? (`metadata` `(` $metadata^ `:` type($metadata) `)`)?
+    attr-dict `:` type($a) `,` type($b) `,` type($c)
   }];
   let hasVerifier = 1;
 }

@@ -175,6 +175,10 @@ struct WgmmaLowering : ConvertOpToLLVMPattern<nv::WgmmaOp> {
             ? "{" + assembly.input(unpack(rewriter, loc, adaptor.getA())) + "}"
             : assembly.input(adaptor.getA());
     std::string b = assembly.input(adaptor.getB());
+    bool isSparse = bool(op.getMetadata());
+    if (isSparse)
+      b += llvm::formatv(", {}, {}", assembly.input(adaptor.getMetadata()),
+                         op.getSelector());
     std::string keep = assembly.input(adaptor.getKeep());
 
     std::string flags = element.isInteger() ? "" : ", 1, 1";
@@ -184,11 +188,11 @@ struct WgmmaLowering : ConvertOpToLLVMPattern<nv::WgmmaOp> {
       flags += op.getTransposeB() ? ", 1" : ", 0";
     int k = isHalf ? 16 : op.getAType() == "tf32" ? 8 : 32;
     StringRef sum = element.isF32() ? "f32" : element.isF16() ? "f16" : "s32";
-    accumulator.store(assembly.emit(
-        llvm::formatv("wgmma.mma_async.sync.aligned.m64n{}k{}.{}.{}.{} {}, {}, "
-                      "{}, {}{};",
-                      op.getN(), k, sum, op.getAType(), op.getBType(),
-                      "{" + d + "}", a, b, keep, flags)));
+    accumulator.store(assembly.emit(llvm::formatv(
+        "wgmma.mma_async{}.sync.aligned.m64n{}k{}.{}.{}.{} {}, {}, "
+        "{}, {}{};",
+        isSparse ? ".sp" : "", op.getN(), isSparse ? 2 * k : k, sum,
+        op.getAType(), op.getBType(), "{" + d + "}", a, b, keep, flags)));
     rewriter.eraseOp(op);
     return success();
   }

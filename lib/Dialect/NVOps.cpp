@@ -98,6 +98,9 @@ LogicalResult WgmmaOp::verify() {
     return emitOpError("can transpose only 16-bit operands");
   if (getTransposeA() && isa<VectorType>(getA().getType()))
     return emitOpError("cannot transpose registers");
+  bool hasChoice = getMetadata() && bothOf({"f16", "bf16", "tf32"});
+  if (getSelector() > (hasChoice ? 1 : 0))
+    return emitOpError("has no sparsity selector ") << getSelector();
   return success();
 }
 

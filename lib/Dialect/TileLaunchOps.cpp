@@ -4,7 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "tilec/Dialect/Tile.h"
+#include "TileChecks.h"
 
 using namespace mlir;
 using namespace tilec::tile;
@@ -14,6 +14,27 @@ LogicalResult CacheWindowOp::verify() {
   if (!(0 <= ratio && ratio <= 1))
     return emitOpError("needs a hit ratio from 0 to 1");
   return success();
+}
+
+LogicalResult CopyToBlockOp::verify() {
+  if (bool(getBarriers()) != bool(getIndex()))
+    return emitOpError("needs both barriers and an index, or neither");
+  if (getBulk() && !getBarriers())
+    return emitOpError("can be bulk only with a barrier");
+  return failure(failed(verifyStatic(*this, getSource())) ||
+                 failed(verifyBlockWide(*this)));
+}
+
+LogicalResult MulticastOp::verify() {
+  if (auto kernel = (*this)->getParentOfType<KernelOp>()) {
+    uint64_t blocks = 1;
+    for (int64_t extent : kernel.getCluster().value_or(ArrayRef<int64_t>()))
+      blocks *= extent;
+    if (uint64_t(llvm::bit_width(getMask())) > blocks)
+      return emitOpError("has a mask for ranks that the cluster lacks");
+  }
+  return failure(failed(verifyStatic(*this, getSource())) ||
+                 failed(verifyBlockWide(*this)));
 }
 
 LogicalResult MemoryFenceOp::verify() {

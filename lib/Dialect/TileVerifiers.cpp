@@ -311,6 +311,31 @@ static LogicalResult verifyScales(GemmOp op, int64_t m, int64_t n, int64_t k) {
          << describe(bShape);
 }
 
+static LogicalResult verifyMetadata(GemmOp op, int64_t m, int64_t k) {
+  bool isTransposed = op.getTransposeMetadata();
+  if (!op.getMetadata())
+    return isTransposed ? op.emitOpError("has no metadata to transpose")
+                        : success();
+  if (op.getScaleA() || op.getPair())
+    return op.emitOpError("with metadata takes no scales, and is no pair");
+  MemRefType type = op.getMetadata().getType();
+  Type word = type.getElementType();
+  if (type.getRank() != 2 ||
+      !(word.isInteger(8) || word.isInteger(16) || word.isInteger(32)))
+    return op.emitOpError("needs metadata that is a matrix of integers of 8, "
+                          "16 or 32 bits");
+  int64_t width = storageBits(op.getA().getType());
+  if (width < 8 || width > 32)
+    return op.emitOpError("with metadata needs elements of 8 to 32 bits");
+  int64_t bits = width == 32 ? 2 * k : k;
+  if (type.hasStaticShape() && type.getDimSize(isTransposed) == m &&
+      type.getDimSize(!isTransposed) * storageBits(type) == bits)
+    return success();
+  return op.emitOpError("needs ")
+         << bits << " bits of metadata for each of " << m << " rows, but got "
+         << describe(type.getShape()) << " of " << word;
+}
+
 LogicalResult GemmOp::verify() {
   for (Value operand : {getA(), getB(), getC()}) {
     if (typeOf(operand).getRank() != 2)
@@ -329,9 +354,13 @@ LogicalResult GemmOp::verify() {
     return emitOpError("with A in tensor memory needs C there too");
   if (getPair() && !(isInTmem && getManual()))
     return emitOpError("for a pair must be manual, and into tensor memory");
+  if (getManual() && scopeOf(getC()) == Scope::Shared)
+    return emitOpError("cannot be manual with C in shared memory");
   if (getStartsSum() && !isInTmem)
     return emitOpError("can have starts_sum only with C in tensor memory");
   n *= getPair() ? 2 : 1;
+  if (getMetadata() && ShapedType::isStatic(aK))
+    aK *= 2;
   if (aK != bK)
     return emitOpError("needs equal K, but A has ")
            << aK << " and B has " << bK;
@@ -344,6 +373,7 @@ LogicalResult GemmOp::verify() {
                  failed(verifyStatic(*this, getA())) ||
                  failed(verifyStatic(*this, getB())) ||
                  failed(verifyScales(*this, m, n, aK)) ||
+                 failed(verifyMetadata(*this, m, aK)) ||
                  failed(verifyBlockWide(*this)));
 }
 

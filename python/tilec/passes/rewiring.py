@@ -134,6 +134,7 @@ def with_clear(gemm: ir.OpView, condition: ir.Value) -> ir.OpView:
         scale_a=gemm.scale_a,
         scale_b=gemm.scale_b,
         k_start=gemm.k_start,
+        metadata=gemm.metadata,
     )
     for name, attribute in gemm.attributes.items():
         if name != "operandSegmentSizes":

@@ -170,7 +170,7 @@ def emit_gemm(
         operands.append(tracer.value(lifting.scalar(clear)))
     sharing = enum_attribute("policy", _POLICIES[GemmWarpPolicy(policy)]) if policy else None
     given = [int(number < len(factors.operands)) for number in range(3)]
-    counts = ir.DenseI32ArrayAttr.get([1, 1, 1, int(clear is not False), *given])
+    counts = ir.DenseI32ArrayAttr.get([1, 1, 1, int(clear is not False), *given, 0])
     flags |= {"manual": manual is not None, "pair": is_pair}
     if is_in_tmem and c.dtype.bits < CELL_BITS:
         c.buffer.value.owner.attributes["unpacked"] = ir.UnitAttr.get()

@@ -267,7 +267,7 @@ func.func @gemm_integer_scales(%scales: !scales, %shared: !shared, %fragment: !f
 !fragment = memref<64x64xf32, #tile.scope<fragment>>
 func.func @gemm_one_scale(%scales: !scales, %shared: !shared, %fragment: !fragment) {
   // expected-error @below {{needs scales for both operands or for neither}}
-  "tile.gemm"(%shared, %shared, %fragment, %scales) <{operandSegmentSizes = array<i32: 1, 1, 1, 0, 1, 0, 0>}>
+  "tile.gemm"(%shared, %shared, %fragment, %scales) <{operandSegmentSizes = array<i32: 1, 1, 1, 0, 1, 0, 0, 0>}>
       : (!shared, !shared, !fragment, !scales) -> ()
   return
 }
@@ -308,8 +308,20 @@ func.func @gemm_global_operand(%window: !window, %shared: !shared, %fragment: !f
 
 !shared = memref<64x64xf16, #tile.scope<shared>>
 func.func @gemm_shared_accumulator(%shared: !shared) {
-  // expected-error @below {{must be fragment}}
-  tile.gemm %shared, %shared into %shared : !shared, !shared, !shared
+  // expected-error @below {{cannot be manual with C in shared memory}}
+  tile.gemm %shared, %shared into %shared {manual} : !shared, !shared, !shared
+  return
+}
+
+// -----
+
+!a = memref<64x32xf16, #tile.scope<shared>>
+!b = memref<64x64xf16, #tile.scope<shared>>
+!c = memref<64x64xf32, #tile.scope<fragment>>
+!e = memref<64x4xi8, #tile.scope<shared>>
+func.func @gemm_short_metadata(%a: !a, %b: !b, %c: !c, %e: !e) {
+  // expected-error @below {{needs 64 bits of metadata for each of 64 rows}}
+  tile.gemm %a, %b into %c metadata(%e : !e) : !a, !b, !c
   return
 }
 
