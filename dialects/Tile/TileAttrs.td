@@ -50,11 +50,15 @@ def Tile_Combiner : Tile_Enum<"Combiner", "how two values become one", [
   I32EnumAttrCase<"And", 5, "and">,
   I32EnumAttrCase<"Or", 6, "or">,
   I32EnumAttrCase<"Xor", 7, "xor">,
-  I32EnumAttrCase<"Exchange", 8, "exchange">]>;
+  I32EnumAttrCase<"Exchange", 8, "exchange">,
+  I32EnumAttrCase<"Increment", 9, "increment">,
+  I32EnumAttrCase<"Decrement", 10, "decrement">]>;
 def Tile_CombinerAttr : Tile_EnumAttr<Tile_Combiner, "combiner"> {
   let description = [{
     `max` and `min` prefer a number to a NaN; `max_nan` and `min_nan` prefer the
-    NaN. `exchange` keeps the new value, and is for atomics only.
+    NaN. The others are for atomics only. `exchange` keeps the new value.
+    `increment` and `decrement` step the old value through 0 to the new one,
+    and wrap; both are read as unsigned.
   }];
 }
 

@@ -158,6 +158,8 @@ LogicalResult tilec::tile::verifyCombiner(Operation *op, Combiner combiner,
     isValid = isFloat;
   else if (combiner == Combiner::Exchange)
     isValid = isa<AtomicOp>(op);
+  else if (combiner == Combiner::Increment || combiner == Combiner::Decrement)
+    isValid = isa<AtomicOp>(op) && !isFloat;
   if (isValid)
     return success();
   return op->emitOpError("cannot combine ")

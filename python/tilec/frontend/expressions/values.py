@@ -193,7 +193,7 @@ class Symbol(Scalar):
 
 
 class Operation(Scalar):
-    """A function of its operands alone. `name` is one that `emission` knows.
+    """A function of its operands alone. `name` is one that `emission` knows, or an op's with its attributes.
 
     Arithmetic on integers of fewer than 32 bits gives a `wrap` of an int32. It has the narrow dtype, but
     further arithmetic goes on from the int32, as in C.

@@ -56,13 +56,28 @@ def _element(dst: Any, what: str) -> Region:
     return region
 
 
-def _update(combiner: str, buffer: Buffer, place: Sequence[Any], value: Any, atomicity: Attributes) -> Scalar:
+def update(
+    combiner: str,
+    buffer: Buffer,
+    place: Sequence[Any],
+    value: Any,
+    atomicity: Attributes,
+    expected: Any = None,
+) -> Scalar:
+    """Emits a `tile.atomic`, and gives the element's old value."""
     tracer, type = current(), buffer.dtype.element
-    lane = tracer.value(lifting.scalar(conversions.cast(value, type)))
+    lane, *tests = tracer.values(
+        [lifting.scalar(conversions.cast(each, type)) for each in (value, expected) if each is not None]
+    )
     indices = tracer.values([checks.integer(index, "an index") for index in place])
-    attributes = {"combiner": enum_attribute("combiner", combiner), **atomicity}
+    counts = ir.DenseI32ArrayAttr.get([1, 1, len(indices), len(tests)])
+    attributes = {
+        "combiner": enum_attribute("combiner", combiner),
+        "operandSegmentSizes": counts,
+        **atomicity,
+    }
     op = tracer.effect(
-        "tile.atomic", [lane, buffer.handle(), *indices], [tracer.scalar_type(type)], attributes
+        "tile.atomic", [lane, buffer.handle(), *indices, *tests], [tracer.scalar_type(type)], attributes
     )
     return tracer.result(op.result, type)
 
@@ -72,7 +87,7 @@ def _update_lanes(combiner: str, target: Region, value: Any, atomicity: Attribut
     values = conversions.cast(value, target.dtype.with_lanes(len(places)))
     lanes = values.lanes if len(places) > 1 else [values]
     old = [
-        _update(combiner, target.buffer, place, lane, atomicity)
+        update(combiner, target.buffer, place, lane, atomicity)
         for place, lane in zip(places, lanes, strict=True)
     ]
     return Vector(old) if len(old) > 1 else old[0]
@@ -92,11 +107,11 @@ def _atomic(combiner: str, dst: Any, value: Any, atomicity: Attributes, return_p
         source, side = pair(value, dst, what)
         source = snapshot(source, side)
         with each_element(source, side) as offsets:
-            _update(combiner, side.region.buffer, side.place(offsets), source.read(offsets), atomicity)
+            update(combiner, side.region.buffer, side.place(offsets), source.read(offsets), atomicity)
     else:
         side, operand = Side(target, target.long_dims), conversions.cast(value, target.dtype.element)
         with each_element(side) as offsets:
-            _update(combiner, target.buffer, side.place(offsets), operand, atomicity)
+            update(combiner, target.buffer, side.place(offsets), operand, atomicity)
     return None
 
 
@@ -135,7 +150,21 @@ atomic_max, atomic_min, atomic_and, atomic_or, atomic_xor = map(
 
 
 def exchange(dst: Region, value: Any) -> Scalar:
-    return _update("exchange", _element(dst, "an exchange").buffer, dst.origin, value, {})
+    return update("exchange", _element(dst, "an exchange").buffer, dst.origin, value, {})
+
+
+def compare_and_swap(dst: Region, expected: Any, value: Any) -> Scalar:
+    """Stores `value` if the element is `expected`, and gives what it was."""
+    if not dst.dtype.is_integer:
+        raise error(f"a compare-and-swap needs integers, but `{dst.name}` is {dst.dtype}; use a T.view of it")
+    return update("exchange", _element(dst, "a compare-and-swap").buffer, dst.origin, value, {}, expected)
+
+
+def step(combiner: str, dst: Region, limit: Any) -> Scalar:
+    """An `increment` or a `decrement`, which counts through 0 to `limit` and wraps."""
+    if dst.dtype not in ("int32", "uint32"):
+        raise error(f"an atomic {combiner} needs 32-bit integers, but `{dst.name}` is {dst.dtype}")
+    return update(combiner, _element(dst, f"an atomic {combiner}").buffer, dst.origin, limit, {})
 
 
 def _add_adjacent(count: int, dst: Any, value: Any, return_prev: bool) -> Any:

@@ -24,6 +24,7 @@ from tilec.ir.context import source_line
 from tilec.language.core import combiners
 from tilec.language.core.pairing import Side, move_tile
 from tilec.language.core.threads import WARP_SIZE
+from tilec.language.simt import atomics
 from tilec.language.simt.shuffles import shfl_down
 
 __all__ = ["alloc_reducer", "finalize_reducer", "reducer_init", "reducer_update"]
@@ -49,18 +50,11 @@ class Reducer(Buffer):
         return {use.owner.operation for use in self.value.uses}
 
     def contribute(self, place: Sequence[Scalar], value: Any) -> None:
-        tracer = current()
         if not self.is_gathering:
             raise error(
                 f"the reducer `{self.name}` is updated before T.reducer_init, or after T.finalize_reducer"
             )
-        operands = [
-            tracer.value(conversions.cast(value, self.dtype)),
-            self.partial.handle(),
-            *tracer.values(place),
-        ]
-        attributes = {"combiner": enum_attribute("combiner", self.combiner)}
-        tracer.effect("tile.atomic", operands, [tracer.scalar_type(self.dtype)], attributes)
+        atomics.update(self.combiner, self.partial, place, value, {})
 
     def write(self, place: Sequence[Any], value: Any, **atomicity: Any) -> None:
         """While gathering, `r[i] = r[i] + v` contributes `v`."""
