@@ -52,6 +52,10 @@ def Tile_Dialect : Dialect {
     | `tile.version` | module | the version of this format, now 1 |
     | `tile.target` | module | the GPU that the passes compile for |
     | `tile.options` | module | a dictionary of the options that are not at their defaults |
+    | `tile.sources` | module | the author's C++, for `tile.call_extern` |
+    | `tile.compile_flags` | module | the options of the C++ compiler, with absolute paths |
+    | `tile.headers` | module | the text of each of the author's headers, by its absolute path |
+    | `tile.declarations` | module | the PTX of the variables and functions that a `tile.inlined_call` names |
     | `tile.last_pass` | module | the pass after which `tile-opt --emit` goes on |
     | `tile.remarks` | kernel or launch | strings for `explain()`, on what the passes chose |
     | `tile.depth` | statement that loads a shared buffer | how many stages a manual schedule gives it |

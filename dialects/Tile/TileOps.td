@@ -19,6 +19,7 @@ def Tile_Ordered
     : MemoryEffects<[MemRead<Tile_Control>, MemWrite<Tile_Control>]>;
 
 include "Tile/BufferOps.td"
+include "Tile/ExternOps.td"
 include "Tile/LaunchOps.td"
 include "Tile/ProgramOps.td"
 include "Tile/GroupOps.td"

@@ -113,6 +113,13 @@ static bool isStringArray(Attribute value) {
   return array && llvm::all_of(array, llvm::IsaPred<StringAttr>);
 }
 
+static bool isStringDictionary(Attribute value) {
+  auto entries = dyn_cast<DictionaryAttr>(value);
+  return entries && llvm::all_of(entries, [](NamedAttribute entry) {
+           return isa<StringAttr>(entry.getValue());
+         });
+}
+
 namespace {
 /// An attribute that the dialect puts on ops; TileBase.td gives its meaning.
 struct DiscardableAttribute {
@@ -125,8 +132,13 @@ struct DiscardableAttribute {
 } // namespace
 
 static constexpr DiscardableAttribute kDiscardableAttributes[] = {
+    {"tile.compile_flags", "an array of strings", isStringArray,
+     "builtin.module"},
+    {"tile.declarations", "a string", isOneOf<StringAttr>, "builtin.module"},
     {"tile.depth", "a non-negative integer", isCount},
     {"tile.eviction", "an eviction policy", isOneOf<EvictionAttr>},
+    {"tile.headers", "a dictionary of strings", isStringDictionary,
+     "builtin.module"},
     {"tile.last_pass", "a string", isOneOf<StringAttr>},
     {"tile.name", "a string", isOneOf<StringAttr>},
     {"tile.options", "a dictionary", isOneOf<DictionaryAttr>},
@@ -135,6 +147,7 @@ static constexpr DiscardableAttribute kDiscardableAttributes[] = {
     {"tile.remarks", "an array of strings", isStringArray},
     {"tile.shape", "an array of i64", isOneOf<DenseI64ArrayAttr>,
      "memref.view"},
+    {"tile.sources", "an array of strings", isStringArray, "builtin.module"},
     {"tile.stage_bytes", "a non-negative integer", isCount, "memref.view"},
     {"tile.stated_layout", "a layout or a string",
      isOneOf<DistributedAttr, SwizzledAttr, MappedAttr, StringAttr>},
