@@ -48,6 +48,7 @@ def Tile_Dialect : Dialect {
     | `tile.outputs` | program | the arguments that a call allocates and returns |
     | `tile.pass_configs` | program | a dictionary of the author's compiler options |
     | `tile.unroll`, `tile.vectorize` | `scf.for` | the author asked for this |
+    | `tile.async` | `tile.store` | the author awaits it, so if it only moves an element to shared memory, it may become a `tile.async_copy` |
     | `tile.stated_layout` | allocation, parallel loop or copy | the layout that the author asked for, or the reason why it has no attribute |
     | `tile.version` | module | the version of this format, now 1 |
     | `tile.target` | module | the GPU that the passes compile for |
