@@ -109,13 +109,15 @@ def Tile_ArriveOp : Tile_Op<"arrive", [Tile_Ordered]> {
 def Tile_ArriveAfterLoadsOp : Tile_Op<"arrive_after_loads", [Tile_Ordered]> {
   let summary = "Arrives once the thread's asynchronous loads so far have finished";
   let description = [{
-    The thread goes on at once.
+    The thread goes on at once. With `uncounted` it is no arrival, and the current
+    phase only waits for the loads.
 
     ```mlir
     tile.arrive_after_loads %mbarriers[%i]
     ```
   }];
-  let arguments = (ins Tile_MBarriersType:$barriers, I32:$index);
+  let arguments = (ins Tile_MBarriersType:$barriers, I32:$index,
+                       UnitAttr:$uncounted);
   let assemblyFormat = "$barriers `[` $index `]` attr-dict";
 }
 
@@ -158,9 +160,12 @@ def Tile_WaitOp : Tile_Op<"wait", [Tile_Ordered]> {
   let assemblyFormat = "$barriers `[` $index `]` `parity` $parity attr-dict";
 }
 
-def Tile_BulkFetchOp : Tile_Op<"bulk_fetch", [
-    Tile_Ordered, AllShapesMatch<["source", "target"]>,
-    AllElementTypesMatch<["source", "target"]>]> {
+def Tile_SwizzleBytes : ConfinedAttr<I64Attr, [AttrConstraint<
+    CPred<[{::llvm::is_contained<int64_t>({0, 32, 64, 128},
+                                 ::llvm::cast<::mlir::IntegerAttr>($_self).getInt())}]>,
+    "that is 0, 32, 64 or 128">]>;
+
+def Tile_BulkFetchOp : Tile_Op<"bulk_fetch", [Tile_Ordered]> {
   let summary = "Starts a copy that a barrier's current phase then waits for";
   let description = [{
     The lowest of the threads that reach it starts the copy, or with
@@ -172,6 +177,13 @@ def Tile_BulkFetchOp : Tile_Op<"bulk_fetch", [
     all run the op, and the lowest copies for them all, to the same buffer and
     barrier in each. Any other block copies for itself.
 
+    The op adds its bytes to the phase, unless they are already `expected`.
+
+    The two sides have one shape and element type, unless there is a `swizzle`.
+    The op is then a single instruction, whose box is the source. Its bytes go to
+    the address of the target's first element and on, in that swizzle, whatever
+    the buffer's shape and layout are.
+
     ```mlir
     tile.bulk_fetch %window to %shared on %mbarriers[%i]
         : memref<64x64xf16, #tile.scope<global>> to memref<64x64xf16, #tile.scope<shared>>
@@ -182,9 +194,117 @@ def Tile_BulkFetchOp : Tile_Op<"bulk_fetch", [
                        Tile_MBarriersType:$barriers, I32:$index,
                        Optional<I32>:$multicast, UnitAttr:$per_thread,
                        OptionalAttr<Tile_EvictionAttr>:$eviction,
-                       UnitAttr:$tf32);
+                       UnitAttr:$tf32, UnitAttr:$expected,
+                       OptionalAttr<Tile_SwizzleBytes>:$swizzle);
   let assemblyFormat = [{
     $source `to` $target `on` $barriers `[` $index `]`
     (`multicast` $multicast^)? attr-dict `:` type($source) `to` type($target)
   }];
+  let hasVerifier = 1;
+}
+
+//===----------------------------------------------------------------------===//
+// TMA by hand
+//===----------------------------------------------------------------------===//
+
+def Tile_TensorMapOp : Tile_Op<"tensor_map"> {
+  let summary = "The address of a TMA descriptor, for the author's own code";
+  let description = [{
+    The host encodes the descriptor, so `tensor` is a `tile.tensor` from outside
+    the kernel. `box` has an extent for each dimension, and `swizzle` counts
+    bytes. `tf32` is as on `tile.bulk_load`. Whoever has the address may read and
+    write the tensor.
+
+    ```mlir
+    %map = tile.tensor_map %tensor box [64, 64] swizzle 128
+        : memref<?x64xf16, #tile.scope<global>>
+    ```
+  }];
+  let arguments = (ins Arg<Tile_Global, "", [MemRead, MemWrite]>:$tensor,
+                       DenseI64ArrayAttr:$box, Tile_SwizzleBytes:$swizzle,
+                       UnitAttr:$tf32);
+  let results = (outs I64:$result);
+  let assemblyFormat = [{
+    $tensor `box` $box `swizzle` $swizzle attr-dict `:` type($tensor)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_PickRowsOp : Tile_Op<"pick_rows", [
+    Pure, AllElementTypesMatch<["source", "result"]>]> {
+  let summary = "Names four rows of a matrix, for TMA to gather or scatter";
+  let description = [{
+    Row `r` of the result is row `rows[r]` of the source, from `column` on. Only
+    `tile.bulk_fetch` and `tile.bulk_store` take it. Such a store is in no group
+    until a `tile.commit_group`.
+
+    ```mlir
+    %picked = tile.pick_rows %tensor[%i, %j, %m, %c1] from %c64
+        : memref<?x64xf16, #tile.scope<global>> to memref<4x64xf16, #tile.scope<global>>
+    ```
+  }];
+  let arguments = (ins Tile_Global:$source, Variadic<I32>:$rows, I32:$column);
+  let results = (outs Tile_Global:$result);
+  let assemblyFormat = [{
+    $source `[` $rows `]` `from` $column attr-dict `:` type($source) `to` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_CommitGroupOp : Tile_Op<"commit_group", [Tile_Ordered]> {
+  let summary = "Closes a group of the `gemm` or the `store` queue";
+  let description = [{
+    The group holds what the thread has started and is in no group yet. It may be
+    empty, and a `tile.await` then counts it all the same.
+
+    ```mlir
+    tile.commit_group <gemm>
+    ```
+  }];
+  let arguments = (ins Tile_QueueAttr:$queue);
+  let assemblyFormat = "$queue attr-dict";
+  let hasVerifier = 1;
+}
+
+//===----------------------------------------------------------------------===//
+// Cluster launch control
+//===----------------------------------------------------------------------===//
+
+def Tile_TryCancelOp : Tile_Op<"try_cancel", [Tile_Ordered]> {
+  let summary = "Asks to take over a cluster that has not started";
+  let description = [{
+    Each thread that runs it makes a request. The answer is the 16 bytes of
+    `target`, which count towards the barrier's current phase as they arrive;
+    the phase must expect them. With `multicast`, every block of the cluster
+    gets them, in its own buffer and barrier.
+
+    ```mlir
+    %answer = tile.alloc "answer" : memref<4xi32, #tile.scope<shared>>
+    tile.try_cancel %answer on %mbarriers[%i] : memref<4xi32, #tile.scope<shared>>
+    ```
+  }];
+  let arguments = (ins Arg<Tile_Shared, "", [MemWrite]>:$target,
+                       Tile_MBarriersType:$barriers, I32:$index,
+                       UnitAttr:$multicast);
+  let assemblyFormat = [{
+    $target `on` $barriers `[` $index `]` attr-dict `:` type($target)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_QueryCancelOp : Tile_Op<"query_cancel", [Pure]> {
+  let summary = "Decodes the answer to a `tile.try_cancel`";
+  let description = [{
+    `low` and `high` are the answer's halves. The result is 1 if a cluster was
+    cancelled, and 0 if not. With `dim`, it is that index of the cluster's first
+    block, and is undefined if none was cancelled.
+
+    ```mlir
+    %first = tile.query_cancel %bytes, %bytes {dim = 0}
+    ```
+  }];
+  let arguments = (ins I64:$low, I64:$high,
+    OptionalAttr<ConfinedAttr<I64Attr, [IntMinValue<0>, IntMaxValue<2>]>>:$dim);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$low `,` $high attr-dict";
 }

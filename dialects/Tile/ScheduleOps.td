@@ -203,6 +203,11 @@ def Tile_CommitOp : Tile_Op<"commit", [Tile_Ordered]> {
   let assemblyFormat = "attr-dict";
 }
 
+def Tile_InRegisters
+    : Tile_BufferIn<["Fragment", "Local"], "fragment or local buffer">;
+def Tile_Awaited : Tile_BufferIn<["Shared", "Fragment", "Local"],
+                                 "shared buffer, fragment or local buffer">;
+
 def Tile_AwaitOp : Tile_Op<"await", [Tile_Ordered]> {
   let summary = "Waits until at most `pending` groups of a queue are unfinished";
   let description = [{
@@ -219,7 +224,7 @@ def Tile_AwaitOp : Tile_Op<"await", [Tile_Ordered]> {
   }];
   let arguments = (ins Tile_QueueAttr:$queue,
                        ConfinedAttr<I64Attr, [IntNonNegative]>:$pending,
-                       Arg<Variadic<Tile_Tile>, "", [MemWrite]>:$buffers,
+                       Arg<Variadic<Tile_Awaited>, "", [MemWrite]>:$buffers,
                        UnitAttr:$written);
   let assemblyFormat = [{
     $queue `pending` $pending (`` `(` $buffers^ `:` type($buffers) `)`)? attr-dict
@@ -231,13 +236,13 @@ def Tile_FenceOp : Tile_Op<"fence", [Tile_Ordered]> {
   let description = [{
     TMA and asynchronous gemms do not see ordinary writes to shared
     memory until the writer has passed a fence, and then a barrier. With
-    `accumulators`, the fence is for the writes to those fragments instead.
+    `accumulators`, the fence is for the writes to those registers instead.
 
     ```mlir
     tile.fence
     ```
   }];
-  let arguments = (ins Arg<Variadic<Tile_Fragment>, "", [MemRead]>:$accumulators);
+  let arguments = (ins Arg<Variadic<Tile_InRegisters>, "", [MemRead]>:$accumulators);
   let assemblyFormat =
       "`` custom<OperandsIfAny>($accumulators, type($accumulators)) attr-dict";
 }

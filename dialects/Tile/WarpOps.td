@@ -101,6 +101,9 @@ def Tile_MmaOp : Tile_MultiplyOp<"mma"> {
     `row.col` form. f32 inputs are truncated to TF32, or with `round` rounded to
     the nearest. Integer sums wrap, unless they `saturate`.
 
+    With `metadata` it is `mma.sp`: `a` is 2:4 sparse and holds half of its
+    elements, and `selector` says which lanes' metadata counts.
+
     ```mlir
     %a = tile.alloc "a" : memref<8xf16, #tile.scope<local>>
     %b = tile.alloc "b" : memref<4xf16, #tile.scope<local>>
@@ -109,7 +112,13 @@ def Tile_MmaOp : Tile_MultiplyOp<"mma"> {
         memref<4xf16, #tile.scope<local>>, memref<4xf32, #tile.scope<local>>
     ```
   }];
-  let arguments = !con(matrices, (ins UnitAttr:$saturate, UnitAttr:$round));
+  let arguments = !con(matrices, (ins
+    Optional<I32>:$metadata, DefaultValuedOptionalAttr<I64Attr, "0">:$selector,
+    UnitAttr:$saturate, UnitAttr:$round));
+  let assemblyFormat = [{
+    $shape $a `,` $b `into` $c (`metadata` $metadata^)? attr-dict
+    `:` type($a) `,` type($b) `,` type($c)
+  }];
 }
 
 def Tile_MfmaOp : Tile_MultiplyOp<"mfma"> {
@@ -127,4 +136,117 @@ def Tile_MfmaOp : Tile_MultiplyOp<"mfma"> {
     ```
   }];
   let arguments = !con(matrices, (ins UnitAttr:$truncate));
+}
+
+//===----------------------------------------------------------------------===//
+// Lanes
+//===----------------------------------------------------------------------===//
+
+def Tile_MatchOp : Tile_Op<"match", [Tile_Ordered]> {
+  let summary = "Finds the lanes of the warp that have the same value";
+  let description = [{
+    Bit `l` of the result is set if lane `l` is in `mask` and its `value` equals
+    this lane's. With `all`, the result is 0 unless the lanes in `mask` all agree.
+
+    ```mlir
+    %peers = tile.match %i mask %m : i32
+    ```
+  }];
+  let arguments = (ins Tile_Index:$value, I32:$mask, UnitAttr:$all);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$value `mask` $mask attr-dict `:` type($value)";
+}
+
+def Tile_ActiveMaskOp : Tile_Op<"active_mask", [Tile_Ordered]> {
+  let summary = "The lanes of the warp that run this together";
+  let description = [{
+    They include this lane, and no lane that does not reach the op.
+
+    ```mlir
+    %lanes = tile.active_mask
+    ```
+  }];
+  let results = (outs I32:$result);
+  let assemblyFormat = "attr-dict";
+}
+
+def Tile_SyncLanesOp : Tile_Op<"sync_lanes", [Tile_Ordered]> {
+  let summary = "Waits for the lanes in `mask`, as a `tile.barrier` for a warp does for all";
+  let description = [{
+    ```mlir
+    tile.sync_lanes %m
+    ```
+  }];
+  let arguments = (ins I32:$mask);
+  let assemblyFormat = "$mask attr-dict";
+}
+
+def Tile_PrefetchOp : Tile_Op<"prefetch", [Tile_Ordered]> {
+  let summary = "Asks for the cache line of a tensor's element";
+  let description = [{
+    The element is the first of `source`, and the line goes to the cache of that
+    `level`. `uniform` is for the uniform cache of level 1, and `eviction` for
+    level 2. No result depends on it, and outside the tensor it does nothing.
+
+    ```mlir
+    %element = tile.slice %tensor[%i, %j] dims [1]
+        : memref<?x64xf16, #tile.scope<global>> to memref<1xf16, #tile.scope<global>>
+    tile.prefetch %element level 2 : memref<1xf16, #tile.scope<global>>
+    ```
+  }];
+  let arguments = (ins Tile_GlobalRun:$source,
+    ConfinedAttr<I64Attr, [IntMinValue<1>, IntMaxValue<2>]>:$level,
+    UnitAttr:$uniform, OptionalAttr<Tile_EvictionAttr>:$eviction);
+  let assemblyFormat = "$source `level` $level attr-dict `:` type($source)";
+}
+
+//===----------------------------------------------------------------------===//
+// Warpgroups
+//===----------------------------------------------------------------------===//
+
+def Tile_SharedAddressOp : Tile_Op<"shared_address", [Pure]> {
+  let summary = "The address in shared memory of a buffer's first element";
+  let description = [{
+    It is the address before the buffer's swizzle, as a matrix descriptor has it.
+
+    ```mlir
+    %start = tile.shared_address %shared : memref<64x64xf16, #tile.scope<shared>>
+    ```
+  }];
+  let arguments = (ins Tile_Shared:$source);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$source attr-dict `:` type($source)";
+}
+
+def Tile_WgmmaOp : Tile_Op<"wgmma", [AttrSizedOperandSegments]> {
+  let summary = "Starts one `wgmma.mma_async` of a warpgroup";
+  let description = [{
+    `c += a * b`, or `c = a * b` if `keep` is false. The 128 threads run it
+    together, and `c` has each one's elements of a tile with 64 rows, in PTX's
+    order. `a` is 16 bytes of registers, or else `a_matrix` is its descriptor, as
+    `b_matrix` is B's. `buffers` hold all that the descriptors may describe. A
+    transposed operand is MN-major.
+
+    It joins the next `tile.commit_group` of the `gemm` queue, and is complete at
+    the `tile.await` that covers that. `chained` is as on `tile.gemm`.
+
+    ```mlir
+    %c = tile.alloc "c" : memref<32xf32, #tile.scope<local>>
+    tile.wgmma f16 matrix %bytes, f16 matrix %bytes into %c keep %true
+        in (%shared : memref<64x64xf16, #tile.scope<shared>>) : memref<32xf32, #tile.scope<local>>
+    ```
+  }];
+  let arguments = (ins TypeAttr:$a_type, TypeAttr:$b_type,
+                       Arg<Optional<Tile_LocalRun>, "", [MemRead]>:$a,
+                       Optional<I64>:$a_matrix, I64:$b_matrix,
+                       Arg<Tile_LocalRun, "", [MemRead, MemWrite]>:$c, I1:$keep,
+                       Arg<Variadic<Tile_Shared>, "", [MemRead]>:$buffers,
+                       UnitAttr:$transpose_a, UnitAttr:$transpose_b,
+                       UnitAttr:$chained);
+  let assemblyFormat = [{
+    $a_type (`registers` $a^ `:` type($a))? (`matrix` $a_matrix^)? `,`
+    $b_type `matrix` $b_matrix `into` $c `keep` $keep
+    `in` ` ` `(` $buffers `:` type($buffers) `)` attr-dict `:` type($c)
+  }];
+  let hasVerifier = 1;
 }

@@ -29,13 +29,14 @@ static LogicalResult verifyPerThread(Operation *op) {
 
 /// The `lanes` hold each element of the three matrices once.
 template <typename Op>
-static LogicalResult verifyMatrices(Op op, int64_t lanes) {
+static LogicalResult verifyMatrices(Op op, int64_t lanes,
+                                    bool isSparse = false) {
   ArrayRef<int64_t> shape = op.getShape();
   if (llvm::any_of(shape, [](int64_t each) { return each < 1 || each > 256; }))
     return op.emitOpError("needs extents from 1 to 256");
   int64_t m = shape[0], n = shape[1], k = shape[2];
   std::tuple<StringRef, MemRefType, int64_t> matrices[] = {
-      {"a", op.getA().getType(), m * k},
+      {"a", op.getA().getType(), isSparse ? m * k / 2 : m * k},
       {"b", op.getB().getType(), k * n},
       {"c", op.getC().getType(), m * n}};
   for (auto [name, type, elements] : matrices)
@@ -57,6 +58,10 @@ LogicalResult LoadMatricesOp::verify() {
       failed(verifyPerThread(*this)));
 }
 
-LogicalResult MmaOp::verify() { return verifyMatrices(*this, 32); }
+LogicalResult MmaOp::verify() {
+  if (getSelector() > (getMetadata() ? 3 : 0))
+    return emitOpError("has no sparsity selector ") << getSelector();
+  return verifyMatrices(*this, 32, bool(getMetadata()));
+}
 
 LogicalResult MfmaOp::verify() { return verifyMatrices(*this, 64); }
