@@ -132,13 +132,10 @@ struct DiscardableAttribute {
 } // namespace
 
 static constexpr DiscardableAttribute kDiscardableAttributes[] = {
-<<<<<<< ours
+    {"tile.async", "a unit", isOneOf<UnitAttr>, "tile.store"},
     {"tile.compile_flags", "an array of strings", isStringArray,
      "builtin.module"},
     {"tile.declarations", "a string", isOneOf<StringAttr>, "builtin.module"},
-=======
-    {"tile.async", "a unit", isOneOf<UnitAttr>, "tile.store"},
->>>>>>> theirs
     {"tile.depth", "a non-negative integer", isCount},
     {"tile.eviction", "an eviction policy", isOneOf<EvictionAttr>},
     {"tile.headers", "a dictionary of strings", isStringDictionary,
