@@ -7,10 +7,14 @@ from collections.abc import Callable
 import ml_dtypes
 import numpy as np
 
+from tilec.sim.arithmetic import exact
 from tilec.sim.arithmetic.values import BFLOAT16, Type, Value
 
 E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)
 E2M1 = np.dtype(ml_dtypes.float4_e2m1fn)
+
+#: No time is modelled. The clock only moves on by this much whenever it is read.
+CYCLES_PER_READING = 1000
 
 _Binary = Callable[[Value, Value], Value]
 
@@ -82,17 +86,34 @@ def _halves(x: Value) -> tuple[Value, Value]:
 
 
 def fused_multiply_add(a: Value, b: Value, c: Value) -> Value:
-    """`a * b + c`, rounded once. For f64 it is first rounded to a C `long double`."""
+    """`a * b + c`, rounded once."""
     if a.dtype == np.float64:
-        (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
-        product = a.astype(np.longdouble) * b
-        lost = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
-        return np.where(abs(lost) > 0, product + c + lost, product + c).astype(np.float64)[()]
+        return _fused_in_f64(a, b, c)
     product, addend = a.astype(np.float64) * b.astype(np.float64), c.astype(np.float64)
     total = product + addend
+    rounded = round_to(total, a.dtype)
+    # A second rounding matters only from a tie, which has zeros for its last 28 bits.
+    if not ((total.view(np.int64) & (1 << 28) - 1 == 0) & (rounded != total)).any():
+        return rounded
     part = total - product
     error = (product - (total - part)) + (addend - part)
     return round_to(_make_odd(total, error), a.dtype)
+
+
+def _fused_in_f64(a: Value, b: Value, c: Value) -> Value:
+    """In `long double`, and again with fractions where that is too close to a tie."""
+    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
+    product = a.astype(np.longdouble) * b
+    lost = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
+    close = np.where(abs(lost) > 0, product + c + lost, product + c)
+    result, slack = np.array(close, np.float64), close * 2.0**-61
+    is_doubtful = np.isfinite(close) & (
+        (close - slack).astype(np.float64) != (close + slack).astype(np.float64)
+    )
+    if is_doubtful.any():
+        operands = (np.broadcast_to(each, result.shape)[is_doubtful] for each in (a, b, c))
+        result[is_doubtful] = exact.compute("fma", "nearest", *operands)
+    return result[()]
 
 
 def maximum(a: Value, b: Value) -> Value:
@@ -105,14 +126,14 @@ def minimum(a: Value, b: Value) -> Value:
     return np.where(a == b, np.where(np.signbit(a), a, b), np.minimum(a, b))[()]
 
 
-def _preferring_numbers(quick: _Binary, exact: _Binary) -> _Binary:
+def _preferring_numbers(quick: _Binary, careful: _Binary) -> _Binary:
     """NumPy's `quick` may choose either zero, and a signalling NaN over a number."""
 
     def choose(a: Value, b: Value) -> Value:
         result = quick(a, b)
         if (abs(result) > 0).all():
             return result
-        return np.where(np.isnan(a), b, np.where(np.isnan(b), a, exact(a, b)))[()]
+        return np.where(np.isnan(a), b, np.where(np.isnan(b), a, careful(a, b)))[()]
 
     return choose
 
@@ -130,6 +151,8 @@ _COMBINERS: dict[str, _Binary] = {
     "or": np.bitwise_or,
     "xor": np.bitwise_xor,
     "exchange": lambda old, new: new,
+    "increment": lambda old, limit: np.where(old >= limit, 0, old + 1),
+    "decrement": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
 }
 _FLOAT_COMBINERS = _COMBINERS | {"max": maximum_number, "min": minimum_number}
 
@@ -144,6 +167,11 @@ def combiner(name: str, type: Type) -> _Binary:
     if type.is_unsigned:
         return lambda a, b: type.from_bits(function(type.unsigned(a), type.unsigned(b)))
     return lambda a, b: type.from_bits(function(a, b))
+
+
+def swap(old: Value, new: Value, expected: Value) -> Value:
+    """What a compare-and-swap leaves."""
+    return np.where(old == expected, new, old)
 
 
 def turns(keys: np.ndarray) -> list[np.ndarray]:

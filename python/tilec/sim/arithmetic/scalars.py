@@ -1,7 +1,8 @@
-"""The `arith` and `math` ops, for both the simulator and the reference interpreter."""
+"""The scalar ops, for both the simulator and the reference interpreter."""
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 import re
@@ -13,7 +14,7 @@ import numpy as np
 
 from tilec._mlir import ir
 from tilec.errors import InternalError, SimulationError
-from tilec.sim.arithmetic import numbers
+from tilec.sim.arithmetic import exact, numbers, special
 from tilec.sim.arithmetic.values import Type, Value, attribute, choose, type_of
 
 Function = Callable[..., Value]
@@ -237,10 +238,11 @@ def _exact(op: ir.Operation) -> Function:
     return _EXACT[op.name]
 
 
-@function(*_TRANSCENDENTAL)
+@function(*_TRANSCENDENTAL, "tile.libdevice")
 def _transcendental(op: ir.Operation) -> Function:
     # Going through f64 gives the same f32 on every host, whatever its vector library.
-    compute, dtype = _TRANSCENDENTAL[op.name], type_of(op.result).dtype
+    compute = _TRANSCENDENTAL.get(op.name) or special.function(attribute(op, "function"))
+    dtype = type_of(op.result).dtype
     return lambda *operands: compute(*[x.astype(np.float64) for x in operands]).astype(dtype)[()]
 
 
@@ -279,6 +281,18 @@ def _to_float(op: ir.Operation) -> Function:
     source, dtype = type_of(op.operands[0]), type_of(op.result).dtype
     read = source.signed if op.name == "arith.sitofp" else source.unsigned
     return lambda value: numbers.round_to(read(value), dtype)
+
+
+@function("tile.rounded")
+def _rounded(op: ir.Operation) -> Function:
+    return functools.partial(exact.compute, attribute(op, "function"), attribute(op, "rounding"))
+
+
+@function("tile.rounded_cast")
+def _rounded_cast(op: ir.Operation) -> Function:
+    read = type_of(op.operands[0]).unsigned if "is_unsigned" in op.attributes else identity
+    rounding, dtype = attribute(op, "rounding"), type_of(op.result).dtype
+    return lambda value: exact.convert(read(value), dtype, rounding)
 
 
 @function("arith.fptosi", "arith.fptoui")

@@ -257,6 +257,8 @@ _ATOMIC_COMBINERS = {
     12: ("sub", False),
     13: ("max", False),
     14: ("min", False),
+    15: ("increment", True),
+    16: ("decrement", True),
     19: ("max_nan", False),
     20: ("min_nan", False),
 }
@@ -280,15 +282,12 @@ def _compare_and_swap(builder: Builder, op: ir.Operation) -> None:
     pointer, *operands = op.operands
     (expected, new), result = builder.slots(operands), builder.define(op.result)
 
-    def swap(old: Value, expected: Value, new: Value) -> Value:
-        return np.where(old == expected, new, old)
-
     def add_flag(strand: Strand) -> None:
         old = strand.values[result]
         strand.values[result] = old, old == strand.values[expected]
 
     place = pointer_place(builder, pointer)
-    _emit_atomic(builder, op, place, type_of(operands[0]), result, swap, [expected, new])
+    _emit_atomic(builder, op, place, type_of(operands[0]), result, numbers.swap, [new, expected])
     builder.emit(add_flag)
 
 

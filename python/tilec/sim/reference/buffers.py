@@ -60,13 +60,16 @@ class Buffer:
         nibbles, is_inside = self._locate(indices, "writes", values.shape)
         self._put(nibbles, np.broadcast_to(values, is_inside.shape)[is_inside])
 
-    def update(self, indices: Sequence[Value], values: np.ndarray, combine: Callable[..., Value]) -> Value:
+    def update(
+        self, indices: Sequence[Value], values: np.ndarray, combine: Callable[..., Value], *others: np.ndarray
+    ) -> Value:
         """Combines each of `values` into its element, one after another, and returns what each found."""
         nibbles, is_inside = self._locate(indices, "updates", values.shape)
-        operands, found = values[is_inside], np.empty(len(nibbles), self.type.dtype)
+        operands = [each[is_inside] for each in (values, *others)]
+        found = np.empty(len(nibbles), self.type.dtype)
         for turn in turns(nibbles):
             found[turn] = self._get(nibbles[turn])
-            self._put(nibbles[turn], combine(found[turn], operands[turn]))
+            self._put(nibbles[turn], combine(found[turn], *(each[turn] for each in operands)))
         old = np.zeros_like(values)
         old[is_inside] = found
         return old

@@ -128,7 +128,9 @@ class _Watcher:
         buffer, (tensor, *views) = operands[at], self._views[node.operands[at]]
         rank, is_element = len(buffer.sizes), node.name in _ELEMENT_OPS
         dims = range(rank) if buffer.dims is None else buffer.dims
-        starts = buffer.slice(operands[at + 1 :] if is_element else [np.int64(0)] * len(dims), ()).origin
+        starts = buffer.slice(
+            operands[at + 1 :][: len(dims)] if is_element else [np.int64(0)] * len(dims), ()
+        ).origin
         stops, loads = [start + 1 for start in starts], [self._loaded(node.operands[at])] * rank
         for position, dim in enumerate(dims):
             if is_element:

@@ -18,6 +18,7 @@ _WORDS = {
     **_BITWISE,
     **{"xchg": "exch.b", "add": "add.u", "fadd": "add.f"},
     **{"max": "max.s", "min": "min.s", "umax": "max.u", "umin": "min.u"},
+    **{"uinc_wrap": "inc.u", "udec_wrap": "dec.u"},
 }
 _REGISTERS = {16: "h", 32: "r", 64: "l"}
 
