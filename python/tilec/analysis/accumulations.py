@@ -11,7 +11,7 @@ from tilec.ir.walk import LOOPS, enclosing, users
 
 _CASTS = ("extf", "truncf", "extsi", "extui", "trunci")
 _COMBINERS = {
-    **dict.fromkeys(("addf", "addi", "subf", "subi"), "add"),
+    **dict.fromkeys(("addf", "addi", "subf", "subi", "fma"), "add"),
     **dict.fromkeys(("maxnumf", "maxsi", "maxui"), "max"),
     **dict.fromkeys(("minnumf", "minsi", "minui"), "min"),
     **{f"{name}i": name for name in ("and", "or", "xor")},
@@ -33,7 +33,7 @@ def accumulation_from(load: ir.OpView, indices: Indices) -> Accumulation | None:
     if is_narrow_float(element) or element.width < 8:
         return None
     while len(following := users(value)) == 1 and [*following[0].operands].count(value) == 1:
-        op, name = following[0], following[0].name.removeprefix("arith.")
+        op, name = following[0], following[0].name.removeprefix("arith.").removeprefix("math.")
         if name == "tile.store":
             is_plain = "order" not in load.attributes and "order" not in op.attributes
             is_once = enclosing(op, *LOOPS) == enclosing(load, *LOOPS)
@@ -50,6 +50,8 @@ def accumulation_from(load: ir.OpView, indices: Indices) -> Accumulation | None:
 def _combines_as_stored(op: ir.OpView, old: ir.Value, element: ir.Type, indices: Indices) -> bool:
     """Whether `op` does to `old` what its combiner does to a value of type `element`."""
     name = op.name.removeprefix("arith.")
+    if name == "math.fma":
+        return bool(op.operands[2] == old)
     if name.startswith("sub"):
         return bool(op.lhs == old)
     if not name.startswith(("max", "min")) or isinstance(element, ir.FloatType):

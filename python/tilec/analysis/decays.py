@@ -3,6 +3,9 @@
     largest = max(previous, ...)
     decay = exp2(previous * scale - largest * scale)
 
+The fma there keeps the first product's rounding error, which could overflow `exp2` only from 2³¹ on. The
+terms of the sum have the same error, and are then lost in any order.
+
 Such values pass through fragments, so the proof follows each load back to the store that it sees.
 """
 
@@ -43,18 +46,28 @@ class Decays:
 
     def _is_never_positive(self, value: ir.Value) -> bool:
         difference = self._unscaled(value)[0].value
-        if not is_produced_by(difference, "arith.subf"):
+        if is_produced_by(difference, "arith.subf"):
+            (small, a), (large, b) = map(self._unscaled, difference.owner.operands)
+        elif is_produced_by(difference, "math.fma") and is_produced_by(difference.owner.c, "arith.negf"):
+            if (product := self._unscaled_product(difference.owner.a, difference.owner.b)) is None:
+                return False
+            (small, a), (large, b) = product, self._unscaled(difference.owner.c.owner.operand)
+        else:
             return False
-        (small, a), (large, b) = map(self._unscaled, difference.owner.operands)
         return a == b and small in bottom_up(large, self._floors)
 
     def _unscaled(self, value: ir.Value) -> tuple[_Term, tuple[float, ...]]:
         """`value` as a term, and the positive constants that multiply it."""
         term = self._term(value)
-        if is_produced_by(term.value, "arith.mulf") and 0 < _number(term.value.owner.rhs) < math.inf:
-            inner, factors = self._unscaled(term.value.owner.lhs)
-            return inner, (*factors, _number(term.value.owner.rhs))
-        return term, ()
+        is_product = is_produced_by(term.value, "arith.mulf")
+        return (is_product and self._unscaled_product(*term.value.owner.operands)) or (term, ())
+
+    def _unscaled_product(self, a: ir.Value, b: ir.Value) -> tuple[_Term, tuple[float, ...]] | None:
+        for value, factor in ((a, _number(b)), (b, _number(a))):
+            if 0 < factor < math.inf:
+                inner, factors = self._unscaled(value)
+                return inner, (*factors, factor)
+        return None
 
     def _floors(self, term: _Term) -> list[_Term]:
         """Terms that `term` is never less than."""

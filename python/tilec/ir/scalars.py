@@ -6,7 +6,8 @@ Types here may be unsigned, as a buffer's element type is. The values never are.
 from __future__ import annotations
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import arith, tile
+from tilec._mlir.dialects import arith, math, tile
+from tilec.ir.walk import is_produced_by
 
 
 def signless(type: ir.Type) -> ir.Type:
@@ -148,8 +149,22 @@ def combine(combiner: str, a: ir.Value, b: ir.Value, type: ir.Type) -> ir.Value:
     return ir.Operation.create(f"arith.{names[combiner]}", [a.type], [a, b]).result
 
 
+def multiply_add(a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
+    """`a * b + c`, which for floats is rounded once."""
+    return math.fma(a, b, c) if isinstance(c.type, ir.FloatType) else arith.addi(c, arith.muli(a, b))
+
+
+def accumulate(combiner: str, total: ir.Value, term: ir.Value, type: ir.Type) -> ir.Value:
+    """As `combine`, for a sum whose order the language leaves open. There a product is fused."""
+    if combiner == "add" and is_produced_by(term, "arith.mulf"):
+        return math.fma(*term.owner.operands, total)
+    return combine(combiner, total, term, type)
+
+
 def identity(combiner: str, type: ir.Type) -> ir.Value:
     """The value that `combiner` leaves every other unchanged by."""
+    if combiner == "add" and isinstance(type, ir.FloatType):
+        return constant(-0.0, type)
     if combiner in ("add", "or", "xor", "and"):
         return constant(-1 if combiner == "and" else 0, type)
     is_max = combiner.startswith("max")

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import operator
 from dataclasses import dataclass
 
 from tilec.layout.distributed import Distributed
@@ -47,3 +49,38 @@ class Exchange:
     def lane_in_group(self, thread: Index) -> Index:
         """0 in exactly one of the lanes that shuffle with each other, and positive in the rest."""
         return sum((thread // bit % 2 for bit in self.lane_bits), Index())
+
+
+@dataclass(frozen=True)
+class PairwiseExchange:
+    """Combines neighbours, then neighbouring pairs, and so on, wherever the layout has put them.
+
+    Each of `levels` halves the number of values: it is the bit in which the lanes of two neighbours differ,
+    or 0 if a thread holds both. If threads still hold different values after that, all the `groups` of them
+    meet in shared memory.
+    """
+
+    levels: tuple[int, ...]
+    groups: int
+
+    @classmethod
+    def plan(cls, layout: Distributed, dim: int, warp_size: int) -> PairwiseExchange:
+        axes = layout.axes()
+        assert axes is not None
+        weights = [*itertools.accumulate((axis.radix for axis in axes[0]), operator.mul, initial=1)]
+        digits = [*zip(axes[0], weights, strict=False), *((axis, 0) for axis in axes[1])]
+        along = sorted((axis.step, axis.radix, weight) for axis, weight in digits if axis.dim == dim)
+        levels: list[int] = []
+        for number, (_, radix, weight) in enumerate(along):
+            while radix % 2 == 0 and (weight == 0 or warp_size % (2 * weight) == 0):
+                levels.append(weight)
+                weight, radix = weight * 2, radix // 2
+            if radix > 1 and any(weight for _, _, weight in along[number:]):
+                return cls(tuple(levels), layout.padded[dim] >> len(levels))
+            if radix > 1:
+                break
+        return cls(tuple(levels), 1)
+
+    def lane_in_group(self, thread: Index) -> Index:
+        """As for `Exchange`."""
+        return sum((thread // bit % 2 for bit in self.levels if bit), Index())

@@ -6,7 +6,7 @@ from tilec._mlir import ir
 from tilec.passes.expand.kernel import Frame, Kernel, rule
 
 
-@rule("arith.addf", "arith.subf", "arith.mulf")
+@rule("arith.addf", "arith.subf", "arith.mulf", "arith.negf", "math.fma")
 def _in_pairs(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
     builder, attributes = kernel.builder, dict(op.attributes.items())
     size = 2 if op.result.type.width == 16 and len(frames) % 2 == 0 else 1

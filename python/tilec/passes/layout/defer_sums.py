@@ -16,6 +16,7 @@ from tilec.analysis.accesses import accesses
 from tilec.analysis.dataflow import inputs_of
 from tilec.analysis.decays import Decays
 from tilec.analysis.indices import Indices
+from tilec.analysis.reductions import is_pairwise
 from tilec.analysis.views import accessors, base_of, label_of, overwrites, statements_using
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, enum_case, scope_of
@@ -70,7 +71,7 @@ def _is_exchanged_sum(reduce: ir.OpView) -> bool:
     source, target = (distributed_layout(each.owner) for each in (reduce.source, reduce.target))
     assert source is not None and target is not None
     is_wide_sum = enum_case(reduce.combiner) == "add" and reduce.target.type.element_type.width >= 32
-    return is_wide_sum and target.copies > source.copies == 1
+    return is_wide_sum and not is_pairwise(reduce) and target.copies > source.copies == 1
 
 
 def _fragments_that_hold_parts(reduce: ir.OpView, loop: ir.OpView) -> list[ir.Value]:
@@ -89,12 +90,12 @@ def _fragments_that_hold_parts(reduce: ir.OpView, loop: ir.OpView) -> list[ir.Va
         op = producer(value)
         if op is None or op.name == "arith.constant":
             return constant_value(value) == 0
-        if op.name == "arith.mulf":
-            return any(
-                is_linear(a) and not loads_of_parts([b]) and decays.is_finite(b)
-                for a, b in ([*op.operands], [*op.operands][::-1])
+        if op.name in ("arith.mulf", "math.fma"):
+            x, y, *addend = op.operands
+            return all(map(is_linear, addend)) and any(
+                is_linear(a) and not loads_of_parts([b]) and decays.is_finite(b) for a, b in ((x, y), (y, x))
             )
-        if op.name in ("arith.addf", "arith.subf", "arith.addi"):
+        if op.name in ("arith.addf", "arith.subf", "arith.negf", "arith.addi"):
             return all(map(is_linear, op.operands))
         return op.name == "tile.load" and op.buffer in parts and not loads_of_parts([*op.indices])
 

@@ -22,6 +22,7 @@ from tilec.analysis import ownership
 from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses, is_plain_addition
 from tilec.analysis.indices import Indices
 from tilec.analysis.moves import move_into
+from tilec.analysis.reductions import exchange_of
 from tilec.analysis.replicas import needs_one_thread_each
 from tilec.analysis.uniformity import Uniformity
 from tilec.analysis.views import (
@@ -44,7 +45,6 @@ from tilec.ir.walk import (
 )
 from tilec.layout.coalesced import coalesced
 from tilec.layout.distributed import Distributed
-from tilec.layout.reduction import Exchange
 from tilec.layout.shared import CHUNK_BYTES
 from tilec.passes.layout.localize_accesses import copy_with_layout, localize_accesses
 from tilec.passes.rewiring import temporary
@@ -247,7 +247,7 @@ def _fit_reduction(reduce: ir.OpView, warp_size: int) -> None:
                 copy_with_layout(target, reduce.target, result)
             with build.after(reduce):
                 copy_with_layout(reduce.target, target, wanted)
-        if (groups := Exchange.plan(layout, dim, warp_size).groups) > 1:
+        if (groups := exchange_of(reduce, warp_size).groups) > 1:
             size = math.prod(result.padded) * groups
             scratch = build.alloc(label_of(target), [size], target.type.element_type, SHARED)
             ir.Operation.create(reduce.name, [], [*reduce.operands, scratch], dict(reduce.attributes.items()))

@@ -13,7 +13,7 @@ from tilec.analysis.updates import ONE_LANE, Lanes, UpdatePlan, Updates
 from tilec.analysis.views import base_of, label_of, loop_shape
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, SHARED, enum_attribute, scope_of
-from tilec.ir.scalars import constant, constant_value, i32, identity, is_sum_below
+from tilec.ir.scalars import constant_value, i32, identity, is_sum_below
 from tilec.ir.walk import block_of, body, statements, terminator, thread_count, walk
 from tilec.layout.index import Index, guard
 from tilec.passes.expand.builder import Builder
@@ -86,10 +86,7 @@ def _make_atomic(update: Accumulation, loop: ir.OpView) -> None:
             tile.CopyOp(staged, fragment)
         redirect(loop, fragment, staged)
     with build.before(load):
-        is_sum = update.combiner == "add"
-        load.result.replace_all_uses_with(
-            constant(-0.0, element) if is_sum else identity(update.combiner, element)
-        )
+        load.result.replace_all_uses_with(identity(update.combiner, element))
     with build.before(store):
         combiner = enum_attribute("combiner", update.combiner)
         tile.AtomicOp(combiner, store.value, store.buffer, store.indices, among="device")
