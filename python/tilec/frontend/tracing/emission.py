@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith
 from tilec.dtypes import dtype
-from tilec.frontend.expressions import conversions, folding, ranges
+from tilec.frontend.expressions import conversions, folding, fusion, ranges
 from tilec.frontend.expressions.values import (
     BOOL,
     FLOAT32,
@@ -124,6 +124,8 @@ class Emitter:
     def _operation(self, node: Operation) -> ir.Value:
         if (simpler := _expand(node)) is not None:
             return self.value(simpler)
+        if (fma := fusion.fused(node)) is not None and self._builder.enclosing(Kind.KERNEL):
+            return self.value(fma)
         if node.name == "choose":
             return self._choose(node)
         name = node.name.removesuffix(APPROXIMATE)
@@ -137,7 +139,9 @@ class Emitter:
             self._builder.erasable += _ops_between(operands[0], value, {})
             return value
         attributes = {"fastmath": ir.Attribute.parse("#arith.fastmath<afn>")} if name != node.name else {}
-        if name in folding.COMPARISONS:
+        if (brace := name.find("{")) >= 0:
+            name, attributes = name[:brace], {x.name: x.attr for x in ir.DictAttr.parse(name[brace:])}
+        elif name in folding.COMPARISONS:
             name, attributes["predicate"] = _comparison(name, source)
         elif name in _OPS:
             name = f"arith.{_OPS[name][0 if source.is_float else 1 if source.kind == 'int' else 2]}"
@@ -214,6 +218,8 @@ def _expand(node: Operation) -> Scalar | None:
     type = operands[0].dtype
     if name in ("cast", "wrap", "bitcast", "select", "choose"):
         return None
+    if name == "rounded":
+        return operands[0]
     if _is_narrow_float(type) or (type.is_float and type.bits == 16 and _needs_float32(name)):
         wide = [conversions.cast(operand, FLOAT32) for operand in operands]
         return conversions.cast(Operation(name, BOOL if node.dtype == BOOL else FLOAT32, *wide), node.dtype)
@@ -226,4 +232,4 @@ def _expand(node: Operation) -> Scalar | None:
 
 
 def _needs_float32(name: str) -> bool:
-    return name.startswith("math.") or name in ("floordiv", "floormod", "truncmod")
+    return (name.startswith("math.") and name != "math.fma") or name in ("floordiv", "floormod", "truncmod")
