@@ -61,7 +61,11 @@ def Tile_PointerToIntOp : Tile_Op<"pointer_to_int", [Pure]> {
 def Tile_AllocOp : Tile_Op<"alloc"> {
   let summary = "Allocates a buffer of a block or of a thread";
   let description = [{
-    The shape is static and the contents are not initialised. Passes add the
+    The shape is static, except that a shared buffer may have `sizes` from the
+    host: one for each `?`, or how much it uses of its one static dimension. It
+    then follows all the others in memory.
+
+    The contents are not initialised. Passes add the
     attributes: `layout`; `stages`, the number of copies, which `tile.slot`
     chooses among; and `offset`, the position in shared memory in bytes, or in
     tensor memory in columns. There, the last two dimensions are a multiple of 64
@@ -79,7 +83,7 @@ def Tile_AllocOp : Tile_Op<"alloc"> {
     ```
   }];
   let arguments = (ins
-    StrAttr:$label,
+    StrAttr:$label, Variadic<I32>:$sizes,
     OptionalAttr<AnyAttrOf<[Tile_DistributedAttr, Tile_SwizzledAttr,
                             Tile_MappedAttr]>>:$layout,
     OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$stages,
@@ -89,7 +93,8 @@ def Tile_AllocOp : Tile_Op<"alloc"> {
   let results = (outs Res<Tile_BufferIn<["Shared", "Fragment", "Local", "Tmem"],
                                         "buffer outside global memory">,
                           "", [MemAlloc]>:$result);
-  let assemblyFormat = "$label attr-dict `:` type($result)";
+  let assemblyFormat =
+      "$label (`sizes` ` ` `[` $sizes^ `]`)? attr-dict `:` type($result)";
   let hasVerifier = 1;
 }
 

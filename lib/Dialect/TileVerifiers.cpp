@@ -42,9 +42,17 @@ static bool fitsTensorMemory(MemRefType type) {
 }
 
 LogicalResult AllocOp::verify() {
+  Scope scope = scopeOf(getResult());
+  if (size_t count = getSizes().size()) {
+    bool isBounded = getType().getRank() == 1 && count == 1;
+    if (scope != Scope::Shared || getLayout() || getStages() ||
+        (count != getType().getNumDynamicDims() && !isBounded))
+      return emitOpError("can have sizes only in plain shared memory, one for "
+                         "each dynamic dimension");
+    return success();
+  }
   if (failed(verifyStatic(*this, getResult())))
     return failure();
-  Scope scope = scopeOf(getResult());
   if (scope != Scope::Shared && scope != Scope::Tmem &&
       (getStages() || getOffset()))
     return emitOpError("can have stages or an offset only in shared or tensor "

@@ -63,7 +63,7 @@ def replace_uses(old: ir.Value, new: ir.Value, within: ir.OpView) -> None:
 
 
 def alloc(label: str, shape: Sequence[int], element: ir.Type, scope: str) -> ir.Value:
-    return tile.AllocOp(buffer_type(shape, element, scope), label).result
+    return tile.AllocOp(buffer_type(shape, element, scope), label, []).result
 
 
 def sliced(
