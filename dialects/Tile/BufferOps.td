@@ -237,8 +237,12 @@ def Tile_StoreOp : Tile_Op<"store", [Tile_ElementOf<"value", "buffer">]> {
   let hasVerifier = 1;
 }
 
-def Tile_AtomicOp : Tile_Op<"atomic", [Tile_ElementOf<"value", "buffer">,
-                                       Tile_ElementOf<"result", "buffer">]> {
+def Tile_AtomicOp : Tile_Op<"atomic", [
+    AttrSizedOperandSegments, Tile_ElementOf<"value", "buffer">,
+    Tile_ElementOf<"result", "buffer">,
+    PredOpTrait<"only an exchange expects a value, of the element's type", CPred<[{
+      !getExpected() || (getCombiner() == Combiner::Exchange &&
+                         getExpected().getType() == getValue().getType())}]>>]> {
   let summary = "Combines a value into one element, atomically";
   let description = [{
     The result is the element's old value. The order is relaxed by default. In a
@@ -249,6 +253,8 @@ def Tile_AtomicOp : Tile_Op<"atomic", [Tile_ElementOf<"value", "buffer">,
     of the `system`: other GPUs and the host too. The default is `system`, except
     in scratch memory and for a relaxed addition of floats with no use.
 
+    An exchange with an `expected` value is a compare-and-swap.
+
     ```mlir
     %old = tile.atomic <add> %half, %tensor[%i, %j] : memref<?x64xf16, #tile.scope<global>>
     ```
@@ -258,11 +264,13 @@ def Tile_AtomicOp : Tile_Op<"atomic", [Tile_ElementOf<"value", "buffer">,
                                          "global, shared or local buffer">,
                            "", [MemRead, MemWrite]>:$buffer,
                        Variadic<Tile_Index>:$indices,
+                       Optional<AnySignlessInteger>:$expected,
                        OptionalAttr<Tile_OrderAttr>:$order,
                        OptionalAttr<Tile_AmongAttr>:$among);
   let results = (outs Tile_Scalar:$result);
   let assemblyFormat = [{
     $combiner $value `,` $buffer `` custom<Indices>($indices, type($indices))
+    (`if` $expected^ `:` type($expected))?
     attr-dict `:` type($buffer)
   }];
   let hasVerifier = 1;

@@ -54,17 +54,17 @@ def _scaled(rows: np.ndarray, scales: np.ndarray) -> np.ndarray:
 
 
 def reduce(op: ir.Operation, source: Buffer, target: Buffer) -> None:
-    """Combines in pairs, which loses less than a running total would."""
+    """Combines neighbours, then neighbouring pairs, and so on, as the language does for a short sum."""
     type = target.type
     combine = numbers.combiner(enum_case(op.attributes["combiner"]), type)
     terms = np.moveaxis(_read(source, op.operands[0], type), attribute(op, "dim"), 0)
     if "absolute" in op.attributes and not type.is_unsigned:
         terms = abs(terms) if type.is_float else type.from_bits(abs(terms))
-    if "accumulate" in op.attributes:
-        terms = np.concatenate([terms, _read(target, op.operands[1], type)[None]])
     while len(terms) > 1:
-        half = len(terms) // 2
-        terms = np.concatenate([combine(terms[:half], terms[half : 2 * half]), terms[2 * half :]])
+        paired = len(terms) // 2 * 2
+        terms = np.concatenate([combine(terms[:paired:2], terms[1:paired:2]), terms[paired:]])
+    if "accumulate" in op.attributes:
+        terms = combine(_read(target, op.operands[1], type)[None], terms)
     _write(target, op.operands[1], terms[0])
 
 
