@@ -22,7 +22,7 @@ from tilec.ir.buffers import (
     storage_bits,
 )
 from tilec.ir.layouts import distributed_layout, set_distributed_layout, set_panel_bytes, shared_layout
-from tilec.ir.scalars import combine, constant, i32
+from tilec.ir.scalars import constant, i32, multiply_add
 from tilec.ir.walk import walk
 from tilec.layout.distributed import Distributed
 from tilec.layout.shared import CHUNK_BYTES, Swizzle
@@ -147,7 +147,6 @@ def _multiply_by_elements(gemm: ir.OpView) -> None:
             k = loop.induction_variable
             a = build.load(gemm.a, [k, row] if transposed[0] else [row, k], wide)
             b = build.load(gemm.b, [column, k] if transposed[1] else [k, column], wide)
-            product = (arith.mulf if is_float else arith.muli)(a, b)
-            tile.StoreOp(combine("add", build.load(total, []), product, wide), total, [])
+            tile.StoreOp(multiply_add(a, b, build.load(total, [])), total, [])
         tile.StoreOp(build.load(total, [], stored), gemm.c, [row, column])
     gemm.erase()
