@@ -16,7 +16,7 @@ from tilec.dtypes import dtype
 from tilec.errors import UnsupportedError
 from tilec.ir.buffers import EVICTION, FRAGMENT, LOCAL, enum_case, scope_of
 from tilec.ir.context import source_line
-from tilec.ir.scalars import combine, is_narrow_float, is_unsigned
+from tilec.ir.scalars import accumulate, is_narrow_float, is_unsigned
 from tilec.ir.walk import body, enclosing, statements, users, walk
 from tilec.layout.index import ALWAYS, Guard, Index, guard
 from tilec.passes.expand import vectors
@@ -27,7 +27,10 @@ from tilec.passes.expand.registers import Registers, from_storage, storage_type,
 
 _ORDERINGS = {"relaxed": "monotonic"}
 _FLOAT_ATOMICS = {"add": "fadd", "max": "fmax", "min": "fmin", "max_nan": "fmaximum", "min_nan": "fminimum"}
-_INTEGER_ATOMICS = {"add": "add", "max": "max", "min": "min", "and": "_and", "or": "_or", "xor": "_xor"}
+_INTEGER_ATOMICS = {
+    **{"add": "add", "max": "max", "min": "min", "and": "_and", "or": "_or", "xor": "_xor"},
+    **{"increment": "uinc_wrap", "decrement": "udec_wrap"},
+}
 
 
 @rule("tile.tensor", *VIEWS)
@@ -233,11 +236,13 @@ def _atomic(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
     if scope_of(op.buffer) != LOCAL:
         _bind_each(op, frames, [_access_atomically(kernel, op, frame) for frame in frames])
         return
+    if op.expected is not None or enum_case(op.combiner) in ("increment", "decrement"):
+        raise UnsupportedError("this atomic needs global or shared memory", source_line(op.location))
     registers = Registers(kernel, locate_element(op, kernel.indices), storage_type(element))
     for frame in frames:
         old, value = registers.load(frame), frame.value(op.value)
         with kernel.builder.when(frame.guard(first_copy_only(op))):
-            registers.store(frame, combine(enum_case(op.combiner), old, value, element))
+            registers.store(frame, accumulate(enum_case(op.combiner), old, value, element))
         frame.bind(op.result, old)
 
 
@@ -280,6 +285,8 @@ def _access_atomically(kernel: Kernel, op: ir.OpView, frame: Frame) -> ir.Value:
     }
     padding = _padding(kernel, location, element)
     value = None if op.name == "tile.load" else to_storage(builder, frame.value(op.value))
+    is_swap = op.name == "tile.atomic" and op.expected is not None
+    expected = to_storage(builder, frame.value(op.expected)) if is_swap else None
     array, offset = memory.array(frame), memory.offset(frame)
 
     def access() -> list[ir.Value]:
@@ -299,7 +306,12 @@ def _access_atomically(kernel: Kernel, op: ir.OpView, frame: Frame) -> ir.Value:
         if order not in ("relaxed", "acquire"):
             llvm.FenceOp(fence, syncscope=options["syncscope"])
         relaxed = options | {"ordering": llvm.AtomicOrdering.monotonic}
-        old = llvm.AtomicRMWOp(llvm.AtomicBinOp[name], address, value, **relaxed).result
+        if expected is None:
+            old = llvm.AtomicRMWOp(llvm.AtomicBinOp[name], address, value, **relaxed).result
+        else:
+            orders = [relaxed.pop("ordering")] * 2
+            swap = llvm.AtomicCmpXchgOp(address, expected, value, *orders, **relaxed)
+            old = llvm.extractvalue(value.type, swap.result, [0])
         if order not in ("relaxed", "release"):
             llvm.FenceOp(llvm.AtomicOrdering.acq_rel, syncscope=options["syncscope"])
         return [old]

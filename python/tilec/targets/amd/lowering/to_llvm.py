@@ -36,8 +36,6 @@ def lower_calls(module: ir.OpView, settings: Settings) -> None:
         if "syncscope" in op.attributes:
             scope = op.attributes["syncscope"].value
             op.attributes["syncscope"] = ir.StringAttr.get(_SCOPES.get(scope, scope))
-    for op in walk(module, "arith.addf", "arith.subf", "arith.mulf"):
-        op.attributes["fastmath"] = ir.Attribute.parse("#arith.fastmath<contract>")
     for op in walk(module, "arith.divf", *_APPROXIMATIONS):
         may_approximate = settings.options.fast_math or "afn" in str(op.attributes.get("fastmath"))
         if may_approximate and isinstance(op.result.type, ir.F32Type):

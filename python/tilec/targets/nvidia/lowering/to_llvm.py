@@ -65,13 +65,11 @@ _APPROXIMATIONS = approximations(
     sqrt="sqrt.approx.ftz",
     rsqrt="rsqrt.approx.ftz",
 )
-_FUSABLE = ("arith.addf", "arith.subf", "arith.mulf")
 _TO_INTEGER = {"arith.fptosi": "s", "arith.fptoui": "u"}
 _OPS = (
     *_TO_INTEGER,
     *_LIBDEVICE,
     *_APPROXIMATIONS,
-    *_FUSABLE,
     "arith.divf",
     "tile.print",
     "tile.assert",
@@ -85,12 +83,8 @@ def lower_calls(module: ir.OpView, settings: Settings) -> None:
     """Drops the host program, and replaces the ops that need a library or an instruction by name."""
     for function in walk(module, "func.func"):
         function.erase()
-    calls, may_fuse = _Calls(module), ir.Attribute.parse("#arith.fastmath<contract>")
-    replaced = []
+    calls, replaced = _Calls(module), []
     for op in walk(module, *_OPS):
-        if op.name in _FUSABLE:
-            op.attributes["fastmath"] = may_fuse
-            continue
         with build.before(op):
             if _replace(op, calls, settings):
                 replaced.append(op)
@@ -181,7 +175,7 @@ def _instruction(name: str, operand: ir.Value) -> ir.Value:
 def _scaled(value: ir.Value, factor: ir.Value | float) -> ir.Value:
     if isinstance(factor, float):
         return value if factor == 1 else _scaled(value, constant(factor, value.type))
-    return arith.mulf(value, factor, fastmath=ir.Attribute.parse("#arith.fastmath<contract>"))
+    return arith.mulf(value, factor)
 
 
 class _Calls:
