@@ -10,6 +10,7 @@ attention-backward  against cuDNN
 mla                 against TileLang's example, if there is --tilelang
 tilelang            TileLang's examples under both compilers; needs --tilelang
 tilelang-explicit   the same for those with their own warp roles and instructions
+corpus              three production libraries' own tests and kernels, against TileLang; needs --corpus
 thread-level        a GEMM written in ldmatrix and mma.sync, against T.gemm with the same tiles
 bandwidth           RMSNorm and softmax, against PyTorch and a device copy
 launch              the host's time for one call, against PyTorch, and TileLang if it is installed
@@ -38,8 +39,10 @@ from amd_suite import amd_loops
 from autotune_suite import autotune
 from checks import WrongResult
 from compile_suite import compile_time
+from corpus_libraries import LIBRARIES
+from corpus_suite import corpus
 from launch_suite import launch
-from options import Options
+from options import Corpus, Options
 from scaling_suite import scaling
 from thread_suite import thread_level
 
@@ -56,6 +59,7 @@ GPU_SUITES = {
     "mla": attention_suites.mla,
     "tilelang": tilelang_suite.tilelang,
     "tilelang-explicit": tilelang_suite.tilelang_explicit,
+    "corpus": corpus,
     "thread-level": thread_level,
     "bandwidth": small_suites.bandwidth,
     "launch": launch,
@@ -77,9 +81,22 @@ def main() -> int:
     parser.add_argument(
         "--tilelang", type=Path, metavar="EXAMPLES", help="the examples/ of a TileLang checkout"
     )
+    group = parser.add_argument_group("corpus")
+    group.add_argument(
+        "--corpus", type=Path, metavar="CHECKOUTS", help="the folder of the libraries' checkouts"
+    )
+    group.add_argument("--sample", type=int, default=1, help="sample N has other tests, N times as many")
+    group.add_argument("--untimed", action="store_true", help="only run the tests")
+    group.add_argument("--resume", action="store_true", help="keep the last run's passes")
     arguments = parser.parse_args()
-    if min(arguments.rounds, arguments.length) < 1:
-        parser.error("--rounds and --length must be at least 1")
+    if min(arguments.rounds, arguments.length, arguments.sample) < 1:
+        parser.error("--rounds, --length and --sample must be at least 1")
+    checkouts = arguments.corpus
+    if "corpus" in arguments.suites and not (
+        checkouts and any((checkouts / name).is_dir() for name in LIBRARIES)
+    ):
+        wanted = ", ".join(f"{each.repository} at {each.commit}" for each in LIBRARIES.values())
+        parser.error(f"the corpus suite needs --corpus, a folder with checkouts of {wanted}")
     if any(name.startswith("tilelang") for name in arguments.suites) and arguments.tilelang is None:
         parser.error("the tilelang suites need --tilelang")
     if arguments.tilelang and not (arguments.tilelang / "gemm").is_dir():
@@ -91,7 +108,12 @@ def main() -> int:
         parser.error(f"PyTorch sees no GPU, which is needed for: {', '.join(needy)}")
 
     print(f"{gpu or 'No GPU'}, PyTorch {torch.__version__}")
-    options = Options(arguments.rounds, arguments.tilelang, arguments.length)
+    options = Options(
+        arguments.rounds,
+        arguments.tilelang,
+        arguments.length,
+        checkouts and Corpus(checkouts, arguments.sample, not arguments.untimed, arguments.resume),
+    )
     reports, failures = {}, {}
     for name in arguments.suites:
         try:

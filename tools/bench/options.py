@@ -7,6 +7,19 @@ from pathlib import Path
 
 
 @dataclass(frozen=True)
+class Corpus:
+    #: Has a folder for each library.
+    checkouts: Path
+    sample: int
+    is_timed: bool
+    resumes: bool
+
+    def folder(self, compiler: str) -> Path:
+        """Where a compiler's results are kept."""
+        return self.checkouts.resolve() / "results" / f"{compiler}-{self.sample}"
+
+
+@dataclass(frozen=True)
 class Options:
     #: The turns that each contender gets.
     rounds: int
@@ -14,3 +27,4 @@ class Options:
     tilelang_examples: Path | None
     #: What the steps of every kernel in `scaling` are multiplied by.
     length: int
+    corpus: Corpus | None
