@@ -35,7 +35,7 @@ def overlap(a: Access, b: Access) -> bool:
     """Whether the two buffers share bytes that different warps touch, once shared memory is allocated."""
     if a.base == b.base and "band" in a.base.owner.attributes:
         return False
-    if a.scope != SHARED or b.scope != SHARED:
+    if a.scope != SHARED or b.scope != SHARED or a.base.owner.sizes or b.base.owner.sizes:
         return a.may_alias(b.base)
     starts = [integer_attribute(access.base.owner, "offset") for access in (a, b)]
     return starts[0] < starts[1] + size_bytes(b.base) and starts[1] < starts[0] + size_bytes(a.base)

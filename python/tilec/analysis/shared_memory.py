@@ -31,6 +31,7 @@ from tilec.layout.shared import round_up
 MBARRIER_BYTES = 8
 #: A slot of a channel has two barriers: one for "full" and one for "free".
 CHANNEL_SLOT_BYTES = 2 * MBARRIER_BYTES
+DYNAMIC_ALIGNMENT_BYTES = 128
 #: A buffer up to this size shares no bytes, since the barriers would cost more than the room is worth.
 _PRIVATE_BYTES = 512
 
@@ -48,7 +49,13 @@ class Placement:
 
 
 def shared_buffers(kernel: ir.OpView) -> list[ir.Value]:
-    return [op.result for op in walk(kernel, "tile.alloc") if scope_of(op.result) == SHARED]
+    """Those of fixed size, which passes may swizzle, stage and overlay."""
+    return [op.result for op in walk(kernel, "tile.alloc") if scope_of(op.result) == SHARED and not op.sizes]
+
+
+def dynamic_buffers(kernel: ir.OpView) -> list[ir.Value]:
+    """The shared buffers of run-time size. They follow all else in memory, and share no bytes."""
+    return [op.result for op in walk(kernel, "tile.alloc") if op.sizes]
 
 
 def size_bytes(buffer: ir.Value) -> int:

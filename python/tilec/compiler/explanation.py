@@ -17,24 +17,30 @@ def explain(module: ir.Module, assemblies: Mapping[str, Any], remarks: Mapping[s
     """Describes a module in the `gpu` stage, given each kernel's machine code and LLVM's remarks by name."""
     functions = {op.attributes["sym_name"].value: op for op in walk(module.operation, "llvm.func")}
     lines = []
+    launches: dict[str, list[ir.OpView]] = {}
     for launch in walk(module.operation, "tile.launch"):
-        name = launch.kernel.value
+        launches.setdefault(launch.kernel.value, []).append(launch)
+    for name, own in launches.items():
         lines.append(f"{name} for {target_of(module)}")
         lines += (
-            f"  {line}" for line in _describe(backend_of(module), launch, functions[name], assemblies[name])
+            f"  {line}" for line in _describe(backend_of(module), own, functions[name], assemblies[name])
         )
         lines += (f"  {remark}" for remark in remarks[name])
     return "\n".join(lines)
 
 
-def _describe(backend: Backend[Any], launch: ir.OpView, function: ir.OpView, assembly: Any) -> Iterator[str]:
+def _describe(
+    backend: Backend[Any], launches: Sequence[ir.OpView], function: ir.OpView, assembly: Any
+) -> Iterator[str]:
+    """A kernel's launches differ only in their shared memory, where that has a run-time size."""
+    launch, amounts = launches[0], [str(integer_attribute(each, "shared_bytes")) for each in launches]
     threads = backend.describe_threads(function, integer_attribute(launch, "threads"))
     yield f"threads: {threads}{', persistent' if 'persistent' in launch.attributes else ''}"
     if launch.cluster is not None:
         yield f"cluster: {' x '.join(map(str, launch.cluster))} blocks"
     if launch.dependent:
         yield "it may start before the previous kernel ends"
-    yield f"shared memory: {integer_attribute(launch, 'shared_bytes')} bytes"
+    yield f"shared memory: {' or '.join(amounts)} bytes"
     yield from backend.describe_resources(function, assembly)
     names = map(_instruction, walk(function, "llvm.call_intrinsic", *backend.counted))
     counts = Counter(backend.counted[name] for name in names if name in backend.counted)

@@ -21,6 +21,7 @@ from tilec.passes.normalize.bind_waits import bind_waits
 from tilec.passes.normalize.check_instructions import check_instructions
 from tilec.passes.normalize.check_uniformity import check_uniformity
 from tilec.passes.normalize.decompose import decompose
+from tilec.passes.normalize.flatten_dynamic_shared import flatten_dynamic_shared
 from tilec.passes.normalize.fold_conditions import fold_conditions
 from tilec.passes.normalize.form_groups import form_groups
 from tilec.passes.normalize.hoist_tensors import hoist_tensors
@@ -52,6 +53,11 @@ def _pipeline(own: TargetPasses) -> Sequence[Pass]:
         # Verify.
         CHECK_PROGRAM,
         # Normalize. Groups come early, because later passes ask how many threads run an op.
+        kernel_pass(
+            "flatten-dynamic-shared",
+            flatten_dynamic_shared,
+            "give shared buffers of run-time size one dimension",
+        ),
         kernel_pass(
             "apply-schedules", apply_schedules, "reorder and skew the loops that have a manual schedule"
         ),

@@ -62,10 +62,11 @@ def _overlapped(module: ir.OpView) -> Faults:
 
 
 def _allocated(module: ir.OpView) -> Faults:
-    """everything in shared or tensor memory has an offset, and every kernel has a size"""
+    """everything of fixed size in shared or tensor memory has an offset, and every kernel has a size"""
     for op in walk(module, "tile.kernel", "tile.alloc", "tile.channel", "tile.mbarriers"):
         needed = "shared_bytes" if op.name == "tile.kernel" else "offset"
-        if needed not in op.attributes and (op.name != "tile.alloc" or scope_of(op.result) in (SHARED, TMEM)):
+        is_placed = op.name != "tile.alloc" or (scope_of(op.result) in (SHARED, TMEM) and not op.sizes)
+        if is_placed and needed not in op.attributes:
             yield op, f"has no `{needed}`"
 
 

@@ -89,7 +89,7 @@ def _render(lowered: Lowered, target: str, sample: Callable[[], Sample]) -> str:
         _Kernel(
             site.kernel, site.where, summarize(explanation, f"{site.kernel} for {target}", site.where, places)
         )
-        for site in lowered.host.sites
+        for site in {each.kernel: each for each in lowered.host.sites}.values()
     ]
     if "scheduled" in modules:
         _read_schedules(kernels, modules["scheduled"], target)

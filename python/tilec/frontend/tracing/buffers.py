@@ -27,7 +27,7 @@ from tilec.frontend.expressions.values import INT64, Load, Reference, Scalar, Va
 from tilec.frontend.source import error
 from tilec.frontend.tracing.builder import Kind
 from tilec.frontend.tracing.tracer import current
-from tilec.ir.buffers import GLOBAL, LOCAL, TMEM, buffer_type
+from tilec.ir.buffers import GLOBAL, LOCAL, SHARED, TMEM, buffer_type
 
 # A slice is also a vector value, up to this length.
 _MOST_LANES = 64
@@ -70,6 +70,11 @@ class Buffer:
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+    @property
+    def is_dynamic(self) -> bool:
+        """Whether it is a shared buffer of run-time size, which only loops over its elements can copy."""
+        return self.space == SHARED and not all(isinstance(size, int) for size in self.sizes)
 
     def scope(self) -> str:
         """The memory's name in the language."""
@@ -163,7 +168,7 @@ class Buffer:
     def _places(self, keys: Sequence[Any]) -> list[list[Scalar]]:
         indices = [self._index(key, dim) for dim, key in enumerate(keys)]
         for index, key, size in zip(indices, keys, self.shape, strict=True):
-            if self.space != GLOBAL and _is_outside(index, size):
+            if self.space != GLOBAL and _is_outside(index, ranges.bounds(size)[1]):
                 raise error(
                     f"index {key} is outside `{self.name}`, which has shape {format_shape(self.shape)}; "
                     "indices count from 0"
@@ -286,7 +291,9 @@ class Region:
         origin = [checks.integer(index, "an index") for index in self.origin]
         for dim, (start, size) in enumerate(zip(origin, buffer.sizes, strict=True)):
             least, greatest = ranges.bounds(start)
-            if buffer.space != GLOBAL and (greatest < 0 or least + self.extents[dim] > size):
+            if buffer.space != GLOBAL and (
+                greatest < 0 or least + self.extents[dim] > ranges.bounds(size)[1]
+            ):
                 raise error(f"{self} at {format_shape(origin)} leaves {buffer}")
         is_at_start = all(ranges.bounds(index) == (0, 0) for index in origin)
         if is_at_start and same_shape(shape, buffer.sizes):
@@ -309,10 +316,11 @@ class Region:
         lanes = [self.buffer.read(place) for place in self.lanes()]
         return Vector(lanes) if len(lanes) > 1 else lanes[0]
 
-    def __getitem__(self, *_: Any) -> NoReturn:
-        raise error(f"{self} cannot be indexed again; index `{self.name}` itself")
+    def __getitem__(self, key: Any) -> Any:
+        raise error(f"{self} cannot be indexed again; index `{self.name}` itself, or T.reshape the slice")
 
-    __setitem__ = __getitem__
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self[key]
 
     def _refuse(self, *_: Any) -> NoReturn:
         self.buffer._refuse()
@@ -321,6 +329,23 @@ class Region:
 
     def __repr__(self) -> str:
         return f"a {format_shape(self.extents)} region of `{self.name}`"
+
+
+class Window(Region):
+    """A reshaped slice of a tensor: the trailing dimensions of `buffer`, at fixed indices in the others."""
+
+    @property
+    def shape(self) -> tuple[Extent, ...]:
+        return self.buffer.shape[len(self.indexed_dims) :]
+
+    def _key(self, key: Any) -> tuple[Any, ...]:
+        return *self.origin[: len(self.indexed_dims)], *(key if isinstance(key, (tuple, list)) else [key])
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.buffer[self._key(key)]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.buffer[self._key(key)] = value
 
 
 def as_region(operand: Any, what: str, allows_tmem: bool = False) -> Region:
@@ -354,12 +379,16 @@ def allocate(buffer: Buffer, at: ir.InsertionPoint | None = None, is_kernel_wide
     """Shared buffers and fragments are always kernel-wide, wherever they are declared."""
     tracer = current()
     tracer.require_kernel("an allocation")
-    if not all(isinstance(size, int) and size > 0 for size in buffer.sizes):
+    fixed = [size for size in buffer.sizes if isinstance(size, int)]
+    dynamic = [size for size in buffer.sizes if not isinstance(size, int)]
+    is_shared = buffer.space == SHARED
+    if min(fixed, default=1) <= 0 or not all(is_shared and tracer.is_known_on_host(x) for x in dynamic):
+        when = "before the kernel starts" if is_shared else "while tracing"
         raise error(
-            f"the sizes of a {buffer.space} buffer must be positive and known while tracing, "
+            f"the sizes of a {buffer.space} buffer must be positive and known {when}, "
             f"but are {format_shape(buffer.shape)}; use a tile of fixed size, and loop over tiles"
         )
-    if math.prod(buffer.sizes) > 2**31 - 1:
+    if math.prod(fixed) > 2**31 - 1:
         raise error(
             f"a {buffer.space} buffer of shape {format_shape(buffer.shape)} is too large for any GPU; "
             "use a smaller tile, and loop over tiles"
@@ -368,7 +397,10 @@ def allocate(buffer: Buffer, at: ir.InsertionPoint | None = None, is_kernel_wide
         buffer.home = tracer.enclosing(Kind.KERNEL) or tracer.scope
         at = tracer.before(buffer.home)
     type = buffer.memref(buffer.sizes)
-    buffer.value = tracer.create("tile.alloc", [], [type], {"label": buffer.name}, at=at).result
+    sizes = (
+        tracer.on_host(lambda: tracer.values([arithmetic.saturated(x) for x in dynamic])) if dynamic else []
+    )
+    buffer.value = tracer.create("tile.alloc", sizes, [type], {"label": buffer.name}, at=at).result
     return buffer
 
 

@@ -13,7 +13,7 @@ from tilec import limits
 from tilec._mlir import ir
 from tilec.dtypes import dtype
 from tilec.errors import SourceLine
-from tilec.frontend.expressions.values import Load, Result, Scalar, Storage, leaves
+from tilec.frontend.expressions.values import Constant, Load, Result, Scalar, Storage, Symbol, leaves
 from tilec.frontend.source import error, user_line
 from tilec.frontend.tracing.builder import Builder, Kind, Scope
 from tilec.frontend.tracing.emission import Emitter
@@ -147,6 +147,9 @@ class Tracer(Builder):
         conditions = (scope.condition for scope in self.scope.outward() if scope.condition is not None)
         thread = self.kernel.thread if self.kernel else None
         return any(leaf is thread for condition in conditions for leaf in leaves(condition))
+
+    def is_known_on_host(self, node: Scalar) -> bool:
+        return all(isinstance(x, (Constant, Symbol)) or x in self.program.values for x in leaves(node))
 
     def on_host(self, build: Callable[[], Any]) -> Any:
         return self.within(self.program, build)

@@ -8,13 +8,14 @@ from typing import Any
 
 from tilec.frontend import program
 from tilec.frontend.activation import Unevaluated
+from tilec.frontend.expressions import conversions
 from tilec.frontend.expressions.values import Load, Operation, Symbol, Value, as_dtype
 from tilec.frontend.program import Macro, Program, Ref
 from tilec.frontend.source import error
 from tilec.frontend.tracing import buffers
 from tilec.frontend.tracing.signature import tensor_type
 from tilec.frontend.tracing.tracer import current
-from tilec.language.core.memory import make_tensor
+from tilec.language.core.views import make_tensor
 
 __all__ = [
     "Buffer", "FragmentBuffer", "LocalBuffer", "PrimExpr", "PrimFunc", "Ref", "SharedBuffer", "StridedTensor",
@@ -44,8 +45,23 @@ class _TensorAnnotation(type):
     """Makes `T.Tensor(...)` and `T.Tensor[...]` give a `TensorType`."""
 
     def __call__(
-        cls, shape: Any, dtype: Any = "float32", data: Any = None, strides: Any = None, scope: Any = None
+        cls,
+        shape: Any,
+        dtype: Any = "float32",
+        data: Any = None,
+        strides: Any = None,
+        scope: Any = None,
+        *,
+        elem_offset: Any = None,
+        align: Any = None,
+        offset_factor: Any = None,
     ) -> Any:
+        if isinstance(strides, str):
+            strides = None  # Newer releases of TileLang have `scope` in that place.
+        if elem_offset is not None and conversions.truth(elem_offset == 0) is not True:
+            if not isinstance(data, buffers.Pointer):
+                raise error("`elem_offset` needs the `data` of a buffer; pass a parameter's slice instead")
+            data = data.advanced(elem_offset * as_dtype(dtype).bits // data.buffer.dtype.bits)
         if isinstance(dtype, (int, Value)):
             raise error("a tensor's sizes are one argument; write T.Tensor((m, n), dtype)")
         return (
@@ -56,13 +72,18 @@ class _TensorAnnotation(type):
         is_shape = not isinstance(key, tuple) or all(isinstance(x, (int, Value)) for x in key)
         return cls(key) if is_shape else cls(*key)
 
+    def from_ptr(cls, pointer_var: Any, shape: Any, dtype: Any = "float32", strides: Any = None) -> Any:
+        return make_tensor(pointer_var, shape, dtype, strides)
+
     def __instancecheck__(cls, instance: object) -> bool:
         return isinstance(instance, buffers.Buffer)
 
 
 class _StridedAnnotation(_TensorAnnotation):
-    def __call__(cls, shape: Any, strides: Any, dtype: Any = "float32") -> Any:  # type: ignore[override]
-        return tensor_type(shape, dtype, strides)
+    def __call__(
+        cls, shape: Any, strides: Any, dtype: Any = "float32", scope: Any = None, *, data: Any = None
+    ) -> Any:  # type: ignore[override]
+        return super().__call__(shape, dtype, data, strides)
 
 
 class Tensor(metaclass=_TensorAnnotation):

@@ -1,22 +1,22 @@
-"""Allocates buffers in each memory space, and views a buffer with another shape or dtype."""
+"""Allocates buffers in each memory space."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from tilec._mlir import ir
-from tilec.frontend.expressions import arithmetic, checks, conversions, messages
-from tilec.frontend.expressions.shapes import as_shape, format_shape, product, row_major_strides, same_shape
+from tilec.frontend.expressions import arithmetic, conversions
+from tilec.frontend.expressions.shapes import as_shape, product
 from tilec.frontend.expressions.values import INT64, Reference, as_dtype
 from tilec.frontend.source import error, unsupported
-from tilec.frontend.tracing.buffers import Buffer, Pointer, new_buffer, new_tensor
-from tilec.frontend.tracing.signature import Address, tensor_type
+from tilec.frontend.tracing.buffers import Buffer, new_buffer, new_tensor
 from tilec.frontend.tracing.tracer import current
-from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL, SHARED, TMEM
+from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL, SHARED
+from tilec.language.core.views import make_tensor, view  # noqa: F401
 
 __all__ = [
     "alloc_buffer", "alloc_fragment", "alloc_global", "alloc_local", "alloc_shared", "alloc_var",
-    "make_tensor", "make_tensor_from_addr", "reshape", "view",
+    "decl_buffer", "sblock_alloc_buffer",
 ]  # fmt: skip
 
 _SPACES = {
@@ -29,12 +29,27 @@ _SPACES = {
 }
 
 
-def alloc_buffer(shape: Any, dtype: Any = "float32", *, scope: str = "global") -> Buffer:
+def alloc_buffer(
+    shape: Any, dtype: Any = "float32", *, scope: str = "global", annotations: Any = None
+) -> Buffer:
+    """A buffer in the memory that `scope` names."""
     if isinstance(dtype, int):
         raise error("a buffer's sizes are one argument; write T.alloc_shared((m, n), dtype), or likewise")
     if scope not in _SPACES:
         raise unsupported(f"the scope {scope!r} is not supported; the scopes are {', '.join(_SPACES)}")
     return _scratch(shape, dtype) if scope == "global" else new_buffer(shape, dtype, _SPACES[scope])
+
+
+sblock_alloc_buffer = alloc_buffer
+
+
+def decl_buffer(
+    shape: Any, dtype: Any = "float32", data: Any = None, strides: Any = None, *, scope: str = "global"
+) -> Any:
+    """A view of what `data` points to, or without that a new buffer."""
+    return (
+        alloc_buffer(shape, dtype, scope=scope) if data is None else make_tensor(data, shape, dtype, strides)
+    )
 
 
 def alloc_shared(shape: Any, dtype: Any, scope: str = "shared.dyn") -> Buffer:
@@ -80,61 +95,3 @@ def alloc_var(dtype: Any, *arguments: Any, scope: str = "local.var", init: Any =
     variable = Reference(new_buffer((), dtype, LOCAL))
     variable.store(values[0] if values else 0)
     return variable
-
-
-def make_tensor(ptr: Any, shape: Any, dtype: Any = "float32", strides: Any = None) -> Buffer:
-    """The tensor at a `T.ptr` parameter, or at an address that the kernel computed."""
-    tracer, type = current(), tensor_type(shape, dtype, strides)
-    if isinstance(ptr, Address):
-        base = ptr.argument.value
-    elif isinstance(ptr, Pointer):
-        if not same_shape(ptr.indices, [0] * len(ptr.indices)):
-            raise unsupported(f"a tensor must start where `{ptr.buffer.name}` does; slice that one instead")
-        if ptr.buffer.space != GLOBAL:
-            return view(ptr.buffer, shape, dtype)
-        base = ptr.buffer.base
-    elif (address := checks.integer(ptr, "an address")).dtype == INT64:
-        base = tracer.value(address)
-    else:
-        raise error(f"an address has 64 bits, but got {messages.describe(ptr)}")
-    return new_tensor(base, type.shape, type.dtype, type.given_strides, None)
-
-
-make_tensor_from_addr = make_tensor
-
-
-def reshape(src: Buffer, shape: Any) -> Buffer:
-    return view(src, shape)
-
-
-def view(src: Buffer, shape: Any = None, dtype: Any = None) -> Buffer:
-    """The same bits with another shape or dtype.
-
-    With no shape, the last dimension makes up the difference.
-    """
-    if not isinstance(src, Buffer):
-        raise error(f"only a whole buffer can be viewed or reshaped, but got {src!r}")
-    if src.space == TMEM:
-        raise error(f"`{src.name}` is in tensor memory, so it cannot be viewed or reshaped; slice it instead")
-    type = src.dtype if dtype is None else as_dtype(dtype)
-    old_bits, new_bits = src.dtype.bits * src.dtype.lanes, type.bits * type.lanes
-    if shape is None and old_bits != new_bits and src.shape:
-        shape = (*src.shape[:-1], src.shape[-1] * old_bits // new_bits)
-    extents = src.shape if shape is None else as_shape(shape)
-    is_equal = conversions.truth(product([*src.shape, old_bits]) == product([*extents, new_bits]))
-    message = (
-        f"a view has as many bits as its source, but `{src.name}` is {format_shape(src.shape)} of "
-        f"{src.dtype} and the view is {format_shape(extents)} of {type}"
-    )
-    if is_equal is False:
-        raise error(message)
-    tracer, source = current(), src.handle()
-    if src.space != GLOBAL:
-        result = Buffer(extents, type, src.space)
-        result.value = tracer.create("tile.view", [source], [result.memref(result.sizes)]).result
-        return result
-    if source.owner.name == "tile.remap" or not same_shape(src.strides, row_major_strides(src.shape)):
-        raise error(f"`{src.name}` is not contiguous and row-major, so it cannot be viewed or reshaped")
-    if is_equal is not True:
-        tracer.effect("tile.assert", [tracer.value(is_equal)], [], {"message": message})
-    return new_tensor(src.base, extents, type, None, None)

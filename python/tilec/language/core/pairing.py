@@ -48,7 +48,7 @@ class Side:
         for dim in self.dims if buffer.space not in (GLOBAL, TMEM) else ():
             least, greatest = ranges.bounds(place[dim])
             inside &= (least >= 0 or place[dim] >= 0) & (
-                greatest < buffer.sizes[dim] or place[dim] < buffer.sizes[dim]
+                greatest < ranges.bounds(buffer.sizes[dim])[0] or place[dim] < buffer.sizes[dim]
             )
         for dim, offset in zip(self.dims, offsets, strict=True):
             if dim in self.limits:
@@ -58,7 +58,7 @@ class Side:
     @property
     def is_box(self) -> bool:
         """Whether a `tile.slice` can name it: its size is static, and it leaves no unchecked buffer."""
-        if not all(isinstance(extent, int) for extent in self.extents):
+        if self.region.buffer.is_dynamic or not all(isinstance(extent, int) for extent in self.extents):
             return False
         corners = [0] * len(self.dims), [extent - 1 for extent in self.extents]
         return all(self.is_inside(corner) is True for corner in corners)
@@ -151,6 +151,13 @@ def snapshot(source: Side, target: Side) -> Side:
     buffer, other = source.region.buffer, target.region.buffer
     if buffer.space == GLOBAL or base_of(buffer.handle()) != base_of(other.handle()) or not source.dims:
         return source
+    if buffer.is_dynamic:
+        kept = as_region(new_buffer(buffer.sizes, buffer.dtype.element, SHARED, buffer.name), "a copy")
+        move_elements(
+            source,
+            side := Side(dataclasses.replace(source.region, buffer=kept.buffer), source.dims, source.limits),
+        )
+        return side
     shape = [
         extent if isinstance(extent, int) else max(buffer.sizes[a], other.sizes[b])
         for extent, a, b in zip(source.extents, source.dims, target.dims, strict=True)

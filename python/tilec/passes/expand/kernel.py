@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from tilec import limits
@@ -84,8 +84,17 @@ def group_by(keys: Iterable[_Key]) -> dict[_Key, list[int]]:
 
 
 class Kernel:
-    def __init__(self, op: ir.OpView, entry: ir.Block, settings: Settings) -> None:
-        self.op, self.entry, self.settings = op, entry, settings
+    def __init__(
+        self,
+        op: ir.OpView,
+        entry: ir.Block,
+        settings: Settings,
+        starts: Mapping[int, ir.Value],
+        offsets: Mapping[ir.Value, ir.Value],
+    ) -> None:
+        """`starts` is where this launch begins in the dimensions of the grid that are split, and `offsets`
+        is where the shared buffers of run-time size are. Both hold values of the host."""
+        self.op, self.entry, self.settings, self.dynamic_offsets = op, entry, settings, offsets
         #: The group whose code is now being emitted, if any. `threads` and `thread` count within it.
         self.group: ir.OpView | None = None
         self.threads = thread_count(op)
@@ -102,7 +111,10 @@ class Kernel:
         self.thread = self.builder.variable(self.thread_id, 0, self.threads - 1)
         self.root = Frame(self, None, {self.indices.thread.source: self.thread})
         for dim, argument in enumerate(body(op).arguments):
-            self.root.bind(argument, self.instructions.block_id(dim))
+            index = self.instructions.block_id(dim)
+            if dim in starts:
+                index = self.builder.arithmetic("addi", index, self.parameter(starts[dim]))
+            self.root.bind(argument, index)
 
     @functools.cached_property
     def uniformity(self) -> Uniformity:

@@ -29,14 +29,19 @@ def shared_bytes_type(space: int) -> ir.Type:
     return ir.MemRefType.get([0], integer_type(8), memory_space=_space(space))
 
 
-def shared_array(kernel: Kernel, label: str, offset_bytes: int, count: int, element: ir.Type) -> ir.Value:
+def shared_array(
+    kernel: Kernel, label: str, offset_bytes: int | Index, count: int | Index, element: ir.Type
+) -> ir.Value:
     """A flat memref within the block's shared memory."""
 
     def emit() -> ir.Value:
-        space = kernel.instructions.shared_space
+        space, position = kernel.instructions.shared_space, kernel.builder.position
         whole = memref.GetGlobalOp(shared_bytes_type(space), SHARED_SYMBOL).result
-        type = ir.MemRefType.get([count], element, memory_space=_space(space))
-        view = memref.ViewOp(type, whole, kernel.builder.position(Index(offset_bytes)), [])
+        size, sizes = (
+            (count, []) if isinstance(count, int) else (ir.ShapedType.get_dynamic_size(), [position(count)])
+        )
+        type = ir.MemRefType.get([size], element, memory_space=_space(space))
+        view = memref.ViewOp(type, whole, position(Index.of(offset_bytes)), sizes)
         view.attributes["tile.name"] = ir.StringAttr.get(label)
         return view.result
 
@@ -87,7 +92,11 @@ class SharedMemory(Memory):
         self.alignment_bytes = self.layout.alignment_bytes
 
     def array(self, frame: Frame) -> ir.Value:
-        base = self.location.base
+        base, kernel = self.location.base, self.kernel
+        if base.owner.sizes:
+            start = kernel.builder.variable(kernel.parameter(kernel.dynamic_offsets[base]), 0, 2**31 - 1)
+            bits = frame.index(kernel.indices.exact(base.owner.sizes[0])) * self.layout.element_bits
+            return shared_array(kernel, label_of(base), start, -(-bits // self.unit.width), self.unit)
         count = size_bytes(base) * 8 // self.unit.width
         array = shared_array(
             self.kernel, label_of(base), integer_attribute(base.owner, "offset"), count, self.unit

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import llvm, memref, tile
+from tilec._mlir.dialects import llvm, memref
 from tilec.ir import build
-from tilec.ir.walk import body, integer_attribute, is_inside, parents, walk
-from tilec.passes.expand import assembly, control, elements, groups, pairs, reduce  # noqa: F401 (they register their rules)
+from tilec.ir.walk import body, is_inside, parents, walk
+from tilec.passes.expand import assembly, control, elements, groups, launches, pairs, reduce  # noqa: F401 (they register their rules)
 from tilec.passes.expand.kernel import Kernel
 from tilec.passes.expand.memory import SHARED_SYMBOL, shared_bytes_type
 from tilec.passes.settings import Settings
@@ -35,32 +35,31 @@ def expand(module: ir.OpView, settings: Settings) -> None:
 
 def _outline(op: ir.OpView, name: str, settings: Settings) -> int:
     function = llvm.LLVMFuncOp(name, _function_type([]))
-    entry = function.regions[0].blocks.append()
-    with ir.InsertionPoint(entry):
-        kernel = Kernel(op, entry, settings)
-        kernel.instructions.start()
-        kernel.run(body(op), [kernel.root])
-        kernel.instructions.stop()
-        llvm.ReturnOp()
+    with build.before(op):
+        offsets, needed_bytes = launches.place_dynamic_buffers(op, settings.target)
+        with launches.each_part(op) as part:
+            entry = function.regions[0].blocks.append()
+            with ir.InsertionPoint(entry):
+                kernel = Kernel(op, entry, settings, part.starts, offsets)
+                _fill(function, kernel)
+            threads = kernel.instructions.finish(function)
+            launches.launch(op, name, part.grid, [*kernel.parameters], threads, needed_bytes, settings.target)
+    return kernel.instructions.shared_space
+
+
+def _fill(function: ir.OpView, kernel: Kernel) -> None:
+    op, entry = kernel.op, kernel.entry
+    kernel.instructions.start()
+    kernel.run(body(op), [kernel.root])
+    kernel.instructions.stop()
+    llvm.ReturnOp()
     function.attributes["function_type"] = _function_type([argument.type for argument in entry.arguments])
-    threads = kernel.instructions.finish(function)
     if (
         first := next((each for each in kernel.indices.too_complex if is_inside(each, op)), None)
     ) is not None:
         build.remark(
             first, "this index is too long to analyse, so accesses that use it may not be vectorised"
         )
-
-    with build.before(op):
-        shared_bytes = integer_attribute(op, "shared_bytes")
-        launch = tile.LaunchOp(name, op.grid, list(kernel.parameters), threads, shared_bytes)
-    for key in ("persistent", "cooperative", "cluster", build.REMARKS):
-        if key in op.attributes:
-            launch.attributes[key] = op.attributes[key]
-    # A cooperative kernel relies on the one before it, which resets its counter, from its start.
-    if walk(op, "tile.pdl_sync") and "cooperative" not in op.attributes:
-        launch.attributes["dependent"] = ir.UnitAttr.get()
-    return kernel.instructions.shared_space
 
 
 def _function_type(parameters: list[ir.Type]) -> ir.Attribute:

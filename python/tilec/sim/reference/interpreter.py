@@ -239,9 +239,9 @@ class _Call:
         self._memory.add([Allocation("scratch", address, size_bytes)])
         return np.int64(address)
 
-    def tile_alloc(self, node: Node, frame: Frame) -> Buffer:
-        result = node.op.result
-        type, shape = type_of(result), result.type.shape
+    def tile_alloc(self, node: Node, frame: Frame, *sizes: Value) -> Buffer:
+        result, given = node.op.result, (max(int(np.max(size)), 0) for size in sizes)
+        type, shape = type_of(result), [next(given) if size < 0 else size for size in result.type.shape]
         size = -(-math.prod(shape) * element_bits(type) // 64) * 8
         address = size * np.arange(len(frame)) if scope_of(result) == LOCAL else np.int64(0)
         return dense(attribute(node.op, "label"), type, shape, Memory(address.size * size), address)
@@ -253,10 +253,10 @@ class _Call:
         return source.clip(attribute(node.op, "dim"), end)
 
     def tile_view(self, node: Node, frame: Frame, source: Buffer) -> Buffer:
-        if source.dims is not None:
-            raise InternalError("the reference interpreter cannot view a slice")
+        """A slice that is viewed is contiguous, and starts at a whole byte."""
+        start = sum(map(np.multiply, source.origin, source.strides)) * element_bits(source.type) // 8
         result = node.op.result
-        return dense(source.name, type_of(result), result.type.shape, source.memory, source.address)
+        return dense(source.name, type_of(result), result.type.shape, source.memory, source.address + start)
 
     def tile_remap(self, node: Node, frame: Frame, source: Buffer) -> Buffer:
         body, types = node.bodies[0], [type_of(x) for x in node.op.regions[0].blocks[0].arguments]
