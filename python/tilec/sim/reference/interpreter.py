@@ -62,6 +62,7 @@ class _Call:
         #: Lets the other blocks of a cooperative kernel run.
         self._pause: Pause = _run_alone
         self._member = Member((), [], 0)
+        self._clock = itertools.count(step=numbers.CYCLES_PER_READING)
 
     def run(self, body: Body, arguments: list[Value]) -> None:
         # The host code runs first, so that a failed assertion launches nothing.
@@ -276,6 +277,8 @@ class _Call:
         buffer.write(indices, value)
 
     def tile_atomic(self, node: Node, frame: Frame, value: Value, buffer: Buffer, *indices: Value) -> Value:
+        if node.op.opview.expected is not None:
+            return buffer.update(indices[:-1], frame.each(value), numbers.swap, frame.each(indices[-1]))
         combine = numbers.combiner(enum_case(node.op.attributes["combiner"]), buffer.type)
         return buffer.update(indices, frame.each(value), combine)
 
@@ -364,6 +367,9 @@ class _Call:
         """Accesses happen in order, kernels do too, and there is no cache."""
 
     tile_pdl_sync = tile_pdl_trigger = tile_cache_window = tile_memory_fence
+
+    def tile_clock(self, node: Node, frame: Frame) -> Value:
+        return np.int64(next(self._clock))
 
     def tile_has_isa(self, node: Node, frame: Frame) -> Value:
         return np.False_
