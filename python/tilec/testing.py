@@ -52,6 +52,11 @@ def requires_cdna(test: Any) -> Any:
     return _skip_unless(gpu is not None and is_amd(gpu.best_target), "a CDNA GPU")(test)
 
 
+def requires_cuda_or_cdna(test: Any) -> Any:
+    gpu = current_gpu()
+    return _skip_unless(gpu is not None and gpu.best_target is not None, "an NVIDIA or CDNA GPU")(test)
+
+
 def requires_gfx950(test: Any) -> Any:
     gpu = current_gpu()
     return _skip_unless(gpu is not None and gpu.runs("gfx950"), "a gfx950 GPU")(test)
@@ -87,7 +92,7 @@ def process_func(func: Callable[..., float], name: str | None = None, /, **argum
     return latency
 
 
-def regression(prefixes: tuple[str, ...] = ("regression_",)) -> None:
+def regression(prefixes: tuple[str, ...] = ("regression_",), verbose: bool = True) -> None:
     """Calls each function of the calling file whose name starts with one of `prefixes`."""
     for name, value in sorted(sys._getframe(1).f_globals.items()):
         if name.startswith(tuple(prefixes)) and callable(value):

@@ -217,3 +217,17 @@ def test_installing_never_hides_tilelang(environment, tmp_path):
     assert f"TileLang itself is in {tmp_path}/tilelang" in environment("-c", program).stderr
     environment("-m", "tilec.compat", "--uninstall")
     assert environment("-c", program).stdout == "the real one\n"
+
+
+def test_layouts_compose_as_tilelangs_do(installed):
+    from tilelang import layout
+
+    columns = layout.Layout((4, 8), lambda i, j: [j, i])
+    assert columns.map_linearized_forward_index([3, 5]) == 23
+    assert columns.repeat(1, 2)(3, 13) == [1, 5, 3] and columns.repeat(1, 2).get_output_shape() == [2, 8, 4]
+    assert columns.expand([3])(2, 3, 5) == [2, 5, 3]
+    assert columns.reshape([2, 16])(1, 13) == [5, 3]
+    assert layout.make_gemm_fragment_8x8().map_forward_thread([3, 5]) == 14
+    assert layout.make_gemm_fragment_8x8_transposed().map_forward_thread([3, 5]) == 21
+    everywhere = layout.make_fully_replicated_layout_fragment([4], 64)
+    assert (everywhere.get_thread_size(), everywhere.map_forward_thread([2, 9])) == (64, 9)

@@ -17,6 +17,10 @@ _OLDER_WARP_MODULES = """
     intrinsics intrinsics.macro_generator intrinsics.mfma_layout intrinsics.mfma_macro_generator
     intrinsics.mma_layout intrinsics.mma_macro_generator intrinsics.utils
 """
+_LANGUAGE_MODULES = """
+    allocate annotations atomic builtin common copy_op customize fill_op gemm_op kernel logical loop
+    math_intrinsics proxy reduce_op scan_op symbolics tile_schedule tir tir.op warp_specialize
+"""
 _HELPERS = "tilec.compat.helpers"
 _DEVICE = "tilec.compat.device"
 _TARGETS = "tilec.compat.targets"
@@ -55,7 +59,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "tilelang.layout.swizzle": (_LAYOUTS,),
     "tilelang.math": ("tilec.math",),
     "tilelang.primitives.gemm.base": (f"{_LANGUAGE}:GemmWarpPolicy",),
-    "tilelang.profiler": ("tilec.profiler",),
+    "tilelang.profiler": ("tilec.profiler", "tilec.utils.tensor"),
     "tilelang.profiler.bench": ("tilec.profiler", f"{_HELPERS}:suppress_stdout_stderr"),
     "tilelang.quantize": ("tilec.compat.quantize",),
     "tilelang.rocm.target": (_TARGETS,),
@@ -70,6 +74,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "tilelang.utils.tensor": ("tilec.utils.tensor",),
     **dict.fromkeys((f"tilelang.{each}" for each in _WARP_MODULES.split()), (_INTRINSICS,)),
     **dict.fromkeys((f"tilelang.{each}" for each in _OLDER_WARP_MODULES.split()), (_LEGACY, _INTRINSICS)),
+    **dict.fromkeys((f"tilelang.language.{each}" for each in _LANGUAGE_MODULES.split()), (_LANGUAGE,)),
     "tilelang.cuda.language": (_LANGUAGE,),
     "tilelang.rocm.language": (_LANGUAGE,),
     "tilelang.rocm.language.tir": (_LANGUAGE,),

@@ -17,6 +17,7 @@ from tilec.language.core.declarations import *
 from tilec.language.core.functions import *
 from tilec.language.core.hints import *
 from tilec.language.core.memory import *
+from tilec.language.core.meta_classes import *
 from tilec.language.core.scalars import *
 from tilec.language.core.statements import *
 from tilec.language.core.threads import *

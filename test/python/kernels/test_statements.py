@@ -125,3 +125,37 @@ def test_mistakes(mistake, message):
                 mistake(X)
 
     assert caught.value.file == __file__
+
+
+@T.meta_class
+class Diagonals(T.BaseTileScheduler):
+    def __init__(self, size):
+        super().__init__()
+        self.size, self._total_tiles = size, size * size
+
+    def update_current_idx(self, position):
+        self._m_idx[0] = position % self.size
+        self._n_idx[0] = self.m_idx + position // self.size
+        if self.n_idx >= self.size:
+            self._n_idx[0] -= self.size
+
+
+def test_a_scheduler_of_the_authors_and_a_pipelined_persistent_loop(hopper):
+    @T.prim_func
+    def main(Order: T.Tensor((4, 4), "int32"), X: T.Tensor((5, 64)), Out: T.Tensor((5, 64))):
+        with T.Kernel(3, threads=32) as block:
+            tiles, row = Diagonals(4), T.alloc_shared((64,), "float32")
+            tiles.init(block)
+            while tiles.valid():
+                Order[tiles.m_idx, tiles.n_idx] = 100 * tiles.current_iter + tiles.linear_idx
+                tiles.next_tile(3)
+            for i in T.Persistent([5], 3, block, num_stages=2):
+                T.copy(X[i, :], row)
+                for j in T.Parallel(64):
+                    Out[i, j] = row[63 - j]
+
+    order, x, out = torch.zeros(4, 4, dtype=torch.int32), integers(5, 64), torch.zeros(5, 64)
+    hopper(main, order, x, out)
+    position = torch.arange(16)
+    assert_equal(order[position % 4, (position + position // 4) % 4], position // 3 * 100 + position)
+    assert_equal(out, x.flip(1))

@@ -64,8 +64,18 @@ class Buffer:
     def data(self) -> Pointer:
         return Pointer(self, (0,) * len(self.sizes))
 
-    def access_ptr(self, access_mask: Any = "rw", *, offset: Any = 0, extent: Any = None) -> Pointer:
+    def access_ptr(
+        self,
+        access_mask: Any = "rw",
+        ptr_type: str = "handle",
+        content_lanes: int = 1,
+        offset: Any = 0,
+        extent: Any = None,
+    ) -> Pointer:
         return self.data.advanced(checks.integer(offset, "`offset`"))
+
+    #: As in TVM's buffers.
+    READ, WRITE, elem_offset = 1, 2, 0
 
     @property
     def ndim(self) -> int:

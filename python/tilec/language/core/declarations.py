@@ -28,7 +28,9 @@ PrimExpr = Value
 Var = Ref
 
 
-def prim_func(func: Callable[..., Any] | None = None, *, private: bool = False) -> Any:
+def prim_func(
+    func: Callable[..., Any] | None = None, *, private: bool = False, eager_jit: bool = False
+) -> Any:
     """Traces the decorated function now, and gives a `Program`."""
     return program.trace_annotated if func is None else program.trace_annotated(func)
 

@@ -74,7 +74,7 @@ def copy(
 async_copy = copy
 
 
-def fill(buffer: Any, value: Any) -> None:
+def fill(buffer: Any, value: Any, annotations: Any = None) -> None:
     if isinstance(buffer, Reducer):
         buffer.start()
     region = as_region(buffer, "the target of T.fill", allows_tmem=True)
@@ -93,7 +93,7 @@ def fill(buffer: Any, value: Any) -> None:
             region.buffer.write(side.place(offsets), element)
 
 
-def clear(buffer: Any) -> None:
+def clear(buffer: Any, annotations: Any = None) -> None:
     fill(buffer, 0)
 
 
@@ -105,7 +105,7 @@ def _matrix(operand: Any, what: str) -> Side:
     return Side(region, dims)
 
 
-def transpose(src: Any, dst: Any) -> None:
+def transpose(src: Any, dst: Any, annotations: Any = None) -> None:
     """`dst[j, i] = src[i, j]`."""
     source, target = _matrix(src, "the source of T.transpose"), _matrix(dst, "the destination of T.transpose")
     target = Side(target.region, target.dims[::-1])
@@ -130,6 +130,7 @@ def im2col(
     dilation: int,
     pad: int,
     eviction_policy: str | None = None,
+    annotations: Any = None,
 ) -> None:
     """Loads one tile of an NHWC image's patch matrix, whose rows are (n, oh, ow) and columns (kh, kw, c)."""
     if not isinstance(img, Buffer) or img.ndim != 4 or img.space != GLOBAL:

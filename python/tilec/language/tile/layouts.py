@@ -22,10 +22,10 @@ from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL, SHARED, TMEM
 from tilec.ir.layouts import STATED
 from tilec.ir.walk import users
 from tilec.language.tile import stated_layouts
-from tilec.layout.index import flatten
+from tilec.layout.index import flatten, unflatten
 from tilec.layout.shared import CHUNK_BYTES, LINE_BYTES, PERIOD_ROWS, panel_bytes_of, swizzled
 
-__all__ = ["Fragment", "Layout", "annotate_layout"]
+__all__ = ["Fragment", "Layout", "PartialFragment", "annotate_layout"]
 
 
 class Layout:
@@ -55,6 +55,38 @@ class Layout:
         with on_stand_ins():
             indices = [checks.integer(each, "an index of a layout") for each in self(*variables)]
         return [lifting.plain(_greatest(index, last) + 1) for index in indices]
+
+    def map_linearized_forward_index(self, indices: Sequence[Any]) -> Any:
+        return flatten(self.map_forward_index(indices), self.get_output_shape())
+
+    def repeat(self, dim: Any, factor: Any) -> Layout:
+        """That many of these tiles along a dimension, each stored whole."""
+        if factor == 1:
+            return self
+        shape = list(self.shape)
+        shape[dim] *= factor
+
+        def forward(*indices: Any) -> list[Any]:
+            within = list(indices)
+            tile, within[dim] = divmod(indices[dim], self.shape[dim])
+            return [tile, *self(*within)]
+
+        return Layout(shape, forward)
+
+    def expand(self, leading_shape: Any) -> Layout:
+        """With further leading dimensions, which stay as they are."""
+        leading = as_shape(leading_shape)
+        rank = len(leading)
+        return Layout([*leading, *self.shape], lambda *at: [*at[:rank], *self(*at[rank:])])
+
+    def reshape(self, shape: Any) -> Layout:
+        """The same storage, for a view with another shape."""
+        extents = as_shape(shape)
+        if not same_shape([product(extents)], [product(self.shape)]):
+            raise error(
+                f"a layout for shape {format_shape(self.shape)} cannot become {format_shape(extents)}"
+            )
+        return Layout(extents, lambda *at: self(*unflatten(flatten(at, extents), self.shape)))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({format_shape(self.shape)} -> {format_shape(self.get_output_shape())})"
@@ -129,7 +161,7 @@ class Fragment(Layout):
     def _holder(self, indices: Sequence[Any], copy: Any) -> Any:
         return self.map_forward_thread([*indices, *[copy] * (self.replicate_size > 1)])
 
-    def repeat(
+    def repeat(  # type: ignore[override]
         self, repeats: Sequence[int], repeat_on_thread: bool = False, lower_dim_first: bool = True
     ) -> Fragment:
         """A grid of these tiles, in further slots or further threads. By default it is row-major."""
@@ -165,6 +197,34 @@ class Fragment(Layout):
             return [self._holder(own, indices[-1]), *indices[:leading], *self.map_forward_index(own)]
 
         return stated_layouts.distributed(place, shape, self.replicate_size, name)
+
+
+class PartialFragment(Fragment):
+    """A layout for a reducer's partial results. The compiler places those itself."""
+
+    def __init__(self, *arguments: Any, combine: int | None = None, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+
+
+def make_fully_replicated_layout_fragment(buffer: Any, threads: int) -> Fragment:
+    """Each of that many threads holds every element."""
+    return Fragment(
+        make_linear_layout(buffer).shape,
+        forward_thread_fn=lambda *at: at[-1] * (threads > 1),
+        replicate=threads,
+    )
+
+
+make_fully_replicated_partial_fragment = make_fully_replicated_layout_fragment
+
+
+def make_gemm_fragment_8x8() -> Fragment:
+    """The 8 x 8 matrix of `ldmatrix` and `mma.sync`: four threads to a row, with two elements each."""
+    return Fragment((8, 8), lambda i, j: (4 * i + j // 2, j % 2))
+
+
+def make_gemm_fragment_8x8_transposed() -> Fragment:
+    return Fragment((8, 8), lambda i, j: (4 * j + i // 2, i % 2))
 
 
 def _thread_and_slot(result: Any) -> Sequence[Any]:
@@ -203,7 +263,9 @@ def _swizzle_maker(widest_bytes: int) -> Callable[..., Layout]:
 
 make_full_bank_swizzled_layout = _swizzle_maker(LINE_BYTES)
 make_swizzled_layout = make_full_bank_swizzled_layout
-make_wgmma_swizzled_layout = make_tcgen05mma_swizzled_layout = make_swizzled_layout
+make_volta_swizzled_layout = make_wgmma_swizzled_layout = make_tcgen05mma_swizzled_layout = (
+    make_swizzled_layout
+)
 make_half_bank_swizzled_layout = _swizzle_maker(LINE_BYTES // 2)
 make_quarter_bank_swizzled_layout = _swizzle_maker(LINE_BYTES // 4)
 

@@ -43,6 +43,21 @@ class Inspectable:
             return self.get_kernel_source()
         return "\n".join(disassemble(kernel.cubin) for kernel in self.variant.lowered.kernels.values())
 
+    @property
+    def n_regs(self) -> int | None:
+        """The registers of each thread in the first kernel, if the assembler has said."""
+        return getattr(self._first_assembly, "registers", None)
+
+    @property
+    def n_spills(self) -> int | None:
+        """The 32-bit words that each thread of the first kernel spills."""
+        size_bytes = getattr(self._first_assembly, "spill_store_bytes", None)
+        return None if size_bytes is None else size_bytes // 4
+
+    @property
+    def _first_assembly(self) -> Any:
+        return next((kernel.assembly for kernel in self.variant.lowered.kernels.values()), None)
+
     def show_source(self, which: str = "kernel") -> None:
         if which not in ("kernel", "host", "both"):
             raise ValueError(f"which must be 'kernel', 'host' or 'both', not {which!r}")
