@@ -71,7 +71,8 @@ def NV_WgmmaOp : NV_Op<"wgmma", [NV_Ordered]> {
 
     With `metadata` it is `wgmma.mma_async.sp`: `a` is 2:4 sparse, and `b` is 64
     bytes deep. `selector` says which two lanes of each four give the metadata,
-    and is 0 for 8-bit types, whose metadata takes all four.
+    and is 0 for 8-bit types, whose metadata takes all four. Like a register
+    of `a`, it is read until the instruction is complete.
 
     All threads of a warpgroup issue it, after an `nv.wgmma_fence`. It is
     complete at the `nv.wgmma_wait` that covers its commit group.

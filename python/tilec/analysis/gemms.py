@@ -1,16 +1,26 @@
-"""Which gemms run asynchronously, which the hardware keeps in order, and which multiply TF32."""
+"""Which gemms are sparse, run asynchronously or multiply TF32, and which the hardware keeps in order."""
 
 from __future__ import annotations
 
 from tilec._mlir import ir
 from tilec.analysis.views import accessors, base_of
-from tilec.ir.buffers import FRAGMENT, scope_of
+from tilec.ir.buffers import FRAGMENT, scope_of, shape_of
 
 #: The operand that each of these ops writes, with values that can be rounded on the way.
 _TARGETS = {
     "tile.store": "buffer",
     **dict.fromkeys(("tile.copy", "tile.fill", "tile.bulk_load", "tile.bulk_fetch"), "target"),
 }
+
+
+def is_sparse(gemm: ir.OpView) -> bool:
+    """Whether A holds half of its elements, and metadata says which."""
+    return gemm.metadata is not None
+
+
+def depth_of_sum(gemm: ir.OpView) -> int:
+    """K: how many terms each element of C gets, counting those that a sparse A leaves out."""
+    return shape_of(gemm.b)["transpose_b" in gemm.attributes]
 
 
 def is_async_gemm(op: ir.OpView) -> bool:
@@ -24,9 +34,10 @@ def adds_in_order(later: ir.OpView, gemm: ir.OpView) -> bool:
     return form_of_addition(later) == form_of_addition(gemm)
 
 
-def form_of_addition(gemm: ir.OpView) -> tuple[ir.Value, ir.Type, bool]:
-    # Transposed bytes may take instructions of another width.
-    return gemm.c, gemm.a.type.element_type, bool(gemm.transpose_b) or gemm.b.type.element_type.width > 8
+def form_of_addition(gemm: ir.OpView) -> tuple[ir.Value, ir.Type, bool, bool]:
+    # Transposed bytes may take instructions of another width, and a sparse instruction is twice as deep.
+    has_usual_width = bool(gemm.transpose_b) or gemm.b.type.element_type.width > 8
+    return gemm.c, gemm.a.type.element_type, has_usual_width, is_sparse(gemm)
 
 
 def is_tf32_gemm(gemm: ir.OpView) -> bool:

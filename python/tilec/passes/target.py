@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tilec._mlir import ir
+from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
 from tilec.layout.distributed import Distributed
 from tilec.layout.shared import Swizzle
@@ -32,6 +33,8 @@ class GemmPlan:
     #: For A, B and C: the layout that a fragment must have, or the widest panels that a shared buffer may.
     #: Tensor memory has only one layout.
     needs: tuple[Distributed | Swizzle | int | None, Distributed | Swizzle | int, Distributed | None]
+    #: The layout of the fragment in which a sparse gemm needs its metadata, if it needs one.
+    metadata: Distributed | None = None
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,10 @@ class Target(ABC):
     def least_shared_bytes(self, kernel: ir.OpView) -> int:
         """How much a block has to ask for, so that no more run together than its other resources allow."""
         return 0
+
+    def check_sparse_gemm(self, gemm: ir.OpView) -> None:
+        """Raises `Declined` unless `plan_gemm` has an instruction for this gemm, which has metadata."""
+        raise Declined(f"tilec uses no sparse instruction on {self.name}")
 
     @abstractmethod
     def atomic_lanes(self, element: ir.Type) -> int:

@@ -16,7 +16,7 @@ from tilec.frontend.tracing.tracer import current
 from tilec.ir.buffers import FRAGMENT, SHARED, TMEM
 from tilec.language.core.pairing import Side
 from tilec.language.nvidia.tensor_memory import issuing
-from tilec.language.tile.matmul import GemmWarpPolicy, Product, Scales, emit_gemm, matrix
+from tilec.language.tile.matmul import Extras, GemmWarpPolicy, Product, emit_gemm, matrix
 from tilec.language.tile.scaled_matmul import check_scaled_operands, require_words
 from tilec.layout.scales import CHUNK_COLUMNS, CHUNK_ROWS, CHUNK_SCALES, CHUNK_WORDS, byte_in_chunk
 from tilec.layout.tmem import LANES
@@ -112,7 +112,7 @@ def tcgen05_gemm_blockscaled(
     if any(depth <= 0 or depth % _LEAST_GRANULE for depth in depths):
         raise error(f"the granularities of {what} must be multiples of {_LEAST_GRANULE}, but are {depths}")
 
-    def scales(product: Product) -> Scales:
+    def scales(product: Product) -> Extras:
         check_scaled_operands(product, what)
         tracer, start = current(), conversions.cast(checks.integer(k_start, "`k_start`"), INT32)
         operands = [
@@ -124,7 +124,7 @@ def tcgen05_gemm_blockscaled(
             "scale_type": ir.TypeAttr.get(tracer.element_type(dtype("float8_e8m0fnu"))),
             "scale_depths": ir.DenseI64ArrayAttr.get(depths),
         }
-        return Scales(operands, attributes)
+        return Extras(operands, attributes)
 
     with issuing(what, use_2cta, mbar) as is_pair:
         emit_gemm(

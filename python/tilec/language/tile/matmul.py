@@ -53,11 +53,11 @@ class Product(NamedTuple):
     k: int
 
 
-class Scales(NamedTuple):
-    """What a block-scaled gemm has besides: the scales of A and of B, and perhaps where along K it starts."""
+class Extras(NamedTuple):
+    """What a gemm has besides: the scales of A and B and perhaps where along K it starts, or its metadata."""
 
     operands: Sequence[ir.Value] = ()
-    attributes: Mapping[str, ir.Attribute] = {}
+    attributes: Mapping[str, ir.Attribute | bool] = {}
 
 
 def matrix(
@@ -130,69 +130,77 @@ def emit_gemm(
     clear_accum: Any,
     manual: str | None = None,
     is_pair: bool = False,
-    scales: Callable[[Product], Scales] | None = None,
+    scales: Callable[[Product], Extras] | None = None,
+    metadata: Callable[[Product], Extras] | None = None,
 ) -> None:
     """Emits a `tile.gemm`. If the author chose the instruction, `manual` is its accumulator's memory space.
 
-    `scales` checks the dtypes of a block-scaled gemm, and gives its further operands.
+    `scales` checks the dtypes of a block-scaled gemm, and gives its further operands. With `metadata`, A is
+    sparse and holds half of K.
     """
-    tracer = current()
-    tracer.require_block("T.gemm")
+    tracer, suffix = current(), "_sp" if metadata else ""
+    name = f"T.gemm{suffix}"
+    tracer.require_block(name)
     if policy not in _POLICIES:
         raise error(f"`policy` must be a T.GemmWarpPolicy, but is {policy!r}")
     flags = {
         "transpose_a": checks.static_flag(transpose_A, "`transpose_A`"),
         "transpose_b": checks.static_flag(transpose_B, "`transpose_B`"),
     }
-    c, c_dims, c_shape = matrix(C, "C", (manual,) if manual else (FRAGMENT, TMEM), _NAMES[manual])
+    c, c_dims, c_shape = matrix(
+        C, "C", (manual,) if manual else (FRAGMENT, SHARED, TMEM), _NAMES[manual] + suffix
+    )
     is_in_tmem = c.buffer.space == TMEM
-    what = "a gemm into tensor memory" if is_in_tmem else "T.gemm"
+    what = "a gemm into tensor memory" if is_in_tmem else name
     a, a_dims, a_shape = matrix(A, "A", (SHARED, TMEM if is_in_tmem else FRAGMENT), what)
     b, b_dims, b_shape = matrix(B, "B", (SHARED,) if is_in_tmem else (SHARED, FRAGMENT), what)
     m, a_depth = a_shape[::-1] if flags["transpose_a"] else a_shape
     b_depth, n = b_shape[::-1] if flags["transpose_b"] else b_shape
-    if a_depth != b_depth:
-        suspect = "transpose_B" if n == a_depth else "transpose_A" if m == b_depth else None
+    spread, has = (2, "stands for") if metadata else (1, "has")
+    if (k := spread * a_depth) != b_depth:
+        suspect = "transpose_B" if n == k else "transpose_A" if spread * m == b_depth else None
         hint = f"; is {suspect} {'right' if flags[suspect.lower()] else 'missing'}?" if suspect else ""
-        raise error(f"T.gemm needs equal K, but `{a.name}` has {a_depth} and `{b.name}` has {b_depth}{hint}")
+        raise error(f"{name} needs equal K, but `{a.name}` {has} {k} and `{b.name}` has {b_depth}{hint}")
     n, halves = (2 * n, "both halves of ") if is_pair else (n, "")
     if c_shape != [m, n]:
         raise error(
-            f"T.gemm of `{a.name}` and {halves}`{b.name}` gives shape ({m}, {n}), "
+            f"{name} of `{a.name}` and {halves}`{b.name}` gives shape ({m}, {n}), "
             f"but `{c.name}` has {format_shape(c_shape)}; allocate it so, or check the transposes"
         )
     if scales is None:
-        _check_dtypes(a, b, c)
-    factors = scales(Product(a, b, c, m, n, a_depth)) if scales else Scales()
+        _check_dtypes(a, b, c, name)
+    product = Product(a, b, c, m, n, k)
+    factors, sparsity = (each(product) if each else Extras() for each in (scales, metadata))
     operands = [a.operand(a_dims), b.operand(b_dims), c.operand(c_dims)]
     clear = conversions.truth(clear_accum)
     if clear is not False:
         operands.append(tracer.value(lifting.scalar(clear)))
     sharing = enum_attribute("policy", _POLICIES[GemmWarpPolicy(policy)]) if policy else None
     given = [int(number < len(factors.operands)) for number in range(3)]
-    counts = ir.DenseI32ArrayAttr.get([1, 1, 1, int(clear is not False), *given, 0])
+    counts = ir.DenseI32ArrayAttr.get([1, 1, 1, int(clear is not False), *given, len(sparsity.operands)])
     flags |= {"manual": manual is not None, "pair": is_pair}
     if is_in_tmem and c.dtype.bits < CELL_BITS:
         c.buffer.value.owner.attributes["unpacked"] = ir.UnitAttr.get()
     if is_pair and c.buffer.shape[-2] % LANES:
         c.buffer.value.owner.attributes["folded"] = ir.UnitAttr.get()
-    attributes = {**flags, **factors.attributes, "policy": sharing, "operandSegmentSizes": counts}
-    tracer.effect("tile.gemm", [*operands, *factors.operands], [], attributes)
+    attributes = {**flags, **factors.attributes, **sparsity.attributes}
+    operands += [*factors.operands, *sparsity.operands]
+    tracer.effect("tile.gemm", operands, [], {**attributes, "policy": sharing, "operandSegmentSizes": counts})
 
 
-def _check_dtypes(a: Region, b: Region, c: Region) -> None:
+def _check_dtypes(a: Region, b: Region, c: Region, name: str) -> None:
     types = [region.dtype for region in (a, b, c)]
     listing = f"`{a.name}` is {a.dtype}, `{b.name}` is {b.dtype} and `{c.name}` is {c.dtype}"
     if any(type.lanes > 1 for type in types) or not (
         all(t.is_float for t in types) or all(t.is_integer for t in types)
     ):
-        raise error(f"T.gemm needs all floats or all integers, but {listing}")
+        raise error(f"{name} needs all floats or all integers, but {listing}")
     if a.dtype.mlir != b.dtype.mlir and not a.dtype.bits == b.dtype.bits <= 8:
-        raise error(f"T.gemm needs A and B of one dtype, but {listing}; T.copy converts a tile")
+        raise error(f"{name} needs A and B of one dtype, but {listing}; T.copy converts a tile")
     if c.dtype.bits < (16 if c.dtype.is_float else 32):
-        raise error(f"T.gemm accumulates in a float of at least 16 bits or in int32, but {listing}")
+        raise error(f"{name} accumulates in a float of at least 16 bits or in int32, but {listing}")
     if c.buffer in (a.buffer, b.buffer):
-        raise error(f"T.gemm cannot accumulate into `{c.name}` while it reads it")
+        raise error(f"{name} cannot accumulate into `{c.name}` while it reads it")
 
 
 gemm_v1 = gemm_v2 = gemm

@@ -13,7 +13,7 @@ from tilec.frontend.tracing.buffers import Region
 from tilec.ir.buffers import SHARED
 from tilec.language.core.memory import alloc_shared
 from tilec.language.core.scalars import reinterpret
-from tilec.language.tile.matmul import GemmWarpPolicy, Product, Scales, emit_gemm, matrix
+from tilec.language.tile.matmul import Extras, GemmWarpPolicy, Product, emit_gemm, matrix
 
 __all__ = ["gemm_blockscaled", "mma_gemm_blockscaled"]
 
@@ -39,7 +39,7 @@ def gemm_blockscaled(
 ) -> None:
     """`C += (A * scale_A) @ (B * scale_B)`. The scales are (M, K / block) and (N, K / block)."""
 
-    def scales(product: Product) -> Scales:
+    def scales(product: Product) -> Extras:
         check_scaled_operands(product)
         return _logical_scales(product, scale_A, scale_B)
 
@@ -75,7 +75,7 @@ def mma_gemm_blockscaled(
         raise error(f"`sf_layout` must be {' or '.join(map(repr, _ORDERS))}, but is {sf_layout!r}")
     start = None if sf_layout == _ORDERS[1] else checks.integer(k_start, "`k_start`")
 
-    def scales(product: Product) -> Scales:
+    def scales(product: Product) -> Extras:
         check_scaled_operands(product)
         return _logical_scales(
             product,
@@ -103,7 +103,7 @@ def require_words(region: Region, role: str, what: str) -> None:
         raise error(f"{role} of {what} must hold 32-bit words, but `{region.name}` is {region.dtype}")
 
 
-def _logical_scales(product: Product, scale_a: Any, scale_b: Any) -> Scales:
+def _logical_scales(product: Product, scale_a: Any, scale_b: Any) -> Extras:
     a, a_dims, a_shape = matrix(scale_a, "scale_A", (SHARED,), _WHAT)
     b, b_dims, b_shape = matrix(scale_b, "scale_B", (SHARED,), _WHAT)
     _require_dtype(a, "scale_A", _SCALES)
@@ -119,7 +119,7 @@ def _logical_scales(product: Product, scale_a: Any, scale_b: Any) -> Scales:
             f"a block of {_WHAT} must be a multiple of {_LEAST_BLOCK} elements, "
             f"but `{a.name}` has {blocks} scales for a K of {product.k}"
         )
-    return Scales([a.operand(a_dims), b.operand(b_dims)])
+    return Extras([a.operand(a_dims), b.operand(b_dims)])
 
 
 def _unpacked(packed: Any, role: str, rows: int, depth: int, k_start: Any) -> Any:

@@ -56,6 +56,8 @@ def select_gemms(kernel: ir.OpView, settings: Settings) -> None:
         gemm.attributes["warps"] = ir.DenseI64ArrayAttr.get(list(plan.warps))
         if plan.is_async:
             gemm.attributes["async"] = ir.UnitAttr.get()
+        if plan.metadata is not None:
+            _require_layout(gemm, len(gemm.operands) - 1, plan.metadata)
         for number, need in reversed(list(enumerate(plan.needs))):
             if isinstance(need, Distributed):
                 _require_layout(gemm, number, need)

@@ -1,4 +1,4 @@
-"""`mma.sync`: a warp multiplies matrices that are in its registers."""
+"""`mma.sync` and `mma.sp`: a warp multiplies matrices that are in its registers."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ import numpy as np
 
 from tilec._mlir import ir
 from tilec.errors import InternalError, SimulationError
+from tilec.ir.scalars import constant_value
 from tilec.sim.arithmetic.values import attribute, case_of, type_of
 from tilec.sim.execution.block import Strand
 from tilec.sim.execution.builder import Builder, instruction
 from tilec.sim.hardware.memory import as_bytes
-from tilec.sim.nvidia import fragments
+from tilec.sim.nvidia import fragments, sparsity
 from tilec.sim.nvidia.warps import WARP, require_whole_warps
 
 _SHAPES = {
@@ -25,17 +26,33 @@ _SHAPES = {
     "tf32": ((16, 8, 4), (16, 8, 8)),
     "f64": ((8, 8, 4), (16, 8, 4), (16, 8, 8), (16, 8, 16)),
 }
+#: The depths of `mma.sp`, which is always m16n8.
+_SPARSE_DEPTHS = {
+    **dict.fromkeys(("f16", "bf16"), (16, 32)),
+    **dict.fromkeys(("s8", "u8"), (32, 64)),
+    **dict.fromkeys(("s4", "u4"), (64, 128)),
+    **dict.fromkeys(("e4m3", "e5m2"), (64,)),
+    "tf32": (8, 16),
+}
 
 
 def _multiplier(
-    shape: tuple[int, ...], a_format: str, b_format: str, saturates: bool
-) -> Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]:
-    """The function from each thread's bytes of A and B, and its elements of C, to its elements of D."""
-    if shape not in _SHAPES.get(a_format, ()):
-        raise SimulationError("there is no mma.sync m{}n{}k{} for {}".format(*shape, a_format))
+    shape: tuple[int, ...], a_format: str, b_format: str, saturates: bool, selector: int | None = None
+) -> Callable[..., np.ndarray]:
+    """The function from each thread's bytes of A and B, and its elements of C, to its elements of D.
 
-    def multiply(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
+    With a `selector` the instruction is sparse, and the function also takes each thread's metadata.
+    """
+    name, shapes = "mma.sync", _SHAPES.get(a_format, ())
+    if selector is not None:
+        name, shapes = "mma.sp", tuple((16, 8, k) for k in _SPARSE_DEPTHS.get(a_format, ()))
+    if shape not in shapes:
+        raise SimulationError("there is no {} m{}n{}k{} for {}".format(name, *shape, a_format))
+
+    def multiply(a: np.ndarray, b: np.ndarray, c: np.ndarray, *metadata: np.ndarray) -> np.ndarray:
         left = fragments.input_matrices(a, a_format, shape[0])
+        if selector is not None:
+            left = sparsity.spread(left, np.broadcast_to(metadata[0], len(a)), selector, a_format)
         right = fragments.input_matrices(b, b_format, shape[1])
         return fragments.accumulate(c, fragments.accumulator_registers(left @ right.mT).T, saturates)
 
@@ -60,10 +77,16 @@ def _mma_of_vectors(builder: Builder, op: ir.Operation) -> None:
     builder.emit(step)
 
 
-@instruction("nvvm.mma.sync")
+@instruction("nvvm.mma.sync", "nvvm.mma.sp.sync")
 def _mma_of_registers(builder: Builder, op: ir.Operation) -> None:
     view, attributes = op.opview, op.attributes
-    if "b1Op" in attributes or [case_of(attributes[f"layout{x}"]) for x in "AB"] != ["row", "col"]:
+    selector, metadata = None, []
+    if op.name == "nvvm.mma.sp.sync":
+        selector, metadata = (
+            int(constant_value(view.sparsitySelector) or 0),
+            builder.slots([view.sparseMetadata]),
+        )
+    elif "b1Op" in attributes or [case_of(attributes[f"layout{x}"]) for x in "AB"] != ["row", "col"]:
         raise InternalError("the simulator knows only the row.col forms of nvvm.mma.sync")
     implied = {16: "f16", 32: "tf32", 64: "f64"}[type_of(view.operandA[0]).bits]
     names = ("multiplicandAPtxType", "multiplicandBPtxType")
@@ -72,7 +95,7 @@ def _mma_of_registers(builder: Builder, op: ir.Operation) -> None:
     saturates = (
         "intOverflowBehavior" in attributes and case_of(attributes["intOverflowBehavior"]) == "satfinite"
     )
-    multiply, type = _multiplier(shape, a_format, b_format, saturates), type_of(view.operandC[0])
+    multiply, type = _multiplier(shape, a_format, b_format, saturates, selector), type_of(view.operandC[0])
     operands = [builder.slots(registers) for registers in (view.operandA, view.operandB, view.operandC)]
     result = builder.define(op.result)
 
@@ -80,7 +103,7 @@ def _mma_of_registers(builder: Builder, op: ir.Operation) -> None:
         require_whole_warps(strand, "mma.sync")
         lanes, values = strand.lanes, strand.values
         a, b, c = (np.hstack([as_bytes(lanes.take(values[slot])) for slot in slots]) for slots in operands)
-        d = lanes.spread(multiply(a, b, c.view(type.dtype)))
+        d = lanes.spread(multiply(a, b, c.view(type.dtype), *(lanes.take(values[slot]) for slot in metadata)))
         values[result] = tuple(np.hsplit(d, len(operands[2])) if type.shape else d.T)
 
     builder.emit(step)

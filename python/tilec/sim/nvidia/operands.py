@@ -34,7 +34,7 @@ def place(
         addresses = start + row % 8 * CHUNK_BYTES + row // 8 * down + byte // CHUNK_BYTES * across
     else:
         phase, period = descriptor >> 49 & 7, 128 // atom
-        within = byte % width + byte // width * leading if is_transposed else byte
+        within = byte % width + byte // width * leading
         addresses = start + row % period * width + row // period * stride + within
         addresses = swizzle(addresses - 128 * phase, width, atom) + 128 * phase
     return Placement(addresses, int(addresses.min()), int(addresses.max()) + CHUNK_BYTES)

@@ -22,7 +22,7 @@ from tilec.sim.execution.builder import Builder, instruction
 from tilec.sim.execution.queues import Queue
 from tilec.sim.hardware.lanes import describe, groups, lanes_of, lowest
 from tilec.sim.hardware.memory import SharedMemory, as_bytes
-from tilec.sim.nvidia import fragments
+from tilec.sim.nvidia import fragments, sparsity
 from tilec.sim.nvidia.chips import HOPPER, require_target
 from tilec.sim.nvidia.operands import COMMON_FIELDS, Operand, place
 from tilec.sim.nvidia.warps import WARP, WARPGROUP, require_whole_warpgroups
@@ -31,11 +31,13 @@ _M, _K_BYTES = 64, 32
 _SWIZZLE_BYTES = (0, 128, 64, 32)
 
 
-def _operand(shared: SharedMemory, descriptor: int, extent: int, is_transposed: bool) -> Operand:
+def _operand(
+    shared: SharedMemory, descriptor: int, extent: int, is_transposed: bool, k_bytes: int = _K_BYTES
+) -> Operand:
     descriptor %= 2**64
     if descriptor & ~(COMMON_FIELDS | 3 << 62):
         raise SimulationError(f"the matrix descriptor {descriptor:#018x} sets reserved bits")
-    shape = (_K_BYTES // 2, extent * 2) if is_transposed else (extent, _K_BYTES)
+    shape = (k_bytes // 2, extent * 2) if is_transposed else (extent, k_bytes)
     return Operand(
         "wgmma", shared, place(descriptor, *shape, is_transposed, _SWIZZLE_BYTES[descriptor >> 62])
     )
@@ -63,7 +65,8 @@ class _Multiplies(Queue):
 def _wgmma(builder: Builder, op: ir.Operation) -> None:
     require_target(op, HOPPER)
     builder.program.group_width = WARPGROUP
-    a, b, accumulator, keep = builder.slots(op.operands)
+    a, b, accumulator, keep, *metadata = builder.slots(op.operands)
+    selector = attribute(op, "selector") if "selector" in op.attributes else 0
     n, first, a_format, b_format = (attribute(op, name) for name in ("n", "first", "a_type", "b_type"))
     transposes_a, transposes_b = "transpose_a" in op.attributes, "transpose_b" in op.attributes
     uniform = [b, keep] if isinstance(op.operands[0].type, ir.VectorType) else [b, keep, a]
@@ -78,7 +81,7 @@ def _wgmma(builder: Builder, op: ir.Operation) -> None:
         if same != threads:
             raise SimulationError(f"wgmma's descriptors and scale differ in {describe(threads & ~same)}")
 
-        operands = [_operand(block.shared, b_descriptor, n, transposes_b)]
+        operands = [_operand(block.shared, b_descriptor, n, transposes_b, _K_BYTES * (2 if metadata else 1))]
         if a_descriptor:
             operands.append(_operand(block.shared, a_descriptor[0], _M, transposes_a))
         clock = None
@@ -96,6 +99,9 @@ def _wgmma(builder: Builder, op: ir.Operation) -> None:
             left = _matrix(operands[1], a_format, transposes_a).reshape(4, 16, -1)[warps]
         else:
             left = fragments.input_matrices(as_bytes(lanes.take(values[a])), a_format, 16)
+        if metadata:
+            words = np.broadcast_to(lanes.take(values[metadata[0]]), len(lanes.numbers))
+            left = sparsity.spread(left, words, selector, a_format)
         products = fragments.accumulator_registers(left @ _matrix(operands[0], b_format, transposes_b).T)
         part = slice(first, first + n // 2), lanes.selector
         old = registers.data[part] if keeps else np.zeros((), registers.data.dtype)

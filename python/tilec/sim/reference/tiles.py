@@ -42,11 +42,26 @@ def gemm(op: ir.Operation, a: Buffer, b: Buffer, c: Buffer, *others: Any) -> Non
     left = left.T if "transpose_a" in op.attributes else left
     right = right if "transpose_b" in op.attributes else right.T
     clear = op.opview.clear is not None and others[0]
+    if (metadata := op.opview.metadata) is not None:
+        words = _read(others[-1], metadata, scalar_type("i64"))[..., 0]
+        left = _decompressed(left, words.T if "transpose_metadata" in op.attributes else words, op.opview)
     if op.opview.scale_a is not None:
         left = _scaled(left, _read(others[-2], op.opview.scale_a, wide)[..., 0])
         right = _scaled(right, _read(others[-1], op.opview.scale_b, wide)[..., 0])
     product = np.einsum("mk,nk->mn", left, right)
     _write(c, op.operands[2], numbers.convert(product if clear else old + product, wide, c.type)[..., None])
+
+
+def _decompressed(kept: np.ndarray, words: np.ndarray, gemm: ir.OpView) -> np.ndarray:
+    """Each two bits of the words give a position in a group of four. A 32-bit element takes two."""
+    shifts = np.arange(0, gemm.metadata.type.element_type.width, 2)
+    positions = (words[..., None] >> shifts & 3).reshape(len(kept), -1, 2)
+    places = (positions + 4 * np.arange(positions.shape[1])[:, None]).reshape(len(kept), -1)
+    if gemm.a.type.element_type.width == 32:
+        places = places[:, ::2] // 2
+    dense = np.zeros((len(kept), 2 * kept.shape[1]), kept.dtype)
+    np.add.at(dense, (np.arange(len(kept))[:, None], places), kept)
+    return dense
 
 
 def _scaled(rows: np.ndarray, scales: np.ndarray) -> np.ndarray:

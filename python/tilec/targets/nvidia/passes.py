@@ -24,6 +24,7 @@ from tilec.targets.nvidia.warp_specialization.prune_channel_waits import prune_c
 from tilec.targets.nvidia.warp_specialization.share_registers import share_registers
 from tilec.targets.nvidia.warp_specialization.specialize_warps import specialize_warps
 from tilec.targets.nvidia.warp_specialization.split_mma_warp import split_mma_warp
+from tilec.targets.nvidia.warp_specialization.widen_metadata import widen_metadata
 from tilec.targets.nvidia.wgmma.manual_gemms import track_manual_gemms, unroll_manual_gemms
 from tilec.targets.nvidia.wgmma.overlap_gemms import overlap_gemms
 from tilec.targets.nvidia.wgmma.rotate_loops import rotate_loops
@@ -43,6 +44,9 @@ PASSES = TargetPasses(
     ),
     before_gemms=(
         kernel_pass("place-accumulators", place_accumulators, "move accumulators to tensor memory"),
+        kernel_pass(
+            "widen-metadata", widen_metadata, "widen tiles of sparse metadata, so that TMA loads them"
+        ),
     ),
     select_copies=(
         kernel_pass(

@@ -54,6 +54,11 @@ class Nvidia(Target):
                 build.remark(gemm, f"this gemm does not use wgmma, because {reason}")
         return mma.plan(gemm, policy)
 
+    def check_sparse_gemm(self, gemm: ir.OpView) -> None:
+        if is_tmem_gemm(gemm):
+            raise Declined("tilec has no sparse form of tcgen05.mma")
+        mma.check_sparse(gemm)
+
     def least_shared_bytes(self, kernel: ir.OpView) -> int:
         """The hardware starts a block without regard to tensor memory, and the block then waits for it."""
         if not (columns := integer_attribute(kernel, "tmem_columns")):

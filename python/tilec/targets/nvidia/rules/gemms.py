@@ -1,4 +1,4 @@
-"""Matrix instructions: `mma.sync`, wgmma and `tcgen05.mma`."""
+"""Matrix instructions: `mma.sync`, `mma.sp`, wgmma and `tcgen05.mma`."""
 
 from __future__ import annotations
 

@@ -7,6 +7,7 @@ import itertools
 from tilec._mlir import ir
 from tilec._mlir.dialects import nvvm, tile
 from tilec.analysis.declined import Declined
+from tilec.analysis.gemms import is_sparse
 from tilec.analysis.indices import Indices
 from tilec.analysis.views import accessors, base_of, is_punned, label_of
 from tilec.errors import CompileError
@@ -86,6 +87,8 @@ def _depths(gemm: ir.OpView) -> range:
 
 def plan(gemm: ir.OpView, indices: Indices) -> GemmPlan:
     """Also serves to ask about a gemm whose fragments have yet to move to tensor memory."""
+    if is_sparse(gemm):
+        raise Declined("tilec has no sparse form of tcgen05.mma")
     instruction, blocks = _instruction(gemm), _blocks(gemm)
     if _blocks(_first_in_tmem(gemm)) != blocks:
         raise Declined("a kernel's gemms in tensor memory are either all for pairs of blocks, or none are")

@@ -1,4 +1,4 @@
-"""The `cp.async`, `ldmatrix` and `mma.sync` instructions that an author writes out."""
+"""The `cp.async`, `ldmatrix`, `mma.sync` and `mma.sp` instructions that an author writes out."""
 
 from __future__ import annotations
 
@@ -10,21 +10,21 @@ from tilec._mlir.dialects import llvm
 from tilec.analysis.views import label_of
 from tilec.ir import build
 from tilec.ir.buffers import shape_of
+from tilec.ir.walk import integer_attribute
 from tilec.layout.index import ALWAYS, Index, guard
 from tilec.passes.expand import vectors
-from tilec.passes.expand.builder import Builder, integer_type
+from tilec.passes.expand.builder import integer_type
 from tilec.passes.expand.elements import load_elements, start_moves
 from tilec.passes.expand.kernel import Frame, Kernel
 from tilec.passes.expand.memory import Memory
 from tilec.passes.expand.registers import storage_type, to_storage
 from tilec.passes.expand.runs import Operand, read_run, write_run
-from tilec.targets.nvidia.limits import WARP, Limits
-from tilec.targets.nvidia.warp import matrices, mma
+from tilec.targets.nvidia.limits import WARP, Limits, limits_of
+from tilec.targets.nvidia.warp import matrices, mma, mma_sp
+from tilec.targets.nvidia.warp.fragments import ptx_type
+from tilec.targets.nvidia.warp.metadata import Selection
+from tilec.targets.nvidia.warp.words import from_words, to_words
 
-#: PTX's names for the types of the matrices.
-_NAMES = {
-    "f32": "tf32", "f8E4M3FN": "e4m3", "f8E5M2": "e5m2", "i8": "s8", "ui8": "u8", "i4": "s4", "ui4": "u4",
-}  # fmt: skip
 #: The types that A and B may each have, the types of C, and the shapes.
 _FORMS = (
     (("f16",), ("f16", "f32"), ((16, 8, 8), (16, 8, 16))),
@@ -40,19 +40,24 @@ _ROWS = 8
 
 
 def _types(op: ir.OpView) -> tuple[str, str, str]:
-    a, b, c = (str(view.type.element_type) for view in op.operands)
-    return _NAMES.get(a, a), _NAMES.get(b, b), c
+    return ptx_type(op.a.type.element_type), ptx_type(op.b.type.element_type), str(op.c.type.element_type)
 
 
 def describe(op: ir.OpView) -> str:
-    return "mma.sync m{}n{}k{} for {} times {} into {}".format(*op.shape, *_types(op))
+    name = "mma.sync" if op.metadata is None else f"mma.sp with selector {integer_attribute(op, 'selector')},"
+    return "{} m{}n{}k{} for {} times {} into {}".format(name, *op.shape, *_types(op))
 
 
 def has_mma(op: ir.OpView, limits: Limits) -> bool:
-    a, b, c = _types(op)
+    (a, b, c), (m, n, k) = _types(op), op.shape
+    if op.metadata is not None:
+        # Each sparse form is twice as deep as a dense one of 16 rows, and a lane's metadata covers 8 groups.
+        groups = 2 * k // {"tf32": 2, "s4": 8, "u4": 8}.get(a, 4)
+        if m != 16 or k % 2 or groups * (integer_attribute(op, "selector") + 1) > 4 * 8:
+            return False
+        k //= 2
     exists = any(
-        a in inputs and b in inputs and c in sums and tuple(op.shape) in shapes
-        for inputs, sums, shapes in _FORMS
+        a in inputs and b in inputs and c in sums and (m, n, k) in shapes for inputs, sums, shapes in _FORMS
     )
     return exists and (a not in _FP8 or limits.has_fp8_conversions)
 
@@ -60,11 +65,15 @@ def has_mma(op: ir.OpView, limits: Limits) -> bool:
 def multiply(kernel: Kernel, op: ir.OpView, frame: Frame) -> None:
     """`nvgpu.mma.sync` has no unsigned or 8-bit float inputs, and its integer sums always saturate."""
     builder, (a_type, b_type, c_type) = kernel.builder, _types(op)
-    a, b, c = (read_run(kernel, view, frame) for view in op.operands)
+    a, b, c = (read_run(kernel, view, frame) for view in (op.a, op.b, op.c))
     if "round" in op.attributes and a_type == b_type == "tf32":
         a, b = map(kernel.instructions.tf32_operands, (a, b))
     saturates = "saturate" in op.attributes
-    if a[0].type.width > 8 or (saturates and a_type == b_type == "s8"):
+    if op.metadata is not None:
+        selection = Selection(frame.value(op.metadata), integer_attribute(op, "selector"))
+        form = mma_sp.Form(op.shape[2], a_type, b_type, limits_of(kernel.settings), saturates)
+        sums = mma_sp.multiply(form, selection, builder, a, b, c)
+    elif a[0].type.width > 8 or (saturates and a_type == b_type == "s8"):
         sums = mma.multiply(builder, a, b, c, op.shape[0])
     else:
         if c_type == "i32":
@@ -73,30 +82,9 @@ def multiply(kernel: Kernel, op: ir.OpView, frame: Frame) -> None:
             suffix = f"f32.{a_type}.{b_type}.f32"
         name = "llvm.nvvm.mma.m{}n{}k{}.row.col.{}".format(*op.shape, suffix)
         type = llvm.StructType.get_literal([each.type for each in c])
-        result = llvm.CallIntrinsicOp(type, name, [*_words(builder, a + b), *c], [], []).result
+        result = llvm.CallIntrinsicOp(type, name, [*to_words(builder, a + b), *c], [], []).result
         sums = [llvm.ExtractValueOp(each.type, result, [number]).result for number, each in enumerate(c)]
     write_run(kernel, op.c, frame, sums)
-
-
-def _words(builder: Builder, values: Sequence[ir.Value]) -> list[ir.Value]:
-    """The same bits, 32 at a time."""
-    i32, width = integer_type(32), values[0].type.width
-    if width == 64:
-        return [
-            w for each in values for w in builder.unpack(builder.bitcast(each, ir.VectorType.get([2], i32)))
-        ]
-    groups = (values[first : first + 32 // width] for first in range(0, len(values), 32 // width))
-    return [builder.bitcast(vectors.pack(builder, group), i32) for group in groups]
-
-
-def _from_words(builder: Builder, words: Sequence[ir.Value], type: ir.Type) -> list[ir.Value]:
-    """The inverse of `_words`."""
-    unit = integer_type(8) if type.width < 8 else type
-    count = 32 * len(words) // unit.width
-    packed = builder.bitcast(
-        vectors.pack(builder, words), ir.VectorType.get([count], unit) if count > 1 else unit
-    )
-    return vectors.unpack(builder, packed, type, 32 * len(words) // type.width)
 
 
 def copy(kernel: Kernel, op: ir.OpView, frame: Frame) -> None:
@@ -146,9 +134,9 @@ def load_matrices(
         is_used = guard([_ROWS * count - 1 - Index.of(lane) % WARP])
         with kernel.converged(False):
             own = vectors.load(memory, row.frames, is_used, builder.constant(0, memory.type))
-        values = _exchange(kernel, _words(builder, own), count, is_transposed, read_lane)
+        values = _exchange(kernel, to_words(builder, own), count, is_transposed, read_lane)
     if values[0].type != type:
-        values = _from_words(builder, _words(builder, values), type)
+        values = from_words(builder, to_words(builder, values), type)
     write_run(kernel, op.target, frame, values)
 
 

@@ -2,7 +2,8 @@
 
 `mma.sync` and wgmma agree on these. A warp holds tiles 16 rows high; the warps take turns down the rows, and
 each has one stretch of the columns. Within a tile, four lanes share a row. A lane's word holds `per_word`
-neighbouring elements along K, so an accumulator cast to 16 bits is already a valid A.
+neighbouring elements along K, so an accumulator cast to 16 bits is already a valid A. A sparse
+instruction takes as much of the stored A as a dense one does, and twice as much of B.
 """
 
 from __future__ import annotations
@@ -10,12 +11,21 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tilec._mlir import ir
+from tilec.analysis.gemms import is_sparse
 from tilec.ir.buffers import shape_of
 from tilec.layout.distributed import Axis, Distributed
 
 TILE_M, TILE_N = 16, 8
 #: An instruction takes this many words of each row along K.
 TILE_K_WORDS = 8
+_PTX_TYPES = {
+    "f32": "tf32", "f8E4M3FN": "e4m3", "f8E5M2": "e5m2", "i8": "s8", "ui8": "u8", "i4": "s4", "ui4": "u4",
+}  # fmt: skip
+
+
+def ptx_type(element: ir.Type) -> str:
+    """PTX's name for the type of A or B."""
+    return _PTX_TYPES.get(str(element), str(element))
 
 
 @dataclass(frozen=True)
@@ -34,6 +44,7 @@ class Tiling:
 
     @property
     def k(self) -> int:
+        """The depth of A as it is stored, which `tile_k` counts too."""
         return shape_of(self.gemm.a)["transpose_a" not in self.gemm.attributes]
 
     @property
@@ -52,6 +63,11 @@ class Tiling:
     @property
     def tiles_k(self) -> int:
         return -(-self.k // self.tile_k)
+
+    @property
+    def spread(self) -> int:
+        """How many of B's elements along K there are for each that A stores."""
+        return 2 if is_sparse(self.gemm) else 1
 
     def accumulator(self) -> Distributed:
         """Four registers for each tile, with the tiles in row-major order."""
@@ -75,9 +91,9 @@ class Tiling:
         return Distributed.from_axes(2, threads, tile + tiles)
 
     def b(self) -> Distributed:
-        """Two words for each tile, with K running fastest."""
+        """Two words for each tile, or four if A is sparse, with K running fastest."""
         k, n = (1, 0) if "transpose_b" in self.gemm.attributes else (0, 1)
         warps = [Axis(self.warps_m), Axis(self.warps_n, n, TILE_N * self.tiles_n)]
-        tile = [Axis(self.per_word, k, 1), Axis(2, k, self.tile_k // 2)]
-        tiles = [Axis(self.tiles_k, k, self.tile_k), Axis(self.tiles_n, n, TILE_N)]
+        tile = [Axis(self.per_word, k, 1), Axis(2 * self.spread, k, self.tile_k // 2)]
+        tiles = [Axis(self.tiles_k, k, self.spread * self.tile_k), Axis(self.tiles_n, n, TILE_N)]
         return Distributed.from_axes(2, [Axis(4, k, self.per_word), Axis(8, n, 1), *warps], tile + tiles)

@@ -1,25 +1,31 @@
-"""Gemms by `mma.sync`, in which each warp multiplies operands in its registers. Odd shapes are padded."""
+"""Gemms by `mma.sync` and `mma.sp`, in which a warp multiplies its own registers. Odd shapes are padded."""
 
 from __future__ import annotations
 
+import functools
 import itertools
+from collections.abc import Callable
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import nvgpu
 from tilec.analysis.declined import Declined
+from tilec.analysis.gemms import is_sparse
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, scope_of
 from tilec.ir.scalars import is_narrow_float, is_unsigned
 from tilec.ir.walk import thread_count
 from tilec.layout.distributed import Distributed
 from tilec.layout.shared import LINE_BYTES
+from tilec.layout.sparsity import group_size
 from tilec.passes.expand.builder import Builder, integer_type
 from tilec.passes.expand.kernel import Frame, Kernel
 from tilec.passes.expand.operands import load_operand
 from tilec.passes.expand.registers import read_register, write_register
 from tilec.passes.target import GemmPlan
-from tilec.targets.nvidia.limits import WARP
-from tilec.targets.nvidia.warp.fragments import TILE_M, TILE_N, Tiling
+from tilec.targets.nvidia.limits import WARP, limits_of
+from tilec.targets.nvidia.warp import mma_sp
+from tilec.targets.nvidia.warp.fragments import TILE_M, TILE_N, Tiling, ptx_type
+from tilec.targets.nvidia.warp.metadata import Metadata
 
 INSTRUCTION = "mma.sync"
 
@@ -28,7 +34,9 @@ def _input_type(gemm: ir.OpView) -> ir.Type:
     """The narrowest type that the instruction takes and that holds both operands exactly."""
     types = [gemm.a.type.element_type, gemm.b.type.element_type]
     if all(isinstance(each, ir.IntegerType) for each in types):
-        if any(each.width + is_unsigned(each) > 8 for each in types) or gemm.c.type.element_type.width > 32:
+        # `nvgpu.mma.sync`, which is for dense gemms, knows only signed bytes.
+        widths = (each.width + (is_unsigned(each) and not is_sparse(gemm)) for each in types)
+        if max(widths) > 8 or gemm.c.type.element_type.width > 32:
             raise Declined(f"there is none for {types[0]} times {types[1]} into {gemm.c.type.element_type}")
         return integer_type(8)
     if any(each.width == 64 for each in (*types, gemm.c.type.element_type)):
@@ -41,20 +49,32 @@ def _per_word(type: ir.Type) -> int:
     return max(32 // type.width, 1)
 
 
-def plan(gemm: ir.OpView, policy: str) -> GemmPlan:
-    if is_narrow_float(gemm.c.type.element_type):
-        raise Declined(f"none accumulates in {gemm.c.type.element_type}")
+def _count_warps(gemm: ir.OpView) -> int:
     warps, spare = divmod(thread_count(gemm), WARP)
     if spare:
         raise Declined(f"{thread_count(gemm)} threads are not whole warps")
-    type = _input_type(gemm)
+    return warps
+
+
+def check_sparse(gemm: ir.OpView) -> None:
+    """Raises `Declined` unless `mma.sp` can run the gemm."""
+    _count_warps(gemm)
+    type, (a, b, c) = _input_type(gemm), (view.type.element_type for view in (gemm.a, gemm.b, gemm.c))
+    if type.width == 64 or group_size(type.width) != group_size(a.width) or is_narrow_float(c):
+        raise Declined(f"no sparse instruction multiplies {a} by {b} into {c}")
+
+
+def plan(gemm: ir.OpView, policy: str) -> GemmPlan:
+    if is_narrow_float(gemm.c.type.element_type):
+        raise Declined(f"none accumulates in {gemm.c.type.element_type}")
+    warps, type = _count_warps(gemm), _input_type(gemm)
     per_word = _per_word(type)
     for stored in (gemm.a.type.element_type, gemm.b.type.element_type):
         if str(stored).endswith("FNUZ"):
             build.remark(gemm, f"{stored} is widened exactly to {type}, which this GPU can multiply")
 
     def cost(tiling: Tiling) -> tuple[int, int]:
-        loads = TILE_M * tiling.tiles_m + TILE_N * tiling.tiles_n
+        loads = TILE_M * tiling.tiles_m + TILE_N * tiling.tiles_n * tiling.spread
         return tiling.tiles_m * tiling.tiles_n, {"rows": tiling.warps_n, "columns": tiling.warps_m}.get(
             policy, loads
         )
@@ -64,7 +84,14 @@ def plan(gemm: ir.OpView, policy: str) -> GemmPlan:
     )
     a = tiling.a() if scope_of(gemm.a) == FRAGMENT else LINE_BYTES
     b = tiling.b() if scope_of(gemm.b) == FRAGMENT else LINE_BYTES
-    return GemmPlan(INSTRUCTION, False, (tiling.warps_m, tiling.warps_n), (a, b, tiling.accumulator()))
+    has_fragment = is_sparse(gemm) and scope_of(gemm.metadata) == FRAGMENT
+    return GemmPlan(
+        mma_sp.INSTRUCTION if is_sparse(gemm) else INSTRUCTION,
+        False,
+        (tiling.warps_m, tiling.warps_n),
+        (a, b, tiling.accumulator()),
+        Metadata(tiling).layout() if has_fragment else None,
+    )
 
 
 def expand(kernel: Kernel, gemm: ir.OpView, frame: Frame) -> None:
@@ -94,15 +121,23 @@ def expand(kernel: Kernel, gemm: ir.OpView, frame: Frame) -> None:
             values = kernel.instructions.tf32_operands(values)
         return [values[first : first + size] for first in range(0, len(values), size)]
 
-    add_product = _multiply_doubles if type.width == 64 else multiply
+    metadata = Metadata(tiling).load(kernel, frame) if is_sparse(gemm) else None
+
+    def instruction(tile: int, step: int) -> Callable[..., list[ir.Value]]:
+        if metadata is None:
+            return _multiply_doubles if type.width == 64 else multiply
+        stored = (each.type.element_type if type.width == 8 else type for each in (gemm.a, gemm.b))
+        form = mma_sp.Form(2 * tiling.tile_k, *map(ptx_type, stored), limits_of(kernel.settings))
+        return functools.partial(mma_sp.multiply, form, Metadata(tiling).select(metadata, tile, step))
+
     for step in range(tiling.tiles_k):
         a, b = (
             tiles("a", tiling.a(), 4, tiling.tiles_m, step),
-            tiles("b", tiling.b(), 2, tiling.tiles_n, step),
+            tiles("b", tiling.b(), 2 * tiling.spread, tiling.tiles_n, step),
         )
         sums = [
-            add_product(builder, *pair, total)
-            for pair, total in zip(itertools.product(a, b), sums, strict=True)
+            instruction(tile, step)(builder, a[tile], right, total)
+            for (tile, right), total in zip(itertools.product(range(len(a)), b), sums, strict=True)
         ]
     for number, value in enumerate(kernel.convert([value for tile in sums for value in tile], wide, stored)):
         write_register(builder, array, number, value)

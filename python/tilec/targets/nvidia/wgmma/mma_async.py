@@ -7,7 +7,7 @@ import math
 from tilec._mlir import ir
 from tilec._mlir.dialects import nv, nvvm
 from tilec.analysis.declined import Declined
-from tilec.analysis.gemms import is_tf32_gemm, must_stay_exact
+from tilec.analysis.gemms import is_sparse, is_tf32_gemm, must_stay_exact
 from tilec.analysis.indices import Indices
 from tilec.analysis.views import accessors, base_of, label_of, overwrites
 from tilec.ir import build
@@ -24,7 +24,8 @@ from tilec.passes.target import GemmPlan
 from tilec.targets.nvidia import descriptors
 from tilec.targets.nvidia.descriptors import is_mn_major
 from tilec.targets.nvidia.limits import MAX_THREADS, REGISTERS_PER_SM, WARP, WARPGROUP
-from tilec.targets.nvidia.warp.fragments import TILE_M, TILE_N, Tiling
+from tilec.targets.nvidia.warp.fragments import TILE_M, TILE_N, Tiling, ptx_type
+from tilec.targets.nvidia.warp.metadata import Metadata
 
 INSTRUCTION = "wgmma"
 _WARPS = WARPGROUP // WARP
@@ -33,15 +34,15 @@ _MAX_N = 256
 #: What ptxas 13.0 needs for one instruction besides its accumulator: 26, and 4 for A.
 _OTHER_REGISTERS = 32
 
-#: For each element type: its name in PTX, the family whose members may be mixed, and the accumulator types.
+#: For each element type: the family whose members may be mixed, and the accumulator types.
 _TYPES = {
-    "f16": ("f16", "f16", ("f32", "f16")),
-    "bf16": ("bf16", "bf16", ("f32",)),
-    "f32": ("tf32", "tf32", ("f32",)),
-    "f8E4M3FN": ("e4m3", "fp8", ("f32", "f16")),
-    "f8E5M2": ("e5m2", "fp8", ("f32", "f16")),
-    "i8": ("s8", "int8", ("i32",)),
-    "ui8": ("u8", "int8", ("i32",)),
+    "f16": ("f16", ("f32", "f16")),
+    "bf16": ("bf16", ("f32",)),
+    "f32": ("tf32", ("f32",)),
+    "f8E4M3FN": ("fp8", ("f32", "f16")),
+    "f8E5M2": ("fp8", ("f32", "f16")),
+    "i8": ("int8", ("i32",)),
+    "ui8": ("int8", ("i32",)),
 }
 
 
@@ -64,7 +65,7 @@ def registers_at_entry(gemm: ir.OpView) -> int:
 
 def plan(gemm: ir.OpView, indices: Indices) -> GemmPlan:
     a, b, c = (str(view.type.element_type) for view in (gemm.a, gemm.b, gemm.c))
-    if a not in _TYPES or b not in _TYPES or _TYPES[a][1] != _TYPES[b][1] or c not in _TYPES[a][2]:
+    if a not in _TYPES or b not in _TYPES or _TYPES[a][0] != _TYPES[b][0] or c not in _TYPES[a][1]:
         raise Declined(f"it has no form for {a} times {b} into {c}")
     if scope_of(gemm.b) == FRAGMENT:
         raise Declined("B is not in shared memory")
@@ -77,7 +78,7 @@ def plan(gemm: ir.OpView, indices: Indices) -> GemmPlan:
         raise Declined(f"{groups} x {_M} rows by a multiple of {TILE_N} columns do not tile {m} x {n}")
     tiling = Tiling(gemm, _WARPS * groups_m, groups // groups_m, 32 // gemm.a.type.element_type.width)
     if tiling.k % tiling.tile_k:
-        raise Declined(f"K is not a multiple of {tiling.tile_k}")
+        raise Declined(f"K is not a multiple of {tiling.spread * tiling.tile_k}")
 
     is_exact = must_stay_exact(gemm, gemm.a)
     a_needs: Distributed | Swizzle = (
@@ -87,7 +88,11 @@ def plan(gemm: ir.OpView, indices: Indices) -> GemmPlan:
     if is_exact:
         build.remark(gemm, f"`{label_of(gemm.a)}` has other uses, so it is rounded to TF32 in registers")
     return GemmPlan(
-        INSTRUCTION, True, (tiling.warps_m, tiling.warps_n), (a_needs, b_needs, tiling.accumulator())
+        INSTRUCTION,
+        True,
+        (tiling.warps_m, tiling.warps_n),
+        (a_needs, b_needs, tiling.accumulator()),
+        Metadata(tiling).layout() if is_sparse(gemm) else None,
     )
 
 
@@ -100,11 +105,11 @@ def _swizzle(gemm: ir.OpView, operand: str, extent: int, indices: Indices) -> Sw
     return descriptors.swizzle_for(gemm, operand, extent, indices)
 
 
-def _outlasts_a_step(gemm: ir.OpView, indices: Indices) -> bool:
-    """Whether A is a fragment that the loop around the gemm does not set anew each time."""
-    if scope_of(gemm.a) != FRAGMENT or (loop := enclosing(gemm, *LOOPS)) is None:
+def _outlasts_a_step(gemm: ir.OpView, operand: ir.Value, indices: Indices) -> bool:
+    """Whether `operand` is a fragment that the loop around the gemm does not set anew each time."""
+    if scope_of(operand) != FRAGMENT or (loop := enclosing(gemm, *LOOPS)) is None:
         return False
-    fragment = base_of(gemm.a)
+    fragment = base_of(operand)
     around = [block_of(op) for op in (gemm, *parents(gemm, loop))]
     writers = (enclosing(op, "tile.parallel") for op in accessors(fragment, "tile.store"))
     return not any(op and block_of(op) in around and overwrites(op, fragment, indices) for op in writers)
@@ -124,7 +129,14 @@ def expand(kernel: Kernel, gemm: ir.OpView, frame: Frame, warp: Index) -> None:
 
     # ptxas 12.9 and 13.0 may give the registers of an A that a loop does not change to another wgmma's A. So
     # each step takes a copy, through a vote that ptxas can neither fold nor hoist.
-    ones = _all_lanes(builder) if _outlasts_a_step(gemm, kernel.indices) else None
+    in_registers = [gemm.a, gemm.metadata] if is_sparse(gemm) else [gemm.a]
+    lasting = [each for each in in_registers if _outlasts_a_step(gemm, each, kernel.indices)]
+    ones = _all_lanes(builder) if lasting else None
+
+    def pinned(words: ir.Value, operand: ir.Value) -> ir.Value:
+        if operand in lasting:
+            words = builder.pack([builder.arithmetic("andi", word, ones) for word in builder.unpack(words)])
+        return nv.pin(words)
 
     def a_operand(tile: int, step: int) -> ir.Value:
         if scope_of(gemm.a) != FRAGMENT:
@@ -141,23 +153,24 @@ def expand(kernel: Kernel, gemm: ir.OpView, frame: Frame, warp: Index) -> None:
         values = load_operand(kernel, frame, gemm.a, tiling.a(), range(first, first + size), element)
         if is_tf32_gemm(gemm):
             values = kernel.instructions.tf32_operands(values)
-        words = builder.bitcast(builder.pack(values), ir.VectorType.get([4], integer_type(32)))
-        if ones is not None:
-            words = builder.pack([builder.arithmetic("andi", word, ones) for word in builder.unpack(words)])
-        return nv.pin(words)
+        return pinned(builder.bitcast(builder.pack(values), ir.VectorType.get([4], integer_type(32))), gemm.a)
 
     # Everything that the instructions read is computed before the fence.
     a = {(tile, step): a_operand(tile, step) for tile in range(tiling.tiles_m) for step in steps}
     b = {
         (column, step): descriptors.describe(
-            frame, descriptors.WGMMA, gemm, "b", first_column + column, step * tiling.tile_k
+            frame, descriptors.WGMMA, gemm, "b", first_column + column, step * tiling.spread * tiling.tile_k
         )
         for column in range(0, columns, n)
         for step in steps
     }
+    metadata = Metadata(tiling).load(kernel, frame) if is_sparse(gemm) else []
+    for first in range(0, len(metadata), 4):
+        four = builder.pack([*metadata[first:], *[builder.i32(0)] * 3][:4])
+        metadata[first : first + 4] = builder.unpack(pinned(four, gemm.metadata))
     always = builder.constant(1, integer_type(1))
     keep = always if gemm.clear is None else builder.arithmetic("xori", frame.value(gemm.clear), always)
-    a_type, b_type = (_TYPES[str(view.type.element_type)][0] for view in (gemm.a, gemm.b))
+    a_type, b_type = (ptx_type(view.type.element_type) for view in (gemm.a, gemm.b))
     transposes = {
         "transpose_a": scope_of(gemm.a) != FRAGMENT and is_mn_major(gemm, "a"),
         "transpose_b": is_mn_major(gemm, "b"),
@@ -168,8 +181,10 @@ def expand(kernel: Kernel, gemm: ir.OpView, frame: Frame, warp: Index) -> None:
     nv.WgmmaFenceOp([] if "chained" in gemm.attributes or is_replaced else [accumulator])
     for step in steps:
         for tile in range(tiling.tiles_m):
+            register, selector = Metadata(tiling).select(metadata, tile, step) if metadata else (None, 0)
+            sparsity = {"metadata": register, "selector": selector or None}
             for column in range(0, columns, n):
                 first = (tile * columns + column) // 2
                 operands = (a_type, a[tile, step], b_type, b[column, step], accumulator, first)
-                nv.WgmmaOp(n, *operands, keep if step == 0 else always, **transposes)
+                nv.WgmmaOp(n, *operands, keep if step == 0 else always, **transposes, **sparsity)
     nvvm.WgmmaGroupSyncAlignedOp()

@@ -15,7 +15,7 @@ import itertools
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, tile
 from tilec.analysis.accesses import accesses, own_accesses
-from tilec.analysis.gemms import adds_in_order, is_async_gemm
+from tilec.analysis.gemms import adds_in_order, is_async_gemm, is_sparse
 from tilec.analysis.threads import SIGNALS
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, SHARED, scope_of
@@ -26,6 +26,7 @@ from tilec.ir.walk import (
     following,
     integer_attribute,
     is_defined_in,
+    preceding,
     statements,
     terminator,
     users,
@@ -42,7 +43,16 @@ _MOST_IN_FLIGHT = 24
 
 
 def overlap_gemms(kernel: ir.OpView, settings: Settings) -> None:
+    for gemm in filter(is_async_gemm, filter(is_sparse, walk(kernel, "tile.gemm"))):
+        _release_metadata_late(gemm)
     _schedule(body(kernel))
+
+
+def _release_metadata_late(gemm: ir.OpView) -> None:
+    """The release of a slot that threads have read needs a fence, which costs nothing once the gemm runs."""
+    lead_up = itertools.takewhile(lambda op: not walk(op, "tile.gemm", "tile.store"), preceding(gemm))
+    for release in [op for op in lead_up if op.name == "tile.release" and not _is_filled_twice(op.channel)]:
+        release.move_after(gemm)
 
 
 def _continues(op: ir.OpView, gemm: ir.OpView) -> bool:
