@@ -10,6 +10,7 @@ from tilec import targets
 from tilec._mlir import ir, native
 from tilec.compiler.assumptions import Assumptions
 from tilec.errors import InternalError, RejectedCodeError, TilecError
+from tilec.ir.calls import COMPILE_FLAGS, HEADERS
 from tilec.ir.context import diagnostics_as
 from tilec.ir.host.reading.function import argument_names, host_function
 from tilec.passes.base import Pass
@@ -40,6 +41,10 @@ def set_options(module: ir.Module, options: Options) -> None:
     with module.context:
         if changed := {name: ir.BoolAttr.get(value) for name, value in options.changed.items()}:
             module.operation.attributes[OPTIONS] = ir.DictAttr.get(changed)
+        if flags := [*map(ir.StringAttr.get, options.compile_flags)]:
+            module.operation.attributes[COMPILE_FLAGS] = ir.ArrayAttr.get(flags)
+        if headers := {path: ir.StringAttr.get(text) for path, text in options.headers}:
+            module.operation.attributes[HEADERS] = ir.DictAttr.get(headers)
 
 
 def set_assumptions(module: ir.Module, assumptions: Assumptions) -> None:

@@ -38,6 +38,10 @@ class Options:
     bounds_checks: bool = True
     #: Print where each shared buffer is placed.
     shared_plan: bool = False
+    #: For a program that calls C++: the compiler's options, and the path and text of each of the author's
+    #: headers. These two have attributes of their own.
+    compile_flags: tuple[str, ...] = ()
+    headers: tuple[tuple[str, str], ...] = ()
 
     @classmethod
     def of(cls, module: ir.OpView) -> Options:
@@ -54,5 +58,6 @@ class Options:
 
     @property
     def changed(self) -> dict[str, bool]:
-        """Those that are not at their defaults."""
-        return {name: value for name, value in vars(self).items() if value != getattr(Options, name)}
+        """The switches that are not at their defaults."""
+        switches = {name: value for name, value in vars(self).items() if isinstance(value, bool)}
+        return {name: value for name, value in switches.items() if value != getattr(Options, name)}

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import enum
+import os
+import shlex
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -33,6 +35,7 @@ class PassConfigKey(enum.StrEnum):
     TILEC_DISABLE_TF32_ROUNDING = "tilec.disable_tf32_rounding"
 
     # The rest steer parts of TileLang that tilec does not have. They are accepted and change nothing.
+    ARITH_Z3_RLIMIT = "arith.z3_rlimit"
     CUDA_KERNELS_OUTPUT_DIR = "cuda.kernels_output_dir"
     TIR_ADD_LOWER_PASS = "tirx.add_lower_pass"
     TIR_DISABLE_CSE = "tirx.disable_cse_tir"
@@ -46,6 +49,9 @@ class PassConfigKey(enum.StrEnum):
     TIR_USE_ASYNC_COPY = "tirx.use_async_copy"
     TL_AST_PRINT_ENABLE = "tl.ast_print_enable"
     TL_CONFIG_INDEX_BITWIDTH = "tl.config_index_bitwidth"
+    TL_CPU_PARALLEL = "tl.cpu_parallel"
+    TL_CPU_PARALLEL_MIN_TRIP = "tl.cpu_parallel_min_trip"
+    TL_CUDA_COMPILER = "tl.cuda_compiler"
     TL_DEVICE_COMPILE_FLAGS = "tl.device_compile_flags"
     TL_DISABLE_BUFFER_INIT_CHECK = "tl.disable_buffer_init_check"
     TL_DISABLE_DATA_RACE_CHECK = "tl.disable_data_race_check"
@@ -62,7 +68,10 @@ class PassConfigKey(enum.StrEnum):
     TL_DYNAMIC_ALIGNMENT = "tl.dynamic_alignment"
     TL_EMIT_LINE_DIRECTIVES = "tl.emit_line_directives"
     TL_ENABLE_AGGRESSIVE_SHARED_MEMORY_MERGE = "tl.enable_aggressive_shared_memory_merge"
+    TL_ENABLE_AUTO_SCHEDULE = "tl.enable_auto_schedule"
+    TL_ENABLE_AUTO_WARP_SPECIALIZATION = "tl.enable_auto_warp_specialization"
     TL_ENABLE_DUMP_IR = "tl.enable_dump_ir"
+    TL_ENABLE_FP32X2_REDUCTION = "tl.enable_fp32x2_reduction"
     TL_ENABLE_LOWER_LDGSTG = "tl.enable_lower_ldgstg"
     TL_ENABLE_LOWER_LDGSTG_PREDICATED = "tl.enable_lower_ldgstg_predicated"
     TL_ENABLE_PTXAS_VERBOSE_OUTPUT = "tl.enable_ptxas_verbose_output"
@@ -91,18 +100,23 @@ class PassConfigKey(enum.StrEnum):
 _FAST_MATH_FLAGS = {"--use_fast_math", "-use_fast_math"}
 
 
-def options_from(pass_configs: Mapping[str, Any], compile_flags: Sequence[str] | str | None) -> Options:
-    """Of the flags, which are meant for nvcc, only `--use_fast_math` has an effect."""
-    from tilec.compiler import Options
+def options_from(
+    pass_configs: Mapping[str, Any], compile_flags: Sequence[str] | str | None, text: str = ""
+) -> Options:
+    """The flags are nvcc's. But for `--use_fast_math`, they bear only on the C++ that `text` calls."""
+    from tilec.compiler import Options, headers
 
     for key in pass_configs:
         # Older releases of TileLang had more keys, in these namespaces.
         if key not in list(PassConfigKey) and not str(key).startswith(("tl.", "tir.", "tirx.")):
             raise error(f"{key!r} is not a key of pass_configs; see tilec.PassConfigKey")
 
-    flags = _words(compile_flags) | _words(pass_configs.get(PassConfigKey.TL_DEVICE_COMPILE_FLAGS))
+    flags = [*_words(pass_configs.get(PassConfigKey.TL_DEVICE_COMPILE_FLAGS)), *_words(compile_flags)]
+    for_cpp = headers.read_flags(flags) if headers.CALL in text else ()
     return Options(
-        fast_math=bool(pass_configs.get(PassConfigKey.TL_ENABLE_FAST_MATH) or flags & _FAST_MATH_FLAGS),
+        compile_flags=for_cpp,
+        headers=headers.read_headers(text, for_cpp) if headers.CALL in text else (),
+        fast_math=bool(pass_configs.get(PassConfigKey.TL_ENABLE_FAST_MATH) or _FAST_MATH_FLAGS & {*flags}),
         warp_specialization=not pass_configs.get(PassConfigKey.TL_DISABLE_WARP_SPECIALIZED),
         bulk_copies=not pass_configs.get(PassConfigKey.TL_DISABLE_TMA_LOWER),
         async_loads=bool(pass_configs.get(PassConfigKey.TL_ENABLE_ASYNC_COPY, True)),
@@ -121,5 +135,18 @@ def options_from(pass_configs: Mapping[str, Any], compile_flags: Sequence[str] |
     )
 
 
-def _words(flags: Sequence[str] | str | None) -> set[str]:
-    return set((flags if isinstance(flags, str) else " ".join(flags or ())).split())
+def _words(flags: Sequence[str] | str | None) -> list[str]:
+    """An entry may hold several flags, as a shell would take them. One that names a path stays whole."""
+    entries = [flags] if isinstance(flags, str) else map(str, flags or ())
+    return [word for entry in entries for word in ([entry] if _is_path(entry) else _split(entry))]
+
+
+def _is_path(entry: str) -> bool:
+    return os.path.exists(entry.removeprefix("-I"))
+
+
+def _split(entry: str) -> list[str]:
+    try:
+        return shlex.split(entry)
+    except ValueError:  # A quotation mark is not closed.
+        return entry.split()

@@ -10,10 +10,12 @@ from tilec.frontend.expressions.values import Operation, Scalar
 from tilec.frontend.source import error, unsupported
 from tilec.frontend.tracing import control, kernels
 from tilec.frontend.tracing.builder import Kind
-from tilec.frontend.tracing.tracer import current
+from tilec.frontend.tracing.tracer import current, current_if_any
+from tilec.language.core.sources import add_source
 
 __all__ = [
-    "Kernel", "get_block_binding", "get_block_bindings", "get_block_extent", "get_block_extents",
+    "Kernel", "KernelLaunchFrame",
+    "get_block_binding", "get_block_bindings", "get_block_extent", "get_block_extents",
     "get_lane_idx", "get_thread_binding", "get_thread_bindings", "get_thread_extent", "get_thread_extents",
     "get_warp_group_idx", "get_warp_idx", "get_warp_idx_sync", "thread_binding", "thread_return",
 ]  # fmt: skip
@@ -29,12 +31,14 @@ def Kernel(
     is_cpu: bool = False,
     prelude: str | None = None,
     cluster_dims: Any = None,
+    name: str | None = None,
 ) -> kernels.Kernel:
-    """Opens a launch of a grid of `blocks`, each of `threads` threads (128 by default)."""
+    """Opens a launch of a grid of `blocks`, each of `threads` threads (128 by default).
+
+    `prelude` is as for `T.import_source`. `name` has no effect: a kernel is named after its program.
+    """
     if prelude:
-        raise unsupported(
-            "`prelude` needs a C compiler, which tilec does not use; write the helper as a @T.macro"
-        )
+        add_source(prelude, "`prelude`")
     if is_cpu:
         raise unsupported(
             'CPU kernels are not supported; any kernel runs on a CPU with execution_backend="sim"'
@@ -82,6 +86,28 @@ def get_block_binding(dim: int = 0) -> Any:
 
 def get_block_extent(dim: int = 0) -> Any:
     return [*get_block_extents(), 1, 1][_axis(dim)]
+
+
+class KernelLaunchFrame:
+    """The open kernel, for macros that ask it for their indices."""
+
+    get_thread_binding, get_thread_bindings = map(staticmethod, (get_thread_binding, get_thread_bindings))
+    get_thread_extent, get_thread_extents = map(staticmethod, (get_thread_extent, get_thread_extents))
+    get_block_binding, get_block_bindings = map(staticmethod, (get_block_binding, get_block_bindings))
+    get_block_extent, get_block_extents = map(staticmethod, (get_block_extent, get_block_extents))
+
+    @classmethod
+    def Current(cls) -> KernelLaunchFrame | None:
+        """None outside a kernel."""
+        tracer = current_if_any()
+        return cls() if tracer is not None and tracer.kernel is not None else None
+
+    def get_num_threads(self) -> int:
+        return _kernel().threads
+
+    num_threads = property(get_num_threads)
+    threads = property(lambda self: get_thread_bindings())
+    blocks = property(lambda self: get_block_bindings())
 
 
 class _ThreadAxis(Operation, control.Loop):

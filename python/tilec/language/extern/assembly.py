@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from tilec._mlir import ir
 from tilec.dtypes import dtype
 from tilec.frontend.expressions import bitcasts, conversions, lifting, messages
-from tilec.frontend.expressions.values import BOOL, Constant, Reference, Value, as_dtype
+from tilec.frontend.expressions.values import BOOL, Constant, Reference, Value, Vector, as_dtype
 from tilec.frontend.source import error
 from tilec.frontend.tracing.buffers import Pointer, Region
 from tilec.frontend.tracing.builder import Kind
 from tilec.frontend.tracing.tracer import current
 from tilec.ir.buffers import GLOBAL, SHARED
+from tilec.ir.calls import words_of
 
 __all__ = ["inline_asm"]
 
@@ -25,6 +26,13 @@ _REGISTERS = {
 }
 _ADDRESS_TYPES = {GLOBAL: dtype("int64"), SHARED: dtype("int32")}
 _IMMEDIATE = "n"
+
+
+@runtime_checkable
+class Descriptor(Protocol):
+    """What `T.create_tma_descriptor` returns."""
+
+    def address(self) -> Any: ...
 
 
 def inline_asm(
@@ -66,17 +74,15 @@ def inline_asm(
 
     def interpret() -> list[Any]:
         assert meaning is not None
-        given = meaning(*operands)
-        values = [] if given is None else list(given) if isinstance(given, (tuple, list)) else [given]
-        if len(values) != len(types):
-            raise error(f"the statement has {len(types)} results, but its `meaning` gives {len(values)}")
-        return [*map(conversions.cast, values, types)]
+        return meant(meaning(*operands), types)
 
-    values = assemble() if meaning is None else _by_isa(isa, types, assemble, interpret)
+    values = assemble() if meaning is None else by_isa(isa, types, assemble, interpret)
     return values[0] if is_single else tuple(values) or None
 
 
 def _operand(value: Any, is_pure: bool) -> Any:
+    if isinstance(value, Descriptor):
+        return value.address()
     if not isinstance(value, Pointer):
         value = value.load() if isinstance(value, Reference) else value
         return value if isinstance(value, Value) else lifting.scalar(value)
@@ -170,13 +176,37 @@ def _resized(value: Any, type: dtype) -> Any:
     return bitcasts.reinterpret(conversions.cast(bits, f"uint{type.bits * type.lanes}"), type)
 
 
-def _by_isa(isa: str, types: Sequence[dtype], *sides: Callable[[], list[Any]]) -> list[Any]:
+def meant(given: Any, types: Sequence[dtype]) -> list[Any]:
+    """What a `meaning` returned, as the results of its statement."""
+    values = [] if given is None else list(given) if isinstance(given, (tuple, list)) else [given]
+    if len(values) != len(types):
+        raise error(f"the statement has {len(types)} results, but its `meaning` gives {len(values)}")
+    return [*map(conversions.cast, values, types)]
+
+
+def by_isa(isa: str, types: Sequence[dtype], *sides: Callable[[], list[Any]]) -> list[Any]:
     """The values of the first side on a GPU with that instruction set, and of the second elsewhere."""
     tracer = current()
-    words = [type if type.lanes == 1 else dtype(f"uint{type.bits * type.lanes}") for type in types]
+    words = [words_of(type) for type in types]
     test = tracer.pure("tile.has_isa", [], tracer.scalar_type(BOOL), attributes={"isa": isa})
-    branch = tracer.effect("scf.if", [test], [*map(tracer.scalar_type, words)], regions=2)
+    flat = [word for each in words for word in each]
+    branch = tracer.effect("scf.if", [test], [*map(tracer.scalar_type, flat)], regions=2)
     for region, side in zip(branch.regions, sides, strict=True):
         scope = tracer.open(Kind.BRANCH, region.blocks.append())
-        tracer.close(scope, "scf.yield", tracer.values([*map(_resized, side(), words)]))
-    return [*map(_resized, map(tracer.result, branch.results, words), types)]
+        tracer.close(scope, "scf.yield", tracer.values([word for each in side() for word in to_words(each)]))
+    results = map(tracer.result, branch.results, flat)
+    return [from_words([next(results) for _ in each], type) for each, type in zip(words, types, strict=True)]
+
+
+def to_words(value: Any) -> Sequence[Any]:
+    """A scalar, or the bits of a vector as the scalars that `words_of` names."""
+    first, *others = words_of(value.dtype)
+    if value.dtype.lanes == 1:
+        return [value]
+    return lifting.lanes_of(bitcasts.reinterpret(value, first.with_lanes(1 + len(others))))
+
+
+def from_words(words: Sequence[Any], type: dtype) -> Any:
+    """The inverse of `to_words`."""
+    joined = Vector(words) if len(words) > 1 else words[0]
+    return joined if type.lanes == 1 else bitcasts.reinterpret(joined, type)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from urllib.parse import quote
 
 from tilec._mlir import ir
@@ -17,9 +18,6 @@ from tilec.passes.expand.elements import first_copy_only
 from tilec.passes.expand.kernel import Frame, Kernel, lowered_type, rule
 from tilec.passes.expand.memory import Memory, address_of
 from tilec.passes.expand.registers import storage_type
-
-#: Starts a comment at the head of the author's assembly, which goes on with its file and line.
-ORIGIN = "// T.inline_asm at "
 
 
 @rule("tile.has_isa")
@@ -41,32 +39,48 @@ def _inline_asm(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
             where,
         )
     types = [lowered_type(result.type) for result in op.results]
-    packed = llvm.StructType.get_literal(types) if len(types) > 1 else types[0] if types else None
-    # ptxas takes only ASCII, even in a comment.
-    text = f"{ORIGIN}{quote(str(where), safe='/:')}\n\t" * bool(where) + op.text.value
+    text = origin_comment(op, "T.inline_asm") + op.text.value
     rules = ",".join(filter(None, [op.constraints.value, "" if op.pure else "~{memory}"]))
-
-    def emit(inputs: list[ir.Value]) -> list[ir.Value]:
-        results = llvm.InlineAsmOp(packed, inputs, text, rules, has_side_effects=not op.pure).results
-        if len(types) > 1:
-            return [llvm.extractvalue(type, results[0], [number]) for number, type in enumerate(types)]
-        return list(results)
-
     for frame in frames:
         inputs = [_input(kernel, value, frame) for value in op.inputs]
+        emit = functools.partial(emit_assembly, types, inputs, text, rules, not op.pure)
         when = ALWAYS if op.pure else frame.guard(first_copy_only(op))
         zeros = [builder.constant(0, type) for type in types]
-        frame.bind_results(op, builder.choose(when, types, functools.partial(emit, inputs), zeros.copy))
+        frame.bind_results(op, builder.choose(when, types, emit, zeros.copy))
+
+
+def origin_comment(op: ir.OpView, what: str) -> str:
+    """The first line of the author's assembly, by which later stages can name `what` it is, and where."""
+    where = source_line(op.location)
+    # ptxas takes only ASCII, even in a comment.
+    place = f" at {quote(str(where), safe='/:')}" * bool(where)
+    return f"// {quote(what, safe=' :<>,')}{place}\n\t"
+
+
+def emit_assembly(
+    types: Sequence[ir.Type], inputs: Sequence[ir.Value], text: str, rules: str, has_side_effects: bool
+) -> list[ir.Value]:
+    """Emits a statement with results of those `types`."""
+    packed = llvm.StructType.get_literal(types) if len(types) > 1 else types[0] if types else None
+    results = llvm.InlineAsmOp(packed, inputs, text, rules, has_side_effects=has_side_effects).results
+    if len(types) > 1:
+        return [llvm.extractvalue(type, results[0], [number]) for number, type in enumerate(types)]
+    return list(results)
 
 
 def _input(kernel: Kernel, value: ir.Value, frame: Frame) -> ir.Value:
     if not isinstance(value.type, ir.MemRefType):
         return frame.value(value)
-    location = locate(value, [Index()] * len(shape_of(value)), kernel.indices)
-    memory = Memory.at(kernel, location, storage_type(value.type.element_type))
+    return address_at(value, [Index()] * len(shape_of(value)), frame)
+
+
+def address_at(view: ir.Value, indices: Sequence[Index], frame: Frame) -> ir.Value:
+    """The address of an element as an integer: of 32 bits in shared memory, and of 64 in global."""
+    kernel = frame.kernel
+    memory = Memory.at(kernel, locate(view, indices, kernel.indices), storage_type(view.type.element_type))
     position = memory.offset(frame) // (memory.unit.width // memory.type.width)
     address = address_of(kernel, memory.array(frame), position)
-    return llvm.ptrtoint(integer_type(32 if scope_of(value) == SHARED else 64), address)
+    return llvm.ptrtoint(integer_type(32 if scope_of(view) == SHARED else 64), address)
 
 
 @rule("tile.memory_fence")

@@ -97,7 +97,7 @@ class JITKernel(Capturable, BaseKernel):
         self.signature = get_signature(func.text)
         self.execution_backend = backend_name(execution_backend)
         self.pass_configs = {**self.signature.pass_configs, **(pass_configs or {})}
-        self.options = options_from(self.pass_configs, compile_flags)
+        self.options = options_from(self.pass_configs, compile_flags, func.text)
         self._requested_target = requested_target(target)
         self.target = self._requested_target or automatic_target()
         self._set_up(out_idx)

@@ -48,7 +48,7 @@ class DiskCache:
         """The stored result of `step`, which `inputs[0]` names. After any fault, that of running it."""
         if _LOADED_BUILD is None:
             return step()
-        key = _hash([_LOADED_BUILD, build.toolkit_stamp(inputs[0]), *inputs])
+        key = _hash([_LOADED_BUILD, build.toolkit_stamp(*inputs), *inputs])
         path = self._folder / key[0] / f"{key}.entry"
         record = _read(path, key)
         if record is None:

@@ -11,6 +11,7 @@ from tilec.passes.expand.kernel import Kernel
 from tilec.passes.target import GemmPlan, Target, TargetPasses
 from tilec.targets.amd import barriers, mfma, rules  # noqa: F401 (it registers its rules)
 from tilec.targets.amd.chips import CHIPS, WAVE
+from tilec.targets.amd.drop_calls import drop_calls
 from tilec.targets.amd.instructions import AmdInstructions
 from tilec.targets.amd.prefetch_registers import prefetch_registers
 
@@ -18,12 +19,13 @@ from tilec.targets.amd.prefetch_registers import prefetch_registers
 class Amd(Target):
     warp_size = WAVE
     passes = TargetPasses(
+        after_groups=(kernel_pass("drop-calls", drop_calls, "leave of each call of C++ only its meaning"),),
         overlap=(
             kernel_pass(
                 "prefetch-registers", prefetch_registers, "software-pipeline loads through registers"
             ),
             CLEAN_UP,
-        )
+        ),
     )
 
     def __init__(self, name: str, require: Callable[[ir.OpView], None]) -> None:

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from urllib.parse import unquote
 
 from tilec._mlir import ir, native
 from tilec.errors import CompileError
+from tilec.ir.calls import DECLARATIONS
 from tilec.ir.walk import body, integer_attribute, walk
 from tilec.targets.backend import Backend, Emission
 from tilec.targets.names import architecture
 from tilec.targets.nvidia import toolchain
+from tilec.targets.nvidia.cpp.nvrtc import INSTALL
+from tilec.targets.nvidia.cpp.ptx import with_declarations
 from tilec.targets.nvidia.limits import LIMITS, WARPGROUP
 from tilec.targets.nvidia.lowering import errata, to_llvm
 from tilec.targets.nvidia.toolchain import Assembly
@@ -34,6 +38,19 @@ _COUNTED = {
 }
 
 
+def _with_calls(ptx: str, module: ir.Operation) -> str:
+    """Adds the declarations that the kernel's inlined calls of C++ need."""
+    call = next((origin for origin in toolchain.ORIGIN.finditer(ptx) if origin["callee"]), None)
+    if call is None:
+        return ptx
+    if DECLARATIONS not in module.attributes:
+        raise CompileError(
+            f"`{unquote(call['callee'])}` is not built in, so calling it needs a C++ compiler; {INSTALL}",
+            toolchain.line_of(call),
+        )
+    return with_declarations(ptx, module.attributes[DECLARATIONS].value)
+
+
 class NvidiaBackend(Backend[Assembly | None]):
     pipeline, counted = to_llvm.PIPELINE, _COUNTED
     text_stage, binary_stage = "ptx", "cubin"
@@ -50,7 +67,7 @@ class NvidiaBackend(Backend[Assembly | None]):
             libraries.append(libdevice)
         version = f"+ptx{LIMITS[target].ptx_version}"
         llir, ptx, remarks = native.emit(module.operation, _TRIPLE, architecture(target), version, libraries)
-        return Emission(llir, errata.work_around(ptx), remarks)
+        return Emission(llir, _with_calls(errata.work_around(ptx), module.operation), remarks)
 
     def assemble(self, text: str, target: str) -> Assembly | None:
         return toolchain.assemble(text, architecture(target))

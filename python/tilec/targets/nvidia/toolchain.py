@@ -16,6 +16,10 @@ from urllib.parse import unquote
 from tilec.errors import CompileError, RejectedCodeError, SourceLine
 
 _FLAGS = ("--verbose", "--generate-line-info")
+#: The comment at the head of the author's assembly, or of an inlined call.
+ORIGIN = re.compile(
+    r"// T\.(?:inline_asm|call_extern of (?P<callee>.*?))(?: at (?P<file>\S*):(?P<line>\d+))?$", re.MULTILINE
+)
 
 
 @dataclass(frozen=True)
@@ -36,11 +40,11 @@ class Assembly:
 
 
 def find_ptxas() -> Path | None:
-    return _find("bin/ptxas")
+    return find("bin/ptxas")
 
 
 def find_libdevice() -> Path | None:
-    return _find("nvvm/libdevice/libdevice.10.bc")
+    return find("nvvm/libdevice/libdevice.10.bc")
 
 
 def assemble(ptx: str, arch: str) -> Assembly | None:
@@ -83,18 +87,23 @@ def assemble(ptx: str, arch: str) -> Assembly | None:
 
 
 def _blame_inline_assembly(ptx: str, log: str) -> None:
-    """Raises at the author's line if the first thing that ptxas refused is in a `T.inline_asm`."""
-    from tilec.passes.expand.assembly import ORIGIN  # Finding the tools must not load the passes.
-
+    """Raises at the author's line if the first thing that ptxas refused is the author's own."""
     if refused := re.search(r"line (\d+); (?:error|fatal) *: (.*)", log):
         before = "\n".join(ptx.splitlines()[: int(refused[1]) - 1]).rpartition("// end inline asm")[2]
-        if origin := re.search(rf"{re.escape(ORIGIN)}(.*):(\d+)$", before, re.MULTILINE):
-            raise CompileError(
-                f"ptxas refuses this assembly: {refused[2]}", SourceLine(unquote(origin[1]), int(origin[2]))
+        if origin := ORIGIN.search(before):
+            what = (
+                "this assembly" if origin["callee"] is None else f"the PTX of `{unquote(origin['callee'])}`"
             )
+            raise CompileError(f"ptxas refuses {what}: {refused[2]}", line_of(origin))
 
 
-def _find(relative_path: str) -> Path | None:
+def line_of(origin: re.Match[str]) -> SourceLine | None:
+    """The author's line in a match of `ORIGIN`."""
+    return SourceLine(unquote(origin["file"]), int(origin["line"])) if origin["file"] else None
+
+
+def find(relative_path: str) -> Path | None:
+    """A file of the CUDA toolkit, from the first installation that has it."""
     candidates = (root / relative_path for root in _toolkit_roots())
     return next((path.absolute() for path in candidates if path.is_file()), None)
 

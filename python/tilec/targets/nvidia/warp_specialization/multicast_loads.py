@@ -53,7 +53,7 @@ def _varying_dimensions(load: ir.OpView, kernel: ir.OpView) -> list[int]:
     """Those of the cluster along which the load, or whether it runs, may differ."""
     buffer, cluster = base_of(load.target), list(kernel.cluster)
     needed = prerequisites(load, buffer, Scope(kernel), given=[buffer])
-    if any(op.name in ("tile.cluster_rank", "tile.inline_asm") for op in needed):
+    if any(op.name in ("tile.cluster_rank", "tile.inline_asm", "tile.inlined_call") for op in needed):
         return list(range(len(cluster)))
 
     def tells_apart(op: ir.OpView, index: ir.Value, extent: int) -> bool:
