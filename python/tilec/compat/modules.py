@@ -21,6 +21,7 @@ _LANGUAGE_MODULES = """
     allocate annotations atomic builtin common copy_op customize fill_op gemm_op kernel logical loop
     math_intrinsics proxy reduce_op scan_op symbolics tile_schedule tir tir.op warp_specialize
 """
+_SPARSE, _CUTLASS_METADATA = "tilec.utils.sparse", "tilec.utils.cutlass_metadata"
 _HELPERS = "tilec.compat.helpers"
 _DEVICE = "tilec.compat.device"
 _TARGETS = "tilec.compat.targets"
@@ -47,6 +48,9 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "tilelang.carver.arch.driver.cuda_driver": (_DEVICE,),
     "tilelang.contrib.nvcc": (_TARGETS,),
     "tilelang.cuda.target": (_TARGETS,),
+    "tilelang.cuda.intrinsics.sparse_layout": (
+        f"{_SPARSE}:GROUP_CONFIG,get_e_factor,get_e_replicate_factor",
+    ),
     "tilelang.engine.param": (f"{_HELPERS}:KernelParam",),
     "tilelang.env": (f"{_HELPERS}:TILELANG_CACHE_DIR", _CACHE),
     "tilelang.jit": ("tilec:JITKernel,compile,jit,par_compile", f"{_HELPERS}:JITImpl"),
@@ -55,7 +59,8 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "tilelang.language.dtypes": (f"{_HELPERS}:_TORCH_DTYPE_TO_STR", _LANGUAGE),
     "tilelang.language.fp8": (_FP8,),
     "tilelang.language.utils": (_BUFFERS, f"{_LANGUAGE}:index_to_coordinates"),
-    "tilelang.layout": (_LAYOUTS,),
+    "tilelang.layout": (_LAYOUTS, _CUTLASS_METADATA),
+    "tilelang.layout.gemm_sp": (_CUTLASS_METADATA,),
     "tilelang.layout.swizzle": (_LAYOUTS,),
     "tilelang.math": ("tilec.math",),
     "tilelang.primitives.gemm.base": (f"{_LANGUAGE}:GemmWarpPolicy",),
@@ -70,6 +75,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "tilelang.utils": ("tilec.utils", _FP8, _BUFFERS),
     "tilelang.utils.device": (_DEVICE,),
     "tilelang.utils.language": (_BUFFERS,),
+    "tilelang.utils.sparse": (_SPARSE,),
     "tilelang.utils.target": (_TARGETS,),
     "tilelang.utils.tensor": ("tilec.utils.tensor",),
     **dict.fromkeys((f"tilelang.{each}" for each in _WARP_MODULES.split()), (_INTRINSICS,)),

@@ -47,6 +47,7 @@ from tilec.language.tile.matmul import *
 from tilec.language.tile.reducers import *
 from tilec.language.tile.reductions import *
 from tilec.language.tile.scaled_matmul import *
+from tilec.language.tile.sparse_matmul import *
 from tilec.language.tile.tile_scheduler import *
 
 __getattr__ = _lookup

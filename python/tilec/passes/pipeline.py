@@ -26,10 +26,12 @@ from tilec.passes.normalize.fold_conditions import fold_conditions
 from tilec.passes.normalize.form_groups import form_groups
 from tilec.passes.normalize.hoist_tensors import hoist_tensors
 from tilec.passes.normalize.normalize_loops import normalize_loops
+from tilec.passes.normalize.promote_accumulators import promote_accumulators
 from tilec.passes.normalize.rasterize import rasterize
 from tilec.passes.normalize.separate_roles import separate_roles
 from tilec.passes.schedule.apply_layouts import apply_layouts, pin_layouts
 from tilec.passes.schedule.decode_scales import decode_scales
+from tilec.passes.schedule.decompress_gemms import decompress_gemms
 from tilec.passes.schedule.lower_copies import lower_copies
 from tilec.passes.schedule.select_gemms import select_gemms
 from tilec.passes.sync.insert_barriers import insert_barriers
@@ -69,6 +71,7 @@ def _pipeline(own: TargetPasses) -> Sequence[Pass]:
         kernel_pass("form-groups", form_groups, "turn branches on the thread index into thread groups"),
         *own.after_groups,
         CLEAN_UP,
+        kernel_pass("promote-accumulators", promote_accumulators, "move shared accumulators to fragments"),
         kernel_pass(
             "assign-fragment-owners", assign_fragment_owners, "give each fragment to one thread group"
         ),
@@ -84,6 +87,7 @@ def _pipeline(own: TargetPasses) -> Sequence[Pass]:
         kernel_pass("normalize-loops", normalize_loops, "make parallel loops static and independent"),
         postconditions.NORMALIZED,
         # Schedule. Gemms come before copies, because they choose the swizzle of their shared buffers.
+        kernel_pass("decompress-gemms", decompress_gemms, "emulate the sparse gemms that the target lacks"),
         *own.before_gemms,
         kernel_pass("decode-scales", decode_scales, "emulate the block-scaled gemms that the target lacks"),
         kernel_pass("select-gemms", select_gemms, "choose matrix instructions and their operands' layouts"),

@@ -20,7 +20,6 @@ _REMEDIES = {
         "wgmma_* warpgroup_* alloc_*desc* *_descriptor* mma_* ptx_* tvm_mfma_* "
         "tvm_*_sync ldg* lds* stg* sts* __ldg ds_read_*"
     ),
-    "tilec has no 2:4 sparse gemm; use T.gemm on dense tiles": "gemm_sp* *_gemm_sp",
     "use T.PersistentTileScheduler": "clc_*",
     "share tiles in a cluster with T.tma_copy(cluster_mask=), or through global memory": "copy_cluster",
     "split the program into two T.Kernel blocks, which run in order": "sync_global",
