@@ -25,6 +25,7 @@ from tilec.language.core.types import *
 from tilec.language.core.unsupported import lookup as _lookup
 from tilec.language.core.views import *
 from tilec.language.extern.assembly import *
+from tilec.language.extern.cpp import *
 from tilec.language.extern.device_functions import *
 from tilec.language.nvidia.launches import *
 from tilec.language.nvidia.mbarriers import *

@@ -23,9 +23,7 @@ _REMEDIES = {
     "use T.PersistentTileScheduler": "clc_*",
     "share tiles in a cluster with T.tma_copy(cluster_mask=), or through global memory": "copy_cluster",
     "split the program into two T.Kernel blocks, which run in order": "sync_global",
-    "tilec uses no C compiler; write the function as a @T.macro": (
-        "import_source CUDASourceCodeKernel call_intrin call_packed call_llvm_*"
-    ),
+    "tilec uses no C compiler; write the function as a @T.macro": ("call_intrin call_packed call_llvm_*"),
     "use T.ballot_sync and the T.shfl_* functions": "activemask match_a*_sync",
     "it builds TVM's own IR; use the statements of the tile language": (
         "block sblock *block_attr axis reads writes init let Let LetStmt launch_thread env_thread Ramp "

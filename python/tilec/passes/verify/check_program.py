@@ -46,7 +46,7 @@ _MADE_BY_PASSES = {
     f"tile.{name}"
     for name in (
         *("group", "roles", "channel", "slot", "acquire", "send", "receive", "release", "bulk_load"),
-        *("grid_size", "launch", "memref_at", "address_of", "pointer_to_int"),
+        *("inlined_call", "grid_size", "launch", "memref_at", "address_of", "pointer_to_int"),
     )
 }
 _SET_BY_PASSES = {

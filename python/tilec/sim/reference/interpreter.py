@@ -20,6 +20,7 @@ from tilec.sim.arithmetic import numbers
 from tilec.sim.arithmetic.scalars import constant_of, refuse_assembly
 from tilec.sim.arithmetic.values import Value, attribute, type_of
 from tilec.sim.hardware.memory import GlobalMemory, Memory
+from tilec.sim.ops.assembly import refuse_call
 from tilec.sim.reference import tiles
 from tilec.sim.reference.buffers import Buffer, all_indices, dense, element_bits
 from tilec.sim.reference.clusters import Member, clusters
@@ -375,6 +376,9 @@ class _Call:
         return np.False_
 
     tile_inline_asm = refuse_assembly
+
+    def tile_call_extern(self, node: Node, *_: object) -> None:
+        refuse_call(attribute(node.op, "callee"))
 
     def tile_print(self, node: Node, frame: Frame, *values: Value) -> None:
         printing.printf(attribute(node.op, "format"), [frame.each(value) for value in values], len(frame))
