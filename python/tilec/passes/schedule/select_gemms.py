@@ -70,13 +70,13 @@ def select_gemms(kernel: ir.OpView, settings: Settings) -> None:
         _multiply_by_elements(gemm)
     for buffer in shared_buffers(kernel):
         if "layout" in buffer.owner.attributes:
-            for assembly in accessors(buffer, "tile.inline_asm"):
+            for assembly in accessors(buffer, "tile.inline_asm", "tile.inlined_call"):
                 message = (
                     f"a gemm has `{label_of(buffer)}` swizzled, so only aligned runs of 16 bytes are adjacent"
                 )
                 build.remark(assembly, message)
         # These find all the elements from one address.
-        elif not accessors(buffer, "tile.copy_scales", "tile.inline_asm"):
+        elif not accessors(buffer, "tile.copy_scales", "tile.inline_asm", "tile.inlined_call"):
             swizzle(buffer)
     for _, _, view in manual_copies(kernel):
         # TMA moves whole panels.

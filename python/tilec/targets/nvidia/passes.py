@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from tilec.passes.base import CLEAN_UP, kernel_pass
+from tilec.passes.base import CLEAN_UP, Pass, kernel_pass
 from tilec.passes.target import TargetPasses
 from tilec.targets.nvidia.cluster.enclose_clusters import enclose_clusters
 from tilec.targets.nvidia.cp_async.overlap_loads import overlap_loads
 from tilec.targets.nvidia.cp_async.prefetch_loads import prefetch_loads
+from tilec.targets.nvidia.cpp.inline_calls import fit_registers, inline_calls
 from tilec.targets.nvidia.round_operands import copy_exact_operands, round_operands
 from tilec.targets.nvidia.tma.manual_copies import check_manual_copies
 from tilec.targets.nvidia.tma.select_stores import select_bulk_stores
@@ -31,6 +32,7 @@ from tilec.targets.nvidia.wgmma.rotate_loops import rotate_loops
 
 PASSES = TargetPasses(
     after_groups=(
+        Pass("tile-inline-calls", "compile the calls of C++, and find their effects", inline_calls),
         kernel_pass("unroll-manual-gemms", unroll_manual_gemms, "unroll loops around explicit wgmmas"),
     ),
     choose_threads=(
@@ -66,6 +68,7 @@ PASSES = TargetPasses(
     ),
     before_layouts=(kernel_pass("split-epilogues", split_epilogues, "read wide accumulators in pieces"),),
     overlap=(
+        kernel_pass("fit-registers", fit_registers, "hold calls of C++ to the registers of their fragments"),
         kernel_pass("prefetch-loads", prefetch_loads, "software-pipeline the remaining loads with cp.async"),
         kernel_pass("stage-stores", stage_stores, "store accumulators through shared memory and TMA"),
         CLEAN_UP,
