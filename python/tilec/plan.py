@@ -35,3 +35,13 @@ class TensorMap:
     nibbles: Literal["", "packed", "padded"] = ""
     #: Whether a load rounds its f32 elements to TF32.
     is_tf32: bool = False
+    #: The elements' type, as CUDA names it, if a reduction may go through the map. Copies only move bits.
+    number_type: str = ""
+
+
+#: The types that a tensor map can have other than bits, by their MLIR names. Each has its name in CUDA, its
+#: bytes, and its code in host programs, which is 16 more than its `CUtensorMapDataType`.
+NUMBER_TYPES = {
+    "i32": ("INT32", 4, 19), "i64": ("INT64", 8, 21), "f16": ("FLOAT16", 2, 22), "f32": ("FLOAT32", 4, 23),
+    "f64": ("FLOAT64", 8, 24), "bf16": ("BFLOAT16", 2, 25),
+}  # fmt: skip

@@ -12,8 +12,10 @@ from tilec.ir.host.reading.function import argument_attribute
 from tilec.ir.walk import is_produced_by, users, walk
 
 ELEMENT_OPS = ("tile.load", "tile.store", "tile.atomic")
+#: Each lane's result depends on the others of its warp.
+LANE_OPS = ("tile.shuffle", "tile.ballot", "tile.match", "tile.active_mask")
 #: Instructions that all the lanes of a warp run together.
-WARP_OPS = ("tile.load_matrices", "tile.mma", "tile.mfma")
+WARP_OPS = ("tile.load_matrices", "tile.mma", "tile.mfma", "tile.wgmma")
 
 
 @dataclass(frozen=True)

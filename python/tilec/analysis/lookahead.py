@@ -15,6 +15,7 @@ from tilec.analysis.accesses import (
     is_written,
     own_accesses,
 )
+from tilec.analysis.addresses import takes_address
 from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
 from tilec.analysis.threads import has_own_protocol
@@ -133,7 +134,7 @@ def lifetimes(buffer: ir.Value, indices: Indices) -> list[Lifetime] | None:
     """Splits the uses of `buffer` into lifetimes between which no value passes; None if they do not split."""
     found: list[Lifetime] = []
     for op in in_program_order(accessors(buffer)):
-        if op.name == "tile.bulk_store" and "manual" in op.attributes:
+        if takes_address(op) or (op.name == "tile.bulk_store" and "manual" in op.attributes):
             return None  # It goes on reading until its author's wait.
         unit = next((parent.opview for parent in parents(op) if parent.name == "tile.parallel"), op)
         if overwrites(unit, buffer, indices):

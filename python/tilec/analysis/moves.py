@@ -10,6 +10,9 @@ from tilec.ir.buffers import GLOBAL, SHARED, scope_of
 from tilec.ir.scalars import is_zero
 from tilec.ir.walk import blocks, is_produced_by, sides, statements, users
 
+#: On a store whose author awaits it as an asynchronous copy.
+ASYNC = "tile.async"
+
 
 @dataclass(frozen=True)
 class Move:
@@ -24,7 +27,13 @@ def _is_plain_load(op: ir.OpView) -> bool:
 
 
 def move_into(store: ir.OpView) -> Move | None:
-    if store.name != "tile.store" or scope_of(store.buffer) != SHARED or store.parent.name != "tile.parallel":
+    """The move that `store` ends, if it is directly in a parallel loop."""
+    return thread_move_into(store) if store.parent.name == "tile.parallel" else None
+
+
+def thread_move_into(store: ir.OpView) -> Move | None:
+    """The move that `store` ends, wherever it is."""
+    if store.name != "tile.store" or scope_of(store.buffer) != SHARED:
         return None
     value, choice = store.value, None
     if is_produced_by(value, "arith.select", "scf.if") and len(value.owner.results) == 1:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from tilec._mlir import ir
-from tilec.analysis.accesses import Access, accesses
+from tilec.analysis.accesses import LANE_OPS, Access, accesses
 from tilec.analysis.uniformity import Uniformity
 from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL, SHARED
 from tilec.ir.walk import (
@@ -30,7 +30,7 @@ def tells_threads_apart(loop: ir.OpView, uniformity: Uniformity) -> bool:
     """Whether an iteration may depend on which thread runs it, as one that takes a random number does."""
     operands = (value for op in walk(loop) for value in op.operands)
     return (
-        bool(walk(loop, "tile.shuffle", "tile.ballot"))
+        bool(walk(loop, *LANE_OPS))
         or any(map(uniformity.is_private, _incoming(loop)))
         or any(uniformity.varies(value) and not is_defined_in(value, loop) for value in operands)
     )

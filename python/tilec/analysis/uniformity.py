@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 
 from tilec._mlir import ir
-from tilec.analysis.accesses import WARP_OPS, Access, is_collective, own_accesses
+from tilec.analysis.accesses import LANE_OPS, WARP_OPS, Access, is_collective, own_accesses
 from tilec.ir.buffers import FRAGMENT, LOCAL, scope_of
 from tilec.ir.walk import are_disjoint, blocks, body, covers, enclosing, parents, terminator, threads_of, walk
 
-_SOURCES = ("tile.thread_id", "tile.shuffle", "tile.ballot", "tile.atomic", *WARP_OPS)
+_SOURCES = ("tile.thread_id", "tile.atomic", *LANE_OPS, *WARP_OPS)
 
 
 class Uniformity:

@@ -19,7 +19,15 @@ from tilec.ir.layouts import distributed_layout
 from tilec.ir.walk import body, is_produced_by, users
 from tilec.layout.index import ALWAYS, Guard, Index, flatten, unflatten
 
-VIEWS = ("tile.slice", "tile.view", "tile.slot", "tile.remap", "tile.clip", "tile.registers")
+VIEWS = (
+    "tile.slice",
+    "tile.view",
+    "tile.slot",
+    "tile.remap",
+    "tile.clip",
+    "tile.registers",
+    "tile.pick_rows",
+)
 _SCRATCH_ALIGNMENT_BYTES = 16
 
 
@@ -146,7 +154,7 @@ def box_of(view: ir.Value, indices: Indices) -> Box | None:
     for op in chain(view):
         if op.name == "tile.slice":
             dims = [op.dims[dim] for dim in dims]
-        elif op.name == "tile.remap" or (
+        elif op.name in ("tile.remap", "tile.pick_rows") or (
             op.name == "tile.view" and shape_of(op.result) != shape_of(op.source)
         ):
             return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
 import operator
@@ -21,6 +22,7 @@ from tilec.sim.arithmetic.values import Value, attribute, target_of, type_of
 from tilec.sim.execution.block import Block, Launch, Program
 from tilec.sim.execution.builder import Builder
 from tilec.sim.execution.schedule import Schedule, SeededSchedule
+from tilec.sim.hardware.descriptors import MapAddress
 from tilec.sim.hardware.machine import Machine
 from tilec.sim.hardware.memory import GlobalMemory
 from tilec.sim.sanitizer import Trace
@@ -143,7 +145,7 @@ def _bind(kernel: ir.Operation, arguments: Sequence[float | TensorMap]) -> list[
     if len(arguments) != len(parameters):
         raise InternalError(f"the kernel takes {len(parameters)} arguments, but got {len(arguments)}")
     return [
-        argument if isinstance(argument, TensorMap) else type_of(parameter).number(argument)
+        MapAddress(argument) if isinstance(argument, TensorMap) else type_of(parameter).number(argument)
         for parameter, argument in zip(parameters, arguments, strict=True)
     ]
 
@@ -151,8 +153,8 @@ def _bind(kernel: ir.Operation, arguments: Sequence[float | TensorMap]) -> list[
 def _pointers(kernel: ir.Operation, values: list[Value]) -> Iterator[tuple[int, bool]]:
     """Each argument that may be an address, and whether the kernel only reads through it."""
     for parameter, value in zip(kernel.regions[0].blocks[0].arguments, values, strict=True):
-        if isinstance(value, TensorMap) or value.dtype == np.int64:
-            yield getattr(value, "address", value), is_only_read(parameter)
+        if value.dtype == np.int64:
+            yield value.map.address if isinstance(value, MapAddress) else value, is_only_read(parameter)
 
 
 def _points(stops: Sequence[int], steps: Sequence[int] = (1, 1, 1)) -> Iterator[tuple[int, ...]]:
@@ -170,6 +172,7 @@ def _start_cluster(launch: Launch, corner: tuple[int, ...]) -> list[Block]:
 
 def _run(launch: Launch, cooperative: bool, is_sample: bool = False) -> None:
     corners = _points(launch.cluster if is_sample and not cooperative else launch.grid, launch.cluster)
+    launch = dataclasses.replace(launch, unstarted=corners)
     waiting = [block for corner in corners for block in _start_cluster(launch, corner)] if cooperative else []
     resident = launch.schedule.resident_clusters * math.prod(launch.cluster)
     while True:

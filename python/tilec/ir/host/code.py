@@ -22,6 +22,7 @@ from typing import Any, NoReturn, Protocol
 from tilec.errors import ArgumentError, SourceLine
 from tilec.ir.host import arithmetic
 from tilec.ir.host.routine import Block, Op, Routine
+from tilec.plan import NUMBER_TYPES
 
 #: The number of a `LaunchSite`, the grid, the kernel's arguments, and the address and bytes to keep in L2.
 Launch = tuple[int, tuple[int, int, int], tuple[Any, ...], tuple[int, int] | None]
@@ -173,6 +174,10 @@ class _Translator:
         element_bytes, swizzle_bytes, *box = (str(int(number)) for number in op.attributes)
         address, sizes, strides = operands[0], operands[1 : 1 + len(box)], operands[1 + len(box) :]
         conversions = {"0": ["1", "16", "'padded'"], "3": ["4", "16", "''", "True"]}
+        conversions |= {
+            str(code): [str(size), "16", "''", "False", repr(name)]
+            for name, size, code in NUMBER_TYPES.values()
+        }
         element_bytes, *conversion = conversions.get(element_bytes, [element_bytes])
         strides = [f"{stride} * {element_bytes}" for stride in strides]
         fields = [address, element_bytes, *map(_tuple, (sizes, strides, box)), swizzle_bytes, *conversion]

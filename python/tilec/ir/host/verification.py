@@ -11,8 +11,10 @@ from tilec.ir.host import arithmetic
 from tilec.ir.host.code import HostCode, LaunchSite
 from tilec.ir.host.routine import FLOAT_TYPES, INTEGER_TYPES, Block, Op, Routine
 from tilec.ir.host.signature import Formula, Parameter, Signature
+from tilec.plan import NUMBER_TYPES
 
 #: A letter for each type, as in `arithmetic.kinds`. Within a kind, a wrong width only gives a wrong number.
+_MAP_ELEMENTS = (0, 1, 2, 3, 4, 8, *(code for *_, code in NUMBER_TYPES.values()))
 _KINDS = {**dict.fromkeys(INTEGER_TYPES, "i"), **dict.fromkeys(FLOAT_TYPES, "f"), "tensor_map": "m"}
 _ARGUMENT_TYPES = {"pointer": "i64", "index": "i64"}
 
@@ -132,7 +134,8 @@ class _Verifier:
                 return "i", ""
             case "scratch", ():
                 return "i", "i"
-            case "tensor_map", (0 | 1 | 2 | 3 | 4 | 8, 0 | 16 | 32 | 64 | 128, *box) if 1 <= len(box) <= 5:
+            case "tensor_map", (element, 0 | 16 | 32 | 64 | 128, *box) if 1 <= len(box) <= 5:
+                _require(element in _MAP_ELEMENTS, problem)
                 _require(all(1 <= extent <= 256 for extent in box), problem)
                 return "i" * (1 + 2 * len(box)), "m"
             case "launch", (number,):

@@ -6,6 +6,7 @@ The functions that allocate, signal and await them are in `nvidia/mbarriers.py`.
 
 from __future__ import annotations
 
+import weakref
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -15,6 +16,7 @@ from tilec.frontend.expressions.values import INT32, Scalar
 from tilec.frontend.source import error
 from tilec.frontend.tracing.buffers import Buffer
 from tilec.frontend.tracing.builder import Kind
+from tilec.frontend.tracing.kernels import Kernel
 from tilec.frontend.tracing.tracer import current
 
 
@@ -38,14 +40,27 @@ class Barrier:
     index: Scalar
 
 
-def barrier_operands(barrier: Any, what: str) -> list[ir.Value]:
-    """The array and the index by which an op names `barrier`."""
+#: The array of each kernel whose barriers go by their numbers, as in TVM and in older TileLang.
+NUMBERED: weakref.WeakKeyDictionary[Kernel, Barriers] = weakref.WeakKeyDictionary()
+
+
+def as_barrier(barrier: Any, what: str) -> Barrier:
+    """A barrier, from itself, an array of one, or its number."""
+    numbered = NUMBERED.get(current().require_kernel(what))
+    if numbered is not None and isinstance(barrier, (int, Scalar)):
+        return numbered[barrier]
     if isinstance(barrier, Barriers):
         if barrier.shape != (1,):
             raise error(f"{what} needs one barrier, but `{barrier.name}` has {barrier.shape[0]}; index it")
         barrier = barrier[0]
     if not isinstance(barrier, Barrier):
         raise error(f"{what} needs a barrier from T.alloc_barrier, but got {barrier!r}")
+    return barrier
+
+
+def barrier_operands(barrier: Any, what: str) -> list[ir.Value]:
+    """The array and the index by which an op names `barrier`."""
+    barrier = as_barrier(barrier, what)
     return [barrier.array.operand(), current().value(barrier.index)]
 
 

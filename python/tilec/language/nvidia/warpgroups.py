@@ -13,17 +13,20 @@ from tilec.frontend.expressions.values import INT32, Scalar
 from tilec.frontend.source import error
 from tilec.frontend.tracing import control
 from tilec.frontend.tracing.tracer import current
-from tilec.ir.buffers import FRAGMENT, GLOBAL, SHARED, enum_attribute
+from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL, SHARED, enum_attribute
 from tilec.language.core.mbarrier_arrays import barrier_operands
 from tilec.language.core.pairing import pair
 from tilec.language.core.threads import WARP_SIZE
 from tilec.language.simt.barriers import numbered_barrier
+from tilec.language.simt.pointers import pointer
 from tilec.language.tile.copies import eviction_hint
 from tilec.language.tile.matmul import GemmWarpPolicy, check_annotations, emit_gemm
 
 __all__ = [
-    "dec_max_nreg", "fence_proxy_async", "inc_max_nreg", "named_barrier_arrive", "set_max_nreg",
-    "shuffle_elect", "tma_copy", "tma_store_wait", "wait_wgmma", "warpgroup_wait", "wgmma_gemm", "ws",
+    "WarpSpecialize", "dec_max_nreg", "fence_proxy_async", "inc_max_nreg", "named_barrier_arrive",
+    "set_max_nreg", "shuffle_elect", "tma_copy", "tma_store_arrive", "tma_store_wait", "wait_wgmma",
+    "warpgroup_arrive", "warpgroup_commit_batch", "warpgroup_fence_operand", "warpgroup_wait", "wgmma_gemm",
+    "ws",
 ]  # fmt: skip
 
 _WARPGROUP = 4 * WARP_SIZE
@@ -41,6 +44,9 @@ def ws(*warp_group_idx: int) -> Iterator[None]:
         )
     with control.when(functools.reduce(operator.or_, (kernel.thread // _WARPGROUP == n for n in numbers))):
         yield
+
+
+WarpSpecialize = ws
 
 
 def shuffle_elect(thread_extent: int) -> Any:
@@ -147,6 +153,11 @@ def _multicast(cluster_mask: Any) -> list[Scalar]:
     return [conversions.cast(mask, INT32)] if size > 1 else []
 
 
+def tma_store_arrive() -> None:
+    """Closes a group of this thread's TMA stores. `T.tma_copy` closes its own, so the group may be empty."""
+    _commit("T.tma_store_arrive", "store")
+
+
 def tma_store_wait(count: int = 0, read: bool = True) -> None:
     """Waits until all but the last `count` stores have read their sources; or, if not `read`, finished."""
     _await("T.tma_store_wait", "store", count, written=not read)
@@ -156,6 +167,11 @@ def fence_proxy_async() -> None:
     """Makes this thread's writes visible to TMA and wgmma. The compiler also adds such fences itself."""
     current().require_kernel("T.fence_proxy_async")
     current().effect("tile.fence")
+
+
+def _commit(what: str, queue: str) -> None:
+    current().require_block(what)
+    current().effect("tile.commit_group", [], [], {"queue": enum_attribute("queue", queue)})
 
 
 def _await(what: str, queue: str, pending: Any, written: bool = False) -> None:
@@ -187,4 +203,26 @@ def wait_wgmma(id: int) -> None:
     _await("T.wait_wgmma", "gemm", id)
 
 
-warpgroup_wait = wait_wgmma
+def warpgroup_wait(num_mma: int) -> None:
+    """`T.wait_wgmma`."""
+    _await("T.warpgroup_wait", "gemm", num_mma)
+
+
+def warpgroup_commit_batch() -> None:
+    """Closes a group of the warpgroup's wgmmas. `T.wgmma_gemm` closes its own, so the group may be empty."""
+    _commit("T.warpgroup_commit_batch", "gemm")
+
+
+def warpgroup_arrive() -> None:
+    """`wgmma.fence`. The compiler puts one before each wgmma that needs it, so this adds nothing."""
+    current().require_block("T.warpgroup_arrive")
+
+
+def warpgroup_fence_operand(
+    buffer_or_ptr: Any, offset: Any = 0, num_regs: Any = None, dtype: Any = None
+) -> None:
+    """Keeps uses of an accumulator on their side of a wgmma or a wait, as the compiler always does."""
+    current().require_kernel("T.warpgroup_fence_operand")
+    buffer = pointer(buffer_or_ptr, "the operand of T.warpgroup_fence_operand").buffer
+    if buffer.space not in (FRAGMENT, LOCAL):
+        raise error(f"T.warpgroup_fence_operand is for registers, but `{buffer.name}` is {buffer.space}")

@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from tilec.frontend.expressions import arithmetic, checks, conversions, lifting
-from tilec.frontend.expressions.values import INT32, UINT32
+from tilec.frontend.expressions.values import INT32
 from tilec.frontend.source import error, unsupported
 from tilec.frontend.tracing.buffers import new_buffer
 from tilec.frontend.tracing.tracer import current
 from tilec.ir.buffers import SHARED, enum_attribute
 from tilec.language.core.threads import ALL_LANES, WARP_SIZE
+from tilec.language.simt.shuffles import lane_mask
 
 __all__ = [
     "sync_threads", "sync_warp", "syncthreads_and", "syncthreads_count", "syncthreads_or", "tvm_storage_sync",
@@ -41,10 +42,14 @@ def sync_threads(barrier_id: int | None = None, arrive_count: int | None = None)
 
 
 def sync_warp(mask: Any = None) -> None:
-    current().require_kernel("T.sync_warp")
-    if mask is not None and conversions.truth(conversions.cast(mask, UINT32) == ALL_LANES) is not True:
-        raise unsupported("T.sync_warp waits for the whole warp; a partial `mask` is not supported")
-    current().effect("tile.barrier", [], [], {"warp": True})
+    """Waits for the warp, or for the lanes in `mask`, which must all call it with that mask."""
+    tracer = current()
+    tracer.require_kernel("T.sync_warp")
+    lanes = lane_mask(ALL_LANES if mask is None else mask)
+    if conversions.truth(lanes == -1) is True:
+        tracer.effect("tile.barrier", [], [], {"warp": True})
+    else:
+        tracer.effect("tile.sync_lanes", [tracer.value(lanes)])
 
 
 def tvm_storage_sync(storage_scope: str) -> None:

@@ -12,19 +12,21 @@ from typing import Any
 from tilec._mlir import ir
 from tilec.dtypes import dtype
 from tilec.frontend.expressions import checks, lifting, messages, ranges
+from tilec.frontend.expressions.shapes import Extent, product
 from tilec.frontend.expressions.values import as_dtype
 from tilec.frontend.source import error
 from tilec.frontend.tracing.buffers import Buffer, Pointer, Region, as_region, is_place
 from tilec.frontend.tracing.tracer import current
 from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL
-from tilec.language.core.memory import view
+from tilec.language.core.views import view
 from tilec.layout.index import flatten
 
 __all__ = ["access_ptr", "address_of", "tvm_access_ptr", "type_annotation"]
 
 
-def address_of(element: Any) -> Pointer:
-    return pointer(element, "the operand of T.address_of")
+def address_of(buffer_load: Any, span: Any = None) -> Pointer:
+    """The address of an element."""
+    return pointer(buffer_load, "the operand of T.address_of")
 
 
 def access_ptr(
@@ -96,6 +98,15 @@ def run_at(start: Pointer, count: int, type: dtype, space: str, what: str) -> ir
     return Region(buffer, indices, (*[1] * (len(indices) - 1), count)).operand([len(indices) - 1])
 
 
+def flattened(start: Pointer) -> Pointer:
+    """The same element in a view of one dimension, where a run may go on from one row into the next."""
+    buffer = start.buffer
+    if len(buffer.sizes) == 1:
+        return start
+    flat = _flat(buffer, product(buffer.sizes), buffer.dtype.element)
+    return Pointer(flat, (flatten(start.indices, buffer.sizes),))
+
+
 def slots_of(buffer: Buffer, what: str) -> Buffer:
     """The thread's own elements of a local buffer or a fragment, in one dimension."""
     if buffer.space != FRAGMENT:
@@ -110,7 +121,7 @@ def slots_of(buffer: Buffer, what: str) -> Buffer:
     return own
 
 
-def _flat(buffer: Buffer, size: int, type: dtype) -> Buffer:
+def _flat(buffer: Buffer, size: Extent, type: dtype) -> Buffer:
     flat = view(buffer, size, type)
     flat.name = buffer.name
     return flat

@@ -14,9 +14,10 @@ from tilec.language.core import combiners
 from tilec.language.core.threads import ALL_LANES, WARP_SIZE
 
 __all__ = [
-    "all_sync", "any_sync", "ballot", "ballot_sync", "shfl_down", "shfl_sync", "shfl_up", "shfl_xor",
-    "tvm_warp_shuffle", "tvm_warp_shuffle_down", "tvm_warp_shuffle_up", "warp_reduce_bitand",
-    "warp_reduce_bitor", "warp_reduce_max", "warp_reduce_min", "warp_reduce_sum",
+    "activemask", "all_sync", "any_sync", "ballot", "ballot_sync", "match_all_sync", "match_any_sync",
+    "shfl_down", "shfl_sync", "shfl_up", "shfl_xor", "tvm_warp_activemask", "tvm_warp_shuffle",
+    "tvm_warp_shuffle_down", "tvm_warp_shuffle_up", "warp_reduce_bitand", "warp_reduce_bitor",
+    "warp_reduce_max", "warp_reduce_min", "warp_reduce_sum",
 ]  # fmt: skip
 
 
@@ -53,21 +54,35 @@ def _relative_shuffle(mode: str) -> Callable[..., Any]:
 
 
 def _mask_first(mode: str) -> Callable[..., Any]:
-    def apply(mask: Any, value: Any, lane: Any, width: int, warp_size: int) -> Any:
-        return _shuffle(mode, value, lane, width, mask)
+    def apply(mask: Any, value: Any, offset: Any, width: int, warp_size: int) -> Any:
+        return _shuffle(mode, value, offset, width, mask)
 
     return apply
 
 
 shfl_xor, shfl_up, shfl_down = map(_relative_shuffle, ("xor", "up", "down"))
-tvm_warp_shuffle, tvm_warp_shuffle_up, tvm_warp_shuffle_down = map(_mask_first, ("index", "up", "down"))
+tvm_warp_shuffle_up, tvm_warp_shuffle_down = map(_mask_first, ("up", "down"))
+
+
+def tvm_warp_shuffle(mask: Any, value: Any, warp_id: Any, width: int, warp_size: int) -> Any:
+    """`shfl_sync`, where `warp_id` is the lane to read."""
+    return shfl_sync(value, warp_id, width, mask)
+
+
+def lane_mask(mask: Any) -> Scalar:
+    """The operand that has a bit for each lane that takes part."""
+    return conversions.cast(checks.integer(mask, "a mask of lanes"), INT32)
+
+
+def _vote(name: str, *operands: Scalar, **attributes: bool) -> Scalar:
+    tracer = current()
+    tracer.require_kernel("a vote")
+    op = tracer.effect(name, tracer.values(operands), [tracer.scalar_type(UINT32)], attributes)
+    return tracer.result(op.result, UINT32)
 
 
 def _ballot(predicate: Any, mask: Any) -> Scalar:
-    tracer = current()
-    tracer.require_kernel("a vote")
-    operands = tracer.values([conversions.cast(predicate, BOOL), conversions.cast(mask, INT32)])
-    return tracer.result(tracer.effect("tile.ballot", operands, [tracer.scalar_type(UINT32)]).result, UINT32)
+    return _vote("tile.ballot", conversions.cast(predicate, BOOL), lane_mask(mask))
 
 
 def ballot_sync(predicate: Any, mask: Any = ALL_LANES) -> Any:
@@ -85,6 +100,37 @@ def any_sync(predicate: Any, mask: Any = ALL_LANES) -> Any:
 
 def all_sync(predicate: Any, mask: Any = ALL_LANES) -> Any:
     return conversions.cast(_ballot(arithmetic.logical_not(predicate), mask) == 0, INT32)
+
+
+def activemask() -> Any:
+    """A uint64 with a bit set for each lane that runs this together with the calling one."""
+    return conversions.cast(tvm_warp_activemask(), UINT64)
+
+
+def tvm_warp_activemask() -> Any:
+    """`activemask` as a uint32."""
+    return _vote("tile.active_mask")
+
+
+def _match(value: Any, mask: Any, all: bool) -> Scalar:
+    lanes = lifting.lanes_of(value)
+    bits = lanes[0].dtype.bits * len(lanes)
+    if bits > 64:
+        raise error(f"a match compares at most 64 bits, but got {bits}")
+    if lanes[0].dtype.is_float or len(lanes) > 1:
+        value = bitcasts.reinterpret(value, f"uint{bits}")
+    word = conversions.cast(value, UINT64 if bits > 32 else UINT32)
+    return _vote("tile.match", word, lane_mask(mask), all=all)
+
+
+def match_any_sync(value: Any, mask: Any = ALL_LANES) -> Any:
+    """A uint32 with a bit set for each lane in `mask` whose `value` has the same bits as this lane's."""
+    return _match(value, mask, all=False)
+
+
+def match_all_sync(value: Any, mask: Any = ALL_LANES) -> Any:
+    """`mask` as a uint32 if `value` has the same bits in all its lanes, and otherwise 0."""
+    return _match(value, mask, all=True)
 
 
 def _warp_reduction(combiner: str) -> Callable[[Any], Any]:

@@ -28,6 +28,11 @@ _MMA_TYPES = {
 }  # fmt: skip
 
 
+def matrix_dtype(name: Any) -> DType:
+    """The dtype that an instruction's short name, such as `"fp16"`, stands for."""
+    return as_dtype(_MMA_TYPES.get(name, name))
+
+
 def _require_warp(what: str) -> None:
     current().require_kernel(what)
     if current().enclosing(Kind.PARALLEL):
@@ -154,7 +159,7 @@ def emit_mma(
     if (extents := re.fullmatch(r"m(\d+)n(\d+)k(\d+)", str(shape))) is None:
         raise error(f'the shape of T.ptx_mma is written like "m16n8k16", but is {shape!r}')
     matrices = [
-        (pointer(start, f"matrix {letter}", offset), as_dtype(_MMA_TYPES.get(type, type)))
+        (pointer(start, f"matrix {letter}", offset), matrix_dtype(type))
         for letter, (start, offset), type in zip("ABC", places, dtypes, strict=True)
     ]
     saturates = checks.static_flag(saturate, "`saturate`") and matrices[-1][1].is_integer

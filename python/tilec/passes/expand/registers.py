@@ -91,7 +91,7 @@ class Registers:
         """
         if not self._is_by_words or self._type != self._stored or self._type.width not in (8, 16):
             return []
-        numbers, per_word = [self._number(frame) for frame in frames], 32 // self._type.width
+        numbers, per_word = [self.number(frame) for frame in frames], 32 // self._type.width
         if not all(number.is_constant for number in numbers):
             return []
         words = group_by(
@@ -105,7 +105,7 @@ class Registers:
         ]
 
     def load(self, frame: Frame) -> ir.Value:
-        builder, array, number = self._builder, frame.value(self._location.base), self._number(frame)
+        builder, array, number = self._builder, frame.value(self._location.base), self.number(frame)
         width, unit = self._type.width, self._stored.width
         if width == unit:
             return builder.bitcast(read_register(builder, array, number), self._type)
@@ -121,7 +121,7 @@ class Registers:
         return builder.bitcast(bits, self._type)
 
     def store(self, frame: Frame, value: ir.Value) -> None:
-        builder, array, number = self._builder, frame.value(self._location.base), self._number(frame)
+        builder, array, number = self._builder, frame.value(self._location.base), self.number(frame)
         width, unit, do = self._type.width, self._stored.width, builder.arithmetic
         units = [value]
         if width > unit:
@@ -143,7 +143,7 @@ class Registers:
         for each, part in enumerate(units):
             write_register(builder, array, number + each, builder.bitcast(part, self._stored))
 
-    def _number(self, frame: Frame) -> Index:
+    def number(self, frame: Frame) -> Index:
         coordinates = [frame.index(coordinate) for coordinate in self._location.coordinates]
         if self._layout is None:
             return Index.of(flatten(coordinates, shape_of(self._location.base)))

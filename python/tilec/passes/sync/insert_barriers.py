@@ -26,7 +26,7 @@ from tilec.analysis.uniformity import Uniformity
 from tilec.analysis.views import accessors, chain, label_of
 from tilec.errors import CompileError
 from tilec.ir import build
-from tilec.ir.buffers import GLOBAL, SHARED, TMEM, enum_case, scope_of
+from tilec.ir.buffers import GLOBAL, SHARED, TMEM, enum_attribute, enum_case, scope_of
 from tilec.ir.context import source_line
 from tilec.ir.walk import (
     LOOPS,
@@ -47,7 +47,9 @@ from tilec.passes.settings import Settings
 from tilec.passes.sync.hoist_barriers import hoist_barriers
 
 #: A channel orders these, or they only mark where an earlier access ends.
-_ORDERED_ELSEWHERE = ("tile.bulk_load", "tile.release", "tile.await")
+_ORDERED_ELSEWHERE = ("tile.bulk_load", "tile.release", "tile.await", "tile.tensor_map")
+#: Their writes are complete when the author's mbarrier says so.
+_ON_MBARRIERS = ("tile.bulk_fetch", "tile.try_cancel")
 
 
 def insert_barriers(kernel: ir.OpView, settings: Settings) -> None:
@@ -58,6 +60,8 @@ def insert_barriers(kernel: ir.OpView, settings: Settings) -> None:
     if "store" in state.in_flight.values():
         # Shared memory has to outlive the stores that read it.
         with build.before(terminator(block)):
+            if walk(kernel, "tile.pick_rows"):
+                tile.CommitGroupOp(enum_attribute("queue", "store"))
             build.wait_for("store", 0)
     if tmem_buffers(kernel) and (not has_only_roles(kernel) or any(a.scope == TMEM for a, _ in state.recent)):
         # The first warp then gives tensor memory back.
@@ -94,11 +98,16 @@ def _queue_of(op: ir.OpView) -> str | None:
         return "store"
     if is_issued(op):
         return "tmem"
-    return "gemm" if op.name == "tile.gemm" and "async" in op.attributes else None
+    is_wgmma = op.name == "tile.wgmma" or (op.name == "tile.gemm" and "async" in op.attributes)
+    return "gemm" if is_wgmma else None
+
+
+def _is_manual(op: ir.OpView) -> bool:
+    return op.name == "tile.wgmma" or "manual" in op.attributes
 
 
 def _is_awaited_by_compiler(op: ir.OpView) -> bool:
-    return _queue_of(op) is not None and "manual" not in op.attributes
+    return _queue_of(op) is not None and not _is_manual(op)
 
 
 @dataclass(frozen=True)
@@ -175,6 +184,7 @@ class _Inserter:
         #: What asynchronous units touch without a channel to order it.
         self._asynchronous = [a for a in accesses(kernel) if a.scope == SHARED and _queue_of(a.op)]
         self._asynchronous += [a for op, *_ in manual_copies(kernel) for a in accesses(op)]
+        self._asynchronous += [a for op in walk(kernel, "tile.try_cancel") for a in accesses(op)]
         self._accesses: dict[ir.OpView, list[Access]] = {}
         self.inserted: list[ir.OpView] = []
 
@@ -191,6 +201,9 @@ class _Inserter:
                 self._pass_barrier(op, state)
             elif "id" in op.attributes:
                 self._fence(op, state)
+        elif op.name == "tile.sync_lanes":
+            if self._is_beyond_reach(op):
+                self._pass_barrier(op, state)
         elif op.name in SIGNALS:
             self._fence(op, state)
         elif op.name == "tile.fence":
@@ -276,7 +289,7 @@ class _Inserter:
         for access in own:
             threads = self._threads_of(access.op)
             state.recent.update({(access, scope): None for scope in self._scopes if covers(scope, threads)})
-            is_ordinary = not _queue_of(access.op) and access.op.name != "tile.bulk_fetch"
+            is_ordinary = not _queue_of(access.op) and access.op.name not in _ON_MBARRIERS
             if is_ordinary and any(
                 (access.writes or each.writes) and overlap(access, each) for each in self._asynchronous
             ):
@@ -292,7 +305,7 @@ class _Inserter:
             elif access.writes and access.op.name == "tile.async_copy":
                 state.copies[access] = None
             elif not (
-                access.writes and (op.name in ("tile.reduce", "tile.bulk_fetch") or "async" in op.attributes)
+                access.writes and (op.name in ("tile.reduce", *_ON_MBARRIERS) or "async" in op.attributes)
             ):
                 self._note([access], state)
 
@@ -303,7 +316,7 @@ class _Inserter:
         """
         scope = self._scope_around(wait)
         for access, its_queue in list(state.in_flight.items()):
-            threads, is_manual = self._threads_of(access.op), "manual" in access.op.attributes
+            threads, is_manual = self._threads_of(access.op), _is_manual(access.op)
             is_reached = not are_disjoint(scope, threads) if is_manual else covers(scope, threads)
             if its_queue == queue and is_reached:
                 if pending == 0 or is_manual:

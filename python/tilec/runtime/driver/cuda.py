@@ -155,7 +155,9 @@ class CudaDevice(Device):
         swizzle += "_ATOM_32B" if tensor_map.swizzle_atom_bytes == 32 else ""
         # Other copies move bits, so only the width of the element type matters.
         types = {
-            "": "TFLOAT32" if tensor_map.is_tf32 else f"UINT{8 * tensor_map.element_bytes}",
+            "": "TFLOAT32"
+            if tensor_map.is_tf32
+            else tensor_map.number_type or f"UINT{8 * tensor_map.element_bytes}",
             "packed": "16U4_ALIGN8B",
             "padded": "16U4_ALIGN16B",
         }

@@ -235,14 +235,19 @@ static inline bool PREFIX_impl_scratch(PREFIX_impl_call *call, int64_t size_byte
 
 /* `layout` has the sizes, the strides in elements and the box, each outermost first.
    Elements of 0 bytes are 4-bit values that the copy pads, and their strides count bytes.
-   Those of 3 are floats of 4 bytes that it rounds to TF32. */
+   Those of 3 are floats of 4 bytes that it rounds to TF32. From 16 on, the number is 16 more than a data type. */
 static inline bool PREFIX_impl_tensor_map(PREFIX_impl_call *call, CUtensorMap *map, int64_t address,
                                           int element_bytes, int swizzle_bytes, int rank, const int64_t *layout) {
   cuuint64_t sizes[5], strides[5], span_bytes;
-  cuuint64_t unit = element_bytes == 3 ? 4 : element_bytes ? (cuuint64_t)element_bytes : 1;
+  cuuint64_t unit = element_bytes == 3 || element_bytes == 19 || element_bytes == 23 ? 4
+                    : element_bytes == 21 || element_bytes == 24                     ? 8
+                    : element_bytes == 22 || element_bytes == 25                     ? 2
+                    : element_bytes                                                  ? (cuuint64_t)element_bytes
+                                                                                     : 1;
   cuuint32_t box[5], steps[5];
   bool is_empty = false;
   CUtensorMapDataType type = element_bytes == 0   ? (CUtensorMapDataType)14 /* 16U4_ALIGN16B, from CUDA 12.8 */
+                             : element_bytes > 16 ? (CUtensorMapDataType)(element_bytes - 16)
                              : element_bytes == 3 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
                              : element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8
                              : element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16

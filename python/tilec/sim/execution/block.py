@@ -12,7 +12,7 @@ from __future__ import annotations
 import copy
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
@@ -62,6 +62,8 @@ class Launch:
     #: The sanitizer's, if it is on.
     trace: Trace | None
     cluster: tuple[int, ...] = (1, 1, 1)
+    #: The first block of each cluster that has neither started nor been cancelled.
+    unstarted: Iterator[tuple[int, ...]] = field(default_factory=lambda: iter(()))
     #: The cycles that shared memory has taken, by step and by whether it is a "read" or a "write".
     bank_cycles: Counter[tuple[int, str]] = field(default_factory=Counter)
     #: Those of them that were lost to bank conflicts.

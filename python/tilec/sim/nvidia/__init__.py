@@ -7,6 +7,7 @@ from tilec.sim.nvidia import (  # noqa: F401
     clusters,
     cp_async,
     fp8,
+    launch_control,
     ldmatrix,
     mbarrier,
     mma,

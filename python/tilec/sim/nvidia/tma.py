@@ -15,6 +15,7 @@ from tilec.sim.arithmetic.values import GARBAGE_BYTE, attribute, case_of
 from tilec.sim.execution.block import Block, Strand
 from tilec.sim.execution.builder import Builder, instruction
 from tilec.sim.execution.queues import Queue
+from tilec.sim.hardware.descriptors import MapAddress
 from tilec.sim.hardware.lanes import lanes_of, lowest
 from tilec.sim.hardware.memory import GlobalMemory
 from tilec.sim.nvidia.chips import group_of
@@ -169,28 +170,35 @@ def _boxes(
 ) -> Callable[[Strand], Iterator[tuple[int, _Box]]]:
     """Finds the box of each thread that issues the copy `op`."""
     view = op.opview
-    if "mode" in op.attributes and case_of(op.attributes["mode"]) != "tile":
-        raise InternalError(f"the simulator knows only the tile mode of {op.name}")
+    mode = case_of(op.attributes["mode"]) if "mode" in op.attributes else "tile"
+    if mode not in ("tile", "tile_gather4", "tile_scatter4"):
+        raise InternalError(f"the simulator does not know the {mode} mode of {op.name}")
+    rank = len(view.coordinates) if mode == "tile" else 2
     place, descriptor = pointer_place(builder, pointer), builder.slot(view.tmaDescriptor)
     coordinates, issuers = builder.slots(view.coordinates)[::-1], predicated(builder, view.predicate)
 
     def boxes(strand: Strand) -> Iterator[tuple[int, _Box]]:
-        block, map = strand.block, strand.values[descriptor]
-        if not isinstance(map, TensorMap) or len(map.box) != len(coordinates):
-            raise SimulationError(f"a TMA copy needs a tensor map of {len(coordinates)} dimensions")
-        _check_map(map)
+        block, parameter = strand.block, strand.values[descriptor]
+        if not isinstance(parameter, MapAddress) or len(parameter.map.box) != rank:
+            raise SimulationError(f"a TMA copy needs a tensor map of {rank} dimensions")
+        _check_map(map := parameter.map)
+        if mode != "tile" and map.box[0] != 1:
+            raise SimulationError(f"a TMA copy of four rows needs a box of one, but this is {map}")
         size = math.prod(map.box[:-1]) * (map.swizzle_bytes or _shared_row_bytes(map))
+        count = 1 if mode == "tile" else 4
         if verb == "reads" and map.nibbles == "padded":
             raise SimulationError("a TMA store cannot take padded 4-bit values")
         (buffer, offset), threads = place(strand), issuers(strand)
         while threads:
             lanes = lanes_of(1 << lowest(threads), block.threads)
             threads &= ~lanes.mask
-            address = int(buffer.locate(lanes, offset, size, _SHARED_ALIGNMENT, verb)[0])
+            address = int(buffer.locate(lanes, offset, count * size, _SHARED_ALIGNMENT, verb)[0])
             origin = [int(lanes.take(strand.values[slot])[0]) for slot in coordinates]
             if verb == "reads" and min(origin) < 0:
                 raise SimulationError(f"a TMA store cannot start at negative coordinates, as {origin} are")
-            yield lanes.mask, _Box(map, origin, buffer.name, address, block.launch.memory)
+            origins = [origin] if mode == "tile" else [[row, origin[-1]] for row in origin[-2::-1]]
+            for number, each in enumerate(origins):
+                yield lanes.mask, _Box(map, each, buffer.name, address + number * size, block.launch.memory)
 
     return boxes
 

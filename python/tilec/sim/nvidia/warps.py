@@ -100,7 +100,8 @@ def _synchronise(builder: Builder, op: ir.Operation) -> None:
     def step(strand: Strand) -> None:
         _members(strand, strand.values[mask], "a warp barrier")
         if strand.block.sanitizer:
-            strand.block.sanitizer.converge(strand.active)
+            for threads, _ in strand.lanes.by_value(strand.values[mask]):
+                strand.block.sanitizer.converge(threads)
 
     builder.emit(step)
 
@@ -148,6 +149,34 @@ def _vote(builder: Builder, op: ir.Operation) -> None:
         members = _members(strand, strand.values[mask], "a vote")
         votes = _warp_words(strand.active & mask_of(strand.values[predicate]), strand.block)
         strand.values[result] = tallies[kind](votes & members, members)
+
+    builder.emit(step)
+
+
+@instruction("nvvm.match.sync")
+def _match(builder: Builder, op: ir.Operation) -> None:
+    mask, value = builder.slots(op.operands)
+    needs_all, result = case_of(op.attributes["kind"]) == "all", builder.define(op.result)
+    threads = builder.program.threads
+    in_warp = np.arange(threads)[:, None] // WARP * WARP + np.arange(WARP)
+
+    def step(strand: Strand) -> None:
+        members = _members(strand, strand.values[mask], "a match")
+        own = np.broadcast_to(strand.values[value], threads)
+        is_equal = own.take(in_warp, mode="clip") == own[:, None]
+        peers = np.packbits(is_equal, axis=1, bitorder="little").view(np.int32).ravel() & members
+        agree = peers == members
+        strand.values[result] = (peers * agree, agree) if needs_all else peers
+
+    builder.emit(step)
+
+
+@instruction("llvm.nvvm.activemask")
+def _active_mask(builder: Builder, op: ir.Operation) -> None:
+    result = builder.define(op.result)
+
+    def step(strand: Strand) -> None:
+        strand.values[result] = _warp_words(strand.active, strand.block)
 
     builder.emit(step)
 

@@ -81,6 +81,8 @@ def _rename(op: ir.Operation) -> Function:
 
 @function("vector.bitcast", "llvm.bitcast")
 def _bitcast(op: ir.Operation) -> Function:
+    if str(op.result.type) == "i128":
+        return lambda value: value  # NumPy has no such integer, so it stays a vector.
     source, target = type_of(op.operands[0]), type_of(op.result)
     if not (source.fills_dtype and target.fills_dtype):
         raise InternalError(f"the simulator needs elements of whole bytes in {op.name}")

@@ -10,7 +10,7 @@ from tilec.passes.expand.kernel import Frame
 from tilec.targets.amd import barriers, explicit, mfma
 from tilec.targets.amd.chips import WARP
 from tilec.targets.amd.instructions import AmdInstructions, rule
-from tilec.targets.amd.waves import ballot
+from tilec.targets.amd.waves import active_lanes, ballot, equal_lanes
 
 
 @rule.per_frame("tile.gemm")
@@ -43,6 +43,37 @@ def _exit(gpu: AmdInstructions, op: ir.OpView, frame: Frame) -> None:
 def _ballot(gpu: AmdInstructions, op: ir.OpView, frame: Frame) -> None:
     votes = ballot(gpu.kernel, frame.value(op.bit))
     frame.bind(op.result, gpu.builder.arithmetic("andi", votes, frame.value(op.mask)))
+
+
+@rule.per_frame("tile.match")
+def _match(gpu: AmdInstructions, op: ir.OpView, frame: Frame) -> None:
+    kernel, builder, do = gpu.kernel, gpu.builder, gpu.builder.arithmetic
+    value, mask = frame.value(op.value), frame.value(op.mask)
+    members = do("andi", active_lanes(kernel), mask)
+    if op.all:
+        first = do("ori", do("andi", kernel.thread_id, WARP), builder.pure("math.cttz", [members]))
+        others = ballot(kernel, builder.compare("ne", value, gpu.read_lane(value, first)))
+        frame.bind(op.result, builder.select(builder.compare("eq", do("andi", others, mask), 0), members, 0))
+    else:
+        known = kernel.indices.exact(op.value)
+        bits = min(known.high.bit_length(), value.type.width) if known.low >= 0 else value.type.width
+        frame.bind(op.result, equal_lanes(kernel, value, bits, members))
+
+
+@rule.per_frame("tile.active_mask")
+def _active_mask(gpu: AmdInstructions, op: ir.OpView, frame: Frame) -> None:
+    frame.bind(op.result, active_lanes(gpu.kernel))
+
+
+@rule.per_frame("tile.sync_lanes")
+def _sync_lanes(gpu: AmdInstructions, op: ir.OpView, frame: Frame) -> None:
+    """The lanes that reach it run in step, whatever the mask."""
+    gpu.warp_barrier()
+
+
+@rule.per_frame("tile.prefetch")
+def _prefetch(gpu: AmdInstructions, op: ir.OpView, frame: Frame) -> None:
+    """CDNA has no such instruction, and no result depends on it."""
 
 
 @rule.per_frame("tile.shuffle")

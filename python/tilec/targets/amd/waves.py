@@ -29,9 +29,24 @@ def ballot(kernel: Kernel, bit: ir.Value) -> ir.Value:
     return builder.resize(do("shrui", rocdl("ballot", integer_type(64), bit), first_lane), 32)
 
 
+def active_lanes(kernel: Kernel) -> ir.Value:
+    """Those of the thread's own warp."""
+    return ballot(kernel, kernel.builder.constant(1, integer_type(1)))
+
+
+def equal_lanes(kernel: Kernel, value: ir.Value, bits: int, among: ir.Value) -> ir.Value:
+    """The lanes `among` whose `value` agrees with this lane's in its low `bits`, from a vote on each bit."""
+    builder, do = kernel.builder, kernel.builder.arithmetic
+    for bit in range(bits):
+        is_set = builder.compare("ne", do("andi", do("shrui", value, bit), 1), 0)
+        votes = ballot(kernel, is_set)
+        among = do("andi", among, builder.select(is_set, votes, do("xori", votes, -1)))
+    return among
+
+
 def is_first_of_warp(kernel: Kernel) -> ir.Value:
     """Whether no lower lane of the thread's warp is active."""
     builder = kernel.builder
-    active = ballot(kernel, builder.constant(1, integer_type(1)))
+    active = active_lanes(kernel)
     lane = builder.arithmetic("andi", kernel.thread_id, WARP - 1)
     return builder.compare("eq", builder.pure("math.cttz", [active]), lane)

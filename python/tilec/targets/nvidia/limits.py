@@ -29,6 +29,9 @@ class Limits:
     #: Whether TMA itself can write to the shared memory of other blocks.
     has_multicast: bool = False
     has_wgmma: bool = False
+    #: Cluster launch control, and TMA's gather and scatter of four rows.
+    has_launch_control: bool = False
+    has_gather: bool = False
     #: Its columns. With it come the `tcgen05` instructions.
     tmem_columns: int = 0
 
@@ -40,9 +43,23 @@ LIMITS = {
     "sm_86": Limits(100 * 1024, 84, threads_per_sm=1536),
     "sm_89": Limits(100 * 1024, 142, threads_per_sm=1536, has_fp8_conversions=True),
     "sm_90a": _HOPPER,
-    "sm_100a": replace(_HOPPER, processors=148, ptx_version=88, has_wgmma=False, tmem_columns=512),
+    "sm_100a": replace(
+        _HOPPER,
+        processors=148,
+        ptx_version=88,
+        has_wgmma=False,
+        has_launch_control=True,
+        has_gather=True,
+        tmem_columns=512,
+    ),
     "sm_120": Limits(
-        100 * 1024, 188, threads_per_sm=1536, ptx_version=88, has_fp8_conversions=True, has_tma=True
+        100 * 1024,
+        188,
+        threads_per_sm=1536,
+        ptx_version=88,
+        has_fp8_conversions=True,
+        has_tma=True,
+        has_launch_control=True,
     ),
 }
 

@@ -15,6 +15,7 @@ from tilec.ir.host.reading.function import argument_names, host_function, tensor
 from tilec.ir.host.routine import FLOAT_TYPES, INTEGER_TYPES, Block, Op, Routine
 from tilec.ir.scalars import constant_value, is_narrow_float
 from tilec.ir.walk import bottom_up, producer
+from tilec.plan import NUMBER_TYPES
 
 #: In the order of MLIR's enumerations.
 _PREDICATES = {
@@ -132,6 +133,8 @@ class _Reader:
             strides = [*(self._derive("divsi", stride, two) for stride in strides[:-1]), self._constant(1)]
         operands = (self.numbers[tensor.operands[0]], *sizes, *strides)
         element = 0 if is_padded else 3 if "tf32" in op.attributes else max(bits // 8, 1)
+        if "typed" in op.attributes and "tf32" not in op.attributes:
+            *_, element = NUMBER_TYPES.get(str(tensor.result.type.element_type), [element])
         attributes = (element, op.attributes["swizzle"].value, *box)
         self.ops.append(Op("tensor_map", operands, self.define(op.results), attributes))
 

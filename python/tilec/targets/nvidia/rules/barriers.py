@@ -64,7 +64,8 @@ def _arrive_after_loads(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) ->
     """
     barrier = mbarriers.barrier_of(op, frame)
     nvvm.CpAsyncMBarrierArriveOp(barrier)
-    nvvm.MBarrierArriveOp(None, barrier)
+    if not op.uncounted:
+        nvvm.MBarrierArriveOp(None, barrier)
 
 
 @rule.per_frame("tile.arrive_after_gemms")
@@ -80,6 +81,11 @@ def _arrive_after_gemms(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) ->
 @rule.per_frame("tile.commit")
 def _commit(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
     nvgpu.DeviceAsyncCreateGroupOp([])
+
+
+@rule.per_frame("tile.commit_group")
+def _commit_group(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
+    (nvvm.WgmmaGroupSyncAlignedOp if enum_case(op.queue) == "gemm" else nvvm.CpAsyncBulkCommitGroupOp)()
 
 
 @rule.per_frame("tile.await")

@@ -9,12 +9,14 @@ from collections.abc import Iterator
 from tilec._mlir import ir
 from tilec._mlir.dialects import llvm, nvvm
 from tilec.analysis.tensor_memory import counts_for_pair
-from tilec.analysis.views import base_of
-from tilec.ir.buffers import shape_of, storage_bits
+from tilec.analysis.views import base_of, locate
+from tilec.ir.buffers import enum_case, shape_of, storage_bits
 from tilec.ir.walk import integer_attribute
 from tilec.layout.index import Index, guard
 from tilec.passes.expand.builder import integer_type
 from tilec.passes.expand.kernel import Frame
+from tilec.passes.expand.memory import Memory, address_of
+from tilec.passes.expand.registers import storage_type
 from tilec.targets.nvidia import mbarriers
 from tilec.targets.nvidia.cluster import multicast
 from tilec.targets.nvidia.instructions import NvidiaInstructions, rule
@@ -25,6 +27,23 @@ from tilec.targets.nvidia.warp import explicit
 @rule.per_frame("tile.async_copy")
 def _async_copy(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
     explicit.copy(gpu.kernel, op, frame)
+
+
+@rule.per_frame("tile.prefetch")
+def _prefetch(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
+    kernel, level = gpu.kernel, f"#nvvm<prefetch_cache_level L{integer_attribute(op, 'level')}>"
+    location = locate(op.source, [Index()], kernel.indices)
+    memory = Memory.at(kernel, location, storage_type(op.source.type.element_type))
+    with gpu.builder.when(frame.guard(memory.bounds)):
+        position = memory.offset(frame) // (memory.unit.width // memory.type.width)
+        address = address_of(kernel, memory.array(frame), position)
+        if op.uniform:
+            address = llvm.addrspacecast(ir.Type.parse("!llvm.ptr"), address)
+        stays = op.eviction is not None and enum_case(op.eviction) == "last"
+        priority = ir.Attribute.parse("#nvvm<cache_eviction_priority evict_last>") if stays else None
+        nvvm.PrefetchOp(
+            address, cacheLevel=ir.Attribute.parse(level), evictPriority=priority, uniform=op.uniform
+        )
 
 
 @rule.per_frame("tile.load_matrices")
@@ -52,15 +71,16 @@ def _bulk_load(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
 
 @rule.per_frame("tile.bulk_fetch")
 def _bulk_fetch(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
-    size_bytes = math.prod(shape_of(op.target)) * storage_bits(op.target.type.element_type) // 8
+    size_bytes = math.prod(shape_of(op.source)) * storage_bits(op.source.type.element_type) // 8
     with gpu.in_one_thread(op):
         if gpu.acquires_from_outside:
             # An acquire shows others' writes to ordinary loads, but not to TMA.
             nvvm.FenceProxyOp(ir.Attribute.parse("#nvvm.proxy_kind<async.global>"))
         barrier, group = mbarriers.barrier_of(op, frame), None
         if counts_for_pair(op):
-            barrier, group = _expect_for_pair(gpu, barrier, size_bytes), gpu.tensor_memory.group
-        else:
+            barrier = _expect_for_pair(gpu, barrier, 0 if op.expected else size_bytes)
+            group = gpu.tensor_memory.group
+        elif not op.expected:
             nvvm.MBarrierExpectTxOp(barrier, gpu.builder.i32(size_bytes))
         with _multicasting(gpu, op, frame) as receivers:
             gpu.tensor_maps.load(op, frame, barrier, receivers, group)
@@ -69,8 +89,9 @@ def _bulk_fetch(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
 def _expect_for_pair(gpu: NvidiaInstructions, barrier: ir.Value, size_bytes: int) -> ir.Value:
     """The even block expects that much from each of the two. Returns its barrier, as both address it."""
     builder, rank = gpu.builder, multicast.own_rank(gpu.kernel)
-    with builder.when(guard([-(rank % 2)])):
-        nvvm.MBarrierExpectTxOp(barrier, builder.i32(2 * size_bytes))
+    if size_bytes:
+        with builder.when(guard([-(rank % 2)])):
+            nvvm.MBarrierExpectTxOp(barrier, builder.i32(2 * size_bytes))
     # The load takes an address in the cluster, but its op has only the type of one in the block.
     address = llvm.PtrToIntOp(integer_type(32), mbarriers.in_block(barrier, builder.i32(rank - rank % 2)))
     return llvm.IntToPtrOp(barrier.type, address.result).result

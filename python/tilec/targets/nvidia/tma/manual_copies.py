@@ -5,6 +5,7 @@ from __future__ import annotations
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.analysis.accesses import manual_copies
+from tilec.analysis.addresses import is_described
 from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
 from tilec.analysis.tensor_memory import counts_for_pair
@@ -48,12 +49,16 @@ def check_manual_copies(kernel: ir.OpView, settings: Settings) -> None:
         where = source_line(op.location)
         if "per_thread" not in op.attributes:
             require_known_starter(op, indices, uniformity)
+        if is_described(op):
+            continue
+        rows = tensor_maps.picked_rows(tensor)
         try:
-            there, here = box_of(tensor, indices), box_of(shared, indices)
+            there, here = rows or box_of(tensor, indices), box_of(shared, indices)
             if there is None or here is None:
                 raise Declined("the copy reshapes or reorders a buffer")
             is_store = op.name == "tile.bulk_store"
-            tensor_maps.check(there, shared_layout(here.base), indices, is_store, here)
+            check = tensor_maps.check_rows if rows else tensor_maps.check
+            check(there, shared_layout(here.base), indices, is_store, here)
             if is_clipped(tensor):
                 partial.append(op)
                 raise Declined("its slice may end within the tile")
@@ -61,7 +66,14 @@ def check_manual_copies(kernel: ir.OpView, settings: Settings) -> None:
             what = f"{'a partial tile of ' * (op in partial)}`{label_of(shared)}`"
             message = f"{what} cannot be copied by TMA, because {reason}"
             is_for_others = op.name == "tile.bulk_fetch" and (op.multicast is not None or counts_for_pair(op))
-            if is_for_others or uniformity.is_divergent(op) or any(map(uniformity.varies, op.operands)):
+            # The threads' copy would not bring the bytes that the author has told the barrier of.
+            is_instruction = rows or "expected" in op.attributes
+            if (
+                is_for_others
+                or is_instruction
+                or uniformity.is_divergent(op)
+                or any(map(uniformity.varies, op.operands))
+            ):
                 raise CompileError(message, where) from None
             build.remark(op, message)
             declined.append((op, op in partial))

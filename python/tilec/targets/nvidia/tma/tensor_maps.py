@@ -6,18 +6,20 @@ TMA itself pads, clips and swizzles the tile.
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import llvm, nv, nvvm
+from tilec.analysis.addresses import is_described
 from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
-from tilec.analysis.views import Box, alignment_bytes, box_of, label_of, locate
+from tilec.analysis.views import Box, alignment_bytes, base_of, box_of, label_of, locate
 from tilec.ir import build
 from tilec.ir.buffers import shape_of
 from tilec.ir.layouts import shared_layout
-from tilec.ir.walk import enclosing
-from tilec.layout.index import Index
+from tilec.ir.walk import enclosing, integer_attribute, is_produced_by
+from tilec.layout.index import Index, Variable
 from tilec.layout.shared import CHUNK_BYTES, LINE_BYTES, SharedLayout
 from tilec.passes.expand.kernel import Frame, Kernel
 from tilec.passes.expand.memory import SharedMemory, address_of
@@ -45,9 +47,17 @@ class Plan:
     pieces: list[tuple[tuple[Index, ...], tuple[Index, ...]]]
 
 
-def check(box: Box, layout: SharedLayout, indices: Indices, is_store: bool, part: Box | None = None) -> None:
+def check(
+    box: Box,
+    layout: SharedLayout,
+    indices: Indices,
+    is_store: bool,
+    part: Box | None = None,
+    alignment: int = 0,
+) -> None:
     """Whether TMA can copy between `box` and the whole shared buffer, or `part` of it.
 
+    A piece starts at a multiple of `alignment` bytes, or else where the swizzle's pattern does.
     Later passes keep the indices' values, but may hide what was proved of them. So `plan` asks no more.
     """
     if layout.chunk_bytes != CHUNK_BYTES:
@@ -65,9 +75,10 @@ def check(box: Box, layout: SharedLayout, indices: Indices, is_store: bool, part
     starts = [in_shared for in_shared, _ in plan(box, layout, part).pieces]
     if len(starts) > _MAX_PIECES:
         raise Declined(f"it would take {len(starts)} instructions")
-    unit = 8 * layout.alignment_bytes // layout.element_bits
+    alignment = alignment or layout.alignment_bytes
+    unit = 8 * alignment // layout.element_bits
     if not all(Index.of(layout.offset(start, swizzle=False)).is_multiple_of(unit) for start in starts):
-        raise Declined(f"its pieces would not be aligned to {layout.alignment_bytes} bytes")
+        raise Declined(f"its pieces would not be aligned to {alignment} bytes")
 
 
 def plan(box: Box, layout: SharedLayout, part: Box | None, band: int = 0) -> Plan:
@@ -88,6 +99,30 @@ def plan(box: Box, layout: SharedLayout, part: Box | None, band: int = 0) -> Pla
     swizzle_bytes = 0 if layout.panel_bytes in (None, CHUNK_BYTES) else layout.panel_bytes or 0
     extents = tuple(piece[paired[dim]] if dim in paired else 1 for dim in dims)
     return Plan(dims, extents, swizzle_bytes, [(in_shared(step), in_tensor(step)) for step in steps])
+
+
+def picked_rows(view: ir.Value) -> Box | None:
+    """If `view` is a `tile.pick_rows`, a box that stands for it. The author answers for where it starts."""
+    if not is_produced_by(view, "tile.pick_rows"):
+        return None
+    first = Index.of(Variable("picked row", 0, _HIGHEST))
+    return Box(base_of(view), (first, Index()), (0, 1), shape_of(view))
+
+
+def check_rows(box: Box, layout: SharedLayout, indices: Indices, is_store: bool, part: Box) -> None:
+    """`check`, for `picked_rows`."""
+    check(box, layout, indices, is_store, part, LINE_BYTES)
+    if plan(box, layout, part).box[0] != box.shape[0]:
+        raise Declined("its four rows are not adjacent in shared memory")
+
+
+def start_of(shared: ir.Value, frame: Frame) -> ir.Value:
+    """The address of a view's first element, as hardware that swizzles by itself takes it."""
+    kernel = frame.kernel
+    location = locate(shared, [Index()] * len(shape_of(shared)), kernel.indices)
+    memory = SharedMemory(kernel, location, storage_type(shared.type.element_type))
+    offset = memory.offset_of(frame, memory.coordinates(frame), swizzle=False)
+    return address_of(kernel, memory.array(frame), offset // (memory.unit.width // memory.type.width))
 
 
 def _described_dims(box: Box) -> tuple[int, ...]:
@@ -175,7 +210,7 @@ class TensorMaps:
 
     def __init__(self, kernel: Kernel, limits: Limits) -> None:
         self._kernel, self._limits = kernel, limits
-        self._known: dict[tuple[ir.Value, tuple[int, ...], tuple[int, ...], int, bool, bool], ir.Value] = {}
+        self._known: dict[Hashable, ir.Value] = {}
 
     @property
     def parameters(self) -> list[ir.Value]:
@@ -190,7 +225,13 @@ class TensorMaps:
         group: ir.Attribute | None = None,
     ) -> None:
         hint = eviction.policy(op.eviction)
-        for descriptor, address, coordinates in self._pieces(op.source, op.target, frame, is_tf32=op.tf32):
+        mode = ir.Attribute.parse("#nvvm.tma_load_mode<tile_gather4>") if picked_rows(op.source) else None
+        pieces = (
+            [self._described(op, frame)]
+            if is_described(op)
+            else self._pieces(op.source, op.target, frame, is_tf32=op.tf32)
+        )
+        for descriptor, address, coordinates in pieces:
             # Without multicast, ptxas calls a routine for an address in the cluster, and drops `setmaxnreg`.
             if self._limits.has_multicast:
                 address = llvm.AddrSpaceCastOp(ir.Type.parse("!llvm.ptr<7>"), address).result
@@ -202,6 +243,7 @@ class TensorMaps:
                 [],
                 multicastMask=receivers,
                 l2CacheHint=hint,
+                mode=mode,
                 group=group,
                 isCTAOnly=not self._limits.has_multicast,
             )
@@ -209,9 +251,25 @@ class TensorMaps:
     def store(self, op: ir.OpView, frame: Frame, band: int, warp: Index) -> None:
         """With a `band`, stores only the rows of that warp."""
         hint = eviction.policy(op.eviction)
+        mode = ir.Attribute.parse("#nvvm.tma_store_mode<tile_scatter4>") if picked_rows(op.target) else None
         for descriptor, address, coordinates in self._pieces(op.target, op.source, frame, band, warp):
-            nvvm.CpAsyncBulkTensorSharedCTAToGlobalOp(descriptor, address, coordinates, l2CacheHint=hint)
-        nvvm.CpAsyncBulkCommitGroupOp()
+            nvvm.CpAsyncBulkTensorSharedCTAToGlobalOp(
+                descriptor, address, coordinates, l2CacheHint=hint, mode=mode
+            )
+        if mode is None:
+            nvvm.CpAsyncBulkCommitGroupOp()
+
+    def for_author(self, op: ir.OpView) -> ir.Value:
+        """The parameter for a `tile.tensor_map`. Its author's code may add through it, so it has a type."""
+        found = Plan(tuple(range(len(op.box))), tuple(op.box), integer_attribute(op, "swizzle"), [])
+        return self._descriptor(op.tensor, found, tf32=op.tf32, typed=True)
+
+    def _described(self, op: ir.OpView, frame: Frame) -> tuple[ir.Value, ir.Value, list[ir.Value]]:
+        box = box_of(op.source, self._kernel.indices)
+        assert box is not None
+        found = Plan(tuple(range(len(box.origin))), box.extents, integer_attribute(op, "swizzle"), [])
+        coordinates = [self._coordinate(frame.index(start)) for start in reversed(box.origin)]
+        return self._descriptor(box.base, found, tf32=op.tf32), start_of(op.target, frame), coordinates
 
     def _pieces(
         self,
@@ -224,14 +282,19 @@ class TensorMaps:
     ) -> list[tuple[ir.Value, ir.Value, list[ir.Value]]]:
         """The operands of each instruction. It takes its coordinates innermost first."""
         kernel = self._kernel
-        box, part = box_of(tensor, kernel.indices), box_of(shared, kernel.indices)
+        rows = picked_rows(tensor)
+        box, part = rows or box_of(tensor, kernel.indices), box_of(shared, kernel.indices)
         assert box is not None and part is not None
         location = locate(shared, [Index()] * len(shape_of(shared)), kernel.indices)
         memory = SharedMemory(kernel, location, storage_type(shared.type.element_type))
         found = plan(box, shared_layout(location.base), part, band)
-        descriptor = self._descriptor(box.base, found, memory.layout.is_padded, is_tf32)
+        described = replace(found, box=(1, found.box[1])) if rows else found
+        descriptor = self._descriptor(box.base, described, padded=memory.layout.is_padded, tf32=is_tf32)
         pieces = []
         for in_shared, in_tensor in found.pieces:
+            if rows:
+                *numbers, column = map(kernel.indices.of, (*tensor.owner.rows, tensor.owner.column))
+                in_tensor = (*reversed(numbers), column + in_tensor[1])
             here, there = [*map(frame.index, in_shared)], [*map(frame.index, in_tensor)]
             if band:
                 if in_shared[0].constant % (band * kernel.threads // WARP):
@@ -255,12 +318,16 @@ class TensorMaps:
             )
         return builder.resize(value, 32)
 
-    def _descriptor(self, tensor: ir.Value, found: Plan, is_padded: bool, is_tf32: bool) -> ir.Value:
-        key = (tensor, found.dims, found.box, found.swizzle_bytes, is_padded, is_tf32)
+    def _descriptor(self, tensor: ir.Value, found: Plan, **flags: bool) -> ir.Value:
+        fields, names = (
+            (tensor, found.dims, found.box, found.swizzle_bytes),
+            sorted(name for name in flags if flags[name]),
+        )
+        key = (*fields, *names)
         if key not in self._known:
             with build.before(self._kernel.op):
-                encoded = nv.TensorMapOp(
-                    ir.Type.parse("!llvm.ptr"), *key[:-2], padded=is_padded, tf32=is_tf32
-                ).result
+                encoded = nv.TensorMapOp(ir.Type.parse("!llvm.ptr"), *fields).result
+            for name in names:
+                encoded.owner.attributes[name] = ir.UnitAttr.get()
             self._known[key] = self._kernel.parameter(encoded, encoded.type)
         return self._known[key]

@@ -17,9 +17,9 @@ from tilec.analysis.accesses import Access, accesses, is_collective, own_accesse
 from tilec.analysis.gemms import adds_in_order
 from tilec.analysis.indices import trip_count
 from tilec.analysis.threads import side_by_side
-from tilec.analysis.views import chain
+from tilec.analysis.views import base_of, chain
 from tilec.ir import build
-from tilec.ir.buffers import FRAGMENT, enum_case, scope_of
+from tilec.ir.buffers import FRAGMENT, LOCAL, enum_attribute, enum_case, scope_of
 from tilec.ir.context import source_line
 from tilec.ir.scalars import constant, constant_value
 from tilec.ir.walk import (
@@ -40,13 +40,30 @@ _MOST_UNROLLED = 16
 
 
 def _manual_gemms(op: ir.OpView) -> list[ir.OpView]:
-    return [
-        gemm for gemm in walk(op, "tile.gemm") if "manual" in gemm.attributes and scope_of(gemm.c) == FRAGMENT
-    ]
+    return [gemm for gemm in walk(op, "tile.gemm", "tile.wgmma") if _is_manual(gemm)]
+
+
+def _is_manual(op: ir.OpView) -> bool:
+    is_gemm = op.name == "tile.gemm" and "manual" in op.attributes and scope_of(op.c) == FRAGMENT
+    return is_gemm or op.name == "tile.wgmma"
+
+
+def _sums(gemm: ir.OpView) -> ir.Value:
+    """The accumulator, of which one instruction may have only a part."""
+    return base_of(gemm.c)
 
 
 def _is_wait(op: ir.OpView) -> bool:
     return op.name == "tile.await" and enum_case(op.queue) == "gemm"
+
+
+def _is_commit(op: ir.OpView) -> bool:
+    return op.name == "tile.commit_group" and enum_case(op.queue) == "gemm"
+
+
+def _is_tracked(op: ir.OpView) -> bool:
+    """Whether the pass has to look at `op` by itself, and not as a part of the statement around it."""
+    return is_collective(op) or _is_wait(op) or _is_commit(op) or op.name == "tile.wgmma"
 
 
 def unroll_manual_gemms(kernel: ir.OpView, settings: Settings) -> None:
@@ -70,16 +87,18 @@ def unroll_manual_gemms(kernel: ir.OpView, settings: Settings) -> None:
 
 def leave_waits_to_compiler(kernel: ir.OpView) -> None:
     """Makes ordinary gemms of the manual ones, which the compiler will await as late as it can."""
-    for gemm in _manual_gemms(kernel):
+    for gemm in filter(_is_manual, walk(kernel, "tile.gemm")):
         build.remark(gemm, "the compiler places the wait for this gemm, since its producer loads the tiles")
         del gemm.attributes["manual"]
-    for wait in filter(_is_wait, walk(kernel)):
-        wait.erase()
+    if walk(kernel, "tile.wgmma"):
+        return
+    for op in [op for op in walk(kernel) if _is_wait(op) or _is_commit(op)]:
+        op.erase()
 
 
 @dataclass
 class _State:
-    #: For each gemm that may be in flight, the fewest groups that have started after it.
+    #: For each gemm that may be in flight, the fewest groups closed after its own; -1 if that is open.
     ages: dict[ir.OpView, int] = field(default_factory=dict)
     #: The fragments that ordinary ops may have written since their last gemm.
     written: set[ir.Value] = field(default_factory=set)
@@ -92,13 +111,32 @@ class _State:
         """The gemms all of whose threads run `op`."""
         return [gemm for gemm in self.ages if covers(threads_of(op), threads_of(gemm))]
 
+    def commit(self, op: ir.OpView) -> None:
+        """Counts a group that `op` closes."""
+        for gemm in self.in_flight_for(op):
+            self.ages[gemm] += 1
+
     def complete(self, op: ir.OpView, pending: int) -> list[ir.Value]:
         """Returns the accumulators that a wait at `op` leaves idle."""
         finished = [gemm for gemm in self.in_flight_for(op) if self.ages[gemm] >= pending]
         for gemm in finished:
             del self.ages[gemm]
-        busy = [gemm.c for gemm in self.ages]
-        return [each for each in dict.fromkeys(gemm.c for gemm in finished) if each not in busy]
+        busy = [*map(_sums, self.ages)]
+        return [each for each in dict.fromkeys(map(_sums, finished)) if each not in busy]
+
+    def await_at(self, op: ir.OpView, scope: ir.OpView, pending: int, rewrites: bool) -> None:
+        """The threads of `scope` wait before `op`, for a group that they first close if `pending` is -1."""
+        if pending < 0:
+            self.commit(scope)
+        idle = self.complete(scope, max(pending, 0))
+        if rewrites:
+            with build.before(op):
+                if pending < 0:
+                    tile.CommitGroupOp(enum_attribute("queue", "gemm"))
+                build.wait_for("gemm", max(pending, 0), idle)
+
+    def await_all_at(self, op: ir.OpView, scope: ir.OpView, rewrites: bool) -> None:
+        self.await_at(op, scope, min(0, *(self.ages[gemm] for gemm in self.in_flight_for(scope))), rewrites)
 
 
 def track_manual_gemms(kernel: ir.OpView, settings: Settings) -> None:
@@ -107,18 +145,26 @@ def track_manual_gemms(kernel: ir.OpView, settings: Settings) -> None:
     tracker = _Tracker()
     state = tracker.visit_block(body(kernel), _State(), rewrites=True)
     if state.ages:
-        with build.before(terminator(body(kernel))):
-            build.wait_for("gemm", 0, state.complete(kernel, 0))
+        state.await_all_at(terminator(body(kernel)), kernel, rewrites=True)
     for accumulator in tracker.fenced_early:
         writers = (access.op for access in accesses(kernel) if access.writes and access.base == accumulator)
-        for op in dict.fromkeys(enclosing(each, "tile.parallel") or each for each in writers):
-            if op.name not in ("tile.gemm", "tile.await"):
+        for op in dict.fromkeys(map(_statement_around, writers)):
+            if op.name not in ("tile.gemm", "tile.wgmma", "tile.await"):
                 with build.after(op):
                     tile.FenceOp([accumulator])
     for gemm in tracker.chained:
         gemm.attributes["chained"] = ir.UnitAttr.get()
     for wait in tracker.replaced:
         wait.erase()
+
+
+def _statement_around(op: ir.OpView) -> ir.OpView:
+    """The largest that the pass takes as one."""
+    if (loop := enclosing(op, "tile.parallel")) is not None:
+        return loop
+    while not any(map(_is_tracked, walk(op.parent.opview))):
+        op = op.parent.opview
+    return op
 
 
 class _Tracker:
@@ -137,7 +183,9 @@ class _Tracker:
                 self._approach_group(op, state, rewrites)
             if _is_wait(op):
                 self._visit_wait(op, state, rewrites)
-            elif is_collective(op) or not any(is_collective(each) or _is_wait(each) for each in walk(op)):
+            elif _is_commit(op):
+                state.commit(op)
+            elif is_collective(op) or op.name == "tile.wgmma" or not any(map(_is_tracked, walk(op))):
                 self._visit_statement(op, state, rewrites)
             elif op.name in LOOPS:
                 state = self._visit_loop(op, state, rewrites)
@@ -182,42 +230,45 @@ class _Tracker:
         self, op: ir.OpView, scope: ir.OpView, gemms: list[ir.OpView], state: _State, rewrites: bool
     ) -> None:
         """The threads of `scope` wait."""
-        pending = min(state.ages[gemm] for gemm in gemms)
-        idle = state.complete(scope, pending)
+        state.await_at(op, scope, min(state.ages[gemm] for gemm in gemms), rewrites)
         if rewrites:
             place = source_line(gemms[0].location)
             gemm = f"the gemm at line {place.line}" if place else "a gemm"
             build.remark(op, f"a wait was added, because {gemm} may still be using these buffers")
-            with build.before(op):
-                build.wait_for("gemm", pending, idle)
 
     def _visit_statement(self, op: ir.OpView, state: _State, rewrites: bool) -> None:
         # A thread's gemms must end before it does. Not all threads may leave, so they wait before deciding.
         if state.in_flight_for(op) and walk(op, "tile.exit"):
-            idle = state.complete(op, 0)
-            if rewrites:
-                with build.before(op):
-                    build.wait_for("gemm", 0, idle)
+            state.await_all_at(op, op, rewrites)
 
         own = accesses(op)
         if early := [gemm for gemm in state.in_flight_for(op) if _is_too_early(op, own, gemm)]:
             self._await_before(op, op, early, state, rewrites)
 
-        if op.name != "tile.gemm" or "async" not in op.attributes:
-            state.written.update(access.base for access in own if access.writes and access.scope == FRAGMENT)
+        is_one_instruction = op.name == "tile.wgmma"
+        if not is_one_instruction and (op.name != "tile.gemm" or "async" not in op.attributes):
+            state.written.update(a.base for a in own if a.writes and a.scope in (FRAGMENT, LOCAL))
             return
-        if rewrites and any(gemm.c == op.c for gemm in state.ages):
+        sums = _sums(op)
+        if rewrites and sums in map(_sums, state.ages):
             self.chained.append(op)
-            if op.c in state.written:
-                self.fenced_early[op.c] = None
-        state.written.discard(op.c)
-        for gemm in state.in_flight_for(op):
-            state.ages[gemm] += 1
+            if sums in state.written:
+                self.fenced_early[sums] = None
+        state.written.discard(sums)
+        if is_one_instruction:
+            state.ages[op] = -1
+            return
+        state.commit(op)
         if "manual" in op.attributes:
             state.ages[op] = 0
 
 
 def _is_too_early(op: ir.OpView, own: list[Access], gemm: ir.OpView) -> bool:
+    if gemm.name == "tile.wgmma":
+        # Only the author knows which part of a buffer a descriptor covers. Like instructions stay in order.
+        is_alike = op.name == gemm.name and (op.c.type, op.a_type) == (gemm.c.type, gemm.a_type)
+        held = [a for a in own_accesses(gemm) if a.scope == LOCAL and not (is_alike and a.view == gemm.c)]
+        return any(access.conflicts_with(used) for used in held for access in own)
     is_chain = op.name == "tile.gemm" and "manual" in op.attributes and adds_in_order(op, gemm)
     for used in own_accesses(gemm):
         views = [view.name for view in chain(used.view)]
