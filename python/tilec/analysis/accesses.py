@@ -16,6 +16,8 @@ ELEMENT_OPS = ("tile.load", "tile.store", "tile.atomic")
 LANE_OPS = ("tile.shuffle", "tile.ballot", "tile.match", "tile.active_mask")
 #: Instructions that all the lanes of a warp run together.
 WARP_OPS = ("tile.load_matrices", "tile.mma", "tile.mfma", "tile.wgmma")
+#: Calls of C++, before and after it is compiled.
+CALLS = ("tile.call_extern", "tile.inlined_call")
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,8 @@ def admits_other_writers(op: ir.OpView) -> bool:
     """Whether any tensor may change at `op`, by writes that the kernel does not show."""
     if op.name == "tile.inline_asm":
         return "pure" not in op.attributes
+    if op.name == "tile.inlined_call":
+        return "fence" in op.attributes
     return op.name in ("tile.pdl_sync", "tile.cluster_wait", "tile.memory_fence")
 
 

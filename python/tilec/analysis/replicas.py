@@ -62,6 +62,10 @@ def needs_one_thread_each(loop: ir.OpView, staged: Collection[ir.Value] = ()) ->
         return False
     if any(op.results and not op.pure for op in walk(loop, "tile.inline_asm")):
         return True
+    if any(
+        op.results and (op.ordered or op.fence or len(op.writes)) for op in walk(loop, "tile.inlined_call")
+    ):
+        return True
     memory = [access for access in inside if access.scope in (GLOBAL, SHARED) or access.base in staged]
     observed = [a for a in memory if not a.writes and any(map(users, a.op.results))]
     return any(read.conflicts_with(other) for read in observed for other in memory)

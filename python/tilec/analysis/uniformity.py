@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from tilec._mlir import ir
-from tilec.analysis.accesses import LANE_OPS, WARP_OPS, Access, is_collective, own_accesses
+from tilec.analysis.accesses import CALLS, LANE_OPS, WARP_OPS, Access, is_collective, is_ordered, own_accesses
 from tilec.ir.buffers import FRAGMENT, LOCAL, scope_of
 from tilec.ir.walk import are_disjoint, blocks, body, covers, enclosing, parents, terminator, threads_of, walk
 
@@ -50,6 +50,7 @@ class Uniformity:
                 varies = (
                     op.name in _SOURCES
                     or "order" in op.attributes
+                    or (op.name in CALLS and is_ordered(op))
                     or (op.name == "tile.inline_asm" and _may_know_its_thread(op))
                     or any(value in self._varying for value in (*op.operands, *yielded))
                     or any(access.base in self._private for access in accesses if not access.writes)

@@ -32,6 +32,7 @@ _FOR_ANY_LAYOUT = (
     "tile.async_copy",
     "tile.load_matrices",
     "tile.inline_asm",
+    "tile.inlined_call",
     "tile.await",
 )
 

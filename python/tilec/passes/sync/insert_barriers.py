@@ -16,7 +16,7 @@ from dataclasses import dataclass, field, fields
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
-from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses, is_ordered, manual_copies
+from tilec.analysis.accesses import CALLS, ELEMENT_OPS, Access, accesses, is_ordered, manual_copies
 from tilec.analysis.gemms import form_of_addition
 from tilec.analysis.hazard_index import HazardIndex
 from tilec.analysis.hazards import Hazards, overlap
@@ -261,7 +261,7 @@ class _Inserter:
                 for a in accesses(op)
                 if a.scope in (SHARED, GLOBAL, TMEM) and a.op.name not in _ORDERED_ELSEWHERE
             ]
-            is_left_to_author = not self._covers_single_threads and op.name in ELEMENT_OPS
+            is_left_to_author = not self._covers_single_threads and op.name in (*ELEMENT_OPS, *CALLS)
             self._accesses[op] = [
                 a
                 for a in found

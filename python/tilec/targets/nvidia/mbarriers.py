@@ -26,7 +26,7 @@ def arrive_in_block(barrier: ir.Value, rank: ir.Value) -> None:
     nvvm.MBarrierArriveOp(None, in_block(barrier, rank))
 
 
-def _address(kernel: Kernel, declaration: ir.OpView, index: Index) -> ir.Value:
+def address(kernel: Kernel, declaration: ir.OpView, index: Index) -> ir.Value:
     offset, count = integer_attribute(declaration, "offset"), len(declaration.counts)
     return address_of(
         kernel, shared_array(kernel, declaration.label.value, offset, count, integer_type(64)), index
@@ -35,9 +35,9 @@ def _address(kernel: Kernel, declaration: ir.OpView, index: Index) -> ir.Value:
 
 def barrier_of(op: ir.OpView, frame: Frame) -> ir.Value:
     """The address of the barrier that `op` names."""
-    return _address(frame.kernel, op.barriers.owner, frame.index(frame.kernel.indices.of(op.index)))
+    return address(frame.kernel, op.barriers.owner, frame.index(frame.kernel.indices.of(op.index)))
 
 
 def initialize(kernel: Kernel, declaration: ir.OpView) -> None:
     for number, count in enumerate(declaration.counts):
-        nvvm.MBarrierInitOp(_address(kernel, declaration, Index(number)), kernel.builder.i32(count))
+        nvvm.MBarrierInitOp(address(kernel, declaration, Index(number)), kernel.builder.i32(count))

@@ -1,7 +1,8 @@
 """The rules that expand `tile` ops into NVIDIA's instructions. Importing a module registers its rules."""
 
-from tilec.targets.nvidia.rules import (
+from tilec.targets.nvidia.rules import (  # noqa: F401
     barriers,
+    calls,
     clusters,
     copies,
     descriptors,
@@ -10,5 +11,3 @@ from tilec.targets.nvidia.rules import (
     roles,
     warps,
 )
-
-__all__ = ["barriers", "clusters", "copies", "descriptors", "gemms", "launch_control", "roles", "warps"]

@@ -83,7 +83,7 @@ def check_can_finish_late(
 
 def _may_signal(op: ir.OpView) -> bool:
     return "order" in op.attributes or (
-        admits_other_writers(op) and op.name in ("tile.inline_asm", "tile.memory_fence")
+        admits_other_writers(op) and op.name in ("tile.inline_asm", "tile.inlined_call", "tile.memory_fence")
     )
 
 
