@@ -98,8 +98,10 @@ def _to_f32_rounding_to_odd(value: ir.Value, source: ir.Type) -> ir.Value:
     f32, f64, word = ir.F32Type.get(), ir.F64Type.get(), ir.IntegerType.get_signless(32)
     if source == f32 or source.width <= 16:
         return convert(value, source, f32)
-    if isinstance(source, ir.IntegerType) and source.width == 64:
+    if isinstance(source, ir.IntegerType):
         value = _fold_low_bits(value, source)
+        if source.width == 32:
+            return convert(value, source, f32)
     exact = convert(value, source, f64)
     nearest = arith.truncf(f32, exact)
     back = arith.extf(f64, nearest)
@@ -112,13 +114,15 @@ def _to_f32_rounding_to_odd(value: ir.Value, source: ir.Type) -> ir.Value:
 
 
 def _fold_low_bits(value: ir.Value, source: ir.Type) -> ir.Value:
-    """Rounds a 64-bit integer that f64 cannot hold to an odd multiple of 2048, which it can."""
-    low = constant(2047, source)
+    """Rounds to odd an integer that the float of its width cannot hold, to as many bits as that can."""
+    digits = 24 if source.width == 32 else 53
+    mask = (1 << source.width - digits) - 1
+    low = constant(mask, source)
     sticky = arith.addi(arith.andi(value, low), low)
-    folded = arith.andi(arith.ori(value, sticky), constant(~2047, source))
-    shifted = value if is_unsigned(source) else arith.addi(value, constant(1 << 52, source))
+    folded = arith.andi(arith.ori(value, sticky), constant(~mask, source))
+    shifted = value if is_unsigned(source) else arith.addi(value, constant(1 << digits - 1, source))
     return arith.select(
-        arith.cmpi(arith.CmpIPredicate.ult, shifted, constant(1 << 53, source)), value, folded
+        arith.cmpi(arith.CmpIPredicate.ult, shifted, constant(1 << digits, source)), value, folded
     )
 
 
