@@ -115,6 +115,16 @@ class dtype(str):
     def is_integer(self) -> bool:
         return self.kind in ("int", "uint")
 
+    def is_float4(self) -> bool:
+        """Whether its lanes are `float4_e2m1fn`, the one float of 4 bits."""
+        return self.is_float and self.bits == 4
+
+    is_float4_e2m1fn = is_float4
+
+    def is_float4_e2m1_unpacked(self) -> bool:
+        """Never: that name is an alias, and the compiler unpacks operands where an instruction needs it."""
+        return False
+
     def with_lanes(self, lanes: int) -> dtype:
         return dtype(f"{self.element}x{lanes}") if lanes > 1 else self.element
 

@@ -163,7 +163,6 @@ def test_what_ptxas_refuses_is_reported_at_the_authors_line():
         (lambda A: T.call_extern("float32", "__fmaf_rn", 1.0), "takes 3 arguments, but got 1"),
         (lambda A: T.call_extern("float32", "__ldg", A[0]), "needs a pointer"),
         (lambda A: T.call_extern("float32", "__hadd", A[0], A[0]), "takes float16 or bfloat16"),
-        (lambda A: T.call_extern("float32", "__fmaf_rz", 1, 1, 1), "but it knows `__fmaf_rn`"),
     ],
 )
 def test_a_wrong_statement_is_refused(emit, message):

@@ -20,7 +20,8 @@ from tilec.frontend.expressions.conversions import (
     unwrapped,
     wrapped,
 )
-from tilec.frontend.expressions.folding import COMPARISONS, DIVISIONS, IN_PYTHON, folded
+from tilec.frontend.expressions.folding import COMPARISONS, DIVISIONS, IN_PYTHON, folded, negated
+from tilec.frontend.expressions.fusion import unfused
 from tilec.frontend.expressions.lifting import is_number, lanewise, plain, scalar
 from tilec.frontend.expressions.values import (
     BOOL,
@@ -76,9 +77,11 @@ def unary(name: str, operand: Any) -> Scalar:
     if value.dtype.is_float:
         if name == "invert":
             raise error(f"`~` needs an integer, but got a {value.dtype}")
+        if name == "neg":
+            return negated(value)
         if isinstance(value, Constant):
-            return Constant(-value.value if name == "neg" else abs(value.value), value.dtype)
-        return Operation("neg" if name == "neg" else "math.absf", value.dtype, value)
+            return Constant(abs(value.value), value.dtype)
+        return Operation("math.absf", value.dtype, value)
     if is_narrow_integer(value.dtype):
         return wrapped(unary(name, cast(value, INT32)), value.dtype)
     if name == "invert":
@@ -114,7 +117,7 @@ def binary(name: str, left: Any, right: Any) -> Scalar:
         wide = binary(name, *(cast(exact(each), INT64) for each in (a, b)))
         is_remainder = name in ("floormod", "truncmod")
         return wide if wide.dtype == BOOL else convert(wide, INT32) if is_remainder else saturated(wide)
-    return folded(name, a, b)
+    return folded(name, unfused(a) if name == "floormod" else a, b)
 
 
 def _needs_64_bits(name: str, a: Scalar, b: Scalar) -> bool:
@@ -143,6 +146,19 @@ def function(name: str, *arguments: Any) -> Scalar:
     type = functools.reduce(promote, (scalar(argument).dtype for argument in arguments))
     type = type if type.is_float else FLOAT32
     return Operation(name, type, *(cast(argument, type) for argument in arguments))
+
+
+@lanewise
+def library_function(name: str, *arguments: Any) -> Scalar:
+    """Likewise the `tile.libdevice` of that name."""
+    type = function(name, *arguments).dtype
+    wide = type if type.bits == 64 else FLOAT32
+    return cast(libdevice(name, *(cast(each, wide) for each in arguments)), type)
+
+
+def libdevice(name: str, *operands: Scalar) -> Scalar:
+    """The op itself, whose result has the dtype of its last operand."""
+    return Operation(f'tile.libdevice{{function = "{name}"}}', operands[-1].dtype, *operands)
 
 
 @lanewise

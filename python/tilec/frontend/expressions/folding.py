@@ -42,6 +42,11 @@ def folded(name: str, a: Scalar, b: Scalar) -> Scalar:
     return Operation(name, type, a, b) if simpler is None else simpler
 
 
+def negated(x: Scalar) -> Scalar:
+    """`-x`, for a float."""
+    return Constant(-x.value, x.dtype) if isinstance(x, Constant) else Operation("neg", x.dtype, x)
+
+
 def _fold_floats(name: str, a: Scalar, b: Scalar, type: dtype) -> Scalar | None:
     if not (isinstance(a, Constant) and isinstance(b, Constant)) or a.dtype.bits < 32:
         return None

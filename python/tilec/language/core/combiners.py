@@ -7,6 +7,7 @@ from typing import Any
 
 from tilec.dtypes import dtype
 from tilec.frontend.expressions import arithmetic
+from tilec.frontend.expressions.fusion import unfused
 from tilec.frontend.expressions.values import BOOL, Constant, Scalar, integer_range
 from tilec.frontend.source import error
 
@@ -34,4 +35,5 @@ def before_first(combiner: str, type: dtype) -> Scalar:
 def combine(combiner: str, a: Any, b: Any) -> Any:
     if combiner.endswith("_nan"):
         return arithmetic.select((a != a) | (b != b), a + b, combine(combiner.removesuffix("_nan"), a, b))
+    a, b = unfused(a), unfused(b)
     return arithmetic.binary("or" if combiner == "add" and a.dtype == BOOL else combiner, a, b)

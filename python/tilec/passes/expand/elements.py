@@ -58,6 +58,23 @@ def _widen(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
     )
 
 
+@rule("tile.rounded", "tile.rounded_cast", "tile.libdevice")
+def _function(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
+    """The target lowers these last, so that the simulator sees them."""
+    attributes = dict(op.attributes.items())
+    for frame in frames:
+        operands = [*map(frame.value, op.operands)]
+        frame.bind(op.result, kernel.builder.pure(op.name, operands, op.result.type, **attributes))
+
+
+@rule("tile.clock")
+def _clock(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
+    for frame in frames:
+        frame.bind(
+            op.result, llvm.CallIntrinsicOp(op.result.type, "llvm.readcyclecounter", [], [], []).result
+        )
+
+
 def _bind_each(op: ir.OpView, frames: list[Frame], values: Sequence[ir.Value]) -> None:
     for frame, value in zip(frames, values, strict=True):
         frame.bind(op.result, value)

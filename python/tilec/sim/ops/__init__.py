@@ -1,3 +1,3 @@
 """The ops that every vendor's code uses, built on `execution`. Importing a module registers its ops."""
 
-from tilec.sim.ops import access, assembly, control, vectors  # noqa: F401
+from tilec.sim.ops import access, assembly, clock, control, vectors  # noqa: F401

@@ -13,6 +13,7 @@ from tilec.targets.amd.lowering.errata import wait_at_fences
 from tilec.targets.amd.lowering.exits import lower_exits
 from tilec.targets.amd.lowering.functions import expand_math
 from tilec.targets.amd.lowering.prints import lower_prints
+from tilec.targets.amd.lowering.rounding import expand_rounding
 from tilec.targets.amd.waves import intrinsic
 from tilec.targets.approximations import approximations
 from tilec.targets.undefined import DEFINE_ARITHMETIC
@@ -74,6 +75,7 @@ PIPELINE = (
     Pass("amd-wait-at-fences", "give each fence a wait that LLVM cannot drop", wait_at_fences),
     DEFINE_ARITHMETIC,
     Pass("amd-lower-prints", "write what a kernel prints to a log", lower_prints),
+    Pass("amd-expand-rounding", "round in the modes that the hardware lacks", expand_rounding),
     Pass("amd-expand-math", "build the math functions that LLVM lacks from those that it has", expand_math),
     Pass("amd-to-llvm", "convert to the LLVM dialect", to_llvm),
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from tilec._mlir import ir, native
@@ -17,7 +18,7 @@ from tilec.targets.approximations import approximations
 from tilec.targets.math_types import require_function
 from tilec.targets.nvidia import eviction
 from tilec.targets.nvidia.limits import LIMITS
-from tilec.targets.nvidia.lowering import atomics
+from tilec.targets.nvidia.lowering import atomics, rounding
 from tilec.targets.undefined import DEFINE_ARITHMETIC
 
 #: The math ops that are not single instructions, and libdevice's name for the f64 version of each.
@@ -71,6 +72,9 @@ _OPS = (
     *_LIBDEVICE,
     *_APPROXIMATIONS,
     "arith.divf",
+    "tile.libdevice",
+    "tile.rounded",
+    "tile.rounded_cast",
     "tile.print",
     "tile.assert",
     "nvgpu.device_async_wait",
@@ -108,6 +112,8 @@ def _replace(op: ir.OpView, calls: _Calls, settings: Settings) -> bool:
         return _predicate_arrival(op)
     elif op.name == "llvm.atomicrmw":
         return atomics.lower(op, LIMITS[settings.target.name])
+    elif op.name.startswith("tile.rounded"):
+        op.result.replace_all_uses_with(rounding.lower(op, LIMITS[settings.target.name]))
     elif op.name == "nvgpu.device_async_wait":
         ir.Operation.create("nvvm.cp.async.wait.group", attributes={"n": op.attributes["numGroups"]})
     elif (value := _compute(op, calls, is_fast or "afn" in str(op.attributes.get("fastmath")))) is not None:
@@ -128,12 +134,14 @@ def _compute(op: ir.OpView, calls: _Calls, may_approximate: bool) -> ir.Value | 
         if op.name in _APPROXIMATIONS:
             name, before, after = _APPROXIMATIONS[op.name]
             return _scaled(_instruction(name, _scaled(op.operands[0], before)), after)
-    if op.name not in _LIBDEVICE:
+    if (function := op.function.value if op.name == "tile.libdevice" else _LIBDEVICE.get(op.name)) is None:
         return None
+    if may_approximate and (function, str(type)) == ("exp10", "f32"):
+        return _instruction("ex2.approx.ftz", _scaled(op.operands[0], math.log2(10)))
     require_function(op)
     wide = type if type.width >= 32 else ir.F32Type.get()
     operands = [arith.extf(wide, each) if each.type == type != wide else each for each in op.operands]
-    result = calls.call(f"__nv_{_LIBDEVICE[op.name]}{'f' if wide.width == 32 else ''}", wide, operands)
+    result = calls.call(f"__nv_{function}{'f' if wide.width == 32 else ''}", wide, operands)
     return result if wide == type else arith.truncf(type, result)
 
 
