@@ -25,13 +25,14 @@ from tilec.frontend.expressions.values import (
 )
 from tilec.frontend.source import error, user_line
 from tilec.frontend.tracing import control
-from tilec.frontend.tracing.buffers import Buffer, Region
+from tilec.frontend.tracing.buffers import Buffer, Pointer, Region
 from tilec.frontend.tracing.builder import Kind, Scope
 from tilec.frontend.tracing.kernels import Kernel
 from tilec.frontend.tracing.tracer import current
 from tilec.ir.walk import bottom_up
 
 _LOOPS = (Kind.LOOP, Kind.PARALLEL)
+_IN_KERNEL = Buffer, Pointer, Region, Value
 _CONTROL = (*_LOOPS, Kind.BRANCH, Kind.REMAINDER, Kind.CHOICE)
 
 
@@ -170,7 +171,7 @@ class Activation:
 
     def target(self, owner: Any, name: str | None) -> Any:
         """What to assign to in `owner[...] = ` and `owner.field = `."""
-        return owner if isinstance(owner, (Buffer, Region, Value)) else _PythonTarget(self, owner, name)
+        return owner if isinstance(owner, _IN_KERNEL) else _PythonTarget(self, owner, name)
 
     def mutated(self, value: Any, name: str | None) -> Any:
         if isinstance(value, (list, dict, set)):
