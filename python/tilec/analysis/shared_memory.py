@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from tilec._mlir import ir, native
 from tilec.analysis.accesses import accesses
+from tilec.analysis.addresses import takes_address
 from tilec.analysis.indices import trip_count
 from tilec.analysis.lifetimes import Lifetimes
 from tilec.analysis.tensor_memory import is_in_mma_warp, is_tmem_gemm, issuing_threads
@@ -83,7 +84,12 @@ def place(
 
     def has_place_in_order(use: ir.OpView) -> bool:
         """Whether `use` cannot touch its buffer while a statement before or after it runs."""
-        if use.name == "tile.bulk_fetch" or "manual" in use.attributes or is_in_mma_warp(use):
+        if (
+            use.name == "tile.bulk_fetch"
+            or takes_address(use)
+            or "manual" in use.attributes
+            or is_in_mma_warp(use)
+        ):
             return False
         return are_groups_in_order or enclosing(use, "tile.group") is None
 

@@ -67,6 +67,7 @@ def _pipeline(own: TargetPasses) -> Sequence[Pass]:
         kernel_pass("hoist-tensors", hoist_tensors, "move tensor descriptions from the kernel to the host"),
         CLEAN_UP,
         kernel_pass("check-instructions", check_instructions, "refuse instructions that the target lacks"),
+        *own.before_waits,
         kernel_pass("bind-waits", bind_waits, "attach to each explicit wait the buffers that it completes"),
         kernel_pass("form-groups", form_groups, "turn branches on the thread index into thread groups"),
         *own.after_groups,

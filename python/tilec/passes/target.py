@@ -42,6 +42,8 @@ class TargetPasses:
     """The passes that a target adds to each phase. `pipeline.py` shows where each field goes."""
 
     # Normalize
+    #: The last place at which to add copies that the author's waits cover.
+    before_waits: tuple[Pass, ...] = ()
     after_groups: tuple[Pass, ...] = ()
     #: The last place at which a kernel's number of threads may change.
     choose_threads: tuple[Pass, ...] = ()

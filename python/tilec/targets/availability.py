@@ -26,6 +26,8 @@ NVIDIA = tuple(LIMITS)
 TMA = tuple(name for name, limits in LIMITS.items() if limits.has_tma)
 _MULTICAST = tuple(name for name, limits in LIMITS.items() if limits.has_multicast)
 _WGMMA = tuple(name for name, limits in LIMITS.items() if limits.has_wgmma)
+_GATHER = tuple(name for name, limits in LIMITS.items() if limits.has_gather)
+_CLC = tuple(name for name, limits in LIMITS.items() if limits.has_launch_control)
 _TMEM = Need("tensor memory", tuple(name for name, limits in LIMITS.items() if limits.tmem_columns))
 _QUEUES = {"tmem": _TMEM, "gemm": Need("wgmma", _WGMMA), "store": Need("TMA", TMA)}
 
@@ -41,7 +43,11 @@ _NEEDS: dict[str, Need | Callable[[ir.OpView], Need | None]] = {
     "tile.gemm": lambda op: _QUEUES["gemm"] if "manual" in op.attributes and scope_of(op.c) != TMEM else None,
     "tile.alloc": lambda op: _TMEM if scope_of(op.result) == TMEM else None,
     **dict.fromkeys(("tile.arrive_after_gemms", "tile.copy_scales"), _TMEM),
-    "tile.await": lambda op: _QUEUES.get(enum_case(op.queue)),
+    **dict.fromkeys(("tile.await", "tile.commit_group"), lambda op: _QUEUES.get(enum_case(op.queue))),
+    "tile.wgmma": _QUEUES["gemm"],
+    "tile.tensor_map": Need("TMA", TMA),
+    "tile.pick_rows": Need("TMA for gathered rows", _GATHER),
+    **dict.fromkeys(("tile.try_cancel", "tile.query_cancel"), Need("cluster launch control", _CLC)),
     "tile.kernel": lambda op: Need("clusters", TMA) if "cluster" in op.attributes else None,
     **dict.fromkeys(("tile.cluster_arrive", "tile.cluster_rank", "tile.cluster_wait"), Need("clusters", TMA)),
     **dict.fromkeys(("tile.pdl_sync", "tile.pdl_trigger"), Need("dependent launch", TMA)),

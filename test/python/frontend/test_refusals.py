@@ -489,8 +489,6 @@ def test_parameter_without_a_type():
     [
         "gemm_sp",
         "sync_global",
-        "annotate_ws_schedule",
-        "tma_gather4",
         "alloc_tcgen05_smem_desc",
         "ptx_mma_sp",
         "import_source",

@@ -13,18 +13,13 @@ from tilec.frontend.source import unsupported
 
 # Each remedy, with the patterns of the names that it is for.
 _REMEDIES = {
-    "use T.ws, T.alloc_barrier and T.tma_copy, or leave them to the compiler with T.copy": (
-        "ws_op WS* annotate_ws_schedule mbarrier_* cp_async_* tma_* create_tma_descriptor"
-    ),
+    "use T.tcgen05_gemm": "ptx_tcgen05_* *_tcgen05_*desc*",
     "use T.gemm and T.copy, or the instructions in docs/threads.md": (
-        "wgmma_* warpgroup_* alloc_*desc* *_descriptor* mma_* ptx_* tvm_mfma_* "
-        "tvm_*_sync ldg* lds* stg* sts* __ldg ds_read_*"
+        "wgmma_* mma_* ptx_* tvm_mfma_* tvm_*_sync ds_read_*"
     ),
-    "use T.PersistentTileScheduler": "clc_*",
     "share tiles in a cluster with T.tma_copy(cluster_mask=), or through global memory": "copy_cluster",
     "split the program into two T.Kernel blocks, which run in order": "sync_global",
     "tilec uses no C compiler; write the function as a @T.macro": ("call_intrin call_packed call_llvm_*"),
-    "use T.ballot_sync and the T.shfl_* functions": "activemask match_a*_sync",
     "it builds TVM's own IR; use the statements of the tile language": (
         "block sblock *block_attr axis reads writes init let Let LetStmt launch_thread env_thread Ramp "
         "Shuffle allocate decl_buffer meta_class BaseTileScheduler *_let_value tvm_*"

@@ -11,7 +11,7 @@ from typing import Any
 
 from tilec.frontend.expressions import checks, conversions, lifting
 from tilec.frontend.expressions.values import UINT32, Operation, Scalar
-from tilec.frontend.source import error, unsupported
+from tilec.frontend.source import error
 from tilec.frontend.tracing import control
 from tilec.frontend.tracing.buffers import as_region, new_buffer
 from tilec.frontend.tracing.builder import Kind
@@ -20,7 +20,7 @@ from tilec.ir.buffers import LOCAL, SHARED
 from tilec.language.core.threads import WARP_SIZE
 from tilec.language.simt.shuffles import shfl_xor
 
-__all__ = ["attr", "comm_reducer", "tvm_thread_allreduce"]
+__all__ = ["comm_reducer", "tvm_thread_allreduce"]
 
 
 @dataclass(frozen=True)
@@ -42,11 +42,11 @@ _reducer: contextvars.ContextVar[comm_reducer | None] = contextvars.ContextVar("
 
 
 @contextlib.contextmanager
-def attr(node: Any, attr_key: str, value: Any = None) -> Iterator[None]:
-    """`with T.attr(reducer, "reduce_scope", ...)` gives the all-reduces in its body their function."""
-    if not isinstance(node, comm_reducer) or attr_key != "reduce_scope":
-        raise unsupported(f'T.attr only gives a T.comm_reducer its "reduce_scope"; it has no {attr_key!r}')
-    token = _reducer.set(node)
+def reducing_with(reducer: Any) -> Iterator[None]:
+    """Gives the all-reduces in its body their function."""
+    if not isinstance(reducer, comm_reducer):
+        raise error(f'"reduce_scope" is an attribute of a T.comm_reducer, but got {reducer!r}')
+    token = _reducer.set(reducer)
     try:
         yield
     finally:

@@ -60,7 +60,7 @@ _SET_BY_PASSES = {
         *("instruction", "warps", "async", "chained", "rounded_a", "rounded_b"),
         *("starts_sum", "ping_pong_wait", "ping_pong_signal"),
     ),
-    "tile.bulk_fetch": ("tf32",),
+    "tile.wgmma": ("chained",),
     "tile.reduce": ("partial", "finish"),
 }
 _NOTES_OF_PASSES = (DEPTH, EVICTION, OVER_BLOCKS)

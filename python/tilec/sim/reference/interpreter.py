@@ -291,7 +291,7 @@ class _Call:
     def tile_barrier(self, node: Node, frame: Frame) -> None:
         """Every op is complete, for all threads, before the next one starts."""
 
-    tile_commit = tile_await = tile_fence = tile_set_registers = tile_barrier
+    tile_commit = tile_commit_group = tile_await = tile_fence = tile_set_registers = tile_barrier
 
     def tile_bulk_store(self, node: Node, frame: Frame, source: Buffer, target: Buffer) -> None:
         for instance in range(len(frame) if "per_thread" in node.op.attributes else 1):
@@ -305,13 +305,15 @@ class _Call:
             self.tile_expect(node, frame)
         barriers.arrive(frame.each(index))
 
-    tile_arrive_after_loads = tile_arrive
+    def tile_arrive_after_loads(self, node: Node, frame: Frame, barriers: Barriers, index: Value) -> None:
+        if "uncounted" not in node.op.attributes:
+            self.tile_arrive(node, frame, barriers, index)
 
     def tile_wait(self, node: Node, frame: Frame, barriers: Barriers, index: Value, parity: Value) -> None:
         barriers.wait(frame.each(index), frame.each(parity))
 
     def tile_bulk_fetch(self, node: Node, frame: Frame, source: Buffer, target: Buffer, *rest: Value) -> None:
-        if node.op.opview.multicast is not None:
+        if node.op.opview.multicast is not None or "expected" in node.op.attributes:
             self.tile_expect(node, frame)
         self.tile_bulk_store(node, frame, source, target)
 
@@ -319,6 +321,7 @@ class _Call:
         refuse("it counts on what other threads or blocks do meanwhile")
 
     tile_barrier_arrive = tile_arrive_in_block = tile_arrive_after_gemms = tile_copy_scales = tile_expect
+    tile_try_cancel = tile_query_cancel = tile_expect
 
     def tile_async_copy(
         self, node: Node, frame: Frame, source: Buffer, target: Buffer, condition: Value = np.True_
@@ -332,7 +335,16 @@ class _Call:
             'use execution_backend="sim"'
         )
 
-    tile_mma = tile_mfma = tile_registers = tile_load_matrices
+    tile_mma = tile_mfma = tile_registers = tile_wgmma = tile_shared_address = tile_load_matrices
+
+    def tile_pick_rows(self, node: Node, frame: Frame, *operands: Value) -> None:
+        raise UnsupportedError(
+            'the reference interpreter has no gather or scatter by TMA; use execution_backend="sim"'
+        )
+
+    def tile_tensor_map(self, node: Node, frame: Frame, tensor: Buffer) -> Value:
+        """Only assembly and C++ can use the address, and they do not run here."""
+        return np.int64(0)
 
     def tile_exit(self, node: Node, frame: Frame) -> None:
         if self._alive is not None:
@@ -353,6 +365,18 @@ class _Call:
         np.bitwise_or.at(votes, warps, bit.astype(np.int64) << lanes)
         return votes[warps].astype(np.int32) & mask
 
+    def tile_active_mask(self, node: Node, frame: Frame) -> Value:
+        return self.tile_ballot(node, frame, np.True_, np.int32(-1))
+
+    def tile_match(self, node: Node, frame: Frame, value: Value, mask: Value) -> Value:
+        warps, lanes = np.divmod(frame.threads, _WARP)
+        groups = np.unique(np.stack([warps, frame.each(value)]), axis=1, return_inverse=True)[1].ravel()
+        equals = np.zeros(len(frame), np.int64)
+        np.bitwise_or.at(equals, groups, np.int64(1) << lanes)
+        peers = equals[groups].astype(np.int32) & mask
+        agree = peers == self.tile_ballot(node, frame, np.True_, mask)
+        return peers * agree if "all" in node.op.attributes else peers
+
     def tile_cluster_rank(self, node: Node, frame: Frame) -> Value:
         return np.int32(self._member.cluster.index(self._member))
 
@@ -367,7 +391,7 @@ class _Call:
     def tile_memory_fence(self, node: Node, frame: Frame, *operands: Value) -> None:
         """Accesses happen in order, kernels do too, and there is no cache."""
 
-    tile_pdl_sync = tile_pdl_trigger = tile_cache_window = tile_memory_fence
+    tile_pdl_sync = tile_pdl_trigger = tile_cache_window = tile_prefetch = tile_sync_lanes = tile_memory_fence
 
     def tile_clock(self, node: Node, frame: Frame) -> Value:
         return np.int64(next(self._clock))
@@ -412,7 +436,7 @@ def _uses_thread_state(node: Node) -> bool:
     """Whether `node`'s regions talk to other lanes, or overwrite a local buffer that outlives them."""
     own = {inner.results[0] for inner in _nested(node) if inner.name == "tile.alloc"}
     for inner in _nested(node):
-        if inner.name in ("tile.shuffle", "tile.ballot"):
+        if inner.name in ("tile.shuffle", "tile.ballot", "tile.match", "tile.active_mask"):
             return True
         is_write = inner.name in ("tile.store", "tile.copy", "tile.fill")
         if is_write and inner.operands[1] not in own and scope_of(inner.op.operands[1]) == LOCAL:

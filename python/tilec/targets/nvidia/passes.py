@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from tilec.passes.base import CLEAN_UP, Pass, kernel_pass
 from tilec.passes.target import TargetPasses
+from tilec.targets.nvidia.addressed_buffers import pin_addressed_buffers
 from tilec.targets.nvidia.cluster.enclose_clusters import enclose_clusters
 from tilec.targets.nvidia.cp_async.overlap_loads import overlap_loads
 from tilec.targets.nvidia.cp_async.prefetch_loads import prefetch_loads
+from tilec.targets.nvidia.cp_async.select_async_copies import select_async_copies
 from tilec.targets.nvidia.cpp.inline_calls import fit_registers, inline_calls
 from tilec.targets.nvidia.round_operands import copy_exact_operands, round_operands
 from tilec.targets.nvidia.tma.manual_copies import check_manual_copies
@@ -31,6 +33,9 @@ from tilec.targets.nvidia.wgmma.overlap_gemms import overlap_gemms
 from tilec.targets.nvidia.wgmma.rotate_loops import rotate_loops
 
 PASSES = TargetPasses(
+    before_waits=(
+        kernel_pass("select-async-copies", select_async_copies, "use cp.async in the author's async scopes"),
+    ),
     after_groups=(
         Pass("tile-inline-calls", "compile the calls of C++, and find their effects", inline_calls),
         kernel_pass("unroll-manual-gemms", unroll_manual_gemms, "unroll loops around explicit wgmmas"),
@@ -51,6 +56,11 @@ PASSES = TargetPasses(
         ),
     ),
     select_copies=(
+        kernel_pass(
+            "pin-addressed-buffers",
+            pin_addressed_buffers,
+            "fix the layouts that the author's descriptors rely on",
+        ),
         kernel_pass(
             "select-tmem-copies", select_tmem_copies, "lay out fragments for tcgen05.ld and tcgen05.st"
         ),
