@@ -23,6 +23,7 @@ from tilec.language.core.statements import *
 from tilec.language.core.threads import *
 from tilec.language.core.types import *
 from tilec.language.core.unsupported import lookup as _lookup
+from tilec.language.core.vectors import *
 from tilec.language.core.views import *
 from tilec.language.extern.assembly import *
 from tilec.language.extern.cpp import *

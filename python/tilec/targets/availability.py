@@ -11,6 +11,7 @@ from tilec.ir.buffers import TMEM, enum_case, scope_of
 from tilec.ir.context import source_line
 from tilec.targets.amd import explicit as amd
 from tilec.targets.amd.chips import CHIPS
+from tilec.targets.amd.lowering.special import SPECIAL
 from tilec.targets.nvidia.limits import LIMITS
 from tilec.targets.nvidia.warp import explicit as nvidia
 
@@ -51,6 +52,14 @@ _NEEDS: dict[str, Need | Callable[[ir.OpView], Need | None]] = {
     "tile.kernel": lambda op: Need("clusters", TMA) if "cluster" in op.attributes else None,
     **dict.fromkeys(("tile.cluster_arrive", "tile.cluster_rank", "tile.cluster_wait"), Need("clusters", TMA)),
     **dict.fromkeys(("tile.pdl_sync", "tile.pdl_trigger"), Need("dependent launch", TMA)),
+    "tile.rounded": lambda op: (
+        Need(f"float64 {op.function.value} with a directed rounding", NVIDIA)
+        if op.result.type.width == 64 and op.rounding.value != "nearest"
+        else None
+    ),
+    "tile.libdevice": lambda op: (
+        None if op.function.value in SPECIAL else Need(f"`{op.function.value}`", NVIDIA)
+    ),
     "tile.load_matrices": Need("ldmatrix", NVIDIA),
     "tile.mfma": lambda op: Need(amd.describe(op), [n for n in CHIPS if amd.has_mfma(op, CHIPS[n])]),
     "tile.mma": lambda op: Need(nvidia.describe(op), [n for n in LIMITS if nvidia.has_mma(op, LIMITS[n])]),

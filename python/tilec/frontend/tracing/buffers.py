@@ -176,6 +176,8 @@ class Buffer:
         return index + size if ranges.is_always_negative(index) else index
 
     def _places(self, keys: Sequence[Any]) -> list[list[Scalar]]:
+        if keys and isinstance(keys[-1], Vector):
+            return [place for lane in keys[-1].lanes for place in self._places([*keys[:-1], lane])]
         indices = [self._index(key, dim) for dim, key in enumerate(keys)]
         for index, key, size in zip(indices, keys, self.shape, strict=True):
             if self.space != GLOBAL and _is_outside(index, ranges.bounds(size)[1]):
