@@ -16,6 +16,7 @@ def load(module_name: str, function: str) -> Any:
 
 
 def load_file(path: Path) -> ModuleType:
+    sys.path.insert(0, str(path.parent))  # As when it runs as a script.
     spec = importlib.util.spec_from_file_location(f"examples.{path.stem}", path)
     assert spec is not None and spec.loader is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)

@@ -21,6 +21,12 @@ JITImpl = JITFunction
 TILELANG_CACHE_DIR = os.environ.get("TILELANG_CACHE_DIR") or os.path.expanduser("~/.cache/tilec")
 
 
+class Op:
+    """`T.call_intrin` takes an operator's name, so that stands for the operator."""
+
+    get = str
+
+
 def simplify_prim_func(function: _Function) -> _Function:
     """Every program is simplified when it is compiled."""
     return function

@@ -32,6 +32,8 @@ _TIR = (
     "tilec.compat.tir",
     "tilec.language.core.scalars",
     "tilec.language.core.functions",
+    "tilec.language.core.vectors",
+    "tilec.language.extern.device_functions",
     f"{_LANGUAGE}:PrimExpr,PrimFunc,Var",
 )
 
@@ -89,6 +91,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "tvm.runtime": (f"{_HELPERS}:DataType", "tilec.compat.tir:const"),
     "tvm.target": (f"{_TARGETS}:Target",),
     "tvm.testing": ("tilec.testing",),
+    **dict.fromkeys(("tvm.ir.op", "tvm.tir.op", "tvm.tirx.op"), (f"{_HELPERS}:Op", *_TIR)),
     "tvm.tir": _TIR,
     "tvm.tirx": _TIR,
 }

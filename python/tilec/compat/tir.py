@@ -1,16 +1,12 @@
-"""The constants and scalar operators of `tvm.tirx`, formerly `tvm.tir`, that `T` does not have."""
+"""The constants of `tvm.tirx`, formerly `tvm.tir`, which `T.const` is not."""
 
 from __future__ import annotations
 
-import operator
 from typing import Any
 
 import tilec.language as T
 
-__all__ = ["Add", "FloorDiv", "FloorMod", "Max", "Min", "Mul", "Sub", "const"]
-
-Add, Sub, Mul = operator.add, operator.sub, operator.mul
-FloorDiv, FloorMod, Max, Min = T.floordiv, T.floormod, T.max, T.min
+__all__ = ["const"]
 
 
 def const(value: float, dtype: Any = None) -> Any:

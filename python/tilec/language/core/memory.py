@@ -12,7 +12,7 @@ from tilec.frontend.source import error, unsupported
 from tilec.frontend.tracing.buffers import Buffer, new_buffer, new_tensor
 from tilec.frontend.tracing.tracer import current
 from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL, SHARED
-from tilec.language.core.views import make_tensor, view  # noqa: F401
+from tilec.language.core.views import make_tensor
 
 __all__ = [
     "alloc_buffer", "alloc_fragment", "alloc_global", "alloc_local", "alloc_shared", "alloc_var",

@@ -19,10 +19,8 @@ _REMEDIES = {
     ),
     "share tiles in a cluster with T.tma_copy(cluster_mask=), or through global memory": "copy_cluster",
     "split the program into two T.Kernel blocks, which run in order": "sync_global",
-    "tilec uses no C compiler; write the function as a @T.macro": ("call_intrin call_packed call_llvm_*"),
     "it builds TVM's own IR; use the statements of the tile language": (
-        "block sblock *block_attr axis reads writes init let Let LetStmt launch_thread env_thread Ramp "
-        "Shuffle allocate decl_buffer meta_class BaseTileScheduler *_let_value tvm_*"
+        "axis init Let launch_thread env_thread allocate call_*packed* *_let_value tvm_*"
     ),
     "use one of the documented dtypes": "float6_* float8_e3m4 float8_e4m3b11fnuz",
 }
