@@ -9,7 +9,7 @@ from tilec.analysis.accesses import CALLS, LANE_OPS, WARP_OPS, Access, is_collec
 from tilec.ir.buffers import FRAGMENT, LOCAL, scope_of
 from tilec.ir.walk import are_disjoint, blocks, body, covers, enclosing, parents, terminator, threads_of, walk
 
-_SOURCES = ("tile.thread_id", "tile.atomic", *LANE_OPS, *WARP_OPS)
+_SOURCES = ("tile.thread_id", "tile.atomic", "tile.clock", *LANE_OPS, *WARP_OPS)
 
 
 class Uniformity:
