@@ -43,6 +43,8 @@ def NV_TensorMapOp : NV_Op<"tensor_map", [Pure]> {
     swizzle if there is one. A `tile.launch` passes the 128 bytes by value.
     A `padded` load gives 4-bit elements the layout of an `unpacked` buffer.
     A `tf32` load rounds f32 elements to the nearest TF32, with ties to even.
+    A `typed` map has the tensor's element type, which a reduction through it
+    needs; any other has unsigned integers of that width.
 
     ```mlir
     %map = nv.tensor_map %tensor dims [0, 1] box [64, 64] swizzle 128
@@ -51,7 +53,7 @@ def NV_TensorMapOp : NV_Op<"tensor_map", [Pure]> {
   }];
   let arguments = (ins AnyMemRef:$tensor, DenseI64ArrayAttr:$dims,
                        DenseI64ArrayAttr:$box, I64Attr:$swizzle,
-                       UnitAttr:$padded, UnitAttr:$tf32);
+                       UnitAttr:$padded, UnitAttr:$tf32, UnitAttr:$typed);
   let results = (outs AnyType:$result);
   let assemblyFormat = [{
     $tensor `dims` $dims `box` $box `swizzle` $swizzle attr-dict

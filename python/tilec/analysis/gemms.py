@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tilec._mlir import ir
+from tilec.analysis.addresses import is_described
 from tilec.analysis.views import accessors, base_of
 from tilec.ir.buffers import FRAGMENT, scope_of, shape_of
 
@@ -58,7 +59,7 @@ def must_stay_exact(gemm: ir.OpView, operand: ir.Value) -> bool:
 def _allows_rounding(op: ir.OpView, buffer: ir.Value) -> bool:
     if op.name == "tile.gemm":
         return is_tf32_gemm(op) and base_of(op.c) != buffer
-    if op.name in _TARGETS:
+    if op.name in _TARGETS and not is_described(op):
         is_read = op.name == "tile.copy" and base_of(op.source) == buffer
         return not is_read and _holds_f32(getattr(op, _TARGETS[op.name]))
     return op.name in ("tile.release", "tile.await")

@@ -15,6 +15,7 @@ from tilec.passes.settings import Settings
 
 def enclose_clusters(kernel: ir.OpView, settings: Settings) -> None:
     multicasts = [op for op in walk(kernel, "tile.bulk_fetch") if op.multicast is not None]
+    multicasts += [op for op in walk(kernel, "tile.try_cancel") if op.multicast]
     is_paired = any("pair" in op.attributes for op in walk(kernel))
     if not multicasts and not is_paired and not walk(kernel, "tile.arrive_in_block"):
         return
