@@ -61,7 +61,8 @@ def Tile_InlinedCallOp : Tile_Op<"inlined_call", [
     `reads` and `writes` number the buffers that it accesses. An `ordered` op
     may differ between threads, involve others or read the time, and keeps its
     place among the ops that do. A `fence` may also touch any memory, and go on
-    accessing its buffers after it has ended.
+    accessing its buffers after it has ended. One that `signals` uses an mbarrier
+    or a numbered barrier.
 
     ```mlir
     %bits = tile.inlined_call "reverse"(%i)
@@ -70,7 +71,8 @@ def Tile_InlinedCallOp : Tile_Op<"inlined_call", [
   }];
   let arguments = (ins StrAttr:$callee, Variadic<AnyType>:$inputs,
                        OptionalAttr<StrAttr>:$text, DenseI64ArrayAttr:$reads,
-                       DenseI64ArrayAttr:$writes, UnitAttr:$ordered, UnitAttr:$fence);
+                       DenseI64ArrayAttr:$writes, UnitAttr:$ordered, UnitAttr:$fence,
+                       UnitAttr:$signals);
   let results = (outs Variadic<Tile_Scalar>:$outputs);
   let assemblyFormat = [{
     $callee `(` $inputs `)` attr-dict `:` functional-type($inputs, $outputs)

@@ -25,13 +25,16 @@ from tilec.layout.index import flatten, unflatten
 
 __all__ = ["import_source"]
 
-_COMMENTS = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
-
 
 def import_source(source: str | None = None) -> None:
     """Lets `T.call_extern` call the device functions in `source`, anywhere in the program."""
     if source is not None:
         add_source(source, "the operand of T.import_source")
+
+
+def without_comments(source: str) -> str:
+    """C++ source in which a search finds only code."""
+    return re.sub(r"//[^\n]*|/\*.*?\*/", " ", source, flags=re.DOTALL)
 
 
 def is_defined(name: str) -> bool:
@@ -40,7 +43,7 @@ def is_defined(name: str) -> bool:
     definition = re.compile(rf"#\s*define\s+{word}\(|[\w>*&]\s*\b{word}\s*\([^;{{}}]*\)[\w\s]*\{{")
     return any(
         not re.search(r"\b(if|while|for|switch)\s*\([^;{}]*$", text[: found.start() + 1])
-        for text in (_COMMENTS.sub(" ", each) for each in sources() if name in each)
+        for text in (without_comments(each) for each in sources() if name in each)
         for found in definition.finditer(text)
     )
 

@@ -7,6 +7,7 @@ it, or else is row-major.
 from __future__ import annotations
 
 from tilec._mlir import ir
+from tilec.analysis.accesses import CALLS
 from tilec.analysis.addresses import is_described, takes_address
 from tilec.analysis.shared_memory import shared_buffers
 from tilec.analysis.views import accessors, label_of
@@ -19,7 +20,7 @@ from tilec.passes.settings import Settings
 def pin_addressed_buffers(kernel: ir.OpView, settings: Settings) -> None:
     """Runs after gemms have chosen their swizzles, and before any copy is planned for a layout."""
     for buffer in shared_buffers(kernel):
-        use = next(filter(takes_address, accessors(buffer)), None)
+        use = next((op for op in accessors(buffer) if takes_address(op) or op.name in CALLS), None)
         if use is not None and (problem := _pin(buffer)):
             raise CompileError(
                 f"this needs `{label_of(buffer)}` to have the stated layout, but {problem}",

@@ -22,7 +22,7 @@ from tilec.ir.calls import COMPILE_FLAGS, DECLARATIONS, HEADERS, SOURCES, string
 from tilec.ir.context import source_line
 from tilec.ir.layouts import distributed_layout
 from tilec.ir.scalars import constant, constant_value, convert, i32, signless
-from tilec.ir.walk import body, enclosing, users, walk
+from tilec.ir.walk import body, enclosing, integer_attribute, set_integer_attribute, users, walk
 from tilec.passes.settings import Settings
 from tilec.targets.names import architecture
 from tilec.targets.nvidia.cpp import nvrtc, ptx
@@ -41,6 +41,7 @@ from tilec.targets.nvidia.cpp.wrappers import (
 
 _POSITION = re.compile(r"%(n?tid|n?ctaid)\.([xyz])\b")
 _MOST_LINES_OF_DIAGNOSTICS = 40
+_BARRIERS = 16
 
 
 def inline_calls(module: ir.OpView, settings: Settings) -> None:
@@ -63,6 +64,8 @@ def inline_calls(module: ir.OpView, settings: Settings) -> None:
                 _Inliner(call, wrapper).inline(text)
         for call in calls:
             call.erase()
+        for kernel in indices:
+            _leave_barriers_to_calls(kernel)
     for name in (SOURCES, COMPILE_FLAGS, HEADERS):
         if name in module.attributes:
             del module.attributes[name]
@@ -139,6 +142,22 @@ def _check_declarations(declarations: str, calls: list[ir.OpView]) -> None:
         raise UnsupportedError(problem, source_line(calls[0].location))
 
 
+def _leave_barriers_to_calls(kernel: ir.OpView) -> None:
+    """Gives a group another hardware barrier if a function uses the one that it has."""
+    texts = {call.text.value for call in walk(kernel, "tile.inlined_call") if call.signals}
+    taken = {number for text in texts for number in ptx.numbered_barriers(text)}
+    groups = [(group, integer_attribute(group, "barrier")) for group in walk(kernel, "tile.group")]
+    others = {integer_attribute(op, "id") for op in walk(kernel, "tile.barrier", "tile.barrier_arrive")}
+    own = {number for _, number in groups}
+    free = sorted(set(range(1, _BARRIERS)) - taken - others - own, reverse=True)
+    replacements = dict(zip(sorted(own & taken), free, strict=False))
+    for group, number in groups:
+        if number in replacements:
+            set_integer_attribute(group, "barrier", replacements[number])
+        elif number in taken:
+            raise CompileError("no hardware barrier is left for these threads", source_line(group.location))
+
+
 class _Inliner:
     def __init__(self, call: ir.OpView, wrapper: Wrapper) -> None:
         self._call, self._slots = call, wrapper.slots
@@ -186,6 +205,7 @@ class _Inliner:
             ordered=effects.ordered
             or any(scope_of(a.buffer) == FRAGMENT and not a.is_element for a in self._views),
             fence=effects.fence,
+            signals=text is not None and ("mbarrier." in text or bool(ptx.numbered_barriers(text))),
         )
         results = iter(op.results)
         for slot in (slots[number] for number in given):

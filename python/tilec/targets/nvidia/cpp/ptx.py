@@ -86,12 +86,24 @@ def split(ptx: str) -> tuple[dict[str, str], str]:
         rest = rest[: entry.start()] + rest[end + 1 :]
     rest = re.sub(r"^\.(target|address_size) .*", "", "\n".join([*shared, rest]), flags=re.MULTILINE)
     declared = set(_DECLARED.findall(rest))
+    rest = _without_unused(rest, set(_names("\n".join(bodies.values()))))
 
     def tidied(text: str) -> str:
         text = re.sub(_NAME, lambda name: _PREFIX * (name[0] in declared) + name[0], text)
         return "\n".join(filter(None, map(str.strip, text.splitlines())))
 
     return {name: tidied(body) for name, body in bodies.items()}, tidied(rest)
+
+
+def _without_unused(declarations: str, used: set[str]) -> str:
+    """NVRTC defines every constant of a template library. Each takes a line, after those that it names."""
+    kept = []
+    for line in reversed(declarations.splitlines()):
+        variable = _DECLARED.match(line) if line.startswith((".global", ".const", ".weak .global")) else None
+        if variable is None or variable[1] in used:
+            kept.append(line)
+            used.update(_names(line))
+    return "\n".join(reversed(kept))
 
 
 def _closing_brace(text: str, start: int) -> int:
@@ -147,6 +159,19 @@ def uses_stack(body: str) -> bool:
 
 def has_conditions(body: str) -> bool:
     return "setp." in body
+
+
+def numbered_barriers(text: str) -> set[int | None]:
+    """The hardware barriers that it uses besides the block's own. None stands for any that it computes."""
+    instructions = list(_instructions(text))
+    copies = {each.first.strip(): each.others.strip(", \t") for each in instructions if each.name == "mov"}
+    found: set[int | None] = set()
+    for each in instructions:
+        if each.name in ("bar", "barrier") and not re.search(r"\.(warp|cluster)", each.opcode):
+            operand = (each.others.split(",")[1] if ".red" in each.opcode else each.first).strip()
+            number = copies.get(operand, operand)
+            found.add(int(number) if number.isdigit() else None)
+    return found - {0}
 
 
 def effects_of(body: str, addresses: Collection[int]) -> Effects:

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tilec._mlir import ir
+from tilec.analysis.addresses import alignment_for_calls
 from tilec.analysis.indices import Indices
 from tilec.analysis.views import base_of, chain, label_of, locate
 from tilec.dtypes import dtype
@@ -21,6 +22,7 @@ from tilec.errors import UnsupportedError
 from tilec.ir.buffers import FRAGMENT, GLOBAL, SHARED, scope_of, shape_of, storage_bits
 from tilec.ir.calls import Argument, arguments_of, words_of
 from tilec.ir.context import source_line
+from tilec.ir.layouts import STATED
 from tilec.ir.scalars import constant_value
 from tilec.ir.walk import users
 from tilec.layout.index import Index, flatten
@@ -197,10 +199,11 @@ class _Writer:
         if kind == "element" and not self._style.by_reference:
             return f"tilec::from_words<{name}>({self._take(Element(inputs), type.bits)})"
         star, scope = "*" * (kind == "element"), scope_of(inputs[0])
-        if scope in (GLOBAL, SHARED):
-            return (
-                f"{star}tilec::{scope}<{name}>({self._take(Address(inputs), 32 if scope == SHARED else 64)})"
-            )
+        if scope == GLOBAL:
+            return f"{star}tilec::global<{name}>({self._take(Address(inputs), 64)})"
+        if scope == SHARED:
+            address = self._take(Address(inputs), 32)
+            return f"{star}tilec::shared<{name}, {_alignment_bytes(inputs)}>({address})"
         return f"{star}reinterpret_cast<{name} *>({self._into_array(kind, inputs[0], inputs[1:])})"
 
     def _value(self, type: dtype, inputs: list[ir.Value]) -> str:
@@ -285,6 +288,13 @@ class _Writer:
         for number in range(words):
             self._give(len(self._slots) - words + number, width, f"{name}[{number}]")
         return array
+
+
+def _alignment_bytes(place: list[ir.Value]) -> int:
+    """Of a place in shared memory. CuTe asserts it, and an assertion that stays makes wgmmas serial."""
+    buffer, *indices = place
+    is_first = all(constant_value(each) == 0 for each in indices) and not chain(buffer)
+    return alignment_for_calls(buffer) if is_first and STATED not in buffer.owner.attributes else 1
 
 
 def _bits_of(number: float, type: dtype) -> int | None:

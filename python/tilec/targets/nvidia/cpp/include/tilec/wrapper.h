@@ -24,9 +24,9 @@ T *global(uint64_t address) {
   return static_cast<T *>(__cvta_global_to_generic(address));
 }
 
-template <class T>
+template <class T, uint32_t alignment = 1>
 T *shared(uint32_t address) {
-  return static_cast<T *>(__cvta_shared_to_generic(address));
+  return static_cast<T *>(__cvta_shared_to_generic(address & -alignment));
 }
 
 inline void *byte(void *array, int offset) {
@@ -58,5 +58,18 @@ From vector(From value) {
   static_assert(sizeof(From) == bytes, "the result is not of the dtype's size");
   return value;
 }
+
+/// Calls a kernel's entry, whose pointers may be to any type, as in a launch.
+template <auto entry>
+struct Entry;
+template <class... Parameters, void (*entry)(Parameters...)>
+struct Entry<entry> {
+  template <class... Arguments>
+  static void run(Arguments... arguments) {
+    static_assert(sizeof...(Parameters) == sizeof...(Arguments),
+                  "the entry has another number of parameters");
+    entry((Parameters)arguments...);
+  }
+};
 
 } // namespace tilec
