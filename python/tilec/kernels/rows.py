@@ -107,7 +107,8 @@ def _rms_norm(tile: _Tile, N: int, dtype: str, weight_dtype: str | None = None) 
             for start in T.serial(0, N, columns):
                 T.copy(X[block * rows, start], x)
                 for i, j in T.Parallel(rows, columns):
-                    squares[i, j] += x[i, j] * x[i, j]
+                    square = x[i, j] * x[i, j]
+                    squares[i, j] = squares[i, j] + square if columns < N else square
             T.reduce_sum(squares, scale, dim=1)
             for i in T.Parallel(rows):
                 scale[i] = T.rsqrt(scale[i] / N + eps)

@@ -38,11 +38,14 @@ def _reduce(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
     exchange = exchange_of(op, kernel.settings.target.warp_size)
     both = functools.partial(combine, enum_case(op.combiner), type=element)
     if isinstance(exchange, PairwiseExchange):
-        totals = _in_pairs(kernel, op, frame, exchange, both)
+        scaled, totals = {}, _in_pairs(kernel, op, frame, exchange, both)
     else:
+        scaled = _products_in(op.target, op, frame) if op.accumulate else {}
         totals = _by_layout(kernel, op, frame, Exchange((), ()) if op.partial else exchange, both)
     for register, value in enumerate(totals):
-        if "accumulate" in op.attributes:
+        if register in scaled:
+            value = accumulate("add", value, scaled[register], element)
+        elif op.accumulate:
             value = both(from_storage(builder, read_register(builder, target, register), element), value)
         write_register(builder, target, register, to_storage(builder, value))
 
@@ -56,7 +59,7 @@ def _by_layout(
         partials = [read_register(kernel.builder, target, number) for number in range(target.type.shape[0])]
     else:
         fusing = functools.partial(accumulate, enum_case(op.combiner), type=op.target.type.element_type)
-        shares = _own_values(kernel, op, frame, _products_in(op, frame.value(op.source)))
+        shares = _own_values(kernel, op, frame, _products_in(op.source, op, frame))
         partials = [_combine_all(both, [*share.values()], fusing) for share in shares]
     for bit in exchange.lane_bits:
         partials = [both(value, kernel.instructions.shuffle_xor(value, bit)) for value in partials]
@@ -102,17 +105,17 @@ def _halved(both: _Combine, values: Sequence[ir.Value]) -> list[ir.Value]:
     return [functools.reduce(both, values[first : first + 2]) for first in range(0, len(values), 2)]
 
 
-def _products_in(op: ir.OpView, array: ir.Value) -> dict[int, ir.Value]:
-    """By register, the products that were just stored in the source of a sum, which can then fuse them."""
-    if not is_float_sum(op) or op.source.type.element_type != op.target.type.element_type:
+def _products_in(fragment: ir.Value, op: ir.OpView, frame: Frame) -> dict[int, ir.Value]:
+    """By register, the products that were just stored in an operand of a sum, which can then fuse them."""
+    if not is_float_sum(op) or fragment.type.element_type != op.target.type.element_type:
         return {}
-    writer = next((each for each in preceding(op) if is_written(op.source, accesses(each))), None)
+    writer = next((each for each in preceding(op) if is_written(fragment, accesses(each))), None)
     stores = (
-        [] if writer is None else [each for each in walk(writer, "tile.store") if each.buffer == op.source]
+        [] if writer is None else [each for each in walk(writer, "tile.store") if each.buffer == fragment]
     )
     if not any(is_produced_by(store.value, "arith.mulf") for store in stores):
         return {}
-    stored: dict[int, ir.Value] = {}
+    array, stored = frame.value(fragment), dict[int, ir.Value]()
     for each in reversed([*ir.InsertionPoint.current.block.operations]):
         if each.name == "memref.store" and each.memref == array:
             if (register := constant_value(each.indices[0])) is None:
