@@ -10,6 +10,7 @@
 
 #include "llvm/ADT/SetVector.h"
 #include "llvm/IR/IRBuilder.h"
+#include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/IntrinsicInst.h"
 #include "llvm/IR/Module.h"
@@ -33,6 +34,18 @@ static void keepWarpsTogether(Module &module) {
           call->setConvergent();
           call->getFunction()->setConvergent();
         }
+}
+
+/// An inlined call of C++ may hold a barrier, and MLIR cannot say so.
+static void markExternCallsConvergent(Function &function) {
+  for (Instruction &instruction : instructions(function))
+    if (auto *call = dyn_cast<CallBase>(&instruction))
+      if (auto *text = dyn_cast<InlineAsm>(call->getCalledOperand());
+          text && text->hasSideEffects() &&
+          text->getAsmString().starts_with("// T.call_extern")) {
+        call->setConvergent();
+        function.setConvergent();
+      }
 }
 
 static bool extends(Value *value, Type::TypeID from) {
@@ -161,6 +174,7 @@ struct PinUsesOfGuardedLoads : PassInfoMixin<PinUsesOfGuardedLoads> {
 void tilec::workAroundBeforeOptimizing(Module &module) {
   keepWarpsTogether(module);
   for (Function &function : module) {
+    markExternCallsConvergent(function);
     fenceConversions(function);
     returnAfterExits(function);
   }
