@@ -38,10 +38,11 @@ _ON_INTEGERS = [
     *("{a} << {k}", "{a} >> {k}", "{a} * {k}", "{a} // {k}", "{a} % {k}", "T.truncdiv({a}, {k})"),
     *("{a} // {x}", "T.truncdiv({a}, {x})", "T.truncmod({a}, {x})", "{a} // ({b} | 1)", "{a} % ({b} | 1)"),
 ]
-# A plain product could be fused with a sum.
+# The meaning fuses only within one expression, so no name holds a plain product.
 _ON_FLOATS = [
     *("T.ieee_mul({a}, {b})", "{a} / {b}", "T.sqrt({a})", "T.fmod({a}, {b})", "T.isnan({a})", "T.isinf({a})"),
     *("T.floor({a})", "T.ceil({a})", "T.round({a})", "T.trunc({a})"),
+    *("{a} * {b} + {x}", "{x} - {a} * {b}", "{a} * {x} - {b} * {x}"),
 ]
 _INPUTS, _STORED, _ROWS, _COLUMNS = 4, 24, 2, 128
 

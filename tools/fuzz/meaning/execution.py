@@ -10,7 +10,7 @@ import ast
 import itertools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -238,8 +238,27 @@ class _Scope:
 
     def _operate(self, op: ast.AST, *nodes: ast.expr) -> Scalar:
         function, operands = _OPERATORS[type(op)], [self._scalar(each) for each in nodes]
-        is_python = not any(isinstance(each, Value) for each in operands)
-        return (function if is_python else values.OPERATORS[function])(*operands)
+        if not any(isinstance(each, Value) for each in operands):
+            return function(*operands)
+        result = values.OPERATORS[function](*operands)
+        if (
+            isinstance(op, ast.Add | ast.Sub)
+            and values.is_float(result.dtype)
+            and values.bits(result.dtype) > 8
+        ):
+            return self._fuse(result, nodes, operands, [1, -1 if isinstance(op, ast.Sub) else 1])
+        return result
+
+    def _fuse(self, plain: Value, nodes: Sequence[ast.expr], terms: list[Scalar], signs: list[int]) -> Value:
+        """A sum takes its first product of run-time values unrounded. Without one it is `plain`."""
+        for side, node in enumerate(nodes):
+            is_product = isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult)
+            if is_product and getattr(terms[side], "dtype", None) == plain.dtype:
+                assert isinstance(node, ast.BinOp)
+                operands = self._scalar(node.left), self._scalar(node.right), terms[1 - side]
+                a, b, c = (values.cast(each, plain.dtype).data for each in operands)
+                return values.fma(a * signs[side], b, c * signs[1 - side], plain.dtype)
+        return plain
 
     def _choose(self, test: ast.expr, a: ast.expr, b: ast.expr) -> Value:
         """Each lane evaluates only one side."""

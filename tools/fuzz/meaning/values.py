@@ -7,6 +7,7 @@ import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
 import ml_dtypes
@@ -196,6 +197,25 @@ def _count_bits(count: Callable[[int, int], int]) -> Callable[[Scalar], Value]:
         return _result(np.vectorize(lambda x: count(int(x), width), otypes=[np.int64])(pattern), dtype)
 
     return apply
+
+
+def fma(a: np.ndarray, b: np.ndarray, c: np.ndarray, dtype: str) -> Value:
+    """`a * b + c`, rounded once."""
+
+    def one(a: float, b: float, c: float) -> float:
+        rough = np.longdouble(a) * b + c
+        if not np.isfinite(rough) or not (exact := Fraction(a) * Fraction(b) + Fraction(c)):
+            return float(rough)
+        info, size = ml_dtypes.finfo(dtype), abs(exact)
+        exponent = size.numerator.bit_length() - size.denominator.bit_length()
+        unit = Fraction(2) ** (max(exponent - (size < Fraction(2) ** exponent), info.minexp) - info.nmant)
+        size = round(size / unit) * unit
+        return (float(size) if size <= float(info.max) else math.inf) * (1 if exact > 0 else -1)
+
+    # Small integers, which most programs keep to, need no fractions.
+    if all(((abs(each) < 1 << 26) & (each == np.rint(each))).all() for each in (a, b, c)):
+        return _result(a * b + c, dtype)
+    return Value(np.vectorize(one, [np.float64])(a, b, c), dtype)
 
 
 def select(condition: Scalar, a: Scalar, b: Scalar) -> Value:
