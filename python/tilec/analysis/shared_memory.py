@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from tilec._mlir import ir, native
 from tilec.analysis.accesses import accesses
-from tilec.analysis.addresses import takes_address
+from tilec.analysis.addresses import alignment_for_calls, takes_address
 from tilec.analysis.indices import trip_count
 from tilec.analysis.lifetimes import Lifetimes
 from tilec.analysis.tensor_memory import is_in_mma_warp, is_tmem_gemm, issuing_threads
@@ -120,6 +120,8 @@ def place(
     placed: list[tuple[int, int, int, int]] = []
     for buffer, size in sorted(sizes.items(), key=lambda item: -item[1]):
         offset, own, alignment = 0, live[buffer], shared_layout(buffer).alignment_bytes
+        if accessors(buffer, "tile.inlined_call"):
+            alignment = max(alignment, alignment_for_calls(buffer))
         for low, high, start, stop in placed:
             if start < own.stop and own.start < stop and low < offset + size and offset < high:
                 offset = round_up(high, alignment)

@@ -28,6 +28,7 @@ from tilec.language.core.views import *
 from tilec.language.extern.assembly import *
 from tilec.language.extern.cpp import *
 from tilec.language.extern.device_functions import *
+from tilec.language.extern.source_kernels import *
 from tilec.language.nvidia.launch_control import *
 from tilec.language.nvidia.launches import *
 from tilec.language.nvidia.mbarriers import *
