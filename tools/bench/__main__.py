@@ -10,6 +10,7 @@ attention-backward  against cuDNN
 mla                 against TileLang's example, if there is --tilelang
 tilelang            TileLang's examples under both compilers; needs --tilelang
 tilelang-explicit   the same for those with their own warp roles and instructions
+tilelang-extended   the same for those that call C++ or have sparse gemms
 corpus              three production libraries' own tests and kernels, against TileLang; needs --corpus
 thread-level        a GEMM written in ldmatrix and mma.sync, against T.gemm with the same tiles
 bandwidth           RMSNorm and softmax, against PyTorch and a device copy
@@ -59,6 +60,7 @@ GPU_SUITES = {
     "mla": attention_suites.mla,
     "tilelang": tilelang_suite.tilelang,
     "tilelang-explicit": tilelang_suite.tilelang_explicit,
+    "tilelang-extended": tilelang_suite.tilelang_extended,
     "corpus": corpus,
     "thread-level": thread_level,
     "bandwidth": small_suites.bandwidth,

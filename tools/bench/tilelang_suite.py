@@ -23,6 +23,8 @@ from checks import WrongResult
 from options import Options
 from report import Report
 from tilelang_cases import CASES, EXPLICIT_CASES
+from tilelang_extern_cases import EXTERN_CASES
+from tilelang_sparse_cases import SPARSE_CASES
 
 import tilec.compat
 
@@ -42,6 +44,11 @@ def tilelang(options: Options) -> Report:
 
 def tilelang_explicit(options: Options) -> Report:
     return _race(Report("TileLang's explicit examples, microseconds"), list(EXPLICIT_CASES), options)
+
+
+def tilelang_extended(options: Options) -> Report:
+    names = [*EXTERN_CASES, *SPARSE_CASES]
+    return _race(Report("TileLang's examples with C++ or sparse gemms, microseconds"), names, options)
 
 
 def _race(report: Report, names: list[str], options: Options) -> Report:
@@ -91,7 +98,7 @@ def _choose_compiler(compiler: str) -> None:
 
 def _prepare(examples: Path, name: str) -> list[np.ndarray]:
     """Compiles a case, and returns samples of its results."""
-    case = (CASES | EXPLICIT_CASES)[name]
+    case = (CASES | EXPLICIT_CASES | EXTERN_CASES | SPARSE_CASES)[name]
     try:
         kernel = case.build(example.load_file(examples / case.file))
         torch.manual_seed(0)
