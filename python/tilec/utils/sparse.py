@@ -93,7 +93,7 @@ def torch_compress(dense: torch.Tensor, meta_dtype: Any = None) -> tuple[torch.T
             f"with {word} metadata, compress needs a matrix whose rows are a multiple of {depth} long, "
             f"but got shape {tuple(dense.shape)}"
         )
-    rows, columns = dense.shape
+    (rows, columns), dense = dense.shape, dense.contiguous()
     is_set = (dense.half() if dense.element_size() == 1 else dense).reshape(rows, columns // size, size) != 0
     if (is_full := is_set.sum(-1, dtype=torch.int8) > size // 2).any():
         row, group = is_full.nonzero()[0].tolist()

@@ -77,7 +77,7 @@ def some(cases, step):
 @pytest.mark.parametrize(("target", "instruction"), [("sm_80", "nvvm.mma.sp"), ("sm_90a", "metadata %")])
 def test_every_type_and_metadata(device, target, instruction, dtype, word):
     kernel = check(on(target, device), (64, 16, 256), (64, 16, 128), dtype, word, transposes="b")
-    assert count(kernel, instruction)
+    assert count(kernel, instruction) and kernel.asm["cubin"]
 
 
 @pytest.mark.parametrize(

@@ -15,19 +15,50 @@ from tilec.frontend.tracing.buffers import Buffer
 from tilec.frontend.tracing.builder import Kind
 from tilec.frontend.tracing.tracer import current
 from tilec.ir.buffers import GLOBAL
-from tilec.language.core.threads import Kernel
+from tilec.language.core.threads import Kernel, get_block_binding, get_block_bindings, get_block_extent
 
 __all__ = [
     "ClusterKernel", "annotate_l2_hit_ratio", "block_rank_in_cluster", "cluster_arrive",
-    "cluster_arrive_relaxed", "cluster_sync", "cluster_wait", "pdl_sync", "pdl_trigger",
+    "cluster_arrive_relaxed", "cluster_sync", "cluster_wait", "get_cluster_dims", "get_cluster_extent",
+    "get_cluster_extents", "get_cluster_id", "get_cluster_ids", "get_cluster_size", "pdl_sync", "pdl_trigger",
 ]  # fmt: skip
 
 
 def ClusterKernel(
-    *blocks: Any, cluster_dims: Any, threads: Any = None, prelude: str | None = None
+    *blocks: Any, cluster_dims: Any, threads: Any = None, prelude: str | None = None, name: str | None = None
 ) -> kernels.Kernel:
     """A `T.Kernel` whose grid is cut into boxes of `cluster_dims` blocks, which run at the same time."""
-    return Kernel(*blocks, threads=threads, prelude=prelude, cluster_dims=cluster_dims)
+    return Kernel(*blocks, threads=threads, prelude=prelude, cluster_dims=cluster_dims, name=name)
+
+
+def get_cluster_dims() -> list[int]:
+    """The cluster's three extents, which are ones in a kernel without clusters."""
+    return list(current().require_kernel("T.get_cluster_dims").cluster)
+
+
+def get_cluster_size() -> int:
+    """How many blocks a cluster has."""
+    return current().require_kernel("T.get_cluster_size").cluster_size
+
+
+def get_cluster_id(dim: int = 0) -> Any:
+    """The place of the block's cluster along one dimension of the grid."""
+    return get_block_binding(dim) // get_cluster_dims()[dim]
+
+
+def get_cluster_ids() -> list[Any]:
+    """`T.get_cluster_id` for each of the grid's dimensions."""
+    return [get_cluster_id(dim) for dim in range(len(get_block_bindings()))]
+
+
+def get_cluster_extent(dim: int = 0) -> Any:
+    """How many clusters the grid has along one dimension."""
+    return get_block_extent(dim) // get_cluster_dims()[dim]
+
+
+def get_cluster_extents() -> list[Any]:
+    """`T.get_cluster_extent` for all three dimensions."""
+    return [get_cluster_extent(dim) for dim in range(3)]
 
 
 def block_rank_in_cluster() -> Any:

@@ -21,7 +21,7 @@ from tilec.layout.tmem import CELL_BITS, LEAST_ROWS
 
 __all__ = [
     "alloc_tmem", "deallocate_tmem", "tcgen05_after_thread_sync", "tcgen05_before_thread_sync",
-    "tcgen05_gemm",
+    "tcgen05_gemm", "tcgen05_mma",
 ]  # fmt: skip
 
 
@@ -107,3 +107,6 @@ def tcgen05_gemm(
     check_annotations(annotations, "T.tcgen05_gemm")
     with issuing("T.tcgen05_gemm", use_2cta, mbar) as is_pair:
         emit_gemm(A, B, C, transpose_A, transpose_B, policy, clear_accum, manual=TMEM, is_pair=is_pair)
+
+
+tcgen05_mma = tcgen05_gemm

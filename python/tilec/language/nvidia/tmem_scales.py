@@ -16,13 +16,17 @@ from tilec.frontend.tracing.tracer import current
 from tilec.ir.buffers import FRAGMENT, SHARED, TMEM
 from tilec.language.core.pairing import Side
 from tilec.language.nvidia.tensor_memory import issuing
+from tilec.language.tile.layouts import Layout
 from tilec.language.tile.matmul import Extras, GemmWarpPolicy, Product, emit_gemm, matrix
 from tilec.language.tile.scaled_matmul import check_scaled_operands, require_words
 from tilec.layout.scales import CHUNK_COLUMNS, CHUNK_ROWS, CHUNK_SCALES, CHUNK_WORDS, byte_in_chunk
 from tilec.layout.tmem import LANES
 from tilec.math import cdiv
 
-__all__ = ["tcgen05_cp_warpx4", "tcgen05_gemm_blockscaled", "tcgen05_sf_warp_transpose"]
+__all__ = [
+    "make_blockscaled_gemm_layout", "tcgen05_cp_warpx4", "tcgen05_gemm_blockscaled",
+    "tcgen05_mma_blockscaled", "tcgen05_sf_warp_transpose",
+]  # fmt: skip
 
 #: The K of one instruction, which takes one scale for each row.
 _LEAST_GRANULE = 32
@@ -130,3 +134,11 @@ def tcgen05_gemm_blockscaled(
         emit_gemm(
             A, B, C, transpose_A, transpose_B, GemmWarpPolicy.Square, clear_accum, TMEM, is_pair, scales
         )
+
+
+tcgen05_mma_blockscaled = tcgen05_gemm_blockscaled
+
+
+def make_blockscaled_gemm_layout(C: Any, A: Any, transpose_A: bool = False) -> Layout:
+    """What TileLang has `T.annotate_layout` give an accumulator in tensor memory, which needs none here."""
+    return Layout(matrix(C, "C", (TMEM,), "T.make_blockscaled_gemm_layout")[0].buffer.shape, lambda *at: at)

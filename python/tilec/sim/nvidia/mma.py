@@ -52,7 +52,7 @@ def _multiplier(
     def multiply(a: np.ndarray, b: np.ndarray, c: np.ndarray, *metadata: np.ndarray) -> np.ndarray:
         left = fragments.input_matrices(a, a_format, shape[0])
         if selector is not None:
-            left = sparsity.spread(left, np.broadcast_to(metadata[0], len(a)), selector, a_format)
+            left = sparsity.spread(left, metadata[0], selector, a_format)
         right = fragments.input_matrices(b, b_format, shape[1])
         return fragments.accumulate(c, fragments.accumulator_registers(left @ right.mT).T, saturates)
 
@@ -77,16 +77,10 @@ def _mma_of_vectors(builder: Builder, op: ir.Operation) -> None:
     builder.emit(step)
 
 
-@instruction("nvvm.mma.sync", "nvvm.mma.sp.sync")
+@instruction("nvvm.mma.sync")
 def _mma_of_registers(builder: Builder, op: ir.Operation) -> None:
     view, attributes = op.opview, op.attributes
-    selector, metadata = None, []
-    if op.name == "nvvm.mma.sp.sync":
-        selector, metadata = (
-            int(constant_value(view.sparsitySelector) or 0),
-            builder.slots([view.sparseMetadata]),
-        )
-    elif "b1Op" in attributes or [case_of(attributes[f"layout{x}"]) for x in "AB"] != ["row", "col"]:
+    if "b1Op" in attributes or [case_of(attributes[f"layout{x}"]) for x in "AB"] != ["row", "col"]:
         raise InternalError("the simulator knows only the row.col forms of nvvm.mma.sync")
     implied = {16: "f16", 32: "tf32", 64: "f64"}[type_of(view.operandA[0]).bits]
     names = ("multiplicandAPtxType", "multiplicandBPtxType")
@@ -95,7 +89,7 @@ def _mma_of_registers(builder: Builder, op: ir.Operation) -> None:
     saturates = (
         "intOverflowBehavior" in attributes and case_of(attributes["intOverflowBehavior"]) == "satfinite"
     )
-    multiply, type = _multiplier(shape, a_format, b_format, saturates, selector), type_of(view.operandC[0])
+    multiply, type = _multiplier(shape, a_format, b_format, saturates), type_of(view.operandC[0])
     operands = [builder.slots(registers) for registers in (view.operandA, view.operandB, view.operandC)]
     result = builder.define(op.result)
 
@@ -103,7 +97,7 @@ def _mma_of_registers(builder: Builder, op: ir.Operation) -> None:
         require_whole_warps(strand, "mma.sync")
         lanes, values = strand.lanes, strand.values
         a, b, c = (np.hstack([as_bytes(lanes.take(values[slot])) for slot in slots]) for slots in operands)
-        d = lanes.spread(multiply(a, b, c.view(type.dtype), *(lanes.take(values[slot]) for slot in metadata)))
+        d = lanes.spread(multiply(a, b, c.view(type.dtype)))
         values[result] = tuple(np.hsplit(d, len(operands[2])) if type.shape else d.T)
 
     builder.emit(step)
@@ -140,5 +134,41 @@ def _mma_of_words(builder: Builder, op: ir.Operation) -> None:
         lanes, values = strand.lanes, strand.values
         a, b, c = (np.stack([lanes.take(values[slot]) for slot in slots], axis=1) for slots in operands)
         values[result] = tuple(lanes.spread(multiply(as_bytes(a), as_bytes(b), c)).T)
+
+    builder.emit(step)
+
+
+def _sparse_intrinsics() -> dict[str, tuple[tuple[int, ...], str, str, bool]]:
+    """The same for every form of `mma.sp`."""
+    types = {f"{c}.{c}": ("f16", "f16", False) for c in ("f16", "f32")}
+    types |= {name: (name, name, False) for name in ("bf16", "tf32")}
+    types |= {name.partition(".row.col.")[2]: form[1:] for name, form in _INTRINSICS.items()}
+    return {
+        f"llvm.nvvm.mma.sp{order}.m16n8k{k}.row.col.{suffix}": ((16, 8, k), *form)
+        for suffix, form in types.items()
+        for k in _SPARSE_DEPTHS[form[0]]
+        for order in ("", ".ordered.metadata")
+    }
+
+
+_SPARSE_INTRINSICS = _sparse_intrinsics()
+
+
+@instruction(*_SPARSE_INTRINSICS)
+def _sparse_mma(builder: Builder, op: ir.Operation) -> None:
+    """A and B have equally many registers, since A has twice the rows and half of each."""
+    *registers, metadata, selector = op.operands
+    multiply = _multiplier(*_SPARSE_INTRINSICS[attribute(op, "intrin")], int(constant_value(selector) or 0))
+    type, slots, word = type_of(registers[-1]), builder.slots(registers), builder.slot(metadata)
+    sums, result = 4 // type.count, builder.define(op.result)
+    each = (len(slots) - sums) // 2
+    operands = slots[:each], slots[each:-sums], slots[-sums:]
+
+    def step(strand: Strand) -> None:
+        require_whole_warps(strand, "mma.sp")
+        lanes, values = strand.lanes, strand.values
+        a, b, c = (np.hstack([as_bytes(lanes.take(values[slot])) for slot in slots]) for slots in operands)
+        d = lanes.spread(multiply(a, b, c.view(type.dtype), lanes.take(values[word])))
+        values[result] = tuple(np.hsplit(d, sums) if type.shape else d.T)
 
     builder.emit(step)

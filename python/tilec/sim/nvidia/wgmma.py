@@ -100,8 +100,7 @@ def _wgmma(builder: Builder, op: ir.Operation) -> None:
         else:
             left = fragments.input_matrices(as_bytes(lanes.take(values[a])), a_format, 16)
         if metadata:
-            words = np.broadcast_to(lanes.take(values[metadata[0]]), len(lanes.numbers))
-            left = sparsity.spread(left, words, selector, a_format)
+            left = sparsity.spread(left, lanes.take(values[metadata[0]]), selector, a_format)
         products = fragments.accumulator_registers(left @ _matrix(operands[0], b_format, transposes_b).T)
         part = slice(first, first + n // 2), lanes.selector
         old = registers.data[part] if keeps else np.zeros((), registers.data.dtype)

@@ -251,7 +251,9 @@ class Sanitizer:
         writes: bool,
         first_agent: int = 0,
     ) -> Iterator[Access]:
-        stamp = self._history.tick(strand.next - 1) << TIME_SHIFT | self._history.first_agent + first_agent
+        # The threads may be those of another block of the cluster.
+        history = _of(strand)._history
+        stamp = history.tick(strand.next - 1) << TIME_SHIFT | history.first_agent + first_agent
         if buffer.is_shared or writes or buffer.address.ndim or not self.is_input(int(buffer.address)):
             for shadow, part in self._shadows(addresses, buffer.is_shared, writes):
                 own, at = threads[part, None], addresses[part]

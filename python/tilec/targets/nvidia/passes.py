@@ -5,7 +5,9 @@ from __future__ import annotations
 from tilec.passes.base import CLEAN_UP, Pass, kernel_pass
 from tilec.passes.target import TargetPasses
 from tilec.targets.nvidia.addressed_buffers import pin_addressed_buffers
+from tilec.targets.nvidia.cluster.block_copies import select_block_copies
 from tilec.targets.nvidia.cluster.enclose_clusters import enclose_clusters
+from tilec.targets.nvidia.cluster.lower_multicasts import lower_multicasts
 from tilec.targets.nvidia.cp_async.overlap_loads import overlap_loads
 from tilec.targets.nvidia.cp_async.prefetch_loads import prefetch_loads
 from tilec.targets.nvidia.cp_async.select_async_copies import select_async_copies
@@ -38,6 +40,7 @@ PASSES = TargetPasses(
     ),
     after_groups=(
         Pass("tile-inline-calls", "compile the calls of C++, and find their effects", inline_calls),
+        kernel_pass("lower-multicasts", lower_multicasts, "give a cluster's shared loads their protocol"),
         kernel_pass("unroll-manual-gemms", unroll_manual_gemms, "unroll loops around explicit wgmmas"),
     ),
     choose_threads=(
@@ -75,6 +78,7 @@ PASSES = TargetPasses(
     ),
     after_copies=(
         kernel_pass("round-operands", round_operands, "round f32 operands to TF32 as they are stored"),
+        kernel_pass("select-block-copies", select_block_copies, "copy between blocks with TMA"),
     ),
     before_layouts=(kernel_pass("split-epilogues", split_epilogues, "read wide accumulators in pieces"),),
     overlap=(

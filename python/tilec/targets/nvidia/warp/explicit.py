@@ -21,7 +21,7 @@ from tilec.passes.expand.registers import storage_type, to_storage
 from tilec.passes.expand.runs import Operand, read_run, write_run
 from tilec.targets.nvidia.limits import WARP, Limits, limits_of
 from tilec.targets.nvidia.warp import matrices, mma, mma_sp
-from tilec.targets.nvidia.warp.fragments import ptx_type
+from tilec.targets.nvidia.warp.fragments import intrinsic_types, ptx_type
 from tilec.targets.nvidia.warp.metadata import Selection
 from tilec.targets.nvidia.warp.words import from_words, to_words
 
@@ -76,10 +76,7 @@ def multiply(kernel: Kernel, op: ir.OpView, frame: Frame) -> None:
     elif a[0].type.width > 8 or (saturates and a_type == b_type == "s8"):
         sums = mma.multiply(builder, a, b, c, op.shape[0])
     else:
-        if c_type == "i32":
-            suffix = "satfinite." * saturates + (a_type if a_type == b_type else f"{a_type}.{b_type}")
-        else:
-            suffix = f"f32.{a_type}.{b_type}.f32"
+        suffix = intrinsic_types(a_type, b_type, c_type, saturates)
         name = "llvm.nvvm.mma.m{}n{}k{}.row.col.{}".format(*op.shape, suffix)
         type = llvm.StructType.get_literal([each.type for each in c])
         result = llvm.CallIntrinsicOp(type, name, [*to_words(builder, a + b), *c], [], []).result

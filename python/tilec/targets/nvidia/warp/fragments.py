@@ -28,6 +28,15 @@ def ptx_type(element: ir.Type) -> str:
     return _PTX_TYPES.get(str(element), str(element))
 
 
+def intrinsic_types(a: str, b: str, c: str, saturates: bool) -> str:
+    """How the name of LLVM's intrinsic for an `mma` ends, given PTX's names for the inputs."""
+    if a == "f16":
+        return f"{c}.{c}"
+    if a in ("e4m3", "e5m2"):
+        return f"{c}.{a}.{b}.{c}"
+    return "satfinite." * saturates + (a if a == b else f"{a}.{b}")
+
+
 @dataclass(frozen=True)
 class Tiling:
     """How a gemm's warps divide it. Extents that do not divide are padded."""

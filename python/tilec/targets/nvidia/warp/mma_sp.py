@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import llvm, nvvm
+from tilec._mlir.dialects import llvm
 from tilec.passes.expand.builder import Builder
 from tilec.targets.nvidia.limits import Limits
-from tilec.targets.nvidia.warp.fragments import TILE_M, TILE_N
+from tilec.targets.nvidia.warp.fragments import TILE_M, TILE_N, intrinsic_types
 from tilec.targets.nvidia.warp.metadata import Selection
 from tilec.targets.nvidia.warp.words import to_words
 
@@ -37,16 +37,16 @@ def multiply(
             return [builder.pack(values[first : first + 2]) for first in range(0, len(values), 2)]
         return values if values is c else to_words(builder, values)
 
-    sums, is_integer = registers(c), isinstance(c[0].type, ir.IntegerType)
-    overflow = f"#nvvm.mma_int_overflow<{'satfinite' if form.saturates else 'wrapped'}>"
-    result = nvvm.MmaSpOp(
-        llvm.StructType.get_literal([each.type for each in sums]),
-        ir.Attribute.parse(f"#nvvm.shape<m = {TILE_M}, n = {TILE_N}, k = {form.k}>"),
-        *(registers(a), registers(b), sums, metadata.register, builder.i32(metadata.selector)),
-        intOverflowBehavior=ir.Attribute.parse(overflow) if is_integer else None,
-        multiplicandAPtxType=ir.Attribute.parse(f"#nvvm.mma_type<{form.a}>"),
-        multiplicandBPtxType=ir.Attribute.parse(f"#nvvm.mma_type<{form.b}>"),
-        orderedMetadata=form.limits.ptx_version >= _ORDERED_SINCE,
-    ).result
+    sums = registers(c)
+    operands = [*registers(a), *registers(b), *sums, metadata.register, builder.i32(metadata.selector)]
+    type = llvm.StructType.get_literal([each.type for each in sums])
+    result = llvm.CallIntrinsicOp(type, _intrinsic(form, c[0].type), operands, [], []).result
     parts = [llvm.ExtractValueOp(each.type, result, [number]).result for number, each in enumerate(sums)]
     return parts if len(parts) == len(c) else [value for pair in parts for value in builder.unpack(pair)]
+
+
+def _intrinsic(form: Form, total: ir.Type) -> str:
+    """MLIR 22's `nvvm.mma.sp.sync` does not verify with 8-bit floats, so this names LLVM's intrinsic."""
+    order = ".ordered.metadata" * (form.limits.ptx_version >= _ORDERED_SINCE)
+    types = intrinsic_types(form.a, form.b, str(total), form.saturates)
+    return f"llvm.nvvm.mma.sp{order}.m{TILE_M}n{TILE_N}k{form.k}.row.col.{types}"
