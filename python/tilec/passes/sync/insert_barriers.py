@@ -49,7 +49,7 @@ from tilec.passes.sync.hoist_barriers import hoist_barriers
 #: A channel orders these, or they only mark where an earlier access ends.
 _ORDERED_ELSEWHERE = ("tile.bulk_load", "tile.release", "tile.await", "tile.tensor_map")
 #: Their writes are complete when the author's mbarrier says so.
-_ON_MBARRIERS = ("tile.bulk_fetch", "tile.try_cancel")
+_ON_MBARRIERS = ("tile.bulk_fetch", "tile.try_cancel", "tile.copy_to_block")
 
 
 def insert_barriers(kernel: ir.OpView, settings: Settings) -> None:
@@ -184,7 +184,9 @@ class _Inserter:
         #: What asynchronous units touch without a channel to order it.
         self._asynchronous = [a for a in accesses(kernel) if a.scope == SHARED and _queue_of(a.op)]
         self._asynchronous += [a for op, *_ in manual_copies(kernel) for a in accesses(op)]
-        self._asynchronous += [a for op in walk(kernel, "tile.try_cancel") for a in accesses(op)]
+        self._asynchronous += [
+            a for op in walk(kernel, "tile.try_cancel", "tile.copy_to_block") for a in accesses(op)
+        ]
         self._accesses: dict[ir.OpView, list[Access]] = {}
         self.inserted: list[ir.OpView] = []
 
