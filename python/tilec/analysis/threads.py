@@ -136,4 +136,6 @@ def side_by_side(group: ir.OpView) -> list[ir.OpView]:
 def has_own_protocol(kernel: ir.OpView) -> bool:
     """Whether the author orders groups of threads, so that a barrier between them could deadlock."""
     signals = walk(kernel, "tile.mbarriers", "tile.barrier_arrive", "tile.barrier")
+    if any(call.signals for call in walk(kernel, "tile.inlined_call")):
+        return True
     return any(op.name != "tile.barrier" or "id" in op.attributes for op in signals)
