@@ -78,7 +78,8 @@ class _Barriers(Unit):
             round = self._rounds[number] = _Round(strand, number, count)
         if round.count != count and self._threads(round.count) != self._threads(count):
             raise SimulationError(f"warps meet at barrier {number} with different thread counts")
-        if round.arrived & warp:
+        # A warp may arrive and then wait, and so open the barrier for itself, as ping-pong schedules start.
+        if round.arrived & warp and not (waits and count != WHOLE_BLOCK):
             raise SimulationError(
                 f"barrier {number} gets a second arrival of {describe(warp)} before it opens"
             )

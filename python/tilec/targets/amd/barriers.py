@@ -31,7 +31,8 @@ _COUNTER_BYTES = 8
 
 def _warps(barrier: ir.OpView) -> int:
     """How many warps a numbered barrier, or the barrier of a group, waits for."""
-    return -(-integer_attribute(barrier, "count", thread_count(barrier)) // WARP)
+    scope = barrier if barrier.name == "tile.group" else enclosing(barrier, "tile.kernel")
+    return -(-integer_attribute(barrier, "count", thread_count(scope)) // WARP)
 
 
 def _is_for_all(barrier: ir.OpView) -> bool:

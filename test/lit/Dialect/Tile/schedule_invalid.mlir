@@ -116,7 +116,7 @@ func.func @await_pending() {
 
 !window = memref<64x64xf16, #tile.scope<global>>
 func.func @await_global(%window: !window) {
-  // expected-error @below {{must be variadic of shared buffer or fragment}}
+  // expected-error @below {{must be variadic of shared buffer, fragment or local buffer}}
   tile.await <store> pending 0(%window : !window)
   return
 }
