@@ -134,7 +134,8 @@ def lifetimes(buffer: ir.Value, indices: Indices) -> list[Lifetime] | None:
     """Splits the uses of `buffer` into lifetimes between which no value passes; None if they do not split."""
     found: list[Lifetime] = []
     for op in in_program_order(accessors(buffer)):
-        if takes_address(op) or (op.name == "tile.bulk_store" and "manual" in op.attributes):
+        is_authors_store = op.name == "tile.bulk_store" and "manual" in op.attributes
+        if takes_address(op) or is_authors_store or op.name == "tile.copy_to_block":
             return None  # It goes on reading until its author's wait.
         unit = next((parent.opview for parent in parents(op) if parent.name == "tile.parallel"), op)
         if overwrites(unit, buffer, indices):

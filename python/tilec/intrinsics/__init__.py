@@ -11,14 +11,16 @@ from tilec.intrinsics.indices import (
     make_mfma_swizzle_layout,
     make_mma_swizzle_layout,
     mfma_store_index_map,
-    mma_store_index_map,
 )
 from tilec.intrinsics.legacy import TensorCorePTXMacroGenerator
 from tilec.intrinsics.matrix_cores import MatrixCoreIntrinEmitter
+from tilec.intrinsics.sparse_cores import SparseTensorCoreIntrinEmitter
 from tilec.intrinsics.tensor_cores import TensorCoreIntrinEmitter
+from tilec.language.simt.accumulators import mma_store_index_map
 
 __all__ = [
     "MatrixCoreIntrinEmitter",
+    "SparseTensorCoreIntrinEmitter",
     "TensorCoreIntrinEmitter",
     "TensorCorePTXMacroGenerator",
     "get_ldmatrix_offset",

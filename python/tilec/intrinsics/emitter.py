@@ -53,6 +53,8 @@ class Emitter:
     """A subclass sets `tiles`, and emits the multiplications."""
 
     WARP_SIZE: int
+    #: A stores one in this many of its elements.
+    SPARSE_FACTOR = 1
     #: For "A", "B" and "C".
     tiles: dict[str, MicroTile]
 
@@ -80,7 +82,7 @@ class Emitter:
             )
         self.warp_rows, self.warp_cols = self.warp_row_tiles // m, self.warp_col_tiles // n
         self.local_size_a, self.local_size_b, self.local_size_out = (
-            elements // self.WARP_SIZE for elements in (m * k, n * k, m * n)
+            elements // self.WARP_SIZE for elements in (m * k // self.SPARSE_FACTOR, n * k, m * n)
         )
         self.reduce_k, self.is_m_first, self.thread_var = reduce_k, bool(is_m_first), thread_var
         self.threads = self.WARP_SIZE * math.prod(warps) * reduce_k
@@ -115,6 +117,10 @@ class Emitter:
         """How far along K one load goes."""
         return self.micro_size_k
 
+    def _stored(self, matrix: str, k: Any) -> Any:
+        """How many elements a row of the matrix stores for that much of K."""
+        return k // self.SPARSE_FACTOR if matrix == "A" else k
+
     def _is_k_first(self, matrix: str) -> bool:
         return bool(self.a_transposed if matrix == "A" else not self.b_transposed)
 
@@ -135,12 +141,13 @@ class Emitter:
         lane, warp_n, warp_m = self._thread(thread)
         warp, tiles, extent = (
             (warp_m, self.warp_rows, self.micro_size_x)
-            if matrix == "A"
+            if matrix != "B"
             else (warp_n, self.warp_cols, self.micro_size_y)
         )
         slots, region = slots_of(local, f"matrix {matrix}"), self._matrix(source, f"the source of {matrix}")
         with unrolled(tiles) as (tile,):
-            start, k = (warp * tiles + tile) * extent, rk * self.chunk + ki * self._step_k()
+            start = (warp * tiles + tile) * extent
+            k = rk * self._stored(matrix, self.chunk) + ki * self._stored(matrix, self._step_k())
             self._load(matrix, slots, self._first_slot(matrix, local, tile, ki), region, start, k, lane)
 
     def _load(
@@ -164,7 +171,7 @@ class Emitter:
 
     def _first_slot(self, matrix: str, operand: Buffer, tile: Any, k_inner: Any) -> Any:
         """A fragment holds all the steps of a chunk, and a local buffer only one."""
-        tiles = self.warp_rows if matrix == "A" else self.warp_cols
+        tiles = self.warp_cols if matrix == "B" else self.warp_rows
         return ((k_inner * tiles if operand.space == FRAGMENT else 0) + tile) * self.tiles[matrix].size
 
     # Stores
@@ -210,9 +217,8 @@ class Emitter:
         warps = [
             a._replace(dim=0) if a.dim == own else Axis(a.radix) for a in self._warp_axes(self.is_m_first)
         ]
-        steps = Axis(
-            local_buf.shape[0 if self._is_k_first(matrix) else -1] // self._step_k(), 1, self._step_k()
-        )
+        step = self._stored(matrix, self._step_k())
+        steps = Axis(local_buf.shape[0 if self._is_k_first(matrix) else -1] // step, 1, step)
         return _fragment(
             local_buf, micro.lanes + warps, [*micro.slots, tiles, steps], self._is_k_first(matrix)
         )

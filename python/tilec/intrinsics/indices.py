@@ -56,11 +56,6 @@ def get_ldmatrix_offset(
     return down * 8 + row_idx % 8, across * length + col_idx % length
 
 
-def mma_store_index_map(thread_id: Any, local_id: Any) -> tuple[Any, Any]:
-    """The row and column that a lane's slot holds in two m16n8 accumulators side by side."""
-    return local_id // 2 % 2 * 8 + thread_id // 4, local_id // 4 * 8 + thread_id % 4 * 2 + local_id % 2
-
-
 def mfma_store_index_map(thread_id: Any, local_id: Any) -> tuple[Any, Any]:
     """The row and column that a lane's slot holds in a 16x16 accumulator, when B was the first operand."""
     return thread_id % 16, thread_id // 16 * 4 + local_id

@@ -8,8 +8,8 @@ from tilec.frontend.expressions.values import as_dtype
 from tilec.frontend.source import error
 from tilec.frontend.tracing.buffers import Buffer
 from tilec.intrinsics import indices
-from tilec.intrinsics.indices import mma_store_index_map
 from tilec.intrinsics.tensor_cores import TensorCoreIntrinEmitter
+from tilec.language.simt.accumulators import mma_store_index_map
 from tilec.layout.shared import panel_bytes_of
 
 __all__ = ["TensorCorePTXMacroGenerator", "get_ldmatrix_offset", "get_swizzle_layout", "mma_store_index_map"]

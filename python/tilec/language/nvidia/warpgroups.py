@@ -26,7 +26,7 @@ __all__ = [
     "WarpSpecialize", "dec_max_nreg", "fence_proxy_async", "inc_max_nreg", "named_barrier_arrive",
     "set_max_nreg", "shuffle_elect", "tma_copy", "tma_store_arrive", "tma_store_wait", "wait_wgmma",
     "warpgroup_arrive", "warpgroup_commit_batch", "warpgroup_fence_operand", "warpgroup_wait", "wgmma_gemm",
-    "ws",
+    "wgmma_mma", "ws",
 ]  # fmt: skip
 
 _WARPGROUP = 4 * WARP_SIZE
@@ -226,3 +226,6 @@ def warpgroup_fence_operand(
     buffer = pointer(buffer_or_ptr, "the operand of T.warpgroup_fence_operand").buffer
     if buffer.space not in (FRAGMENT, LOCAL):
         raise error(f"T.warpgroup_fence_operand is for registers, but `{buffer.name}` is {buffer.space}")
+
+
+wgmma_mma = wgmma_gemm

@@ -9,7 +9,7 @@ from typing import Any
 from tilec._mlir import ir
 from tilec.dtypes import dtype as DType
 from tilec.frontend.expressions import checks, conversions, lifting
-from tilec.frontend.expressions.values import BOOL, as_dtype
+from tilec.frontend.expressions.values import BOOL, INT32, as_dtype
 from tilec.frontend.source import error, unsupported
 from tilec.frontend.tracing.buffers import Pointer
 from tilec.frontend.tracing.builder import Kind
@@ -17,7 +17,15 @@ from tilec.frontend.tracing.tracer import current
 from tilec.ir.buffers import GLOBAL, LOCAL, SHARED, enum_attribute
 from tilec.language.simt.pointers import pointer, rescale, run_at
 
-__all__ = ["ptx_commit_group", "ptx_cp_async", "ptx_ldmatrix", "ptx_mma", "ptx_wait_group", "tvm_mfma"]
+__all__ = [
+    "ptx_commit_group",
+    "ptx_cp_async",
+    "ptx_ldmatrix",
+    "ptx_mma",
+    "ptx_mma_sp",
+    "ptx_wait_group",
+    "tvm_mfma",
+]
 
 _WARP, _WAVE = 32, 64
 _BYTE = DType("uint8")
@@ -123,16 +131,18 @@ def ptx_ldmatrix(*arguments: Any, **named: Any) -> None:
 
 
 def _multiply(
-    name: str, lanes: int, shape: list[int], matrices: list[tuple[Pointer, DType]], flags: dict[str, bool]
-) -> None:
+    name: str, lanes: int, shape: list[int], matrices: list[tuple[Pointer, DType]], flags: dict[str, Any],
+    metadata: Sequence[ir.Value] = (),
+) -> None:  # fmt: skip
     m, n, k = shape
-    if not all(0 < extent <= 256 for extent in shape) or m * k % lanes or k * n % lanes or m * n % lanes:
+    sizes = m * k // (2 if metadata else 1), k * n, m * n
+    if not all(0 < extent <= 256 for extent in shape) or any(size % lanes for size in sizes):
         raise unsupported(f"no target multiplies {m}x{k} by {k}x{n} in one instruction of {lanes} lanes")
     operands = [
         run_at(start, elements // lanes, type, LOCAL, f"matrix {letter}")
-        for letter, (start, type), elements in zip("ABC", matrices, (m * k, k * n, m * n), strict=True)
+        for letter, (start, type), elements in zip("ABC", matrices, sizes, strict=True)
     ]
-    current().effect(name, operands, [], {"shape": ir.DenseI64ArrayAttr.get(shape), **flags})
+    current().effect(name, [*operands, *metadata], [], {"shape": ir.DenseI64ArrayAttr.get(shape), **flags})
 
 
 def ptx_mma(
@@ -147,14 +157,40 @@ def ptx_mma(
     emit_mma(shape, (A_dtype, B_dtype, C_dtype), places, saturate)
 
 
+def ptx_mma_sp(
+    dtype: Any, shape: str, A_layout: str, B_layout: str, A_dtype: Any, B_dtype: Any, C_dtype: Any,
+    multiplicand_a: Any, a_index: Any, multiplicand_b: Any, b_index: Any, accumulator: Any, c_index: Any,
+    metadata: Any, meta_index: Any, sparse_selector: int, saturate: Any = False,
+) -> None:  # fmt: skip
+    """`T.ptx_mma` with a 2:4 sparse A, whose metadata is the 32 bits from `meta_index` on."""
+    if (A_layout, B_layout) != ("row", "col"):
+        raise unsupported('T.ptx_mma_sp needs the layouts "row" and "col"')
+    places = ((multiplicand_a, a_index), (multiplicand_b, b_index), (accumulator, c_index))
+    sparsity = metadata, meta_index, sparse_selector
+    emit_mma(shape, (A_dtype, B_dtype, C_dtype), places, saturate, sparsity=sparsity)
+
+
+def _metadata(start: Any, offset: Any, selector: Any) -> tuple[ir.Value, int]:
+    what, tracer = "the metadata of T.ptx_mma_sp", current()
+    if not 0 <= (selector := checks.static_integer(selector, "`sparse_selector`")) <= 3:
+        raise error(f"`sparse_selector` is from 0 to 3, but got {selector}")
+    word = run_at(pointer(start, what, offset), 1, INT32, LOCAL, what)
+    first = tracer.value(conversions.cast(0, INT32))
+    return tracer.effect("tile.load", [word, first], [tracer.scalar_type(INT32)]).result, selector
+
+
 def emit_mma(
     shape: str,
     dtypes: Sequence[Any],
     places: Sequence[tuple[Any, Any]],
     saturate: Any = False,
     rounds: bool = False,
+    sparsity: tuple[Any, Any, Any] | None = None,
 ) -> None:
-    """`places` has a pointer and an offset for A, B and C. Without `rounds`, TF32 is by truncation."""
+    """`places` has a pointer and an offset for A, B and C. Without `rounds`, TF32 is by truncation.
+
+    `sparsity` has a pointer and an offset for the metadata, and the selector.
+    """
     _require_warp("T.ptx_mma")
     if (extents := re.fullmatch(r"m(\d+)n(\d+)k(\d+)", str(shape))) is None:
         raise error(f'the shape of T.ptx_mma is written like "m16n8k16", but is {shape!r}')
@@ -163,8 +199,12 @@ def emit_mma(
         for letter, (start, offset), type in zip("ABC", places, dtypes, strict=True)
     ]
     saturates = checks.static_flag(saturate, "`saturate`") and matrices[-1][1].is_integer
-    flags = {"saturate": saturates, "round": rounds and matrices[0][1].mlir == "f32"}
-    _multiply("tile.mma", _WARP, [*map(int, extents.groups())], matrices, flags)
+    flags: dict[str, Any] = {"saturate": saturates, "round": rounds and matrices[0][1].mlir == "f32"}
+    metadata = []
+    if sparsity is not None:
+        word, flags["selector"] = _metadata(*sparsity)
+        metadata.append(word)
+    _multiply("tile.mma", _WARP, [*map(int, extents.groups())], matrices, flags, metadata)
 
 
 def tvm_mfma(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tilec.sim.nvidia import (  # noqa: F401
     barriers,
+    block_copies,
     clusters,
     cp_async,
     fp8,

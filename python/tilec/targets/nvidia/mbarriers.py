@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import nvvm
+from tilec._mlir.dialects import llvm, nvvm
 from tilec.ir.walk import integer_attribute
 from tilec.layout.index import Index
 from tilec.passes.expand.builder import Builder, integer_type
@@ -12,14 +12,23 @@ from tilec.passes.expand.memory import address_of, shared_array
 
 #: How long a thread may sleep in one try of a wait, in nanoseconds. It tries again until the wait succeeds.
 _SUSPEND_TIME = 10_000_000
+#: The address space of `shared::cluster`.
+CLUSTER_SPACE = 7
 
 
 def wait(builder: Builder, barrier: ir.Value, parity: ir.Value) -> None:
     nvvm.MBarrierTryWaitParityOp(barrier, parity, builder.i32(_SUSPEND_TIME))
 
 
-def in_block(barrier: ir.Value, rank: ir.Value) -> ir.Value:
-    return nvvm.MapaOp(ir.Type.parse("!llvm.ptr<7>"), barrier, rank).result
+def in_block(address: ir.Value, rank: ir.Value) -> ir.Value:
+    """The same place in the shared memory of the block of that rank."""
+    return nvvm.MapaOp(ir.Type.parse(f"!llvm.ptr<{CLUSTER_SPACE}>"), address, rank).result
+
+
+def as_shared(barrier: ir.Value) -> ir.Value:
+    """A bulk copy takes an address in the cluster, but its op has only the type of one in the block."""
+    address = llvm.PtrToIntOp(integer_type(32), barrier).result
+    return llvm.IntToPtrOp(ir.Type.parse("!llvm.ptr<3>"), address).result
 
 
 def arrive_in_block(barrier: ir.Value, rank: ir.Value) -> None:

@@ -92,9 +92,7 @@ def _expect_for_pair(gpu: NvidiaInstructions, barrier: ir.Value, size_bytes: int
     if size_bytes:
         with builder.when(guard([-(rank % 2)])):
             nvvm.MBarrierExpectTxOp(barrier, builder.i32(2 * size_bytes))
-    # The load takes an address in the cluster, but its op has only the type of one in the block.
-    address = llvm.PtrToIntOp(integer_type(32), mbarriers.in_block(barrier, builder.i32(rank - rank % 2)))
-    return llvm.IntToPtrOp(barrier.type, address.result).result
+    return mbarriers.as_shared(mbarriers.in_block(barrier, builder.i32(rank - rank % 2)))
 
 
 @contextlib.contextmanager
