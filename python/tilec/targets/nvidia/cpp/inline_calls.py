@@ -59,9 +59,13 @@ def inline_calls(module: ir.OpView, settings: Settings) -> None:
             bodies[:], declarations = _compile(_unit_of(module, settings), calls, candidates, settings)
             module.attributes[DECLARATIONS] = ir.StringAttr.get(declarations)
             _check_declarations(declarations, calls)
+        # A wrapper may name an earlier call's result, so those are replaced last.
+        results: dict[ir.Value, ir.Value] = {}
         for call, (wrapper, *_), text in zip(calls, candidates, bodies, strict=True):
             with build.before(call):
-                _Inliner(call, wrapper).inline(text)
+                results |= _Inliner(call, wrapper).inline(text)
+        for old, new in results.items():
+            old.replace_all_uses_with(new)
         for call in calls:
             call.erase()
         for kernel in indices:
@@ -112,8 +116,8 @@ def _compile(
 
 
 def _errors_of(log: str, number: int) -> str:
-    """The diagnostics that no other wrapper is to blame for."""
-    errors = re.split(r"^(?=\S)", log, flags=re.MULTILINE)
+    """The diagnostics that no other wrapper is to blame for, without those that follow in its markers."""
+    errors = [each for each in re.split(r"^(?=\S)", log, flags=re.MULTILINE) if "TILEC_OUT" not in each]
     own = (e for e in errors if not (named := re.findall(r"\bcall (\d+)\b", e)) or str(number) in named)
     return "".join(own)
 
@@ -124,6 +128,8 @@ def _diagnosis(call: ir.OpView, what: str, log: str) -> CompileError:
     lines = [line for line in log.splitlines() if line.strip()][:_MOST_LINES_OF_DIAGNOSTICS]
     if re.search(r'cannot open source file "(cutlass/|cute/|cuda/|cuda_\w+\.h)', log):
         lines.append(f"if that header is NVIDIA's, {nvrtc.INSTALL}")
+    elif "tilec::scalar" in log and "argument types are: (void)" in log:
+        lines = ["it returns nothing, but its value is used"]
     elif f'identifier "{call.callee.value}" is undefined' in log:
         lines.append("define it with T.import_source, `prelude=`, or `-include` among the compile_flags")
     return CompileError("\n".join([f"{what}:", *lines]), source_line(call.location))
@@ -133,6 +139,10 @@ def _check_declarations(declarations: str, calls: list[ir.OpView]) -> None:
     problem = None
     if ".extern .shared" in declarations:
         problem = "`extern __shared__` is not supported; pass a pointer to a T.alloc_shared buffer"
+    elif missing := re.search(
+        r"\.extern \.func\s*(?:\([^)]*\))?\s*(?!vprintf|__assertfail|malloc|free)(\w+)", declarations
+    ):
+        problem = f"the function `{missing[1]}` is declared but not defined, and tilec links no other code"
     elif _POSITION.search(declarations):
         problem = (
             "a function that is not inlined cannot read the index of its thread or block; "
@@ -166,8 +176,8 @@ class _Inliner:
         self._addresses: dict[int, int] = {}
         self._views: dict[Array, ir.Value] = {}
 
-    def inline(self, text: str | None) -> None:
-        """Without a `text`, the op does all that it could."""
+    def inline(self, text: str | None) -> dict[ir.Value, ir.Value]:
+        """Returns what replaces each result of the call. Without a `text`, the op does all that it could."""
         slots = self._slots
         taken = [n for n, slot in enumerate(slots) if isinstance(slot, Address)]
         given = [n for n, slot in enumerate(slots) if isinstance(slot, Result)]
@@ -207,13 +217,14 @@ class _Inliner:
             fence=effects.fence,
             signals=text is not None and ("mbarrier." in text or bool(ptx.numbered_barriers(text))),
         )
-        results = iter(op.results)
+        results, replacements = iter(op.results), {}
         for slot in (slots[number] for number in given):
             if isinstance(slot, Result):
-                self._call.results[slot.number].replace_all_uses_with(next(results))
+                replacements[self._call.results[slot.number]] = next(results)
             elif isinstance(slot, Word):
                 for element in _elements_of(slot):
                     self._store(slot.array, element, next(results))
+        return replacements
 
     def _fit_arrays(self, text: str, taken: list[int], given: list[int]) -> None:
         """Refuses a function that is sure to leave an array, and makes the views of fragments' registers."""

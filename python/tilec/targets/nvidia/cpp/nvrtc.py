@@ -16,6 +16,8 @@ INSTALL = "install it with `pip install 'tilec[cpp]'`"
 
 _OWN_HEADERS = Path(__file__).parent / "include"
 _FLAGS = ("--device-as-default-execution-space", "--device-int128", "--disable-warnings")
+#: CUDA's own headers need C++17.
+_TOO_OLD = {("--std", f"c++{year}") for year in ("03", "11", "14")}
 #: NVRTC has no standard library. Each of these headers stands for one of ours.
 _STAND_INS = {
     "tilec/c.h": "assert.h cassert cfloat climits cstddef cstdint cstdio cstdlib cstring float.h inttypes.h "
@@ -112,7 +114,7 @@ def compile_to_ptx(unit: Unit, code: str, architecture: str) -> str:
             *_FLAGS,
             *(f"--define-macro={name}" for name, use in _ON_DEMAND.items() if any(map(use.search, texts))),
             *(f"--include-path={folder}" for folder in folders),
-            *_last_of_each([("--std", "c++20"), *given]),
+            *_last_of_each([("--std", "c++20"), *(each for each in given if each not in _TOO_OLD)]),
         ]
         try:
             return _run(source, options).replace(mirror, "")

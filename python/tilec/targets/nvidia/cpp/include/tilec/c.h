@@ -1,7 +1,6 @@
 // What C's headers declare for device code, beyond NVRTC's built-in functions.
 #pragma once
 
-#include <cuda/std/cfloat>
 #include <cuda/std/climits>
 #include <cuda/std/cstdint>
 #include <math_constants.h>
@@ -21,8 +20,14 @@ typedef unsigned char uchar;
 typedef unsigned short ushort;
 typedef unsigned int uint;
 
-#define INFINITY __int_as_float(0x7f800000)
-#define NAN __int_as_float(0x7fffffff)
+#define FLT_EPSILON 0x1p-23f
+#define FLT_MIN 0x1p-126f
+#define FLT_MAX 0x1.fffffep127f
+#define DBL_EPSILON 0x1p-52
+#define DBL_MIN 0x1p-1022
+#define DBL_MAX 0x1.fffffffffffffp1023
+#define INFINITY __builtin_huge_valf()
+#define NAN __builtin_nanf("")
 #define HUGE_VALF INFINITY
 #define M_E 2.718281828459045235
 #define M_LN2 0.693147180559945309
