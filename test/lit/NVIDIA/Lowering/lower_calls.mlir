@@ -20,13 +20,24 @@ llvm.func @libdevice(%float: f32, %double: f64, %half: f16) {
 // CHECK-LABEL: @single_instructions
 // CHECK-NEXT: math.sqrt %arg0 : f32
 // CHECK-NEXT: arith.divf %arg0, %arg0 : f32
-// CHECK-NEXT: arith.mulf %arg0, %arg0 fastmath<contract>
+// CHECK-NEXT: arith.mulf %arg0, %arg0 : f32
 // CHECK-NEXT: llvm.inline_asm "ex2.approx.ftz.f32 $0, $1;"
 llvm.func @single_instructions(%x: f32) {
   %0 = math.sqrt %x : f32
   %1 = arith.divf %x, %x : f32
   %2 = arith.mulf %x, %x : f32
   %3 = math.exp2 %x fastmath<afn> : f32
+  llvm.return
+}
+
+// CHECK-LABEL: @stated_roundings
+// CHECK-NEXT: llvm.call_intrinsic "llvm.nvvm.sqrt.rm.f"(%arg0)
+// CHECK: llvm.inline_asm "cvt.rp.f16.u64 $0, $1;"
+// CHECK: llvm.call @__nv_erfinvf(%arg0)
+llvm.func @stated_roundings(%x: f32, %n: i64) {
+  %0 = tile.rounded "sqrt" "down" %x : f32
+  %1 = tile.rounded_cast "up" unsigned %n : i64 to f16
+  %2 = tile.libdevice "erfinv"(%x) : (f32) -> f32
   llvm.return
 }
 

@@ -60,3 +60,12 @@ def erfc_coefficients(count: int) -> tuple[float, ...]:
             for n in range(order, count - 1):
                 terms[n] -= nodes[order] * terms[n + 1]
     return tuple(map(float, terms))
+
+
+@functools.cache
+def log_gamma_coefficients() -> tuple[float, ...]:
+    """Taylor's series of `lgamma(2 + t) / t`, for `t` up to a half. Its constant term comes first."""
+    import mpmath
+
+    context = mpmath.MPContext()
+    return float(1 - context.euler), *(float((-1) ** k * context.zeta(k, 2) / k) for k in range(2, 28))

@@ -6,8 +6,7 @@ import functools
 import math
 from collections.abc import Callable
 
-from tilec._mlir.dialects import arith
-from tilec.targets.amd.lowering.constants import ERFC_END, ERFC_START
+from tilec.targets.amd.lowering.constants import ERFC_END, ERFC_START, log_gamma_coefficients
 from tilec.targets.amd.lowering.elementary import F64, exp, logarithm, long_logarithm, scaled_erfc
 from tilec.targets.amd.lowering.reals import (
     Pair,
@@ -120,7 +119,11 @@ def _log_gamma(x: Real) -> Real:
     size = clamp(abs(x), 0, 2.0**1000)
     log, divisor = _log_gamma_above(size)
     positive = log.high - logarithm(divisor)
-    positive = where(arith.ori(size.equals(1), size.equals(2)), 0, positive)
+    # Around its zeros at 1 and 2, that difference would lose every digit.
+    offset = size - where(size < 1.5, 1, 2)
+    near_two = offset * polynomial(offset, log_gamma_coefficients())
+    near_zeros = near_two - where(size < 1.5, F64["math.log1p"](offset), 0)
+    positive = where(abs(size - 1.5) < 1, near_zeros + 0, positive)
     reflected = math.log(math.pi) - logarithm(abs(_sinpi(x))) - logarithm(size) - positive
     huge = where(x > 0, x * (logarithm(x) - 1), math.inf)
     return where(abs(x) > size, huge, where(x < 0, reflected, positive))
