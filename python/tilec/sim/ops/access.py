@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -58,6 +59,15 @@ def _memref_at(builder: Builder, op: ir.Operation) -> None:
 
     def step(strand: Strand) -> None:
         values = strand.values
+        if isinstance(values[address], Buffer):
+            # A pointer into another block's shared memory knows its way there.
+            view = values[result] = copy.copy(values[address])
+            view.name, view.size_bytes, view.element_bytes = (
+                name,
+                values[count] * element_bytes,
+                element_bytes,
+            )
+            return
         memory = strand.block.shared if is_shared else strand.block.launch.memory
         size = np.minimum(values[count], memory.room(values[address]) // element_bytes) * element_bytes
         values[result] = Buffer(name, memory, values[address], size, element_bytes)
