@@ -253,6 +253,9 @@ class NvidiaInstructions(Instructions):
     def shuffle_xor(self, value: ir.Value, lane_bit: int) -> ir.Value:
         return self.shuffle("xor", value, self.builder.i32(lane_bit), self.builder.i32(-1), WARP)
 
+    def read_lane(self, value: ir.Value, lane: ir.Value) -> ir.Value:
+        return self.shuffle("index", value, lane, self.builder.i32(-1), WARP)
+
     def shuffle(self, mode: str, value: ir.Value, lane: ir.Value, mask: ir.Value, width: int) -> ir.Value:
         builder, bits, i32 = self.builder, value.type.width, integer_type(32)
         clamp = builder.i32((WARP - width) << 8 | (0 if mode == "up" else WARP - 1))
