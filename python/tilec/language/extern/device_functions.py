@@ -77,7 +77,7 @@ def call_intrin(dtype: Any, func_name: Any, *args: Any, annotations: Any = None,
     if name in ("call_extern", "call_pure_extern", "vectorlow", "vectorhigh", "vectorcombine"):
         return getattr(T, name)(dtype, *args)
     if name == "reinterpret":
-        return scalars.reinterpret(*args, dtype)
+        args = (*args, dtype)
     if not callable(function := getattr(T, {"pow_of_int": "pow"}.get(name, name), None)):
         raise unsupported(f"T.call_intrin of `{func_name}` is not supported, since there is no T.{name}")
     return _returned(function(*args), dtype)

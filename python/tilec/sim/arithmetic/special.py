@@ -27,7 +27,7 @@ def _mp() -> Any:
 
 
 def _quantile(p: float) -> float:
-    return statistics.NormalDist().inv_cdf(p) if 0 < p < 1 else {0: -_INF, 1: _INF}.get(p, _NAN)
+    return statistics.NormalDist().inv_cdf(p) if 0 < p < 1 else {0.0: -_INF, 1.0: _INF}.get(p, _NAN)
 
 
 def _erfcinv(y: float) -> float:

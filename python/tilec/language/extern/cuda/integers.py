@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tilec.frontend.expressions import lifting
@@ -39,7 +39,7 @@ def _reversed_bits(x: Any) -> Any:
 @family("__{popc,clz,ffs,brev}{,ll}")
 def _of_bits(name: str, is_long: str) -> Function:
     type = UINT64 if is_long else UINT32
-    meanings = {
+    meanings: dict[str, Callable[[Any], Any]] = {
         "popc": scalars.popcount,
         "clz": scalars.clz,
         "ffs": lambda x: type.bits - scalars.clz(x & ~(x - 1)),

@@ -18,11 +18,9 @@ def expand_math(module: ir.OpView, settings: Settings) -> None:
     f64 = ir.F64Type.get()
     for op in walk(module, *F64, "tile.libdevice"):
         type = op.result.type
-        if op.name == "tile.libdevice":
-            function = SPECIAL[op.function.value]
-        elif (function := (F64 if type == f64 else UP_TO_F32).get(op.name)) is None:
-            continue
-        if enclosing(op, "llvm.func") is None:
+        ordinary = F64 if type == f64 else UP_TO_F32
+        function = SPECIAL[op.function.value] if op.name == "tile.libdevice" else ordinary.get(op.name)
+        if function is None or enclosing(op, "llvm.func") is None:
             continue
         require_function(op)
         with build.before(op):
