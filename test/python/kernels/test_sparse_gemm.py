@@ -203,6 +203,36 @@ def test_slices_and_clearing(hopper):
     check_one_tile(hopper, by_quarters)
 
 
+@pytest.mark.parametrize("skipped", [8, 16])
+def test_b_in_panels_narrower_than_a_step(hopper, skipped):
+    @T.macro
+    def shifted(a, e, b, c):
+        rows = T.alloc_shared((32, 128 + skipped), "float16")
+        T.transpose(b, rows[:, skipped:])
+        T.gemm_sp(a, e, rows[:, skipped:], c, transpose_B=True, clear_accum=True)
+
+    check_one_tile(hopper, shifted)
+
+
+def test_registers_that_outlast_a_loop_beside_dense_gemms(hopper):
+    @T.macro
+    def and_back(a, e, b, c):
+        kept, positions = T.alloc_fragment((128, 64), "float16"), T.alloc_fragment((128, 8), "int16")
+        negated = T.alloc_shared((128, 32), "float16")
+        T.copy(a, kept)
+        T.copy(e, positions)
+        for i, j in T.Parallel(128, 32):
+            negated[i, j] = -b[i, j]
+        T.gemm_sp(a, e, b, c, clear_accum=True)
+        for _ in T.serial(5):
+            T.gemm_sp(kept, positions, negated, c)
+            T.gemm(a, b[:64, :], c)
+            T.gemm_sp(kept, positions, b, c)
+            T.gemm(a, negated[:64, :], c)
+
+    check_one_tile(hopper, and_back)
+
+
 def test_into_tensor_memory(blackwell):
     @T.macro
     def explicit(a, e, b, c):

@@ -17,7 +17,7 @@ from tilec.analysis.gemms import is_sparse
 from tilec.analysis.indices import Indices
 from tilec.analysis.lookahead import Lifetime, depth_of, lifetimes
 from tilec.analysis.shared_memory import most_bytes, size_bytes
-from tilec.analysis.views import base_of, box_of, label_of
+from tilec.analysis.views import accessors, base_of, box_of, chain, label_of
 from tilec.ir import build
 from tilec.ir.buffers import GLOBAL, SHARED, scope_of, shape_of
 from tilec.ir.layouts import STATED
@@ -38,11 +38,19 @@ def widen_metadata(kernel: ir.OpView, settings: Settings) -> None:
         columns, width = shape_of(buffer)[-1], 8 * CHUNK_BYTES // buffer.type.element_type.width
         if scope_of(buffer) != SHARED or columns >= width or width % columns:
             continue
+        # Anything but a gemm might count on the rows following each other.
+        others = [op for op in accessors(buffer) if not _is_metadata_of(op, buffer)]
         found = lifetimes(buffer, indices := Indices(kernel)) or []
-        if len(found) == 1 and _is_aligned_load(found[0].fill, buffer, kernel, indices):
+        if len(found) == len(others) == 1 and _is_aligned_load(found[0].fill, buffer, kernel, indices):
             growth = (width // columns - 1) * size_bytes(buffer) * depth_of(found[0].fill)
             if most_bytes(kernel) + growth <= settings.target.shared_bytes:
                 _widen(found[0], buffer, width, kernel)
+
+
+def _is_metadata_of(op: ir.OpView, buffer: ir.Value) -> bool:
+    if op.name != "tile.gemm" or not is_sparse(op) or buffer in map(base_of, (op.a, op.b)):
+        return False
+    return all(view.name == "tile.slice" for view in chain(op.metadata))
 
 
 def _is_aligned_load(op: ir.OpView, buffer: ir.Value, kernel: ir.OpView, indices: Indices) -> bool:
