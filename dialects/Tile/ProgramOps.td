@@ -278,6 +278,10 @@ def Tile_ReduceOp : Tile_Op<"reduce", [
     part in its copy of the target. With `finish`, the threads only add up those
     parts, and the source serves to say which threads they are.
 
+    One that is `joined` to the next reduction takes effect only there, so that
+    the two share their shuffles and their barrier. Nothing between them has an
+    effect, and the second reads nothing that the first writes.
+
     ```mlir
     tile.reduce <max> %fragment to %rows dim 1
         : memref<64x64xf32, #tile.scope<fragment>> to memref<64xf32, #tile.scope<fragment>>
@@ -287,7 +291,7 @@ def Tile_ReduceOp : Tile_Op<"reduce", [
                        Tile_Tile:$target, I64Attr:$dim,
                        Optional<Tile_Shared>:$scratch,
                        UnitAttr:$absolute, UnitAttr:$accumulate,
-                       UnitAttr:$partial, UnitAttr:$finish);
+                       UnitAttr:$partial, UnitAttr:$finish, UnitAttr:$joined);
   let assemblyFormat = [{
     $combiner $source `to` $target `dim` $dim
     (`scratch` `(` $scratch^ `:` type($scratch) `)`)? attr-dict
@@ -300,7 +304,8 @@ def Tile_ScanOp : Tile_Op<"scan"> {
   let summary = "Computes inclusive prefixes along one dimension";
   let description = [{
     `target[..., i, ...]` combines the source's elements up to `i`, or from `i`
-    on with `reverse`, in the target's type. The two may be one buffer.
+    on with `reverse`, in the target's type. The two may be one buffer. A pass
+    adds `scratch` when warps must exchange their totals through shared memory.
 
     ```mlir
     tile.scan <add> %rows to %rows dim 0
@@ -310,9 +315,12 @@ def Tile_ScanOp : Tile_Op<"scan"> {
   let arguments = (ins Tile_CombinerAttr:$combiner,
                        Arg<Tile_Tile, "", [MemRead]>:$source,
                        Arg<Tile_Tile, "", [MemWrite]>:$target,
-                       I64Attr:$dim, UnitAttr:$reverse);
+                       I64Attr:$dim,
+                       Arg<Optional<Tile_Shared>, "", [MemWrite, MemRead]>:$scratch,
+                       UnitAttr:$reverse);
   let assemblyFormat = [{
-    $combiner $source `to` $target `dim` $dim attr-dict
+    $combiner $source `to` $target `dim` $dim
+    (`scratch` `(` $scratch^ `:` type($scratch) `)`)? attr-dict
     `:` type($source) `to` type($target)
   }];
   let hasVerifier = 1;

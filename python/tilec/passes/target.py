@@ -70,6 +70,8 @@ class Target(ABC):
     #: The most that one block may use.
     shared_bytes: int
     passes: TargetPasses
+    #: Whether a warp can store, and whether it can load, 8x8 matrices in shared memory with one instruction.
+    moves_matrices = (False, False)
 
     def __init__(self, name: str, require: Callable[[ir.OpView], None]) -> None:
         self.name = name

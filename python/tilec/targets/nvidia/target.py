@@ -31,6 +31,7 @@ class Nvidia(Target):
         super().__init__(name, require)
         self.limits = LIMITS[name]
         self.shared_bytes = self.limits.shared_bytes_per_sm - RESERVED_SHARED_BYTES
+        self.moves_matrices = (self.limits.has_tma, True)
 
     def plan_gemm(self, gemm: ir.OpView, policy: str, indices: Indices) -> GemmPlan:
         if is_tmem_gemm(gemm):
