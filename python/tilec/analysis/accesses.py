@@ -110,7 +110,7 @@ def is_collective(op: ir.OpView) -> bool:
     """Whether `op` is a tile operation, which happens once for the whole block."""
     if op.name in ("tile.copy", "tile.fill"):
         return all(access.scope != LOCAL for access in own_accesses(op))
-    return op.name in ("tile.parallel", "tile.gemm", "tile.reduce", "tile.scan")
+    return op.name in ("tile.parallel", "tile.gemm", "tile.reduce", "tile.scan", "tile.convert_layout")
 
 
 def is_plain_addition(op: ir.OpView) -> bool:

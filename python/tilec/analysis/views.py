@@ -192,7 +192,7 @@ def box_swept_by(loop: ir.OpView, op: ir.OpView, indices: Indices) -> Box | None
 
 def overwrites(op: ir.OpView, buffer: ir.Value, indices: Indices) -> bool:
     """Whether `op` sets every element of `buffer` without reading one."""
-    if op.name in ("tile.copy", "tile.fill", "tile.bulk_load"):
+    if op.name in ("tile.copy", "tile.fill", "tile.bulk_load", "tile.convert_layout"):
         is_read = op.name != "tile.fill" and base_of(op.source) == buffer
         return not is_read and base_of(op.target) == buffer and _bits(op.target) == _bits(buffer)
     touching = statements_using(body(op), buffer) if op.name == "tile.parallel" else []

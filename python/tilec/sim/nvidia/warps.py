@@ -132,6 +132,37 @@ def _shuffle(builder: Builder, op: ir.Operation) -> None:
     builder.emit(step)
 
 
+_REDUCTIONS: dict[str, tuple[np.ufunc, type]] = {
+    "add": (np.add, np.int32),
+    "and": (np.bitwise_and, np.int32),
+    "or": (np.bitwise_or, np.int32),
+    "xor": (np.bitwise_xor, np.int32),
+    "min": (np.minimum, np.int32),
+    "max": (np.maximum, np.int32),
+    "umin": (np.minimum, np.uint32),
+    "umax": (np.maximum, np.uint32),
+}
+
+
+@instruction("nvvm.redux.sync")
+def _reduce(builder: Builder, op: ir.Operation) -> None:
+    value, mask = builder.slots(op.operands)
+    (combine, type), result = _REDUCTIONS[case_of(op.attributes["kind"])], builder.define(op.result)
+    thread = np.arange(builder.program.threads)
+
+    def step(strand: Strand) -> None:
+        members = _members(strand, strand.values[mask], "a warp's reduction")
+        own = np.broadcast_to(strand.values[value], thread.shape).astype(type)
+        is_member = members[:, None] >> np.arange(WARP) & 1 == 1
+        others = own.take(thread[:, None] // WARP * WARP + np.arange(WARP), mode="clip")
+        # An absent lane counts as the identity, or for a minimum or a maximum as the thread itself.
+        neutral = own[:, None] if combine.identity is None else np.int32(combine.identity)
+        totals = combine.reduce(np.where(is_member, others, neutral), axis=1, dtype=type)
+        strand.values[result] = totals.view(np.int32)
+
+    builder.emit(step)
+
+
 @instruction("nvvm.vote.sync")
 def _vote(builder: Builder, op: ir.Operation) -> None:
     mask, predicate = builder.slots(op.operands)
