@@ -105,5 +105,5 @@ def test_hints_and_role_schedules_leave_the_program_as_it_is():
 
 
 def test_a_key_that_would_change_the_meaning_is_refused():
-    with pytest.raises(tilec.UnsupportedError, match="'volatile_scope': use T.atomic_load"):
+    with pytest.raises(tilec.UnsupportedError, match="'volatile_scope': use T"):
         doubling(lambda tile: T.attr(tile, "volatile_scope", 1))

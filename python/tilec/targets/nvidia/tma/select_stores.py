@@ -6,27 +6,42 @@ from collections import Counter
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
-from tilec.analysis.accesses import accesses, admits_other_writers
+from tilec.analysis.accesses import accesses, admits_other_writers, is_written, own_accesses
 from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices, trip_count
+from tilec.analysis.threads import has_own_protocol
 from tilec.analysis.views import Box, accessors, base_of, box_of, label_of
 from tilec.ir import build
 from tilec.ir.buffers import GLOBAL, SHARED, scope_of
 from tilec.ir.layouts import shared_layout
-from tilec.ir.walk import LOOPS, OVER_BLOCKS, is_defined_in, parents, walk
+from tilec.ir.walk import (
+    LOOPS,
+    OVER_BLOCKS,
+    are_disjoint,
+    enclosing,
+    is_defined_in,
+    parents,
+    thread_count,
+    threads_of,
+    walk,
+)
 from tilec.passes.rewiring import in_place_of
 from tilec.passes.settings import Settings
-from tilec.targets.nvidia.limits import limits_of
-from tilec.targets.nvidia.tma import tensor_maps
+from tilec.targets.nvidia.limits import WARPGROUP, limits_of
+from tilec.targets.nvidia.tma import awaited_stores, tensor_maps
+
+
+def _check_plain(copy: ir.OpView) -> None:
+    if "no_bulk" in copy.attributes:
+        raise Declined("the program asks for that")
+    if copy.source.type.element_type != copy.target.type.element_type:
+        raise Declined("the copy converts its elements")
 
 
 def check_bulk_copy(copy: ir.OpView, indices: Indices) -> None:
     is_store = scope_of(copy.target) == GLOBAL
     tensor, shared = (box_of(view, indices) for view in (copy.source, copy.target)[:: -1 if is_store else 1])
-    if "no_bulk" in copy.attributes:
-        raise Declined("the program asks for that")
-    if copy.source.type.element_type != copy.target.type.element_type:
-        raise Declined("the copy converts its elements")
+    _check_plain(copy)
     if tensor is None or shared is None or not shared.is_whole:
         raise Declined("the copy is not between a box of a tensor and a whole buffer")
     tensor_maps.check(tensor, shared_layout(shared.base), indices, is_store)
@@ -38,19 +53,39 @@ def select_bulk_stores(kernel: ir.OpView, settings: Settings) -> None:
     stores = [copy for copy in copies if (scope_of(copy.source), scope_of(copy.target)) == (SHARED, GLOBAL)]
     if not stores:
         return
-    indices, touched_once, chosen = Indices(kernel), tensors_touched_once(kernel), []
+    indices, touched_once = Indices(kernel), tensors_touched_once(kernel)
+    has_roles = has_own_protocol(kernel) and not any(map(_may_signal, walk(kernel)))
+    late, awaited = [], []
     for copy in stores:
         try:
-            check_bulk_copy(copy, indices)
-            if accessors(base_of(copy.source), "tile.bulk_load"):
-                raise Declined("the producer refills its source")
-            check_can_finish_late(copy, box_of(copy.target, indices), touched_once, indices)
-            chosen.append(copy)
+            try:
+                _check_late_store(copy, touched_once, indices)
+                late.append(copy)
+            except Declined:
+                # A warpgroup copies a tile as fast as TMA does, if it then has to wait.
+                if not has_roles or thread_count(copy) >= WARPGROUP:
+                    raise
+                _check_plain(copy)
+                awaited_stores.check(copy, kernel, indices)
+                awaited.append(copy)
         except Declined as reason:
             build.remark(copy, f"`{label_of(copy.target)}` is not stored by TMA, because {reason}")
-    for copy in chosen:
+    if awaited:
+        awaited_stores.replace(awaited, kernel)
+    for copy in late:
         with in_place_of(copy, copy.target) as target:
             tile.BulkStoreOp(copy.source, target, eviction=copy.eviction)
+
+
+def _check_late_store(copy: ir.OpView, touched_once: set[ir.Value], indices: Indices) -> None:
+    check_bulk_copy(copy, indices)
+    source, kernel = base_of(copy.source), enclosing(copy, "tile.kernel")
+    if accessors(source, "tile.bulk_load"):
+        raise Declined("the producer refills its source")
+    others = (op for op in accessors(source) if are_disjoint(threads_of(op), threads_of(copy)))
+    if any(is_written(source, own_accesses(op)) for op in others) and has_own_protocol(kernel):
+        raise Declined("another group refills its source")
+    check_can_finish_late(copy, box_of(copy.target, indices), touched_once, indices)
 
 
 def wants_bulk_stores(kernel: ir.OpView, settings: Settings) -> bool:
