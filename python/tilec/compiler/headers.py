@@ -11,6 +11,8 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from tilec.targets.nvidia.cpp.nvrtc import OWN_HEADERS
+
 #: A program whose text lacks this calls no C++.
 CALL = "tile.call_extern"
 
@@ -55,6 +57,8 @@ def read_headers(program: str, flags: Sequence[str]) -> tuple[tuple[str, str], .
     folders = [value for name, value in given if name == "--include-path"]
     texts = [*sources, *(f'#include "{value}"' for name, value in given if name == "--pre-include")]
     texts += (f"#define {value.replace('=', ' ', 1)}" for name, value in given if name == "--define-macro")
+    # Ours must get the same CUDA or CUTLASS as the author's.
+    texts += (path.read_text() for path in OWN_HEADERS.rglob("*.h"))
     pending: list[tuple[str, list[str]]] = [(text, []) for text in texts]
     found: dict[str, str] = {}
     while pending:

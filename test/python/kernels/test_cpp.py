@@ -9,8 +9,6 @@ from harness import Runner, assert_equal, count, integers, remarks
 import tilec
 import tilec.language as T
 
-pytest.importorskip("nvidia.cu13", reason="C++ needs the `cpp` extra")
-
 
 @pytest.fixture
 def ampere(device, disabling):
@@ -214,31 +212,112 @@ TL_DEVICE void add_positions(float *sums, int row, int column) {
 @pytest.mark.parametrize(
     ("target", "name", "origin"),
     [
-        ("sm_90a", "add_positions<2, 8, 64>", lambda warp: (warp * 16, 0)),
-        ("sm_80", "add_positions<2, 8, 16>", lambda warp: (warp * 32, 0)),
+        ("sm_90a", "add_positions<2, 8, 64>", lambda warp: (warp // 4 * 128 + warp % 4 * 16, 0)),
+        ("sm_80", "add_positions<4, 4, 16>", lambda warp: (warp % 4 * 64, warp // 4 * 32)),
     ],
     indirect=["target"],
 )
-def test_an_accumulators_registers_are_in_the_instructions_order(run, name, origin):
+def test_an_accumulators_registers_are_where_tilelang_has_them(run, name, origin):
+    policy = T.GemmWarpPolicy.FullRow if run.target == "sm_90a" else T.GemmWarpPolicy.Square
+
     @T.prim_func
-    def main(A: T.Tensor((128, 32), "float16"), B: T.Tensor((32, 64), "float16"), C: T.Tensor((128, 64))):
-        with T.Kernel(1, threads=128, prelude=POSITIONS):
-            a, b = T.alloc_shared((128, 32), "float16"), T.alloc_shared((32, 64), "float16")
-            c = T.alloc_fragment((128, 64), "float32")
+    def main(A: T.Tensor((256, 32), "float16"), B: T.Tensor((32, 64), "float16"), C: T.Tensor((256, 64))):
+        with T.Kernel(1, threads=256, prelude=POSITIONS):
+            a, b = T.alloc_shared((256, 32), "float16"), T.alloc_shared((32, 64), "float16")
+            c = T.alloc_fragment((256, 64), "float32")
+
+            @T.macro
+            def add_positions(sums, row, column):
+                for i, j in T.Parallel(256, 64):
+                    c[i, j] += 1000 * i + j
+
             T.copy(A, a)
             T.copy(B, b)
-            T.gemm(a, b, c, clear_accum=True, policy=T.GemmWarpPolicy.FullRow)
-            T.call_extern("handle", name, c.data, *origin(T.get_warp_idx()))
+            T.gemm(a, b, c, clear_accum=True, policy=policy)
+            T.call_extern("handle", name, c.data, *origin(T.get_warp_idx()), meaning=add_positions)
             T.copy(c, C)
 
-    a, b, c = integers(128, 32, dtype=torch.half), integers(32, 64, dtype=torch.half), torch.zeros(128, 64)
-    if run.device == "cpu":
-        with pytest.raises(tilec.SimulationError, match=r"`add_positions<.*>` is C\+\+.*`meaning`"):
-            run(main, a, b, c)
-        assert is_inlined_in_registers(tilec.compile(main, target=run.target))
-    else:
-        assert is_inlined_in_registers(run(main, a, b, c))
-        assert_equal(c, a.float() @ b.float() + 1000 * torch.arange(128)[:, None] + torch.arange(64))
+    a, b, c = integers(256, 32, dtype=torch.half), integers(32, 64, dtype=torch.half), torch.zeros(256, 64)
+    kernel = run(main, a, b, c)
+    assert_equal(c, a.float() @ b.float() + 1000 * torch.arange(256)[:, None] + torch.arange(64))
+    assert is_inlined_in_registers(kernel) and "passes through shared memory" not in remarks(kernel)
+
+
+ROW_SUMS = """
+TL_DEVICE float row_sum(const half_t *tile) {
+  float sum = 0;
+  for (int i = 0; i < 32; ++i)
+    sum += (i + 1) * tile[threadIdx.x * 32 + i];
+  return sum;
+}
+TL_DEVICE float *at(float *array, int index) { return array + index; }
+TL_DEVICE void put(void *address, float x) { *static_cast<float *>(address) = x; }
+"""
+
+
+@pytest.mark.parametrize(
+    ("target", "load"), [("sm_90a", "TMA load"), ("sm_80", "cp.async")], indirect=["target"]
+)
+def test_a_tile_that_a_function_reads_is_row_major_and_still_loaded_ahead(run, load):
+    @T.prim_func
+    def main(A: T.Tensor((128, 128), "float16"), B: T.Tensor((128,))):
+        with T.Kernel(1, threads=128, prelude=ROW_SUMS):
+            tile, thread = T.alloc_shared((128, 32), "float16"), T.get_thread_binding()
+            total = T.alloc_var("float32", init=0)
+
+            def row_sum(start):
+                return sum((i + 1) * T.float32(start[thread * 32 + i]) for i in range(32))
+
+            for k in T.Pipelined(4, num_stages=2):
+                T.copy(A[0, k * 32], tile)
+                total += T.call_extern("float32", "row_sum", tile.access_ptr("r"), meaning=row_sum)
+            B[thread] = total
+
+    a, b = integers(128, 128, dtype=torch.half), torch.zeros(128)
+    assert load in run(main, a, b).explain()
+    assert_equal(b, a.float() @ (torch.arange(128.0) % 32 + 1))
+
+
+def test_what_has_no_meaning_runs_on_a_gpu_and_is_refused_by_name_in_the_simulator(ampere):
+    @T.prim_func
+    def main(A: T.Tensor((32,))):
+        with T.Kernel(1, threads=32, prelude=ROW_SUMS):
+            thread = T.get_thread_binding()
+            T.call_extern("handle", "put", T.call_extern("handle", "at", A, 31 - thread), thread)
+
+    a = torch.zeros(32)
+    for backend in ("sim", "reference"):
+        with pytest.raises(tilec.SimulationError, match=r"test_cpp.py:\d+: `at` is C\+\+.*`meaning`"):
+            tilec.compile(main, target="sm_80", execution_backend=backend)(a)
+    if ampere.device == "cuda":
+        ampere(main, a)
+        assert_equal(a, torch.arange(32).flip(0))
+
+
+WHOLE = """
+extern "C" __global__ void __launch_bounds__(64) main_kernel(const half *X, float *Y, int n) {
+  __shared__ float row[64];
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  row[threadIdx.x] = X[i];
+  __syncthreads();
+  if (i >= n)
+    return;
+  Y[i] = row[63 - threadIdx.x];
+}
+"""
+
+
+def test_a_source_kernel_gets_the_programs_parameters_by_name(ampere):
+    @T.prim_func
+    def main(n: T.int32, Y: T.Tensor((128,)), X: T.Tensor((128,), "float16")):
+        T.CUDASourceCodeKernel(2, threads=64, source_code_or_path=WHOLE)
+
+    x, y = integers(128, dtype=torch.half, limit=99), torch.zeros(128)
+    kernel = tilec.compile(main, target="sm_80")
+    assert kernel.asm["cubin"] and ".func" not in kernel.asm["ptx"]
+    if ampere.device == "cuda":
+        ampere(main, 100, y, x)
+        assert_equal(y, x.view(2, 64).flip(1).flatten() * (torch.arange(128) < 100))
 
 
 VARIABLES = """

@@ -14,7 +14,7 @@ from tilec.targets.nvidia import toolchain
 
 INSTALL = "install it with `pip install 'tilec[cpp]'`"
 
-_OWN_HEADERS = Path(__file__).parent / "include"
+OWN_HEADERS = Path(__file__).parent / "include"
 _FLAGS = ("--device-as-default-execution-space", "--device-int128", "--disable-warnings")
 #: CUDA's own headers need C++17.
 _TOO_OLD = {("--std", f"c++{year}") for year in ("03", "11", "14")}
@@ -107,8 +107,8 @@ def compile_to_ptx(unit: Unit, code: str, architecture: str) -> str:
         ]
         source = "\n".join(["#include <tilec/tl.h>", *first, *unit.sources, code])
         texts = [source, *known.values()]
-        folders = [mirror + value for name, value in given if name == "--include-path"]
-        folders += (stand_ins, *map(str, (_OWN_HEADERS, *include_folders())))
+        folders = [stand_ins, *(mirror + value for name, value in given if name == "--include-path")]
+        folders += map(str, (OWN_HEADERS, *include_folders()))
         options = [
             f"--gpu-architecture={architecture.replace('sm_', 'compute_')}",
             *_FLAGS,

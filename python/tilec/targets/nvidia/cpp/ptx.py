@@ -12,6 +12,9 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+#: The registers for `threadIdx`, `blockDim`, `blockIdx` and `gridDim`.
+POSITION = re.compile(r"%(n?tid|n?ctaid)\.([xyz])\b")
+
 #: Goes before the names that NVRTC chose, which LLVM's PTX may use too.
 _PREFIX = "cpp_"
 _NAME = r"[%$A-Za-z_][\w$]*"
