@@ -91,10 +91,14 @@ def get_block_extent(dim: int = 0) -> Any:
 class KernelLaunchFrame:
     """The open kernel, for macros that ask it for their indices."""
 
-    get_thread_binding, get_thread_bindings = map(staticmethod, (get_thread_binding, get_thread_bindings))
-    get_thread_extent, get_thread_extents = map(staticmethod, (get_thread_extent, get_thread_extents))
-    get_block_binding, get_block_bindings = map(staticmethod, (get_block_binding, get_block_bindings))
-    get_block_extent, get_block_extents = map(staticmethod, (get_block_extent, get_block_extents))
+    get_thread_binding = staticmethod(get_thread_binding)
+    get_thread_bindings = staticmethod(get_thread_bindings)
+    get_thread_extent = staticmethod(get_thread_extent)
+    get_thread_extents = staticmethod(get_thread_extents)
+    get_block_binding = staticmethod(get_block_binding)
+    get_block_bindings = staticmethod(get_block_bindings)
+    get_block_extent = staticmethod(get_block_extent)
+    get_block_extents = staticmethod(get_block_extents)
 
     @classmethod
     def Current(cls) -> KernelLaunchFrame | None:

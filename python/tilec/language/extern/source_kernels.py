@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from tilec.frontend.expressions.values import as_dtype
 from tilec.frontend.source import error
 from tilec.frontend.tracing.signature import Address, Argument
 from tilec.frontend.tracing.tracer import current
@@ -69,5 +70,6 @@ def _read(source_or_path: Any) -> str:
 def _value_of(argument: Argument) -> Any:
     if argument.buffer is not None:
         return argument.buffer
-    tracer = current()
-    return Address(argument) if argument.kind == "pointer" else tracer.result(argument.value, argument.type)
+    if argument.kind == "pointer":
+        return Address(argument)
+    return current().result(argument.value, as_dtype(argument.type))

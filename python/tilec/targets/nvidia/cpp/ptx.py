@@ -235,7 +235,7 @@ def effects_of(body: str, addresses: Collection[int]) -> Effects:
 def _origins(instructions: list[_Instruction], addresses: Collection[int]) -> dict[str, set[int | str]]:
     """For each name, where an address that it holds may have come from."""
     origins: dict[str, set[int | str]] = {f"tilec_in_{number}": {number} for number in addresses}
-    flows = collections.defaultdict(list)
+    flows: dict[str, list[str]] = collections.defaultdict(list)
     for each in instructions:
         for name in _names(each.first + each.others):
             if name.startswith((_PREFIX, "__local_depot")):

@@ -21,7 +21,8 @@ def expected_warps(gemm: ir.OpView, warps: int, together: int) -> tuple[int, int
     if gemm.metadata is not None or not shows_registers(enclosing(gemm, "tile.kernel")):
         return None
     policy = enum_case(gemm.policy) if "policy" in gemm.attributes else "square"
-    return partition(*shape_of(gemm.c), warps, together, policy)
+    m, n = shape_of(gemm.c)
+    return partition(m, n, warps, together, policy)
 
 
 def partition(m: int, n: int, warps: int, together: int, policy: str) -> tuple[int, int] | None:
