@@ -76,11 +76,12 @@ def stamp() -> str:
 
 def include_folders() -> list[Path]:
     """Those of CUDA, its C++ library and CUTLASS that this machine has."""
-    folders = [
-        path.parents[header.count("/")]
-        for folder, header in (("", "cuda_fp16.h"), ("cccl/", "cuda/std/version"))
-        if (path := toolchain.find(f"include/{folder}{header}"))
-    ]
+    folders = []
+    if half := toolchain.find("include/cuda_fp16.h"):
+        folders.append(half.parent)
+    if library := toolchain.find("include/cccl/cuda/std/version"):
+        # CUTLASS names these headers from the folder above.
+        folders += library.parents[2:4]
     if cutlass := importlib.util.find_spec("cutlass_library"):
         folders += (Path(each, "source/include") for each in cutlass.submodule_search_locations or ())
     return folders
