@@ -6,6 +6,7 @@ import functools
 import operator
 from typing import Any
 
+from tilec.dtypes import dtype
 from tilec.frontend.expressions import arithmetic, checks, lifting, rounding
 from tilec.frontend.expressions.values import as_dtype
 from tilec.frontend.source import error
@@ -21,20 +22,20 @@ _TYPES = {name: as_dtype(type) for name, type in (_FLOATS | _INTEGERS).items()}
 _SCALAR, _HALF = one_of(_TYPES), "{half,bfloat16}"
 
 
+def convert(target: dtype, mode: str, x: Any) -> Any:
+    """As `cvt`. With 64 bits on either side, the integer that it makes of NaN has the top bit alone."""
+    result = rounding.convert(x, target, mode)
+    if target.is_float or 64 not in (x.dtype.bits, target.bits):
+        return result
+    return arithmetic.select(x != x, cast(1 << target.bits - 1, target), result)
+
+
 @family(f"__{_SCALAR}2{_SCALAR}" + "{,_rn,_rz,_ru,_rd}")
 def _convert(old: str, new: str, suffix: str) -> Function | None:
     source, target = _TYPES[old], _TYPES[new]
     if old == new or "longlong" in (old, new) or not (target.is_float or (source.is_float and suffix)):
         return None
-
-    def apply(x: Any) -> Any:
-        result = rounding.convert(x, target, rounding.MODES[suffix[1:] or "rn"])
-        if target.is_float or 64 not in (source.bits, target.bits):
-            return result
-        # With 64 bits on either side, the instruction takes NaN to the top bit alone.
-        return arithmetic.select(x != x, cast(1 << target.bits - 1, target), result)
-
-    return Function([source], apply)
+    return Function([source], functools.partial(convert, target, rounding.MODES[suffix[1:] or "rn"]))
 
 
 @family(f"__{_SCALAR}_as_{_SCALAR}")

@@ -14,6 +14,7 @@ from tilec.frontend.tracing.buffers import Region
 from tilec.frontend.tracing.emission import APPROXIMATE
 from tilec.language.core import functions, scalars
 from tilec.language.core.scalars import cast, reinterpret
+from tilec.language.extern.cuda.conversions import convert
 from tilec.language.extern.cuda.families import (
     ANY,
     POINTER,
@@ -120,8 +121,8 @@ _LIBRARY: dict[str, tuple[str, Callable[..., Any]]] = {
     "fdivide": ("x x", lambda x, y: x / y),
     "rint": ("x", functions.nearbyint),
     "round": ("x", _round_away),
-    **dict.fromkeys(("lrint", "llrint"), ("x", lambda x: cast(functions.nearbyint(x), INT64))),
-    **dict.fromkeys(("lround", "llround"), ("x", lambda x: cast(_round_away(x), INT64))),
+    **dict.fromkeys(("lrint", "llrint"), ("x", functools.partial(convert, INT64, "nearest"))),
+    **dict.fromkeys(("lround", "llround"), ("x", lambda x: convert(INT64, "zero", _round_away(x)))),
     "scalbn": ("x int32", functions.ldexp),
     "scalbln": ("x int64", functions.ldexp),
     "powi": ("x int32", functions.pow),
