@@ -24,6 +24,9 @@ def Tile_KernelOp : Tile_LoopOp<"kernel"> {
     `cooperative` kernel all run at once, so they may wait for each other. So do
     those of a `cluster`, a box of the grid; its extents divide the grid's.
 
+    `min_blocks` asks that threads have few enough registers for that many
+    blocks to share a multiprocessor.
+
     A block takes `tmem_columns` of tensor memory, and keeps their address and
     the barriers for its gemms at `tmem_offset` in shared memory.
 
@@ -38,6 +41,7 @@ def Tile_KernelOp : Tile_LoopOp<"kernel"> {
     ConfinedAttr<I64Attr, [IntMinValue<1>, IntMaxValue<1024>]>:$threads,
     OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$row_panel,
     OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$column_panel,
+    OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$min_blocks,
     OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$shared_bytes,
     OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$tmem_columns,
     OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$tmem_offset,
