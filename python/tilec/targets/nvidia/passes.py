@@ -11,7 +11,8 @@ from tilec.targets.nvidia.cluster.lower_multicasts import lower_multicasts
 from tilec.targets.nvidia.cp_async.overlap_loads import overlap_loads
 from tilec.targets.nvidia.cp_async.prefetch_loads import prefetch_loads
 from tilec.targets.nvidia.cp_async.select_async_copies import select_async_copies
-from tilec.targets.nvidia.cpp.inline_calls import fit_registers, inline_calls
+from tilec.targets.nvidia.cpp.fit_registers import fit_registers
+from tilec.targets.nvidia.cpp.inline_calls import inline_calls
 from tilec.targets.nvidia.round_operands import copy_exact_operands, round_operands
 from tilec.targets.nvidia.tma.manual_copies import check_manual_copies
 from tilec.targets.nvidia.tma.select_stores import select_bulk_stores

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from tilec._mlir import ir
 from tilec.analysis.gemms import is_sparse
 from tilec.ir.buffers import shape_of
+from tilec.ir.layouts import distributed_layout
 from tilec.layout.distributed import Axis, Distributed
 
 TILE_M, TILE_N = 16, 8
@@ -45,11 +46,32 @@ class Tiling:
     warps_m: int
     warps_n: int
     per_word: int
+    #: If only so many warps take turns, each such team has one stretch of the rows, as in TileLang.
+    team: int | None = None
 
     @classmethod
-    def chosen_for(cls, gemm: ir.OpView, per_word: int) -> Tiling:
+    def chosen_for(cls, gemm: ir.OpView, per_word: int, team: int = 1) -> Tiling:
+        """`team` is how many warps run one instruction. The accumulator's layout shows if they are teams."""
         warps_m, warps_n = gemm.attributes["warps"]
+        in_teams = cls(gemm, warps_m, warps_n, per_word, team)
+        if (
+            warps_m > team
+            and in_teams.tiles_m > 1
+            and distributed_layout(gemm.c.owner) == in_teams.accumulator()
+        ):
+            return in_teams
         return cls(gemm, warps_m, warps_n, per_word)
+
+    @property
+    def tile_step(self) -> int:
+        """The rows from one of a warp's tiles to its next."""
+        return TILE_M * (self.team or self.warps_m)
+
+    def warps_along(self, m: int) -> list[Axis]:
+        """The digits of the warp's number that step along `m`, the dimension of the rows."""
+        if self.team is None:
+            return [Axis(self.warps_m, m, TILE_M)]
+        return [Axis(self.team, m, TILE_M), Axis(self.warps_m // self.team, m, self.tile_step * self.tiles_m)]
 
     @property
     def k(self) -> int:
@@ -82,8 +104,8 @@ class Tiling:
         """Four registers for each tile, with the tiles in row-major order."""
         m, n = 0, 1
         lanes = [Axis(4, n, 2), Axis(8, m, 1)]
-        warps = [Axis(self.warps_m, m, TILE_M), Axis(self.warps_n, n, TILE_N * self.tiles_n)]
-        tiles = [Axis(self.tiles_n, n, TILE_N), Axis(self.tiles_m, m, TILE_M * self.warps_m)]
+        warps = [*self.warps_along(m), Axis(self.warps_n, n, TILE_N * self.tiles_n)]
+        tiles = [Axis(self.tiles_n, n, TILE_N), Axis(self.tiles_m, m, self.tile_step)]
         return Distributed.from_axes(2, lanes + warps, [Axis(2, n, 1), Axis(2, m, 8), *tiles])
 
     def a(self) -> Distributed:
@@ -92,11 +114,11 @@ class Tiling:
         threads = [
             Axis(4, k, self.per_word),
             Axis(8, m, 1),
-            Axis(self.warps_m, m, TILE_M),
+            *self.warps_along(m),
             Axis(self.warps_n),
         ]
         tile = [Axis(self.per_word, k, 1), Axis(2, m, 8), Axis(2, k, self.tile_k // 2)]
-        tiles = [Axis(self.tiles_k, k, self.tile_k), Axis(self.tiles_m, m, TILE_M * self.warps_m)]
+        tiles = [Axis(self.tiles_k, k, self.tile_k), Axis(self.tiles_m, m, self.tile_step)]
         return Distributed.from_axes(2, threads, tile + tiles)
 
     def b(self) -> Distributed:

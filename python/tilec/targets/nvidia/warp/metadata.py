@@ -20,7 +20,7 @@ from tilec.layout.distributed import Axis, Distributed
 from tilec.passes.expand.builder import integer_type
 from tilec.passes.expand.kernel import Frame, Kernel
 from tilec.passes.expand.operands import load_operand
-from tilec.targets.nvidia.warp.fragments import TILE_M, Tiling
+from tilec.targets.nvidia.warp.fragments import Tiling
 
 _HALF = 16
 
@@ -60,8 +60,8 @@ class Metadata:
             lanes, register = [Axis(2), Axis(2, k, 1)], [Axis(2, m, 8)]
         else:
             lanes, register = [Axis(4, k, _HALF // bits)], [Axis(_HALF // bits, k, 1), Axis(2, m, 8)]
-        threads = [*lanes, Axis(8, m, 1), Axis(tiling.warps_m, m, TILE_M), Axis(tiling.warps_n)]
-        tiles = [Axis(self._registers_k, k, 64 // bits), Axis(tiling.tiles_m, m, TILE_M * tiling.warps_m)]
+        threads = [*lanes, Axis(8, m, 1), *tiling.warps_along(m), Axis(tiling.warps_n)]
+        tiles = [Axis(self._registers_k, k, 64 // bits), Axis(tiling.tiles_m, m, tiling.tile_step)]
         return Distributed.from_axes(2, threads, register + tiles)
 
     def load(self, kernel: Kernel, frame: Frame) -> list[ir.Value]:

@@ -26,6 +26,7 @@ from tilec.targets.nvidia.limits import WARP, limits_of
 from tilec.targets.nvidia.warp import mma_sp
 from tilec.targets.nvidia.warp.fragments import TILE_M, TILE_N, Tiling, ptx_type
 from tilec.targets.nvidia.warp.metadata import Metadata
+from tilec.targets.nvidia.warp.partitions import expected_warps
 
 INSTRUCTION = "mma.sync"
 
@@ -82,6 +83,8 @@ def plan(gemm: ir.OpView, policy: str) -> GemmPlan:
     tiling = min(
         (Tiling(gemm, m, warps // m, per_word) for m in range(warps, 0, -1) if warps % m == 0), key=cost
     )
+    if expected := expected_warps(gemm, warps, together=1):
+        tiling = Tiling(gemm, *expected, per_word, team=1)
     a = tiling.a() if scope_of(gemm.a) == FRAGMENT else LINE_BYTES
     b = tiling.b() if scope_of(gemm.b) == FRAGMENT else LINE_BYTES
     has_fragment = is_sparse(gemm) and scope_of(gemm.metadata) == FRAGMENT

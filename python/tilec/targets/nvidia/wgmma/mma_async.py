@@ -26,6 +26,7 @@ from tilec.targets.nvidia.descriptors import is_mn_major
 from tilec.targets.nvidia.limits import MAX_THREADS, REGISTERS_PER_SM, WARP, WARPGROUP
 from tilec.targets.nvidia.warp.fragments import TILE_M, TILE_N, Tiling, ptx_type
 from tilec.targets.nvidia.warp.metadata import Metadata
+from tilec.targets.nvidia.warp.partitions import expected_warps
 
 INSTRUCTION = "wgmma"
 _WARPS = WARPGROUP // WARP
@@ -60,7 +61,7 @@ def registers_at_entry(gemm: ir.OpView) -> int:
     """ptxas refuses a kernel that starts with fewer than this, whatever `setmaxnreg` adds later."""
     if gemm.instruction.value != INSTRUCTION:
         return 0
-    return _instruction_n(Tiling.chosen_for(gemm, 1)) // 2 + _OTHER_REGISTERS
+    return _instruction_n(Tiling.chosen_for(gemm, 1, _WARPS)) // 2 + _OTHER_REGISTERS
 
 
 def plan(gemm: ir.OpView, indices: Indices) -> GemmPlan:
@@ -77,6 +78,8 @@ def plan(gemm: ir.OpView, indices: Indices) -> GemmPlan:
     if m % _M or n % (TILE_N * groups // groups_m):
         raise Declined(f"{groups} x {_M} rows by a multiple of {TILE_N} columns do not tile {m} x {n}")
     tiling = Tiling(gemm, _WARPS * groups_m, groups // groups_m, 32 // gemm.a.type.element_type.width)
+    if expected := expected_warps(gemm, _WARPS * groups, together=_WARPS):
+        tiling = Tiling(gemm, *expected, tiling.per_word, team=_WARPS)
     if tiling.k % tiling.tile_k:
         raise Declined(f"K is not a multiple of {tiling.spread * tiling.tile_k}")
 
@@ -123,9 +126,10 @@ def _all_lanes(builder: Builder) -> ir.Value:
 def expand(kernel: Kernel, gemm: ir.OpView, frame: Frame, warp: Index) -> None:
     """`warp` is the warp's number, in a form that ptxas knows to be the same in all its lanes."""
     builder, element = kernel.builder, gemm.a.type.element_type
-    tiling = Tiling.chosen_for(gemm, 32 // element.width)
+    tiling = Tiling.chosen_for(gemm, 32 // element.width, _WARPS)
     n, columns, steps = _instruction_n(tiling), TILE_N * tiling.tiles_n, range(tiling.tiles_k)
-    first_row, first_column = warp % tiling.warps_m // _WARPS * _M, warp // tiling.warps_m * columns
+    first_row = warp % tiling.warps_m // _WARPS * _M * (tiling.tiles_m if tiling.team else 1)
+    first_column = warp // tiling.warps_m * columns
 
     # ptxas 12.9 and 13.0 may give the registers of an A that a loop does not change to another wgmma's A. So
     # each step takes a copy, through a vote that ptxas can neither fold nor hoist.
@@ -145,7 +149,7 @@ def expand(kernel: Kernel, gemm: ir.OpView, frame: Frame, warp: Index) -> None:
                 descriptors.WGMMA,
                 gemm,
                 "a",
-                first_row + tile * TILE_M * tiling.warps_m,
+                first_row + tile * tiling.tile_step,
                 step * tiling.tile_k,
             )
         size = 4 * tiling.per_word
