@@ -4,20 +4,27 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, memref, scf, vector
 from tilec.ir.scalars import constant_value, scalar_attribute
 from tilec.ir.walk import is_produced_by
-from tilec.layout.index import ALWAYS, NEVER, Atom, Field, Guard, Index, Variable, Xor
+from tilec.layout.index import ALWAYS, NEVER, Atom, Field, Guard, Index, Variable, Xor, guard
 
 _T = TypeVar("_T")
 
 
 def integer_type(bits: int) -> ir.Type:
     return ir.IntegerType.get_signless(bits)
+
+
+def _flag_in(bound: Index) -> ir.Value | None:
+    """The i1 that `bound` says is true, as `flag - 1 >= 0`, or false, as `-flag >= 0`."""
+    (atom, step), *others = bound.terms.items()
+    is_flag = not others and isinstance(atom, Variable) and atom.source.type.width == 1
+    return atom.source if is_flag and (atom.low, step, bound.constant) in ((0, 1, -1), (0, -1, 0)) else None
 
 
 class Builder:
@@ -180,16 +187,39 @@ class Builder:
             "subi", value, self.arithmetic("muli", divide(value, field.modulus), field.modulus)
         )
 
-    def test(self, guard: Guard) -> ir.Value:
-        if guard in (ALWAYS, NEVER):
-            return self.constant(guard == ALWAYS, integer_type(1))
+    def test(self, condition: Guard) -> ir.Value:
+        if condition in (ALWAYS, NEVER):
+            return self.constant(condition == ALWAYS, integer_type(1))
 
         def holds(bound: Index) -> ir.Value:
+            if (flag := _flag_in(bound)) is not None:
+                return flag if bound.constant else self.arithmetic("xori", flag, 1)
             is_upper = all(coefficient < 0 for coefficient in bound.terms.values())
             value, limit = (-bound.varying, bound.constant) if is_upper else (bound.varying, -bound.constant)
             return self.compare("sle" if is_upper else "sge", self.integer(value), limit)
 
-        return functools.reduce(functools.partial(self.arithmetic, "andi"), map(holds, guard))
+        return functools.reduce(functools.partial(self.arithmetic, "andi"), map(holds, condition))
+
+    def negate(self, condition: Guard) -> Guard:
+        if condition in (ALWAYS, NEVER):
+            return NEVER if condition == ALWAYS else ALWAYS
+        return guard(
+            [-condition[0] - 1 if len(condition) == 1 else -self.variable(self.test(condition), 0, 1)]
+        )
+
+    def any_of(self, conditions: Iterable[Guard]) -> Guard:
+        """The condition that at least one of them holds."""
+        possible = [each for each in dict.fromkeys(conditions) if each != NEVER]
+        if len(possible) < 2:
+            return possible[0] if possible else NEVER
+        common = tuple(bound for bound in possible[0] if all(bound in each for each in possible))
+        rests = [tuple(bound for bound in each if bound not in common) for each in possible]
+        if ALWAYS in rests:
+            return common
+        if all(len(rest) == 1 and rest[0].varying == rests[0][0].varying for rest in rests):
+            return (*common, max((rest[0] for rest in rests), key=lambda bound: bound.constant))
+        either = functools.reduce(functools.partial(self.arithmetic, "ori"), map(self.test, rests))
+        return guard([*common, self.variable(either, 0, 1) - 1])
 
     # Control flow
 

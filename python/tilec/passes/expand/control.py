@@ -11,7 +11,7 @@ from tilec._mlir.dialects import scf
 from tilec.analysis.accesses import ELEMENT_OPS, WARP_OPS, accesses, is_collective, is_ordered
 from tilec.analysis.dataflow import inputs_of
 from tilec.analysis.replicas import updates_variables
-from tilec.analysis.views import locate_element, loop_shape
+from tilec.analysis.views import loop_shape
 from tilec.errors import CompileError, UnsupportedError
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, LOCAL, scope_of
@@ -19,7 +19,9 @@ from tilec.ir.context import source_line
 from tilec.ir.layouts import distributed_layout
 from tilec.ir.walk import blocks, body, has_unroll_hint, is_defined_in, statements, terminator, walk
 from tilec.layout.index import ALWAYS, NEVER, Index, Variable, guard, within
+from tilec.passes.expand import masks
 from tilec.passes.expand.kernel import Frame, Kernel, group_by, lowered_type, rule
+from tilec.passes.expand.recurrences import Recurrence
 
 #: The most iterations that are expanded together. More would only lengthen the lives of registers.
 _BATCH = 32
@@ -43,9 +45,7 @@ def _parallel(kernel: Kernel, loop: ir.OpView, frames: list[Frame]) -> None:
     scopes = {access.scope for access in in_registers if access.op.name == "tile.store"}
     are_replicas_idle = not scopes or (scopes == {LOCAL} and layout.copies > 1 and updates_variables(loop))
     is_needed = guard([-copy]) if are_replicas_idle else ALWAYS
-    # A variable from outside the loop carries a value from each of a thread's iterations to the next.
-    is_sequential = any(a.scope == LOCAL and a.op.name == "tile.store" for a in inside)
-    is_sequential = is_sequential or any(op.name == "tile.exit" for op in walk(loop))
+    recurrence = Recurrence(kernel, loop)
 
     def run(frame: Frame, registers: Iterable[Index]) -> None:
         points = [layout.coordinates(kernel.thread, register) for register in registers]
@@ -57,16 +57,16 @@ def _parallel(kernel: Kernel, loop: ir.OpView, frames: list[Frame]) -> None:
                 frame.child(each | {COPY_NUMBER.source: Index() if is_needed else copy}) for each in bound
             ]
             with kernel.builder.when(condition), kernel.converged(condition == ALWAYS):
-                for group in [[child] for child in children] if is_sequential else [children]:
-                    kernel.run(body(loop), group)
+                recurrence.run([[child] for child in children])
 
     count = layout.register_count
-    if in_registers:
+    is_unrolled = any(access.scope == FRAGMENT for access in in_registers) or _indexes_registers(loop)
+    if is_unrolled:
         where = source_line(loop.location)
         limits.ELEMENTS_PER_THREAD.check(count, lambda: where)
         limits.EXPANDED_OPS.check(kernel.ops_expanded + count * len(frames) * len(inside), lambda: where)
     for frame in frames:
-        if in_registers or count <= 2 * _BATCH:
+        if is_unrolled or count <= 2 * _BATCH:
             for first in range(0, count, _BATCH):
                 run(frame, map(Index, range(first, min(first + _BATCH, count))))
         else:
@@ -102,7 +102,10 @@ def _branch(kernel: Kernel, branch: ir.OpView, frames: list[Frame]) -> None:
         kernel.run(body(branch, region), group)
         return [frame.value(value) for frame in group for value in terminator(body(branch, region)).operands]
 
-    for taken, members in group_by(frame.guard(condition) for frame in frames).items():
+    groups = group_by(frame.guard(condition) for frame in frames)
+    if len(groups) > 1 and not groups.keys() <= {ALWAYS, NEVER} and _is_worth_masking(branch):
+        return masks.run_masked(kernel, branch, frames)
+    for taken, members in groups.items():
         group = [frames[member] for member in members]
         stays_converged = kernel.is_converged and (
             taken in (ALWAYS, NEVER) or not kernel.uniformity.branches(branch)
@@ -112,6 +115,11 @@ def _branch(kernel: Kernel, branch: ir.OpView, frames: list[Frame]) -> None:
             results = iter(kernel.builder.choose(taken, types * len(group), *sides))
         for frame in group:
             frame.bind_results(branch, [next(results) for _ in types])
+
+
+def _is_worth_masking(branch: ir.OpView) -> bool:
+    gains = masks.touches_memory(branch) or not any(map(masks.is_costly, blocks(branch)))
+    return gains and masks.is_maskable(branch)
 
 
 @rule("scf.for", "tile.pipeline")
@@ -128,12 +136,10 @@ def _counted_loop(kernel: Kernel, loop: ir.OpView, frames: list[Frame]) -> None:
             range(0, distance.constant, step.constant) if distance.is_constant and step.is_constant else None
         )
         if offsets is not None and _should_unroll(kernel, loop, len(offsets), len(group)):
-            together = max(_BATCH // len(group), 16) if _are_independent(kernel, loop) else 1
+            recurrence, together = Recurrence(kernel, loop), max(_BATCH // len(group), 16)
             for first in range(0, len(offsets), together):
                 batch = offsets[first : first + together]
-                kernel.run(
-                    body(loop), [frame.child({argument: start + each}) for frame in group for each in batch]
-                )
+                recurrence.run([[frame.child({argument: start + each}) for frame in group] for each in batch])
         else:
             with kernel.converged(kernel.is_converged and not kernel.uniformity.branches(loop)):
                 _roll(kernel, loop, group, start, stop, step)
@@ -198,7 +204,7 @@ def _indexes_registers(loop: ir.OpView) -> bool:
     in_registers = [access for access in accesses(loop) if access.scope in (FRAGMENT, LOCAL)]
     places = [a.view for a in in_registers if a.op.name in (*ELEMENT_OPS, *WARP_OPS)]
     places += (index for a in in_registers if a.op.name in ELEMENT_OPS for index in a.op.indices)
-    return body(loop).arguments[0] in inputs_of(places, loop)
+    return not inputs_of(places, loop).isdisjoint(body(loop).arguments)
 
 
 def _is_a_step_of_instructions(loop: ir.OpView) -> bool:
@@ -206,31 +212,6 @@ def _is_a_step_of_instructions(loop: ir.OpView) -> bool:
     ops = walk(loop)
     has_instructions = any(op.name in ("tile.async_copy", *WARP_OPS) for op in ops)
     return has_instructions and not any(is_collective(op) or is_ordered(op) for op in ops)
-
-
-def _are_independent(kernel: Kernel, loop: ir.OpView) -> bool:
-    """Whether a serial loop's iterations may run in any order, since each writes its own elements."""
-    if any(is_collective(op) or is_ordered(op) for op in walk(loop)):
-        return False
-    inside = [access for access in accesses(loop) if not is_defined_in(access.base, loop)]
-    if not all(access.op.name in ELEMENT_OPS for access in inside):
-        return False
-    variable = kernel.indices.variable(body(loop).arguments[0])
-
-    def separates(coordinate: Index) -> bool:
-        others = [each for each in coordinate.variables if each not in (variable, kernel.indices.thread)]
-        return bool(coordinate.coefficient(variable)) and not any(
-            is_defined_in(each.source, loop) for each in others
-        )
-
-    for write in (access for access in inside if access.writes):
-        location = locate_element(write.op, kernel.indices)
-        aliases = (
-            locate_element(other.op, kernel.indices) for other in inside if other.may_alias(write.base)
-        )
-        if not any(map(separates, location.coordinates)) or any(other != location for other in aliases):
-            return False
-    return True
 
 
 @rule("scf.while")

@@ -4,24 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, llvm
 from tilec.analysis.accesses import is_plain_addition, sync_scope
 from tilec.analysis.moves import Move, move_into
-from tilec.analysis.views import VIEWS, Location, locate_element
+from tilec.analysis.views import VIEWS, Location, base_of, locate_element
 from tilec.dtypes import dtype
 from tilec.errors import UnsupportedError
-from tilec.ir.buffers import EVICTION, FRAGMENT, LOCAL, enum_case, scope_of
+from tilec.ir.buffers import EVICTION, FRAGMENT, GLOBAL, LOCAL, enum_case, scope_of, shape_of
 from tilec.ir.context import source_line
 from tilec.ir.scalars import accumulate, is_narrow_float, is_unsigned
 from tilec.ir.walk import body, enclosing, statements, users, walk
-from tilec.layout.index import ALWAYS, Guard, Index, guard
+from tilec.layout.index import ALWAYS, Guard, Index, Variable, guard, within
 from tilec.passes.expand import vectors
 from tilec.passes.expand.control import COPY_NUMBER
-from tilec.passes.expand.kernel import Frame, Kernel, lowered_type, rule
+from tilec.passes.expand.covering import Element, cover, elements_of
+from tilec.passes.expand.kernel import Frame, Kernel, group_by, lowered_type, rule
 from tilec.passes.expand.memory import Memory, address_of
 from tilec.passes.expand.registers import Registers, from_storage, storage_type, to_storage
 
@@ -89,46 +90,69 @@ def _padding(kernel: Kernel, location: Location, element: ir.Type) -> ir.Value:
     )
 
 
-def _unclipped_if_possible(
-    memory: Memory,
-    frames: Sequence[Frame],
-    access: Callable[[Memory], list[ir.Value] | None],
-    types: Sequence[ir.Type] = (),
-) -> list[ir.Value]:
-    """Emits `access`. If a clip would cut its vectors short, threads that it does not affect keep theirs."""
-
-    def count_runs(memory: Memory) -> int:
-        return sum(map(len, vectors.find_runs(memory, frames, ALWAYS).values()))
-
-    if clips := memory.location.clips:
-        unclipped = Memory.at(memory.kernel, replace(memory.location, clips=ALWAYS), memory.type)
-        if count_runs(unclipped) < count_runs(memory):
-            is_inside = guard(bound for frame in frames for bound in frame.guard(clips))
-            sides = (lambda: access(unclipped) or []), (lambda: access(memory) or [])
-            with memory.kernel.converged(False):
-                return [*memory.kernel.builder.choose(is_inside, types, *sides)]
-    return access(memory) or []
-
-
 def load_elements(
-    kernel: Kernel, location: Location, element: ir.Type, frames: Sequence[Frame], condition: Guard = ALWAYS
+    kernel: Kernel,
+    location: Location,
+    element: ir.Type,
+    frames: Sequence[Frame],
+    condition: Guard = ALWAYS,
+    may_speculate: bool = False,
 ) -> list[ir.Value]:
     """Each frame's element at `location`, or zero where `condition` fails."""
     builder, type = kernel.builder, storage_type(element)
     if scope_of(location.base) not in (FRAGMENT, LOCAL):
-        padding = _padding(kernel, location, element)
-        values = _unclipped_if_possible(
-            Memory.at(kernel, location, type),
-            frames,
-            lambda memory: vectors.load(memory, frames, condition, padding),
-            [type] * len(frames),
-        )
+        memory, padding = Memory.at(kernel, location, type), _padding(kernel, location, element)
+        values = vectors.load(memory, frames, condition, padding, may_speculate)
     else:
-        values = Registers(kernel, location, type).load_all(frames)
+        values = _load_registers(kernel, location, type, frames)
         for number, frame in enumerate(frames):
             if when := frame.guard(condition):
                 values[number] = builder.select(builder.test(when), values[number], 0)
     return [from_storage(builder, value, element) for value in values]
+
+
+def _load_registers(
+    kernel: Kernel, location: Location, type: ir.Type, frames: Sequence[Frame]
+) -> list[ir.Value]:
+    """Frames that read one register get one value, so that what they derive from it is known to be equal."""
+    place = (*location.coordinates, location.bit)
+    groups = group_by((frame.value(location.base), *map(frame.index, place)) for frame in frames).values()
+    readers, registers = [frames[members[0]] for members in groups], Registers(kernel, location, type)
+    if any(limits := [_range_if_masked(kernel, location, frame) for frame in readers]):
+        zero = [kernel.builder.constant(0, type)]
+        loaded = [
+            kernel.builder.choose(limit, [type], functools.partial(registers.load_all, [frame]), zero.copy)[0]
+            for frame, limit in zip(readers, limits, strict=True)
+        ]
+    else:
+        loaded = registers.load_all(readers)
+    values = {number: value for members, value in zip(groups, loaded, strict=True) for number in members}
+    return [values[number] for number in range(len(frames))]
+
+
+def _range_if_masked(kernel: Kernel, location: Location, frame: Frame) -> Guard:
+    """The condition that an index into a local buffer is in range, which only a mask may have ensured."""
+    if not kernel.arms or scope_of(location.base) != LOCAL:
+        return ALWAYS
+    return within([*map(frame.index, location.coordinates)], shape_of(location.base))
+
+
+def _store_registers(
+    kernel: Kernel, location: Location, type: ir.Type, frames: Sequence[Frame], values: Sequence[ir.Value]
+) -> None:
+    """Where its mask fails, a frame puts the old value back."""
+    builder, registers = kernel.builder, Registers(kernel, location, type)
+    if not any(frame.mask for frame in frames):
+        return registers.store_all(frames, values)
+    places = [(frame.value(location.base), registers.number(frame)) for frame in frames]
+    are_distinct = len(set(places)) == len(frames) and all(number.is_constant for _, number in places)
+    if are_distinct and not any(_range_if_masked(kernel, location, frame) for frame in frames):
+        choices = zip(frames, values, registers.load_all(frames), strict=True)
+        chosen = [builder.select(builder.test(frame.mask), new, old) for frame, new, old in choices]
+        return registers.store_all(frames, chosen)
+    for frame, value in zip(frames, values, strict=True):
+        with builder.when(frame.mask):
+            registers.store_all([frame], [value])
 
 
 def first_copy_only(op: ir.OpView) -> Guard:
@@ -153,38 +177,58 @@ def _asynchronous_move(op: ir.OpView) -> Move | None:
     return move if move and op in (store, move.load) else None
 
 
+def _as_one_access(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> tuple[Location, list[Frame]]:
+    """A location, and a frame for each pair of an op that is `bundled_with` this one and one of `frames`."""
+    if (bundle := kernel.bundles.get(op)) is None:
+        return locate_element(op, kernel.indices), frames
+    *row, column = bundle.location.coordinates
+    shift = Variable("shift", min(bundle.shifts), max(bundle.shifts))
+    location = replace(bundle.location, coordinates=(*row, column + Index.of(shift)))
+    return location, [frame.child({shift.source: Index(each)}) for each in bundle.shifts for frame in frames]
+
+
+def _may_speculate(kernel: Kernel, load: ir.OpView) -> bool:
+    """Whether a masked load may read more than it needs, wherever that is known to be in range."""
+    if not kernel.arms or (scope := scope_of(load.buffer)) in (FRAGMENT, LOCAL):
+        return False
+    has_range = (
+        kernel.settings.options.bounds_checks if scope == GLOBAL else not base_of(load.buffer).owner.sizes
+    )
+    return has_range and all(map(kernel.speculation.is_free_of_races, kernel.bundled_with(load)))
+
+
 @rule("tile.load")
 def _load(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
-    location, element = locate_element(op, kernel.indices), op.buffer.type.element_type
+    element = op.buffer.type.element_type
     if _asynchronous_move(op):
         # The store does the work. A placeholder serves any choice that lies between the two.
         _bind_each(op, frames, [kernel.builder.constant(0, lowered_type(element))] * len(frames))
     elif "order" in op.attributes:
         _bind_each(op, frames, [_access_atomically(kernel, op, frame) for frame in frames])
     else:
+        location, readers = _as_one_access(kernel, op, frames)
         with _hinted(op):
-            _bind_each(op, frames, load_elements(kernel, location, element, frames))
+            values = load_elements(kernel, location, element, readers, ALWAYS, _may_speculate(kernel, op))
+        for number, load in enumerate(kernel.bundled_with(op)):
+            _bind_each(load, frames, values[number * len(frames) :][: len(frames)])
 
 
 @rule("tile.store")
 def _store(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
-    location, type = locate_element(op, kernel.indices), storage_type(op.buffer.type.element_type)
+    (location, writers), type = _as_one_access(kernel, op, frames), storage_type(op.buffer.type.element_type)
     if move := _asynchronous_move(op):
         _move(kernel, move, Memory.at(kernel, location, type), frames)
     elif "order" in op.attributes:
         for frame in frames:
             _access_atomically(kernel, op, frame)
     else:
-        values = [to_storage(kernel.builder, frame.value(op.value)) for frame in frames]
+        stored = [frame.value(store.value) for store in kernel.bundled_with(op) for frame in frames]
+        values = [to_storage(kernel.builder, value) for value in stored]
         if scope_of(location.base) in (FRAGMENT, LOCAL):
-            Registers(kernel, location, type).store_all(frames, values)
+            _store_registers(kernel, location, type, frames, values)
         else:
             with _hinted(op):
-                _unclipped_if_possible(
-                    Memory.at(kernel, location, type),
-                    frames,
-                    lambda memory: vectors.store(memory, frames, values, first_copy_only(op)),
-                )
+                vectors.store(Memory.at(kernel, location, type), writers, values, first_copy_only(op))
 
 
 @contextlib.contextmanager
@@ -215,21 +259,32 @@ def _move(kernel: Kernel, move: Move, target: Memory, frames: list[Frame]) -> No
                 location, element = locate_element(op, kernel.indices), op.buffer.type.element_type
                 _bind_each(op, frames, load_elements(kernel, location, element, frames, condition))
 
-    def move_from(source: Memory) -> None:
-        if rest := start_moves(source, target, frames, condition):
-            zero = kernel.builder.constant(0, target.type)
-            vectors.store(target, rest, vectors.load(source, rest, condition, zero), ALWAYS)
+    def move_each(elements: Sequence[Element]) -> None:
+        if rest := _start_moves(source, target, frames, elements):
+            values = vectors.load_each(source, rest, kernel.builder.constant(0, target.type))
+            places = elements_of(target, [frames[each.number] for each in rest], ALWAYS)
+            vectors.store_each(target, places, [values[each.number] for each in rest])
 
-    _unclipped_if_possible(source, frames, move_from)
+    vectors.keeping_runs(source, elements_of(source, frames, condition), move_each)
 
 
 def start_moves(source: Memory, target: Memory, frames: list[Frame], condition: Guard) -> list[Frame]:
     """Starts the asynchronous copies that provably fit, and returns the frames whose elements are left."""
-    offsets, array = [target.offset(frame) for frame in frames], target.array(frames[0])
+    left = _start_moves(source, target, frames, elements_of(source, frames, condition))
+    return [frames[each.number] for each in left]
+
+
+def _start_moves(
+    source: Memory, target: Memory, frames: list[Frame], elements: Sequence[Element]
+) -> list[Element]:
+    offsets, array = (
+        {each.number: target.offset(frames[each.number]) for each in elements},
+        target.array(frames[0]),
+    )
     per_unit, copy_async = target.unit.width // target.type.width, target.kernel.instructions.copy_async
 
-    left: list[int] = []
-    for when, runs in vectors.find_runs(source, frames, condition).items():
+    left: set[int] = set()
+    for when, runs in cover(source, elements).items():
         for run in runs:
             start, count = offsets[run.members[0][0]], len(run.members)
             is_contiguous = [[offsets[each] for each in members] for members in run.members] == [
@@ -237,8 +292,8 @@ def start_moves(source: Memory, target: Memory, frames: list[Frame], condition: 
             ]
             arguments = (run.array, run.offset // per_unit, array, start // per_unit, count // per_unit, when)
             if not (is_contiguous and start.is_multiple_of(count) and copy_async(*arguments)):
-                left += (each for members in run.members for each in members)
-    return [frames[each] for each in left]
+                left.update(run.numbers)
+    return [each for each in elements if each.number in left]
 
 
 @rule("tile.atomic")
@@ -268,7 +323,7 @@ def _add_runs(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
     builder, element = kernel.builder, op.buffer.type.element_type
     memory = Memory.at(kernel, locate_element(op, kernel.indices), element)
     values, lanes = [frame.value(op.value) for frame in frames], kernel.settings.target.atomic_lanes(element)
-    for when, runs in vectors.find_runs(memory, frames, first_copy_only(op), lanes).items():
+    for when, runs in cover(memory, elements_of(memory, frames, first_copy_only(op)), lanes).items():
         with builder.when(when):
             for run in runs:
                 sums = [
@@ -328,12 +383,13 @@ def _access_atomically(kernel: Kernel, op: ir.OpView, frame: Frame) -> ir.Value:
         else:
             orders = [relaxed.pop("ordering")] * 2
             swap = llvm.AtomicCmpXchgOp(address, expected, value, *orders, **relaxed)
-            old = llvm.extractvalue(value.type, swap.result, [0])
+            old = llvm.extractvalue(expected.type, swap.result, [0])
         if order not in ("relaxed", "release"):
             llvm.FenceOp(llvm.AtomicOrdering.acq_rel, syncscope=options["syncscope"])
         return [old]
 
     when = frame.guard(memory.bounds + (ALWAYS if op.name == "tile.load" else first_copy_only(op)))
+    when = guard(when + frame.mask)
     return from_storage(builder, builder.choose(when, [memory.type], access, lambda: [padding])[0], element)
 
 

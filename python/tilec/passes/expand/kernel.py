@@ -6,17 +6,19 @@ import contextlib
 import functools
 import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from tilec import limits
 from tilec._mlir import ir, native
 from tilec.analysis.indices import Indices
+from tilec.analysis.neighbours import Bundle, bundles_in
+from tilec.analysis.speculation import Speculation
 from tilec.analysis.uniformity import Uniformity
 from tilec.errors import InternalError
 from tilec.ir.context import source_line
 from tilec.ir.scalars import constant_value, convert, is_narrow_float, signless
 from tilec.ir.walk import body, is_defined_in, producer, statements, thread_count, threads_of
-from tilec.layout.index import Guard, Index, Variable, guard
+from tilec.layout.index import ALWAYS, Guard, Index, Variable, guard
 from tilec.passes.expand.builder import Builder, integer_type
 from tilec.passes.settings import Settings
 
@@ -83,6 +85,13 @@ def group_by(keys: Iterable[_Key]) -> dict[_Key, list[int]]:
     return groups
 
 
+class Arm(NamedTuple):
+    """The side of a branch that runs where `condition` is `outcome`."""
+
+    condition: Guard
+    outcome: bool
+
+
 class Kernel:
     def __init__(
         self,
@@ -105,7 +114,11 @@ class Kernel:
         self.parameters: dict[ir.Value, ir.Value] = {}
         #: Whether every thread of the block is known to run the code now being emitted, in step.
         self.is_converged = False
+        #: The arms that are now being expanded under a mask, and not in a branch.
+        self.arms: tuple[Arm, ...] = ()
+        self.bundles: dict[ir.OpView, Bundle] = {}
         self.ops_expanded = 0
+        self._statements: dict[ir.Block, list[ir.OpView]] = {}
 
         self.thread_id = self.instructions.thread_id()
         self.thread = self.builder.variable(self.thread_id, 0, self.threads - 1)
@@ -120,6 +133,10 @@ class Kernel:
     def uniformity(self) -> Uniformity:
         return Uniformity(self.op)
 
+    @functools.cached_property
+    def speculation(self) -> Speculation:
+        return Speculation(self.op, self.indices, self.uniformity)
+
     def parameter(self, value: ir.Value, type: ir.Type | None = None) -> ir.Value:
         if value not in self.parameters:
             if type is None and str(value.type) == "!tile.ptr":
@@ -132,6 +149,12 @@ class Kernel:
         outer, self.is_converged = self.is_converged, is_converged
         yield
         self.is_converged = outer
+
+    @contextlib.contextmanager
+    def masked(self, arms: Iterable[Arm]) -> Iterator[None]:
+        outer, self.arms = self.arms, (*self.arms, *arms)
+        yield
+        self.arms = outer
 
     @contextlib.contextmanager
     def within_group(self, group: ir.OpView) -> Iterator[None]:
@@ -151,8 +174,21 @@ class Kernel:
         yield
         self.group, self.threads, self.thread = outer
 
+    def statements(self, block: ir.Block) -> list[ir.OpView]:
+        """Those of `block`, in which the leader of each bundle of accesses stands for the others."""
+        if block not in self._statements:
+            bundles = [] if "async" in block.owner.attributes else bundles_in(block, self.indices)
+            self.bundles.update((bundle.leader, bundle) for bundle in bundles)
+            followers = {op for bundle in bundles for op in bundle.ops if op != bundle.leader}
+            self._statements[block] = [op for op in statements(block) if op not in followers]
+        return self._statements[block]
+
+    def bundled_with(self, op: ir.OpView) -> list[ir.OpView]:
+        """The ops that `op` stands for among the `statements`."""
+        return self.bundles[op].ops if op in self.bundles else [op]
+
     def run(self, block: ir.Block, frames: list[Frame]) -> None:
-        for op in statements(block):
+        for op in self.statements(block):
             self.run_op(op, frames)
 
     def run_op(self, op: ir.OpView, frames: list[Frame]) -> None:
@@ -221,6 +257,22 @@ class Frame:
 
     def guard(self, condition: Guard) -> Guard:
         return guard(map(self.index, condition)) if condition else condition
+
+    def takes(self, arm: Arm) -> Guard:
+        """The condition under which this iteration runs `arm`, if it comes to the branch."""
+        builder = self.kernel.builder
+
+        def emit() -> Guard:
+            holds = self.guard(arm.condition)
+            return holds if arm.outcome else builder.negate(holds)
+
+        return builder.once((self, arm), emit)
+
+    @property
+    def mask(self) -> Guard:
+        """The condition under which the op that is being expanded has an effect in this iteration."""
+        arms = self.kernel.arms
+        return guard(bound for arm in arms for bound in self.takes(arm)) if arms else ALWAYS
 
     def _translate(self, variable: Variable) -> Index:
         found = self._find(variable.source)

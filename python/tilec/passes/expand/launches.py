@@ -49,7 +49,12 @@ def each_part(kernel: ir.OpView) -> Iterator[Part]:
             step = i32(_MOST_BLOCKS - _MOST_BLOCKS % (kernel.cluster[dim] if kernel.cluster else 1))
             # An empty or negative grid still gets to the launch, which skips the one and refuses the other.
             count = arith.addi(arith.divsi(arith.subi(arith.maxsi(size, i32(1)), i32(1)), step), i32(1))
-            start = arith.muli(loops.enter_context(build.serial(i32(0), count)).induction_variable, step)
+            loop = loops.enter_context(build.serial(i32(0), count))
+            if not part.starts:
+                kernel.move_before(
+                    loop
+                )  # What the host computes for it, such as tensor maps, goes before it.
+            start = arith.muli(loop.induction_variable, step)
             part.starts[dim], part.grid[dim] = start, arith.minsi(arith.subi(size, start), step)
         yield part
 

@@ -4,72 +4,87 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import llvm, memref, vector
 from tilec.analysis.views import accessors
+from tilec.ir.buffers import shape_of
 from tilec.ir.scalars import is_zero
-from tilec.layout.index import NEVER, Guard, Index, Variable, guard, variables_of
-from tilec.layout.shared import CHUNK_BYTES
+from tilec.layout.index import ALWAYS, NEVER, Guard, Index, Variable, variables_of, within
 from tilec.passes.expand.builder import Builder, integer_type
+from tilec.passes.expand.covering import Element, Run, cover, cover_regardless, elements_of, find_ragged
 from tilec.passes.expand.instructions import MaskedAccess
-from tilec.passes.expand.kernel import Frame, group_by
+from tilec.passes.expand.kernel import Frame
 from tilec.passes.expand.memory import GlobalMemory, Memory, SharedMemory, address_of
 
 
-class Run(NamedTuple):
-    """Adjacent elements from an aligned offset. `members[i]` lists the frames that want the `i`th."""
-
-    array: ir.Value
-    offset: Index
-    members: list[list[int]]
-
-
-def find_runs(
-    memory: Memory, frames: Sequence[Frame], condition: Guard, longest: int = 8 * CHUNK_BYTES
-) -> dict[Guard, list[Run]]:
-    """Covers the frames' elements with runs whose length is a power of two, grouped by when they apply."""
-    guards = [frame.guard(guard(memory.bounds + condition)) for frame in frames]
-    offsets = [memory.offset(frame) for frame in frames]
-    arrays = [memory.array(frame) for frame in frames]
-    widest = max(min(CHUNK_BYTES, memory.alignment_bytes) * 8 // memory.type.width, 1)
-    runs: dict[Guard, list[Run]] = {}
-    keys = zip(guards, arrays, (offset.varying for offset in offsets), strict=True)
-    for (when, array, varying), members in group_by(keys).items():
-        wanted: dict[int, list[int]] = {}
-        for member in members:
-            wanted.setdefault(offsets[member].constant, []).append(member)
-        for first in sorted(wanted):
-            if first in wanted:
-                length, start = min(widest, longest), varying + first
-                while not (start.is_multiple_of(length) and all(first + n in wanted for n in range(length))):
-                    length //= 2
-                runs.setdefault(when, []).append(
-                    Run(array, start, [wanted.pop(first + n) for n in range(length)])
-                )
-    return runs
-
-
-def load(memory: Memory, frames: Sequence[Frame], condition: Guard, otherwise: ir.Value) -> list[ir.Value]:
-    """A frame gets `otherwise` if its element is out of range or `condition` fails."""
+def load(
+    memory: Memory,
+    frames: Sequence[Frame],
+    condition: Guard,
+    otherwise: ir.Value,
+    may_speculate: bool = False,
+) -> list[ir.Value]:
+    """A frame gets `otherwise` if its element is out of range or `condition` fails; if masked, anything."""
     kernel = memory.kernel
-    if isinstance(memory, SharedMemory) and (elements := _for_whole_warps(memory, frames, condition)):
+    masks = _masks_of_loads(memory, frames, may_speculate) if kernel.arms else [ALWAYS] * len(frames)
+    if isinstance(memory, SharedMemory) and (points := _for_whole_warps(memory, frames, condition, masks)):
         addressing = functools.partial(memory.offset_of, frames[0])
-        if plan := kernel.instructions.load_matrices(memory.array(frames[0]), addressing, elements):
+        if plan := kernel.instructions.load_matrices(memory.array(frames[0]), addressing, points):
             with _ordered_within_warp(memory):
                 return plan()
 
+    others, groups = find_ragged(memory, elements_of(memory, frames, condition, masks))
+    values = load_each(memory, others, otherwise)
+    for ragged in groups:
+        packed = kernel.builder.choose(
+            ragged.is_even,
+            [_packed_type(memory, run) for run in ragged.runs],
+            *(functools.partial(_load_as, ragged.runs, memory, each, otherwise) for each in ragged.versions),
+        )
+        for run, value in zip(ragged.runs, packed, strict=True):
+            values |= _hand_out(run, unpack(kernel.builder, value, memory.type, len(run.members)))
+    return [values[number] for number in range(len(frames))]
+
+
+def _masks_of_loads(memory: Memory, frames: Sequence[Frame], may_speculate: bool) -> list[Guard]:
+    """One frame's need is enough to load an element; or its whole run, if `may_speculate`.
+
+    A run lies within one page, so that much is safe even in a tensor whose author overstated its size.
+    """
+    if may_speculate and isinstance(memory, SharedMemory):
+        return [within(memory.coordinates(frame), shape_of(memory.location.base)) for frame in frames]
+    masks = [frame.mask for frame in frames]
+    for run in cover_regardless(memory, elements_of(memory, frames, ALWAYS, masks)):
+        for numbers in [run.numbers] if may_speculate else run.members:
+            is_needed = memory.kernel.builder.any_of(masks[number] for number in numbers)
+            for number in numbers:
+                masks[number] = is_needed
+    return masks
+
+
+def load_each(memory: Memory, elements: Sequence[Element], otherwise: ir.Value) -> dict[int, ir.Value]:
+    """The elements' values, by their numbers."""
     values: dict[int, ir.Value] = {}
-    for when, runs in find_runs(memory, frames, condition).items():
-        for run, elements_of_run in zip(runs, load_runs(memory, runs, when, otherwise), strict=True):
-            for members, value in zip(run.members, elements_of_run, strict=True):
-                values.update(dict.fromkeys(members, value))
-    return [values[member] for member in range(len(frames))]
+    for when, runs in cover(memory, elements).items():
+        for run, loaded in zip(runs, _load_runs(memory, runs, when, otherwise), strict=True):
+            values |= _hand_out(run, loaded)
+    return values
 
 
-def load_runs(memory: Memory, runs: Sequence[Run], when: Guard, otherwise: ir.Value) -> list[list[ir.Value]]:
+def _hand_out(run: Run, values: Sequence[ir.Value]) -> dict[int, ir.Value]:
+    return {number: value for members, value in zip(run.members, values, strict=True) for number in members}
+
+
+def _load_as(
+    runs: Sequence[Run], memory: Memory, elements: Sequence[Element], otherwise: ir.Value
+) -> list[ir.Value]:
+    values = load_each(memory, elements, otherwise)
+    return [pack(memory.kernel.builder, [values[members[0]] for members in run.members]) for run in runs]
+
+
+def _load_runs(memory: Memory, runs: Sequence[Run], when: Guard, otherwise: ir.Value) -> list[list[ir.Value]]:
     builder = memory.kernel.builder
     if when == NEVER:
         return [[otherwise] * len(run.members) for run in runs]
@@ -88,21 +103,42 @@ def load_runs(memory: Memory, runs: Sequence[Run], when: Guard, otherwise: ir.Va
 
 
 def store(memory: Memory, frames: Sequence[Frame], values: Sequence[ir.Value], condition: Guard) -> None:
-    kernel = memory.kernel
-    if isinstance(memory, SharedMemory) and (elements := _for_whole_warps(memory, frames, condition)):
+    """Writes the elements that are in range, where `condition` and the frame's mask hold, and no others."""
+    kernel, masks = memory.kernel, [frame.mask for frame in frames]
+    if isinstance(memory, SharedMemory) and (points := _for_whole_warps(memory, frames, condition, masks)):
         addressing = functools.partial(memory.offset_of, frames[0])
-        if plan := kernel.instructions.store_matrices(memory.array(frames[0]), addressing, elements):
+        if plan := kernel.instructions.store_matrices(memory.array(frames[0]), addressing, points):
             with _ordered_within_warp(memory):
                 return plan(values)
-    for when, runs in find_runs(memory, frames, condition).items():
+    elements = elements_of(memory, frames, condition, masks)
+    keeping_runs(memory, elements, lambda some: store_each(memory, some, values))
+
+
+def keeping_runs(
+    memory: Memory, elements: Sequence[Element], access: Callable[[Sequence[Element]], None]
+) -> None:
+    """Emits `access` for all the elements. Threads whose guards cut no run short keep their vectors."""
+    others, groups = find_ragged(memory, elements)
+    access(others)
+    for ragged in groups:
+        sides = (lambda each=each: access(each) or [] for each in ragged.versions)
+        memory.kernel.builder.choose(ragged.is_even, [], *sides)
+
+
+def store_each(
+    memory: Memory, elements: Sequence[Element], values: Sequence[ir.Value] | Mapping[int, ir.Value]
+) -> None:
+    """`values` has an entry at the number of each element."""
+    builder = memory.kernel.builder
+    for when, runs in cover(memory, elements).items():
         if when == NEVER:
             continue
         stored = [[values[members[-1]] for members in run.members] for run in runs]
         if accesses := _masked_accesses(memory, runs, when):
             for access, elements_of_run in zip(accesses, stored, strict=True):
-                access.store(pack(kernel.builder, elements_of_run))
+                access.store(pack(builder, elements_of_run))
         else:
-            with kernel.builder.when(when):
+            with builder.when(when):
                 for run, elements_of_run in zip(runs, stored, strict=True):
                     store_run(memory, run, elements_of_run)
 
@@ -126,7 +162,7 @@ def _packed_type(memory: Memory, run: Run) -> ir.Type:
 
 
 def _for_whole_warps(
-    memory: SharedMemory, frames: Sequence[Frame], condition: Guard
+    memory: SharedMemory, frames: Sequence[Frame], condition: Guard, masks: Sequence[Guard]
 ) -> list[tuple[Index, ...]]:
     """The frames' coordinates if one lane can compute another's from the thread number; else nothing."""
     kernel, location = memory.kernel, memory.location
@@ -136,7 +172,7 @@ def _for_whole_warps(
     others = (each.source for each in variables_of(location.coordinates) if not _is_parallel(each))
     if any(isinstance(source, ir.Value) and kernel.uniformity.varies(source) for source in others):
         return []
-    if any(frame.guard(condition) for frame in frames):
+    if any(masks) or any(frame.guard(condition) for frame in frames):
         return []
     return [memory.coordinates(frame) for frame in frames]
 

@@ -79,11 +79,13 @@ func.func @one_guard_for_a_whole_run(%n: i32 {tile.multiple = 4}, %a_ptr: !tile.
 }
 
 // CHECK-LABEL: llvm.func @tensor_ends_within_a_run_kernel
-// CHECK: %[[INSIDE:.*]] = arith.cmpi sle, %{{.*}}, %c125_i32
-// CHECK-NEXT: scf.if %[[INSIDE]]
+// CHECK: scf.if
+// CHECK: scf.if
+// CHECK: vector.store {{.*}} vector<4xf32>
+// CHECK: } else {
+// CHECK: scf.if
 // CHECK: vector.store {{.*}} vector<2xf32>
-// CHECK: %[[INSIDE:.*]] = arith.cmpi sle, %{{.*}}, %c124_i32
-// CHECK-NEXT: scf.if %[[INSIDE]]
+// CHECK: scf.if
 // CHECK: vector.store {{.*}} vector<2xf32>
 func.func @tensor_ends_within_a_run(%a_ptr: !tile.ptr {tile.multiple = 16}) {
   %c1 = arith.constant 1 : i32

@@ -1,0 +1,47 @@
+"""Which loads may read elements that the program, because of a branch, does not.
+
+The values are thrown away, so a GPU would not mind a race on them. But the compiler's code should have none,
+and the sanitizer holds it to that.
+"""
+
+from __future__ import annotations
+
+import functools
+
+from tilec._mlir import ir
+from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses, is_written
+from tilec.analysis.hazards import Hazards, overlap
+from tilec.analysis.indices import Indices
+from tilec.analysis.uniformity import Uniformity
+from tilec.analysis.views import locate_element
+from tilec.ir.buffers import GLOBAL, SHARED
+from tilec.ir.walk import body, enclosing, is_inside, statements, threads_of
+
+
+class Speculation:
+    def __init__(self, kernel: ir.OpView, indices: Indices, uniformity: Uniformity) -> None:
+        self._indices, self._hazards = indices, Hazards(kernel, uniformity)
+        self._writes = [a for a in accesses(kernel) if a.writes and a.scope in (GLOBAL, SHARED)]
+        self.is_free_of_races = functools.cache(self._is_free_of_races)
+
+    def _is_free_of_races(self, load: ir.OpView) -> bool:
+        """Whether `load` could run in all the iterations of its loop, wherever its element is in range."""
+        (read,), loop = accesses(load), enclosing(load, "tile.parallel")
+        if loop is not None and any(self._has_same_element(op, load) for op in statements(body(loop))):
+            return True
+        if read.scope == GLOBAL:
+            return not is_written(read.base, self._writes)
+        writes = (write for write in self._writes if overlap(read, write))
+        return loop is not None and all(self._is_ordered_anyway(read, write, loop) for write in writes)
+
+    def _has_same_element(self, op: ir.OpView, load: ir.OpView) -> bool:
+        return op.name in ELEMENT_OPS and locate_element(op, self._indices) == locate_element(
+            load, self._indices
+        )
+
+    def _is_ordered_anyway(self, read: Access, write: Access, loop: ir.OpView) -> bool:
+        """Whether the two have a barrier between them, even though the read is under a condition."""
+        if is_inside(write.op, loop):
+            return False
+        is_by_others = threads_of(write.op) != threads_of(loop)
+        return write.op.name not in ELEMENT_OPS or (not is_by_others and self._hazards.between(read, write))

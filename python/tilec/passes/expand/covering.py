@@ -1,0 +1,131 @@
+"""Covers the elements that frames want from memory with runs, each of which one instruction can move."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from tilec._mlir import ir
+from tilec.layout.index import ALWAYS, NEVER, Guard, Index, guard
+from tilec.layout.shared import CHUNK_BYTES
+from tilec.passes.expand.kernel import Frame, group_by
+from tilec.passes.expand.memory import Memory
+
+#: A mask may cut a run in most warps, which then take both paths. Only longer runs repay that.
+_SHORTEST_MASKED_RUN = 4
+
+
+class Element(NamedTuple):
+    """What the frame of that `number` accesses, `when` it does."""
+
+    number: int
+    array: ir.Value
+    offset: Index
+    when: Guard
+
+
+class Run(NamedTuple):
+    """Adjacent elements from an aligned offset. `members[i]` lists the frames that want the `i`th."""
+
+    array: ir.Value
+    offset: Index
+    members: list[list[int]]
+
+    @property
+    def numbers(self) -> list[int]:
+        return [number for members in self.members for number in members]
+
+
+class Ragged(NamedTuple):
+    """Runs whose elements have different guards, as at the end of a row.
+
+    Where `is_even`, the guards of each run all pass or all fail, and `whole` can stand for `apart`.
+    """
+
+    runs: list[Run]
+    is_even: Guard
+    whole: list[Element]
+    apart: list[Element]
+
+    @property
+    def versions(self) -> tuple[list[Element], list[Element]]:
+        return self.whole, self.apart
+
+
+def elements_of(
+    memory: Memory, frames: Sequence[Frame], condition: Guard, masks: Sequence[Guard] | None = None
+) -> list[Element]:
+    """Each is accessed if it is in range, and `condition` and its mask, by default its frame's, hold."""
+    condition = guard(memory.bounds + condition)
+    masks = [frame.mask for frame in frames] if masks is None else masks
+    guards = [frame.guard(condition) for frame in frames]
+    offsets = [memory.offset(frame) for frame in frames]
+    return [
+        Element(number, memory.array(frame), offset, guard(when + mask) if mask else when)
+        for number, (frame, offset, when, mask) in enumerate(zip(frames, offsets, guards, masks, strict=True))
+    ]
+
+
+def cover(
+    memory: Memory, elements: Sequence[Element], longest: int = 8 * CHUNK_BYTES
+) -> dict[Guard, list[Run]]:
+    """Runs whose length is a power of two, grouped by when they apply."""
+    widest = max(min(CHUNK_BYTES, memory.alignment_bytes) * 8 // memory.type.width, 1)
+    runs: dict[Guard, list[Run]] = {}
+    keys = ((each.when, each.array, each.offset.varying) for each in elements)
+    for (when, array, varying), positions in group_by(keys).items():
+        wanted: dict[int, list[int]] = {}
+        for each in (elements[position] for position in positions):
+            wanted.setdefault(each.offset.constant, []).append(each.number)
+        for first in sorted(wanted):
+            if first in wanted:
+                length, start = min(widest, longest), varying + first
+                while not (start.is_multiple_of(length) and all(first + n in wanted for n in range(length))):
+                    length //= 2
+                runs.setdefault(when, []).append(
+                    Run(array, start, [wanted.pop(first + n) for n in range(length)])
+                )
+    return runs
+
+
+def cover_regardless(memory: Memory, elements: Iterable[Element]) -> list[Run]:
+    """The runs that there would be if every guard that can pass did."""
+    possible = [each._replace(when=ALWAYS) for each in elements if each.when != NEVER]
+    return cover(memory, possible).get(ALWAYS, [])
+
+
+def find_ragged(memory: Memory, elements: Sequence[Element]) -> tuple[list[Element], list[Ragged]]:
+    """Sets apart the runs that their guards would cut short, in groups that one test decides."""
+    if len({each.when for each in elements}) < 2:
+        return [*elements], []
+    builder, by_number = memory.kernel.builder, {each.number: each for each in elements}
+    groups: dict[frozenset[Index], list[tuple[Run, list[Guard]]]] = {}
+    for run in cover_regardless(memory, elements):
+        guards = [{by_number[number].when for number in members} for members in run.members]
+        if len(guards) >= (_SHORTEST_MASKED_RUN if memory.kernel.arms else 2) and max(map(len, guards)) == 1:
+            own = _differences([when for (when,) in guards])
+            varying = frozenset(bound.varying for when in own for bound in when)
+            # Bounds on both sides of one index seldom leave room for a whole run.
+            if varying and (len(varying) <= 2 < len(own) or not any(-each in varying for each in varying)):
+                groups.setdefault(varying, []).append((run, own))
+
+    found = []
+    for group in groups.values():
+        is_cut = builder.any_of(guard(builder.any_of(own) + builder.negate(_all_of(own))) for _, own in group)
+        ragged = Ragged([run for run, _ in group], builder.negate(is_cut), [], [])
+        for run in ragged.runs:
+            ragged.apart.extend(own := [by_number.pop(number) for number in run.numbers])
+            when = _all_of(each.when for each in own)
+            ragged.whole.extend(each._replace(when=when) for each in own)
+        found.append(ragged)
+    return [*by_number.values()], found
+
+
+def _all_of(guards: Iterable[Guard]) -> Guard:
+    return guard(bound for when in guards for bound in when)
+
+
+def _differences(guards: Sequence[Guard]) -> list[Guard]:
+    """Each guard without the bounds that they all have."""
+    common = set(guards[0]).intersection(*guards)
+    return [tuple(bound for bound in when if bound not in common) for when in guards]

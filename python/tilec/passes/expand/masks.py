@@ -1,0 +1,92 @@
+"""Runs both arms of a branch for all frames together, where they disagree on its condition.
+
+A branch for each frame would split their accesses into single elements, and make each wait for the last.
+Under a mask every frame computes both arms, but accesses only what its own arm does.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from tilec._mlir import ir, native
+from tilec.analysis.accesses import ELEMENT_OPS, accesses, is_ordered
+from tilec.analysis.indices import trip_count
+from tilec.ir.buffers import GLOBAL, LOCAL, SHARED, scope_of
+from tilec.ir.walk import blocks, is_defined_in, terminator, walk
+from tilec.layout.index import ALWAYS, NEVER
+from tilec.passes.expand.kernel import Arm, Frame, Kernel, lowered_type
+
+#: An arm with more ops than this is worth a test of whether any frame takes it.
+_MOST_CHEAP_OPS = 24
+
+
+def is_maskable(branch: ir.OpView) -> bool:
+    """Whether all that the branch holds can be made to have no effect in a frame that does not run it."""
+
+    def can_idle(op: ir.OpView) -> bool:
+        if op.regions:
+            return op.name == "scf.if" or (op.name == "scf.for" and trip_count(op) is not None)
+        if op.name in ELEMENT_OPS:
+            return not is_ordered(op) and (op.name != "tile.atomic" or scope_of(op.buffer) != LOCAL)
+        # A division is defined for any operands here, though MLIR would not move one.
+        return op.name == "tile.alloc" or op.name.startswith("arith.") or native.is_pure(op)
+
+    return all(map(can_idle, walk(branch)))
+
+
+def touches_memory(op: ir.OpView) -> bool:
+    return any(access.scope in (GLOBAL, SHARED) for access in accesses(op))
+
+
+def is_costly(block: ir.Block) -> bool:
+    ops = [inner for op in block.operations for inner in walk(op)]
+    return len(ops) > _MOST_CHEAP_OPS or any(op.name in ("scf.for", "tile.libdevice") for op in ops)
+
+
+def arms_of(kernel: Kernel, branch: ir.OpView) -> list[tuple[Arm, ir.Block]]:
+    condition = kernel.indices.condition(branch.condition)
+    return [(Arm(condition, not number), block) for number, block in enumerate(blocks(branch))]
+
+
+def active(frames: Sequence[Frame]) -> list[Frame]:
+    """Those that may be in the arms that are now being expanded."""
+    return [frame for frame in frames if frame.mask != NEVER]
+
+
+def run_masked(kernel: Kernel, branch: ir.OpView, frames: list[Frame]) -> None:
+    for arm, block in arms_of(kernel, branch):
+        with kernel.masked([arm]):
+            if group := active(frames):
+                (_run_if_needed if is_costly(block) else Kernel.run)(kernel, block, group)
+    choose_results(kernel, branch, frames)
+
+
+def _run_if_needed(kernel: Kernel, block: ir.Block, frames: list[Frame]) -> None:
+    builder, branch = kernel.builder, block.owner
+    yielded = [value for value in terminator(block).operands if is_defined_in(value, branch)]
+    types = [lowered_type(value.type) for value in yielded] * len(frames)
+
+    def run() -> list[ir.Value]:
+        children = [frame.child({}) for frame in frames]
+        kernel.run(block, children)
+        return [child.value(value) for child in children for value in yielded]
+
+    is_needed = builder.any_of([frame.mask for frame in frames])
+    with kernel.converged(kernel.is_converged and is_needed == ALWAYS):
+        results = iter(builder.choose(is_needed, types, run, lambda: [builder.constant(0, t) for t in types]))
+    for frame in frames:
+        for value in yielded:
+            frame.bind(value, next(results))
+
+
+def choose_results(kernel: Kernel, branch: ir.OpView, frames: list[Frame]) -> None:
+    """Binds the branch's results, once its arms have run."""
+    if not branch.results:
+        return
+    builder, arms = kernel.builder, arms_of(kernel, branch)
+    for frame in frames:
+        possible = (terminator(block) for arm, block in arms if frame.takes(arm) != NEVER)
+        sides = [[*map(frame.value, end.operands)] for end in possible]
+        choose = functools.partial(builder.select, builder.test(frame.takes(arms[0][0])))
+        frame.bind_results(branch, map(choose, *sides) if len(sides) > 1 else sides[0])
