@@ -18,6 +18,7 @@ from tilec.frontend.source import error
 from tilec.frontend.tracing.buffers import Buffer, Pointer, Region, as_region, is_place
 from tilec.frontend.tracing.tracer import current
 from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL
+from tilec.language.core.mbarrier_arrays import Barrier
 from tilec.language.core.views import view
 from tilec.layout.index import flatten
 
@@ -64,6 +65,8 @@ def rescale(count: Any, old: dtype, new: dtype) -> Any:
 
 def pointer(operand: Any, what: str, offset: Any = 0) -> Pointer:
     """The element that is `offset` after `operand`, which `what` names in messages."""
+    if isinstance(operand, Barrier):
+        operand = Pointer(operand.array, (operand.index,))
     if not isinstance(operand, Pointer):
         if not is_place(operand):
             raise error(
