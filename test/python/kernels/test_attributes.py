@@ -42,8 +42,19 @@ def incrementing_arrival(barrier):
     T.ptx_arrive_barrier(barrier)
 
 
+def arrival_before_a_store(barrier):
+    T.cp_async_barrier_noinc(barrier)
+    T.alloc_shared((256,), "int32")[T.get_thread_binding()] = 1
+
+
 @pytest.mark.parametrize(
-    ("finish", "copies"), [(T.cp_async_barrier_noinc, 2), (incrementing_arrival, 2), (T.barrier_arrive, 0)]
+    ("finish", "copies"),
+    [
+        (T.cp_async_barrier_noinc, 2),
+        (incrementing_arrival, 2),
+        (arrival_before_a_store, 2),
+        (T.barrier_arrive, 0),
+    ],
 )
 def test_moves_are_asynchronous_only_if_their_author_awaits_them(hopper, finish, copies):
     a, b = integers(50, WIDTH, dtype=torch.float16, limit=99), torch.ones(ROWS, WIDTH, dtype=torch.float16)
@@ -51,6 +62,7 @@ def test_moves_are_asynchronous_only_if_their_author_awaits_them(hopper, finish,
     kernel = hopper(gather(finish), a, rows, b)
     assert_equal(b, a[rows] * (rows % 3 != 0)[:, None])
     assert kernel.asm["ptx"].count("cp.async.cg") == copies
+    assert ("cp.async.wait" in kernel.asm["ptx"]) == (finish is arrival_before_a_store)
     assert ("is not asynchronous" in remarks(kernel)) == (not copies)
 
 

@@ -253,3 +253,32 @@ def test_mistakes(mistake, message):
         def program(A: T.Tensor((512, 128), "float16")):
             with T.Kernel(2, threads=128):
                 mistake(A)
+
+
+@T.macro
+def add_rows(tile, Sums):
+    for i, j in T.grid(8, 32):
+        Sums[8 + i, j] += tile[i, j]
+
+
+def test_assembly_adds_floats_through_a_descriptor(hopper):
+    @T.prim_func
+    def program(A: T.Tensor((8, 32)), Sums: T.Tensor((16, 32))):
+        with T.Kernel(1, threads=32):
+            tile = T.alloc_shared((8, 32), "float32")
+            T.copy(A, tile)
+            T.fence_proxy_async()
+            T.sync_threads()
+            if T.shuffle_elect(0):
+                T.inline_asm(
+                    "cp.reduce.async.bulk.tensor.2d.global.shared::cta.add.bulk_group [$0, {0, 8}], [$1];"
+                    "cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;",
+                    describe(Sums, (8, 32), kind=7),
+                    tile.data,
+                    meaning=lambda *_: add_rows(tile, Sums),
+                )
+
+    a, sums = integers(8, 32, limit=99), integers(16, 32, limit=99)
+    expected = sums + torch.cat([0 * a, a])
+    assert hopper.like_serial_reading(program, a, sums).asm["cubin"]
+    assert_equal(sums, expected)

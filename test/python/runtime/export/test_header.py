@@ -207,6 +207,23 @@ def test_a_product_of_floats_gets_tensor_maps_that_round(tmp_path, monkeypatch, 
     assert [CudaDevice.map_format(None, each)[0] for each in maps] == [tfloat32, uint32]
 
 
+def test_an_authors_tensor_map_has_its_type(tmp_path, monkeypatch, state):
+    rows = T.dynamic("rows")
+
+    @T.prim_func
+    def program(A: T.Tensor((rows, 64), "bfloat16")):
+        with T.Kernel(1, threads=32):
+            descriptor = T.create_tma_descriptor(9, 2, A.data, 64, rows, 2, 128, 32, 8, 1, 1, 0, 2, 0, 0)
+            T.inline_asm("prefetch.tensormap [$0];", descriptor)
+
+    (fields,) = launcher(program, tmp_path).check(monkeypatch, 1 << 40, 24)
+    bfloat16 = 9
+    assert [(each["type"], each["sizes"], each["strides"]) for each in state.tensor_maps] == [
+        (bfloat16, [64, 24], [128])
+    ]
+    assert CudaDevice.map_format(None, TensorMap(*fields))[0] == bfloat16
+
+
 def test_scratch_is_freed_and_a_refused_call_launches_nothing(tmp_path, monkeypatch, state):
     k = launcher(twice, tmp_path)
     k.check(monkeypatch, 0x1000, 1.5, 0x2000, 48)

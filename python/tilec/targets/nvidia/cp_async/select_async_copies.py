@@ -2,6 +2,9 @@
 
 A store with `tile.async` is only a permission. It stays a store, which is complete at once, unless the next
 thing that could tell the difference is the author's commit or arrival for asynchronous copies.
+
+TileLang completes such moves at once, so its kernels may count on the arrival to precede the role's later
+stores. A role that makes others to shared memory therefore waits for its copies before it arrives.
 """
 
 from __future__ import annotations
@@ -15,9 +18,9 @@ from tilec.analysis.indices import Indices, trip_count
 from tilec.analysis.moves import ASYNC, Move, thread_move_into
 from tilec.analysis.views import base_of, label_of
 from tilec.ir import build
-from tilec.ir.buffers import enum_case, storage_bits
+from tilec.ir.buffers import SHARED, enum_case, storage_bits
 from tilec.ir.scalars import constant, constant_value
-from tilec.ir.walk import LOOPS, blocks, enclosing, following, parents, statements, walk
+from tilec.ir.walk import LOOPS, blocks, enclosing, following, parents, statements, threads_of, walk
 from tilec.layout.shared import CHUNK_BYTES
 from tilec.passes.settings import Settings
 
@@ -28,14 +31,15 @@ def select_async_copies(kernel: ir.OpView, settings: Settings) -> None:
     stores = [store for store in walk(kernel, "tile.store") if ASYNC in store.attributes]
     if not stores:
         return
-    indices, chosen = Indices(kernel), []
+    indices, chosen, ends = Indices(kernel), [], []
     for store in stores:
         # The compiler itself overlaps the moves of a parallel loop.
         if enclosing(store, "tile.parallel") is None and (move := thread_move_into(store)):
             try:
                 _check_move(move)
-                _check_awaited(store, move, kernel)
+                end = _find_end(store, move, kernel)
                 chosen.append((store, move, _run_length(store, move, indices)))
+                ends.append(end)
             except Declined as reason:
                 name = label_of(store.buffer)
                 build.remark(store, f"this store to `{name}` is not asynchronous, because {reason}")
@@ -43,6 +47,14 @@ def select_async_copies(kernel: ir.OpView, settings: Settings) -> None:
         del store.attributes[ASYNC]
     for store, move, length in chosen:
         _replace(store, move, length)
+    writers = [
+        a.op for a in accesses(kernel) if a.writes and a.scope == SHARED and a.op.name != "tile.async_copy"
+    ]
+    for end in dict.fromkeys(ends):
+        if end.name != "tile.commit" and any(threads_of(op) == threads_of(end) for op in writers):
+            with build.before(end):
+                tile.CommitOp()
+                build.wait_for("load", 0)
 
 
 def _check_move(move: Move) -> None:
@@ -53,8 +65,8 @@ def _check_move(move: Move) -> None:
         raise Declined("its source has no dimensions")
 
 
-def _check_awaited(store: ir.OpView, move: Move, kernel: ir.OpView) -> None:
-    """Goes through what may run after the store, from the inside out."""
+def _find_end(store: ir.OpView, move: Move, kernel: ir.OpView) -> ir.OpView:
+    """The store's commit or arrival. It goes through what may run after the store, from the inside out."""
     buffer, source = base_of(store.buffer), base_of(move.load.buffer)
     has_waits = any(enum_case(wait.queue) == "load" for wait in walk(kernel, "tile.await"))
 
@@ -68,7 +80,7 @@ def _check_awaited(store: ir.OpView, move: Move, kernel: ir.OpView) -> None:
             check_unaffected(holder)
         for op in following(holder):
             if op.name == "tile.arrive_after_loads" or (op.name == "tile.commit" and has_waits):
-                return
+                return op
             check_unaffected(op)
     raise Declined("nothing waits for it")
 
