@@ -28,6 +28,7 @@ from tilec.passes.normalize.hoist_tensors import hoist_tensors
 from tilec.passes.normalize.normalize_loops import normalize_loops
 from tilec.passes.normalize.promote_accumulators import promote_accumulators
 from tilec.passes.normalize.rasterize import rasterize
+from tilec.passes.normalize.resolve_group_barriers import resolve_group_barriers
 from tilec.passes.normalize.separate_roles import separate_roles
 from tilec.passes.schedule.apply_layouts import apply_layouts, pin_layouts
 from tilec.passes.schedule.decode_scales import decode_scales
@@ -70,6 +71,9 @@ def _pipeline(own: TargetPasses) -> Sequence[Pass]:
         *own.before_waits,
         kernel_pass("bind-waits", bind_waits, "attach to each explicit wait the buffers that it completes"),
         kernel_pass("form-groups", form_groups, "turn branches on the thread index into thread groups"),
+        kernel_pass(
+            "resolve-group-barriers", resolve_group_barriers, "decide whom a barrier in a group waits for"
+        ),
         *own.after_groups,
         CLEAN_UP,
         kernel_pass("promote-accumulators", promote_accumulators, "move shared accumulators to fragments"),

@@ -287,7 +287,11 @@ def annotate_layout(layout_map: Mapping[Buffer, Any]) -> None:
     for buffer, given in layout_map.items():
         if not isinstance(buffer, Buffer) or not callable(given):
             raise error(f"T.annotate_layout maps buffers to layouts, but got {buffer!r}: {given!r}")
-        if buffer.space == TMEM or buffer.is_dynamic:
+        if (
+            buffer.space == TMEM
+            or buffer.is_dynamic
+            or (buffer.space == LOCAL and isinstance(given, Fragment))
+        ):
             continue  # These have one possible layout, and no program can observe it.
         layout = given if isinstance(given, Layout) else Layout(buffer.shape, given)
         if isinstance(layout, Fragment) != (buffer.space == FRAGMENT):

@@ -32,6 +32,7 @@ from tilec.targets.nvidia.warp_specialization.specialize_warps import specialize
 from tilec.targets.nvidia.warp_specialization.split_mma_warp import split_mma_warp
 from tilec.targets.nvidia.warp_specialization.widen_metadata import widen_metadata
 from tilec.targets.nvidia.wgmma.manual_gemms import track_manual_gemms, unroll_manual_gemms
+from tilec.targets.nvidia.wgmma.merge_gemms import merge_gemms
 from tilec.targets.nvidia.wgmma.overlap_gemms import overlap_gemms
 from tilec.targets.nvidia.wgmma.rotate_loops import rotate_loops
 
@@ -99,6 +100,7 @@ PASSES = TargetPasses(
     ),
     allocate=(kernel_pass("allocate-tmem", allocate_tmem, "give each buffer in tensor memory its columns"),),
     after_barriers=(
+        kernel_pass("merge-gemms", merge_gemms, "make one gemm of two that a branch chooses between"),
         kernel_pass(
             "prune-channel-waits", prune_channel_waits, "remove redundant waits and fences at channels"
         ),
