@@ -85,7 +85,7 @@ def place(
     def has_place_in_order(use: ir.OpView) -> bool:
         """Whether `use` cannot touch its buffer while a statement before or after it runs."""
         if (
-            use.name == "tile.bulk_fetch"
+            use.name in ("tile.bulk_fetch", "tile.copy_to_block")
             or takes_address(use)
             or "manual" in use.attributes
             or is_in_mma_warp(use)

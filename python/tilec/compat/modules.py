@@ -8,14 +8,21 @@ VERSION = "0.1.16"
 _LANGUAGE = "tilec.language"
 _LAYOUTS = "tilec.language.tile.layouts"
 _INTRINSICS, _LEGACY = "tilec.intrinsics", "tilec.intrinsics.legacy"
+_HOLDERS = "tilec.intrinsics.holders"
+#: The names in TileLang's `T` that are built on ours, and so cannot be in it.
+_EMITTERS = (
+    f"{_INTRINSICS}:SparseTensorCoreIntrinEmitter,TensorCoreIntrinEmitter,get_ldmatrix_offset,"
+    "get_mma_micro_size,get_swizzle_layout,make_mma_swizzle_layout"
+)
 _WARP_MODULES = """
     cuda.intrinsics cuda.intrinsics.layout.mma_layout cuda.intrinsics.layout.utils cuda.intrinsics.macro
-    cuda.intrinsics.macro.mma_macro_generator rocm.intrinsics rocm.intrinsics.mfma_layout
+    cuda.intrinsics.macro.mma_macro_generator cuda.intrinsics.macro.mma_sp_macro_generator
+    rocm.intrinsics rocm.intrinsics.mfma_layout
     rocm.intrinsics.mfma_macro_generator rocm.intrinsics.utils
 """
 _OLDER_WARP_MODULES = """
     intrinsics intrinsics.macro_generator intrinsics.mfma_layout intrinsics.mfma_macro_generator
-    intrinsics.mma_layout intrinsics.mma_macro_generator intrinsics.utils
+    intrinsics.mma_layout intrinsics.mma_macro_generator intrinsics.mma_sp_macro_generator intrinsics.utils
 """
 _LANGUAGE_MODULES = """
     allocate annotations atomic builtin common copy_op customize fill_op gemm_op kernel logical loop
@@ -57,7 +64,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "tilelang.env": (f"{_HELPERS}:TILELANG_CACHE_DIR", _CACHE),
     "tilelang.jit": ("tilec:JITKernel,compile,jit,par_compile", f"{_HELPERS}:JITImpl"),
     "tilelang.jit.kernel": ("tilec:JITKernel",),
-    "tilelang.language": (_LANGUAGE,),
+    "tilelang.language": (_EMITTERS, _LANGUAGE),
     "tilelang.language.dtypes": (f"{_HELPERS}:_TORCH_DTYPE_TO_STR", _LANGUAGE),
     "tilelang.language.fp8": (_FP8,),
     "tilelang.language.utils": (_BUFFERS, f"{_LANGUAGE}:index_to_coordinates"),
@@ -80,10 +87,12 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "tilelang.utils.sparse": (_SPARSE,),
     "tilelang.utils.target": (_TARGETS,),
     "tilelang.utils.tensor": ("tilec.utils.tensor",),
-    **dict.fromkeys((f"tilelang.{each}" for each in _WARP_MODULES.split()), (_INTRINSICS,)),
-    **dict.fromkeys((f"tilelang.{each}" for each in _OLDER_WARP_MODULES.split()), (_LEGACY, _INTRINSICS)),
+    **dict.fromkeys((f"tilelang.{each}" for each in _WARP_MODULES.split()), (_INTRINSICS, _HOLDERS)),
+    **dict.fromkeys(
+        (f"tilelang.{each}" for each in _OLDER_WARP_MODULES.split()), (_LEGACY, _INTRINSICS, _HOLDERS)
+    ),
     **dict.fromkeys((f"tilelang.language.{each}" for each in _LANGUAGE_MODULES.split()), (_LANGUAGE,)),
-    "tilelang.cuda.language": (_LANGUAGE,),
+    "tilelang.cuda.language": (_EMITTERS, _LANGUAGE),
     "tilelang.rocm.language": (_LANGUAGE,),
     "tilelang.rocm.language.tir": (_LANGUAGE,),
     "tvm": (f"{_HELPERS}:DataType",),

@@ -29,6 +29,8 @@ from tilec.language.extern.assembly import *
 from tilec.language.extern.cpp import *
 from tilec.language.extern.device_functions import *
 from tilec.language.extern.source_kernels import *
+from tilec.language.nvidia.blockscaled import *
+from tilec.language.nvidia.cluster_copies import *
 from tilec.language.nvidia.launch_control import *
 from tilec.language.nvidia.launches import *
 from tilec.language.nvidia.mbarriers import *
@@ -38,6 +40,7 @@ from tilec.language.nvidia.tensor_maps import *
 from tilec.language.nvidia.tensor_memory import *
 from tilec.language.nvidia.tmem_scales import *
 from tilec.language.nvidia.warpgroups import *
+from tilec.language.simt.accumulators import *
 from tilec.language.simt.allreduce import *
 from tilec.language.simt.atomics import *
 from tilec.language.simt.attributes import *

@@ -51,6 +51,7 @@ _NEEDS: dict[str, Need | Callable[[ir.OpView], Need | None]] = {
     **dict.fromkeys(("tile.try_cancel", "tile.query_cancel"), Need("cluster launch control", _CLC)),
     "tile.kernel": lambda op: Need("clusters", TMA) if "cluster" in op.attributes else None,
     **dict.fromkeys(("tile.cluster_arrive", "tile.cluster_rank", "tile.cluster_wait"), Need("clusters", TMA)),
+    **dict.fromkeys(("tile.copy_to_block", "tile.multicast"), Need("clusters", TMA)),
     **dict.fromkeys(("tile.pdl_sync", "tile.pdl_trigger"), Need("dependent launch", TMA)),
     "tile.rounded": lambda op: (
         Need(f"float64 {op.function.value} with a directed rounding", NVIDIA)

@@ -17,7 +17,10 @@ _REMEDIES = {
     "use T.gemm and T.copy, or the instructions in docs/threads.md": (
         "wgmma_* mma_* ptx_* tvm_mfma_* tvm_*_sync ds_read_*"
     ),
-    "share tiles in a cluster with T.tma_copy(cluster_mask=), or through global memory": "copy_cluster",
+    "import it from tilec.intrinsics": (
+        "TensorCoreIntrinEmitter SparseTensorCoreIntrinEmitter get_ldmatrix_offset get_mma_micro_size "
+        "get_swizzle_layout make_mma_swizzle_layout"
+    ),
     "split the program into two T.Kernel blocks, which run in order": "sync_global",
     "it builds TVM's own IR; use the statements of the tile language": (
         "axis init Let launch_thread env_thread allocate call_*packed* *_let_value tvm_*"

@@ -15,7 +15,7 @@ from tilec.language.core.memory import alloc_shared
 from tilec.language.core.scalars import reinterpret
 from tilec.language.tile.matmul import Extras, GemmWarpPolicy, Product, emit_gemm, matrix
 
-__all__ = ["gemm_blockscaled", "mma_gemm_blockscaled"]
+__all__ = ["mma_gemm_blockscaled"]
 
 _WHAT = "T.gemm_blockscaled"
 _ELEMENTS = ("float8_e4m3fn", "float8_e5m2", "float4_e2m1fn")
@@ -26,16 +26,16 @@ _SCALES_PER_WORD = 4
 _ORDERS = ("rowmajor", "blockscaled_chunk_kmajor")
 
 
-def gemm_blockscaled(
+def gemm_with_logical_scales(
     A: Any,
     B: Any,
     C: Any,
     scale_A: Any,
     scale_B: Any,
-    transpose_A: bool = False,
-    transpose_B: bool = False,
-    policy: int = GemmWarpPolicy.Square,
-    clear_accum: Any = False,
+    transpose_A: bool,
+    transpose_B: bool,
+    policy: int,
+    clear_accum: Any,
 ) -> None:
     """`C += (A * scale_A) @ (B * scale_B)`. The scales are (M, K / block) and (N, K / block)."""
 

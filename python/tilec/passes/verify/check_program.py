@@ -61,6 +61,7 @@ _SET_BY_PASSES = {
         *("starts_sum", "ping_pong_wait", "ping_pong_signal"),
     ),
     "tile.wgmma": ("chained",),
+    "tile.copy_to_block": ("bulk",),
     "tile.reduce": ("partial", "finish"),
 }
 _NOTES_OF_PASSES = (DEPTH, EVICTION, OVER_BLOCKS)

@@ -322,6 +322,7 @@ class _Call:
 
     tile_barrier_arrive = tile_arrive_in_block = tile_arrive_after_gemms = tile_copy_scales = tile_expect
     tile_try_cancel = tile_query_cancel = tile_expect
+    tile_copy_to_block = tile_multicast = tile_expect
 
     def tile_async_copy(
         self, node: Node, frame: Frame, source: Buffer, target: Buffer, condition: Value = np.True_
