@@ -21,6 +21,7 @@ def Tile_Ordered
 include "Tile/BufferOps.td"
 include "Tile/ExternOps.td"
 include "Tile/LaunchOps.td"
+include "Tile/LayoutOps.td"
 include "Tile/MathOps.td"
 include "Tile/ProgramOps.td"
 include "Tile/GroupOps.td"

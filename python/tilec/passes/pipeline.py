@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from tilec.passes import postconditions
 from tilec.passes.base import CLEAN_UP, Pass, kernel_pass
 from tilec.passes.expand import expand
+from tilec.passes.expand.select_registers import select_registers
 from tilec.passes.layout.defer_sums import defer_sums
 from tilec.passes.layout.infer_layouts import infer_layouts
 from tilec.passes.layout.skip_masks import skip_masks
@@ -123,5 +124,11 @@ def _pipeline(own: TargetPasses) -> Sequence[Pass]:
         # Expand. It comes last, because it multiplies the ops that a pass would have to visit.
         EXPAND,
         CLEAN_UP,
+        # After the last clean-up, which would remove the loads that it leaves for the simulator.
+        Pass(
+            "tile-select-registers",
+            "index small arrays with selects, to keep them in registers",
+            select_registers,
+        ),
         postconditions.EXPANDED,
     )

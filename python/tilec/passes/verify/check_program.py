@@ -47,6 +47,7 @@ _MADE_BY_PASSES = {
     for name in (
         *("group", "roles", "channel", "slot", "acquire", "send", "receive", "release", "bulk_load"),
         *("inlined_call", "grid_size", "launch", "memref_at", "address_of", "pointer_to_int"),
+        "convert_layout",
     )
 }
 _SET_BY_PASSES = {
@@ -62,7 +63,7 @@ _SET_BY_PASSES = {
     ),
     "tile.wgmma": ("chained",),
     "tile.copy_to_block": ("bulk",),
-    "tile.reduce": ("partial", "finish"),
+    "tile.reduce": ("partial", "finish", "joined"),
 }
 _NOTES_OF_PASSES = (DEPTH, EVICTION, OVER_BLOCKS)
 #: They only move bits, so they may have operands that LLVM cannot compute with.
