@@ -14,6 +14,7 @@ tilelang-extended   the same for those that call C++ or have sparse gemms
 corpus              three production libraries' own tests and kernels, against TileLang; needs --corpus
 thread-level        a GEMM written in ldmatrix and mma.sync, against T.gemm with the same tiles
 bandwidth           RMSNorm and softmax, against PyTorch and a device copy
+roofline            29 plain memory-bound programs, against a device copy and torch.compile
 launch              the host's time for one call, against PyTorch, and TileLang if it is installed
 autotune            64 configurations of the GEMM example, cold and then from their record
 compile             cold compiles of the GEMM and attention examples, by stage; needs no GPU
@@ -44,6 +45,7 @@ from corpus_libraries import LIBRARIES
 from corpus_suite import corpus
 from launch_suite import launch
 from options import Corpus, Options
+from roofline_suite import roofline
 from scaling_suite import scaling
 from thread_suite import thread_level
 
@@ -64,6 +66,7 @@ GPU_SUITES = {
     "corpus": corpus,
     "thread-level": thread_level,
     "bandwidth": small_suites.bandwidth,
+    "roofline": roofline,
     "launch": launch,
     "autotune": autotune,
 }
@@ -82,6 +85,9 @@ def main() -> int:
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures there")
     parser.add_argument(
         "--tilelang", type=Path, metavar="EXAMPLES", help="the examples/ of a TileLang checkout"
+    )
+    parser.add_argument(
+        "--no-torch-compile", action="store_true", help="leave it out of `roofline`, which saves minutes"
     )
     group = parser.add_argument_group("corpus")
     group.add_argument(
@@ -115,6 +121,7 @@ def main() -> int:
         arguments.tilelang,
         arguments.length,
         checkouts and Corpus(checkouts, arguments.sample, not arguments.untimed, arguments.resume),
+        not arguments.no_torch_compile,
     )
     reports, failures = {}, {}
     for name in arguments.suites:

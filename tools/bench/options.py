@@ -28,3 +28,5 @@ class Options:
     #: What the steps of every kernel in `scaling` are multiplied by.
     length: int
     corpus: Corpus | None
+    #: Whether `roofline` also times `torch.compile`.
+    with_torch_compile: bool = True
