@@ -18,6 +18,7 @@ def Tile_Control : Resource<"::tilec::tile::ControlResource">;
 def Tile_Ordered
     : MemoryEffects<[MemRead<Tile_Control>, MemWrite<Tile_Control>]>;
 
+include "Tile/AssumeOps.td"
 include "Tile/BufferOps.td"
 include "Tile/ExternOps.td"
 include "Tile/LaunchOps.td"
