@@ -19,8 +19,8 @@ from tilec.plan import Allocation
 from tilec.sim.arithmetic import numbers
 from tilec.sim.arithmetic.scalars import constant_of, refuse_assembly
 from tilec.sim.arithmetic.values import Value, attribute, type_of
+from tilec.sim.calls import refuse_call
 from tilec.sim.hardware.memory import GlobalMemory, Memory
-from tilec.sim.ops.assembly import refuse_call
 from tilec.sim.reference import tiles
 from tilec.sim.reference.buffers import Buffer, all_indices, dense, element_bits
 from tilec.sim.reference.clusters import Member, clusters
