@@ -47,7 +47,7 @@ def sync_grid() -> None:
             is_first, _SIGN - conversions.cast(others, UINT32), conversions.cast(1, UINT32)
         )
         before = atomic_add(counter[0], addend, "release", return_prev=True)
-        for _ in control.while_loop(lambda: (atomic_load(counter[0], "acquire") ^ before) >= 0):
+        with control.while_loop(lambda: (atomic_load(counter[0], "acquire") ^ before) >= 0):
             pass
     sync_threads()
 
