@@ -48,7 +48,7 @@ def merge_gemms(kernel: ir.OpView, settings: Settings) -> None:
         return
     for branch in reversed(walk(kernel, "scf.if")):
         while not branch.results and (gemms := _last_gemms(branch)) and _are_twins(*gemms):
-            _sink(*gemms, branch, kernel)
+            _sink(gemms[0], gemms[1], branch, kernel)
 
 
 def _last_gemms(branch: ir.OpView) -> list[ir.OpView]:
