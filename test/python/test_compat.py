@@ -2,6 +2,7 @@ import importlib.metadata
 import os
 import subprocess
 import sys
+import types
 import venv
 
 import numpy as np
@@ -176,6 +177,8 @@ def test_a_program_describes_its_parameters(installed):
     assert [each.name for each in program.params] == ["Index", "Out", "scale"]
     index, out, scale = (program.buffer_map.get(each) for each in program.params)
     assert (str(index.dtype), index.is_unsigned(), out.shape, scale) == ("uint8", True, (2,), None)
+    supplied = tilelang.utils.tensor.get_tensor_supply()(types.SimpleNamespace(shape=[2, 3], dtype="int8"))
+    assert (supplied.shape, supplied.stride(), str(supplied.dtype)) == ((2, 3), (3, 1), "torch.int8")
     assert gather(2).signature.name == program.attrs["global_symbol"] == "gather"
     assert gather(2)(np.array([[1, 2]], np.uint8), 1.5).tolist() == [1.5, 3]
 

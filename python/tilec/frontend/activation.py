@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from tilec.errors import SourceLine
+from tilec.errors import CompileError, SourceLine
 from tilec.frontend.expressions import arithmetic
 from tilec.frontend.expressions.values import (
     BOOL,
@@ -41,9 +42,9 @@ class _Binding:
     value: Any
     scope: Scope
     line: SourceLine
-    #: The tracer's clock when the name was bound, and when it was last read.
+    #: The tracer's clock when the name was bound, and each time that it was read.
     bound: int
-    read: int = -1
+    reads: list[int] = field(default_factory=list)
     #: It replaced a value that would still be visible if its block did not run.
     is_rebinding: bool = False
 
@@ -80,7 +81,7 @@ class Activation:
     def read(self, name: str, value: Any) -> Any:
         binding = self._bindings.get(name)
         if binding is not None:
-            binding.read = next(self._tracer.clock)
+            binding.reads.append(next(self._tracer.clock))
             if not binding.scope.is_open:
                 self._check_survives(name, binding)
         if isinstance(value, Unevaluated):
@@ -115,18 +116,11 @@ class Activation:
         """Binds `name` afresh, even if it is a variable."""
         tracer, old = self._tracer, self._bindings.get(name)
         value = self._snapshot(name, value)
-        if old is not None and old.value is not value:
-            loops = (scope for scope in tracer.scope.outward() if scope.kind in _LOOPS)
-            if any(old.bound < loop.opened < old.read for loop in loops):
-                raise error(
-                    f"`{name}` is read and then assigned in a run-time loop, "
-                    "but a plain name cannot carry a value to the next iteration; make it a T.alloc_var, "
-                    "or use a new name"
-                )
         is_rebinding = old is not None and (old.is_rebinding or old.value is not value)
-        self._bindings[name] = _Binding(
-            value, tracer.scope, user_line(), next(tracer.clock), -1, is_rebinding
-        )
+        new = _Binding(value, tracer.scope, user_line(), next(tracer.clock), [], is_rebinding)
+        if old is not None and old.value is not value:
+            _check_not_carried(name, old, new)
+        self._bindings[name] = new
         return value
 
     def _snapshot(self, name: str, value: Any) -> Any:
@@ -286,6 +280,28 @@ class Activation:
             return functools.reduce(arithmetic.minimum if function is min else arithmetic.maximum, arguments)
 
         return apply if function in (min, max) else function
+
+
+def _check_not_carried(name: str, old: _Binding, new: _Binding) -> None:
+    """Refuses an assignment that looks meant for a read that came before it in a run-time loop.
+
+    If the reads were all in the other arm of a branch, and this arm uses its own value, it only reuses a name.
+    """
+    starts = [each.opened for each in new.scope.outward() if each.kind in _LOOPS and each.opened > old.bound]
+    if not starts or not (reads := old.reads[bisect.bisect(old.reads, min(starts)) :]):
+        return
+
+    def refuse_unless(is_harmless: object) -> None:
+        if not is_harmless:
+            raise CompileError(
+                f"`{name}` is read and then assigned in a run-time loop, but a plain name cannot carry a "
+                "value to the next iteration; make it a T.alloc_var, or use a new name",
+                new.line,
+            )
+
+    arms = [range(each.other_arm.opened, each.opened) for each in new.scope.outward() if each.other_arm]
+    refuse_unless(all(any(time in arm for arm in arms) for time in reads))
+    new.scope.checks.append(lambda: refuse_unless(new.reads))
 
 
 def _is_ours(function: Any) -> bool:

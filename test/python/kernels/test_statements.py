@@ -159,3 +159,25 @@ def test_a_scheduler_of_the_authors_and_a_pipelined_persistent_loop(hopper):
     position = torch.arange(16)
     assert_equal(order[position % 4, (position + position // 4) % 4], position // 3 * 100 + position)
     assert_equal(out, x.flip(1))
+
+
+def test_an_arm_may_reuse_a_name_that_the_other_arm_reads(hopper):
+    def program(uses_its_own):
+        @T.prim_func
+        def main(X: T.Tensor((4,)), Out: T.Tensor((4,))):
+            with T.Kernel(1, threads=32):
+                base = X[0]
+                for k in T.serial(4):
+                    if k % 2 == 0:
+                        Out[k] = base
+                    else:
+                        base = X[k]
+                        Out[k] = -base if uses_its_own else 0
+
+        return main
+
+    out = torch.zeros(4)
+    hopper(program(True), torch.tensor([1.0, 2, 3, 4]), out)
+    assert out.tolist() == [1, -2, 1, -4]
+    with pytest.raises(tilec.CompileError, match="cannot carry a value"):
+        program(False)

@@ -59,6 +59,10 @@ class Scope:
     jumps: int = 0
     #: The condition of the branch that this is a side of.
     condition: Scalar | None = None
+    #: For the `else` of a branch, the scope of its first arm.
+    other_arm: Scope | None = None
+    #: These run when the scope closes.
+    checks: list[Callable[[], None]] = field(default_factory=list)
 
     def outward(self) -> Iterator[Scope]:
         scope: Scope | None = self
@@ -145,6 +149,8 @@ class Builder:
             assert self.scope.kind is Kind.REMAINDER
             self.close(self.scope, "scf.yield")
         self.create(terminator, operands).location = scope.block.owner.location
+        for check in scope.checks:
+            check()
         scope.is_open = False
         self.scope = scope.parent or scope
 

@@ -48,8 +48,11 @@ class Branch:
             return not self._condition
         tracer = current()
         tracer.close(self._arm, "scf.yield")
-        self._arm = tracer.open(Kind.BRANCH, self._arm.block.owner.regions[1].blocks.append())
-        self._arm.condition = self._condition
+        first, self._arm = (
+            self._arm,
+            tracer.open(Kind.BRANCH, self._arm.block.owner.regions[1].blocks.append()),
+        )
+        self._arm.condition, self._arm.other_arm = self._condition, first
         return True
 
     def close(self) -> None:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import enum
-import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tilec.dtypes import dtype
 from tilec.errors import ArgumentError
 from tilec.ir.host import Formula, Parameter
 
@@ -27,10 +28,19 @@ class TensorSupplyType(enum.Enum):
 
 
 def get_tensor_supply(supply_type: TensorSupplyType = TensorSupplyType.Integer) -> Callable[[Parameter], Any]:
-    """A function that makes a tensor for one of `kernel.params`."""
+    """A function that makes a tensor for one of `kernel.params`, or for anything with a `shape` and a `dtype`."""
     import torch
 
-    return functools.partial(supply, supply_type, "cuda" if torch.cuda.is_available() else "cpu")
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    return lambda parameter: supply(supply_type, device, _as_parameter(parameter))
+
+
+def _as_parameter(given: Any) -> Parameter:
+    if isinstance(given, Parameter):
+        return given
+    shape = tuple(map(int, given.shape))
+    strides = tuple(math.prod(shape[dim + 1 :]) for dim in range(len(shape)))
+    return Parameter(0, "tensor", "tensor", dtype(given.dtype), shape, strides)
 
 
 def supply(
