@@ -19,6 +19,7 @@ from tilec.frontend import mistakes
 from tilec.frontend.activation import Activation
 from tilec.frontend.definitions import definition, enclosing_names
 from tilec.frontend.expressions.values import Reference
+from tilec.frontend.overruns import trim_parallel_loops
 from tilec.frontend.rewrite import rewrite
 from tilec.frontend.source import error, user_line
 from tilec.frontend.tracing.buffers import Buffer, Region, as_region, is_place
@@ -117,6 +118,7 @@ def trace(
             tracer.signature.pass_configs.setdefault("tilec.disable_tf32_rounding", True)
         tracer.signature.finish(op)
         flatten_parallel_loops(op)
+        trim_parallel_loops(op)
         with diagnostics_as():
             module.operation.verify()
         return Program(function.__name__, to_text(module))
