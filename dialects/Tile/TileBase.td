@@ -43,6 +43,7 @@ def Tile_Dialect : Dialect {
     | `tile.name` | argument, `memref.view` or `memref.alloca` | its name in the source |
     | `tile.kind` | argument | `tensor`, `pointer` or `scalar`, which the caller passes in this order, or `symbol`, a size read from the tensors |
     | `tile.unsigned` | argument | the integer is unsigned |
+    | `tile.host_mapped` | argument | the tensor may be in the host's pinned memory |
     | `tile.multiple` | argument | the address or integer is a multiple of this |
     | `tile.overlap_set` | pointer argument | arguments with the same number may overlap in memory; any other two share no byte that is written |
     | `tile.outputs` | program | the arguments that a call allocates and returns |

@@ -16,6 +16,7 @@ from tilec.frontend import mistakes as _mistakes
 from tilec.language.core.declarations import *
 from tilec.language.core.functions import *
 from tilec.language.core.hints import *
+from tilec.language.core.host_memory import *
 from tilec.language.core.memory import *
 from tilec.language.core.meta_classes import *
 from tilec.language.core.scalars import *

@@ -174,3 +174,19 @@ def test_an_issuer_does_not_overtake_the_clearing_of_a_partial_tile(blackwell):
     a, c = integers(256, 128, dtype=torch.float16), torch.zeros(128, 128)
     assert "threads write to `a` too" in remarks(blackwell(program, a, c, 150))
     assert_equal(c, a[:150].float().T @ a[:150].float())
+
+
+def test_a_slice_between_exact_quotients_has_a_constant_extent(hopper):
+    @T.prim_func
+    def program(A: T.Tensor((256,)), At: T.Tensor((1,), "int32"), B: T.Tensor((64,))):
+        with T.Kernel(1, threads=64) as bx:
+            tile, loaded, half = T.alloc_shared((64,), "float32"), T.alloc_barrier(64), At[0] + bx
+            T.tma_copy(A[half * 128 // 2 : (half + 1) * 128 // 2], tile, barrier=loaded)
+            T.barrier_arrive(loaded)
+            T.barrier_wait(loaded, 0)
+            T.copy(tile, B)
+
+    a, b = torch.arange(256.0), torch.zeros(64)
+    kernel = hopper(program, a, torch.tensor([3], dtype=torch.int32), b)
+    assert_equal(b, a[192:])
+    assert "cannot be copied by TMA" not in kernel.explain()

@@ -58,6 +58,23 @@ def difference(stop: Any, start: Any) -> Any:
     return stop - start if constant is None else constant
 
 
+def length(stop: Any, start: Any) -> Any:
+    """The `difference` of a slice's ends. Where those saturate, the slice is outside any tensor anyway."""
+    constant = ranges.constant_difference(_unsaturated(scalar(stop)), _unsaturated(scalar(start)))
+    return difference(stop, start) if constant is None else constant
+
+
+def _unsaturated(value: Scalar) -> Scalar:
+    """What `value` is the nearest int32 to, if it came from `saturated`."""
+    is_narrowed = isinstance(value, Operation) and value.name == "cast" and value.dtype == INT32
+    wide = inner = value.operands[0] if isinstance(value, Operation) and is_narrowed else value
+    for name, limit in zip(("min", "max"), integer_range(INT32)[::-1], strict=True):
+        if isinstance(inner, Operation) and inner.name == name:
+            bound = inner.operands[1]
+            inner = inner.operands[0] if isinstance(bound, Constant) and bound.value == limit else inner
+    return inner if is_narrowed and inner is not wide else value
+
+
 def logical_not(value: Any) -> Any:
     condition = truth(value)
     return not condition if isinstance(condition, bool) else binary("xor", condition, True)

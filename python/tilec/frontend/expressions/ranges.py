@@ -141,7 +141,7 @@ def constant_difference(stop: Scalar, start: Scalar) -> int | None:
 
 
 def _as_index(root: Scalar, known: dict[Scalar, Index]) -> Index:
-    """Multiplies out sums and products. Any other node, or one that grows too large, is a variable."""
+    """Multiplies out sums, products and exact quotients. Any other node, or a huge one, is a variable."""
     for node in nodes_of(root, lambda node: node not in known and _is_polynomial(node)):
         if node not in known:
             index = Index(int(node.value)) if isinstance(node, Constant) else None
@@ -157,13 +157,16 @@ def _is_polynomial(node: Operation) -> bool:
     first = node.operands[0]
     if node.name == "cast" and first.dtype.is_integer and first.dtype.bits <= node.dtype.bits:
         return first.dtype.bits >= 32 or not isinstance(first, Operation)
-    return node.name in SUMS_AND_PRODUCTS
+    is_quotient = node.name == "floordiv" and isinstance(node.operands[1], Constant)
+    return node.name in SUMS_AND_PRODUCTS or (is_quotient and node.dtype.kind == "int")
 
 
 def _apply(name: str, operands: list[Index]) -> Index | None:
     if name == "cast":
         return operands[0]
     a, b = operands
+    if name == "floordiv":
+        return a // b.constant if b.constant > 0 and a.is_multiple_of(b.constant) else None
     if name == "mul":
         return a * b if len(a.terms) * len(b.terms) <= LARGEST_SIZE else None
     return a + b if name == "add" else a - b

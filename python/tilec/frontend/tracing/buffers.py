@@ -202,7 +202,7 @@ class Buffer:
             else:
                 start = self._index(0 if key.start is None else key.start, dim)
                 stop = self.shape[dim] if key.stop is None else self._index(key.stop, dim)
-                extent = arithmetic.difference(stop, start)
+                extent = arithmetic.length(stop, start)
                 if isinstance(extent, int) and extent <= 0:
                     raise error(f"the slice {key.start}:{key.stop} of `{self.name}` is empty")
             origin.append(start)

@@ -50,6 +50,7 @@ class Argument:
     type: TensorType | dtype
     line: SourceLine
     buffer: Buffer | None = None
+    is_host_mapped: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -246,4 +247,6 @@ def _attributes(argument: Argument) -> ir.Attribute:
     attributes = {"tile.name": _literal(argument.name), "tile.kind": _literal(argument.kind)}
     if isinstance(argument.type, dtype) and argument.type.kind == "uint":
         attributes["tile.unsigned"] = ir.UnitAttr.get()
+    if argument.is_host_mapped:
+        attributes["tile.host_mapped"] = ir.UnitAttr.get()
     return ir.DictAttr.get(attributes)

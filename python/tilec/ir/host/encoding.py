@@ -31,6 +31,7 @@ def encode_signature(signature: Signature) -> Json:
                 "written": parameter.is_written,
                 "views": parameter.views and [*map(_encode_view, parameter.views)],
             }
+            | ({"host_mapped": True} if parameter.is_host_mapped else {})
             for parameter in signature.parameters
         ],
         "outputs": signature.outputs,
@@ -51,6 +52,7 @@ def decode_signature(data: Json) -> Signature:
             strides=_decode_extents(each["strides"], names),
             is_used=bool(each["used"]),
             is_written=bool(each["written"]),
+            is_host_mapped=bool(each.get("host_mapped")),
             views=_decode_views(each, names),
         )
         for number, each in enumerate(data["parameters"])

@@ -89,6 +89,8 @@ class Parameter:
     #: For a pointer, all that the program reaches through it, if the host can know that. It is empty for
     #: a file that does not say, where a bare address stands for one byte.
     views: tuple[View, ...] | None = None
+    #: Whether a call on a GPU may take it in the host's pinned memory.
+    is_host_mapped: bool = False
 
     @property
     def is_address(self) -> bool:

@@ -57,6 +57,8 @@ class Binder:
         self._in_formulas = {number for e in extents if isinstance(e, Formula) for number in e.reads}
         #: The positions of the inputs that the kernel writes.
         self.written = [position for position, each in enumerate(self.inputs) if each.is_written]
+        #: Whether a tensor is pinned is more than a recorded call can check.
+        self.can_be_recorded = not any(each.is_host_mapped for each in self.inputs)
         self._conflicts = overlap.conflicts(self.inputs)
         #: For each input, a function of the argument. `bind` depends only on their results and on addresses.
         self.fingerprints = [self._fingerprint(parameter) for parameter in self.inputs]
@@ -102,7 +104,9 @@ class Binder:
                     )
                 if parameter.kind == "tensor":
                     equations += self._equations(parameter, array)
-                places[parameter.name], given[parameter.number] = array.place, array
+                given[parameter.number] = array
+                if not (parameter.is_host_mapped and _is_pinned(argument)):
+                    places[parameter.name] = array.place
                 read = arrays.address_reader(array.place.library)
                 values[parameter.number] = array.address
             else:
@@ -150,6 +154,8 @@ class Binder:
         return [Footprint.of(1)] if parameter.views == () else None
 
     def _fingerprint(self, parameter: Parameter) -> Callable[[Any], Hashable]:
+        if parameter.is_host_mapped:
+            return lambda value: (arrays.fingerprint(value), _is_pinned(value))
         if parameter.is_address:
             return arrays.fingerprint
         if not parameter.dtype.is_integer:
@@ -246,8 +252,10 @@ class Binder:
         first_name, first = next(iter(places.items()), ("", None))
         for name, place in places.items():
             if first and place.device != first.device:
+                mapped = [p.name for p in self.inputs if p.is_host_mapped and p.name in (name, first_name)]
                 raise self._error(
                     f"argument `{name}` is on {place.device}, but `{first_name}` is on {first.device}"
+                    + "".join(f"; `{each}` may be on the CPU only after pin_memory()" for each in mapped)
                 )
         return first
 
@@ -306,3 +314,7 @@ def _holds(stored: str, element: dtype) -> bool:
 
 def _show(extents: Sequence[object]) -> str:
     return f"({', '.join(map(str, extents))}{',' * (len(extents) == 1)})"
+
+
+def _is_pinned(argument: Any) -> bool:
+    return arrays.is_torch(argument) and bool(argument.is_pinned())

@@ -139,7 +139,12 @@ class BaseKernel(Inspectable, ABC):
             self._backends, choice, self._backend(*choice), _MAX_VARIANTS
         )
 
-        if variant and (gpu := place.gpu) is not None and self.execution_backend == "auto":
+        if (
+            variant
+            and (gpu := place.gpu) is not None
+            and self.execution_backend == "auto"
+            and self.binder.can_be_recorded
+        ):
             result = fast.learn(
                 arguments,
                 keywords,

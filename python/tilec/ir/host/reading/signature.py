@@ -43,8 +43,11 @@ def read_signature(module: ir.Module) -> Signature:
         uses = list(_final_uses(value))
         is_written = is_address and any(_writes(user, operand) for user, operand in uses)
         views = _views(value, function) if kind == "pointer" else None
+        is_mapped = argument_attribute(value, "tile.host_mapped") is not None
         parameters.append(
-            Parameter(number, names[number], kind, element, shape, strides, bool(uses), is_written, views)
+            Parameter(
+                number, names[number], kind, element, shape, strides, bool(uses), is_written, views, is_mapped
+            )
         )
 
     outputs = attributes["tile.outputs"] if "tile.outputs" in attributes else ()  # noqa: SIM401
