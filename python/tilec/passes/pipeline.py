@@ -26,6 +26,7 @@ from tilec.passes.normalize.flatten_dynamic_shared import flatten_dynamic_shared
 from tilec.passes.normalize.fold_conditions import fold_conditions
 from tilec.passes.normalize.form_groups import form_groups
 from tilec.passes.normalize.hoist_tensors import hoist_tensors
+from tilec.passes.normalize.merge_stores import merge_stores
 from tilec.passes.normalize.normalize_loops import normalize_loops
 from tilec.passes.normalize.promote_accumulators import promote_accumulators
 from tilec.passes.normalize.rasterize import rasterize
@@ -91,6 +92,7 @@ def _pipeline(own: TargetPasses) -> Sequence[Pass]:
         kernel_pass("rasterize", rasterize, "reorder the grid into bands, for reuse in the L2 cache"),
         kernel_pass("decompose", decompose, "reduce scans, reductions and copies to their simplest forms"),
         kernel_pass("normalize-loops", normalize_loops, "make parallel loops static and independent"),
+        kernel_pass("merge-stores", merge_stores, "make one store of those in both arms of a branch"),
         postconditions.NORMALIZED,
         # Schedule. Gemms come before copies, because they choose the swizzle of their shared buffers.
         kernel_pass("decompress-gemms", decompress_gemms, "emulate the sparse gemms that the target lacks"),
