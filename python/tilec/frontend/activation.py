@@ -285,7 +285,7 @@ class Activation:
 def _check_not_carried(name: str, old: _Binding, new: _Binding) -> None:
     """Refuses an assignment that looks meant for a read that came before it in a run-time loop.
 
-    If the reads were all in the other arm of a branch, and this arm uses its own value, it only reuses a name.
+    If those reads are in the other arm of a branch, and this arm uses its own value, it only reuses a name.
     """
     starts = [each.opened for each in new.scope.outward() if each.kind in _LOOPS and each.opened > old.bound]
     if not starts or not (reads := old.reads[bisect.bisect(old.reads, min(starts)) :]):

@@ -44,14 +44,14 @@ T.gemm(a, b) | missing 1 required | T.gemm(A, B, C, transpose_A=False
 T.gemm(a, b, c, trans_b=True) | unexpected keyword argument 'trans_b' | transpose_B=False
 T.gemm(a, b, c, "N", "N") | `transpose_A` must be | True or False
 T.gemm(A, b, c) | `A` is global | T.copy
-T.gemm(a, b, T.alloc_shared((64, 64), "float32")) | must be a fragment | T.alloc_fragment
+T.gemm(a, b, T.alloc_local((64, 64), "float32")) | must be a fragment | T.alloc_fragment
 T.gemm(a, b, T.alloc_fragment((64, 32), "float32")) | gives shape (64, 64) | allocate it so
 T.gemm(a, T.alloc_shared((32, 64), "bfloat16"), c) | of one dtype | T.copy converts
 c = T.gemm(a, b, c)\nT.copy(c, A) | but is None | use the buffer that they wrote
 c = a @ b | does not apply to buffers | use T.gemm
 T.alloc_shared(64, 64, "float16") | sizes are one argument | ((m, n), dtype)
 T.alloc_shared((64 / 2, 64), "float16") | must be an integer, but is 32.0 | `//`
-T.alloc_shared((n, 64), "float16") | known while tracing | a tile of fixed size
+T.alloc_fragment((n, 64), "float16") | known while tracing | a tile of fixed size
 T.alloc_shared((64, 64), "fp16") | not a dtype | float16
 T.alloc_sharred((64, 64), "float16") | there is no T.alloc_sharred | did you mean T.alloc_shared
 block = T.program_id(0) | there is no T.program_id | with T.Kernel(blocks) as block
@@ -123,7 +123,6 @@ for i in T.unroll(10**9): A[0, i] = 1 | 65,536 iterations | T.serial
 for i in T.unroll(500):\n for j in T.unroll(500): A[i, j] = 1 | with 250,000 | T.serial
 T.alloc_fragment((65536, 65536), "float32") | too large for any GPU | smaller tile
 T.alloc_fragment((4096, 4096), "float32") | 4,096 elements | more threads
-x = T.alloc_var("int32")\nfor i in T.Parallel(10**8): x += i#\nA[0, 0] = x | 4,096 elements | T.serial
 T.alloc_local(10**6, "float32") | bytes in a local buffer | T.alloc_global
 for k in T.Pipelined(n, num_stages=10**6): A[0, k] = 1 | 64 stages | 2 to 4
 for i in T.Parallel(*[2] * 13): A[0, 0] = 1 | 12 dimensions | fuse

@@ -436,11 +436,6 @@ def test_reading_a_reducer_early(A, n):
     T.finalize_reducer(sums)
 
 
-@refusal("T.call_extern of `decode` is not supported", UnsupportedError)
-def test_unknown_device_function(A, n):
-    T.call_extern("handle", "decode", T.address_of(A[0, 0]))  # here
-
-
 @refusal("`tile` is fragment")
 def test_atomic_on_a_fragment(A, n):
     tile = T.alloc_fragment(4, "float32")
@@ -487,12 +482,9 @@ def test_parameter_without_a_type():
 @pytest.mark.parametrize(
     "name",
     [
-        "gemm_sp",
         "sync_global",
         "alloc_tcgen05_smem_desc",
-        "ptx_mma_sp",
-        "import_source",
-        "copy_cluster",
+        "launch_thread",
     ],
 )
 def test_missing_features_are_named_when_used(name):

@@ -28,7 +28,7 @@ class TensorSupplyType(enum.Enum):
 
 
 def get_tensor_supply(supply_type: TensorSupplyType = TensorSupplyType.Integer) -> Callable[[Parameter], Any]:
-    """A function that makes a tensor for one of `kernel.params`, or for anything with a `shape` and a `dtype`."""
+    """A function that makes a tensor for one of `kernel.params`, or anything with a `shape` and a `dtype`."""
     import torch
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
