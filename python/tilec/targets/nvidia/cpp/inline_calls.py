@@ -21,7 +21,6 @@ from tilec.passes.options import OPTIONS
 from tilec.passes.settings import Settings
 from tilec.targets.names import architecture
 from tilec.targets.nvidia.cpp import nvrtc, ptx
-from tilec.targets.nvidia.cpp.fit_registers import fit_registers  # noqa: F401
 from tilec.targets.nvidia.cpp.inliner import Inliner
 from tilec.targets.nvidia.cpp.wrappers import (
     STYLES,
