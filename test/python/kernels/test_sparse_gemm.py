@@ -9,6 +9,7 @@ from harness import Runner, assert_equal, count, integers, remarks
 import tilec
 import tilec.language as T
 from tilec.errors import SimulationError, TilecError
+from tilec.targets.nvidia.cluster import pair_blocks
 from tilec.utils.cutlass_metadata import make_cutlass_metadata_layout
 from tilec.utils.sparse import compress, get_e_factor, randint_semi_sparse
 
@@ -64,7 +65,8 @@ def check(
     operands = zip("aeb", (*compress(a, word), b), strict=True)
     c = torch.zeros(M, N, dtype=T.dtype(total).as_torch())
     kernel = run(program, *(x.T.contiguous() if name in transposes else x for name, x in operands), c)
-    assert_equal(c, a.double() @ b.double())
+    # Sums of such small integers are exact in float32.
+    assert_equal(c, a.float() @ b.float())
     return kernel
 
 
@@ -130,13 +132,21 @@ def test_decompresses_where_no_instruction_fits(device, target, dtype, word, opt
 
 @pytest.mark.parametrize("block_k", [64, 128])
 def test_plain_program_takes_hoppers_fast_path(hopper, block_k):
-    size = (2048, 2048, 4096) if ON_GPU else (128, 64, 384)
-    kernel = check(hopper, size, (128, 64, block_k), stages=3)
+    kernel = check(hopper, (2048, 2048, 1792) if ON_GPU else (128, 64, 896), (128, 64, block_k))
     assert count(kernel, "persistent") and not count(kernel, "device_async_copy") and not remarks(kernel)
     # A wgmma reads the registers of its metadata until it ends, so the next step must not load them sooner.
     assert not count(kernel, "wgmma_wait pending 1")
     (assembly,) = (each.assembly for each in kernel.variant.lowered.kernels.values())
     assert assembly.stack_bytes == 0 and not assembly.serialized_wgmma
+
+
+def test_long_gemm_on_a_full_grid_shares_b(hopper, monkeypatch):
+    if not ON_GPU:
+        # The simulator has time for only a few blocks.
+        monkeypatch.setattr(pair_blocks, "_LEAST_WAVES", 0)
+    size, tile = ((2200, 2048, 2048), (128, 64, 64)) if ON_GPU else ((100, 16, 1024), (64, 16, 32))
+    kernel = check(hopper, size, tile)
+    assert count(kernel, "multicast_mask") == 1 and "clusters of two" in remarks(kernel)
 
 
 def test_reference_interpreter():

@@ -8,6 +8,7 @@ from tilec.targets.nvidia.addressed_buffers import pin_addressed_buffers
 from tilec.targets.nvidia.cluster.block_copies import select_block_copies
 from tilec.targets.nvidia.cluster.enclose_clusters import enclose_clusters
 from tilec.targets.nvidia.cluster.lower_multicasts import lower_multicasts
+from tilec.targets.nvidia.cluster.pair_blocks import pair_blocks
 from tilec.targets.nvidia.cp_async.overlap_loads import overlap_loads
 from tilec.targets.nvidia.cp_async.prefetch_loads import prefetch_loads
 from tilec.targets.nvidia.cp_async.select_async_copies import select_async_copies
@@ -24,6 +25,7 @@ from tilec.targets.nvidia.tmem.prune_fences import prune_tmem_fences
 from tilec.targets.nvidia.tmem.select_copies import select_tmem_copies
 from tilec.targets.nvidia.tmem.split_epilogues import split_epilogues
 from tilec.targets.nvidia.warp_specialization.add_threads import add_threads
+from tilec.targets.nvidia.warp_specialization.deepen_rings import deepen_rings
 from tilec.targets.nvidia.warp_specialization.multicast_loads import multicast_loads
 from tilec.targets.nvidia.warp_specialization.persist import persist
 from tilec.targets.nvidia.warp_specialization.prune_channel_waits import prune_channel_waits
@@ -49,6 +51,7 @@ PASSES = TargetPasses(
         kernel_pass("add-threads", add_threads, "double the threads if accumulators would spill"),
     ),
     after_roles=(
+        kernel_pass("pair-blocks", pair_blocks, "put a sparse gemm's blocks in clusters that share its B"),
         kernel_pass("enclose-clusters", enclose_clusters, "start and end a cluster's blocks together"),
         kernel_pass(
             "copy-exact-operands", copy_exact_operands, "copy f32 operands that cannot be kept as TF32"
@@ -75,6 +78,7 @@ PASSES = TargetPasses(
         kernel_pass("specialize-warps", specialize_warps, "move loads to a producer warp that uses TMA"),
         kernel_pass("split-mma-warp", split_mma_warp, "move gemms on the producer's tiles to an MMA warp"),
         kernel_pass("multicast-loads", multicast_loads, "multicast a producer's loads within a cluster"),
+        kernel_pass("deepen-rings", deepen_rings, "give a sparse gemm's loads the idle shared memory"),
         kernel_pass("persist", persist, "make the kernel persistent: resident blocks loop over the grid"),
         kernel_pass("select-bulk-stores", select_bulk_stores, "store shared tiles with TMA"),
     ),
