@@ -179,7 +179,10 @@ def _key(
 
 
 def _program_digest(kernel: JITKernel) -> str:
-    return digest([kernel.prim_func.script(), describe(kernel.options), kernel.out_idx])
+    name, options = describe(kernel.options)
+    # Stored records have no entry for the flags and headers of a program that calls no C++.
+    options = {key: value for key, value in options.items() if value != []}
+    return digest([kernel.prim_func.script(), [name, options], kernel.out_idx])
 
 
 def _recall(request: Request, key: Mapping[str, Any], inputs: Inputs, can_run: bool) -> AutotuneResult | None:
