@@ -10,7 +10,7 @@ from tilelang_cases import Case, Shape
 
 _SIZE = 4096
 _TILES = {"block_M": 256, "block_N": 128, "block_K": 128, "num_stages": 2, "threads": 256, "split": 1}
-_BITNET = "bitnet-1.58b/kernel_benchmark/tilelang_bitnet_158_int8xint2_"
+_BITNET = "bitnet-1.58b/kernel_benchmark/tilelang_bitnet_158_int8xint2_decode.py"
 
 
 def _integers(shape: Shape, dtype: torch.dtype, low: int, high: int) -> torch.Tensor:
@@ -37,18 +37,16 @@ def _int4_inputs(size: int) -> list[torch.Tensor]:
     return [activations, _integers((size, size // 2), torch.int8, -128, 128), torch.zeros_like(activations)]
 
 
-def _bitnet(stage: str, rows: int, size: int) -> Case:
-    def build(example: ModuleType) -> Any:
-        program = getattr(example, f"bitnet_158_int8xint2_{stage}")
-        return example.tilelang.compile(
-            program(rows, size, size, example.T.int8, example.T.int32, example.T.int32)
-        )
+def _bitnet(example: ModuleType) -> Any:
+    T = example.T
+    return example.tilelang.compile(
+        example.bitnet_158_int8xint2_decode(1, 16384, 16384, T.int8, T.int32, T.int32)
+    )
 
-    def inputs() -> list[torch.Tensor]:
-        operands = [_integers(shape, torch.int8, -128, 128) for shape in ((rows, size), (size, size // 4))]
-        return [*operands, torch.zeros(rows, size, dtype=torch.int32, device="cuda")]
 
-    return Case(f"{_BITNET}{stage}.py", build, inputs, written=1)
+def _bitnet_inputs() -> list[torch.Tensor]:
+    operands = [_integers(shape, torch.int8, -128, 128) for shape in ((1, 16384), (16384, 4096))]
+    return [*operands, torch.zeros(1, 16384, dtype=torch.int32, device="cuda")]
 
 
 EXTERN_CASES = {
@@ -64,6 +62,6 @@ EXTERN_CASES = {
         lambda: _int4_inputs(8192),
         written=1,
     ),
-    "bitnet prefill": _bitnet("prefill", _SIZE, _SIZE),
-    "bitnet decode": _bitnet("decode", 1, 16384),
+    # Its prefill kernel imports an emitter that TileLang itself no longer has.
+    "bitnet decode": Case(_BITNET, _bitnet, _bitnet_inputs, written=1),
 }
