@@ -227,7 +227,7 @@ def test_scales_packed_in_words(hopper, random, order, start):
             c = T.alloc_fragment((M, M), "float32")
             T.copy(A, a)
             T.copy(Words, packed)
-            T.mma_gemm_blockscaled(
+            (T.mma_gemm_blockscaled if start else T.gemm_blockscaled)(
                 a, a, c, packed, packed, transpose_B=True, clear_accum=True,
                 k_start=start, sf_a_granularity_k=16, sf_b_granularity_k=16, sf_layout=order,
             )  # fmt: skip

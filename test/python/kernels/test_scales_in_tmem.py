@@ -13,7 +13,7 @@ FP8, FP4 = "float8_e4m3fn", "float4_e2m1fn"
 ROWS, DEPTH = 128, 128
 
 
-def scaled(N, K, types, granules, blocks, load):
+def scaled(N, K, types, granules, blocks, load, waits=True):
     """A word of scales is loaded for each step, though it may serve for several."""
     M, share = blocks * ROWS, N // blocks
     words = [T.ceildiv(K, 4 * granule) for granule in granules]
@@ -42,7 +42,7 @@ def scaled(N, K, types, granules, blocks, load):
                 T.cluster_sync()
                 T.tcgen05_cp_warpx4(scales[:ROWS], cells, use_2cta=blocks == 2)
                 T.tcgen05_cp_warpx4(scales[ROWS:], cells, 4, use_2cta=blocks == 2)
-                T.tcgen05_gemm_blockscaled(
+                (T.tcgen05_gemm_blockscaled if waits else T.gemm_blockscaled)(
                     *(a, b, c, cells, cells[:, 4:]),
                     transpose_B=True,
                     clear_accum=k == 0,
@@ -52,7 +52,8 @@ def scaled(N, K, types, granules, blocks, load):
                     sf_b_granularity_k=granules[1],
                     use_2cta=blocks == 2,
                 )
-                T.barrier_wait(done, k)
+                if waits:
+                    T.barrier_wait(done, k)
             T.copy(c, C[rank * ROWS, 0])
 
     return program
@@ -94,6 +95,14 @@ def test_types_and_granularities(blackwell, types, granules, N, blocks, load, ki
     kernel = blackwell(scaled(N, K, types, granules, blocks, load), a, b, sa, sb, c)
     assert_equal(c, left @ right.T)
     assert f"kind::{kind}." in kernel.get_kernel_source() and "cannot be copied" not in remarks(kernel)
+
+
+@pytest.mark.parametrize("blocks", [1, 2])
+def test_form_that_is_complete_on_return(blackwell, blocks):
+    (a, sa, left), (b, sb, right) = (operand(rows, 256, FP8, 32) for rows in (blocks * ROWS, 128))
+    c = torch.zeros(blocks * ROWS, 128)
+    blackwell(scaled(128, 256, (FP8, FP8), (32, 32), blocks, by_engine, waits=False), a, b, sa, sb, c)
+    assert_equal(c, left @ right.T)
 
 
 def multiply(cells, granule=32, dtype=FP8, N=128, k_start=0):

@@ -32,6 +32,7 @@ def check(run, before=lambda k: (1, False), after=lambda c: None, **options):
     return run.like_serial_reading(summing(before, after, **options), a, b, c)
 
 
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a", "sm_100a", "gfx942"], indirect=True)
 def test_stays_in_registers_throughout_a_loop(run):
     a, b, c = integers(64, 96, dtype=torch.half), integers(96, 32, dtype=torch.half), integers(2, 64, 32)
     expected = torch.stack([c[0], c[1] + a.float() @ b.float()])

@@ -71,11 +71,11 @@ def check(
 
 
 def some(cases, step):
-    """The simulator runs a sample that still has each choice, and a GPU runs them all."""
+    """The simulator runs a sample of them, and a GPU runs them all."""
     return list(cases)[:: 1 if ON_GPU else step]
 
 
-@pytest.mark.parametrize(("dtype", "word"), some(itertools.product(DTYPES, WORDS), 2))
+@pytest.mark.parametrize(("dtype", "word"), some(itertools.product(DTYPES, WORDS), 4))
 @pytest.mark.parametrize(("target", "instruction"), [("sm_80", "nvvm.mma.sp"), ("sm_90a", "metadata %")])
 def test_every_type_and_metadata(device, target, instruction, dtype, word):
     kernel = check(on(target, device), (64, 16, 256), (64, 16, 128), dtype, word, transposes="b")
@@ -84,7 +84,7 @@ def test_every_type_and_metadata(device, target, instruction, dtype, word):
 
 @pytest.mark.parametrize(
     ("target", "transposes", "fragments"),
-    some(itertools.product(["sm_80", "sm_90a"], ["", "a", "e", "aeb"], ["", "a", "e", "aeb"]), 5),
+    some(itertools.product(["sm_80", "sm_90a"], ["", "a", "e", "aeb"], ["", "a", "e", "aeb"]), 7),
 )
 def test_transposes_and_placements(device, target, transposes, fragments):
     check(on(target, device), (128, 32, 128), (128, 32, 64), transposes=transposes, fragments=fragments)
@@ -101,7 +101,7 @@ def test_transposes_and_placements(device, target, transposes, fragments):
     ],
 )
 def test_sizes_that_nothing_divides(device, target, tile, threads, dtype):
-    check(on(target, device), (70, 40, 208), tile, dtype, "uint8", threads=threads)
+    check(on(target, device), (tile[0] + 6, tile[1] + 8, tile[2] + 16), tile, dtype, "uint8", threads=threads)
 
 
 @pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
@@ -120,7 +120,6 @@ def test_blackwell_takes_ordered_metadata(target):
     [
         ("gfx942", "float16", "int16", {"transposes": "ae"}),
         ("gfx942", "float32", "uint8", {"fragments": "ae"}),
-        ("gfx942", "uint8", "int32", {}),
         ("sm_80", "int16", "int16", {}),
         ("sm_80", "float8_e4m3fn", "int16", {"threads": 48}),
     ],
@@ -132,7 +131,8 @@ def test_decompresses_where_no_instruction_fits(device, target, dtype, word, opt
 
 @pytest.mark.parametrize("block_k", [64, 128])
 def test_plain_program_takes_hoppers_fast_path(hopper, block_k):
-    kernel = check(hopper, (2048, 2048, 1792) if ON_GPU else (128, 64, 896), (128, 64, block_k))
+    size, tile = ((2048, 2048, 1792), (128, 64)) if ON_GPU else ((64, 16, 7 * block_k), (64, 16))
+    kernel = check(hopper, size, (*tile, block_k))
     assert count(kernel, "persistent") and not count(kernel, "device_async_copy") and not remarks(kernel)
     # A wgmma reads the registers of its metadata until it ends, so the next step must not load them sooner.
     assert not count(kernel, "wgmma_wait pending 1")

@@ -15,4 +15,14 @@ kernel = tilec.compile(dependent)
 kernel(*torch.ones(2, 128, 64).half())
 assert "it may start before the previous kernel ends" in kernel.explain()
 
+
+@T.prim_func
+def gather(Partial: T.Tensor((4, 64)), Gathered: T.Tensor((4, 64))):
+    BLOCK("T.copy_cluster")
+
+
+partial, gathered = torch.arange(256.0).view(4, 64), torch.zeros(4, 64)
+tilec.compile(gather)(partial, gathered)
+assert torch.equal(gathered, partial)
+
 BLOCKS()
