@@ -79,3 +79,34 @@ def test_gemms_that_a_branch_chooses_between_become_one(hopper):
     a = a.float()
     assert_equal(c, 2 * a[1] @ (a[3] + a[0]) + a[2] @ a[2])
     assert count(kernel, "wgmma.commit") == 1
+
+
+@pytest.mark.parametrize(
+    "starts", [[64, 0, 128], [8, 8, 40], [-8, 3, 150]], ids=["apart", "overlapping", "odd"]
+)
+def test_a_warp_stores_the_tiles_that_another_role_refills(hopper, starts):
+    @T.prim_func
+    def program(A: T.Tensor((64, 64), "float16"), Starts: T.Tensor((3,), "int32"), C: T.Tensor((64, 192))):
+        with T.Kernel(1, threads=160):
+            a, tile = T.alloc_shared((64, 64), "float16"), T.alloc_shared((64, 64), "float32")
+            c, full, free = T.alloc_fragment((64, 64), "float32"), T.alloc_barrier(128), T.alloc_barrier(32)
+            if T.get_thread_binding() < 128:
+                T.copy(A, a)
+                T.clear(c)
+                for k in T.serial(3):
+                    T.gemm(a, a, c)
+                    T.barrier_wait(free, k % 2 ^ 1)
+                    T.copy(c, tile)
+                    T.barrier_arrive(full)
+            else:
+                for k in T.serial(3):
+                    T.barrier_wait(full, k % 2)
+                    T.copy(tile, C[0, Starts[k]])
+                    T.barrier_arrive(free)
+
+    a, c, expected = integers(64, 64, dtype=torch.float16), torch.zeros(64, 192), torch.zeros(64, 320)
+    kernel = hopper(program, a, torch.tensor(starts, dtype=torch.int32), c)
+    for k, start in enumerate(starts):
+        expected[:, 64 + start : 128 + start] = (k + 1) * a.float() @ a.float()
+    assert_equal(c, expected[:, 64:256])
+    assert count(kernel, "bulk.tensor.global") == 2
