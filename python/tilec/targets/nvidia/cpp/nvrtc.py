@@ -76,12 +76,11 @@ def stamp() -> str:
 
 def include_folders() -> list[Path]:
     """Those of CUDA, its C++ library and CUTLASS that this machine has."""
-    folders = []
-    if half := toolchain.find("include/cuda_fp16.h"):
-        folders.append(half.parent)
-    if library := toolchain.find("include/cccl/cuda/std/version"):
-        # CUTLASS names these headers from the folder above.
-        folders += library.parents[2:4]
+    # Each is a wheel of its own, so they may be in different installations.
+    marks = ("cuda_fp16.h", "crt/mma.h", "cccl/cuda/std/version")
+    found = ((mark, toolchain.find(f"include/{mark}")) for mark in marks)
+    folders = list(dict.fromkeys(path.parents[mark.count("/")] for mark, path in found if path))
+    folders += [folder / "cccl" for folder in folders if (folder / "cccl").is_dir()]
     if cutlass := importlib.util.find_spec("cutlass_library"):
         folders += (Path(each, "source/include") for each in cutlass.submodule_search_locations or ())
     return folders
