@@ -171,6 +171,8 @@ def Tile_GemmOp : Tile_Op<"gemm", [AttrSizedOperandSegments]> {
     gemm must be asynchronous, and its author awaits it. It is one group of its
     queue.
 
+    A pass gives a `c` in shared memory a fragment to accumulate in.
+
     With `c` in tensor memory, `a` may be there too. The author awaits a `manual`
     one through a `tile.arrive_after_gemms`. A `pair` is a manual gemm that the
     block of even rank starts for itself and the next. Each has its own `a` and

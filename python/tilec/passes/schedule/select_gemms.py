@@ -8,6 +8,7 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import arith, tile
 from tilec.analysis.accesses import manual_copies
 from tilec.analysis.declined import Declined
+from tilec.analysis.gemms import is_sparse
 from tilec.analysis.indices import Indices
 from tilec.analysis.shared_memory import most_bytes, shared_buffers
 from tilec.analysis.views import accessors, base_of, box_of, is_whole_fragment, label_of
@@ -83,6 +84,16 @@ def select_gemms(kernel: ir.OpView, settings: Settings) -> None:
         if (box := box_of(view, indices)) and shared_layout(box.base).panel_bytes:
             columns = math.gcd(box.extents[-1], box.origin[-1].multiple)
             _limit_panels(box.base, columns * shared_layout(box.base).pitch_bits // 8)
+    for gemm in filter(is_sparse, walk(kernel, "tile.gemm")):
+        _keep_steps_in_panels(gemm)
+
+
+def _keep_steps_in_panels(gemm: ir.OpView) -> None:
+    """A sparse instruction takes four chunks of a row of B, which may be in one panel or unswizzled."""
+    if "async" in gemm.attributes and "transpose_b" in gemm.attributes:
+        buffer = base_of(gemm.b)
+        if shared_layout(buffer).panel_bytes == 2 * CHUNK_BYTES:
+            _limit_panels(buffer, CHUNK_BYTES)
 
 
 def _share_spilled_operands(gemm: ir.OpView, plan: GemmPlan, kernel: ir.OpView, settings: Settings) -> bool:

@@ -34,6 +34,10 @@ def place(
         addresses = start + row % 8 * CHUNK_BYTES + row // 8 * down + byte // CHUNK_BYTES * across
     else:
         phase, period = descriptor >> 49 & 7, 128 // atom
+        if not is_transposed and row_bytes > width:
+            raise SimulationError(
+                f"an operand's {row_bytes} bytes along K do not fit in a swizzle of {width}"
+            )
         within = byte % width + byte // width * leading
         addresses = start + row % period * width + row // period * stride + within
         addresses = swizzle(addresses - 128 * phase, width, atom) + 128 * phase

@@ -100,7 +100,7 @@ def _runs(op: ir.OpView, indices: Indices) -> list[Run]:
 def _piece(box: Box) -> tuple[int, ...]:
     """The shape of a part of `box` whose bytes are adjacent, and in the same order wherever it lies."""
     layout, rank = shared_layout(box.base), len(box.origin)
-    inner = (box.shape[-1],)
+    inner: tuple[int, ...] = (box.shape[-1],)
     if layout.panel_bytes:
         units = PERIOD_ROWS, layout.panel_columns
         edges = zip(box.origin[-2:], box.extents[-2:], units, strict=True)

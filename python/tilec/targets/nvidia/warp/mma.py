@@ -129,8 +129,8 @@ def expand(kernel: Kernel, gemm: ir.OpView, frame: Frame) -> None:
     def instruction(tile: int, step: int) -> Callable[..., list[ir.Value]]:
         if metadata is None:
             return _multiply_doubles if type.width == 64 else multiply
-        stored = (each.type.element_type if type.width == 8 else type for each in (gemm.a, gemm.b))
-        form = mma_sp.Form(2 * tiling.tile_k, *map(ptx_type, stored), limits_of(kernel.settings))
+        a, b = (ptx_type(each.type.element_type if type.width == 8 else type) for each in (gemm.a, gemm.b))
+        form = mma_sp.Form(2 * tiling.tile_k, a, b, limits_of(kernel.settings))
         return functools.partial(mma_sp.multiply, form, Metadata(tiling).select(metadata, tile, step))
 
     for step in range(tiling.tiles_k):
