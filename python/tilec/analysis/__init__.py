@@ -1,7 +1,7 @@
 """Facts about tile IR. An analysis changes nothing, and is out of date once an op has been erased.
 
-    integers     indices, evaluation, injectivity, dataflow
-    buffers      views, accesses, lifetimes, parameters, shared_memory, tensor_memory
+    integers     indices, facts, evaluation, injectivity, dataflow
+    buffers      views, accesses, lifetimes, pressure, parameters, shared_memory, tensor_memory
     threads      uniformity, threads, ownership, replicas
     dependences  hazards, hazard_index, statements, lookahead, updates
     idioms       accumulations, decays, gemms, moves

@@ -16,15 +16,13 @@ import math
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith
+from tilec.analysis.facts import Facts, conjuncts, divisor_of_remainder, facts_of
 from tilec.ir.host.reading.function import argument_attribute
 from tilec.ir.scalars import constant_value
 from tilec.ir.walk import (
     COUNTED_LOOPS,
     body,
-    bottom_up,
     integer_attribute,
-    is_produced_by,
-    operands_from,
     producer,
     thread_count,
 )
@@ -105,14 +103,19 @@ class Indices:
         return (self._unknown(value, 0, 1) - 1,)
 
     def _unknown(
-        self, value: ir.Value, low: float = -math.inf, high: float = math.inf, multiple: int = 1
+        self,
+        value: ir.Value,
+        low: float = -math.inf,
+        high: float = math.inf,
+        multiple: int = 1,
+        limit: Index | None = None,
     ) -> Index:
-        limit = 1 << max(value.type.width - 1, 1)
+        end = 1 << max(value.type.width - 1, 1)
         if not (math.isfinite(low) and math.isfinite(high)):
-            multiple = math.gcd(multiple, limit)  # Wrapping keeps no other factor.
-        low = int(min(max(low, -limit), limit - 1))
+            multiple = math.gcd(multiple, end)  # Wrapping keeps no other factor.
+        low = int(min(max(low, -end), end - 1))
         variable = self._variables.setdefault(
-            value, Variable(value, low, int(max(min(high, limit - 1), low)))
+            value, Variable(value, low, int(max(min(high, end - 1), low)), limit)
         )
         return Index.of(variable) // multiple * multiple if multiple else Index()
 
@@ -120,7 +123,11 @@ class Indices:
         op, number = argument.owner.owner, argument.arg_number
         name = op.operation.name
         if name in ("tile.kernel", "tile.parallel"):
-            return self._unknown(argument, 0, self.exact(op.operands[number]).high - 1)
+            extent = self.exact(op.operands[number])
+            # A parallel loop's layout may have iterations past its extent.
+            return self._unknown(
+                argument, 0, extent.high - 1, limit=extent if name == "tile.kernel" else None
+            )
         if name == "tile.remap":
             size = op.source.type.shape[number]
             return self._unknown(argument, 0, size - 1 if size > 0 else math.inf)
@@ -133,14 +140,45 @@ class Indices:
             low, high = (
                 (0, _MAX_SIZE) if kind is not None and kind.value == "symbol" else (-math.inf, math.inf)
             )
-            return self._unknown(argument, low, high, 1 if multiple is None else multiple.value)
+            # The host checks these before it launches anything.
+            checks = (each for each in body(op).operations if each.operation.name == "tile.assert")
+            facts = facts_of(check.condition for check in checks).get(argument, Facts())
+            return self._known(argument, low, high, 1 if multiple is None else multiple.value, facts)
         return None
+
+    def _known(
+        self,
+        value: ir.Value,
+        low: float,
+        high: float,
+        multiple: int,
+        facts: Facts,
+        limit: Index | None = None,
+    ) -> Index:
+        """An unknown of which `facts` hold as well. It has not wrapped, so any factor counts."""
+        end = 1 << value.type.width - 1
+        low, high = max(low, facts.low, -end), min(high, facts.high, end - 1)
+        return self._unknown(value, low, high, math.lcm(multiple, facts.multiple), limit)
+
+    def _assumed(self, op: ir.OpView) -> Index:
+        before = self.exact(op.value)
+        low, high = (
+            default if each is None else each.value
+            for each, default in ((op.low, -math.inf), (op.high, math.inf))
+        )
+        limit = None if op.limit is None else self.exact(op.limit)
+        facts = Facts(
+            integer_attribute(op, "multiple", 1), low, high if limit is None else min(high, limit.high - 1)
+        )
+        return self._known(op.result, before.low, before.high, before.multiple or 1, facts, limit)
 
     def _result(self, op: ir.OpView, value: ir.Value) -> Index | None:
         if op.name == "arith.constant":
             return Index(integer_attribute(op, "value"))
         if op.name == "tile.thread_id":
             return Index.of(self.thread)
+        if op.name == "tile.assumed":
+            return self._assumed(op)
         if op.name == "tile.grid_size":
             return self._unknown(value, 1)
         if value.type.width < 32 or not op.name.startswith("arith."):
@@ -219,24 +257,6 @@ _FOR_NATURAL_NUMBERS = {
     "minui": "minsi",
     "maxui": "maxsi",
 }
-
-
-def conjuncts(condition: ir.Value) -> list[ir.Value]:
-    """The distinct conditions that `condition` joins with `and`."""
-    values = bottom_up(condition, lambda value: operands_from(value, "arith.andi"))
-    return [value for value in values if not is_produced_by(value, "arith.andi")]
-
-
-def divisor_of_remainder(subtraction: ir.OpView) -> ir.Value | None:
-    """`b`, if the op computes `a - a // b * b`."""
-    if is_produced_by(subtraction.rhs, "arith.muli"):
-        quotient, divisor = subtraction.rhs.owner.operands
-        if is_produced_by(quotient, "arith.floordivsi") and [*quotient.owner.operands] == [
-            subtraction.lhs,
-            divisor,
-        ]:
-            return divisor
-    return None
 
 
 def is_sure_to_run(op: ir.OpView, indices: Indices) -> bool:

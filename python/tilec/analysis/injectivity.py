@@ -17,7 +17,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from tilec._mlir import ir
-from tilec.analysis.indices import INT32_LIMITS, Indices, divisor_of_remainder
+from tilec.analysis.facts import divisor_of_remainder
+from tilec.analysis.indices import INT32_LIMITS, Indices
 from tilec.ir.scalars import constant_value
 from tilec.ir.walk import is_produced_by
 from tilec.layout.index import Atom, Field, Index, Product, Variable, Xor

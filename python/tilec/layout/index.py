@@ -35,6 +35,8 @@ class Variable:
     source: Any
     low: int
     high: int
+    #: Another index that it is less than.
+    limit: Index | None = None
 
     def __repr__(self) -> str:
         return self.source if isinstance(self.source, str) else f"<{self.low}..{self.high}>"
@@ -360,10 +362,19 @@ def guard(bounds: Iterable[Index]) -> Guard:
     for bound in bounds:
         if bound.high < 0:
             return NEVER
-        if bound.low < 0:
+        if bound.low < 0 and not _follows_from_limits(bound):
             bound //= bound.varying.multiple
             tightest[bound.varying] = min(bound.constant, tightest.get(bound.varying, bound.constant))
     return tuple(varying + constant for varying, constant in tightest.items())
+
+
+def _follows_from_limits(bound: Index) -> bool:
+    """Whether `bound` is at least zero even with its variables at their limits, as `n - 1 - block` is."""
+    worst = bound
+    for atom, step in bound.terms.items():
+        if isinstance(atom, Variable) and atom.limit is not None and step < 0:
+            worst += (atom.limit - 1 - Index.of(atom)) * step
+    return worst.low >= 0
 
 
 def within(coordinates: Sequence[Index], shape: Sequence[Index | int]) -> Guard:

@@ -200,7 +200,7 @@ def _exit(builder: Builder, op: ir.Operation) -> None:
     builder.emit(Strand.exit)
 
 
-@instruction("tile.assert")
+@instruction("tile.assert", "tile.assume")
 def _assert(builder: Builder, op: ir.Operation) -> None:
     condition, message = builder.slot(op.operands[0]), attribute(op, "message")
 

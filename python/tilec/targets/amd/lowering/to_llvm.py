@@ -29,6 +29,8 @@ def lower_calls(module: ir.OpView, settings: Settings) -> None:
     """Drops the host program, and replaces assertions and the math that may be approximate."""
     for function in walk(module, "func.func"):
         function.erase()
+    for op in walk(module, "tile.assume"):
+        op.erase()
     for op in walk(module, "tile.assert"):
         with build.before(op), build.when(arith.xori(op.condition, constant(1, op.condition.type))):
             intrinsic("trap")
