@@ -53,6 +53,11 @@ def registers_of(buffer: ir.Value) -> int:
     return -(-elements * int(buffer.type.element_type.width) // 32)
 
 
+def fragments_only(buffer: ir.Value) -> int:
+    """Like `registers_of`, but a local array counts for nothing, since a large one stays in memory."""
+    return 0 if scope_of(buffer) == LOCAL else registers_of(buffer)
+
+
 class Pressure:
     """The fragments and local arrays that are live together. Only layouts may change while it is in use."""
 
@@ -150,10 +155,8 @@ class _Liveness:
             return box is not None and box.is_whole
         if op.name == "tile.reduce":
             return "accumulate" not in op.attributes and op.target == buffer
-        return (
-            (op.name == "tile.store"
-            and math.prod(shape_of(buffer)) == 1)
-            or overwrites(op, buffer, self._indices)
+        return (op.name == "tile.store" and math.prod(shape_of(buffer)) == 1) or overwrites(
+            op, buffer, self._indices
         )
 
     def _streamed(self) -> _Buffers:
@@ -161,9 +164,9 @@ class _Liveness:
         found = set()
         for reduction in walk(self._kernel, "tile.reduce"):
             others = [op for op in accessors(base_of(reduction.source)) if op != reduction]
-            if len(others) == 1 and others[0].name == "tile.store":
-                if all(access.scope != GLOBAL for access in accesses(others[0].parent.opview)):
-                    found.add(base_of(reduction.source))
+            is_computed = len(others) == 1 and others[0].name == "tile.store"
+            if is_computed and all(access.scope != GLOBAL for access in accesses(others[0].parent.opview)):
+                found.add(base_of(reduction.source))
         return frozenset(found)
 
     def _with_writes(

@@ -22,12 +22,6 @@ def distributed_layout(op: ir.OpView, name: str = "layout") -> Distributed | Non
     return _parse_distributed(str(op.attributes[name])) if name in op.attributes else None
 
 
-def registers_of(fragment: ir.Value) -> int:
-    """How many 32-bit registers a fragment takes in each thread. Before it has a layout, none."""
-    layout = distributed_layout(fragment.owner)
-    return layout.register_count * fragment.type.element_type.width // 32 if layout else 0
-
-
 def set_distributed_layout(op: ir.OpView, layout: Distributed) -> None:
     op.attributes["layout"] = distributed_attribute(layout)
 

@@ -18,6 +18,7 @@ from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
 from tilec.analysis.lookahead import DEPTH, Scope, depth_of, prerequisites
 from tilec.analysis.moves import move_into
+from tilec.analysis.pressure import Pressure
 from tilec.analysis.views import base_of, label_of, loop_shape
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT
@@ -30,10 +31,11 @@ from tilec.ir.walk import (
     in_program_order,
     integer_attribute,
     statement_in,
+    thread_count,
     walk,
 )
 from tilec.passes.settings import Settings
-from tilec.passes.target import MOST_REGISTERS
+from tilec.targets.amd.occupancy import most_registers
 
 
 def prefetch_registers(kernel: ir.OpView, settings: Settings) -> None:
@@ -42,6 +44,7 @@ def prefetch_registers(kernel: ir.OpView, settings: Settings) -> None:
         if integer_attribute(loop, "stages") < 2:
             continue
         stores, scope = [], Scope(loop)
+        spare = most_registers(thread_count(kernel)) - Pressure(kernel).peak(loop)
         for store in walk(loop, "tile.store"):
             if enclosing(store, *LOOPS) != loop or not move_into(store) or depth_of(store.parent) < 2:
                 continue
@@ -49,13 +52,14 @@ def prefetch_registers(kernel: ir.OpView, settings: Settings) -> None:
             try:
                 if any(access.writes and access.op != store for access in accesses(fill)):
                     raise Declined("its loop does more than load it")
-                if _registers_for(store) > MOST_REGISTERS:
+                if _registers_for(store) > spare:
                     raise Declined("each thread's share would not fit in registers")
                 prerequisites(fill, buffer, scope)
             except Declined as reason:
                 build.remark(store, f"`{label_of(buffer)}` is not loaded ahead, because {reason}")
             else:
                 stores.append(store)
+                spare -= _registers_for(store)
                 if integer_attribute(fill, DEPTH) > 2:
                     build.remark(
                         store, f"`{label_of(buffer)}` is loaded only one iteration ahead, in registers"

@@ -2,17 +2,45 @@
 
 from __future__ import annotations
 
+import math
+
 from tilec._mlir import ir
-from tilec.ir.buffers import FRAGMENT, scope_of
-from tilec.ir.layouts import registers_of
+from tilec.analysis.pressure import FEWEST_OTHER_REGISTERS, OTHER_REGISTERS, Pressure
+from tilec.ir.scalars import constant_value
 from tilec.ir.walk import integer_attribute, thread_count, walk
 from tilec.targets.nvidia.limits import RESERVED_SHARED_BYTES, Limits
-from tilec.targets.nvidia.registers import FEWEST_REGISTERS, RegisterPlan, share_registers
+from tilec.targets.nvidia.registers import (
+    FEWEST_REGISTERS,
+    RegisterPlan,
+    registers_per_thread,
+    share_registers,
+)
 from tilec.targets.nvidia.wgmma import mma_async
 
-#: A guess at the registers that a consumer needs besides its fragments.
-_OTHER_REGISTERS = 40
 _MOST_BLOCKS = 3
+
+
+def has_sm_to_itself(kernel: ir.OpView, limits: Limits) -> bool:
+    """Whether the grid is known to have no more blocks than the GPU has SMs."""
+    return 0 < math.prod(constant_value(extent) or 0 for extent in kernel.grid) <= limits.processors
+
+
+def most_registers(kernel: ir.OpView) -> int:
+    """What each of the author's threads can have, if the SM runs one block."""
+    if walk(kernel, "tile.roles"):
+        return share_registers(thread_count(kernel), blocks=1, producer=FEWEST_REGISTERS).consumer
+    return registers_per_thread(thread_count(kernel), blocks=1)
+
+
+def stated_blocks(kernel: ir.OpView, limits: Limits) -> int:
+    """As many of the blocks that the author wants on an SM as fit there without spilling their tiles."""
+    if (stated := integer_attribute(kernel, "min_blocks", 1)) == 1:
+        return 1
+    needed = max(Pressure(kernel).peak() + FEWEST_OTHER_REGISTERS, fewest_at_entry(kernel), FEWEST_REGISTERS)
+    candidates = range(blocks_that_fit(kernel, limits, stated), 1, -1)
+    return next(
+        (each for each in candidates if registers_per_thread(thread_count(kernel), each) >= needed), 1
+    )
 
 
 def fewest_at_entry(kernel: ir.OpView) -> int:
@@ -21,7 +49,7 @@ def fewest_at_entry(kernel: ir.OpView) -> int:
 
 def plan_registers(kernel: ir.OpView, limits: Limits, consumers: int) -> RegisterPlan:
     """Aims for as many resident blocks as fit in shared memory, unless their consumers would then spill."""
-    needed, at_entry = _registers_needed(kernel), fewest_at_entry(kernel)
+    needed, at_entry = Pressure(kernel).peak() + OTHER_REGISTERS, fewest_at_entry(kernel)
     # An MMA warp spills with the fewest, and its consumers have no accumulators to keep.
     producers = (40,) if walk(kernel, "tile.send") else (40, FEWEST_REGISTERS)
     plans = [
@@ -32,15 +60,11 @@ def plan_registers(kernel: ir.OpView, limits: Limits, consumers: int) -> Registe
     return next((plan for plan in plans if plan.consumer >= needed and plan.at_entry >= at_entry), plans[-1])
 
 
-def _registers_needed(kernel: ir.OpView) -> int:
-    buffers = (op.result for op in walk(kernel, "tile.alloc"))
-    return _OTHER_REGISTERS + sum(registers_of(each) for each in buffers if scope_of(each) == FRAGMENT)
-
-
-def blocks_that_fit(kernel: ir.OpView, limits: Limits) -> int:
+def blocks_that_fit(kernel: ir.OpView, limits: Limits, most: int = _MOST_BLOCKS) -> int:
+    """How many blocks an SM has the threads and the shared memory for, up to `most`."""
     shared_bytes = integer_attribute(kernel, "shared_bytes") + RESERVED_SHARED_BYTES
     return min(
         limits.shared_bytes_per_sm // shared_bytes,
         limits.threads_per_sm // thread_count(kernel),
-        _MOST_BLOCKS,
+        most,
     )

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tilec.targets.nvidia.limits import REGISTERS_PER_SM, WARPGROUP
+from tilec.analysis.pressure import FEWEST_OTHER_REGISTERS
+from tilec.layout.shared import round_up
+from tilec.targets.nvidia.limits import REGISTERS_PER_SM, WARP, WARPGROUP
 
 FEWEST_REGISTERS, _MOST_REGISTERS = 24, 240
-#: What a consumer needs besides its fragments, at the least.
-_FEWEST_OTHER_REGISTERS = 20
+#: An instruction cannot name more.
+_ADDRESSABLE_REGISTERS = 255
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,13 @@ def registers_at_entry(threads: int, blocks: int) -> int:
     return REGISTERS_PER_SM // (blocks * threads) // 8 * 8
 
 
+def registers_per_thread(threads: int, blocks: int) -> int:
+    """The most that each can have without `setmaxnreg`. Each quarter of the SM holds whole warps."""
+    return min(
+        registers_at_entry(round_up(round_up(threads, WARP) * blocks, WARPGROUP), 1), _ADDRESSABLE_REGISTERS
+    )
+
+
 def share_registers(consumers: int, blocks: int, producer: int) -> RegisterPlan:
     threads = consumers + WARPGROUP
     at_entry = registers_at_entry(threads, blocks)
@@ -38,4 +47,4 @@ def share_registers(consumers: int, blocks: int, producer: int) -> RegisterPlan:
 
 def fragment_registers(consumers: int) -> int:
     """The most registers that each of that many threads can give to fragments, beside a producer."""
-    return share_registers(consumers, blocks=1, producer=FEWEST_REGISTERS).consumer - _FEWEST_OTHER_REGISTERS
+    return share_registers(consumers, blocks=1, producer=FEWEST_REGISTERS).consumer - FEWEST_OTHER_REGISTERS

@@ -7,7 +7,7 @@
 !s_64x64_f16 = memref<64x64xf16, #tile.scope<shared>>
 
 // CHECK-LABEL: @each_role_loops_over_the_grid
-// CHECK: %[[TOTAL:.*]] = arith.muli %c5_i32, %c3_i32
+// CHECK: %[[TOTAL:.*]] = arith.muli %c50_i32, %c3_i32
 // CHECK-NEXT: tile.kernel [%[[BLOCK:.*]]] in [%[[TOTAL]]]
 // CHECK: producer {
 // CHECK-NEXT: %[[STEP:.*]] = tile.grid_size
@@ -15,14 +15,14 @@
 // CHECK: consumer {
 // CHECK-NEXT: %[[STEP:.*]] = tile.grid_size
 // CHECK-NEXT: scf.for %[[NUMBER:.*]] = %[[BLOCK]] to %[[TOTAL]] step %[[STEP]]
-// CHECK-DAG: %[[X:.*]] = arith.remui %[[NUMBER]], %c5_i32
-// CHECK-DAG: arith.divui %[[NUMBER]], %c5_i32
+// CHECK-DAG: %[[X:.*]] = arith.remui %[[NUMBER]], %c50_i32
+// CHECK-DAG: arith.divui %[[NUMBER]], %c50_i32
 // CHECK: tile.print "%d %d"(%[[X]], %{{[0-9]+}} :
 // CHECK: {persistent, threads = 128
 func.func @each_role_loops_over_the_grid() {
   %c3 = arith.constant 3 : i32
-  %c5 = arith.constant 5 : i32
-  tile.kernel [%bx, %by] in [%c5, %c3] {
+  %c50 = arith.constant 50 : i32
+  tile.kernel [%bx, %by] in [%c50, %c3] {
     tile.roles producer {
     } consumer {
       tile.print "%d %d"(%bx, %by : i32, i32)
@@ -99,6 +99,18 @@ func.func @ring_and_result_do_not_both_fit(%a_ptr: !tile.ptr) {
       %full = tile.receive %channel
       tile.release %channel(%ring : !s_256x128_f32)
       tile.fill %zero, %result : !s_256x128_f32
+    }
+  } {threads = 128}
+  return
+}
+
+// CHECK-LABEL: @one_wave
+// CHECK: the kernel is not persistent, because all its blocks run at once
+func.func @one_wave() {
+  %c5 = arith.constant 5 : i32
+  tile.kernel [%bx] in [%c5] {
+    tile.roles producer {
+    } consumer {
     }
   } {threads = 128}
   return

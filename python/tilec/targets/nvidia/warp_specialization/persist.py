@@ -22,6 +22,7 @@ from tilec.ir.walk import OVER_BLOCKS, blocks, body, is_produced_by, statements,
 from tilec.passes.rewiring import within_grid
 from tilec.passes.settings import Settings
 from tilec.targets.nvidia.limits import limits_of
+from tilec.targets.nvidia.occupancy import has_sm_to_itself
 
 _LEAST_OCCUPANCY = 0.9
 
@@ -34,6 +35,9 @@ def persist(kernel: ir.OpView, settings: Settings) -> None:
             raise Declined("its blocks are in clusters")
         mirrored = _uneven_dimension(kernel, settings)
         _check_can_persist(kernel, settings)
+        # Only a kernel without gemms is short enough for the loop over the grid to matter.
+        if has_sm_to_itself(kernel, limits_of(settings)) and not walk(kernel, "tile.gemm"):
+            raise Declined("all its blocks run at once")
     except Declined as reason:
         build.remark(kernel, f"the kernel is not persistent, because {reason}")
         return

@@ -40,6 +40,7 @@ from tilec.passes.rewiring import is_before_clips, is_full, rebased, redirect, u
 from tilec.passes.settings import Settings
 from tilec.targets.nvidia.limits import MAX_THREADS, WARPGROUP, limits_of
 from tilec.targets.nvidia.tma.select_stores import check_bulk_copy
+from tilec.targets.nvidia.warp_specialization.profitability import check_producer_pays
 from tilec.targets.nvidia.wgmma.manual_gemms import leave_waits_to_compiler
 
 #: Every thread keeps its place in each ring. With many more they spill, and ptxas takes minutes.
@@ -84,6 +85,7 @@ def specialize_warps(kernel: ir.OpView, settings: Settings) -> None:
             raise Declined("it has its own groups of threads or its own barriers")
         if walk(kernel, "tile.cluster_arrive"):
             raise Declined("the cluster's barrier would wait for the producer too")
+        check_producer_pays(kernel, {ring.buffer: [each.fill for each in ring.lifetimes] for ring in rings})
         if place(kernel, {ring.buffer: ring.stages for ring in rings}).total_bytes > target.shared_bytes:
             raise Declined("the producer's buffers would not fit in shared memory")
     except Declined as reason:

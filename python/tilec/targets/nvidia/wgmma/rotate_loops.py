@@ -23,15 +23,16 @@ from tilec._mlir.dialects import arith, tile
 from tilec.analysis.accesses import Access, accesses, holds_ordered, is_ordered
 from tilec.analysis.declined import Declined
 from tilec.analysis.gemms import is_async_gemm
+from tilec.analysis.pressure import Pressure
 from tilec.analysis.views import accessors
 from tilec.ir import build
-from tilec.ir.buffers import FRAGMENT, LOCAL
-from tilec.ir.layouts import registers_of
+from tilec.ir.buffers import LOCAL
 from tilec.ir.scalars import i32
 from tilec.ir.walk import (
     block_of,
     body,
     bottom_up,
+    enclosing,
     following,
     integer_attribute,
     is_defined_in,
@@ -161,7 +162,9 @@ def _check(loop: ir.OpView, parts: _Parts, settings: Settings) -> None:
         if len(uses) > 2 or integer_attribute(release.channel.owner, "stages") < needed:
             raise Declined(f"it has fewer than {needed} stages")  # 2
 
-    registers = sum(map(registers_of, {access.base for access in accesses(loop) if access.scope == FRAGMENT}))
+    # The tail's operands stay in their registers throughout the next step.
+    held = {access.base for op in parts.tail for access in accesses(op)}
+    registers = Pressure(enclosing(loop, "tile.kernel")).peak(loop, held=held)
     if registers > fragment_registers(thread_count(loop)):
         raise Declined(f"its fragments would then take {registers} registers at once")
 
