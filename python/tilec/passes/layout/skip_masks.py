@@ -14,6 +14,7 @@ from tilec._mlir.dialects import arith
 from tilec.analysis.accesses import accesses, holds_ordered
 from tilec.analysis.dataflow import inputs_of
 from tilec.analysis.indices import Indices
+from tilec.analysis.moves import move_into
 from tilec.analysis.uniformity import Uniformity
 from tilec.analysis.views import base_of, locate_element, overwrites, statements_using
 from tilec.ir import build
@@ -55,7 +56,8 @@ def skip_masks(kernel: ir.OpView, settings: Settings) -> None:
             with build.before(gemm):
                 with_clear(gemm, constant(1, ir.IntegerType.get_signless(1)))
             replaced += (loop, gemm)
-        elif enclosing(loop, *LOOPS) is not None:
+        elif enclosing(loop, *LOOPS) is not None and not any(map(move_into, stores)):
+            # A masked load is left whole: its mask is free, and under a branch it could not run ahead.
             replaced += _skip_mask(loop, stores, indices, uniformity)
     for op in replaced:
         op.erase()
