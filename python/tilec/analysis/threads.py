@@ -10,7 +10,8 @@ import numpy as np
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith
-from tilec.analysis.indices import Indices, conjuncts
+from tilec.analysis.facts import conjuncts
+from tilec.analysis.indices import Indices
 from tilec.analysis.uniformity import Uniformity
 from tilec.errors import CompileError
 from tilec.ir.context import source_line

@@ -16,7 +16,8 @@ import numpy as np
 from tilec._mlir import ir, native
 from tilec._mlir.dialects import arith, tile
 from tilec.analysis.accesses import is_collective, own_accesses
-from tilec.analysis.indices import Indices, conjuncts
+from tilec.analysis.facts import conjuncts
+from tilec.analysis.indices import Indices
 from tilec.analysis.threads import in_each_thread, side_by_side
 from tilec.errors import CompileError
 from tilec.ir import build
