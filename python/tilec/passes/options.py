@@ -26,6 +26,8 @@ class Options:
     mask_skipping: bool = True
     deferred_sums: bool = True
     added_threads: bool = True
+    added_stages: bool = True
+    batched_loads: bool = True
     tensor_memory: bool = True
     #: Issue gemms into tensor memory from an MMA warp.
     issuer: bool = True

@@ -29,6 +29,8 @@ class PassConfigKey(enum.StrEnum):
     TILEC_DISABLE_MASK_SKIPPING = "tilec.disable_mask_skipping"
     TILEC_DISABLE_DEFERRED_SUMS = "tilec.disable_deferred_sums"
     TILEC_DISABLE_ADDED_THREADS = "tilec.disable_added_threads"
+    TILEC_DISABLE_ADDED_STAGES = "tilec.disable_added_stages"
+    TILEC_DISABLE_BATCHED_LOADS = "tilec.disable_batched_loads"
     TILEC_DISABLE_TENSOR_MEMORY = "tilec.disable_tensor_memory"
     TILEC_DISABLE_ISSUER = "tilec.disable_issuer"
     TILEC_DISABLE_MULTICAST = "tilec.disable_multicast"
@@ -122,6 +124,8 @@ def options_from(
         async_loads=bool(pass_configs.get(PassConfigKey.TL_ENABLE_ASYNC_COPY, True)),
         loop_rotation=not pass_configs.get(PassConfigKey.TILEC_DISABLE_LOOP_ROTATION),
         added_threads=not pass_configs.get(PassConfigKey.TILEC_DISABLE_ADDED_THREADS),
+        added_stages=not pass_configs.get(PassConfigKey.TILEC_DISABLE_ADDED_STAGES),
+        batched_loads=not pass_configs.get(PassConfigKey.TILEC_DISABLE_BATCHED_LOADS),
         tensor_memory=not pass_configs.get(PassConfigKey.TILEC_DISABLE_TENSOR_MEMORY),
         issuer=not pass_configs.get(PassConfigKey.TILEC_DISABLE_ISSUER),
         multicast=not pass_configs.get(PassConfigKey.TILEC_DISABLE_MULTICAST),

@@ -178,10 +178,13 @@ def _key(
     }
 
 
+#: Options that came after the records' format count only where they are not at these defaults.
+_UNRECORDED = (("compile_flags", []), ("headers", []), ("added_stages", True), ("batched_loads", True))
+
+
 def _program_digest(kernel: JITKernel) -> str:
     name, options = describe(kernel.options)
-    # Stored records have no entry for the flags and headers of a program that calls no C++.
-    options = {key: value for key, value in options.items() if value != []}
+    options = {key: value for key, value in options.items() if (key, value) not in _UNRECORDED}
     return digest([kernel.prim_func.script(), [name, options], kernel.out_idx])
 
 
