@@ -122,10 +122,10 @@ def test_aligned_copy_moves_16_bytes_at_once(run):
     x = integers(20, 72, dtype=torch.float16)
     kernel = run(tiled_copy((20, 72), (16, 64), "float16", "fragment"), x, torch.zeros_like(x))
     if run.is_amd:
-        assert count(kernel, "i32 -> vector<8xf16>") == count(kernel, "vector<8xf16> -> memref") == 1
-        assert count(kernel, "amdgpu.raw_buffer") == 2
+        assert count(kernel, "i32 -> vector<8xf16>") == count(kernel, "vector<8xf16> -> memref") == 2
+        assert count(kernel, "amdgpu.raw_buffer") == 4
     else:
-        assert count(kernel, "memref<?xf16, 1>, vector<8xf16>") == 2
+        assert count(kernel, "memref<?xf16, 1>, vector<8xf16>") == 4
         assert count(kernel, "alignment = 16") == 2
 
 

@@ -17,6 +17,7 @@ from tools.fuzz.generator import (
     reductions,
     threads,
     updates,
+    vectors,
 )
 from tools.fuzz.generator.numbers import Index
 from tools.fuzz.generator.writer import Writer
@@ -40,6 +41,8 @@ _SIMPLE: dict[Callable[[Writer], object], float] = {
     parallel.by_rows: 1.5,
     parallel.one_element: 1,
     parallel.through_locals: 0.7,
+    vectors.wide_rows: 1.5,
+    vectors.running_totals: 1.5,
     reductions.reduce: 4,
     reductions.scan: 0.7,
     reductions.reducer: 0.5,

@@ -251,8 +251,13 @@ class Builder:
         return list(branch.results)
 
     @contextlib.contextmanager
-    def loop(self, start: Index, stop: Index, step: Index, bits: int = 32) -> Iterator[ir.Value]:
+    def loop(
+        self, start: Index, stop: Index, step: Index, bits: int = 32, stays_rolled: bool = False
+    ) -> Iterator[ir.Value]:
         loop = scf.ForOp(*(self.integer(bound, bits) for bound in (start, stop, step)))
+        if stays_rolled:
+            annotation = "#llvm.loop_annotation<unroll = <disable = true>>"
+            loop.attributes["loop_annotation"] = ir.Attribute.parse(annotation)
         with self.inside(loop.body):
             yield loop.induction_variable
             scf.YieldOp([])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Iterable
 
@@ -10,17 +11,17 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import scf
 from tilec.analysis.accesses import ELEMENT_OPS, WARP_OPS, accesses, is_collective, is_ordered
 from tilec.analysis.dataflow import inputs_of
-from tilec.analysis.replicas import updates_variables
-from tilec.analysis.views import loop_shape
+from tilec.analysis.early_loads import EarlyLoads, early_loads
 from tilec.errors import CompileError, UnsupportedError
 from tilec.ir import build
-from tilec.ir.buffers import FRAGMENT, LOCAL, scope_of
+from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL, scope_of
 from tilec.ir.context import source_line
-from tilec.ir.layouts import distributed_layout
-from tilec.ir.walk import blocks, body, has_unroll_hint, is_defined_in, statements, terminator, walk
-from tilec.layout.index import ALWAYS, NEVER, Index, Variable, guard, within
+from tilec.ir.walk import blocks, body, has_unroll_hint, statements, terminator, walk
+from tilec.layout.index import ALWAYS, NEVER, Index, guard
 from tilec.passes.expand import masks
+from tilec.passes.expand.iterations import Iterations
 from tilec.passes.expand.kernel import Frame, Kernel, group_by, lowered_type, rule
+from tilec.passes.expand.preloading import batch_size, preloaded
 from tilec.passes.expand.recurrences import Recurrence
 
 #: The most iterations that are expanded together. More would only lengthen the lives of registers.
@@ -29,38 +30,25 @@ _BATCH = 32
 _UNROLL_BUDGET = 1 << 16
 _MAX_UNROLLED_ITERATIONS = 512
 _MAX_UNROLLED_STEPS = 16
-
-#: The key under which a frame knows which copy of a replicated iteration it is.
-COPY_NUMBER = Variable("copy number", 0, 1 << 10)
+#: A parallel loop with more batches than this stays a loop, or its addresses would crowd out other values.
+_MOST_UNROLLED_BATCHES = 4
 
 
 @rule("tile.parallel")
 def _parallel(kernel: Kernel, loop: ir.OpView, frames: list[Frame]) -> None:
-    layout, shape = distributed_layout(loop), loop_shape(loop, kernel.indices)
-    assert layout is not None
-    inside = [access for access in accesses(loop) if not is_defined_in(access.base, loop)]
-    in_registers = [access for access in inside if access.scope in (FRAGMENT, LOCAL)]
-    copy = layout.copy_number(kernel.thread)
-    # Replicas of an iteration have work to do only if it sets their registers, and does not count in them.
-    scopes = {access.scope for access in in_registers if access.op.name == "tile.store"}
-    are_replicas_idle = not scopes or (scopes == {LOCAL} and layout.copies > 1 and updates_variables(loop))
-    is_needed = guard([-copy]) if are_replicas_idle else ALWAYS
-    recurrence = Recurrence(kernel, loop)
+    iterations, recurrence = Iterations(kernel, loop), Recurrence(kernel, loop)
 
     def run(frame: Frame, registers: Iterable[Index]) -> None:
-        points = [layout.coordinates(kernel.thread, register) for register in registers]
-        for condition, members in group_by(guard(is_needed + within(at, shape)) for at in points).items():
-            if condition == NEVER:
-                continue
-            bound = ({**dict(zip(body(loop).arguments, points[each], strict=True))} for each in members)
-            children = [
-                frame.child(each | {COPY_NUMBER.source: Index() if is_needed else copy}) for each in bound
-            ]
+        groups = iterations.frames(frame, registers)
+        if len(groups) > 1 and _gains_by_masks(loop, iterations):
+            masked = [each.child({}, exists) for exists, children in groups.items() for each in children]
+            groups = {kernel.builder.any_of(groups): masked}
+        for condition, children in groups.items():
             with kernel.builder.when(condition), kernel.converged(condition == ALWAYS):
                 recurrence.run([[child] for child in children])
 
-    count = layout.register_count
-    is_unrolled = any(access.scope == FRAGMENT for access in in_registers) or _indexes_registers(loop)
+    count, inside = iterations.layout.register_count, iterations.accesses
+    is_unrolled = any(access.scope == FRAGMENT for access in inside) or _indexes_registers(loop)
     if is_unrolled:
         where = source_line(loop.location)
         limits.ELEMENTS_PER_THREAD.check(count, lambda: where)
@@ -70,14 +58,18 @@ def _parallel(kernel: Kernel, loop: ir.OpView, frames: list[Frame]) -> None:
             for first in range(0, count, _BATCH):
                 run(frame, map(Index, range(first, min(first + _BATCH, count))))
         else:
-            batch = max(
-                size
-                for size in range(1, _BATCH + 1)
-                if count % size == 0 and _keeps_runs(layout.registers, size)
-            )
-            with kernel.builder.loop(Index(), Index(count // batch), Index(1)) as number:
+            sizes = (size for size in range(1, _BATCH + 1) if count % size == 0)
+            batch = max(size for size in sizes if _keeps_runs(iterations.layout.registers, size))
+            stays_rolled = count > _MOST_UNROLLED_BATCHES * _BATCH and batch > _BATCH // 2
+            with kernel.builder.loop(Index(), Index(count // batch), Index(1), 32, stays_rolled) as number:
                 start = kernel.builder.variable(number, 0, count // batch - 1) * batch
                 run(frame, [start + offset for offset in range(batch)])
+
+
+def _gains_by_masks(loop: ir.OpView, iterations: Iterations) -> bool:
+    """Whether iterations that only some threads have should load with the others, and not after them."""
+    has_loads = any(access.scope == GLOBAL and not access.writes for access in iterations.accesses)
+    return has_loads and "async" not in loop.attributes and masks.is_maskable(loop)
 
 
 def _keeps_runs(digits: Iterable[tuple[int, int]], size: int) -> bool:
@@ -126,7 +118,6 @@ def _is_worth_masking(branch: ir.OpView) -> bool:
 def _counted_loop(kernel: Kernel, loop: ir.OpView, frames: list[Frame]) -> None:
     _refuse_carried_values(loop)
     bounds = [*map(kernel.indices.exact, loop.operands), Index(1)][:3]
-    argument = body(loop).arguments[0]
     for (start, stop, step), members in group_by(tuple(map(frame.index, bounds)) for frame in frames).items():
         group = [frames[member] for member in members]
         if step.high <= 0:
@@ -136,13 +127,56 @@ def _counted_loop(kernel: Kernel, loop: ir.OpView, frames: list[Frame]) -> None:
             range(0, distance.constant, step.constant) if distance.is_constant and step.is_constant else None
         )
         if offsets is not None and _should_unroll(kernel, loop, len(offsets), len(group)):
-            recurrence, together = Recurrence(kernel, loop), max(_BATCH // len(group), 16)
-            for first in range(0, len(offsets), together):
-                batch = offsets[first : first + together]
-                recurrence.run([[frame.child({argument: start + each}) for frame in group] for each in batch])
-        else:
-            with kernel.converged(kernel.is_converged and not kernel.uniformity.branches(loop)):
+            _unroll(kernel, loop, group, [start + each for each in offsets])
+            continue
+        early = early_loads(loop, kernel.indices) if step.is_constant and distance.high > 0 else None
+        size = batch_size(early, len(group), None if offsets is None else len(offsets)) if early else 1
+        with kernel.converged(kernel.is_converged and not kernel.uniformity.branches(loop)):
+            if early and size > 1 and (distance // (size * step.constant)).fits(31):
+                _roll_in_batches(kernel, loop, group, start, stop, step.constant, early, size)
+            else:
                 _roll(kernel, loop, group, start, stop, step)
+
+
+def _unroll(kernel: Kernel, loop: ir.OpView, frames: list[Frame], values: list[Index]) -> None:
+    recurrence, argument = Recurrence(kernel, loop), body(loop).arguments[0]
+    early = early_loads(loop, kernel.indices) if len(values) > 1 and recurrence.holds_loads_back else None
+    size = batch_size(early, len(frames), len(values)) if early else 1
+    early, size = (early, size) if size > 1 else (None, max(_BATCH // len(frames), 16))
+    for first in range(0, len(values), size):
+        batch = [[frame.child({argument: each}) for frame in frames] for each in values[first : first + size]]
+        with (
+            preloaded(kernel, loop, early, batch, [ALWAYS] * len(batch))
+            if early
+            else contextlib.nullcontext()
+        ):
+            recurrence.run(batch)
+
+
+def _roll_in_batches(
+    kernel: Kernel,
+    loop: ir.OpView,
+    frames: list[Frame],
+    start: Index,
+    stop: Index,
+    step: int,
+    early: EarlyLoads,
+    size: int,
+) -> None:
+    """Each trip makes the early loads of `size` iterations, and then runs those that the loop has."""
+    builder, argument, recurrence = kernel.builder, body(loop).arguments[0], Recurrence(kernel, loop)
+    trips = (stop - start - 1) // (size * step) + 1
+    with builder.loop(Index(), trips, Index(1), stays_rolled=True) as number:
+        first = start + builder.variable(number, 0, trips.high - 1) * (size * step)
+        values = [first + each * step for each in range(size)]
+        # Each trip has its first iteration, and all of them if the length is a multiple of the batch's.
+        whole = (stop - start).is_multiple_of(size * step)
+        guards = [ALWAYS if whole or each == first else guard([stop - each - 1]) for each in values]
+        ahead = [[frame.child({argument: each}) for frame in frames] for each in values]
+        with preloaded(kernel, loop, early, ahead, guards):
+            for when, members in group_by(guards).items():
+                with builder.when(when):
+                    recurrence.run([ahead[member] for member in members])
 
 
 def _roll(
@@ -188,6 +222,7 @@ def _gate_of(kernel: Kernel, loop: ir.OpView) -> ir.Value | None:
 def _should_unroll(kernel: Kernel, loop: ir.OpView, iterations: int, frames: int) -> bool:
     """Unrolls where the author asks, where addresses then fold, and where registers need constant numbers."""
     is_needed = iterations <= 1 or has_unroll_hint(loop) or _indexes_registers(loop)
+    is_needed = is_needed or (bool(kernel.preloads) and any(op in kernel.preloads for op in walk(loop)))
     if not is_needed and not _is_a_step_of_instructions(loop):
         return False
     if iterations > (most := _MAX_UNROLLED_ITERATIONS if is_needed else _MAX_UNROLLED_STEPS):

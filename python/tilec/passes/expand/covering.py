@@ -13,6 +13,8 @@ from tilec.passes.expand.memory import Memory
 
 #: A mask may cut a run in most warps, which then take both paths. Only longer runs repay that.
 _SHORTEST_MASKED_RUN = 4
+#: A test and a branch have to save this many accesses.
+_LEAST_SAVED = 3
 
 
 class Element(NamedTuple):
@@ -110,7 +112,9 @@ def find_ragged(memory: Memory, elements: Sequence[Element]) -> tuple[list[Eleme
                 groups.setdefault(varying, []).append((run, own))
 
     found = []
-    for group in groups.values():
+    for group in (
+        group for group in groups.values() if sum(len(own) - 1 for _, own in group) >= _LEAST_SAVED
+    ):
         is_cut = builder.any_of(guard(builder.any_of(own) + builder.negate(_all_of(own))) for _, own in group)
         ragged = Ragged([run for run, _ in group], builder.negate(is_cut), [], [])
         for run in ragged.runs:

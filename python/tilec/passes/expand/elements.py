@@ -20,8 +20,8 @@ from tilec.ir.scalars import accumulate, is_narrow_float, is_unsigned
 from tilec.ir.walk import body, enclosing, statements, users, walk
 from tilec.layout.index import ALWAYS, Guard, Index, Variable, guard, within
 from tilec.passes.expand import vectors
-from tilec.passes.expand.control import COPY_NUMBER
 from tilec.passes.expand.covering import Element, cover, elements_of
+from tilec.passes.expand.iterations import COPY_NUMBER
 from tilec.passes.expand.kernel import Frame, Kernel, group_by, lowered_type, rule
 from tilec.passes.expand.memory import Memory, address_of
 from tilec.passes.expand.registers import Registers, from_storage, storage_type, to_storage
@@ -118,7 +118,7 @@ def _load_registers(
     place = (*location.coordinates, location.bit)
     groups = group_by((frame.value(location.base), *map(frame.index, place)) for frame in frames).values()
     readers, registers = [frames[members[0]] for members in groups], Registers(kernel, location, type)
-    if any(limits := [_range_if_masked(kernel, location, frame) for frame in readers]):
+    if any(limits := [_range_if_masked(location, frame) for frame in readers]):
         zero = [kernel.builder.constant(0, type)]
         loaded = [
             kernel.builder.choose(limit, [type], functools.partial(registers.load_all, [frame]), zero.copy)[0]
@@ -130,9 +130,9 @@ def _load_registers(
     return [values[number] for number in range(len(frames))]
 
 
-def _range_if_masked(kernel: Kernel, location: Location, frame: Frame) -> Guard:
+def _range_if_masked(location: Location, frame: Frame) -> Guard:
     """The condition that an index into a local buffer is in range, which only a mask may have ensured."""
-    if not kernel.arms or scope_of(location.base) != LOCAL:
+    if not frame.mask or scope_of(location.base) != LOCAL:
         return ALWAYS
     return within([*map(frame.index, location.coordinates)], shape_of(location.base))
 
@@ -146,7 +146,7 @@ def _store_registers(
         return registers.store_all(frames, values)
     places = [(frame.value(location.base), registers.number(frame)) for frame in frames]
     are_distinct = len(set(places)) == len(frames) and all(number.is_constant for _, number in places)
-    if are_distinct and not any(_range_if_masked(kernel, location, frame) for frame in frames):
+    if are_distinct and not any(_range_if_masked(location, frame) for frame in frames):
         choices = zip(frames, values, registers.load_all(frames), strict=True)
         chosen = [builder.select(builder.test(frame.mask), new, old) for frame, new, old in choices]
         return registers.store_all(frames, chosen)
@@ -205,7 +205,7 @@ def _load(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
         _bind_each(op, frames, [kernel.builder.constant(0, lowered_type(element))] * len(frames))
     elif "order" in op.attributes:
         _bind_each(op, frames, [_access_atomically(kernel, op, frame) for frame in frames])
-    else:
+    elif op not in kernel.preloads or not kernel.preloads[op].bind(frames):
         location, readers = _as_one_access(kernel, op, frames)
         with _hinted(op):
             values = load_elements(kernel, location, element, readers, ALWAYS, _may_speculate(kernel, op))

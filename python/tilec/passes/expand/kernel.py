@@ -116,6 +116,8 @@ class Kernel:
         self.is_converged = False
         #: The arms that are now being expanded under a mask, and not in a branch.
         self.arms: tuple[Arm, ...] = ()
+        #: The loads that have been made ahead of the iterations that are now being expanded.
+        self.preloads: dict[ir.OpView, Preloads] = {}
         self.bundles: dict[ir.OpView, Bundle] = {}
         self.ops_expanded = 0
         self._statements: dict[ir.Block, list[ir.OpView]] = {}
@@ -217,13 +219,17 @@ class Kernel:
 class Frame:
     """One iteration's view of the kernel's values. What it lacks, it takes from the frame around it."""
 
-    def __init__(self, kernel: Kernel, parent: Frame | None, bound: dict[Any, ir.Value | Index]) -> None:
+    def __init__(
+        self, kernel: Kernel, parent: Frame | None, bound: dict[Any, ir.Value | Index], exists: Guard = ALWAYS
+    ) -> None:
         self.kernel, self._parent, self._bound = kernel, parent, bound
+        #: Where this fails, the iteration is past the end of its loop, and its indices may be out of range.
+        self.exists = exists
 
-    def child(self, bound: dict[Any, ir.Value | Index]) -> Frame:
-        return Frame(self.kernel, self, bound)
+    def child(self, bound: dict[Any, ir.Value | Index], exists: Guard = ALWAYS) -> Frame:
+        return Frame(self.kernel, self, bound, guard(self.exists + exists) if exists else self.exists)
 
-    def bind(self, value: ir.Value, emitted: ir.Value | Index) -> None:
+    def bind(self, value: Hashable, emitted: ir.Value | Index) -> None:
         self._bound[value] = emitted
 
     def bind_results(self, op: ir.OpView, emitted: Iterable[ir.Value]) -> None:
@@ -272,7 +278,7 @@ class Frame:
     def mask(self) -> Guard:
         """The condition under which the op that is being expanded has an effect in this iteration."""
         arms = self.kernel.arms
-        return guard(bound for arm in arms for bound in self.takes(arm)) if arms else ALWAYS
+        return guard(sum(map(self.takes, arms), self.exists)) if arms else self.exists
 
     def _translate(self, variable: Variable) -> Index:
         found = self._find(variable.source)
@@ -288,6 +294,25 @@ class Frame:
                 return found
             frame = frame._parent
         return None
+
+
+class Preloads:
+    """What a bundle of `loads` gave in some frames. `place` says which iteration a frame is."""
+
+    def __init__(self, place: Sequence[Index], frames: Sequence[Frame], loads: Sequence[ir.OpView]) -> None:
+        self._place, self._results = place, [load.result for load in loads]
+        self._values = {self._key(frame): [*map(frame.value, self._results)] for frame in frames}
+
+    def _key(self, frame: Frame) -> tuple[Index, ...]:
+        return tuple(map(frame.index, self._place))
+
+    def bind(self, frames: Sequence[Frame]) -> bool:
+        """Gives the frames their values, if it has them all."""
+        found = [self._values.get(self._key(frame)) for frame in frames]
+        for frame, values in zip(frames, found, strict=True):
+            for result, value in zip(self._results, values or (), strict=False):
+                frame.bind(result, value)
+        return None not in found
 
 
 def _is_emitted_on_demand(op: ir.OpView) -> bool:

@@ -21,8 +21,8 @@ from tilec.passes.expand.kernel import Arm, Frame, Kernel, lowered_type
 _MOST_CHEAP_OPS = 24
 
 
-def is_maskable(branch: ir.OpView) -> bool:
-    """Whether all that the branch holds can be made to have no effect in a frame that does not run it."""
+def is_maskable(holder: ir.OpView) -> bool:
+    """Whether all that a branch or loop holds can be made to have no effect in some frames."""
 
     def can_idle(op: ir.OpView) -> bool:
         if op.regions:
@@ -32,7 +32,7 @@ def is_maskable(branch: ir.OpView) -> bool:
         # A division is defined for any operands here, though MLIR would not move one.
         return op.name == "tile.alloc" or op.name.startswith("arith.") or native.is_pure(op)
 
-    return all(map(can_idle, walk(branch)))
+    return all(map(can_idle, walk(holder)[1:]))
 
 
 def touches_memory(op: ir.OpView) -> bool:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from tilec._mlir import ir
 from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses, is_collective, is_ordered
 from tilec.analysis.recurrences import carried_buffers
+from tilec.ir.buffers import GLOBAL
 from tilec.ir.walk import body, terminator, walk
 from tilec.passes.expand import masks
 from tilec.passes.expand.kernel import Arm, Frame, Kernel
@@ -43,6 +44,13 @@ class Recurrence:
         self._is_rigid = not is_plain and (not is_parallel or bool(self._carried))
         if is_plain and self._carried:
             self._before, self._within, self._after = self._divide([*self._steps(self._block, (), [])])
+
+    @property
+    def holds_loads_back(self) -> bool:
+        """Whether some load from memory runs one iteration at a time."""
+        if self._is_rigid or not self._carried:
+            return self._is_rigid
+        return any(a.scope == GLOBAL and not a.writes for step in self._within for a in step.accesses)
 
     def run(self, iterations: Sequence[list[Frame]]) -> None:
         """Each iteration has one frame, or several that are independent of each other."""

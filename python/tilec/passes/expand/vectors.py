@@ -11,7 +11,7 @@ from tilec._mlir.dialects import llvm, memref, vector
 from tilec.analysis.views import accessors
 from tilec.ir.buffers import shape_of
 from tilec.ir.scalars import is_zero
-from tilec.layout.index import ALWAYS, NEVER, Guard, Index, Variable, variables_of, within
+from tilec.layout.index import ALWAYS, NEVER, Guard, Index, Variable, guard, variables_of, within
 from tilec.passes.expand.builder import Builder, integer_type
 from tilec.passes.expand.covering import Element, Run, cover, cover_regardless, elements_of, find_ragged
 from tilec.passes.expand.instructions import MaskedAccess
@@ -28,7 +28,7 @@ def load(
 ) -> list[ir.Value]:
     """A frame gets `otherwise` if its element is out of range or `condition` fails; if masked, anything."""
     kernel = memory.kernel
-    masks = _masks_of_loads(memory, frames, may_speculate) if kernel.arms else [ALWAYS] * len(frames)
+    masks = _masks_of_loads(memory, frames, may_speculate)
     if isinstance(memory, SharedMemory) and (points := _for_whole_warps(memory, frames, condition, masks)):
         addressing = functools.partial(memory.offset_of, frames[0])
         if plan := kernel.instructions.load_matrices(memory.array(frames[0]), addressing, points):
@@ -53,11 +53,14 @@ def _masks_of_loads(memory: Memory, frames: Sequence[Frame], may_speculate: bool
 
     A run lies within one page, so that much is safe even in a tensor whose author overstated its size.
     """
+    if not any(masks := [frame.mask for frame in frames]):
+        return masks
     if may_speculate and isinstance(memory, SharedMemory):
-        return [within(memory.coordinates(frame), shape_of(memory.location.base)) for frame in frames]
-    masks = [frame.mask for frame in frames]
+        shape = shape_of(memory.location.base)
+        return [guard(frame.exists + within(memory.coordinates(frame), shape)) for frame in frames]
     for run in cover_regardless(memory, elements_of(memory, frames, ALWAYS, masks)):
-        for numbers in [run.numbers] if may_speculate else run.members:
+        is_whole = may_speculate and len({frames[number].exists for number in run.numbers}) == 1
+        for numbers in [run.numbers] if is_whole else run.members:
             is_needed = memory.kernel.builder.any_of(masks[number] for number in numbers)
             for number in numbers:
                 masks[number] = is_needed

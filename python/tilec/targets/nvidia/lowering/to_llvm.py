@@ -19,6 +19,7 @@ from tilec.targets.math_types import require_function
 from tilec.targets.nvidia import eviction
 from tilec.targets.nvidia.limits import LIMITS
 from tilec.targets.nvidia.lowering import atomics, rounding
+from tilec.targets.nvidia.lowering.guarded_loads import HIDE_DEFAULTS
 from tilec.targets.undefined import DEFINE_ARITHMETIC
 
 #: The math ops that are not single instructions, and libdevice's name for the f64 version of each.
@@ -257,6 +258,7 @@ def _ancestors(block: ir.Block) -> list[ir.OpView]:
 PIPELINE = (
     Pass("nv-lower-calls", "drop the host program, and call libdevice and the runtime", lower_calls),
     DEFINE_ARITHMETIC,
+    HIDE_DEFAULTS,
     Pass(
         "nv-to-llvm",
         "convert to the LLVM dialect",

@@ -1,0 +1,125 @@
+"""The loads of a serial loop that need nothing from earlier iterations, and so can start before them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from tilec._mlir import ir, native
+from tilec.analysis.accesses import ELEMENT_OPS, LANE_OPS, Access, accesses, is_ordered, is_written
+from tilec.analysis.dataflow import inputs_of
+from tilec.analysis.indices import Indices, trip_count
+from tilec.analysis.recurrences import carried_buffers
+from tilec.analysis.views import alignment_bytes, base_of, locate_element
+from tilec.ir.buffers import GLOBAL, SHARED, scope_of, storage_bits
+from tilec.ir.layouts import distributed_layout
+from tilec.ir.walk import blocks, body, enclosing, is_defined_in, parents, producer, terminator, walk
+from tilec.layout.index import Index
+
+#: These keep their place in a thread's code, but change no tensor that the kernel only reads.
+_EXCHANGES = ("tile.barrier", "tile.reduce", "tile.scan", "tile.convert_layout", *LANE_OPS)
+
+
+@dataclass(frozen=True)
+class EarlyLoads:
+    """Loads from tensors, at any depth of a loop. The counts are for one iteration in one thread."""
+
+    #: The loads, all that their addresses and conditions are computed from, and the ops around those.
+    ops: frozenset[ir.OpView]
+    #: The results of the former.
+    values: frozenset[ir.Value]
+    #: About how many registers the loads fill.
+    registers: float
+    has_exchanges: bool
+    #: About how many ops the whole iteration expands to.
+    length: int
+
+
+def early_loads(loop: ir.OpView, indices: Indices) -> EarlyLoads | None:
+    """None if there are none, or if the loop is more than element accesses and exchanges between threads."""
+    inside, ops = accesses(loop), walk(loop)[1:]
+    if not any(access.scope == GLOBAL and access.op.name == "tile.load" for access in inside):
+        return None
+    if any(access.op.name not in (*ELEMENT_OPS, *_EXCHANGES) for access in inside):
+        return None
+    ordered = [op for op in ops if is_ordered(op)]
+    if any(op.name not in _EXCHANGES or "id" in op.attributes for op in ordered):
+        return None
+    if any(op.regions and op.name != "scf.if" and _repeats(op) is None for op in ops):
+        return None
+
+    steady = _steady_loads(loop, inside, bool(ordered), indices)
+    known = _computable(loop, ops, steady)
+    loads = [op for op in ops if op in known and op.name == "tile.load" and scope_of(op.buffer) == GLOBAL]
+    values, registers = set[ir.Value](), 0.0
+    for load in loads:
+        around = [op.opview for op in parents(load, loop)]
+        inputs = inputs_of([load.result, *(value for op in around for value in op.operands)], loop)
+        if body(loop).arguments[0] in inputs:
+            values |= inputs
+            varied = (op for op in around if not inputs.isdisjoint(body(op).arguments))
+            registers += _registers(load, math.prod(_repeats(op) or 1 for op in varied), loop, indices)
+    length = sum(math.prod(_repeats(outer.opview) or 1 for outer in parents(op, loop)) for op in ops)
+    makers = [op for value in values if is_defined_in(value, loop) and (op := producer(value))]
+    needed = frozenset([*makers, *(outer.opview for op in makers for outer in parents(op, loop))])
+    return EarlyLoads(needed, frozenset(values), registers, bool(ordered), length) if values else None
+
+
+def _registers(load: ir.OpView, count: int, loop: ir.OpView, indices: Indices) -> float:
+    """Narrow elements share a register if they are neighbours, in rows that start at whole words."""
+    location, bits = locate_element(load, indices), storage_bits(load.buffer.type.element_type)
+    *strides, last = [*map(indices.exact, location.base.owner.strides)] or [Index()]
+    is_aligned = alignment_bytes(location.base) >= 4 and all(
+        (each * bits).is_multiple_of(32) for each in strides
+    )
+    has_neighbours = last == 1 and (
+        count > 1 or location.coordinates[-1].coefficient(indices.loop_variables(loop)[0]) == 1
+    )
+    return count * (bits if is_aligned and has_neighbours else max(bits, 32)) / 32
+
+
+def _repeats(op: ir.OpView) -> int | None:
+    """How often a thread runs the body of a loop, if that is a constant."""
+    if op.name == "tile.parallel":
+        layout = distributed_layout(op)
+        return None if layout is None or "async" in op.attributes else layout.register_count
+    return trip_count(op) if op.name == "scf.for" else None
+
+
+def _steady_loads(
+    loop: ir.OpView, inside: list[Access], has_exchanges: bool, indices: Indices
+) -> set[ir.OpView]:
+    """Those whose elements are already, at the start of the loop, what they will read."""
+    if has_exchanges:
+        # A barrier may pass on what another thread writes, within the loop or not.
+        writes = [a for a in accesses(enclosing(loop, "tile.kernel")) if a.writes and a.scope == GLOBAL]
+        changing = {a.base for a in inside if a.scope == SHARED or is_written(a.base, writes)}
+        changing.update(access.base for access in inside if access.writes)
+    else:
+        changing = carried_buffers(loop, indices)
+        for inner in walk(loop, "scf.for", "tile.parallel")[1 if loop.name == "scf.for" else 0 :]:
+            changing |= carried_buffers(inner, indices)
+    steady, written = set(), dict[ir.Value, Access]()
+    for access in inside:
+        if access.writes:
+            written[access.base] = access
+        elif not (access.base in changing or is_written(access.base, written.values())):
+            steady.add(access.op)
+    return {op for op in steady if op.name == "tile.load" and not is_defined_in(base_of(op.buffer), loop)}
+
+
+def _computable(loop: ir.OpView, ops: list[ir.OpView], steady: set[ir.OpView]) -> set[ir.OpView]:
+    """The ops that need only `steady` loads for their operands, and to decide whether they run."""
+    known: set[ir.OpView] = set()
+
+    def is_known(value: ir.Value) -> bool:
+        if (op := producer(value)) is None or not is_defined_in(value, loop):
+            return True
+        yielded = (each for block in blocks(op) for each in terminator(block).operands)
+        return op in known and all(map(is_known, yielded))
+
+    for op in ops:
+        may_move = op in steady or op.regions or op.name.startswith("arith.") or native.is_pure(op)
+        if may_move and (op.parent == loop or op.parent.opview in known) and all(map(is_known, op.operands)):
+            known.add(op)
+    return known

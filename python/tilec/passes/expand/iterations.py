@@ -1,0 +1,48 @@
+"""The frames in which a thread runs its iterations of a parallel loop."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from tilec._mlir import ir
+from tilec.analysis.accesses import accesses
+from tilec.analysis.replicas import updates_variables
+from tilec.analysis.views import loop_shape
+from tilec.ir.buffers import FRAGMENT, LOCAL
+from tilec.ir.layouts import distributed_layout
+from tilec.ir.walk import body, is_defined_in
+from tilec.layout.index import ALWAYS, NEVER, Guard, Index, Variable, guard, within
+from tilec.passes.expand.kernel import Frame, Kernel
+
+#: The key under which a frame knows which copy of a replicated iteration it is.
+COPY_NUMBER = Variable("copy number", 0, 1 << 10)
+
+
+class Iterations:
+    """A thread has an iteration for each register of the loop's `layout`."""
+
+    def __init__(self, kernel: Kernel, loop: ir.OpView) -> None:
+        layout = distributed_layout(loop)
+        assert layout is not None
+        self.layout, self._thread = layout, kernel.thread
+        self._shape, self._arguments = loop_shape(loop, kernel.indices), list(body(loop).arguments)
+        #: The loop's accesses to buffers from outside it.
+        self.accesses = [access for access in accesses(loop) if not is_defined_in(access.base, loop)]
+        # Replicas of an iteration have work only if it sets their registers, and does not count in them.
+        scopes = {a.scope for a in self.accesses if a.op.name == "tile.store"} & {FRAGMENT, LOCAL}
+        are_replicas_idle = not scopes or (
+            scopes == {LOCAL} and layout.copies > 1 and updates_variables(loop)
+        )
+        copy = layout.copy_number(kernel.thread)
+        self._is_needed = guard([-copy]) if are_replicas_idle else ALWAYS
+        self._copy = Index() if self._is_needed else copy
+
+    def frames(self, outer: Frame, registers: Iterable[Index]) -> dict[Guard, list[Frame]]:
+        """Those for some of the registers, by the condition that the thread has to run them."""
+        found: dict[Guard, list[Frame]] = {}
+        for register in registers:
+            point = self.layout.coordinates(self._thread, register)
+            if (condition := guard(self._is_needed + within(point, self._shape))) != NEVER:
+                bound = {**dict(zip(self._arguments, point, strict=True)), COPY_NUMBER.source: self._copy}
+                found.setdefault(condition, []).append(outer.child(bound))
+        return found
