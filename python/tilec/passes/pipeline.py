@@ -16,6 +16,7 @@ from tilec.passes.layout.defer_sums import defer_sums
 from tilec.passes.layout.infer_layouts import infer_layouts
 from tilec.passes.layout.skip_masks import skip_masks
 from tilec.passes.memory.allocate_shared import allocate_shared
+from tilec.passes.normalize.apply_assumptions import apply_assumptions
 from tilec.passes.normalize.apply_schedules import apply_schedules
 from tilec.passes.normalize.assign_fragment_owners import assign_fragment_owners
 from tilec.passes.normalize.bind_waits import bind_waits
@@ -58,6 +59,7 @@ def _pipeline(own: TargetPasses) -> Sequence[Pass]:
         # Verify.
         CHECK_PROGRAM,
         # Normalize. Groups come early, because later passes ask how many threads run an op.
+        Pass("tile-apply-assumptions", "check assumptions on the host, or believe them", apply_assumptions),
         kernel_pass(
             "flatten-dynamic-shared",
             flatten_dynamic_shared,

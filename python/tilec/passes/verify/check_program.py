@@ -41,12 +41,20 @@ from tilec.passes.settings import Settings
 
 _CONTROL = ("scf.if", "scf.for", "scf.while", "scf.condition", "scf.yield", "func.return", "ub.poison")
 _ON_HOST = ("tile.kernel", "tile.scratch", "tile.cache_window")
-_ON_EITHER = ("tile.tensor", "tile.remap", "tile.yield", "tile.assert", "tile.narrow", "tile.widen")
+_ON_EITHER = (
+    "tile.tensor",
+    "tile.remap",
+    "tile.yield",
+    "tile.assert",
+    "tile.assume",
+    "tile.narrow",
+    "tile.widen",
+)
 _MADE_BY_PASSES = {
     f"tile.{name}"
     for name in (
         *("group", "roles", "channel", "slot", "acquire", "send", "receive", "release", "bulk_load"),
-        *("inlined_call", "grid_size", "launch", "memref_at", "address_of", "pointer_to_int"),
+        *("inlined_call", "grid_size", "launch", "memref_at", "address_of", "pointer_to_int", "assumed"),
         "convert_layout",
     )
 }

@@ -413,6 +413,8 @@ class _Call:
             error = ArgumentError if self._alive is None else SimulationError
             raise error(f"assertion failed: {attribute(node.op, 'message')}")
 
+    tile_assume = tile_assert
+
 
 def _run_alone() -> None:
     """The pause of a block that no other runs beside."""
