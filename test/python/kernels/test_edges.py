@@ -126,7 +126,7 @@ def test_aligned_copy_moves_16_bytes_at_once(run):
         assert count(kernel, "amdgpu.raw_buffer") == 4
     else:
         assert count(kernel, "memref<?xf16, 1>, vector<8xf16>") == 4
-        assert count(kernel, "alignment = 16") == 2
+        assert count(kernel, "alignment = 16") == 4
 
 
 @pytest.mark.parametrize("index", ["int32", "int64"])
