@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
+
 from tilec._mlir import ir
 from tilec.ir.buffers import enum_case, shape_of
 from tilec.ir.layouts import distributed_layout
-from tilec.ir.walk import integer_attribute
+from tilec.ir.walk import integer_attribute, preceding
 from tilec.layout.reduction import Exchange, PairwiseExchange
 
 #: Up to this length, a fixed order costs the usual layouts no extra exchange.
@@ -28,3 +30,9 @@ def exchange_of(reduce: ir.OpView, warp_size: int) -> Exchange | PairwiseExchang
     assert layout is not None
     kind = PairwiseExchange if is_pairwise(reduce) else Exchange
     return kind.plan(layout, integer_attribute(reduce, "dim"), warp_size)
+
+
+def joined_to(reduce: ir.OpView) -> list[ir.OpView]:
+    """The reductions that wait for this one, in order, and then itself."""
+    earlier = (op for op in preceding(reduce) if op.name == "tile.reduce")
+    return [*reversed([*itertools.takewhile(lambda op: op.joined, earlier)]), reduce]

@@ -42,13 +42,28 @@ class Exchange:
     def groups(self) -> int:
         return math.prod(radix for _, radix in self.group_digits)
 
+    def halvings(self, values: int) -> int:
+        """In how many of the first shuffles two lanes divide a thread's `values` results between them.
+
+        Each then sends only the other's half. Unless the results go on to shared memory, each has to be
+        fetched from its lane in the end, so this pays only over enough lanes.
+        """
+        pays = self.groups > 1 or (len(self.lane_bits) >= 3 and values >= 4)
+        return min((values & -values).bit_length() - 1, len(self.lane_bits)) if pays else 0
+
+    def shuffles(self, values: int) -> int:
+        """How many a thread makes for that many results of 32 bits."""
+        halvings = self.halvings(values)
+        left, fetched = values >> halvings, values if halvings and self.groups == 1 else 0
+        return values - left + left * (len(self.lane_bits) - halvings) + fetched
+
     def group_of(self, thread: Index) -> Index:
         digits = [thread // weight % radix for weight, radix in self.group_digits]
         return Index.of(flatten(digits, [radix for _, radix in self.group_digits]))
 
-    def lane_in_group(self, thread: Index) -> Index:
-        """0 in exactly one of the lanes that shuffle with each other, and positive in the rest."""
-        return sum((thread // bit % 2 for bit in self.lane_bits), Index())
+    def lane_in_group(self, thread: Index, halvings: int = 0) -> Index:
+        """0 in exactly one of the lanes that end with the same results, and positive in the rest."""
+        return sum((thread // bit % 2 for bit in self.lane_bits[halvings:]), Index())
 
 
 @dataclass(frozen=True)

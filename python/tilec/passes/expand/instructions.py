@@ -66,6 +66,14 @@ class Instructions(ABC):
     def shuffle_xor(self, value: ir.Value, lane_bit: int) -> ir.Value:
         """The value of the lane whose number differs in that bit. The whole warp takes part."""
 
+    @abstractmethod
+    def read_lane(self, value: ir.Value, lane: ir.Value) -> ir.Value:
+        """The value of that lane, of whose number only the low bits count. The whole warp takes part."""
+
+    def reduce_warp(self, combiner: str, value: ir.Value, type: ir.Type) -> ir.Value | None:
+        """Combines the values of a whole warp in each of its lanes, if the target has an instruction to."""
+        return None
+
     def start(self) -> None:  # noqa: B027 (most targets need nothing)
         """Emits what all threads do before the kernel's body."""
 

@@ -8,22 +8,15 @@ from collections.abc import Callable, Mapping, Sequence
 from tilec._mlir import ir
 from tilec._mlir.dialects import math
 from tilec.analysis.accesses import accesses, is_written
-from tilec.analysis.reductions import exchange_of, is_float_sum
-from tilec.analysis.views import locate
+from tilec.analysis.reductions import exchange_of, is_float_sum, is_pairwise, joined_to
 from tilec.ir.buffers import enum_case, shape_of
-from tilec.ir.layouts import distributed_layout
 from tilec.ir.scalars import accumulate, combine, constant_value, identity, is_unsigned
 from tilec.ir.walk import integer_attribute, is_produced_by, preceding, walk
-from tilec.layout.index import Index, Variable, flatten, guard, within
+from tilec.layout.index import Index, flatten, guard, within
 from tilec.layout.reduction import Exchange, PairwiseExchange
-from tilec.passes.expand import vectors
-from tilec.passes.expand.elements import load_elements
+from tilec.passes.expand.exchange import Scratch, is_set, layout_of, move_packed, read_fragment
 from tilec.passes.expand.kernel import Frame, Kernel, rule
-from tilec.passes.expand.memory import Memory
 from tilec.passes.expand.registers import (
-    from_storage,
-    read_register,
-    storage_type,
     to_storage,
     write_register,
 )
@@ -34,39 +27,88 @@ _Combine = Callable[[ir.Value, ir.Value], ir.Value]
 @rule("tile.reduce")
 def _reduce(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
     (frame,) = frames
-    builder, element, target = kernel.builder, op.target.type.element_type, frame.value(op.target)
-    exchange = exchange_of(op, kernel.settings.target.warp_size)
-    both = functools.partial(combine, enum_case(op.combiner), type=element)
+    exchange = Exchange((), ()) if op.partial else exchange_of(op, kernel.settings.target.warp_size)
     if isinstance(exchange, PairwiseExchange):
-        scaled, totals = {}, _in_pairs(kernel, op, frame, exchange, both)
+        _in_pairs(kernel, op, frame, exchange)
     else:
-        scaled = _products_in(op.target, op, frame) if op.accumulate else {}
-        totals = _by_layout(kernel, op, frame, Exchange((), ()) if op.partial else exchange, both)
+        _by_layout(kernel, op, frame, exchange)
+    if exchange.groups > 1 and not op.joined:
+        kernel.instructions.barrier()
+        for each in joined_to(op):
+            with each.location:
+                _collect(kernel, each, frame)
+
+
+def _combiner(op: ir.OpView) -> _Combine:
+    return functools.partial(combine, enum_case(op.combiner), type=op.target.type.element_type)
+
+
+def _write_results(op: ir.OpView, frame: Frame, totals: Sequence[ir.Value]) -> None:
+    builder, target = frame.kernel.builder, frame.value(op.target)
+    if op.accumulate:
+        scaled = {} if is_pairwise(op) else _products_in(op.target, op, frame)
+        element, olds = op.target.type.element_type, read_fragment(frame, op.target)
+        totals = [
+            accumulate("add", new, scaled[register], element)
+            if register in scaled
+            else _combiner(op)(old, new)
+            for register, (old, new) in enumerate(zip(olds, totals, strict=True))
+        ]
     for register, value in enumerate(totals):
-        if register in scaled:
-            value = accumulate("add", value, scaled[register], element)
-        elif op.accumulate:
-            value = both(from_storage(builder, read_register(builder, target, register), element), value)
         write_register(builder, target, register, to_storage(builder, value))
 
 
-def _by_layout(
-    kernel: Kernel, op: ir.OpView, frame: Frame, exchange: Exchange, both: _Combine
-) -> list[ir.Value]:
-    """The result for each register of the target, in the order that needs the fewest exchanges."""
+def _by_layout(kernel: Kernel, op: ir.OpView, frame: Frame, exchange: Exchange) -> None:
+    """Combines in the order that needs the fewest exchanges."""
     if op.finish:
-        target = frame.value(op.target)
-        partials = [read_register(kernel.builder, target, number) for number in range(target.type.shape[0])]
+        partials = read_fragment(frame, op.target)
     else:
         fusing = functools.partial(accumulate, enum_case(op.combiner), type=op.target.type.element_type)
         shares = _own_values(kernel, op, frame, _products_in(op.source, op, frame))
-        partials = [_combine_all(both, [*share.values()], fusing) for share in shares]
-    for bit in exchange.lane_bits:
-        partials = [both(value, kernel.instructions.shuffle_xor(value, bit)) for value in partials]
-    if exchange.groups == 1:
-        return partials
-    offers = [{exchange.group_of(kernel.thread): value} for value in partials]
-    return [_combine_all(both, values, both) for values in _gather(kernel, op, frame, exchange, offers)]
+        partials = [_combine_all(_combiner(op), [*share.values()], fusing) for share in shares]
+    partials, halvings = _between_lanes(kernel, op, exchange, partials)
+
+    # A lane now has the registers whose lowest bits are its `divided` bits.
+    thread, divided = kernel.thread, exchange.lane_bits[:halvings]
+    if exchange.groups > 1:
+        own = sum((thread // bit % 2 * (1 << n) for n, bit in enumerate(divided)), Index())
+        group = exchange.group_of(thread)
+        offers = [(own + (n << halvings), group, value) for n, value in enumerate(partials)]
+        return _offer(op, frame, exchange.groups, offers, exchange.lane_in_group(thread, halvings))
+    if divided:
+        builder, first = kernel.builder, thread - sum(thread // bit % 2 * bit for bit in divided)
+        lanes = [
+            first + sum(bit for n, bit in enumerate(divided) if k >> n & 1) for k in range(1 << halvings)
+        ]
+        partials = [kernel.instructions.read_lane(x, builder.i32(lane)) for x in partials for lane in lanes]
+    _write_results(op, frame, partials)
+
+
+def _between_lanes(
+    kernel: Kernel, op: ir.OpView, exchange: Exchange, values: list[ir.Value]
+) -> tuple[list[ir.Value], int]:
+    """The results that this lane is left with, and how often their number was halved."""
+    builder, instructions, element = kernel.builder, kernel.instructions, op.target.type.element_type
+    if 1 << len(exchange.lane_bits) == kernel.settings.target.warp_size:
+        totals = [instructions.reduce_warp(enum_case(op.combiner), value, element) for value in values]
+        if totals[0] is not None:
+            return totals, 0
+    halvings = exchange.halvings(len(values))
+    for level, bit in enumerate(exchange.lane_bits):
+        sent = values
+        if level < halvings:
+            pick, even, odd = (
+                functools.partial(builder.select, is_set(kernel, bit)),
+                values[::2],
+                values[1::2],
+            )
+            values, sent = [*map(pick, odd, even)], [*map(pick, even, odd)]
+        values = [*map(_combiner(op), values, _shuffled(kernel, sent, bit))]
+    return values, halvings
+
+
+def _shuffled(kernel: Kernel, values: Sequence[ir.Value], bit: int) -> list[ir.Value]:
+    return move_packed(kernel.builder, values, lambda word: kernel.instructions.shuffle_xor(word, bit))
 
 
 def _combine_all(both: _Combine, values: Sequence[ir.Value], extend: _Combine) -> ir.Value:
@@ -75,30 +117,32 @@ def _combine_all(both: _Combine, values: Sequence[ir.Value], extend: _Combine) -
     return functools.reduce(both, chains)
 
 
-def _in_pairs(
-    kernel: Kernel, op: ir.OpView, frame: Frame, exchange: PairwiseExchange, both: _Combine
-) -> list[ir.Value]:
-    """The result for each register of the target, as `((a + b) + (c + d)) + ...`."""
-    layout, dim = distributed_layout(op.source.owner), integer_attribute(op, "dim")
-    assert layout is not None
-    offers = []
-    for share in _own_values(kernel, op, frame, {}):
+def _in_pairs(kernel: Kernel, op: ir.OpView, frame: Frame, exchange: PairwiseExchange) -> None:
+    """Combines as `((a + b) + (c + d)) + ...`."""
+    layout, dim, both = layout_of(op.source), integer_attribute(op, "dim"), _combiner(op)
+    offers, totals = [], []
+    for number, share in enumerate(_own_values(kernel, op, frame, {})):
         registers = sorted(share, key=lambda register: layout.coordinates(0, register)[dim])
         values = [share[register] for register in registers]
         for bit in exchange.levels:
             if bit:
-                values = [both(value, kernel.instructions.shuffle_xor(value, bit)) for value in values]
+                values = [*map(both, values, _shuffled(kernel, values, bit))]
             else:
                 registers, values = registers[::2], _halved(both, values)
-        places = (layout.coordinates(kernel.thread, Index(register))[dim] for register in registers)
-        offers.append({at // (1 << len(exchange.levels)): x for at, x in zip(places, values, strict=True)})
-    if exchange.groups > 1:
-        lines = _gather(kernel, op, frame, exchange, offers)
+        if exchange.groups == 1:
+            totals.append(_sum_of_pairs(both, values))
+            continue
+        for register, value in zip(registers, values, strict=True):
+            at = layout.coordinates(kernel.thread, Index(register))[dim]
+            offers.append((Index(number), at // (1 << len(exchange.levels)), value))
+    if exchange.groups == 1:
+        _write_results(op, frame, totals)
     else:
-        lines = [[*offer.values()] for offer in offers]
-    while len(lines[0]) > 1:
-        lines = [_halved(both, values) for values in lines]
-    return [total for (total,) in lines]
+        _offer(op, frame, exchange.groups, offers, exchange.lane_in_group(kernel.thread))
+
+
+def _sum_of_pairs(both: _Combine, values: Sequence[ir.Value]) -> ir.Value:
+    return values[0] if len(values) == 1 else _sum_of_pairs(both, _halved(both, values))
 
 
 def _halved(both: _Combine, values: Sequence[ir.Value]) -> list[ir.Value]:
@@ -133,14 +177,9 @@ def _own_values(
 ) -> list[dict[int, ir.Value]]:
     """For each register of the target, this thread's elements that count toward it, by their registers."""
     builder, dim = kernel.builder, integer_attribute(op, "dim")
-    source, target = distributed_layout(op.source.owner), distributed_layout(op.target.owner)
-    assert source is not None and target is not None
+    source, target = layout_of(op.source), layout_of(op.target)
     stored, element = op.source.type.element_type, op.target.type.element_type
-    array = frame.value(op.source)
-    values = [
-        known[n] if n in known else from_storage(builder, read_register(builder, array, n), stored)
-        for n in range(source.register_count)
-    ]
+    values = [known.get(number, value) for number, value in enumerate(read_fragment(frame, op.source))]
 
     shares: list[dict[int, ir.Value]] = [{} for _ in range(target.register_count)]
     for register, value in enumerate(kernel.convert(values, stored, element)):
@@ -159,34 +198,28 @@ def _own_values(
     return shares
 
 
-def _gather(
-    kernel: Kernel,
-    op: ir.OpView,
-    frame: Frame,
-    exchange: Exchange | PairwiseExchange,
-    offers: Sequence[Mapping[Index, ir.Value]],
-) -> list[list[ir.Value]]:
-    """For each register of the target, every group's partial result, given this thread's by their groups."""
-    source, target = distributed_layout(op.source.owner), distributed_layout(op.target.owner)
-    assert source is not None and target is not None
-    element, thread = op.target.type.element_type, kernel.thread
-    position = Variable("position in scratch", 0, shape_of(op.scratch)[0])
-    location = locate(op.scratch, [Index.of(position)], kernel.indices)
-    starts = [
-        Index.of(flatten(target.coordinates(thread, Index(register)), target.padded)) * exchange.groups
-        for register in range(target.register_count)
-    ]
+def _line(kernel: Kernel, op: ir.OpView, register: Index) -> Index:
+    """The position in the target of that register's element."""
+    layout = layout_of(op.target)
+    return Index.of(flatten(layout.coordinates(kernel.thread, register), layout.padded))
 
-    with kernel.builder.when(guard([-exchange.lane_in_group(thread) - source.copy_number(thread)])):
-        places = [start + group for start, offer in zip(starts, offers, strict=True) for group in offer]
-        own = [frame.child({position.source: place}) for place in places]
-        values = [to_storage(kernel.builder, value) for offer in offers for value in offer.values()]
-        vectors.store(Memory.at(kernel, location, storage_type(element)), own, values, ())
-    kernel.instructions.barrier()
-    groups = range(exchange.groups)
-    return [
-        load_elements(
-            kernel, location, element, [frame.child({position.source: start + each}) for each in groups]
-        )
-        for start in starts
-    ]
+
+def _offer(
+    op: ir.OpView, frame: Frame, groups: int, offers: Sequence[tuple[Index, Index, ir.Value]], copy: Index
+) -> None:
+    """Stores partial results, each for a register of the target and a group, where `copy` is 0."""
+    kernel = frame.kernel
+    places = [_line(kernel, op, register) * groups + group for register, group, _ in offers]
+    is_first = guard([-copy - layout_of(op.source).copy_number(kernel.thread)])
+    Scratch(frame, op.scratch).store(places, [value for _, _, value in offers], is_first)
+
+
+def _collect(kernel: Kernel, op: ir.OpView, frame: Frame) -> None:
+    """Combines what the groups have offered."""
+    groups, both = exchange_of(op, kernel.settings.target.warp_size).groups, _combiner(op)
+    scratch, totals = Scratch(frame, op.scratch), []
+    for register in range(layout_of(op.target).register_count):
+        start = _line(kernel, op, Index(register)) * groups
+        values = scratch.load([start + group for group in range(groups)], is_converged=False)
+        totals.append(_sum_of_pairs(both, values) if is_pairwise(op) else _combine_all(both, values, both))
+    _write_results(op, frame, totals)

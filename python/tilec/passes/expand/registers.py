@@ -48,6 +48,32 @@ def write_register(builder: Builder, array: ir.Value, number: Index | int, value
     memref.StoreOp(value, array, [builder.position(Index.of(number))])
 
 
+def read_all(builder: Builder, array: ir.Value) -> list[ir.Value]:
+    """Every element of an array. Narrow ones are read by words, as in `Registers`."""
+    (count,), per_word = array.type.shape, _per_word(array)
+    if per_word == 1:
+        return [read_register(builder, array, number) for number in range(count)]
+    type = ir.VectorType.get([per_word], array.type.element_type)
+    words = (vector.LoadOp(type, array, [builder.position(Index(n))]) for n in range(0, count, per_word))
+    return [each for word in words for each in builder.unpack(word.result)]
+
+
+def write_all(builder: Builder, array: ir.Value, values: Sequence[ir.Value]) -> None:
+    """The inverse of `read_all`."""
+    per_word = _per_word(array)
+    for first in range(0, len(values), per_word):
+        if per_word == 1:
+            write_register(builder, array, first, values[first])
+        else:
+            word = builder.pack(values[first : first + per_word])
+            vector.StoreOp(word, array, [builder.position(Index(first))])
+
+
+def _per_word(array: ir.Value) -> int:
+    width = array.type.element_type.width
+    return 32 // width if width in (8, 16) and array.type.shape[0] * width % 32 == 0 else 1
+
+
 class Registers:
     """The elements at one location, as `type`. If the buffer's has another width, bits are moved."""
 

@@ -23,7 +23,7 @@ from tilec.targets.nvidia import mbarriers, occupancy
 from tilec.targets.nvidia.limits import WARP, WARPGROUP, Limits
 from tilec.targets.nvidia.tma.tensor_maps import TensorMaps
 from tilec.targets.nvidia.tmem.memory import TensorMemory
-from tilec.targets.nvidia.warp import matrices
+from tilec.targets.nvidia.warp import matrices, redux
 from tilec.targets.nvidia.warp_specialization import ping_pong
 from tilec.targets.nvidia.warp_specialization.channels import Channel
 from tilec.targets.nvidia.warp_specialization.register_budget import plan_budget
@@ -237,10 +237,10 @@ class NvidiaInstructions(Instructions):
 
     def barrier(self) -> None:
         group, threads = self.kernel.group, self.kernel.threads
-        if group is None and self.role_registers is None:
-            nvvm.BarrierOp(None)
-        elif threads == WARP:
+        if threads == WARP:
             self.warp_barrier()
+        elif group is None and self.role_registers is None:
+            nvvm.BarrierOp(None)
         else:
             number = _CONSUMER_BARRIER if group is None else integer_attribute(group, "barrier")
             count = self.builder.i32(round_up(threads, WARP))
@@ -255,6 +255,9 @@ class NvidiaInstructions(Instructions):
 
     def read_lane(self, value: ir.Value, lane: ir.Value) -> ir.Value:
         return self.shuffle("index", value, lane, self.builder.i32(-1), WARP)
+
+    def reduce_warp(self, combiner: str, value: ir.Value, type: ir.Type) -> ir.Value | None:
+        return redux.reduce_warp(self.builder, combiner, value, type)
 
     def shuffle(self, mode: str, value: ir.Value, lane: ir.Value, mask: ir.Value, width: int) -> ir.Value:
         builder, bits, i32 = self.builder, value.type.width, integer_type(32)
