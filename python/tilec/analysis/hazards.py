@@ -59,6 +59,7 @@ class Hazards:
         self._uniformity = uniformity
         self._footprints: dict[ir.OpView, Footprint | None] = {}
         self._answers: dict[tuple[Access, Access], bool] = {}
+        self._within_warps: dict[tuple[Access, Access], bool] = {}
 
     def between(self, a: Access, b: Access) -> bool:
         """Whether one thread may write, in `a` or `b`, what another thread touches in the other."""
@@ -69,6 +70,13 @@ class Hazards:
             commute = commute and (a.op == b.op or (a.op.combiner == b.op.combiner and not is_observed(a, b)))
             self._answers[a, b] = overlap(a, b) and not commute and not self._stay_apart(a, b)
         return self._answers[a, b]
+
+    def stay_within_warps(self, a: Access, b: Access, warp_size: int) -> bool:
+        """Whether a barrier for each warp is enough between two accesses that have a hazard."""
+        if (a, b) not in self._within_warps:
+            is_comparable = a.scope != TMEM and threads_of(a.op) == threads_of(b.op)
+            self._within_warps[a, b] = is_comparable and self._have_own_elements(a, b, warp_size)
+        return self._within_warps[a, b]
 
     def are_evident(self, a: Access, b: Access) -> bool:
         """Whether the answer of `between` comes from their elements, and not from doubt about them."""
@@ -98,6 +106,13 @@ class Hazards:
             return threads_of(a.op) == threads_of(b.op)
         if a.scope == TMEM:
             return self.cells_of_threads(a) == self.cells_of_threads(b) is not None
+        if a.op.name == "tile.convert_layout" and a.base == b.base:
+            # Each warp has its own part of the scratch, and starts with a barrier.
+            return bool(a.op.warp)
+        return self._have_own_elements(a, b, 1)
+
+    def _have_own_elements(self, a: Access, b: Access, team: int) -> bool:
+        """Whether all that touch an element in both accesses are in one team of that many threads."""
         if a.base != b.base or a.op.name not in ELEMENT_OPS or b.op.name not in ELEMENT_OPS:
             return False
         first, second = self.footprint(a.op), self.footprint(b.op)
@@ -105,17 +120,17 @@ class Hazards:
             return False
         if not len(first.threads) or not len(second.threads):
             return True
-        if len(np.unique(np.concatenate([first.threads, second.threads]))) == 1:
+        teams = np.concatenate([first.threads, second.threads]) // team
+        if (teams == teams[0]).all():
             return True
         if first.origin != second.origin or self.may_move(first.origin, a.op):
             return False
         elements, numbers = np.unique(np.concatenate([first.elements, second.elements]), return_inverse=True)
         halves = np.split(numbers, [len(first.elements)])
         is_common = np.logical_and(*(np.bincount(half, minlength=len(elements)) for half in halves))
-        threads = np.concatenate([first.threads, second.threads])
-        some_thread = np.empty(len(elements), int)
-        some_thread[numbers] = threads
-        return bool((some_thread[numbers] == threads)[is_common[numbers]].all())
+        some_team = np.empty(len(elements), int)
+        some_team[numbers] = teams
+        return bool((some_team[numbers] == teams)[is_common[numbers]].all())
 
     def may_move(self, origin: tuple[Index, ...], op: ir.OpView) -> bool:
         """Whether `origin` may differ from one run of `op` to the next."""

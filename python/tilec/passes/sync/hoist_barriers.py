@@ -29,7 +29,7 @@ from tilec.ir.walk import (
 def hoist_barriers(kernel: ir.OpView, required: list[ir.OpView]) -> None:
     """A barrier of the author's that cannot be moved stays; for a `required` one that is an error."""
     barriers = [
-        op for op in walk(kernel, "tile.barrier") if not ("id" in op.attributes or "warp" in op.attributes)
+        op for op in walk(kernel, "tile.barrier") if op.id is None and (not op.warp or op in required)
     ]
     uniformity = Uniformity(kernel) if barriers else None
     for barrier in barriers:

@@ -5,7 +5,8 @@ that has a hazard with one of them. Loops are repeated until that set stops grow
 joins the set only when it is awaited, since no barrier before then covers it.
 
 A barrier in a group orders that group alone. So an access is recent separately for each range of threads
-that includes its own, and a hazard gets its barrier in the smallest range that has both accesses.
+that includes its own, and a hazard gets its barrier in the smallest range that has both accesses. If no
+element passes from one warp to another, each warp gets a barrier of its own instead.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ from tilec.analysis.accesses import CALLS, ELEMENT_OPS, Access, accesses, is_ord
 from tilec.analysis.gemms import form_of_addition
 from tilec.analysis.hazard_index import HazardIndex
 from tilec.analysis.hazards import Hazards, overlap
+from tilec.analysis.reductions import joined_to
 from tilec.analysis.tensor_memory import has_only_roles, is_issued, tmem_buffers
 from tilec.analysis.threads import SIGNALS, has_own_protocol, side_by_side
 from tilec.analysis.uniformity import Uniformity
@@ -48,6 +50,8 @@ from tilec.passes.sync.hoist_barriers import hoist_barriers
 
 #: A channel orders these, or they only mark where an earlier access ends.
 _ORDERED_ELSEWHERE = ("tile.bulk_load", "tile.release", "tile.await", "tile.tensor_map")
+#: With a scratch, these have a barrier of their own.
+_EXCHANGES = ("tile.reduce", "tile.scan", "tile.convert_layout")
 #: Their writes are complete when the author's mbarrier says so.
 _ON_MBARRIERS = ("tile.bulk_fetch", "tile.try_cancel", "tile.copy_to_block")
 
@@ -55,7 +59,7 @@ _ON_MBARRIERS = ("tile.bulk_fetch", "tile.try_cancel", "tile.copy_to_block")
 def insert_barriers(kernel: ir.OpView, settings: Settings) -> None:
     roles = walk(kernel, "tile.roles")
     block = body(roles[0], 1) if roles else body(kernel)
-    inserter = _Inserter(kernel, settings.options.barriers)
+    inserter = _Inserter(kernel, settings.options.barriers, settings.target.warp_size)
     state = inserter.visit_block(block, _State())
     if "store" in state.in_flight.values():
         # Shared memory has to outlive the stores that read it.
@@ -160,6 +164,8 @@ def _has_named_barrier(op: ir.OpView) -> bool:
 class _State:
     #: Each access, with a range of threads that have passed no barrier together since.
     recent: dict[tuple[Access, range], None] = field(default_factory=dict)
+    #: The recent accesses since which not even their own warps have passed a barrier.
+    unconverged: dict[Access, None] = field(default_factory=dict)
     #: The accesses that an asynchronous unit does not see in order until their threads pass a fence.
     unfenced: dict[Access, None] = field(default_factory=dict)
     in_flight: dict[Access, str] = field(default_factory=dict)
@@ -171,8 +177,8 @@ class _State:
 
 
 class _Inserter:
-    def __init__(self, kernel: ir.OpView, covers_single_threads: bool) -> None:
-        self._kernel = kernel
+    def __init__(self, kernel: ir.OpView, covers_single_threads: bool, warp_size: int) -> None:
+        self._kernel, self._warp_size = kernel, warp_size
         self._covers_single_threads = covers_single_threads
         self._uniformity = Uniformity(kernel)
         self._hazards = Hazards(kernel, self._uniformity)
@@ -203,6 +209,8 @@ class _Inserter:
                 self._pass_barrier(op, state)
             elif "id" in op.attributes:
                 self._fence(op, state)
+            elif not self._uniformity.is_divergent(op) or op in self.inserted:
+                self._converge(op, state)
         elif op.name == "tile.sync_lanes":
             if self._is_beyond_reach(op):
                 self._pass_barrier(op, state)
@@ -275,7 +283,8 @@ class _Inserter:
         """The accesses in a loop or branch, up to the first barrier that it is sure to pass."""
         found: list[Access] = []
         for inner in (inner for block in blocks(op) for inner in statements(block)):
-            if inner.name in ("tile.barrier", "tile.await") and not self._uniformity.branches(op):
+            is_barrier = inner.name in ("tile.barrier", "tile.await") and "warp" not in inner.attributes
+            if is_barrier and not self._uniformity.branches(op):
                 break
             if inner.name == "tile.copy" and scope_of(inner.target) == TMEM:
                 # The gemm that it is for will get one.
@@ -291,6 +300,7 @@ class _Inserter:
         for access in own:
             threads = self._threads_of(access.op)
             state.recent.update({(access, scope): None for scope in self._scopes if covers(scope, threads)})
+            state.unconverged[access] = None
             is_ordinary = not _queue_of(access.op) and access.op.name not in _ON_MBARRIERS
             if is_ordinary and any(
                 (access.writes or each.writes) and overlap(access, each) for each in self._asynchronous
@@ -298,17 +308,17 @@ class _Inserter:
                 state.unfenced[access] = None
 
     def _record(self, op: ir.OpView, own: list[Access], state: _State) -> None:
-        if op.name == "tile.reduce":
+        if op.name in _EXCHANGES and "warp" not in op.attributes and "joined" not in op.attributes:
             # It writes its scratch, passes a barrier without a fence, and reads the scratch.
             self._forget(op, state)
+            ops = joined_to(op) if op.name == "tile.reduce" else [op]
+            return self._note((a for each in ops for a in self._accesses_of(each) if not a.writes), state)
         for access in own:
             if queue := _queue_of(op):
                 state.in_flight[access] = queue
             elif access.writes and access.op.name == "tile.async_copy":
                 state.copies[access] = None
-            elif not (
-                access.writes and (op.name in ("tile.reduce", *_ON_MBARRIERS) or "async" in op.attributes)
-            ):
+            elif not (access.writes and (op.name in _ON_MBARRIERS or "async" in op.attributes)):
                 self._note([access], state)
 
     def _complete(self, wait: ir.OpView, queue: str, pending: int, state: _State) -> None:
@@ -354,12 +364,23 @@ class _Inserter:
         hazards = (
             pair for pair in pairs if self._is_ordered_in(scope, *pair) and self._hazards.between(*pair)
         )
-        if self._uniformity.is_divergent(op):
-            hazards = (pair for pair in hazards if self._needs_barrier_in_divergent_code(op, *pair))
-        if next(hazards, None):
-            with build.before(op):
-                self.inserted.append(tile.BarrierOp())
-            self._pass_barrier(self.inserted[-1], state)
+        is_divergent, must_converge = self._uniformity.is_divergent(op), False
+        for earlier, later in hazards:
+            is_near = self._hazards.stay_within_warps(earlier, later, self._warp_size)
+            if is_near and earlier not in state.unconverged:
+                continue
+            if is_divergent and not self._needs_barrier_in_divergent_code(op, earlier, later):
+                continue
+            if not is_near:
+                return self._pass_barrier(self._insert_before(op, for_warps=False), state)
+            must_converge = True
+        if must_converge:
+            self._converge(self._insert_before(op, for_warps=True), state)
+
+    def _insert_before(self, op: ir.OpView, for_warps: bool) -> ir.OpView:
+        with build.before(op):
+            self.inserted.append(tile.BarrierOp(warp=for_warps))
+        return self.inserted[-1]
 
     def _is_ordered_in(self, scope: range, earlier: Access, later: Access) -> bool:
         """Whether a barrier for `scope` is what would order the two, and not a group's or the author's."""
@@ -414,7 +435,12 @@ class _Inserter:
         scope = self._scope_around(op)
         state.unfenced = {a: None for a in state.unfenced if not covers(scope, self._threads_of(a.op))}
 
+    def _converge(self, barrier: ir.OpView, state: _State) -> None:
+        scope = self._scope_around(barrier)
+        state.unconverged = {a: None for a in state.unconverged if not covers(scope, self._threads_of(a.op))}
+
     def _forget(self, barrier: ir.OpView, state: _State) -> None:
+        self._converge(barrier, state)
         scope = self._scope_around(barrier)
         state.recent = {
             (access, threads): None

@@ -46,6 +46,6 @@ def _covers(later: ir.OpView, op: ir.OpView) -> bool:
     if later.name != op.name:
         return False
     if op.name == "tile.barrier":
-        return not any(name in each.attributes for each in (op, later) for name in ("id", "warp"))
+        return op.id is None and later.id is None and (op.warp or not later.warp)
     are_loads = enum_case(op.queue) == enum_case(later.queue) == "load"
     return are_loads and integer_attribute(later, "pending") <= integer_attribute(op, "pending")

@@ -37,6 +37,7 @@ func.func @a_loop_that_is_sure_to_run_does_the_work() {
 // CHECK-NEXT: tile.fill
 // CHECK-NEXT: tile.barrier
 // CHECK-NEXT: tile.barrier {warp}
+// CHECK-NEXT: tile.fill
 // CHECK-NEXT: tile.barrier
 // CHECK-NEXT: scf.for
 func.func @others_do_not(%n: i32) {
@@ -50,6 +51,8 @@ func.func @others_do_not(%n: i32) {
     tile.barrier
     tile.fill %zero, %s : !shared
     tile.barrier
+    tile.barrier {warp}
+    tile.fill %zero, %s : !shared
     tile.barrier {warp}
     tile.barrier
     scf.for %k = %c0 to %n step %c1 : i32 {
