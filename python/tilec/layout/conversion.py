@@ -21,12 +21,12 @@ _WAVEFRONT, _SELECT, _WARP_BARRIER, _BARRIER = 4, 1.5, 8, 40
 
 
 class Kind(enum.Enum):
-    """The values complete the sentence "it moves ..."."""
+    """The values say what happens to the fragment."""
 
-    REGISTERS = "between each thread's registers"
-    SHUFFLES = "by shuffles"
-    WARP_SHARED = "through shared memory, within warps"
-    SHARED = "through shared memory"
+    REGISTERS = "is rearranged by selects"
+    SHUFFLES = "is shuffled"
+    WARP_SHARED = "passes through shared memory within warps"
+    SHARED = "passes through shared memory"
 
 
 @dataclass(frozen=True)

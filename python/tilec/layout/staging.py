@@ -60,6 +60,10 @@ class Staging(ABC):
     def slot(self, side: int, thread: Any, register: int) -> Slot:
         """Only one of the source's copies of an element is within its bounds."""
 
+    @abstractmethod
+    def order(self, side: int) -> Sequence[int]:
+        """The registers, so that those of one word, and then of one instruction, follow each other."""
+
 
 @dataclass(frozen=True)
 class ByRows(Staging):
@@ -92,6 +96,9 @@ class ByRows(Staging):
             return Slot(0, position, tuple(bounds))
         return Slot(position // self.size, position % self.size, tuple(bounds))
 
+    def order(self, side: int) -> Sequence[int]:
+        return range(self.layouts[side].register_count)
+
 
 class _Access(NamedTuple):
     """How one side moves a chunk."""
@@ -110,6 +117,8 @@ class ByDigits(Staging):
     counters: tuple[Factor, ...]
     #: The digits that the target lacks, and the digits of the thread number that tell the copies apart.
     unwanted: tuple[Factor, ...]
+    #: For each side, all the digits of the register number, from the one that is moved first.
+    registers: tuple[tuple[Factor, ...], ...]
     #: The number of threads that share a part of the scratch, and the size of the part.
     part: tuple[int, int]
     pieces: int
@@ -155,10 +164,16 @@ class ByDigits(Staging):
             Traffic(*(n * count([e for e in counters if not e.is_in_registers(side)]) for n in traffic))
             for side, traffic in enumerate(banks.traffic(chunk))
         )
+
+        def registers(side: int) -> tuple[Factor, ...]:
+            ordered = dict.fromkeys([*banks.access(side, chunk).within, *strides, *factors])
+            return tuple(each for each in ordered if each.is_in_registers(side))
+
         return cls(
             tuple(strides.items()),
             tuple(counters),
             tuple(unwanted),
+            tuple(registers(side) for side in (SOURCE, TARGET)),
             (threads, size),
             count(counters),
             size * parts,
@@ -175,6 +190,14 @@ class ByDigits(Staging):
         offset = thread // self.part[0] * self.part[1] + total(self.strides)
         bounds = (-total([(each, 1) for each in self.unwanted]),) if side == SOURCE else ()
         return Slot(total([*zip(self.counters, weights, strict=True)]), offset, bounds)
+
+    def order(self, side: int) -> Sequence[int]:
+        numbers = [0]
+        for factor in self.registers[side]:
+            numbers = [
+                digit * factor.weight(side) + each for digit in range(factor.radix) for each in numbers
+            ]
+        return numbers
 
 
 class _Banks:
@@ -197,7 +220,7 @@ class _Banks:
 
     def arrange(self, chunk: tuple[Factor, ...]) -> tuple[list[Factor], dict[Factor, Factor]]:
         """The digits of a line, and each skewed digit with the one whose banks it lands on."""
-        store, load = (self._access(side, chunk) for side in (SOURCE, TARGET))
+        store, load = (self.access(side, chunk) for side in (SOURCE, TARGET))
         line = [*dict.fromkeys([*chunk, *store.across, *load.across, *self._bits])]
         line = line[: _log2(LINE_BYTES // self._bytes)]
         in_word = _log2(max(_BANK_BYTES // self._bytes, 1))
@@ -208,7 +231,7 @@ class _Banks:
         line, skews = self.arrange(chunk)
 
         def of(side: int) -> Traffic:
-            access = self._access(side, chunk)
+            access = self.access(side, chunk)
             moves = count(each for each in self._factors if each.is_in_registers(side)) // count(
                 access.within
             )
@@ -219,7 +242,8 @@ class _Banks:
 
         return of(SOURCE), of(TARGET)
 
-    def _access(self, side: int, chunk: tuple[Factor, ...]) -> _Access:
+    def access(self, side: int, chunk: tuple[Factor, ...]) -> _Access:
+        """The widest instruction that the chunk allows that side."""
         if self._matrices[side] and len(chunk) == self._chunk_bits and self._bytes <= _BANK_BYTES:
             word, quad, rows = chunk[:-2], self._lanes(side, 1, 2), self._lanes(side, 4, 8, 16)
             if chunk[-2:] == quad and all(each.is_in_registers(side) for each in word):

@@ -6,6 +6,7 @@ import random
 
 import pytest
 import torch
+from forced_layouts import random_layout
 from harness import assert_equal, count, integers, remarks
 from programs import check_chained_matmul, check_matmul, check_normalize_rows
 
@@ -16,7 +17,6 @@ from tilec.ir.context import parse, to_text
 from tilec.ir.layouts import set_distributed_layout, set_panel_bytes
 from tilec.ir.scalars import constant_value
 from tilec.ir.walk import thread_count, walk
-from tilec.layout.distributed import Axis, Distributed
 
 
 @pytest.mark.parametrize("columns", [24, 80, 96, 229, 576])
@@ -207,33 +207,6 @@ def test_one_packed_element_serves_two_without_moving(run):
     kernel = run(program, packed, out)
     assert_equal(out, torch.stack([packed & 15, packed >> 4], 2).flatten(1))
     assert count(kernel, "shared_bytes = 0")
-
-
-def prime_factors(number):
-    factor = next((each for each in range(2, number + 1) if number % each == 0), None)
-    return [] if factor is None else [factor, *prime_factors(number // factor)]
-
-
-def random_layout(shape, threads, rng):
-    """Gives each factor of the threads a random dimension, or none, and mixes register digits among them."""
-    factors = prime_factors(threads)
-    rng.shuffle(factors)
-    thread_dims = [rng.choice([None, *range(len(shape)), *range(len(shape))]) for _ in factors]
-    thread_axes, register_axes = [Axis(radix) for radix in factors], []
-    for dim, extent in enumerate(shape):
-        own = [(factors[number], number) for number, each in enumerate(thread_dims) if each == dim]
-        rest = -(-extent // math.prod(radix for radix, _ in own))
-        digits = own + [(radix, None) for radix in prime_factors(rest)]
-        rng.shuffle(digits)
-        step = 1
-        for radix, number in digits:
-            if number is None:
-                register_axes.append(Axis(radix, dim, step))
-            else:
-                thread_axes[number] = Axis(radix, dim, step)
-            step *= radix
-    rng.shuffle(register_axes)
-    return Distributed.from_axes(len(shape), thread_axes, register_axes)
 
 
 def with_random_layouts(seed):
