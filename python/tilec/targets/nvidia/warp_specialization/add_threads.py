@@ -16,7 +16,7 @@ from tilec.analysis.views import base_of, loop_shape
 from tilec.ir import build
 from tilec.ir.buffers import LOCAL, SHARED, scope_of, shape_of
 from tilec.ir.layouts import STATED
-from tilec.ir.walk import COUNTED_LOOPS, enclosing, set_integer_attribute, thread_count, walk
+from tilec.ir.walk import COUNTED_LOOPS, enclosing, is_defined_in, set_integer_attribute, thread_count, walk
 from tilec.passes.settings import Settings
 from tilec.targets.nvidia.limits import MAX_THREADS, WARP, limits_of
 from tilec.targets.nvidia.occupancy import has_sm_to_itself
@@ -110,5 +110,5 @@ def _counts_threads(op: ir.OpView) -> bool:
 
 def _is_carried(store: ir.OpView) -> bool:
     """Whether a thread keeps something of the iterations that it happened to run."""
-    home = enclosing(base_of(store.buffer).owner, "tile.parallel")
-    return scope_of(store.buffer) == LOCAL and enclosing(store, "tile.parallel") != home
+    loop = enclosing(store, "tile.parallel") if scope_of(store.buffer) == LOCAL else None
+    return loop is not None and not is_defined_in(base_of(store.buffer), loop)

@@ -2,7 +2,7 @@
 
 It first sets up barriers and fetches tensor maps, which takes as long as a load from DRAM. Then each release
 of a stage has a fence, which waits for the consumer's own accesses to tensors. In return the consumers spend
-no instructions or registers on loads, which matters most beside gemms.
+no instructions or registers on loads, which matters most beside gemms; and in a cluster it can multicast.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ _LEAST_SHARE = 0.25
 def check_producer_pays(kernel: ir.OpView, copies: Mapping[ir.Value, Sequence[ir.OpView]]) -> None:
     """Raises `Declined` unless it does, given the copies that it would make into each buffer."""
     steps = max(_runs_of(copy) for each in copies.values() for copy in each)
-    if steps < _FEWEST_STEPS and not walk(kernel, "tile.gemm"):
+    if steps < _FEWEST_STEPS and not walk(kernel, "tile.gemm") and kernel.cluster is None:
         raise Declined(f"it has no gemm, and {steps} steps do not repay one")
     pipelined = [each for each in shared_buffers(kernel) if _is_loaded_in_pipeline(each)]
     own = sum(size_bytes(each) for each in pipelined if each in copies)
