@@ -245,18 +245,20 @@ def test_block_with_little_or_no_room_for_a_producer(hopper, threads):
 def test_later_stores_win_over_earlier_ones(run):
     @T.prim_func
     def program(
-        A: T.Tensor((TILES * ROWS, WIDTH)), Overlapping: T.Tensor((64, WIDTH)), Apart: T.Tensor((64, WIDTH))
+        A: T.Tensor((8 * ROWS, WIDTH)),
+        Overlapping: T.Tensor((8 * ROWS, WIDTH)),
+        Apart: T.Tensor((8 * ROWS, WIDTH)),
     ):
         with T.Kernel(1, threads=128):
             tile, staged = T.alloc_shared((ROWS, WIDTH), "float32"), T.alloc_shared((ROWS, WIDTH), "float32")
-            for k in T.Pipelined(TILES, num_stages=2):
+            for k in T.Pipelined(8, num_stages=2):
                 T.copy(A[k * ROWS, 0], tile)
                 for i, j in T.Parallel(ROWS, WIDTH):
                     staged[i, j] = tile[i, WIDTH - 1 - j]
                 T.copy(staged, Overlapping[k * 3, 0])
                 T.copy(staged, Apart[k * ROWS, 0])
 
-    kernel = run.like_serial_reading(program, integers(TILES * ROWS, WIDTH), *torch.zeros(2, 64, WIDTH))
+    kernel = run.like_serial_reading(program, integers(8 * ROWS, WIDTH), *torch.zeros(2, 8 * ROWS, WIDTH))
     assert count(kernel, "bulk.tensor.global") == (run.target in TMA)
 
 
@@ -277,11 +279,11 @@ def test_loading_loop_that_also_counts(run):
 
 def test_a_producer_takes_only_so_many_buffers(hopper):
     @T.prim_func
-    def main(A: T.Tensor((3, 18, 64)), B: T.Tensor((64,))):
+    def main(A: T.Tensor((8, 18, 64)), B: T.Tensor((64,))):
         with T.Kernel(1):
             total = T.alloc_fragment((64,), "float32")
             T.clear(total)
-            for k in T.Pipelined(3, num_stages=2):
+            for k in T.Pipelined(8, num_stages=2):
                 for row in tuple(range(18)):
                     tile = T.alloc_shared((64,), "float32")
                     T.copy(A[k, row, :], tile)
@@ -289,7 +291,7 @@ def test_a_producer_takes_only_so_many_buffers(hopper):
                         total[i] += tile[i]
             T.copy(total, B)
 
-    kernel = hopper.like_serial_reading(main, integers(3, 18, 64), torch.empty(64))
+    kernel = hopper.like_serial_reading(main, integers(8, 18, 64), torch.empty(64))
     assert count(kernel, "bulk.tensor.shared") == 16 and "only 16 buffers" in remarks(kernel)
 
 
@@ -301,12 +303,12 @@ def test_no_load_runs_ahead_of_the_flag_that_another_kernel_sets(run, place):
             pass
 
     @T.prim_func
-    def main(Ready: T.Tensor((4,), "int32"), A: T.Tensor((4, 8, 64)), B: T.Tensor((4, 8, 64))):
+    def main(Ready: T.Tensor((8,), "int32"), A: T.Tensor((8, 8, 64)), B: T.Tensor((8, 8, 64))):
         with T.Kernel(1, threads=128):
             tile = T.alloc_shared((8, 64), "float32")
             if place == "before":
                 wait(Ready[0])
-            for k in T.Pipelined(4, num_stages=2):
+            for k in T.Pipelined(8, num_stages=2):
                 if place == "within":
                     wait(Ready[k])
                 T.copy(A[k, 0, 0], tile)
@@ -314,8 +316,8 @@ def test_no_load_runs_ahead_of_the_flag_that_another_kernel_sets(run, place):
             if place == "after":
                 wait(Ready[0])
 
-    a, b = integers(4, 8, 64), torch.empty(4, 8, 64)
-    kernel = run(main, torch.ones(4, dtype=torch.int32), a, b)
+    a, b = integers(8, 8, 64), torch.empty(8, 8, 64)
+    kernel = run(main, torch.ones(8, dtype=torch.int32), a, b)
     assert_equal(b, a)
     assert ("not loaded ahead, because it must not pass" in remarks(kernel)) == (place == "within")
     has_producer = count(kernel, "bulk.tensor.shared") > 0
