@@ -98,7 +98,8 @@ class NvidiaInstructions(Instructions):
     def finish(self, function: ir.OpView) -> int:
         threads = self.kernel.threads + (WARPGROUP if self.role_registers else 0)
         # Even 1 matters: without it ptxas saves registers by keeping fewer loads in flight.
-        blocks = plan.blocks_per_sm if (plan := self.role_registers or self.register_budget) else 1
+        plan = self.role_registers or self.register_budget
+        blocks = plan.blocks_per_sm if plan else occupancy.stated_blocks(self.kernel.op, self._limits)
         function.attributes["nvvm.kernel"] = ir.UnitAttr.get()
         function.attributes["nvvm.maxntid"] = ir.DenseI32ArrayAttr.get([threads, 1, 1])
         function.attributes["nvvm.minctasm"] = ir.IntegerAttr.get(integer_type(32), blocks)
