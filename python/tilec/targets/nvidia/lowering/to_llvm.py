@@ -88,6 +88,8 @@ def lower_calls(module: ir.OpView, settings: Settings) -> None:
     """Drops the host program, and replaces the ops that need a library or an instruction by name."""
     for function in walk(module, "func.func"):
         function.erase()
+    for op in walk(module, "tile.assume"):
+        op.erase()
     calls, replaced = _Calls(module), []
     for op in walk(module, *_OPS):
         with build.before(op):
