@@ -31,6 +31,8 @@ class Builder:
     def __init__(self, entry: ir.Block) -> None:
         self._entry = entry
         self._constants: dict[Hashable, ir.Value] = {}
+        #: For some values: a guard, and what the value is wherever that fails.
+        self._defaults: dict[ir.Value, tuple[Guard, ir.Value]] = {}
         self._variables: dict[Hashable, Index] = {}
         #: Ordered by age, so that leaving a scope drops a suffix.
         self._known: dict[Hashable, Any] = {}
@@ -220,6 +222,17 @@ class Builder:
             return (*common, max((rest[0] for rest in rests), key=lambda bound: bound.constant))
         either = functools.reduce(functools.partial(self.arithmetic, "ori"), map(self.test, rests))
         return guard([*common, self.variable(either, 0, 1) - 1])
+
+    def note_default(self, values: Iterable[ir.Value], condition: Guard, default: ir.Value) -> None:
+        """Records that each value is `default` wherever `condition` fails."""
+        self._defaults.update(dict.fromkeys(values, (condition, default)))
+
+    def select_by(self, condition: Guard, chosen: ir.Value, otherwise: ir.Value) -> ir.Value:
+        """A `select`, unless `chosen` is known to be `otherwise` already where the condition fails."""
+        known, default = self._defaults.get(chosen, (ALWAYS, otherwise))
+        if known and default == otherwise and set(guard(known + condition)) == set(known):
+            return chosen
+        return self.select(self.test(condition), chosen, otherwise)
 
     # Control flow
 

@@ -88,5 +88,5 @@ def choose_results(kernel: Kernel, branch: ir.OpView, frames: list[Frame]) -> No
     for frame in frames:
         possible = (terminator(block) for arm, block in arms if frame.takes(arm) != NEVER)
         sides = [[*map(frame.value, end.operands)] for end in possible]
-        choose = functools.partial(builder.select, builder.test(frame.takes(arms[0][0])))
+        choose = functools.partial(builder.select_by, frame.takes(arms[0][0]))
         frame.bind_results(branch, map(choose, *sides) if len(sides) > 1 else sides[0])

@@ -73,6 +73,8 @@ def load_each(memory: Memory, elements: Sequence[Element], otherwise: ir.Value) 
     for when, runs in cover(memory, elements).items():
         for run, loaded in zip(runs, _load_runs(memory, runs, when, otherwise), strict=True):
             values |= _hand_out(run, loaded)
+            if when and when != NEVER:
+                memory.kernel.builder.note_default(loaded, when, otherwise)
     return values
 
 
