@@ -6,6 +6,7 @@ and then across the warps, into the fragment that the reducer's name stands for.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,7 +26,8 @@ from tilec.language.core import combiners
 from tilec.language.core.pairing import Side, move_tile
 from tilec.language.core.threads import WARP_SIZE
 from tilec.language.simt import atomics
-from tilec.language.simt.shuffles import shfl_down
+from tilec.language.simt.shuffles import shfl_down, shfl_xor
+from tilec.layout.index import unflatten
 
 __all__ = ["alloc_reducer", "finalize_reducer", "reducer_init", "reducer_update"]
 
@@ -81,30 +83,45 @@ class Reducer(Buffer):
                 raise CompileError(
                     f"the reducer `{self.name}` is used before it is finalised", source_line(op.location)
                 )
-        warp, lane = divmod(kernel.thread, WARP_SIZE)
-        lanes = arithmetic.minimum(kernel.threads - warp * WARP_SIZE, WARP_SIZE)
-        is_ragged = kernel.threads % WARP_SIZE != 0
-        mask = (
-            conversions.cast(-1, "uint32") >> conversions.cast(WARP_SIZE - lanes, "uint32")
-            if is_ragged
-            else -1
-        )
         sums = new_buffer(
             (arithmetic.ceildiv(kernel.threads, WARP_SIZE), *self.shape), self.dtype, SHARED, self.name
         )
         if tracer.is_on_some_threads():
             nothing = conversions.cast(combiners.identity(self.combiner, self.dtype), self.dtype)
             tracer.effect("tile.fill", [tracer.value(nothing), sums.handle()])
-        with control.nest(self.shape, "tile.unroll") as place:
-            total = self.partial.read(place)
-            for distance in (16, 8, 4, 2, 1):
-                combined = combiners.combine(self.combiner, total, shfl_down(total, distance, mask=mask))
-                total = arithmetic.select(lane + distance < lanes, combined, total) if is_ragged else combined
-            with control.when(lane == 0):
-                sums.write([warp, *place], total)
+        self._combine_lanes(kernel.thread, kernel.threads, sums)
         attributes = {"combiner": enum_attribute("combiner", self.combiner), "dim": 0, "accumulate": True}
         tracer.effect("tile.reduce", [sums.handle(), self.handle()], [], attributes)
         self.is_gathering = False
+
+    def _combine_lanes(self, thread: Scalar, threads: int, sums: Buffer) -> None:
+        """Writes each warp's row of `sums`.
+
+        While their number is even, two lanes divide the results between them, and each sends only the other's
+        half. This lane is then left with `count` of them, from `first` on.
+        """
+        warp, lane = divmod(thread, WARP_SIZE)
+        lanes = arithmetic.minimum(threads - warp * WARP_SIZE, WARP_SIZE)
+        is_ragged = threads % WARP_SIZE != 0
+        everyone = conversions.cast(-1, "uint32")
+        mask = everyone >> conversions.cast(WARP_SIZE - lanes, "uint32") if is_ragged else -1
+        first: Any = 0
+        count, distance = math.prod(self.shape), WARP_SIZE // 2
+        while distance and count % 2 == 0 and not is_ragged:
+            count, bit = count // 2, lane // distance % 2
+            with control.nest([count], "tile.unroll") as (number,):
+                low, high = (self.partial.read(unflatten(number + n, self.shape)) for n in (0, count))
+                kept, sent = arithmetic.select(bit == 1, high, low), arithmetic.select(bit == 1, low, high)
+                total = combiners.combine(self.combiner, kept, shfl_xor(sent, distance))
+                self.partial.write(unflatten(number, self.shape), total)
+            first, distance = first + bit * count, distance // 2
+        with control.nest([count], "tile.unroll") as (number,):
+            total = self.partial.read(unflatten(number, self.shape))
+            for step in (distance >> level for level in range(distance.bit_length())):
+                combined = combiners.combine(self.combiner, total, shfl_down(total, step, mask=mask))
+                total = arithmetic.select(lane + step < lanes, combined, total) if is_ragged else combined
+            with control.when(lane % max(2 * distance, 1) == 0):
+                sums.write([warp, *unflatten(first + number, self.shape)], total)
 
 
 def _uncast(node: Scalar) -> Scalar:
