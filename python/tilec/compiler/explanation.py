@@ -9,8 +9,13 @@ from typing import Any
 from tilec._mlir import ir
 from tilec.compiler.driver import backend_of, target_of
 from tilec.ir.build import REMARKS
-from tilec.ir.walk import integer_attribute, walk
+from tilec.ir.context import source_line
+from tilec.ir.scalars import constant_value
+from tilec.ir.walk import integer_attribute, users, walk
+from tilec.passes.target import MOST_REGISTERS
 from tilec.targets.backend import Backend
+
+_ACCESSES = ("memref.load", "memref.store", "vector.load", "vector.store")
 
 
 def explain(module: ir.Module, assemblies: Mapping[str, Any], remarks: Mapping[str, Sequence[str]]) -> str:
@@ -48,6 +53,31 @@ def _describe(
         yield "instructions: " + ", ".join(f"{count} {name}" for name, count in counts.items())
     if REMARKS in launch.attributes:
         yield from (remark.value for remark in launch.attributes[REMARKS])
+    yield from _local_arrays(function)
+
+
+def _local_arrays(function: ir.OpView) -> Iterator[str]:
+    """A remark for each fragment or local buffer that cannot stay in registers."""
+    remarks = []
+    for alloca in walk(function, "memref.alloca"):
+        if "tile.name" in alloca.attributes and (reason := _why_in_memory(alloca.result)):
+            text = f"`{alloca.attributes['tile.name'].value}` is in local memory, because {reason}"
+            remarks.append(f"line {where.line}: {text}" if (where := source_line(alloca.location)) else text)
+    yield from dict.fromkeys(remarks)
+
+
+def _why_in_memory(array: ir.Value) -> str | None:
+    # A load whose value is unused is only a check for the simulator.
+    accesses = [op for op in users(array, *_ACCESSES) if not op.results or users(op.result)]
+    if not any(op.results for op in accesses):
+        return None
+    if (size_bytes := array.type.shape[0] * array.type.element_type.width // 8) > 4 * MOST_REGISTERS:
+        return f"it takes {size_bytes} bytes in each thread, which is more than all its registers"
+    for op in accesses:
+        if constant_value(op.indices[0]) is None:
+            where = source_line(op.location)
+            return f"{f'line {where.line}' if where else 'the kernel'} indexes it with a run-time value"
+    return None
 
 
 def _instruction(op: ir.OpView) -> str:
