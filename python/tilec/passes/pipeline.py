@@ -39,6 +39,7 @@ from tilec.passes.schedule.decompress_gemms import decompress_gemms
 from tilec.passes.schedule.lower_copies import lower_copies
 from tilec.passes.schedule.select_gemms import select_gemms
 from tilec.passes.sync.insert_barriers import insert_barriers
+from tilec.passes.sync.join_reductions import join_reductions
 from tilec.passes.sync.prune_barriers import prune_barriers
 from tilec.passes.target import Target, TargetPasses
 from tilec.passes.verify.check_program import check_program
@@ -121,6 +122,7 @@ def _pipeline(own: TargetPasses) -> Sequence[Pass]:
         kernel_pass("allocate-shared", allocate_shared, "give each shared buffer its offset"),
         postconditions.ALLOCATED,
         # Sync. It follows allocation, because buffers that share bytes have hazards too.
+        kernel_pass("join-reductions", join_reductions, "let neighbouring reductions share a barrier"),
         kernel_pass("insert-barriers", insert_barriers, "insert barriers, waits and fences at hazards"),
         kernel_pass("prune-barriers", prune_barriers, "remove redundant barriers and waits"),
         *own.after_barriers,

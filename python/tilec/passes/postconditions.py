@@ -23,12 +23,12 @@ Faults = Iterator[tuple[ir.OpView, str]]
 
 
 def _normalized(module: ir.OpView) -> Faults:
-    """no manual schedule or scan is left, reductions take whole fragments, parallel loops are static"""
+    """no manual schedule is left, reductions and scans take whole fragments, parallel loops are static"""
     for op in walk(module, "tile.pipeline", "tile.scan", "tile.reduce", "tile.parallel"):
         if "statement_stages" in op.attributes:
             yield op, "still has a manual schedule"
-        if op.name == "tile.scan":
-            yield op, "is not decomposed"
+        if op.name == "tile.scan" and not (op.source == op.target and is_whole_fragment(op.target)):
+            yield op, "is not in place on a whole fragment"
         if op.name == "tile.reduce" and not all(map(is_whole_fragment, op.operands)):
             yield op, "is not between whole fragments"
         if op.name == "tile.parallel" and None in map(constant_value, op.extents):

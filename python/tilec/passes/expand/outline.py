@@ -8,7 +8,18 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import llvm, memref
 from tilec.ir import build
 from tilec.ir.walk import body, is_inside, parents, walk
-from tilec.passes.expand import assembly, assumptions, control, elements, groups, launches, pairs, reduce  # noqa: F401 (they register their rules)
+from tilec.passes.expand import (  # noqa: F401 (they register their rules)
+    assembly,
+    assumptions,
+    control,
+    convert_layout,
+    elements,
+    groups,
+    launches,
+    pairs,
+    reduce,
+    scan,
+)
 from tilec.passes.expand.kernel import Kernel
 from tilec.passes.expand.memory import SHARED_SYMBOL, shared_bytes_type
 from tilec.passes.settings import Settings

@@ -22,17 +22,14 @@ from tilec.analysis import ownership
 from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses, is_plain_addition
 from tilec.analysis.indices import Indices
 from tilec.analysis.moves import move_into
-from tilec.analysis.reductions import exchange_of
 from tilec.analysis.replicas import needs_one_thread_each
 from tilec.analysis.uniformity import Uniformity
 from tilec.analysis.views import (
     accessors,
     is_punned,
-    label_of,
     locate_element,
     loop_shape,
 )
-from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, GLOBAL, SHARED, scope_of, shape_of, storage_bits
 from tilec.ir.context import source_line
 from tilec.ir.layouts import distributed_layout, set_distributed_layout
@@ -46,8 +43,7 @@ from tilec.ir.walk import (
 from tilec.layout.coalesced import coalesced
 from tilec.layout.distributed import Distributed
 from tilec.layout.shared import CHUNK_BYTES
-from tilec.passes.layout.localize_accesses import copy_with_layout, localize_accesses
-from tilec.passes.rewiring import temporary
+from tilec.passes.layout.localize_accesses import localize_accesses
 from tilec.passes.settings import Settings
 from tilec.passes.target import Target
 
@@ -59,9 +55,7 @@ _MOST_COPIED = 64
 
 def infer_layouts(kernel: ir.OpView, settings: Settings) -> None:
     _Inference(kernel, settings.target).run()
-    for reduce in walk(kernel, "tile.reduce"):
-        _fit_reduction(reduce, settings.target.warp_size)
-    localize_accesses(kernel)
+    localize_accesses(kernel, settings.target)
 
 
 def _layout_of(buffer: ir.Value) -> Distributed | None:
@@ -226,29 +220,3 @@ def _is_wasteful(layout: Distributed, loop: ir.OpView) -> bool:
 def _default_layout(fragment: ir.Value) -> Distributed:
     vector = 8 * CHUNK_BYTES // storage_bits(fragment.type.element_type)
     return coalesced(shape_of(fragment), _holders(fragment), vector)
-
-
-def _fit_reduction(reduce: ir.OpView, warp_size: int) -> None:
-    """Makes the target's layout the source's without `dim`, and adds the scratch that the threads need."""
-    dim, source, target = integer_attribute(reduce, "dim"), reduce.source, reduce.target
-    layout, wanted = _layout_of(source), _layout_of(target)
-    assert layout is not None and wanted is not None
-    with build.before(reduce):
-        if layout.axes() is None:
-            layout, reduce.operands[0] = _default_layout(source), temporary(source, FRAGMENT)
-            set_distributed_layout(reduce.source.owner, layout)
-            copy_with_layout(source, reduce.source, layout)
-        result = layout.without(dim)
-        assert result is not None
-        if result != wanted:
-            reduce.operands[1] = temporary(target, FRAGMENT)
-            set_distributed_layout(reduce.target.owner, result)
-            if "accumulate" in reduce.attributes:
-                copy_with_layout(target, reduce.target, result)
-            with build.after(reduce):
-                copy_with_layout(reduce.target, target, wanted)
-        if (groups := exchange_of(reduce, warp_size).groups) > 1:
-            size = math.prod(result.padded) * groups
-            scratch = build.alloc(label_of(target), [size], target.type.element_type, SHARED)
-            ir.Operation.create(reduce.name, [], [*reduce.operands, scratch], dict(reduce.attributes.items()))
-            reduce.erase()

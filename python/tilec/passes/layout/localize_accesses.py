@@ -1,9 +1,15 @@
 """Repairs each access to a fragment's element that, under the inferred layouts, another thread holds.
 
-x = f[j, i]      =>      copy f to s;  x = s[j, i]        (`s` is in shared memory)
+    x = f[j, i]      =>      convert f to g;  x = g[j, i]        (in `g`, each thread holds what it touches)
+    x = f[i + 1]     =>      copy f to s;  x = s[i + 1]          (no layout is like that; `s` is shared)
+
+Either repair is made outside as many serial loops as allow it.
 """
 
 from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
 
 from tilec._mlir import ir
 from tilec.analysis import ownership
@@ -13,26 +19,41 @@ from tilec.analysis.replicas import needs_one_thread_each, tells_threads_apart
 from tilec.analysis.uniformity import Uniformity
 from tilec.analysis.views import (
     base_of,
+    is_punned,
     label_of,
     loop_shape,
     overwrites,
 )
 from tilec.ir import build
-from tilec.ir.buffers import FRAGMENT, SHARED, storage_bits
+from tilec.ir.buffers import FRAGMENT, SHARED, shape_of, storage_bits
 from tilec.ir.layouts import distributed_layout, set_distributed_layout
 from tilec.ir.walk import (
+    LOOPS,
     enclosing,
     is_inside,
     parents,
+    thread_count,
     walk,
 )
 from tilec.layout.coalesced import coalesced
 from tilec.layout.distributed import Distributed
+from tilec.passes.layout.conversions import Converter, fragment_like
+from tilec.passes.layout.fit_collectives import fit_collectives
 from tilec.passes.normalize.check_uniformity import require_every_thread
 from tilec.passes.rewiring import redirect, temporary
+from tilec.passes.target import Target
+
+#: A thread gets copies of at most this many elements, or else of one for each of its iterations.
+_MOST_COPIED = 64
+#: The same outside parallel loops, where a statement usually touches few of them.
+_MOST_REPLICATED = 4
+#: One copy in shared memory serves a statement better than more conversions would.
+_MOST_CONVERSIONS = 2
+#: A copy of this many elements costs little, for however long it keeps its place in shared memory.
+_MOST_HOISTED = 256
 
 
-def copy_with_layout(source: ir.Value, target: ir.Value, layout: Distributed) -> None:
+def _copy_with_layout(source: ir.Value, target: ir.Value, layout: Distributed) -> None:
     if not layout.padded:
         layout = Distributed.replicated([1], layout.thread_count)
     set_distributed_layout(build.copy_loop(source, target), layout)
@@ -56,8 +77,10 @@ def _must_run_once(loop: ir.OpView, uniformity: Uniformity) -> bool:
     return layout is not None and layout.copies > 1 and tells_threads_apart(loop, uniformity)
 
 
-def localize_accesses(kernel: ir.OpView) -> None:
-    """Has each statement that touches another thread's registers work on a copy in shared memory."""
+def localize_accesses(kernel: ir.OpView, target: Target) -> None:
+    """Has each statement that touches another thread's registers work on a copy of the fragment."""
+    converter = Converter(kernel, target)
+    fit_collectives(kernel, converter, target.warp_size)
     indices, uniformity = Indices(kernel), Uniformity(kernel)
 
     def remote_accesses(statement: ir.OpView) -> list[Access]:
@@ -89,8 +112,9 @@ def localize_accesses(kernel: ir.OpView) -> None:
         require_every_thread(
             statement, f"this needs other threads' parts of `{label_of(fragment)}`", uniformity
         )
+    repairer = _Repairer(converter, indices, uniformity)
     for statement, fragment in repairs:
-        _stage_in_shared(statement, fragment, indices)
+        repairer.repair(statement, fragment)
 
 
 def _outermost_scalar_statement(op: ir.OpView, fragment: ir.Value, kernel: ir.OpView) -> ir.OpView:
@@ -104,18 +128,120 @@ def _outermost_scalar_statement(op: ir.OpView, fragment: ir.Value, kernel: ir.Op
     return op
 
 
-def _stage_in_shared(statement: ir.OpView, fragment: ir.Value, indices: Indices) -> None:
-    build.remark(statement, f"`{label_of(fragment)}` passes through shared memory, to reach other threads")
-    layout = distributed_layout(fragment.owner)
+class _Repairer:
+    def __init__(self, converter: Converter, indices: Indices, uniformity: Uniformity) -> None:
+        self._converter, self._indices, self._uniformity = converter, indices, uniformity
+
+    def repair(self, statement: ir.OpView, fragment: ir.Value) -> None:
+        """An earlier repair may have served this statement too."""
+        uses = _uses(statement, fragment)
+        if is_inside(fragment.owner, statement):
+            fragment.owner.move_before(statement)
+        if any(use.writes for use in uses):
+            if layout := self._layout_for(uses):
+                self._convert(statement, uses, layout)
+            else:
+                self._stage(statement, uses)
+            return
+
+        # Loads are independent, so each kind may have a copy of its own.
+        by_layout: dict[Distributed | None, list[Access]] = {}
+        for use in uses:
+            if not _is_local(use.op, self._indices, self._uniformity):
+                by_layout.setdefault(self._layout_for([use]), []).append(use)
+        if None in by_layout or len(by_layout) > _MOST_CONVERSIONS:
+            self._stage(statement, [use for group in by_layout.values() for use in group])
+        else:
+            for layout, group in by_layout.items():
+                assert layout is not None
+                self._convert(statement, group, layout)
+
+    def _layout_for(self, uses: Sequence[Access]) -> Distributed | None:
+        """A layout in which they are all local, and that is worth its registers."""
+        fragment, first = uses[0].base, max(uses, key=lambda use: use.writes).op
+        if self._uniformity.is_private(fragment) or is_punned(fragment):
+            return None
+        if (loop := enclosing(first, "tile.parallel")) is None:
+            layout: Distributed | None = Distributed.replicated(shape_of(fragment), thread_count(first))
+            most = _MOST_REPLICATED
+        else:
+            layout = ownership.layout_for_fragment(loop, first, self._indices)
+            most = max(_layout_of(loop).register_count, _MOST_COPIED)
+        is_affordable = layout is not None and (layout.copies == 1 or layout.register_count <= most)
+        return layout if layout and is_affordable and self._are_local(uses, layout) else None
+
+    def _are_local(self, uses: Sequence[Access], layout: Distributed) -> bool:
+        """Whether they would be, if their fragment had `layout`."""
+        if not all(use.op.name in ("tile.load", "tile.store") for use in uses):
+            return False
+        loops = (enclosing(use.op, "tile.parallel") for use in uses if use.writes)
+        if any(loop is not None and _must_run_once(loop, self._uniformity) for loop in loops):
+            return False
+        alloc = uses[0].base.owner
+        own = _layout_of(alloc)
+        set_distributed_layout(alloc, layout)
+        are_local = all(_is_local(use.op, self._indices, self._uniformity) for use in uses)
+        set_distributed_layout(alloc, own)
+        return are_local
+
+    def _convert(self, statement: ir.OpView, uses: Sequence[Access], layout: Distributed) -> None:
+        fragment, location = uses[0].base, statement.location
+        reason = "since this statement uses its elements in other threads or registers than hold them"
+        for loop in _loops_around(statement, fragment):
+            inside = _uses(loop, fragment)
+            if any(use.writes for use in inside):
+                if not self._are_local(inside, layout):
+                    break
+                uses = inside
+            statement = loop
+        with build.before(statement, location):
+            converted = fragment_like(fragment, layout)
+            if not overwrites(statement, fragment, self._indices):
+                self._converter.convert(fragment, converted, reason)
+        _redirect(uses, converted)
+        if any(use.writes for use in uses):
+            with build.after(statement), location:
+                self._converter.convert(converted, fragment, reason)
+
+    def _stage(self, statement: ir.OpView, uses: Sequence[Access]) -> None:
+        fragment, layout = uses[0].base, _layout_of(uses[0].base.owner)
+        reason = "since no layout gives each thread just the elements that it uses here"
+        build.remark(statement, f"`{label_of(fragment)}` passes through shared memory, {reason}")
+        location = statement.location
+        for loop in _loops_around(statement, fragment):
+            # Around a loop with other shared buffers, the copy could share bytes with none of them.
+            is_crowded = math.prod(shape_of(fragment)) > _MOST_HOISTED and any(
+                a.scope == SHARED for a in accesses(loop)
+            )
+            if is_crowded or any(use.writes for use in _uses(loop, fragment)):
+                break
+            statement = loop
+        with build.before(statement, location):
+            staged = temporary(fragment, SHARED)
+            if not overwrites(statement, fragment, self._indices):
+                _copy_with_layout(fragment, staged, layout)
+        _redirect(uses, staged)
+        if any(use.writes for use in uses):
+            with build.after(statement):
+                _copy_with_layout(staged, fragment, layout)
+
+
+def _layout_of(op: ir.OpView) -> Distributed:
+    layout = distributed_layout(op)
     assert layout is not None
-    if is_inside(fragment.owner, statement):
-        fragment.owner.move_before(statement)
-    is_written = any(access.writes and access.base == fragment for access in accesses(statement))
-    with build.before(statement):
-        staged = temporary(fragment, SHARED)
-        if not overwrites(statement, fragment, indices):
-            copy_with_layout(fragment, staged, layout)
-    redirect(statement, fragment, staged)
-    if is_written:
-        with build.after(statement):
-            copy_with_layout(staged, fragment, layout)
+    return layout
+
+
+def _uses(statement: ir.OpView, fragment: ir.Value) -> list[Access]:
+    return [access for access in accesses(statement) if access.base == fragment]
+
+
+def _loops_around(statement: ir.OpView, fragment: ir.Value) -> Iterator[ir.OpView]:
+    """The serial loops that directly hold `statement`, innermost first, while `fragment` outlives them."""
+    while (statement := statement.parent.opview).name in LOOPS and not is_inside(fragment.owner, statement):
+        yield statement
+
+
+def _redirect(uses: Sequence[Access], buffer: ir.Value) -> None:
+    for use in uses:
+        redirect(use.op, use.base, buffer)

@@ -1,6 +1,6 @@
 """Rewrites scans, reductions and copies into the few forms that later passes handle.
 
-scan(x)                  =>   log2(n) parallel loops that exchange through shared memory
+scan x to y              =>   copy x to a whole fragment, and scan that in place
 reduce(shared[a:b])      =>   copy to a whole fragment, and reduce that
 copy x[1:] to x[:-1]     =>   copy to a temporary, and from it
 """
@@ -8,25 +8,25 @@ copy x[1:] to x[:-1]     =>   copy to a temporary, and from it
 from __future__ import annotations
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import arith, tile
+from tilec._mlir.dialects import tile
 from tilec.analysis.accesses import is_collective, own_accesses
 from tilec.analysis.views import is_whole_fragment
 from tilec.ir import build
-from tilec.ir.buffers import FRAGMENT, LOCAL, SHARED, TMEM, enum_case, scope_of, shape_of
-from tilec.ir.scalars import combine, i32, is_narrow_float
-from tilec.ir.walk import integer_attribute, walk
+from tilec.ir.buffers import FRAGMENT, LOCAL, TMEM, scope_of
+from tilec.ir.scalars import is_narrow_float
+from tilec.ir.walk import walk
 from tilec.passes.normalize.overlapping_moves import order_overlapping_moves
 from tilec.passes.rewiring import route_through, temporary
 from tilec.passes.settings import Settings
 
 
 def decompose(kernel: ir.OpView, settings: Settings) -> None:
-    """Afterwards there is no scan, a reduction is between whole fragments, and no copy overlaps itself.
+    """Afterwards scans and reductions take whole fragments, and no copy overlaps itself.
 
     Tensor memory is reached by gemms, and by copies to and from whole fragments of its own type.
     """
     for scan in walk(kernel, "tile.scan"):
-        _decompose_scan(scan)
+        _scan_in_place(scan)
     for reduce in walk(kernel, "tile.reduce"):
         for number, view in enumerate((reduce.source, reduce.target)):
             is_narrow = is_narrow_float(view.type.element_type)
@@ -58,21 +58,13 @@ def _reach_tmem_from_fragments(op: ir.OpView) -> None:
                 route_through(op, number, temporary(view, FRAGMENT), reads=number == 0, writes=number == 1)
 
 
-def _decompose_scan(scan: ir.OpView) -> None:
-    """In step `s`, each element takes in the one `2**s` before it, through shared memory."""
-    dim, element, shape = integer_attribute(scan, "dim"), scan.target.type.element_type, shape_of(scan.target)
-    is_reversed = "reverse" in scan.attributes
+def _scan_in_place(scan: ir.OpView) -> None:
+    source, target = scan.source, scan.target
+    is_narrow = is_narrow_float(target.type.element_type)
     with build.before(scan):
-        partial, exchange = temporary(scan.target, FRAGMENT), temporary(scan.target, SHARED)
-        tile.CopyOp(scan.source, partial)
-        for step in range((shape[dim] - 1).bit_length()):
-            tile.CopyOp(partial, exchange)
-            with build.parallel(shape) as (_, here):
-                there = list(here)
-                there[dim] = arith.addi(here[dim], i32(1 << step if is_reversed else -(1 << step)))
-                predicate, bound = ("slt", shape[dim]) if is_reversed else ("sge", 0)
-                with build.when(arith.cmpi(arith.CmpIPredicate[predicate], there[dim], i32(bound))):
-                    pair = build.load(exchange, there), build.load(partial, here)
-                    tile.StoreOp(combine(enum_case(scan.combiner), *pair, element), partial, here)
-        tile.CopyOp(partial, scan.target)
-    scan.erase()
+        if is_narrow or not is_whole_fragment(target):
+            buffer = temporary(target, FRAGMENT, ir.F32Type.get() if is_narrow else None)
+            route_through(scan, 1, buffer, reads=False, writes=True)
+        if source != scan.target:
+            tile.CopyOp(source, scan.target)
+            scan.operands[0] = scan.target

@@ -114,13 +114,13 @@ func.func @small_indexed_fragment_is_replicated() {
 
 // CHECK-LABEL: @element_of_another_thread
 // CHECK: %[[F:.*]] = tile.alloc "f"
-// CHECK: %[[STAGED:.*]] = tile.alloc "f" {{.*}}<shared>
-// CHECK: %[[OWN:.*]] = tile.load %[[F]]
-// CHECK-NEXT: tile.store %[[OWN]], %[[STAGED]]
-// CHECK: tile.parallel
-// CHECK-NEXT: tile.load %[[STAGED]]
+// CHECK: %[[CONVERTED:.*]] = tile.alloc "f" {{.*}} threads = [32:1], registers = [32:32]
+// CHECK: %[[SCRATCH:.*]] = tile.alloc "f" {{.*}}<shared>
+// CHECK-NEXT: tile.convert_layout %[[F]] to %[[CONVERTED]] scratch(%[[SCRATCH]] {{.*}} {warp}
+// CHECK-NEXT: tile.parallel
+// CHECK-NEXT: tile.load %[[CONVERTED]]
 // CHECK-NOT: tile.parallel
-// CHECK: tile.remarks = ["line {{[0-9]+}}: `f` passes through shared memory, to reach other threads"]
+// CHECK: tile.remarks = ["line {{[0-9]+}}: `f` passes through shared memory within warps, since
 func.func @element_of_another_thread() {
   %c1 = arith.constant 1 : i32
   %c32 = arith.constant 32 : i32
@@ -207,8 +207,9 @@ func.func @update_of_a_staged_fragment_is_not_replicated() {
 // Replicas of an iteration would each get another old value.
 // CHECK-LABEL: @atomic_result_is_not_replicated
 // CHECK: tile.atomic
-// CHECK-NEXT: tile.store {{.*}}<shared>
+// CHECK-NEXT: tile.store
 // CHECK-NEXT: } {layout = {{.*}} threads = [128:1]
+// CHECK: tile.convert_layout
 // CHECK: tile.remarks
 func.func @atomic_result_is_not_replicated(%counts_ptr: !tile.ptr) {
   %c1 = arith.constant 1 : i32

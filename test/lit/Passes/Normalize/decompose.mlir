@@ -7,24 +7,17 @@
 !g_128_f32 = memref<128xf32, #tile.scope<global>>
 !g_64_f32 = memref<64xf32, #tile.scope<global>>
 !g_8x64_f32 = memref<8x64xf32, #tile.scope<global>>
-!s_2_ui32 = memref<2xui32, #tile.scope<shared>>
 !s_3_f32 = memref<3xf32, #tile.scope<shared>>
 !s_8_f32 = memref<8xf32, #tile.scope<shared>>
 !s_8x64_f32 = memref<8x64xf32, #tile.scope<shared>>
 
-// CHECK-LABEL: @scan_doubles_its_distance
+// CHECK-LABEL: @scan_of_shared_memory
 // CHECK: %[[S:.*]] = tile.alloc "s"
-// CHECK: %[[PARTIAL:.*]] = tile.alloc {{.*}}<fragment>
-// CHECK: %[[EXCHANGE:.*]] = tile.alloc {{.*}}<shared>
-// CHECK: tile.copy %[[S]] to %[[PARTIAL]]
-// CHECK: tile.copy %[[PARTIAL]] to %[[EXCHANGE]]
-// CHECK: arith.addi %{{.*}}, %c-1_i32
-// CHECK: arith.cmpi sge, %{{.*}}, %c0_i32
-// CHECK: arith.addf
-// CHECK: tile.copy %[[PARTIAL]] to %[[EXCHANGE]]
-// CHECK: arith.addi %{{.*}}, %c-2_i32
-// CHECK: tile.copy %[[PARTIAL]] to %[[S]]
-func.func @scan_doubles_its_distance() {
+// CHECK: %[[F:.*]] = tile.alloc {{.*}}<fragment>
+// CHECK: tile.copy %[[S]] to %[[F]]
+// CHECK-NEXT: tile.scan <add> %[[F]] to %[[F]]
+// CHECK-NEXT: tile.copy %[[F]] to %[[S]]
+func.func @scan_of_shared_memory() {
   %c1 = arith.constant 1 : i32
   tile.kernel [%bx] in [%c1] {
     %s = tile.alloc "s" : !s_3_f32
@@ -33,17 +26,13 @@ func.func @scan_doubles_its_distance() {
   return
 }
 
-// CHECK-LABEL: @reversed_scan_looks_ahead
-// CHECK-COUNT-2: tile.copy
-// CHECK: %[[THERE:.*]] = arith.addi %{{.*}}, %c1_i32
-// CHECK: arith.cmpi slt, %[[THERE]], %c2_i32
-// CHECK: arith.maxui
-// CHECK: tile.copy
-func.func @reversed_scan_looks_ahead() {
+// CHECK-LABEL: @scan_in_place_stays
+// CHECK: tile.scan <max> %[[F:.*]] to %[[F]] dim 0 {reverse}
+func.func @scan_in_place_stays() {
   %c1 = arith.constant 1 : i32
   tile.kernel [%bx] in [%c1] {
-    %s = tile.alloc "s" : !s_2_ui32
-    tile.scan <max> %s to %s dim 0 {reverse} : !s_2_ui32 to !s_2_ui32
+    %f = tile.alloc "f" : !f_8_f32
+    tile.scan <max> %f to %f dim 0 {reverse} : !f_8_f32 to !f_8_f32
   } {threads = 128}
   return
 }
