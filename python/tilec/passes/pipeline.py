@@ -26,6 +26,7 @@ from tilec.passes.normalize.decompose import decompose
 from tilec.passes.normalize.flatten_dynamic_shared import flatten_dynamic_shared
 from tilec.passes.normalize.fold_conditions import fold_conditions
 from tilec.passes.normalize.form_groups import form_groups
+from tilec.passes.normalize.forward_variables import forward_variables
 from tilec.passes.normalize.hoist_tensors import hoist_tensors
 from tilec.passes.normalize.merge_stores import merge_stores
 from tilec.passes.normalize.normalize_loops import normalize_loops
@@ -92,6 +93,9 @@ def _pipeline(own: TargetPasses) -> Sequence[Pass]:
         kernel_pass("pin-layouts", pin_layouts, "lay out the fragments whose registers the author names"),
         kernel_pass("separate-roles", separate_roles, "give each group its own copy of the loops around it"),
         *own.after_roles,
+        kernel_pass(
+            "forward-variables", forward_variables, "replace loads of variables by their known values"
+        ),
         kernel_pass("rasterize", rasterize, "reorder the grid into bands, for reuse in the L2 cache"),
         kernel_pass("decompose", decompose, "reduce scans, reductions and copies to their simplest forms"),
         kernel_pass("normalize-loops", normalize_loops, "make parallel loops static and independent"),
