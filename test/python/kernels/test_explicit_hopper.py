@@ -362,8 +362,8 @@ def test_a_store_keeps_the_engine_when_its_kernel_becomes_persistent(hopper):
         with T.Kernel(tiles, 2, threads=128) as (bx, by):
             tile, total = T.alloc_shared((64, 32), "float32"), T.alloc_shared((64, 32), "float32")
             T.clear(total)
-            for k in T.Pipelined(2, num_stages=2):
-                T.copy(A[k, bx * 64, 0], tile)
+            for k in T.Pipelined(8, num_stages=2):
+                T.copy(A[k % 2, bx * 64, 0], tile)
                 for i, j in T.Parallel(64, 32):
                     total[i, j] += tile[i, j]
             T.tma_copy(total, B[by, bx * 64, 0])
