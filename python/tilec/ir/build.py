@@ -138,11 +138,11 @@ def copy_loop(source: ir.Value, target: ir.Value) -> ir.OpView:
     return loop
 
 
-def remark(op: ir.OpView, message: str) -> None:
+def remark(op: ir.OpView, message: str, location: ir.Location | None = None) -> None:
     """Records on the kernel around `op` a decision that its author may want to know of."""
     kernel = op if op.name == "tile.kernel" else enclosing(op, "tile.kernel")
     assert kernel is not None
-    where = source_line(op.location)
+    where = source_line(location or op.location)
     text = ir.StringAttr.get(f"line {where.line}: {message}" if where else message)
     remarks = list(kernel.attributes[REMARKS]) if REMARKS in kernel.attributes else []
     if text not in remarks:

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from tilec.passes.base import CLEAN_UP, Pass, kernel_pass
+from tilec.passes.schedule.split_loads import split_loads
 from tilec.passes.target import TargetPasses
+from tilec.targets.nvidia.add_stages import add_stages
 from tilec.targets.nvidia.addressed_buffers import pin_addressed_buffers
+from tilec.targets.nvidia.batch_loads import batch_loads
 from tilec.targets.nvidia.cluster.block_copies import select_block_copies
 from tilec.targets.nvidia.cluster.enclose_clusters import enclose_clusters
 from tilec.targets.nvidia.cluster.lower_multicasts import lower_multicasts
@@ -48,7 +51,7 @@ PASSES = TargetPasses(
         kernel_pass("unroll-manual-gemms", unroll_manual_gemms, "unroll loops around explicit wgmmas"),
     ),
     choose_threads=(
-        kernel_pass("add-threads", add_threads, "double the threads if accumulators would spill"),
+        kernel_pass("add-threads", add_threads, "add threads against spills, or to fill an idle SM"),
     ),
     after_roles=(
         kernel_pass("pair-blocks", pair_blocks, "put a sparse gemm's blocks in clusters that share its B"),
@@ -58,10 +61,13 @@ PASSES = TargetPasses(
         ),
     ),
     before_gemms=(
-        kernel_pass("place-accumulators", place_accumulators, "move accumulators to tensor memory"),
+        kernel_pass("split-loads", split_loads, "give each buffer that a pipeline loads its own loop"),
+        CLEAN_UP,
         kernel_pass(
             "widen-metadata", widen_metadata, "widen tiles of sparse metadata, so that TMA loads them"
         ),
+        kernel_pass("add-stages", add_stages, "deepen the pipelines of blocks that have an SM to themselves"),
+        kernel_pass("place-accumulators", place_accumulators, "move accumulators to tensor memory"),
     ),
     select_copies=(
         kernel_pass(
@@ -89,6 +95,7 @@ PASSES = TargetPasses(
     before_layouts=(kernel_pass("split-epilogues", split_epilogues, "read wide accumulators in pieces"),),
     overlap=(
         kernel_pass("fit-registers", fit_registers, "hold calls of C++ to the registers of their fragments"),
+        kernel_pass("batch-loads", batch_loads, "load several iterations of a serial loop at a time"),
         kernel_pass("prefetch-loads", prefetch_loads, "software-pipeline the remaining loads with cp.async"),
         kernel_pass("stage-stores", stage_stores, "store accumulators through shared memory and TMA"),
         CLEAN_UP,
