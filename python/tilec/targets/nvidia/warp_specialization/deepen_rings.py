@@ -10,6 +10,7 @@ from tilec._mlir import ir
 from tilec.analysis.gemms import is_sparse
 from tilec.analysis.shared_memory import place
 from tilec.analysis.views import base_of
+from tilec.ir import build
 from tilec.ir.walk import LOOPS, enclosing, integer_attribute, set_integer_attribute, users, walk
 from tilec.passes.settings import Settings
 from tilec.targets.nvidia.limits import RESERVED_SHARED_BYTES, limits_of
@@ -32,14 +33,20 @@ def deepen_rings(kernel: ir.OpView, settings: Settings) -> None:
         size = place(kernel, repeats=is_persistent).total_bytes + RESERVED_SHARED_BYTES
         return min(limits_of(settings).shared_bytes_per_sm // size, _MOST_BLOCKS)
 
+    def stages() -> int:
+        return max(integer_attribute(ring, "stages") for ring in rings)
+
     def grow(step: int) -> None:
         for ring in rings:
             set_integer_attribute(ring, "stages", integer_attribute(ring, "stages") + step)
 
     may_persist = kernel.cluster is None and resident_blocks(True) > 0
     blocks = resident_blocks(may_persist)
-    for _ in range(_MOST_STAGES - max(integer_attribute(ring, "stages") for ring in rings)):
+    stated = stages()
+    while stages() < _MOST_STAGES:
         grow(1)
         if resident_blocks(may_persist) < blocks:
             grow(-1)
             break
+    if stages() > stated:
+        build.remark(kernel, f"the producer fills {stages()} stages, to keep up with a sparse gemm")
