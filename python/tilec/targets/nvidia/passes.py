@@ -7,7 +7,6 @@ from tilec.passes.schedule.split_loads import split_loads
 from tilec.passes.target import TargetPasses
 from tilec.targets.nvidia.add_stages import add_stages
 from tilec.targets.nvidia.addressed_buffers import pin_addressed_buffers
-from tilec.targets.nvidia.batch_loads import batch_loads
 from tilec.targets.nvidia.cluster.block_copies import select_block_copies
 from tilec.targets.nvidia.cluster.enclose_clusters import enclose_clusters
 from tilec.targets.nvidia.cluster.lower_multicasts import lower_multicasts
@@ -95,7 +94,6 @@ PASSES = TargetPasses(
     before_layouts=(kernel_pass("split-epilogues", split_epilogues, "read wide accumulators in pieces"),),
     overlap=(
         kernel_pass("fit-registers", fit_registers, "hold calls of C++ to the registers of their fragments"),
-        kernel_pass("batch-loads", batch_loads, "load several iterations of a serial loop at a time"),
         kernel_pass("prefetch-loads", prefetch_loads, "software-pipeline the remaining loads with cp.async"),
         kernel_pass("stage-stores", stage_stores, "store accumulators through shared memory and TMA"),
         CLEAN_UP,
