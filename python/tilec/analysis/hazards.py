@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+import functools
+import math
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,13 +45,25 @@ def overlap(a: Access, b: Access) -> bool:
 
 @dataclass(frozen=True)
 class Footprint:
-    """`threads[i]` touches the element at `origin + elements[i]`. The origin is the same in every thread."""
+    """`threads[i]` touches the element at `origin + offsets[:, i]`. The origin is the same in all threads."""
 
     origin: tuple[Index, ...]
-    elements: np.ndarray
+    offsets: np.ndarray
     threads: np.ndarray
     #: False if an index depends on data, and so stands for all the values that it could have.
     is_exact: bool
+
+    @functools.cached_property
+    def elements(self) -> np.ndarray:
+        """A key for each touch. Two elements may get one key, which errs toward a barrier."""
+        return self.keys([0] * len(self.origin))
+
+    def keys(self, periods: Sequence[int]) -> np.ndarray:
+        """Likewise, where offsets count only modulo the period of their dimension, unless that is 0."""
+        keys = np.zeros(len(self.threads), np.int64)
+        for offsets, period in zip(self.offsets, periods, strict=True):
+            keys = keys * 1_000_003 + (offsets % period if period else offsets)
+        return keys
 
 
 class Hazards:
@@ -123,10 +137,16 @@ class Hazards:
         teams = np.concatenate([first.threads, second.threads]) // team
         if (teams == teams[0]).all():
             return True
-        if first.origin != second.origin or self.may_move(first.origin, a.op):
+        if len(first.origin) != len(second.origin):
             return False
-        elements, numbers = np.unique(np.concatenate([first.elements, second.elements]), return_inverse=True)
-        halves = np.split(numbers, [len(first.elements)])
+        # Where the origins may differ, as a stage's number does, they differ by a multiple of the period.
+        periods = [
+            math.gcd(x.multiple, y.multiple) if x != y or self.may_move((x,), a.op) else 0
+            for x, y in zip(first.origin, second.origin, strict=True)
+        ]
+        keys = np.concatenate([first.keys(periods), second.keys(periods)])
+        elements, numbers = np.unique(keys, return_inverse=True)
+        halves = np.split(numbers, [len(first.threads)])
         is_common = np.logical_and(*(np.bincount(half, minlength=len(elements)) for half in halves))
         some_team = np.empty(len(elements), int)
         some_team[numbers] = teams
@@ -177,11 +197,8 @@ class Hazards:
             is_run &= table.evaluate(bound) >= 0
         if loop is not None and op.name != "tile.load" and (layout := distributed_layout(loop)):
             is_run &= layout.copy_number(table.thread) == 0
-        # Two elements may get one key, which errs toward a barrier.
-        keys = np.zeros(table.thread.shape, np.int64)
-        for offset in offsets:
-            keys = keys * 1_000_003 + table.evaluate(offset)
-        return Footprint(origin, keys[is_run], table.values[indices.thread][is_run], is_exact)
+        touched = np.array([table.evaluate(offset)[is_run] for offset in offsets], np.int64)
+        return Footprint(origin, touched, table.values[indices.thread][is_run], is_exact)
 
     def _conditions(self, op: ir.OpView) -> list[Index]:
         """Bounds that are at least zero wherever `op` runs."""

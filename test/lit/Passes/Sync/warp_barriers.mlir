@@ -26,3 +26,20 @@ func.func @near_and_far(%blocks: i32) {
   } {threads = 128}
   return
 }
+
+// Whichever stages the two accesses name, a thread touches only its own column.
+// CHECK-LABEL: @stages
+func.func @stages(%blocks: i32, %steps: i32) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  tile.kernel [%bx] in [%blocks] {
+    %s = tile.alloc "s" {offset = 0} : memref<2x128xi32, #tile.scope<shared>>
+    %t = tile.thread_id
+    scf.for %step = %c0 to %steps step %c1 : i32 {
+      %stage = arith.andi %step, %c1 : i32
+      %x = tile.load %s[%c0, %t] : memref<2x128xi32, #tile.scope<shared>>
+      tile.store %x, %s[%stage, %t] : memref<2x128xi32, #tile.scope<shared>>
+    }
+  } {threads = 128}
+  return
+}
