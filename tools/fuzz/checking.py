@@ -34,6 +34,9 @@ FAST_PATHS = {
     "rotation": r"runs during the next step",
     "skipped mask": r"only in the steps that need it",
     "deferred sum": r"only after the loop",
+    "shuffled layout": r"` is shuffled",
+    "staged layout": r"passes through shared memory( within warps)?, since (this|the)",
+    "redux": r"nvvm\.redux",
     "added threads": r"registers for its fragments",
 }
 #: How many wrong elements of each tensor a saved script knows the right values of.

@@ -84,8 +84,7 @@ def reduce(w: Writer) -> None:
 
 
 def scan(w: Writer) -> None:
-    # Each step of a scan passes the tile through shared memory.
-    if (source := _source(w)) is None or math.prod(source.shape) > 2048:
+    if (source := _source(w)) is None:
         return
     kind, dim = w.pick("cumsum", "cumsum", "cummax"), w.random.randrange(len(source.shape))
     bound = w.read(source).buffer.bound * (source.shape[dim] if kind == "cumsum" else 1)
@@ -101,7 +100,7 @@ def scan(w: Writer) -> None:
 
 
 def reducer(w: Writer) -> None:
-    shape, size = some_tile(w).shape, w.pick(1, 2, 5)
+    shape, size = some_tile(w).shape, w.pick(1, 2, 5, 12, 64)
     name, op, dtype = w.name("total"), w.pick("sum", "sum", "max", "min"), w.pick("float32", "int32")
     w.declarations.append((name, f'{name} = T.alloc_reducer(({size},), "{dtype}", op="{op}")'))
     w.emit(f"T.reducer_init({name}, 0)", defines=name)
