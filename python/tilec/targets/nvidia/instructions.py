@@ -156,13 +156,12 @@ class NvidiaInstructions(Instructions):
         return any(op.name == "tile.memory_fence" or acquires_from_outside(op) for op in ops)
 
     @functools.cached_property
-    def shares_tensors_with_tma(self) -> bool:
-        """Whether fences have to cover global memory too."""
+    def threads_sharing_with_tma(self) -> set[range]:
+        """Those on either side of a conflict between a TMA copy and another access to its tensor."""
         copies = [op for op, *_ in manual_copies(self.kernel.op)]
         tensors = [access for access in accesses(self.kernel.op) if access.scope == GLOBAL]
-        return any(
-            a.conflicts_with(b) for a in tensors if a.op in copies for b in tensors if b.op not in copies
-        )
+        pairs = ((a, b) for a in tensors if a.op in copies for b in tensors if b.op not in copies)
+        return {threads_of(each.op) for a, b in pairs if a.conflicts_with(b) for each in (a, b)}
 
     # Arithmetic
 
