@@ -108,6 +108,31 @@ static void hideWideCounts(Function &function) {
   }
 }
 
+/// ptxas 13.0 takes two instructions to widen the bf16 in the upper half of a
+/// register. Clearing the lower half gives the same bits in one.
+static void maskUpperHalves(Function &function) {
+  using namespace PatternMatch;
+  for (Instruction &widened : make_early_inc_range(instructions(function))) {
+    Value *vector;
+    uint64_t lane;
+    if (!widened.getType()->isFloatTy() ||
+        !match(&widened,
+               m_FPExt(m_ExtractElt(m_Value(vector), m_ConstantInt(lane)))))
+      continue;
+    auto *type = cast<FixedVectorType>(vector->getType());
+    unsigned lanes = type->getNumElements();
+    if (!type->getElementType()->isBFloatTy() || lanes % 2 || lane % 2 == 0)
+      continue;
+    IRBuilder<> builder(&widened);
+    Value *words = builder.CreateBitCast(
+        vector, FixedVectorType::get(builder.getInt32Ty(), lanes / 2));
+    Value *word = builder.CreateExtractElement(words, lane / 2);
+    widened.replaceAllUsesWith(builder.CreateBitCast(
+        builder.CreateAnd(word, 0xFFFF0000), widened.getType()));
+    widened.eraseFromParent();
+  }
+}
+
 /// LLVM takes `llvm.nvvm.exit` for a trap, after which no one reads memory. So
 /// it drops stores on the way there, or leaves a loop before its first
 /// iteration. A return keeps them, and the instruction still ends the thread
@@ -139,4 +164,5 @@ void tilec::prepareForPTX(Function &function) {
   maskWideShifts(function);
   selectSignedBooleans(function);
   hideWideCounts(function);
+  maskUpperHalves(function);
 }

@@ -20,6 +20,18 @@ def integer_type(bits: int) -> ir.Type:
     return ir.IntegerType.get_signless(bits)
 
 
+def _unpacked_from(values: Sequence[ir.Value]) -> list[ir.Value]:
+    """The vectors of two, or of four, whose elements in order are `values`; else nothing."""
+    if not all(is_produced_by(value, "vector.to_elements") for value in values):
+        return []
+    size = len(values[0].owner.results)
+    makers = [value.owner for value in values[::size]]
+    is_whole = all(len(op.results) == size for op in makers) and [*values] == [
+        result for op in makers for result in op.results
+    ]
+    return [op.operands[0] for op in makers] if is_whole and size in (2, 4) else []
+
+
 def _flag_in(bound: Index) -> ir.Value | None:
     """The i1 that `bound` says is true, as `flag - 1 >= 0`, or false, as `-flag >= 0`."""
     (atom, step), *others = bound.terms.items()
@@ -90,7 +102,12 @@ class Builder:
     def pack(self, values: Sequence[ir.Value], columns: int | None = None) -> ir.Value:
         """With `columns`, a matrix. MLIR lowers that to far fewer ops than a change of a vector's shape."""
         shape = [len(values)] if columns is None else [len(values) // columns, columns]
-        return self.pure("vector.from_elements", values, ir.VectorType.get(shape, values[0].type))
+        type = ir.VectorType.get(shape, values[0].type)
+        if columns is None and values[0].type.width == 8 and len(pieces := _unpacked_from(values)) > 1:
+            # LLVM would move each byte by itself.
+            whole = integer_type(8 * len(values) // len(pieces))
+            return self.bitcast(self.pack([self.bitcast(piece, whole) for piece in pieces]), type)
+        return self.pure("vector.from_elements", values, type)
 
     def unpack(self, value: ir.Value) -> list[ir.Value]:
         return list(vector.ToElementsOp(value).results)
