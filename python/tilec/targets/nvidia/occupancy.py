@@ -25,11 +25,12 @@ def has_sm_to_itself(kernel: ir.OpView, limits: Limits) -> bool:
     return 0 < math.prod(constant_value(extent) or 0 for extent in kernel.grid) <= limits.processors
 
 
-def most_registers(kernel: ir.OpView) -> int:
-    """What each of the author's threads can have, if the SM runs one block."""
-    if walk(kernel, "tile.roles"):
-        return share_registers(thread_count(kernel), blocks=1, producer=FEWEST_REGISTERS).consumer
-    return registers_per_thread(thread_count(kernel), blocks=1)
+def idle_registers(kernel: ir.OpView, limits: Limits) -> int:
+    """See `Target.idle_registers`. Where warps pass registers to each other, none are idle."""
+    if not has_sm_to_itself(kernel, limits) or walk(kernel, "tile.roles", "tile.set_registers"):
+        return 0
+    most = registers_per_thread(thread_count(kernel), stated_blocks(kernel, limits))
+    return max(most - Pressure(kernel).peak() - OTHER_REGISTERS, 0)
 
 
 def stated_blocks(kernel: ir.OpView, limits: Limits) -> int:
