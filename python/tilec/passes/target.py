@@ -87,6 +87,10 @@ class Target(ABC):
         """How much a block has to ask for, so that no more run together than its other resources allow."""
         return 0
 
+    def idle_registers(self, kernel: ir.OpView) -> int:
+        """How many of a thread's registers neither the kernel needs, nor another block could use."""
+        return 0
+
     def check_sparse_gemm(self, gemm: ir.OpView) -> None:
         """Raises `Declined` unless `plan_gemm` has an instruction for this gemm, which has metadata."""
         raise Declined(f"tilec uses no sparse instruction on {self.name}")

@@ -15,7 +15,7 @@ from tilec.ir.walk import integer_attribute
 from tilec.layout.shared import round_up
 from tilec.passes.expand.kernel import Kernel
 from tilec.passes.target import GemmPlan, Target
-from tilec.targets.nvidia import rules  # noqa: F401 (they register themselves)
+from tilec.targets.nvidia import occupancy, rules  # noqa: F401 (they register themselves)
 from tilec.targets.nvidia.instructions import NvidiaInstructions
 from tilec.targets.nvidia.limits import LIMITS, RESERVED_SHARED_BYTES, WARP
 from tilec.targets.nvidia.passes import PASSES
@@ -66,6 +66,9 @@ class Nvidia(Target):
             return 0
         too_many = self.limits.tmem_columns // columns + 1
         return round_up(self.limits.shared_bytes_per_sm // too_many + 1 - RESERVED_SHARED_BYTES, 128)
+
+    def idle_registers(self, kernel: ir.OpView) -> int:
+        return occupancy.idle_registers(kernel, self.limits)
 
     def atomic_lanes(self, element: ir.Type) -> int:
         if self.limits.has_tma and str(element) in ("f32", "f16", "bf16"):
