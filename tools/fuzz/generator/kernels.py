@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from tools.fuzz.generator import (
     control,
+    conversions,
     copies,
     edges,
     gemms,
@@ -34,6 +35,7 @@ _SIMPLE: dict[Callable[[Writer], object], float] = {
     copies.reshape: 1,
     copies.copy_some_rows: 0.7,
     copies.fill: 1,
+    conversions.convert: 1,
     copies.store_something: 1.5,
     parallel.elementwise: 8,
     parallel.accumulate: 2,

@@ -19,6 +19,7 @@ from tilec.targets.math_types import require_function
 from tilec.targets.nvidia import eviction
 from tilec.targets.nvidia.limits import LIMITS
 from tilec.targets.nvidia.lowering import atomics, rounding
+from tilec.targets.nvidia.lowering.divisions import group_divisions
 from tilec.targets.nvidia.lowering.guarded_loads import HIDE_DEFAULTS
 from tilec.targets.undefined import DEFINE_ARITHMETIC
 
@@ -259,6 +260,7 @@ def _ancestors(block: ir.Block) -> list[ir.OpView]:
 
 PIPELINE = (
     Pass("nv-lower-calls", "drop the host program, and call libdevice and the runtime", lower_calls),
+    Pass("nv-group-divisions", "let neighbouring divisions share a slow path", group_divisions),
     DEFINE_ARITHMETIC,
     HIDE_DEFAULTS,
     Pass(
