@@ -13,6 +13,7 @@ symbolically only if its operands are known not to overflow.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith
@@ -108,14 +109,17 @@ class Indices:
         low: float = -math.inf,
         high: float = math.inf,
         multiple: int = 1,
-        limit: Index | None = None,
+        limits: Iterable[Index] = (),
     ) -> Index:
         end = 1 << max(value.type.width - 1, 1)
         if not (math.isfinite(low) and math.isfinite(high)):
             multiple = math.gcd(multiple, end)  # Wrapping keeps no other factor.
         low = int(min(max(low, -end), end - 1))
         variable = self._variables.setdefault(
-            value, Variable(value, low, int(max(min(high, end - 1), low)), limit)
+            value,
+            Variable(
+                value, low, int(max(min(high, end - 1), low)), tuple(each for each in limits if each.terms)
+            ),
         )
         return Index.of(variable) // multiple * multiple if multiple else Index()
 
@@ -126,7 +130,7 @@ class Indices:
             extent = self.exact(op.operands[number])
             # A parallel loop's layout may have iterations past its extent.
             return self._unknown(
-                argument, 0, extent.high - 1, limit=extent if name == "tile.kernel" else None
+                argument, 0, extent.high - 1, limits=[extent] if name == "tile.kernel" else []
             )
         if name == "tile.remap":
             size = op.source.type.shape[number]
@@ -134,7 +138,7 @@ class Indices:
         if name in COUNTED_LOOPS and number == 0:
             start, stop = self.exact(op.operands[0]), self.exact(op.operands[1])
             step = self.exact(op.operands[2]).multiple if name == "scf.for" else 1
-            return self._unknown(argument, start.low, stop.high - 1, math.gcd(start.multiple, step))
+            return self._unknown(argument, start.low, stop.high - 1, math.gcd(start.multiple, step), [stop])
         if name == "func.func":
             kind, multiple = (argument_attribute(argument, f"tile.{key}") for key in ("kind", "multiple"))
             low, high = (
@@ -153,12 +157,12 @@ class Indices:
         high: float,
         multiple: int,
         facts: Facts,
-        limit: Index | None = None,
+        limits: Iterable[Index] = (),
     ) -> Index:
         """An unknown of which `facts` hold as well. It has not wrapped, so any factor counts."""
         end = 1 << value.type.width - 1
         low, high = max(low, facts.low, -end), min(high, facts.high, end - 1)
-        return self._unknown(value, low, high, math.lcm(multiple, facts.multiple), limit)
+        return self._unknown(value, low, high, math.lcm(multiple, facts.multiple), limits)
 
     def _assumed(self, op: ir.OpView) -> Index:
         before = self.exact(op.value)
@@ -170,7 +174,9 @@ class Indices:
         facts = Facts(
             integer_attribute(op, "multiple", 1), low, high if limit is None else min(high, limit.high - 1)
         )
-        return self._known(op.result, before.low, before.high, before.multiple or 1, facts, limit)
+        return self._known(
+            op.result, before.low, before.high, before.multiple or 1, facts, [] if limit is None else [limit]
+        )
 
     def _result(self, op: ir.OpView, value: ir.Value) -> Index | None:
         if op.name == "arith.constant":
@@ -236,7 +242,9 @@ class Indices:
                 return a if ((a - b).high <= 0) == (name == "minsi") else b
             # A position that saturates is past every element, so its alignment need not be given up.
             multiple = a.multiple if b == INT32_LIMITS[f"arith.{name}"] else math.gcd(a.multiple, b.multiple)
-            return self._unknown(value, *pick(a.bounds, b.bounds), multiple)
+            return self._unknown(
+                value, *pick(a.bounds, b.bounds), multiple, [a + 1, b + 1] if name == "minsi" else []
+            )
         if name == "andi" and (bounds := intervals.bitwise_and(a.bounds, b.bounds)):
             return self._unknown(value, *bounds, max(side.multiple & -side.multiple for side in (a, b)))
         if name in ("xori", "ori") and (bounds := intervals.bitwise_or(a.bounds, b.bounds)):

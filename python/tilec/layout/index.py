@@ -26,6 +26,8 @@ from tilec.layout.intervals import Interval
 
 #: The greatest `Index.size` to take from a program. Each step like `x ^ x >> 1` doubles it.
 LARGEST_SIZE = 256
+#: How many limits a proof may chain, as in `k < min(end, n) <= n`.
+_LONGEST_PROOF = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +37,8 @@ class Variable:
     source: Any
     low: int
     high: int
-    #: Another index that it is less than.
-    limit: Index | None = None
+    #: Other indices that it is less than.
+    limits: tuple[Index, ...] = ()
 
     def __repr__(self) -> str:
         return self.source if isinstance(self.source, str) else f"<{self.low}..{self.high}>"
@@ -368,13 +370,23 @@ def guard(bounds: Iterable[Index]) -> Guard:
     return tuple(varying + constant for varying, constant in tightest.items())
 
 
-def _follows_from_limits(bound: Index) -> bool:
+def _follows_from_limits(bound: Index, steps: int = _LONGEST_PROOF) -> bool:
     """Whether `bound` is at least zero even with its variables at their limits, as `n - 1 - block` is."""
-    worst = bound
+    if bound.low >= 0 or not steps:
+        return bound.low >= 0
     for atom, step in bound.terms.items():
-        if isinstance(atom, Variable) and atom.limit is not None and step < 0:
-            worst += (atom.limit - 1 - Index.of(atom)) * step
-    return worst.low >= 0
+        if step < 0 and (largest := _largest_values(atom)):
+            rest = bound - Index.of(atom) * step
+            if any(_follows_from_limits(rest + each * step, steps - 1) for each in largest):
+                return True
+    return False
+
+
+def _largest_values(atom: Atom) -> list[Index]:
+    if isinstance(atom, Field) and atom.modulus is None and not atom.base.constant:
+        ((inner, step), *others) = atom.base.terms.items()
+        return [] if others or step != 1 else [each // atom.divisor for each in _largest_values(inner)]
+    return [limit - 1 for limit in atom.limits] if isinstance(atom, Variable) else []
 
 
 def within(coordinates: Sequence[Index], shape: Sequence[Index | int]) -> Guard:

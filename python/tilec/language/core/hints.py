@@ -6,7 +6,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tilec.frontend.expressions import checks, lifting, messages
+from tilec.frontend.expressions import checks, conversions, lifting, messages
 from tilec.frontend.expressions.values import Constant
 from tilec.frontend.source import error, unsupported
 from tilec.frontend.tracing.buffers import Buffer, describe_tensor
@@ -78,6 +78,23 @@ def annotate_safe_value(safe_value_map: Mapping[Buffer, Any]) -> None:
         )
 
 
+def assume(condition: Any) -> None:
+    """Promises that `condition` holds here. The host checks it if it can, and else the simulator does."""
+    tracer, test = current(), conversions.truth(condition)
+    # One that tracing finds false may stand where no thread goes.
+    if not isinstance(test, bool) and not tracer.signature.is_probing:
+        message = "the condition of T.assume is false"
+        tracer.effect("tile.assume", [tracer.value(test)], [], {"message": message})
+
+
+def annotate_min_blocks_per_sm(n: int) -> None:
+    """Asks that threads have few enough registers for `n` blocks to share a multiprocessor."""
+    if (count := checks.static_integer(n, "the number of blocks")) < 1:
+        raise error(f"the number of blocks must be positive, but is {count}")
+    if (kernel := current().kernel) is not None:
+        set_integer_attribute(kernel.op, "min_blocks", count)
+
+
 def annotate_pass_configs(configs: Mapping[Any, Any]) -> None:
     """Default `pass_configs` for this program."""
     current().signature.pass_configs.update(
@@ -93,7 +110,7 @@ def _unneeded(*arguments: Any, **keywords: Any) -> None:
     """Advice that cannot change a result, and that this compiler does without."""
 
 
-assume = func_attr = annotate_restrict_buffers = annotate_min_blocks_per_sm = _unneeded
+func_attr = annotate_restrict_buffers = _unneeded
 block_attr = sblock_attr = reads = writes = _unneeded
 disable_warp_group_reg_alloc = no_set_max_nreg = _unneeded
 annotate_producer_reg_dealloc = annotate_consumer_reg_alloc = _unneeded
