@@ -22,6 +22,8 @@ SWITCHES = {
     "mask-skipping": {Key.TILEC_DISABLE_MASK_SKIPPING: True},
     "deferred-sums": {Key.TILEC_DISABLE_DEFERRED_SUMS: True},
     "added-threads": {Key.TILEC_DISABLE_ADDED_THREADS: True},
+    "added-stages": {Key.TILEC_DISABLE_ADDED_STAGES: True},
+    "batched-loads": {Key.TILEC_DISABLE_BATCHED_LOADS: True},
     "tensor-memory": {Key.TILEC_DISABLE_TENSOR_MEMORY: True},
     "issuer": {Key.TILEC_DISABLE_ISSUER: True},
     "multicast": {Key.TILEC_DISABLE_MULTICAST: True},

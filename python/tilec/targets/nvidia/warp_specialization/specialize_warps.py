@@ -24,6 +24,7 @@ from tilec.analysis.indices import Indices
 from tilec.analysis.lookahead import Lifetime, Scope, depth_of, lifetimes, prerequisites
 from tilec.analysis.shared_memory import place, shared_buffers
 from tilec.analysis.threads import has_own_protocol
+from tilec.analysis.uniformity import Uniformity
 from tilec.analysis.views import accessors, base_of, chain, is_clipped, label_of
 from tilec.ir import build
 from tilec.ir.buffers import GLOBAL, scope_of, shape_of, storage_bits
@@ -31,6 +32,7 @@ from tilec.ir.scalars import constant
 from tilec.ir.walk import (
     body,
     in_program_order,
+    integer_attribute,
     set_integer_attribute,
     statements,
     thread_count,
@@ -62,6 +64,7 @@ def specialize_warps(kernel: ir.OpView, settings: Settings) -> None:
     if not any(_is_load(copy) and depth_of(copy) for copy in walk(kernel, "tile.copy")):
         return
 
+    _drop_barrier_numbers(kernel)
     indices, scope, rings = Indices(kernel), Scope(kernel), list[_Ring]()
     for buffer in shared_buffers(kernel):
         if loads := [op for op in accessors(buffer) if _is_load(op)]:
@@ -93,6 +96,22 @@ def specialize_warps(kernel: ir.OpView, settings: Settings) -> None:
         return
     _split_into_roles(kernel, rings)
     leave_waits_to_compiler(kernel)
+
+
+def _drop_barrier_numbers(kernel: ir.OpView) -> None:
+    """Numbered barriers that all the threads reach together are plain, and meant to omit a producer."""
+    numbered = [op for op in walk(kernel, "tile.barrier") if "id" in op.attributes]
+    if not numbered or walk(kernel, "tile.barrier_arrive", "tile.group", "tile.exit", "tile.inlined_call"):
+        return
+    uniformity, threads = Uniformity(kernel), thread_count(kernel)
+    if all(
+        integer_attribute(op, "count", threads) == threads and not uniformity.is_divergent(op)
+        for op in numbered
+    ):
+        for op in numbered:
+            with build.before(op):
+                tile.BarrierOp()
+            op.erase()
 
 
 def _is_load(op: ir.OpView) -> bool:
