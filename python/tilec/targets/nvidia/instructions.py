@@ -13,7 +13,7 @@ from tilec.analysis.tensor_memory import is_in_mma_warp
 from tilec.analysis.threads import first_to_reach
 from tilec.ir import build
 from tilec.ir.buffers import GLOBAL
-from tilec.ir.walk import body, integer_attribute, threads_of, walk
+from tilec.ir.walk import are_disjoint, body, integer_attribute, may_precede, threads_of, walk
 from tilec.layout.index import ALWAYS, Guard, Index, guard
 from tilec.layout.shared import CHUNK_BYTES, round_up
 from tilec.passes.expand.builder import integer_type
@@ -156,12 +156,22 @@ class NvidiaInstructions(Instructions):
         return any(op.name == "tile.memory_fence" or acquires_from_outside(op) for op in ops)
 
     @functools.cached_property
-    def threads_sharing_with_tma(self) -> set[range]:
-        """Those on either side of a conflict between a TMA copy and another access to its tensor."""
+    def _conflicts_with_tma(self) -> set[tuple[range, ir.OpView]]:
+        """Each ordinary access to a tensor of a TMA copy, with the threads of that copy."""
         copies = [op for op, *_ in manual_copies(self.kernel.op)]
         tensors = [access for access in accesses(self.kernel.op) if access.scope == GLOBAL]
         pairs = ((a, b) for a in tensors if a.op in copies for b in tensors if b.op not in copies)
-        return {threads_of(each.op) for a, b in pairs if a.conflicts_with(b) for each in (a, b)}
+        return {(threads_of(a.op), b.op) for a, b in pairs if a.conflicts_with(b)}
+
+    def orders_tensors(self, fence: ir.OpView) -> bool:
+        """Whether a proxy fence may come between an ordinary access to a tensor and a TMA copy of it."""
+        own = threads_of(fence)
+        return any(
+            not are_disjoint(own, copying)
+            if are_disjoint(own, threads_of(access))
+            else may_precede(access, fence, self.kernel.op)
+            for copying, access in self._conflicts_with_tma
+        )
 
     # Arithmetic
 

@@ -6,7 +6,7 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import nv, nvgpu, nvvm
 from tilec.analysis.tensor_memory import is_in_mma_warp
 from tilec.ir.buffers import enum_case
-from tilec.ir.walk import are_disjoint, integer_attribute, threads_of
+from tilec.ir.walk import integer_attribute, threads_of
 from tilec.layout.index import ALWAYS, guard
 from tilec.passes.expand.kernel import Frame
 from tilec.targets.nvidia import mbarriers
@@ -116,8 +116,8 @@ def _await_tmem_gemms(gpu: NvidiaInstructions, op: ir.OpView) -> None:
 def _fence(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
     if op.accumulators:
         nv.WgmmaFenceOp([frame.value(accumulator) for accumulator in op.accumulators])
-    elif not all(are_disjoint(threads_of(op), each) for each in gpu.threads_sharing_with_tma):
-        # To cover global memory too takes a round trip to L2, which other groups are spared.
+    elif gpu.orders_tensors(op):
+        # To cover global memory too takes a round trip to L2, which other fences are spared.
         nvvm.FenceProxyOp(ir.Attribute.parse("#nvvm.proxy_kind<async>"))
     else:
         kind, space = "#nvvm.proxy_kind<async.shared>", "#nvvm.shared_space<cta>"
