@@ -24,13 +24,16 @@ class Speculation:
         self._writes = [a for a in accesses(kernel) if a.writes and a.scope in (GLOBAL, SHARED)]
         self.is_free_of_races = functools.cache(self._is_free_of_races)
 
+    def is_read_only(self, tensor: ir.Value) -> bool:
+        return not is_written(tensor, self._writes)
+
     def _is_free_of_races(self, load: ir.OpView) -> bool:
         """Whether `load` could run in all the iterations of its loop, wherever its element is in range."""
         (read,), loop = accesses(load), enclosing(load, "tile.parallel")
         if loop is not None and any(self._has_same_element(op, load) for op in statements(body(loop))):
             return True
         if read.scope == GLOBAL:
-            return not is_written(read.base, self._writes)
+            return self.is_read_only(read.base)
         writes = (write for write in self._writes if overlap(read, write))
         return loop is not None and all(self._is_ordered_anyway(read, write, loop) for write in writes)
 

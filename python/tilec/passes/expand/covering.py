@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -107,8 +108,7 @@ def find_ragged(memory: Memory, elements: Sequence[Element]) -> tuple[list[Eleme
         if len(guards) >= (_SHORTEST_MASKED_RUN if memory.kernel.arms else 2) and max(map(len, guards)) == 1:
             own = _differences([when for (when,) in guards])
             varying = frozenset(bound.varying for when in own for bound in when)
-            # Bounds on both sides of one index seldom leave room for a whole run.
-            if varying and (len(varying) <= 2 < len(own) or not any(-each in varying for each in varying)):
+            if varying and _may_hold(_all_of(own)):
                 groups.setdefault(varying, []).append((run, own))
 
     found = []
@@ -127,6 +127,12 @@ def find_ragged(memory: Memory, elements: Sequence[Element]) -> tuple[list[Eleme
 
 def _all_of(guards: Iterable[Guard]) -> Guard:
     return guard(bound for when in guards for bound in when)
+
+
+def _may_hold(condition: Guard) -> bool:
+    """False if it bounds an index from both sides, and leaves no room between."""
+    limits = {bound.varying: bound.constant for bound in condition}
+    return all(constant + limits.get(-varying, math.inf) >= 0 for varying, constant in limits.items())
 
 
 def _differences(guards: Sequence[Guard]) -> list[Guard]:

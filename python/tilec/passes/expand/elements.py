@@ -261,7 +261,7 @@ def _move(kernel: Kernel, move: Move, target: Memory, frames: list[Frame]) -> No
 
     def move_each(elements: Sequence[Element]) -> None:
         if rest := _start_moves(source, target, frames, elements):
-            values = vectors.load_each(source, rest, kernel.builder.constant(0, target.type))
+            values = vectors.load_loose(source, rest, kernel.builder.constant(0, target.type))
             places = elements_of(target, [frames[each.number] for each in rest], ALWAYS)
             vectors.store_each(target, places, [values[each.number] for each in rest])
 

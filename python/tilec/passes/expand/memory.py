@@ -134,6 +134,8 @@ class GlobalMemory(Memory):
             (at * step for at, step in zip(location.coordinates, strides, strict=True)), Index()
         )
         self._span = sum(((size - 1) * step for size, step in zip(sizes, strides, strict=True)), Index(1))
+        #: How many elements there are in each `array` that it has given.
+        self.spans: dict[ir.Value, Index] = {}
         is_bounded = kernel.settings.options.bounds_checks and location.remap is None
         #: Every offset that is within `bounds` is below this, and is not negative.
         self.largest_span = self._span.high if is_bounded and all(s.low >= 0 for s in strides) else math.inf
@@ -152,7 +154,9 @@ class GlobalMemory(Memory):
             )
             return tile.MemrefAtOp(type, label_of(base), pointer, builder.integer(count, 64)).result
 
-        return builder.once(("global", base, address, span), emit)
+        array = builder.once(("global", base, address, span), emit)
+        self.spans[array] = span
+        return array
 
     def offset(self, frame: Frame) -> Index:
         if (remap := self.location.remap) is None:

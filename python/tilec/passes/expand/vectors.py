@@ -17,6 +17,7 @@ from tilec.passes.expand.covering import Element, Run, cover, cover_regardless, 
 from tilec.passes.expand.instructions import MaskedAccess
 from tilec.passes.expand.kernel import Frame
 from tilec.passes.expand.memory import GlobalMemory, Memory, SharedMemory, address_of
+from tilec.passes.expand.realignment import load_realigned
 
 
 def load(
@@ -36,7 +37,7 @@ def load(
                 return plan()
 
     others, groups = find_ragged(memory, elements_of(memory, frames, condition, masks))
-    values = load_each(memory, others, otherwise)
+    values = load_loose(memory, others, otherwise)
     for ragged in groups:
         packed = kernel.builder.choose(
             ragged.is_even,
@@ -67,8 +68,13 @@ def _masks_of_loads(memory: Memory, frames: Sequence[Frame], may_speculate: bool
     return masks
 
 
-def load_each(memory: Memory, elements: Sequence[Element], otherwise: ir.Value) -> dict[int, ir.Value]:
-    """The elements' values, by their numbers."""
+def load_loose(memory: Memory, elements: Sequence[Element], otherwise: ir.Value) -> dict[int, ir.Value]:
+    """The values, by their numbers, of elements that are in no ragged run."""
+    values = load_realigned(memory, elements, functools.partial(_load_each, memory, otherwise=otherwise))
+    return values | _load_each(memory, [each for each in elements if each.number not in values], otherwise)
+
+
+def _load_each(memory: Memory, elements: Sequence[Element], otherwise: ir.Value) -> dict[int, ir.Value]:
     values: dict[int, ir.Value] = {}
     for when, runs in cover(memory, elements).items():
         for run, loaded in zip(runs, _load_runs(memory, runs, when, otherwise), strict=True):
@@ -85,7 +91,7 @@ def _hand_out(run: Run, values: Sequence[ir.Value]) -> dict[int, ir.Value]:
 def _load_as(
     runs: Sequence[Run], memory: Memory, elements: Sequence[Element], otherwise: ir.Value
 ) -> list[ir.Value]:
-    values = load_each(memory, elements, otherwise)
+    values = _load_each(memory, elements, otherwise)
     return [pack(memory.kernel.builder, [values[members[0]] for members in run.members]) for run in runs]
 
 

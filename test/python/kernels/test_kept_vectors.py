@@ -1,0 +1,221 @@
+"""Accesses stay vectors through branches, recurrences, neighbours and odd rows."""
+
+import re
+
+import pytest
+import torch
+from harness import assert_equal, count, integers
+
+import tilec.language as T
+
+BF16, F32, I32 = "bfloat16", "float32", "int32"
+each_vendor = pytest.mark.parametrize("target", ["sm_90a", "gfx942"], indirect=True)
+
+
+def widths(kernel, instruction):
+    """The bytes of each such instruction in the PTX, in order."""
+    found = re.findall(rf"\b{instruction}\S*?(?:\.v(\d))?\.[busf](\d+)\s", kernel.asm["ptx"])
+    return [int(lanes or 1) * int(bits) // 8 for lanes, bits in found]
+
+
+def halves(*shape):
+    return integers(*shape, dtype=torch.bfloat16, limit=9)
+
+
+def test_only_a_recurrence_runs_in_sequence(hopper):
+    @T.prim_func
+    def program(X: T.Tensor((64, 8), BF16), Y: T.Tensor((64, 8), BF16), rows: T.int32):
+        with T.Kernel(1, threads=64):
+            t, total = T.get_thread_binding(), T.alloc_var(F32, init=0)
+            for j in T.vectorized(8):
+                if t < rows:
+                    total += X[t, j]
+                    Y[t, j] = total
+
+    x, y = halves(64, 8), torch.ones(64, 8, dtype=torch.bfloat16)
+    kernel = hopper(program, x, y, 50)
+    assert_equal(y, torch.cat([x[:50].cumsum(1), torch.ones(14, 8)]))
+    assert widths(kernel, r"(?:ld|st)\.global") == [16, 16]
+
+
+def test_a_store_that_the_next_iteration_loads_keeps_its_place(hopper):
+    @T.prim_func
+    def program(X: T.Tensor((64, 12), F32), Y: T.Tensor((64, 12), F32)):
+        with T.Kernel(1, threads=64):
+            t = T.get_thread_binding()
+            for j in T.vectorized(8):
+                Y[t, j + 3] = Y[t, j] + X[t, j]
+
+    kernel = hopper.like_serial_reading(program, integers(64, 12), integers(64, 12))
+    assert widths(kernel, r"ld\.global").count(16) >= 2
+
+
+@each_vendor
+def test_stores_in_every_arm_are_one_vector(run):
+    @T.prim_func
+    def program(X: T.Tensor((512,), BF16), Kinds: T.Tensor((512,), "int8"), Y: T.Tensor((512,), BF16)):
+        with T.Kernel(1, threads=64):
+            for i in T.Parallel(512):
+                if Kinds[i] < 0:
+                    Y[i] = -7
+                elif Kinds[i] == 0:
+                    Y[i] = X[i]
+                else:
+                    Y[i] = -X[i]
+
+    x, kinds, y = halves(512), integers(512, dtype=torch.int8), halves(512)
+    kernel = run(program, x, kinds, y)
+    assert_equal(y, torch.where(kinds < 0, -7, torch.where(kinds == 0, x, -x)))
+    assert run.is_amd or min(widths(kernel, r"(?:ld|st)\.global")) >= 8
+
+
+@each_vendor
+def test_a_masked_store_leaves_other_blocks_elements_alone(run):
+    """Writing back what it had read would race with the other block."""
+
+    @T.prim_func
+    def program(Owners: T.Tensor((512,), "int8"), Y: T.Tensor((512,), BF16)):
+        with T.Kernel(2, threads=64) as block:
+            for i in T.Parallel(512):
+                if Owners[i] == block:
+                    Y[i] += block + 1
+
+    owners = torch.cat([torch.zeros(100), torch.ones(100), torch.randint(3, (312,))]).to(torch.int8)
+    y = halves(512)
+    expected = y + (owners + 1) % 3
+    kernel = run(program, owners, y)
+    assert_equal(y, expected)
+    assert run.is_amd or 16 in widths(kernel, r"st\.global")
+
+
+def test_a_limit_at_run_time_cuts_only_the_last_run(hopper):
+    @T.prim_func
+    def program(X: T.Tensor((T.dynamic("n"),), BF16), Y: T.Tensor((1024,), BF16), limit: T.int32):
+        with T.Kernel(1, threads=64):
+            for i in T.Parallel(1024):
+                if i < limit:
+                    Y[i] = X[i] + 1
+
+    for size, limit in [(1003, 1021), (1003, 5), (1003, -1)]:
+        kernel = hopper.like_serial_reading(program, halves(size), halves(1024), limit)
+    assert widths(kernel, r"st\.global").count(16) == 2
+
+
+def test_rows_past_a_limit_in_a_variable_are_cleared_by_asynchronous_copies(hopper):
+    @T.prim_func
+    def program(X: T.Tensor((99, 64), BF16), Ends: T.Tensor((2,), I32), Y: T.Tensor((16, 64), BF16)):
+        with T.Kernel(1, threads=32):
+            start, stop = T.alloc_var(I32, init=Ends[0]), T.alloc_var(I32, init=Ends[1])
+            staged = T.alloc_shared((16, 64), BF16)
+            for i, j in T.Parallel(16, 64):
+                if start + i < stop:
+                    staged[i, j] = X[start + i, j]
+                else:
+                    staged[i, j] = 0
+            T.copy(staged, Y)
+
+    x, y = halves(99, 64), halves(16, 64)
+    kernel = hopper(program, x, torch.tensor([70, 81], dtype=torch.int32), y)
+    assert_equal(y, torch.cat([x[70:81], torch.zeros(5, 64)]))
+    assert count(kernel, "device_async_copy") == 4 and not widths(kernel, r"st\.shared")
+
+
+def test_a_mask_keeps_an_index_into_registers_in_range(hopper):
+    @T.prim_func
+    def program(At: T.Tensor((256,), I32), Y: T.Tensor((256,), I32)):
+        with T.Kernel(1, threads=64):
+            squares = T.alloc_local((40,), I32)
+            for k in T.unroll(40):
+                squares[k] = k * k
+            for i in T.Parallel(256):
+                Y[i] = T.if_then_else(0 <= At[i] < 40, squares[At[i]], -1)
+
+    at, y = integers(256, dtype=torch.int32, limit=99), torch.zeros(256, dtype=torch.int32)
+    hopper(program, at, y)
+    assert_equal(y, torch.where((at >= 0) & (at < 40), at * at, -1))
+
+
+def test_pairs_are_updated_in_place_as_vectors(hopper):
+    @T.prim_func
+    def program(X: T.Tensor((1024,), BF16), Y: T.Tensor((1024,), BF16)):
+        with T.Kernel(1, threads=64):
+            for i in T.Parallel(512):
+                Y[2 * i] += X[2 * i + 1]
+                Y[2 * i + 1] -= X[2 * i]
+
+    kernel = hopper.like_serial_reading(program, halves(1024), halves(1024))
+    assert set(widths(kernel, r"(?:ld|st)\.global")) == {16}
+
+
+def test_a_load_sees_the_store_to_its_neighbour_before_it(hopper):
+    @T.prim_func
+    def program(Y: T.Tensor((512,), F32)):
+        with T.Kernel(1, threads=64):
+            for i in T.Parallel(256):
+                Y[2 * i + 1] = Y[2 * i] + 1
+                Y[2 * i] = Y[2 * i + 1] * 2
+                Y[2 * i + 1] += Y[2 * i]
+
+    hopper.like_serial_reading(program, integers(512))
+
+
+def test_a_row_that_a_fragment_picks_is_a_vector(hopper):
+    @T.prim_func
+    def program(K: T.Tensor((9, 4, 64), BF16), Table: T.Tensor((4,), I32), Y: T.Tensor((16, 64), BF16)):
+        with T.Kernel(1, threads=64):
+            pages, rows = T.alloc_fragment((4,), I32), T.alloc_fragment((16, 64), BF16)
+            T.copy(Table, pages)
+            for i, d in T.Parallel(16, 64):
+                rows[i, d] = K[pages[i // 4], i % 4, d]
+            T.copy(rows, Y)
+
+    k, table, y = halves(9, 4, 64), torch.tensor([8, 0, 3, 3], dtype=torch.int32), halves(16, 64)
+    kernel = hopper(program, k, table, y)
+    assert_equal(y, k[table].flatten(0, 1))
+    assert 2 not in widths(kernel, r"ld\.global")
+
+
+@pytest.mark.parametrize("dtype", ["int8", BF16])
+def test_odd_rows_are_loaded_in_aligned_chunks(hopper, dtype):
+    @T.prim_func
+    def program(X: T.Tensor((9, 61), dtype), Y: T.Tensor((16, 64), dtype)):
+        with T.Kernel(1, threads=64):
+            t = T.get_thread_binding()
+            for j in T.vectorized(16):
+                Y[t // 4, t % 4 * 16 + j] = X[t // 4, t % 4 * 16 + j]
+
+    x, y = (integers(*shape, dtype=T.dtype(dtype).as_torch(), limit=99) for shape in [(9, 61), (16, 64)])
+    kernel = hopper(program, x, y)
+    assert_equal(y, torch.nn.functional.pad(x, (0, 3, 0, 7)))
+    assert widths(kernel, r"ld\.global").count(8) == 2 * x.element_size() + 1
+
+
+@pytest.mark.parametrize("is_dynamic", [False, True])
+def test_loads_start_before_the_stores_of_earlier_iterations(hopper, is_dynamic):
+    @T.prim_func
+    def program(X: T.Tensor((24, 250), F32), Y: T.Tensor((24, 250), F32), rows: T.int32):
+        with T.Kernel(1, threads=128):
+            totals = T.alloc_fragment((256,), F32)
+            T.clear(totals)
+            for i in T.serial(rows if is_dynamic else 19):
+                for j in T.Parallel(256):
+                    if j < 250:
+                        totals[j] += X[i, j]
+                        Y[i, j] += totals[j]
+
+    x, y = integers(24, 250), integers(24, 250)
+    expected = y + torch.cat([x[:19].cumsum(0), torch.zeros(5, 250)])
+    kernel = hopper(program, x, y, 19)
+    assert_equal(y, expected)
+    assert kernel.asm["ptx"].partition("st.global")[0].count("ld.global") >= 16
+
+
+def test_a_load_of_what_an_earlier_iteration_stored_is_not_early(hopper):
+    @T.prim_func
+    def program(X: T.Tensor((12, 64), F32), Y: T.Tensor((12, 64), F32)):
+        with T.Kernel(1, threads=64):
+            for i in T.serial(1, 12):
+                for j in T.Parallel(64):
+                    Y[i, j] = Y[i - 1, 63 - j] + X[i, j]
+
+    hopper.like_serial_reading(program, integers(12, 64), integers(12, 64))
