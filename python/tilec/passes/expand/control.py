@@ -130,7 +130,9 @@ def _counted_loop(kernel: Kernel, loop: ir.OpView, frames: list[Frame]) -> None:
             _unroll(kernel, loop, group, [start + each for each in offsets])
             continue
         early = early_loads(loop, kernel.indices) if step.is_constant and distance.high > 0 else None
-        size = batch_size(early, len(group), None if offsets is None else len(offsets)) if early else 1
+        size = (
+            batch_size(kernel, early, len(group), None if offsets is None else len(offsets)) if early else 1
+        )
         with kernel.converged(kernel.is_converged and not kernel.uniformity.branches(loop)):
             if early and size > 1 and (distance // (size * step.constant)).fits(31):
                 _roll_in_batches(kernel, loop, group, start, stop, step.constant, early, size)
@@ -141,7 +143,7 @@ def _counted_loop(kernel: Kernel, loop: ir.OpView, frames: list[Frame]) -> None:
 def _unroll(kernel: Kernel, loop: ir.OpView, frames: list[Frame], values: list[Index]) -> None:
     recurrence, argument = Recurrence(kernel, loop), body(loop).arguments[0]
     early = early_loads(loop, kernel.indices) if len(values) > 1 and recurrence.holds_loads_back else None
-    size = batch_size(early, len(frames), len(values)) if early else 1
+    size = batch_size(kernel, early, len(frames), len(values)) if early else 1
     early, size = (early, size) if size > 1 else (None, max(_BATCH // len(frames), 16))
     for first in range(0, len(values), size):
         batch = [[frame.child({argument: each}) for frame in frames] for each in values[first : first + size]]

@@ -19,7 +19,7 @@ from tilec.ir.context import source_line
 from tilec.ir.scalars import accumulate, is_narrow_float, is_unsigned
 from tilec.ir.walk import body, enclosing, statements, users, walk
 from tilec.layout.index import ALWAYS, Guard, Index, Variable, guard, within
-from tilec.passes.expand import vectors
+from tilec.passes.expand import slow_accesses, vectors
 from tilec.passes.expand.covering import Element, cover, elements_of
 from tilec.passes.expand.iterations import COPY_NUMBER
 from tilec.passes.expand.kernel import Frame, Kernel, group_by, lowered_type, rule
@@ -284,7 +284,8 @@ def _start_moves(
     per_unit, copy_async = target.unit.width // target.type.width, target.kernel.instructions.copy_async
 
     left: set[int] = set()
-    for when, runs in cover(source, elements).items():
+    slow_accesses.note(source, "loaded", covered := cover(source, elements))
+    for when, runs in covered.items():
         for run in runs:
             start, count = offsets[run.members[0][0]], len(run.members)
             is_contiguous = [[offsets[each] for each in members] for members in run.members] == [

@@ -119,6 +119,8 @@ class Kernel:
         #: The loads that have been made ahead of the iterations that are now being expanded.
         self.preloads: dict[ir.OpView, Preloads] = {}
         self.bundles: dict[ir.OpView, Bundle] = {}
+        #: What `slow_accesses` has noted of each access.
+        self.tensor_accesses: dict[Hashable, list[Any]] = {}
         self.ops_expanded = 0
         self._statements: dict[ir.Block, list[ir.OpView]] = {}
 
@@ -130,6 +132,10 @@ class Kernel:
             if dim in starts:
                 index = self.builder.arithmetic("addi", index, self.parameter(starts[dim]))
             self.root.bind(argument, index)
+
+    @functools.cached_property
+    def idle_registers(self) -> int:
+        return self.settings.target.idle_registers(self.op)
 
     @functools.cached_property
     def uniformity(self) -> Uniformity:

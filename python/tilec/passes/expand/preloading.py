@@ -21,14 +21,19 @@ from tilec.passes.expand.kernel import Frame, Kernel, Preloads
 #: For a thread's loads in flight. That covers the latency of HBM even with few threads resident. A loop that
 #: waits at barriers needs other blocks to fill its gaps, so it takes half.
 _MOST_REGISTERS = 36
-_MOST_ITERATIONS = 32
+#: A block that has an SM to itself has to hide all of its own latency.
+_MOST_IDLE_REGISTERS = 128
+_MOST_ITERATIONS = 64
 #: The most ops that the iterations of one batch may expand to.
 _LONGEST_BATCH = 2048
 
 
-def batch_size(early: EarlyLoads, frames: int, iterations: int | None) -> int:
+def batch_size(kernel: Kernel, early: EarlyLoads, frames: int, iterations: int | None) -> int:
     """How many iterations to load for at once. One that divides a known number of them needs no guards."""
+    if not kernel.settings.options.batched_loads:
+        return 1
     registers = _MOST_REGISTERS / 2 if early.has_exchanges else _MOST_REGISTERS
+    registers = max(registers, min(kernel.idle_registers, _MOST_IDLE_REGISTERS))
     most = min(
         int(min(registers / early.registers, _LONGEST_BATCH / early.length) / frames), _MOST_ITERATIONS
     )

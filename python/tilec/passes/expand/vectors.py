@@ -12,6 +12,7 @@ from tilec.analysis.views import accessors
 from tilec.ir.buffers import shape_of
 from tilec.ir.scalars import is_zero
 from tilec.layout.index import ALWAYS, NEVER, Guard, Index, Variable, guard, variables_of, within
+from tilec.passes.expand import slow_accesses
 from tilec.passes.expand.builder import Builder, integer_type
 from tilec.passes.expand.covering import Element, Run, cover, cover_regardless, elements_of, find_ragged
 from tilec.passes.expand.instructions import MaskedAccess
@@ -76,7 +77,8 @@ def load_loose(memory: Memory, elements: Sequence[Element], otherwise: ir.Value)
 
 def _load_each(memory: Memory, elements: Sequence[Element], otherwise: ir.Value) -> dict[int, ir.Value]:
     values: dict[int, ir.Value] = {}
-    for when, runs in cover(memory, elements).items():
+    slow_accesses.note(memory, "loaded", covered := cover(memory, elements))
+    for when, runs in covered.items():
         for run, loaded in zip(runs, _load_runs(memory, runs, when, otherwise), strict=True):
             values |= _hand_out(run, loaded)
             if when and when != NEVER:
@@ -141,7 +143,8 @@ def store_each(
 ) -> None:
     """`values` has an entry at the number of each element."""
     builder = memory.kernel.builder
-    for when, runs in cover(memory, elements).items():
+    slow_accesses.note(memory, "stored", covered := cover(memory, elements))
+    for when, runs in covered.items():
         if when == NEVER:
             continue
         stored = [[values[members[-1]] for members in run.members] for run in runs]
