@@ -8,12 +8,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, nv, nvgpu, nvvm
-from tilec.analysis.accesses import accesses, acquires_from_outside, manual_copies
+from tilec.analysis.accesses import acquires_from_outside
 from tilec.analysis.tensor_memory import is_in_mma_warp
 from tilec.analysis.threads import first_to_reach
 from tilec.ir import build
-from tilec.ir.buffers import GLOBAL
-from tilec.ir.walk import are_disjoint, body, integer_attribute, may_precede, threads_of, walk
+from tilec.ir.walk import body, integer_attribute, threads_of, walk
 from tilec.layout.index import ALWAYS, Guard, Index, guard
 from tilec.layout.shared import CHUNK_BYTES, round_up
 from tilec.passes.expand.builder import integer_type
@@ -21,6 +20,7 @@ from tilec.passes.expand.instructions import Addressing, Instructions
 from tilec.passes.expand.kernel import Kernel, Rules
 from tilec.targets.nvidia import mbarriers, occupancy
 from tilec.targets.nvidia.limits import WARP, WARPGROUP, Limits
+from tilec.targets.nvidia.tma.fences import TensorFences
 from tilec.targets.nvidia.tma.tensor_maps import TensorMaps
 from tilec.targets.nvidia.tmem.memory import TensorMemory
 from tilec.targets.nvidia.warp import matrices, redux
@@ -156,22 +156,8 @@ class NvidiaInstructions(Instructions):
         return any(op.name == "tile.memory_fence" or acquires_from_outside(op) for op in ops)
 
     @functools.cached_property
-    def _conflicts_with_tma(self) -> set[tuple[range, ir.OpView]]:
-        """Each ordinary access to a tensor of a TMA copy, with the threads of that copy."""
-        copies = [op for op, *_ in manual_copies(self.kernel.op)]
-        tensors = [access for access in accesses(self.kernel.op) if access.scope == GLOBAL]
-        pairs = ((a, b) for a in tensors if a.op in copies for b in tensors if b.op not in copies)
-        return {(threads_of(a.op), b.op) for a, b in pairs if a.conflicts_with(b)}
-
-    def orders_tensors(self, fence: ir.OpView) -> bool:
-        """Whether a proxy fence may come between an ordinary access to a tensor and a TMA copy of it."""
-        own = threads_of(fence)
-        return any(
-            not are_disjoint(own, copying)
-            if are_disjoint(own, threads_of(access))
-            else may_precede(access, fence, self.kernel.op)
-            for copying, access in self._conflicts_with_tma
-        )
+    def tensor_fences(self) -> TensorFences:
+        return TensorFences(self.kernel.op)
 
     # Arithmetic
 

@@ -116,8 +116,7 @@ def _await_tmem_gemms(gpu: NvidiaInstructions, op: ir.OpView) -> None:
 def _fence(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
     if op.accumulators:
         nv.WgmmaFenceOp([frame.value(accumulator) for accumulator in op.accumulators])
-    elif gpu.orders_tensors(op):
-        # To cover global memory too takes a round trip to L2, which other fences are spared.
+    elif gpu.tensor_fences.include(op):
         nvvm.FenceProxyOp(ir.Attribute.parse("#nvvm.proxy_kind<async>"))
     else:
         kind, space = "#nvvm.proxy_kind<async.shared>", "#nvvm.shared_space<cta>"
