@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import nvgpu
+from tilec._mlir.dialects import arith, nvgpu
 from tilec.analysis.declined import Declined
 from tilec.analysis.gemms import is_sparse
 from tilec.ir import build
@@ -28,6 +28,8 @@ from tilec.targets.nvidia.warp.fragments import TILE_M, TILE_N, Tiling, ptx_type
 from tilec.targets.nvidia.warp.metadata import Metadata
 from tilec.targets.nvidia.warp.partitions import expected_warps
 
+#: Independent sums that keep a tensor core busy, and the fewest steps that are worth one of their own.
+_FEWEST_CHAINS, _SHORTEST_CHAIN = 4, 8
 INSTRUCTION = "mma.sync"
 
 
@@ -133,16 +135,24 @@ def expand(kernel: Kernel, gemm: ir.OpView, frame: Frame) -> None:
         form = mma_sp.Form(2 * tiling.tile_k, a, b, limits_of(kernel.settings))
         return functools.partial(mma_sp.multiply, form, Metadata(tiling).select(metadata, tile, step))
 
+    # Each instruction waits for the one before it on its tile, so a warp with few tiles keeps partial sums.
+    chains = 1 if is_sparse(gemm) else min(_FEWEST_CHAINS // len(sums), tiling.tiles_k // _SHORTEST_CHAIN)
+    parts = [sums, *([[builder.constant(0, wide)] * 4] * len(sums) for _ in range(1, chains))]
     for step in range(tiling.tiles_k):
         a, b = (
             tiles("a", tiling.a(), 4, tiling.tiles_m, step),
             tiles("b", tiling.b(), 2 * tiling.spread, tiling.tiles_n, step),
         )
-        sums = [
+        pairs, part = itertools.product(range(len(a)), b), step % len(parts)
+        parts[part] = [
             instruction(tile, step)(builder, a[tile], right, total)
-            for (tile, right), total in zip(itertools.product(range(len(a)), b), sums, strict=True)
+            for (tile, right), total in zip(pairs, parts[part], strict=True)
         ]
-    for number, value in enumerate(kernel.convert([value for tile in sums for value in tile], wide, stored)):
+    add = arith.addi if isinstance(wide, ir.IntegerType) else arith.addf
+    totals = [
+        functools.reduce(add, each) for each in zip(*map(itertools.chain.from_iterable, parts), strict=True)
+    ]
+    for number, value in enumerate(kernel.convert(totals, wide, stored)):
         write_register(builder, array, number, value)
 
 
