@@ -29,7 +29,7 @@ from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, scope_of, shape_of
 from tilec.ir.context import source_line
 from tilec.ir.tf32 import round_to_tf32
-from tilec.ir.walk import walk
+from tilec.ir.walk import is_produced_by, walk
 from tilec.passes.rewiring import route_through
 from tilec.passes.settings import Settings
 
@@ -73,6 +73,8 @@ def round_operands(kernel: ir.OpView, settings: Settings) -> None:
         for side, view in (("a", gemm.a), ("b", gemm.b)):
             if scope_of(view) != FRAGMENT:
                 readers.setdefault(base_of(view), []).append((gemm, side))
+            elif _holds_widened_values(base_of(view)):
+                gemm.attributes[f"rounded_{side}"] = ir.UnitAttr.get()
 
     for buffer, uses in readers.items():
         writers = [op for op in accessors(buffer) if _fills(op, buffer)]
@@ -81,6 +83,17 @@ def round_operands(kernel: ir.OpView, settings: Settings) -> None:
             _round_writes(buffer, writers, Indices(kernel))
             for gemm, side in uses:
                 gemm.attributes[f"rounded_{side}"] = ir.UnitAttr.get()
+
+
+def _holds_widened_values(fragment: ir.Value) -> bool:
+    """Whether all its values come from floats of 16 bits or fewer, which TF32 holds exactly."""
+    writers = [op for op in accessors(fragment) if is_written(fragment, own_accesses(op))]
+    return all(
+        op.name == "tile.store"
+        and op.buffer == fragment
+        and is_produced_by(op.value, "arith.extf", "tile.widen")
+        for op in writers
+    )
 
 
 def _fills(op: ir.OpView, buffer: ir.Value) -> bool:
