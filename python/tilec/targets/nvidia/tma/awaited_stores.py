@@ -67,6 +67,9 @@ def replace(copies: list[ir.OpView], kernel: ir.OpView) -> None:
         with build.before(terminator(branch.then_block), copy.location):
             tile.BulkStoreOp(copy.source, unclipped(copy.target), manual=True, eviction=copy.eviction)
         build.move_to_end([copy], branch.else_block)
+        with build.after(copy):
+            # Here it is rare, and it spares every later fence the cost of covering the tensor.
+            tile.FenceOp([])
 
 
 def _first_to_need_source(copy: ir.OpView) -> ir.OpView:
