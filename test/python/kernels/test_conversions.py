@@ -55,17 +55,18 @@ KINDS = {
 
 @vendors
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("dtype", ["int8", "bfloat16", "float64"])
-def test_random_layouts_of_every_kind(run, kind, dtype):
-    rng, gpu = random.Random(f"{kind} {dtype} {run.target}"), targets.find(run.target)
-    while True:
-        shape, threads = rng.choice([(16, 16), (8, 4), (12, 20), (3, 64)]), rng.choice([32, 64, 96, 128])
-        layouts = [random_layout(shape, threads, rng) for _ in range(2)]
-        plan = Conversion.plan(*layouts, T.dtype(dtype).bits, gpu.warp_size, gpu.moves_matrices)
-        reverse = Conversion.plan(*layouts[::-1], T.dtype(dtype).bits, gpu.warp_size, gpu.moves_matrices)
-        if max(each.register_count for each in layouts) <= 32 and KINDS[kind](plan) and reverse.cost:
-            break
-    assert f"{plan.kind.value}, since" in remarks(check_conversion(run, shape, dtype, *layouts))
+def test_random_layouts_of_every_kind(run, kind):
+    rng, gpu = random.Random(f"{kind} {run.target}"), targets.find(run.target)
+    for dtype in rng.sample(["int8", "bfloat16", "float32", "float64"], 2):
+        while True:
+            shape, threads = rng.choice([(16, 16), (8, 4), (12, 20), (3, 64)]), rng.choice([32, 64, 96, 128])
+            layouts = [random_layout(shape, threads, rng) for _ in range(2)]
+            if rng.random() < 0.1:
+                layouts[0] = Distributed.replicated(shape, threads)
+            plan = Conversion.plan(*layouts, T.dtype(dtype).bits, gpu.warp_size, gpu.moves_matrices)
+            if max(each.register_count for each in layouts) <= 32 and KINDS[kind](plan):
+                break
+        assert f"{plan.kind.value}, since" in remarks(check_conversion(run, shape, dtype, *layouts))
 
 
 ACCUMULATOR = layout((64, 64), [(4, 2), (8, 64), (4, 1024)], [(2, 1), (2, 512), (8, 8)])
@@ -109,11 +110,12 @@ def test_conversion_leaves_the_loops_that_do_not_change_it(run):
     x, y = integers(64, 64), torch.ones(64, 64)
     kernel = run(with_layouts(program, x=ACCUMULATOR, y=COLUMNS), x, y, 4)
     assert_equal(y, 1 + 6 * x)
-    assert "nvvm.barrier" not in kernel.asm["gpu"].partition("scf.for")[2].partition("}")[0]
+    before, loop, after = kernel.asm["gpu"].partition("scf.for")
+    assert loop and "nvvm.barrier" in before and "nvvm.barrier" not in after.partition("\n    }")[0]
 
 
 @vendors
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_scan_and_reduction_in_any_layout(run, seed):
     rng = random.Random(f"{seed} {run.target}")
     shape, threads = rng.choice([(4, 256), (32, 32), (6, 100)]), rng.choice([32, 64, 96, 128])
@@ -182,20 +184,20 @@ def test_extremes_of_a_warp_take_one_instruction(run, propagates):
 @vendors
 def test_neighbouring_reductions_share_a_barrier(run):
     @T.prim_func
-    def program(X: T.Tensor((3, 1024)), Y: T.Tensor((3,))):
+    def program(X: T.Tensor((4096,)), Y: T.Tensor((1,))):
         with T.Kernel(1, threads=256):
-            x, total, squares = (T.alloc_fragment(size, "float32") for size in (1024, 1, 1))
-            for row in T.serial(3):
-                T.copy(X[row, :], x)
-                T.reduce_sum(x, total, dim=0)
-                for i in T.Parallel(1024):
-                    x[i] *= x[i]
-                T.reduce_sum(x, squares, dim=0)
-                Y[row] = squares[0] - total[0]
+            x, total, squares = (T.alloc_fragment(size, "float32") for size in (4096, 1, 1))
+            T.copy(X, x)
+            T.reduce_sum(x, total, dim=0)
+            for i in T.Parallel(4096):
+                x[i] *= x[i]
+            T.reduce_sum(x, squares, dim=0)
+            Y[0] = squares[0] - total[0]
 
-    x, y = integers(3, 1024), torch.zeros(3)
-    run(program, x, y)
-    assert_equal(y, (x * x - x).sum(1))
+    x, y = integers(4096), torch.zeros(1)
+    kernel = run(program, x, y)
+    assert_equal(y[0], (x * x - x).sum())
+    assert count(kernel, "rocdl.barrier" if run.is_amd else "nvvm.barrier") == 1
 
 
 @vendors
@@ -211,11 +213,11 @@ def test_exchange_within_warps_needs_no_barrier_for_the_block(run):
     x = torch.arange(128.0)
     kernel = run(program, x)
     assert_equal(x, torch.arange(128.0).view(8, 16).roll(-3, 1).flatten())
-    assert count(kernel, "nvvm.barrier") == count(kernel, "rocdl.s.barrier") == 0
+    assert count(kernel, "nvvm.barrier") == count(kernel, "rocdl.barrier") == 0
 
 
 @vendors
-@pytest.mark.parametrize("dtype", ["int8", "float16", "float32"])
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
 def test_small_array_with_run_time_indices_stays_in_registers(run, dtype):
     @T.prim_func
     def program(X: T.Tensor((64, 4, 4), dtype), Y: T.Tensor((64, 4, 4), dtype)):

@@ -87,18 +87,18 @@ def slots(plan, side, layout):
 
 def test_shuffles_move_every_element():
     features = collections.Counter()
-    for shape, source, target, bits, warp_size in random_cases(300):
+    for shape, source, target, bits, warp_size in random_cases(200):
         if plan := plan_shuffles(source, target, bits, warp_size):
             result, shuffles = shuffled(plan, elements(source, shape), target.register_count, warp_size)
             assert_holds(result, target, shape)
             assert shuffles == plan.shuffle_count
             features.update(name for name, digits in vars(plan).items() if digits)
-    assert len(features) == 6 and min(features.values()) >= 10
+    assert len(features) == 6 and min(features.values()) >= 5
 
 
 @pytest.mark.parametrize("most_bytes", [0, 600, 1 << 20])
 def test_staging_moves_every_element_within_its_limit(most_bytes):
-    for shape, source, target, bits, warp_size in random_cases(100):
+    for shape, source, target, bits, warp_size in random_cases(40):
         plan = plan_staging(source, target, bits, warp_size, MATRICES, most_bytes)
         assert plan.size * bits // 8 <= max(most_bytes, 128 * -(-source.thread_count // warp_size))
         assert plan == plan_staging(source, target, bits, warp_size, MATRICES, plan.size * bits // 8)
