@@ -58,6 +58,9 @@ def Tile_ParallelOp : Tile_LoopOp<"parallel"> {
     iteration. With `async`, a body that only moves elements from global to
     shared memory may finish as late as the `tile.await` that covers it.
 
+    With `in_order`, iterations may update the same element of a fragment. The
+    layout puts those in one thread, which runs them in row-major order.
+
     ```mlir
     tile.parallel [%row, %column] in [%c64, %c64] {
       tile.store %half, %shared[%row, %column] : memref<64x64xf16, #tile.scope<shared>>
@@ -66,7 +69,7 @@ def Tile_ParallelOp : Tile_LoopOp<"parallel"> {
   }];
   let arguments = (ins Variadic<I32>:$extents,
                        OptionalAttr<Tile_DistributedAttr>:$layout,
-                       UnitAttr:$async);
+                       UnitAttr:$async, UnitAttr:$in_order);
 }
 
 def Tile_PipelineOp : Tile_LoopOp<"pipeline"> {

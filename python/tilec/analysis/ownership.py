@@ -13,7 +13,7 @@ import numpy as np
 
 from tilec._mlir import ir
 from tilec.analysis.indices import Indices, trip_count
-from tilec.analysis.views import box_swept_by, locate_element, loop_shape
+from tilec.analysis.views import Location, box_swept_by, locate_element, loop_shape
 from tilec.ir.buffers import shape_of
 from tilec.ir.layouts import distributed_layout
 from tilec.ir.walk import COUNTED_LOOPS, enclosing, threads_of
@@ -21,6 +21,8 @@ from tilec.layout.distributed import Distributed
 from tilec.layout.index import Index, Variable, flatten, variables_of
 
 _MAX_POINTS = 1 << 21
+#: A thread keeps copies of at most this many elements, or else of one for each of its iterations.
+_MOST_COPIED = 64
 #: A coordinate of this many bits, times the size of a tile, still fits NumPy's integers.
 _TABLE_BITS = 40
 
@@ -61,16 +63,27 @@ def tabulate(op: ir.OpView, expressions: Sequence[Index], indices: Indices) -> T
     if math.prod(sizes) > _MAX_POINTS:
         return None
 
-    thread, register, *steps = np.indices(sizes).reshape(len(sizes), sizes[0], -1)
+    shape = sizes[0], math.prod(sizes[1:])
+    # Threads and columns stay on their own axes for as long as they can, which saves most of the work.
+    thread = np.arange(shape[0])[:, None]
+    register, *steps = np.indices(sizes[1:]).reshape(len(sizes) - 1, 1, -1)
     values = {indices.thread: thread + threads.start} | {
         each: step + each.low for each, step in zip(free, steps, strict=True)
     }
-    is_run = np.ones(thread.shape, bool)
+    is_run = np.ones(shape, bool)
     if layout is not None:
         for variable, value in zip(own, layout.coordinates(thread, register), strict=True):
             values[variable] = value
             is_run &= value <= variable.high
-    return Table(values, thread, is_run)
+    whole = {variable: np.broadcast_to(value, shape) for variable, value in values.items()}
+    return Table(whole, np.broadcast_to(thread, shape), is_run)
+
+
+def _is_broadcast(loop: ir.OpView, location: Location, indices: Indices) -> bool:
+    """Whether every thread has iterations, and they all touch the same elements."""
+    own = {*indices.loop_variables(loop), indices.thread}
+    is_busy = math.prod(loop_shape(loop, indices)) >= len(threads_of(loop)) > 1
+    return is_busy and own.isdisjoint(variables_of(location.coordinates))
 
 
 def _tabulate_access(
@@ -102,24 +115,32 @@ def is_local(loop: ir.OpView, op: ir.OpView, indices: Indices) -> bool:
         return True
     if layout == loop_layout and location.coordinates == tuple(map(Index.of, indices.loop_variables(loop))):
         return True
-    if (found := _tabulate_access(loop, op, indices)) is None:
+    if _is_broadcast(loop, location, indices) or (found := _tabulate_access(loop, op, indices)) is None:
         return False
     table, coordinates = found
     matters = table.is_run.copy()
     for coordinate, extent in zip(coordinates, shape_of(location.base), strict=True):
         matters &= (coordinate >= 0) & (coordinate < extent)
     register = layout.register_of(coordinates)
-    return bool((layout.holds(table.thread, coordinates) & (register == register[:1]))[matters].all())
+    return bool((layout.holds(table.thread[:, :1], coordinates) & (register == register[:1]))[matters].all())
 
 
 def layout_for_fragment(loop: ir.OpView, op: ir.OpView, indices: Indices) -> Distributed | None:
-    """The layout that gives each thread the elements that it touches in `op`, if they cover the fragment."""
+    """The layout that gives each thread the elements that it touches in `op`, if they cover the fragment.
+
+    Threads do not hold copies of all that a long inner loop reads. Shared memory serves that better.
+    """
     location = locate_element(op, indices)
     layout = distributed_layout(loop)
+    assert layout is not None
+    shape, most = shape_of(location.base), max(layout.register_count, _MOST_COPIED)
+    if math.prod(shape) > most and _is_broadcast(loop, location, indices):
+        return None
     if location.coordinates != tuple(map(Index.of, indices.loop_variables(loop))):
         found = _tabulate_access(loop, op, indices)
         layout = found and Distributed.fit(found[1])
-    return layout if layout and layout.covers(shape_of(location.base)) else None
+    is_wasteful = layout and layout.copies > 1 and layout.register_count > most
+    return layout if layout and layout.covers(shape) and not is_wasteful else None
 
 
 def layout_for_loop(loop: ir.OpView, op: ir.OpView, indices: Indices) -> Distributed | None:

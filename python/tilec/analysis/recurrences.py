@@ -8,7 +8,7 @@ from tilec._mlir import ir
 from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses
 from tilec.analysis.indices import Indices
 from tilec.analysis.views import locate_element
-from tilec.ir.buffers import LOCAL
+from tilec.ir.buffers import FRAGMENT, LOCAL
 from tilec.ir.walk import body, is_defined_in
 from tilec.layout.index import Index
 
@@ -16,12 +16,14 @@ from tilec.layout.index import Index
 def carried_buffers(loop: ir.OpView, indices: Indices) -> set[ir.Value]:
     """Those whose accesses have to keep the order of one thread's iterations.
 
-    The iterations of a parallel loop are independent, except for what they do to the thread's variables.
+    The iterations of a parallel loop are independent, except for what they do to the thread's variables,
+    and with `in_order` to its part of fragments.
     """
     outer = [access for access in accesses(loop) if not is_defined_in(access.base, loop)]
     written = dict.fromkeys(access.base for access in outer if access.writes)
     if loop.name == "tile.parallel":
-        return {a.base for a in outer if a.scope == LOCAL and a.op.name == "tile.store"}
+        scopes = (LOCAL, FRAGMENT) if "in_order" in loop.attributes else (LOCAL,)
+        return {a.base for a in outer if a.scope in scopes and a.op.name == "tile.store"}
     carried: set[ir.Value] = set()
     for base in written:
         aliases = [access for access in outer if access.may_alias(base)]

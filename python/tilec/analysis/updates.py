@@ -52,6 +52,8 @@ ONE_LANE = Lanes(1, 1)
 class UpdatePlan:
     #: The dimensions that run in order, with what is still independent in each.
     ordered: dict[int, Lanes] = field(default_factory=dict)
+    #: The buffers whose updates make them so.
+    ordered_buffers: set[ir.Value] = field(default_factory=set)
     atomics: list[Accumulation] = field(default_factory=list)
     #: The plan holds where all of these, which the loop does not change, are at least zero.
     assumptions: list[Index] = field(default_factory=list)
@@ -95,6 +97,7 @@ class _Loop:
             else:
                 ordered = self._resolve(stores, loads, unproved, plan, may_sample=True)
             for dim in ordered:
+                plan.ordered_buffers.add(base_of(stores[0].buffer))
                 found = self._lanes(dim, coordinates)
                 lanes[dim] = lanes.get(dim, found) & found
         for dim in sorted(lanes):

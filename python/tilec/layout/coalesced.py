@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Mapping, Sequence
 
 from tilec.layout.distributed import Axis, Distributed
 
 
 def coalesced(
-    shape: Sequence[int], threads: int, vector: int = 1, order: Sequence[int] = (), least: int = 1
+    shape: Sequence[int],
+    threads: int,
+    vector: int = 1,
+    order: Sequence[int] = (),
+    least: int = 1,
+    spans: Mapping[int, int] | None = None,
 ) -> Distributed:
     """Gives each thread runs of up to `vector` elements, and neighbouring threads neighbouring runs.
 
     `order` lists the dimensions, the contiguous one first; by default it is row-major. Any shape works on any
     number of threads, by padding. No element is replicated. Runs are shortened to occupy all the threads,
-    but not below `least`.
+    but not below `least`. `spans` has the most threads that may lie along some of the dimensions.
     """
     if not shape:
         return Distributed.replicated(shape, threads)
@@ -35,7 +42,9 @@ def coalesced(
         scattered = max(0.0, 1 - counts[0] / min(extents[0], max(32 // vector, 8)))
         return math.prod(repeats(counts)) * (1 + scattered)
 
-    counts = min(_factorizations(threads, len(shape)), key=cost)
+    limits = [(spans or {}).get(dim, threads) for dim in order]
+    allowed = (each for each in _factorizations(threads, len(shape)) if all(map(operator.le, each, limits)))
+    counts = min(allowed, key=cost)
     thread_axes, register_axes = [], [Axis(vector, order[0], 1)]
     for dim, count, repeat in zip(order, counts, repeats(counts), strict=True):
         step = vector if dim == order[0] else 1
@@ -44,11 +53,10 @@ def coalesced(
     return Distributed.from_axes(len(shape), thread_axes, register_axes)
 
 
-def _factorizations(number: int, length: int) -> Iterator[tuple[int, ...]]:
+@functools.lru_cache(maxsize=256)
+def _factorizations(number: int, length: int) -> Sequence[tuple[int, ...]]:
     """The ways to write `number` as a product of `length` factors, with the largest first factor first."""
     if length == 1:
-        yield (number,)
-        return
-    for factor in range(number, 0, -1):
-        if number % factor == 0:
-            yield from ((factor, *rest) for rest in _factorizations(number // factor, length - 1))
+        return [(number,)]
+    factors = (factor for factor in range(number, 0, -1) if number % factor == 0)
+    return [(factor, *rest) for factor in factors for rest in _factorizations(number // factor, length - 1)]

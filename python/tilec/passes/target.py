@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from tilec._mlir import ir
 from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
+from tilec.analysis.layout_costs import Prices
 from tilec.layout.distributed import Distributed
 from tilec.layout.shared import Swizzle
 from tilec.passes.base import Pass
@@ -72,6 +73,7 @@ class Target(ABC):
     passes: TargetPasses
     #: Whether a warp can store, and whether it can load, 8x8 matrices in shared memory with one instruction.
     moves_matrices = (False, False)
+    prices: Prices
 
     def __init__(self, name: str, require: Callable[[ir.OpView], None]) -> None:
         self.name = name

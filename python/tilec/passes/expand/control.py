@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from tilec import limits
 from tilec._mlir import ir
@@ -38,8 +38,13 @@ _MOST_UNROLLED_BATCHES = 4
 def _parallel(kernel: Kernel, loop: ir.OpView, frames: list[Frame]) -> None:
     iterations, recurrence = Iterations(kernel, loop), Recurrence(kernel, loop)
 
-    def run(frame: Frame, registers: Iterable[Index]) -> None:
+    def run(frame: Frame, registers: Sequence[Index]) -> None:
         groups = iterations.frames(frame, registers)
+        if len(groups) > 1 and loop.in_order:
+            # Gathering the iterations of each guard would reorder them.
+            for register in registers:
+                run(frame, [register])
+            return
         if len(groups) > 1 and _gains_by_masks(loop, iterations):
             masked = [each.child({}, exists) for exists, children in groups.items() for each in children]
             groups = {kernel.builder.any_of(groups): masked}
@@ -55,8 +60,12 @@ def _parallel(kernel: Kernel, loop: ir.OpView, frames: list[Frame]) -> None:
         limits.EXPANDED_OPS.check(kernel.ops_expanded + count * len(frames) * len(inside), lambda: where)
     for frame in frames:
         if is_unrolled or count <= 2 * _BATCH:
+            order = sorted(
+                range(count),
+                key=functools.partial(iterations.layout.coordinates, 0) if loop.in_order else None,
+            )
             for first in range(0, count, _BATCH):
-                run(frame, map(Index, range(first, min(first + _BATCH, count))))
+                run(frame, [*map(Index, order[first : first + _BATCH])])
         else:
             sizes = (size for size in range(1, _BATCH + 1) if count % size == 0)
             batch = max(size for size in sizes if _keeps_runs(iterations.layout.registers, size))

@@ -43,9 +43,7 @@ from tilec.passes.normalize.check_uniformity import require_every_thread
 from tilec.passes.rewiring import redirect, temporary
 from tilec.passes.target import Target
 
-#: A thread gets copies of at most this many elements, or else of one for each of its iterations.
-_MOST_COPIED = 64
-#: The same outside parallel loops, where a statement usually touches few of them.
+#: Outside parallel loops a statement usually touches few elements, so threads copy at most this many.
 _MOST_REPLICATED = 4
 #: One copy in shared memory serves a statement better than more conversions would.
 _MOST_CONVERSIONS = 2
@@ -161,14 +159,12 @@ class _Repairer:
         fragment, first = uses[0].base, max(uses, key=lambda use: use.writes).op
         if self._uniformity.is_private(fragment) or is_punned(fragment):
             return None
-        if (loop := enclosing(first, "tile.parallel")) is None:
-            layout: Distributed | None = Distributed.replicated(shape_of(fragment), thread_count(first))
-            most = _MOST_REPLICATED
-        else:
+        layout = None
+        if (loop := enclosing(first, "tile.parallel")) is not None:
             layout = ownership.layout_for_fragment(loop, first, self._indices)
-            most = max(_layout_of(loop).register_count, _MOST_COPIED)
-        is_affordable = layout is not None and (layout.copies == 1 or layout.register_count <= most)
-        return layout if layout and is_affordable and self._are_local(uses, layout) else None
+        elif math.prod(shape_of(fragment)) <= _MOST_REPLICATED:
+            layout = Distributed.replicated(shape_of(fragment), thread_count(first))
+        return layout if layout and self._are_local(uses, layout) else None
 
     def _are_local(self, uses: Sequence[Access], layout: Distributed) -> bool:
         """Whether they would be, if their fragment had `layout`."""

@@ -1,4 +1,8 @@
-"""Gives every parallel loop constant extents and independent iterations."""
+"""Gives every parallel loop constant extents and independent iterations.
+
+Iterations that update one element of a fragment may turn out to be in one thread. Such a loop is only marked
+`in_order` here, and is serialised later if its layout separates them.
+"""
 
 from __future__ import annotations
 
@@ -6,15 +10,15 @@ from collections.abc import Sequence
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, tile
-from tilec.analysis.accesses import accesses
+from tilec.analysis.accesses import accesses, holds_ordered
 from tilec.analysis.accumulations import Accumulation
 from tilec.analysis.indices import Indices
 from tilec.analysis.updates import ONE_LANE, Lanes, UpdatePlan, Updates
-from tilec.analysis.views import base_of, label_of, loop_shape
+from tilec.analysis.views import base_of, is_punned, label_of, loop_shape
 from tilec.ir import build
-from tilec.ir.buffers import FRAGMENT, SHARED, enum_attribute, scope_of
+from tilec.ir.buffers import FRAGMENT, LOCAL, SHARED, enum_attribute, scope_of
 from tilec.ir.scalars import constant_value, i32, identity, is_sum_below
-from tilec.ir.walk import block_of, body, statements, terminator, thread_count, walk
+from tilec.ir.walk import block_of, body, is_defined_in, statements, terminator, thread_count, walk
 from tilec.layout.index import Index, guard
 from tilec.passes.expand.builder import Builder
 from tilec.passes.rewiring import redirect, temporary
@@ -31,8 +35,9 @@ def normalize_loops(kernel: ir.OpView, settings: Settings) -> None:
     for loop in walk(kernel, "tile.parallel"):
         if min(shape := loop_shape(loop, indices)) <= 0:
             empty.append(loop)
+        elif _may_stay_in_threads(loop, plan := updates.plan(loop, may_assume=True)):
+            loop.attributes["in_order"] = ir.UnitAttr.get()
         else:
-            plan = updates.plan(loop, may_assume=True)
             work.append(
                 (loop, shape, plan, updates.plan(loop, may_assume=False) if plan.assumptions else None)
             )
@@ -43,6 +48,31 @@ def normalize_loops(kernel: ir.OpView, settings: Settings) -> None:
             replaced += _normalize(*_add_fallback(loop, plan.assumptions, fallback), shape)
         replaced += _normalize(loop, plan, shape)
     for op in replaced + empty:
+        op.erase()
+
+
+def _may_stay_in_threads(loop: ir.OpView, plan: UpdatePlan) -> bool:
+    if not plan.ordered or plan.atomics or plan.assumptions or None in map(constant_value, loop.operands):
+        return False
+    written = [each for each in accesses(loop) if each.writes and not is_defined_in(each.base, loop)]
+    return all(
+        each.op.name == "tile.store" and each.scope == FRAGMENT and not is_punned(each.base)
+        for each in written
+        if each.base in plan.ordered_buffers or each.scope == LOCAL
+    ) and not holds_ordered(loop)
+
+
+def serialize_updates(kernel: ir.OpView, loops: Sequence[ir.OpView]) -> None:
+    """Makes the iterations of `in_order` loops independent. They lose any layout."""
+    indices = Indices(kernel)
+    updates = Updates(kernel, indices)
+    work = [(loop, updates.plan(loop, may_assume=False), loop_shape(loop, indices)) for loop in loops]
+    replaced = []
+    for loop, plan, shape in work:
+        for name in {"in_order", "layout"} & {*loop.attributes.keys()}:
+            del loop.attributes[name]
+        replaced += _normalize(loop, plan, shape)
+    for op in replaced:
         op.erase()
 
 
@@ -58,7 +88,7 @@ def _add_fallback(
     build.move_to_end([loop], branch.then_block)
     twin = dict(zip(walk(loop), walk(copy), strict=True))
     atomics = [Accumulation(twin[each.load], twin[each.store], each.combiner) for each in plan.atomics]
-    return copy, UpdatePlan(plan.ordered, atomics)
+    return copy, UpdatePlan(plan.ordered, atomics=atomics)
 
 
 def _normalize(loop: ir.OpView, plan: UpdatePlan, shape: Sequence[int]) -> list[ir.OpView]:

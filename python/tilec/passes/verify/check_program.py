@@ -64,7 +64,7 @@ _SET_BY_PASSES = {
     "tile.copy": ("skip_first_fence", "skip_last_fence", "skip_wait"),
     "tile.pipeline": ("manual",),
     "tile.mbarriers": ("offset",),
-    "tile.parallel": ("async",),
+    "tile.parallel": ("async", "in_order"),
     "tile.gemm": (
         *("instruction", "warps", "async", "chained", "rounded_a", "rounded_b"),
         *("starts_sum", "ping_pong_wait", "ping_pong_signal"),

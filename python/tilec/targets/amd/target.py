@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from tilec._mlir import ir
 from tilec.analysis.indices import Indices
+from tilec.analysis.layout_costs import Prices
 from tilec.passes.base import CLEAN_UP, kernel_pass
 from tilec.passes.expand.kernel import Kernel
 from tilec.passes.target import GemmPlan, Target, TargetPasses
@@ -27,6 +28,13 @@ class Amd(Target):
             CLEAN_UP,
         ),
     )
+
+    # A compute unit issues one instruction of a wave in a cycle. These are from AMD's rates, not measured.
+    prices = Prices(
+        slow_op=6, access=3, wavefront=1, loaded_sector=0.5, stored_sector=1, memory_sector=4,
+        memory_latency=100, least_async_bits=0,
+        shuffle=4, shuffle_latency=8, barrier=40, register_file=2048, most_registers=256,
+    )  # fmt: skip
 
     def __init__(self, name: str, require: Callable[[ir.OpView], None]) -> None:
         super().__init__(name, require)

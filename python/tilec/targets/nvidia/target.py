@@ -7,6 +7,7 @@ from collections.abc import Callable
 from tilec._mlir import ir
 from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
+from tilec.analysis.layout_costs import Prices
 from tilec.analysis.tensor_memory import is_tmem_gemm
 from tilec.errors import CompileError
 from tilec.ir import build
@@ -26,6 +27,13 @@ from tilec.targets.nvidia.wgmma import mma_async
 
 class Nvidia(Target):
     warp_size, passes = WARP, PASSES
+    # A multiprocessor issues four instructions in a cycle, in which it makes one pass over its banks, moves
+    # 64 bytes from the L2 cache, and gets about 13 from an H100's memory.
+    prices = Prices(
+        slow_op=8, access=4, wavefront=4, loaded_sector=2, stored_sector=4, memory_sector=10,
+        memory_latency=200, least_async_bits=32,
+        shuffle=6, shuffle_latency=8, barrier=60, register_file=2048, most_registers=255,
+    )  # fmt: skip
 
     def __init__(self, name: str, require: Callable[[ir.OpView], None]) -> None:
         super().__init__(name, require)

@@ -11,10 +11,10 @@
 // The copy is complete at the wait, so the barrier comes after that.
 // CHECK-LABEL: llvm.func @instructions_kernel
 // CHECK: nvgpu.device_async_copy {{.*}}, 8 {bypassL1}
-// CHECK-NOT: nvvm.barrier
+// CHECK-NOT: nvvm.bar
 // CHECK: nvgpu.device_async_create_group
 // CHECK: nvgpu.device_async_wait
-// CHECK-NEXT: nvvm.barrier
+// CHECK-NEXT: nvvm.bar.warp.sync
 // CHECK: nvgpu.ldmatrix {{.*}} {numTiles = 4 : i32, transpose = true}
 // CHECK: nvgpu.mma.sync{{.*}}mmaShape = [16, 8, 16]
 func.func @instructions(%ptr: !tile.ptr {tile.kind = "tensor", tile.multiple = 16}) {

@@ -22,7 +22,7 @@
 // CHECK-LABEL: @sixteen_bytes_for_each_thread
 // CHECK: tile.alloc "f" {layout = [[LAYOUT:#tile.distributed<padded = .16, 64., threads = .128:8., registers = .8:1.>]]}
 // CHECK: } {layout = [[LAYOUT]]}
-func.func @sixteen_bytes_for_each_thread(%a_ptr: !tile.ptr) {
+func.func @sixteen_bytes_for_each_thread(%a_ptr: !tile.ptr {tile.multiple = 16}) {
   %c1 = arith.constant 1 : i32
   %c16 = arith.constant 16 : i32
   %c64 = arith.constant 64 : i32
@@ -39,7 +39,7 @@ func.func @sixteen_bytes_for_each_thread(%a_ptr: !tile.ptr) {
 
 // CHECK-LABEL: @runs_follow_memory_not_the_loop
 // CHECK: } {layout = {{.*}} threads = [8:64, 16:1], registers = [4:16]>}
-func.func @runs_follow_memory_not_the_loop(%a_ptr: !tile.ptr) {
+func.func @runs_follow_memory_not_the_loop(%a_ptr: !tile.ptr {tile.multiple = 16}) {
   %c1 = arith.constant 1 : i32
   %c16 = arith.constant 16 : i32
   %c32 = arith.constant 32 : i32

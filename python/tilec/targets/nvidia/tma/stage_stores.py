@@ -54,7 +54,7 @@ def stage_stores(kernel: ir.OpView, settings: Settings) -> None:
         stores = [
             op for op in statements(body(loop)) if op.name == "tile.store" and scope_of(op.buffer) == GLOBAL
         ]
-        if len(stores) == 1 and _is_scattered(loop, stores[0]):
+        if len(stores) == 1 and not loop.in_order and _is_scattered(loop, stores[0]):
             try:
                 _stage(loop, stores[0], touched_once, settings)
             except Declined as reason:

@@ -132,7 +132,7 @@ class _Accumulator:
 
     def _sets_formula(self, op: ir.OpView) -> bool:
         """Whether `op` sets the tile from its indices alone, as a mask does, and so can run at any time."""
-        if op.name != "tile.parallel" or len(own := accesses(op)) > 1 or holds_ordered(op):
+        if op.name != "tile.parallel" or op.in_order or len(own := accesses(op)) > 1 or holds_ordered(op):
             return False
         return own[0].view == self._fragment and overwrites(op, self._fragment, Indices(self._kernel))
 

@@ -113,7 +113,7 @@ def _check(epilogue: list[ir.OpView], fragments: list[ir.Value], indices: Indice
             continue
         if op.name != "tile.parallel" or tuple(map(constant_value, op.extents)) != shape:
             raise Declined("not all the work on it is a parallel loop over its elements")
-        if "layout" in op.attributes or holds_ordered(op):
+        if "layout" in op.attributes or op.in_order or holds_ordered(op):
             raise Declined("a loop over it has a stated layout, or an effect that keeps its order")
         column = indices.loop_variables(op)[1]
         for access in (each for each in _outside(op) if each.scope == FRAGMENT):

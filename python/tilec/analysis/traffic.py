@@ -1,0 +1,140 @@
+"""The memory traffic of a parallel loop's accesses under a layout, found by enumerating one warp."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilec._mlir import ir
+from tilec.analysis.evaluation import evaluate, leaves_of
+from tilec.analysis.indices import Indices
+from tilec.analysis.views import Location, alignment_bytes, locate_element
+from tilec.ir.buffers import SHARED, scope_of, storage_bits
+from tilec.ir.layouts import shared_layout
+from tilec.ir.walk import is_defined_in, producer
+from tilec.layout.distributed import Distributed
+from tilec.layout.index import Index, Variable
+from tilec.layout.shared import CHUNK_BYTES, LINE_BYTES
+
+SECTOR_BYTES = 32
+_BANK_BYTES = 4
+#: How many of a thread's iterations are enumerated. The others are taken to be like them.
+_SAMPLED = 32
+#: What a run-time value is taken to be. Its quotient by each power of two up to 16 is odd, so that it is no
+#: more aligned than is known.
+_UNKNOWN = 4096 + 31
+
+
+class Traffic(NamedTuple):
+    """What one warp does in all its iterations."""
+
+    instructions: float
+    #: Passes over the banks of shared memory, or lines of global memory, counted in each instruction.
+    wavefronts: float
+    #: Of global memory, counted in each instruction.
+    sectors: float
+    #: Of one lane's narrowest access.
+    bits: int
+
+
+class Stream:
+    """Accesses of one loop to neighbouring elements of a tensor or a shared buffer, which may join."""
+
+    def __init__(self, loop: ir.OpView, op: ir.OpView, indices: Indices) -> None:
+        location = locate_element(op, indices)
+        self._loop, self._indices, self._own = loop, indices, indices.loop_variables(loop)
+        self.is_shared = scope_of(location.base) == SHARED
+        self.bits = storage_bits(op.buffer.type.element_type)
+        self.offset = _offset(location, self.bits, indices)
+        #: Each access's distance from `offset`.
+        self.distances = [0]
+        start_bytes = CHUNK_BYTES if self.is_shared else min(alignment_bytes(location.base), CHUNK_BYTES)
+        start = self.offset.varying.substitute(dict.fromkeys(self._own, 0)).varying
+        #: The longest vector that the alignment of the rest of the address allows.
+        self.longest = max(np.gcd(8 * start_bytes // self.bits, start.multiple % 2**32), 1)
+
+    def traffic(self, layout: Distributed, warp_size: int) -> Traffic:
+        count = min(layout.register_count, _SAMPLED)
+        thread, register = np.indices((min(warp_size, layout.thread_count), count))
+        iterations = dict(zip(self._own, layout.coordinates(thread, register), strict=True))
+        is_run = np.logical_and.reduce([value <= each.high for each, value in iterations.items()])
+        iterations[self._indices.thread] = thread
+        real, provable = (
+            np.hstack([np.broadcast_to(offsets, thread.shape) + each for each in self.distances])
+            for offsets in self._offsets(iterations)
+        )
+        is_run = np.tile(is_run, len(self.distances))
+        runs = [(first, length) for first, length in self._runs(provable) if is_run[:, first].any()]
+        if not runs:
+            return Traffic(0, 0, 0, 8 * CHUNK_BYTES)
+        samples = [self._pass(real[is_run[:, first], first], length) for first, length in (runs[0], runs[-1])]
+        instructions = len(runs) * layout.register_count / count
+        return Traffic(
+            instructions, *(instructions * np.mean(samples, axis=0)), self.bits * min(n for _, n in runs)
+        )
+
+    def _offsets(self, known: dict[Variable, Any]) -> tuple[Any, Any]:
+        """The offsets as they might be, and with whatever the index analysis cannot see through scrambled."""
+
+        def scrambled(variable: Variable, depth: int = 0) -> Any:
+            op = producer(variable.source) if isinstance(variable.source, ir.Value) else None
+            if variable in known or op is None or not is_defined_in(variable.source, self._loop) or depth > 3:
+                return known.get(variable, min(max(_UNKNOWN, variable.low), variable.high))
+            inputs = (each for each in op.operands if isinstance(each.type, ir.IntegerType))
+            value_of = functools.partial(scrambled, depth=depth + 1)
+            mixed = sum(
+                (self._indices.of(x).evaluate(value_of) * (2 * n + 1) for n, x in enumerate(inputs)), 1
+            )
+            return mixed % 65521 * 40503 % 65521 * 32 + 31
+
+        leaves = {each: scrambled(each) for each in leaves_of([self.offset], self._indices)}
+        with np.errstate(over="ignore"):
+            return evaluate([self.offset], leaves, self._indices)[0], self.offset.evaluate(scrambled)
+
+    def _runs(self, offsets: np.ndarray) -> list[tuple[int, int]]:
+        """The column at which each vector starts, and its length, as expansion will find them."""
+        shapes = np.arange(1, len(offsets) + 1) ** 2 @ (offsets - offsets[0])
+        alignments = np.bitwise_or.reduce(offsets).tolist()
+        columns = {key: n for n, key in enumerate(zip(shapes.tolist(), offsets[0].tolist(), strict=True))}
+        runs = []
+        for shape, start in sorted(columns):
+            if (first := columns.get((shape, start))) is not None:
+                length = self.longest
+                while alignments[first] % length or any(
+                    (shape, start + n) not in columns for n in range(length)
+                ):
+                    length //= 2
+                runs.append((first, length))
+                for n in range(length):
+                    del columns[shape, start + n]
+        return runs
+
+    def _pass(self, offsets: np.ndarray, length: int) -> tuple[int, int]:
+        """The wavefronts and the sectors of one instruction."""
+        starts = (offsets * self.bits // 8).tolist()
+        if not self.is_shared:
+            return len({each // LINE_BYTES for each in starts}), len(
+                {each // SECTOR_BYTES for each in starts}
+            )
+        size_bytes = max(length * self.bits // 8, _BANK_BYTES)
+        lanes = LINE_BYTES // size_bytes
+        return sum(_deepest_bank(starts[n : n + lanes], size_bytes) for n in range(0, len(starts), lanes)), 0
+
+
+def _deepest_bank(starts: Sequence[int], size_bytes: int) -> int:
+    units = {each // size_bytes for each in starts}
+    return int(np.bincount([each % (LINE_BYTES // size_bytes) for each in units]).max())
+
+
+def _offset(location: Location, bits: int, indices: Indices) -> Index:
+    """From the start of the buffer, in elements of `bits` bits."""
+    base = location.base
+    if scope_of(base) == SHARED:
+        offset = Index.of(shared_layout(base).offset(location.coordinates))
+    else:
+        strides = map(indices.exact, base.owner.strides)
+        offset = sum((at * step for at, step in zip(location.coordinates, strides, strict=True)), Index())
+    return (offset * storage_bits(base.type.element_type) + location.bit) // bits
