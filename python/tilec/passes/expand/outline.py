@@ -22,6 +22,7 @@ from tilec.passes.expand import (  # noqa: F401 (they register their rules)
 )
 from tilec.passes.expand.kernel import Kernel
 from tilec.passes.expand.memory import SHARED_SYMBOL, shared_bytes_type
+from tilec.passes.expand.slow_accesses import remark_on_slow_accesses
 from tilec.passes.settings import Settings
 
 #: Enough for the pattern of any swizzle to start at an offset that is a multiple of its period.
@@ -63,6 +64,7 @@ def _fill(function: ir.OpView, kernel: Kernel) -> None:
     kernel.instructions.start()
     kernel.run(body(op), [kernel.root])
     kernel.instructions.stop()
+    remark_on_slow_accesses(kernel)
     llvm.ReturnOp()
     function.attributes["function_type"] = _function_type([argument.type for argument in entry.arguments])
     if (
