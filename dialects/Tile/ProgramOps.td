@@ -287,9 +287,9 @@ def Tile_ReduceOp : Tile_Op<"reduce", [
     part in its copy of the target. With `finish`, the threads only add up those
     parts, and the source serves to say which threads they are.
 
-    One that is `joined` to the next reduction takes effect only there, so that
-    the two share their shuffles and their barrier. Nothing between them has an
-    effect, and the second reads nothing that the first writes.
+    One that is `joined` to the next reduction only fills its scratch, and
+    writes its target after the barrier of that one. Until then, nothing touches
+    either buffer.
 
     ```mlir
     tile.reduce <max> %fragment to %rows dim 1
