@@ -2,7 +2,9 @@
 
     intervals, index         bounds of integers, and symbolic indices
     distributed, coalesced   which thread and register hold each element of a fragment
-    reduction                how threads exchange the partial results of a reduction
+    reduction, scan          how threads exchange the partial results of a reduction or a scan
+    conversion               the cheapest way from one layout to another: by `shuffles` or by `staging`,
+                             which both start from the `placement` of the tile's digits
     shared, tmem, scales     where shared memory and tensor memory keep each element, and block scales
 
 Its modules import no other part of tilec. Programs also look up `tilec.layout.Layout` and its makers here, so

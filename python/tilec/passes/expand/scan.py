@@ -9,6 +9,9 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
 
 from tilec._mlir import ir
 from tilec.ir.buffers import enum_case, shape_of
@@ -21,7 +24,7 @@ from tilec.passes.expand.kernel import Frame, Kernel, group_by, rule
 from tilec.passes.expand.registers import to_storage, write_all
 
 #: The total of what comes before a span. None stands for nothing, in every thread.
-_Prefix = ir.Value | None
+_Prefix: TypeAlias = ir.Value | None
 
 
 @rule("tile.scan")
@@ -99,13 +102,11 @@ class _Scanner:
             earlier = scratch.load([line * plan.groups + each for each in groups])[:-1]
             before = dict(zip(groups, [self._identity, *self._running(None, earlier)], strict=True))
             for member in members:
-                numbers = {layout.coordinates(t, registers[member])[self._dim] for t in range(kernel.threads)}
-                first, *others = sorted({number // plan.span for number in numbers})
-                prefix = before[first]
+                everywhere = layout.coordinates(np.arange(kernel.threads), registers[member])[self._dim]
+                first, *others = np.unique(everywhere // plan.span).tolist()
+                prefix, span = before[first], spans[member]
                 for other in others:
-                    is_own = builder.compare(
-                        "eq", builder.i32(spans[member].varying), other - spans[member].constant
-                    )
+                    is_own = builder.compare("eq", builder.i32(span.varying), other - span.constant)
                     prefix = builder.select(is_own, before[other], prefix)
                 prefixes.append(prefix)
         return prefixes
