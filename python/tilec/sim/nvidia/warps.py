@@ -152,7 +152,7 @@ def _reduce(builder: Builder, op: ir.Operation) -> None:
 
     def step(strand: Strand) -> None:
         members = _members(strand, strand.values[mask], "a warp's reduction")
-        own = np.broadcast_to(strand.values[value], thread.shape).astype(type)
+        own: np.ndarray = np.broadcast_to(strand.values[value], thread.shape).astype(type)
         is_member = members[:, None] >> np.arange(WARP) & 1 == 1
         others = own.take(thread[:, None] // WARP * WARP + np.arange(WARP), mode="clip")
         # An absent lane counts as the identity, or for a minimum or a maximum as the thread itself.
