@@ -17,6 +17,7 @@
 #include "llvm/IR/IntrinsicInst.h"
 #include "llvm/IR/IntrinsicsNVPTX.h"
 #include "llvm/IR/PatternMatch.h"
+#include "llvm/Support/NVPTXAddrSpace.h"
 
 using namespace llvm;
 using namespace tilec;
@@ -108,6 +109,29 @@ static void hideWideCounts(Function &function) {
   }
 }
 
+/// LLVM 22 splits a load of a vector whose elements are only extracted, and
+/// joins the loads again only if they have no gaps. It leaves a frozen one.
+void tilec::freezeVectorLoads(Function &function) {
+  for (Instruction &instruction : instructions(function))
+    if (auto *load = dyn_cast<LoadInst>(&instruction);
+        load && load->getType()->isVectorTy() &&
+        load->getPointerAddressSpace() == NVPTXAS::ADDRESS_SPACE_GLOBAL) {
+      Value *frozen = IRBuilder<>(load->getNextNode()).CreateFreeze(load);
+      load->replaceUsesWithIf(
+          frozen, [&](Use &use) { return use.getUser() != frozen; });
+    }
+}
+
+/// The backend would not see through those to the registers that a load fills.
+static void thawVectorLoads(Function &function) {
+  for (Instruction &frozen : make_early_inc_range(instructions(function)))
+    if (isa<FreezeInst>(frozen) && frozen.getType()->isVectorTy() &&
+        isa<LoadInst>(frozen.getOperand(0))) {
+      frozen.replaceAllUsesWith(frozen.getOperand(0));
+      frozen.eraseFromParent();
+    }
+}
+
 /// ptxas 13.0 takes two instructions to widen the bf16 in the upper half of a
 /// register. Clearing the lower half gives the same bits in one.
 static void maskUpperHalves(Function &function) {
@@ -164,5 +188,6 @@ void tilec::prepareForPTX(Function &function) {
   maskWideShifts(function);
   selectSignedBooleans(function);
   hideWideCounts(function);
+  thawVectorLoads(function);
   maskUpperHalves(function);
 }

@@ -177,6 +177,8 @@ void tilec::workAroundBeforeOptimizing(Module &module) {
     markExternCallsConvergent(function);
     fenceConversions(function);
     returnAfterExits(function);
+    if (module.getTargetTriple().isNVPTX())
+      freezeVectorLoads(function);
   }
 }
 

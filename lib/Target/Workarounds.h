@@ -19,8 +19,9 @@ void workAroundBeforeOptimizing(llvm::Module &module);
 void workAroundWhileOptimizing(llvm::PassBuilder &builder, bool isAMD);
 void workAroundAfterOptimizing(llvm::Module &module);
 
-/// The part of `workAroundBeforeOptimizing` that only NVIDIA's targets need.
+/// The parts of `workAroundBeforeOptimizing` that only NVIDIA's targets need.
 void returnAfterExits(llvm::Function &function);
+void freezeVectorLoads(llvm::Function &function);
 /// The part of `workAroundAfterOptimizing` that only NVIDIA's targets need.
 void prepareForPTX(llvm::Function &function);
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from tilec._mlir import ir, native
+from tilec._mlir import ir
 from tilec.analysis.accesses import ELEMENT_OPS, LANE_OPS, Access, accesses, is_ordered, is_written
 from tilec.analysis.dataflow import inputs_of
 from tilec.analysis.indices import Indices, trip_count
 from tilec.analysis.recurrences import carried_buffers
+from tilec.analysis.speculation import may_run_masked
 from tilec.analysis.views import alignment_bytes, base_of, locate_element
 from tilec.ir.buffers import GLOBAL, SHARED, scope_of, storage_bits
 from tilec.ir.layouts import distributed_layout
@@ -119,7 +120,7 @@ def _computable(loop: ir.OpView, ops: list[ir.OpView], steady: set[ir.OpView]) -
         return op in known and all(map(is_known, yielded))
 
     for op in ops:
-        may_move = op in steady or op.regions or op.name.startswith("arith.") or native.is_pure(op)
+        may_move = op.regions or ((op in steady or op.name not in ELEMENT_OPS) and may_run_masked(op, loop))
         if may_move and (op.parent == loop or op.parent.opview in known) and all(map(is_known, op.operands)):
             known.add(op)
     return known

@@ -1,4 +1,4 @@
-"""Which loads may read elements that the program, because of a branch, does not.
+"""What may run, or be read, where the program would not, because of a branch or the end of a loop.
 
 The values are thrown away, so a GPU would not mind a race on them. But the compiler's code should have none,
 and the sanitizer holds it to that.
@@ -8,14 +8,29 @@ from __future__ import annotations
 
 import functools
 
-from tilec._mlir import ir
-from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses, is_written
+from tilec._mlir import ir, native
+from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses, is_ordered, is_written
+from tilec.analysis.dataflow import inputs_of
 from tilec.analysis.hazards import Hazards, overlap
 from tilec.analysis.indices import Indices
 from tilec.analysis.uniformity import Uniformity
 from tilec.analysis.views import locate_element
-from tilec.ir.buffers import GLOBAL, SHARED
-from tilec.ir.walk import body, enclosing, is_inside, statements, threads_of
+from tilec.ir.buffers import GLOBAL, LOCAL, SHARED, scope_of
+from tilec.ir.walk import body, enclosing, is_defined_in, is_inside, is_produced_by, statements, threads_of
+
+
+def may_run_masked(op: ir.OpView, scope: ir.OpView) -> bool:
+    """Whether `op`, without its regions, can idle in the iterations in which `scope` would not run it.
+
+    What is assumed there need not hold, so only a tensor, whose every access is masked, may be indexed by it.
+    """
+    if op.name not in ELEMENT_OPS:
+        # A division is defined for any operands here, though MLIR would not move one.
+        return op.name == "tile.assumed" or op.name.startswith("arith.") or native.is_pure(op)
+    if is_ordered(op) or (op.name == "tile.atomic" and scope_of(op.buffer) == LOCAL):
+        return False
+    place = [] if scope_of(op.buffer) == GLOBAL else inputs_of([op.buffer, *op.indices], scope)
+    return not any(is_produced_by(each, "tile.assumed") and is_defined_in(each, scope) for each in place)
 
 
 class Speculation:

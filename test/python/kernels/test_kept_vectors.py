@@ -147,6 +147,17 @@ def test_pairs_are_updated_in_place_as_vectors(hopper):
     assert set(widths(kernel, r"(?:ld|st)\.global")) == {16}
 
 
+def test_alternate_elements_are_picked_from_vectors(hopper):
+    @T.prim_func
+    def program(X: T.Tensor((1024,), BF16), Y: T.Tensor((1024,), BF16)):
+        with T.Kernel(1, threads=64):
+            for i in T.Parallel(1024):
+                Y[i] = -X[i + 1] if i % 2 == 0 else X[i - 1]
+
+    kernel = hopper.like_serial_reading(program, halves(1024), halves(1024))
+    assert count(kernel, "memref.load") == 0 and count(kernel, "vector.load") == 2
+
+
 def test_a_load_sees_the_store_to_its_neighbour_before_it(hopper):
     @T.prim_func
     def program(Y: T.Tensor((512,), F32)):

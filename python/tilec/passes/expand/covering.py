@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
 from tilec._mlir import ir
@@ -70,10 +70,13 @@ def elements_of(
 
 
 def cover(
-    memory: Memory, elements: Sequence[Element], longest: int = 8 * CHUNK_BYTES
+    memory: Memory, elements: Sequence[Element], longest: int = 8 * CHUNK_BYTES, has_gaps: bool = False
 ) -> dict[Guard, list[Run]]:
-    """Runs whose length is a power of two, grouped by when they apply."""
-    widest = max(min(CHUNK_BYTES, memory.alignment_bytes) * 8 // memory.type.width, 1)
+    """Runs whose length is a power of two, grouped by when they apply.
+
+    If it `has_gaps`, a run may hold some elements that no frame wants, where that saves instructions.
+    """
+    widest = min(max(min(CHUNK_BYTES, memory.alignment_bytes) * 8 // memory.type.width, 1), longest)
     runs: dict[Guard, list[Run]] = {}
     keys = ((each.when, each.array, each.offset.varying) for each in elements)
     for (when, array, varying), positions in group_by(keys).items():
@@ -82,13 +85,28 @@ def cover(
             wanted.setdefault(each.offset.constant, []).append(each.number)
         for first in sorted(wanted):
             if first in wanted:
-                length, start = min(widest, longest), varying + first
-                while not (start.is_multiple_of(length) and all(first + n in wanted for n in range(length))):
+                length = math.gcd(widest, varying.multiple)
+                while not _is_run(places := _aligned(first, length), wanted):
+                    if has_gaps and _is_dense(places, wanted) and memory.may_read_around(array, length):
+                        break
                     length //= 2
-                runs.setdefault(when, []).append(
-                    Run(array, start, [wanted.pop(first + n) for n in range(length)])
-                )
+                members = [wanted.pop(place, []) for place in places]
+                runs.setdefault(when, []).append(Run(array, varying + places.start, members))
     return runs
+
+
+def _aligned(place: int, length: int) -> range:
+    return range(place - place % length, place - place % length + length)
+
+
+def _is_run(places: range, wanted: Container[int]) -> bool:
+    return all(place in wanted for place in places)
+
+
+def _is_dense(places: range, wanted: Container[int]) -> bool:
+    """Whether both halves have wanted elements, and they are a quarter of all or more."""
+    found = [place for place in places if place in wanted]
+    return 4 * len(found) >= len(places) and found[0] < places[len(places) // 2] <= found[-1]
 
 
 def cover_regardless(memory: Memory, elements: Iterable[Element]) -> list[Run]:

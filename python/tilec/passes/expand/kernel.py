@@ -17,7 +17,7 @@ from tilec.analysis.uniformity import Uniformity
 from tilec.errors import InternalError
 from tilec.ir.context import source_line
 from tilec.ir.scalars import constant_value, convert, is_narrow_float, signless
-from tilec.ir.walk import body, is_defined_in, producer, statements, thread_count, threads_of
+from tilec.ir.walk import body, enclosing, is_defined_in, producer, statements, thread_count, threads_of
 from tilec.layout.index import ALWAYS, Guard, Index, Variable, guard
 from tilec.passes.expand.builder import Builder, integer_type
 from tilec.passes.settings import Settings
@@ -38,6 +38,7 @@ _FOLDS: dict[str, Callable[..., int | None]] = {
     "arith.shrsi": lambda a, b: a >> b if 0 <= b < 32 else None,
     "arith.floordivsi": lambda a, b: a // b if b > 0 else None,
 }
+_QUOTIENTS = ("arith.floordivsi", "arith.divsi", "arith.divui", "arith.shrsi", "arith.shrui")
 
 
 class Rules:
@@ -250,6 +251,16 @@ class Frame:
         op = producer(value)
         if op is not None and op.name == "tile.thread_id":
             return kernel.thread_id
+        if (
+            op is not None
+            and op.name in _QUOTIENTS
+            and isinstance(value.type, ir.IntegerType)
+            and enclosing(op, "tile.parallel") is not None
+        ):
+            # Neighbouring iterations often have one quotient, and then share all that is computed from it.
+            index = kernel.indices.of(value)
+            if all(each.source != value for each in index.variables):
+                return kernel.builder.integer(self.index(index), value.type.width)
         if (
             op is not None
             and not op.regions

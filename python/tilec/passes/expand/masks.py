@@ -9,10 +9,11 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from tilec._mlir import ir, native
-from tilec.analysis.accesses import ELEMENT_OPS, accesses, is_ordered
+from tilec._mlir import ir
+from tilec.analysis.accesses import accesses
 from tilec.analysis.indices import trip_count
-from tilec.ir.buffers import GLOBAL, LOCAL, SHARED, scope_of
+from tilec.analysis.speculation import may_run_masked
+from tilec.ir.buffers import GLOBAL, SHARED
 from tilec.ir.walk import blocks, is_defined_in, terminator, walk
 from tilec.layout.index import ALWAYS, NEVER
 from tilec.passes.expand.kernel import Arm, Frame, Kernel, lowered_type
@@ -27,10 +28,7 @@ def is_maskable(holder: ir.OpView) -> bool:
     def can_idle(op: ir.OpView) -> bool:
         if op.regions:
             return op.name == "scf.if" or (op.name == "scf.for" and trip_count(op) is not None)
-        if op.name in ELEMENT_OPS:
-            return not is_ordered(op) and (op.name != "tile.atomic" or scope_of(op.buffer) != LOCAL)
-        # A division is defined for any operands here, though MLIR would not move one.
-        return op.name == "tile.alloc" or op.name.startswith("arith.") or native.is_pure(op)
+        return op.name == "tile.alloc" or may_run_masked(op, holder)
 
     return all(map(can_idle, walk(holder)[1:]))
 

@@ -78,6 +78,10 @@ class Memory(ABC):
     def at(kernel: Kernel, location: Location, type: ir.Type) -> Memory:
         return (SharedMemory if scope_of(location.base) == SHARED else GlobalMemory)(kernel, location, type)
 
+    def may_read_around(self, array: ir.Value, count: int) -> bool:
+        """Whether a load that may read one of an aligned run of `count` elements may read them all."""
+        return False
+
     @abstractmethod
     def array(self, frame: Frame) -> ir.Value: ...
 
@@ -157,6 +161,10 @@ class GlobalMemory(Memory):
         array = builder.once(("global", base, address, span), emit)
         self.spans[array] = span
         return array
+
+    def may_read_around(self, array: ir.Value, count: int) -> bool:
+        is_inside = math.isfinite(self.largest_span) and self.spans[array].is_multiple_of(count)
+        return is_inside and self.type.width >= 8 and self.kernel.speculation.is_read_only(self.location.base)
 
     def offset(self, frame: Frame) -> Index:
         if (remap := self.location.remap) is None:

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from tilec._mlir import ir
 from tilec.analysis.early_loads import EarlyLoads
-from tilec.ir.walk import body
+from tilec.ir.walk import body, thread_count
 from tilec.layout.index import Guard, Index, Variable
 from tilec.passes.expand import masks
 from tilec.passes.expand.iterations import Iterations
@@ -23,20 +23,26 @@ from tilec.passes.expand.kernel import Frame, Kernel, Preloads
 _MOST_REGISTERS = 36
 #: A block that has an SM to itself has to hide all of its own latency.
 _MOST_IDLE_REGISTERS = 128
+#: A quarter of an SM's, so that a large block does not spill.
+_MOST_REGISTERS_OF_BLOCK = 1 << 14
 _MOST_ITERATIONS = 64
+#: A loop of run-time length may have a single iteration, and then pays for the guards of a whole batch.
+_MOST_GUARDED_ITERATIONS = 8
 #: The most ops that the iterations of one batch may expand to.
 _LONGEST_BATCH = 2048
+#: Once a kernel has this many, time to compile matters more.
+_LONG_KERNEL = 1 << 14
 
 
 def batch_size(kernel: Kernel, early: EarlyLoads, frames: int, iterations: int | None) -> int:
     """How many iterations to load for at once. One that divides a known number of them needs no guards."""
-    if not kernel.settings.options.batched_loads:
+    if not kernel.settings.options.batched_loads or kernel.ops_expanded > _LONG_KERNEL:
         return 1
     registers = _MOST_REGISTERS / 2 if early.has_exchanges else _MOST_REGISTERS
     registers = max(registers, min(kernel.idle_registers, _MOST_IDLE_REGISTERS))
-    most = min(
-        int(min(registers / early.registers, _LONGEST_BATCH / early.length) / frames), _MOST_ITERATIONS
-    )
+    registers = min(registers, _MOST_REGISTERS_OF_BLOCK / thread_count(kernel.op))
+    most = int(min(registers / early.registers, _LONGEST_BATCH / early.length) / frames)
+    most = min(most, _MOST_ITERATIONS if iterations else _MOST_GUARDED_ITERATIONS)
     if iterations is not None and iterations <= most:
         return iterations
     power = 1 << max(most, 1).bit_length() - 1

@@ -77,7 +77,7 @@ def load_loose(memory: Memory, elements: Sequence[Element], otherwise: ir.Value)
 
 def _load_each(memory: Memory, elements: Sequence[Element], otherwise: ir.Value) -> dict[int, ir.Value]:
     values: dict[int, ir.Value] = {}
-    slow_accesses.note(memory, "loaded", covered := cover(memory, elements))
+    slow_accesses.note(memory, "loaded", covered := cover(memory, elements, has_gaps=True))
     for when, runs in covered.items():
         for run, loaded in zip(runs, _load_runs(memory, runs, when, otherwise), strict=True):
             values |= _hand_out(run, loaded)
