@@ -10,12 +10,14 @@ from tilec._mlir import ir
 from tilec.layout.index import ALWAYS, NEVER, Guard, Index, guard
 from tilec.layout.shared import CHUNK_BYTES
 from tilec.passes.expand.kernel import Frame, group_by
-from tilec.passes.expand.memory import Memory
+from tilec.passes.expand.memory import GlobalMemory, Memory
 
 #: A mask may cut a run in most warps, which then take both paths. Only longer runs repay that.
 _SHORTEST_MASKED_RUN = 4
 #: A test and a branch have to save this many accesses.
 _LEAST_SAVED = 3
+#: With this many different guards on one access predicates run out, so threads far from an edge skip them.
+_FEWEST_GUARDS = 8
 
 
 class Element(NamedTuple):
@@ -42,7 +44,7 @@ class Run(NamedTuple):
 class Ragged(NamedTuple):
     """Runs whose elements have different guards, as at the end of a row.
 
-    Where `is_even`, the guards of each run all pass or all fail, and `whole` can stand for `apart`.
+    Where `is_even`, `whole` can stand for `apart`. It has the same elements, with fewer different guards.
     """
 
     runs: list[Run]
@@ -141,6 +143,38 @@ def find_ragged(memory: Memory, elements: Sequence[Element]) -> tuple[list[Eleme
             ragged.whole.extend(each._replace(when=when) for each in own)
         found.append(ragged)
     return [*by_number.values()], found
+
+
+def find_interior(memory: Memory, elements: Sequence[Element]) -> tuple[list[Element], list[Ragged]]:
+    """Sets apart the elements that are at different distances from an edge, if one test spares many."""
+    if not isinstance(memory, GlobalMemory) or len({each.when for each in elements}) < _FEWEST_GUARDS:
+        return [*elements], []
+    limits: dict[Index, set[int]] = {}
+    for bound in (bound for each in elements if each.when != NEVER for bound in each.when):
+        limits.setdefault(bound.varying, set()).add(bound.constant)
+    edges = {varying: varying + min(constants) for varying, constants in limits.items() if len(constants) > 1}
+    edges = {v: bound for v, bound in edges.items() if _may_hold((bound, edges.get(-v, bound)))}
+    if sum(len(limits[varying]) - 1 for varying in edges) < _FEWEST_GUARDS - 1:
+        return [*elements], []
+    if has_masked_accesses(memory, elements[0]):
+        return [*elements], []
+
+    by_number = {each.number: each for each in elements}
+    near = [each for each in elements if any(bound.varying in edges for bound in each.when)]
+    interior = Ragged([], guard(edges.values()), [], [])
+    for run in cover_regardless(memory, near):
+        if all(len({by_number[number].when for number in members}) == 1 for members in run.members):
+            interior.runs.append(run)
+            interior.apart.extend(by_number.pop(number) for number in run.numbers)
+    for each in interior.apart:
+        interior.whole.append(each._replace(when=tuple(b for b in each.when if b.varying not in edges)))
+    return [*by_number.values()], [interior] if interior.runs else []
+
+
+def has_masked_accesses(memory: GlobalMemory, element: Element) -> bool:
+    """Whether the target takes a guard on such an element without a branch, and so at little cost."""
+    position = element.offset // (memory.unit.width // memory.type.width)
+    return memory.kernel.instructions.masked_access(memory, element.array, position, 1, ALWAYS) is not None
 
 
 def _all_of(guards: Iterable[Guard]) -> Guard:

@@ -20,7 +20,7 @@ from tilec.ir.scalars import accumulate, is_narrow_float, is_unsigned
 from tilec.ir.walk import body, enclosing, statements, users, walk
 from tilec.layout.index import ALWAYS, Guard, Index, Variable, guard, within
 from tilec.passes.expand import slow_accesses, vectors
-from tilec.passes.expand.covering import Element, cover, elements_of
+from tilec.passes.expand.covering import Element, cover, elements_of, find_ragged
 from tilec.passes.expand.iterations import COPY_NUMBER
 from tilec.passes.expand.kernel import Frame, Kernel, group_by, lowered_type, rule
 from tilec.passes.expand.memory import Memory, address_of
@@ -265,7 +265,7 @@ def _move(kernel: Kernel, move: Move, target: Memory, frames: list[Frame]) -> No
             places = elements_of(target, [frames[each.number] for each in rest], ALWAYS)
             vectors.store_each(target, places, [values[each.number] for each in rest])
 
-    vectors.keeping_runs(source, elements_of(source, frames, condition), move_each)
+    vectors.in_versions(source, *find_ragged(source, elements_of(source, frames, condition)), move_each)
 
 
 def start_moves(source: Memory, target: Memory, frames: list[Frame], condition: Guard) -> list[Frame]:

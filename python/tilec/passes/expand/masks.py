@@ -56,8 +56,14 @@ def run_masked(kernel: Kernel, branch: ir.OpView, frames: list[Frame]) -> None:
     for arm, block in arms_of(kernel, branch):
         with kernel.masked([arm]):
             if group := active(frames):
-                (_run_if_needed if is_costly(block) else Kernel.run)(kernel, block, group)
+                may_skip = is_costly(block) or (_is_rare(arm) and any(map(touches_memory, block.operations)))
+                (_run_if_needed if may_skip else Kernel.run)(kernel, block, group)
     choose_results(kernel, branch, frames)
+
+
+def _is_rare(arm: Arm) -> bool:
+    """Few iterations pass a test for equality."""
+    return arm.outcome and any(-bound in arm.condition for bound in arm.condition)
 
 
 def _run_if_needed(kernel: Kernel, block: ir.Block, frames: list[Frame]) -> None:

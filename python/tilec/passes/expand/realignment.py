@@ -14,9 +14,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from tilec._mlir import ir
-from tilec.layout.index import ALWAYS, NEVER, Guard, guard
+from tilec.layout.index import NEVER, Guard, guard
 from tilec.passes.expand.builder import Builder, integer_type
-from tilec.passes.expand.covering import Element
+from tilec.passes.expand.covering import Element, has_masked_accesses
 from tilec.passes.expand.kernel import group_by
 from tilec.passes.expand.memory import GlobalMemory, Memory
 
@@ -54,10 +54,8 @@ def load_realigned(memory: Memory, elements: Sequence[Element], load: Load) -> d
     stretches, per_chunk = [*_stretches(elements, size)], _CHUNK_BYTES // size
     if not stretches or not memory.kernel.speculation.is_read_only(memory.location.base):
         return {}
-    if memory.kernel.instructions.masked_access(
-        memory, stretches[0].first.array, stretches[0].first.offset, 1, ALWAYS
-    ):
-        return {}  # The target's own accesses need no branch at the edges.
+    if has_masked_accesses(memory, stretches[0].first):
+        return {}
 
     def is_whole(stretch: _Stretch) -> Guard:
         end = stretch.first.offset + len(stretch.places) + per_chunk - 1

@@ -14,7 +14,16 @@ from tilec.ir.scalars import is_zero
 from tilec.layout.index import ALWAYS, NEVER, Guard, Index, Variable, guard, variables_of, within
 from tilec.passes.expand import slow_accesses
 from tilec.passes.expand.builder import Builder, integer_type
-from tilec.passes.expand.covering import Element, Run, cover, cover_regardless, elements_of, find_ragged
+from tilec.passes.expand.covering import (
+    Element,
+    Ragged,
+    Run,
+    cover,
+    cover_regardless,
+    elements_of,
+    find_interior,
+    find_ragged,
+)
 from tilec.passes.expand.instructions import MaskedAccess
 from tilec.passes.expand.kernel import Frame
 from tilec.passes.expand.memory import GlobalMemory, Memory, SharedMemory, address_of
@@ -39,14 +48,7 @@ def load(
 
     others, groups = find_ragged(memory, elements_of(memory, frames, condition, masks))
     values = load_loose(memory, others, otherwise)
-    for ragged in groups:
-        packed = kernel.builder.choose(
-            ragged.is_even,
-            [_packed_type(memory, run) for run in ragged.runs],
-            *(functools.partial(_load_as, ragged.runs, memory, each, otherwise) for each in ragged.versions),
-        )
-        for run, value in zip(ragged.runs, packed, strict=True):
-            values |= _hand_out(run, unpack(kernel.builder, value, memory.type, len(run.members)))
+    values |= _load_ragged(memory, groups, otherwise)
     return [values[number] for number in range(len(frames))]
 
 
@@ -72,7 +74,21 @@ def _masks_of_loads(memory: Memory, frames: Sequence[Frame], may_speculate: bool
 def load_loose(memory: Memory, elements: Sequence[Element], otherwise: ir.Value) -> dict[int, ir.Value]:
     """The values, by their numbers, of elements that are in no ragged run."""
     values = load_realigned(memory, elements, functools.partial(_load_each, memory, otherwise=otherwise))
-    return values | _load_each(memory, [each for each in elements if each.number not in values], otherwise)
+    others, interior = find_interior(memory, [each for each in elements if each.number not in values])
+    return values | _load_each(memory, others, otherwise) | _load_ragged(memory, interior, otherwise)
+
+
+def _load_ragged(memory: Memory, groups: Sequence[Ragged], otherwise: ir.Value) -> dict[int, ir.Value]:
+    builder, values = memory.kernel.builder, {}
+    for ragged in groups:
+        packed = builder.choose(
+            ragged.is_even,
+            [_packed_type(memory, run) for run in ragged.runs],
+            *(functools.partial(_load_as, ragged.runs, memory, each, otherwise) for each in ragged.versions),
+        )
+        for run, value in zip(ragged.runs, packed, strict=True):
+            values |= _hand_out(run, unpack(builder, value, memory.type, len(run.members)))
+    return values
 
 
 def _load_each(memory: Memory, elements: Sequence[Element], otherwise: ir.Value) -> dict[int, ir.Value]:
@@ -123,15 +139,18 @@ def store(memory: Memory, frames: Sequence[Frame], values: Sequence[ir.Value], c
         if plan := kernel.instructions.store_matrices(memory.array(frames[0]), addressing, points):
             with _ordered_within_warp(memory):
                 return plan(values)
-    elements = elements_of(memory, frames, condition, masks)
-    keeping_runs(memory, elements, lambda some: store_each(memory, some, values))
+    others, groups = find_ragged(memory, elements_of(memory, frames, condition, masks))
+    others, interior = find_interior(memory, others)
+    in_versions(memory, others, groups + interior, lambda some: store_each(memory, some, values))
 
 
-def keeping_runs(
-    memory: Memory, elements: Sequence[Element], access: Callable[[Sequence[Element]], None]
+def in_versions(
+    memory: Memory,
+    others: Sequence[Element],
+    groups: Sequence[Ragged],
+    access: Callable[[Sequence[Element]], None],
 ) -> None:
-    """Emits `access` for all the elements. Threads whose guards cut no run short keep their vectors."""
-    others, groups = find_ragged(memory, elements)
+    """Emits `access` for the `others`, and for whichever version of each group a thread needs."""
     access(others)
     for ragged in groups:
         sides = (lambda each=each: access(each) or [] for each in ragged.versions)
