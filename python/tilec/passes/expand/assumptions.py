@@ -9,7 +9,8 @@ from tilec.passes.expand.kernel import Frame, Kernel, rule
 
 @rule("tile.assumed")
 def _assumed(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
-    for condition in dict.fromkeys(frame.value(op.condition) for frame in frames):
-        tile.AssumeOp(condition, op.message)
+    builder = kernel.builder
+    for condition, mask in dict.fromkeys((frame.value(op.condition), frame.mask) for frame in frames):
+        tile.AssumeOp(builder.select(builder.test(mask), condition, 1) if mask else condition, op.message)
     for frame in frames:
         frame.bind(op.result, frame.value(op.value))
