@@ -6,6 +6,7 @@ they are for, and what is nearly that.
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from tools.fuzz.generator import control, copies, gemms, limits, numbers, parall
 from tools.fuzz.generator.buffers import Tile
 from tools.fuzz.generator.expressions import Place
 from tools.fuzz.generator.numbers import Index, Value
-from tools.fuzz.generator.tensors import output_tile, table, whole_input, whole_output
+from tools.fuzz.generator.tensors import input_tile, output_tile, table, whole_input, whole_output
 from tools.fuzz.generator.writer import Writer
 
 
@@ -89,13 +90,35 @@ def stream(w: Writer, disturb: Callable[[], None]) -> None:
     """A pipeline without a gemm, which sums rows."""
     shape, dtype = w.shape(2), w.dtype()
     total = copies.fill(w, w.allocate(shape[:1], "float32", "fragment"))
-    with control.loop(w, "pipelined"):
+    # Only a long one gets a producer, or more stages than it asks for.
+    steps = w.pick(8, 9) if not w.loops and w.chance(0.6) else 0
+    with control.loop(w, w.pick("pipelined", "pipelined", "serial"), (str(steps), steps) if steps else None):
         tile = copies.load(w, shape, dtype, "shared")
         disturb()
         if w.chance(0.5):
             parallel.elementwise(w, tile := w.allocate(shape, "float32", "fragment"))
         reductions.reduce_into(w, w.pick("sum", "sum", "max"), tile, 1, total, clear=False)
         disturb()
+
+
+def double_buffer(w: Writer, disturb: Callable[[], None]) -> None:
+    """Each step loads one layer of a shared buffer and reads another, or by mistake the same."""
+    shape, dtype, layers = w.shape(2), w.dtype(), w.pick(2, 2, 3)
+    ring = copies.fill(w, w.allocate((layers, *shape), dtype, "shared"))
+    w.tiles.remove(ring)
+
+    def layer(index: str) -> Tile:
+        return ring.part([f"({index}) % {layers}", "0", "0"], ring.shape).without(0)
+
+    with control.loop(w, "serial"):
+        step = w.loops[-1].variable.text
+        filled = layer(
+            w.pick(f"{step} + 1", f"{step} + 1", f"{step} + {layers}", f"{step} // 2", f"({step} % 2) ^ 1")
+        )
+        with w.under(f"if {Place(w).condition()}:") if w.chance(0.4) else contextlib.nullcontext():
+            copies.copy(w, input_tile(w, shape, dtype), filled)
+        disturb()
+        copies.store(w, layer(step))
 
 
 def scaled_sum(w: Writer, disturb: Callable[[], None]) -> None:

@@ -65,6 +65,7 @@ _IDIOMS: dict[Callable[[Writer, Callable[[], None]], None], float] = {
     idioms.matmul: 5,
     idioms.attention: 2,
     idioms.stream: 1.5,
+    idioms.double_buffer: 1,
     idioms.scaled_sum: 1,
     idioms.batch: 1.5,
     overlap.recurrence: 1,
