@@ -8,7 +8,7 @@ from tilec._mlir import ir
 from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses
 from tilec.analysis.indices import Indices
 from tilec.analysis.views import locate_element
-from tilec.ir.buffers import FRAGMENT, LOCAL
+from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL
 from tilec.ir.walk import body, is_defined_in
 from tilec.layout.index import Index
 
@@ -19,7 +19,8 @@ def carried_buffers(loop: ir.OpView, indices: Indices) -> set[ir.Value]:
     The iterations of a parallel loop are independent, except for what they do to the thread's variables,
     and with `in_order` to its part of fragments.
     """
-    outer = [access for access in accesses(loop) if not is_defined_in(access.base, loop)]
+    # Only a buffer in registers is new in each iteration that allocates it.
+    outer = [a for a in accesses(loop) if a.scope not in (FRAGMENT, LOCAL) or not is_defined_in(a.base, loop)]
     written = dict.fromkeys(access.base for access in outer if access.writes)
     if loop.name == "tile.parallel":
         scopes = (LOCAL, FRAGMENT) if "in_order" in loop.attributes else (LOCAL,)
@@ -35,6 +36,8 @@ def carried_buffers(loop: ir.OpView, indices: Indices) -> set[ir.Value]:
 def _are_separate(aliases: Sequence[Access], loop: ir.OpView, indices: Indices) -> bool:
     """Whether some dimension shows that no iteration of a serial loop touches what another writes."""
     if any(a.op.name not in ELEMENT_OPS or a.base != aliases[0].base for a in aliases):
+        return False
+    if aliases[0].scope == GLOBAL and is_defined_in(aliases[0].base, loop):
         return False
     locations = [locate_element(access.op, indices) for access in aliases]
     if any(each.remap != locations[0].remap for each in locations):

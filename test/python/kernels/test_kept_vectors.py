@@ -221,6 +221,40 @@ def test_loads_start_before_the_stores_of_earlier_iterations(hopper, is_dynamic)
     assert kernel.asm["ptx"].partition("st.global")[0].count("ld.global") >= 16
 
 
+def test_iterations_take_turns_in_a_shared_buffer_that_each_allocates(hopper):
+    @T.prim_func
+    def program(X: T.Tensor((4, 64), F32), Y: T.Tensor((4, 64), F32)):
+        with T.Kernel(1, threads=64):
+            t = T.get_thread_binding()
+            for i in T.unroll(4):
+                own = T.alloc_shared((64,), F32)
+                own[t] = X[i, t]
+                Y[i, t] = own[t]
+
+    x, y = integers(4, 64), torch.zeros(4, 64)
+    hopper(program, x, y)
+    assert_equal(y, x)
+
+
+def test_threads_far_from_the_last_row_test_for_it_once(hopper):
+    rows = T.dynamic("rows")
+
+    @T.prim_func
+    def program(X: T.Tensor((rows, 33), F32), Y: T.Tensor((rows, 33), F32)):
+        with T.Kernel(T.ceildiv(rows, 16), threads=64) as block:
+            t = T.get_thread_binding()
+            for i in T.unroll(16):
+                Y[block * 16 + i, t] = X[block * 16 + i, t]
+
+    x, y = integers(45, 33), torch.zeros(45, 33)
+    kernel = hopper(program, x, y)
+    assert_equal(y, x)
+    lines = [
+        line.split() for line in kernel.asm["gpu"].splitlines() if "scf.if" in line or "memref.load" in line
+    ]
+    assert "L" * 16 in "".join("L" if "memref.load" in words else "|" for words in lines)
+
+
 def test_a_load_of_what_an_earlier_iteration_stored_is_not_early(hopper):
     @T.prim_func
     def program(X: T.Tensor((12, 64), F32), Y: T.Tensor((12, 64), F32)):

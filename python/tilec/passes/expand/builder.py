@@ -35,8 +35,9 @@ def _unpacked_from(values: Sequence[ir.Value]) -> list[ir.Value]:
 def _flag_in(bound: Index) -> ir.Value | None:
     """The i1 that `bound` says is true, as `flag - 1 >= 0`, or false, as `-flag >= 0`."""
     (atom, step), *others = bound.terms.items()
-    is_flag = not others and isinstance(atom, Variable) and atom.source.type.width == 1
-    return atom.source if is_flag and (atom.low, step, bound.constant) in ((0, 1, -1), (0, -1, 0)) else None
+    if others or not isinstance(atom, Variable) or atom.source.type.width != 1:
+        return None
+    return atom.source if (atom.low, step, bound.constant) in ((0, 1, -1), (0, -1, 0)) else None
 
 
 class Builder:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
+import operator
 from collections.abc import Iterable, Sequence
 
 from tilec import limits
@@ -17,7 +19,7 @@ from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL, scope_of
 from tilec.ir.context import source_line
 from tilec.ir.walk import blocks, body, has_unroll_hint, statements, terminator, walk
-from tilec.layout.index import ALWAYS, NEVER, Index, guard
+from tilec.layout.index import ALWAYS, NEVER, Guard, Index, guard
 from tilec.passes.expand import masks
 from tilec.passes.expand.iterations import Iterations
 from tilec.passes.expand.kernel import Frame, Kernel, group_by, lowered_type, rule
@@ -39,16 +41,7 @@ def _parallel(kernel: Kernel, loop: ir.OpView, frames: list[Frame]) -> None:
     iterations, recurrence = Iterations(kernel, loop), Recurrence(kernel, loop)
 
     def run(frame: Frame, registers: Sequence[Index]) -> None:
-        groups = iterations.frames(frame, registers)
-        if len(groups) > 1 and loop.in_order:
-            # Gathering the iterations of each guard would reorder them.
-            for register in registers:
-                run(frame, [register])
-            return
-        if len(groups) > 1 and _gains_by_masks(loop, iterations):
-            masked = [each.child({}, exists) for exists, children in groups.items() for each in children]
-            groups = {kernel.builder.any_of(groups): masked}
-        for condition, children in groups.items():
+        for condition, children in _together(kernel, loop, iterations, iterations.frames(frame, registers)):
             with kernel.builder.when(condition), kernel.converged(condition == ALWAYS):
                 recurrence.run([[child] for child in children])
 
@@ -75,10 +68,19 @@ def _parallel(kernel: Kernel, loop: ir.OpView, frames: list[Frame]) -> None:
                 run(frame, [start + offset for offset in range(batch)])
 
 
-def _gains_by_masks(loop: ir.OpView, iterations: Iterations) -> bool:
-    """Whether iterations that only some threads have should load with the others, and not after them."""
+def _together(
+    kernel: Kernel, loop: ir.OpView, iterations: Iterations, found: list[tuple[Guard, Frame]]
+) -> list[tuple[Guard, list[Frame]]]:
+    """The groups of a parallel loop's frames that run under one branch, each with its condition."""
+    groups = group_by(exists for exists, _ in found)
     has_loads = any(access.scope == GLOBAL and not access.writes for access in iterations.accesses)
-    return has_loads and "async" not in loop.attributes and masks.is_maskable(loop)
+    if len(groups) > 1 and has_loads and "async" not in loop.attributes and masks.is_maskable(loop):
+        # Iterations that only some threads have then load with the others, and not after them.
+        return [(kernel.builder.any_of(groups), [frame.child({}, exists) for exists, frame in found])]
+    if loop.in_order:
+        stretches = itertools.groupby(found, operator.itemgetter(0))
+        return [(exists, [frame for _, frame in stretch]) for exists, stretch in stretches]
+    return [(exists, [found[member][1] for member in members]) for exists, members in groups.items()]
 
 
 def _keeps_runs(digits: Iterable[tuple[int, int]], size: int) -> bool:

@@ -138,9 +138,9 @@ def find_ragged(memory: Memory, elements: Sequence[Element]) -> tuple[list[Eleme
         is_cut = builder.any_of(guard(builder.any_of(own) + builder.negate(_all_of(own))) for _, own in group)
         ragged = Ragged([run for run, _ in group], builder.negate(is_cut), [], [])
         for run in ragged.runs:
-            ragged.apart.extend(own := [by_number.pop(number) for number in run.numbers])
-            when = _all_of(each.when for each in own)
-            ragged.whole.extend(each._replace(when=when) for each in own)
+            ragged.apart.extend(apart := [by_number.pop(number) for number in run.numbers])
+            when = _all_of(each.when for each in apart)
+            ragged.whole.extend(each._replace(when=when) for each in apart)
         found.append(ragged)
     return [*by_number.values()], found
 

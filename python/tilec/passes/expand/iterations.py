@@ -37,12 +37,12 @@ class Iterations:
         self._is_needed = guard([-copy]) if are_replicas_idle else ALWAYS
         self._copy = Index() if self._is_needed else copy
 
-    def frames(self, outer: Frame, registers: Iterable[Index]) -> dict[Guard, list[Frame]]:
-        """Those for some of the registers, by the condition that the thread has to run them."""
-        found: dict[Guard, list[Frame]] = {}
+    def frames(self, outer: Frame, registers: Iterable[Index]) -> list[tuple[Guard, Frame]]:
+        """Those for some of the registers, each with the condition that the thread has that iteration."""
+        found = []
         for register in registers:
             point = self.layout.coordinates(self._thread, register)
-            if (condition := guard(self._is_needed + within(point, self._shape))) != NEVER:
+            if (exists := guard(self._is_needed + within(point, self._shape))) != NEVER:
                 bound = {**dict(zip(self._arguments, point, strict=True)), COPY_NUMBER.source: self._copy}
-                found.setdefault(condition, []).append(outer.child(bound))
+                found.append((exists, outer.child(bound)))
         return found

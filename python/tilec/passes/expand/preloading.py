@@ -93,5 +93,5 @@ def _inner_frames(kernel: Kernel, loop: ir.OpView, frame: Frame) -> list[Frame]:
         start, stop, step = (kernel.indices.of(bound).constant for bound in loop.operands)
         return [frame.child({loop.induction_variable: Index(each)}) for each in range(start, stop, step)]
     iterations = Iterations(kernel, loop)
-    groups = iterations.frames(frame, map(Index, range(iterations.layout.register_count)))
-    return [each.child({}, when) for when, group in groups.items() for each in group]
+    found = iterations.frames(frame, map(Index, range(iterations.layout.register_count)))
+    return [each.child({}, exists) for exists, each in found]

@@ -79,7 +79,7 @@ def load_loose(memory: Memory, elements: Sequence[Element], otherwise: ir.Value)
 
 
 def _load_ragged(memory: Memory, groups: Sequence[Ragged], otherwise: ir.Value) -> dict[int, ir.Value]:
-    builder, values = memory.kernel.builder, {}
+    builder, values = memory.kernel.builder, dict[int, ir.Value]()
     for ragged in groups:
         packed = builder.choose(
             ragged.is_even,
@@ -151,9 +151,14 @@ def in_versions(
     access: Callable[[Sequence[Element]], None],
 ) -> None:
     """Emits `access` for the `others`, and for whichever version of each group a thread needs."""
+
+    def side(elements: Sequence[Element]) -> list[ir.Value]:
+        access(elements)
+        return []
+
     access(others)
     for ragged in groups:
-        sides = (lambda each=each: access(each) or [] for each in ragged.versions)
+        sides = (functools.partial(side, each) for each in ragged.versions)
         memory.kernel.builder.choose(ragged.is_even, [], *sides)
 
 
