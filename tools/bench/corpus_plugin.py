@@ -119,7 +119,7 @@ def _timed_kernels(request: pytest.FixtureRequest) -> Iterator[None]:
 def _time_once(kernel: Any, call: Callable[..., Any], arguments: Sequence[Any]) -> None:
     tensors = [each for each in arguments if torch.is_tensor(each)]
     shapes = " ".join(
-        "x".join(map(str, each.shape)) + str(each.dtype).removeprefix("torch.") for each in tensors
+        "x".join(map(str, each.shape)) + str(each.dtype).removeprefix("torch") for each in tensors
     )
     if (id(kernel), shapes) in _kernels or len(_kernels) > _MOST_KERNELS:
         return
