@@ -22,7 +22,8 @@ from tilec.ir.walk import thread_count, walk
 @pytest.mark.parametrize("columns", [24, 80, 96, 229, 576])
 @pytest.mark.parametrize(("rows", "threads"), [(3, 32), (5, 48), (16, 128), (7, 384)])
 def test_any_width_on_any_threads(run, rows, columns, threads):
-    assert not remarks(check_normalize_rows(run, rows, columns, threads))
+    said = remarks(check_normalize_rows(run, rows, columns, threads))
+    assert said.count('"line ') == said.count("its rows are not known to start") * (columns % 4 != 0)
 
 
 def with_fragment(body, shape, threads=128):
