@@ -1,6 +1,7 @@
 """Conversions between layouts, and the scans and reductions that exchange values as they do."""
 
 import random
+import re
 
 import pytest
 import torch
@@ -92,6 +93,26 @@ def test_matrix_instructions_serve_an_accumulator(run, source, result, instructi
 @pytest.mark.parametrize("result", [COLUMNS, layout((66, 64), [(64, 1), (2, 2112)], [(33, 64)])])
 def test_conversion_fits_into_what_shared_memory_is_left(run, result):
     check_conversion(run, (64, 64), "float32", ACCUMULATOR, result, spare_bytes=5 * 1024)
+
+
+@vendors
+def test_only_the_rows_that_a_loop_touches_pass_through_shared_memory(run):
+    @T.prim_func
+    def program(X: T.Tensor((64, 64)), Y: T.Tensor((64, 64)), first: T.int32):
+        with T.Kernel(1, threads=128):
+            x, y = T.alloc_fragment((64, 64), "float32"), T.alloc_fragment((64, 64), "float32")
+            T.copy(X, x)
+            T.copy(Y, y)
+            for j, i in T.Parallel(64, 8):
+                y[i + 3, j] += x[first % 32 + i, j]
+            for j in T.Parallel(64):
+                y[63, j] = x[5, j]
+            T.copy(y, Y)
+
+    x, y = integers(64, 64, limit=99), torch.ones(64, 64)
+    kernel = run(with_layouts(program, x=ACCUMULATOR, y=ACCUMULATOR), x, y, 13)
+    assert_equal(y, torch.cat([torch.ones(3, 64), x[13:21] + 1, torch.ones(52, 64), x[5:6]]))
+    assert int(re.search(r"shared memory: (\d+)", kernel.explain())[1]) < 64 * 64 * 4
 
 
 @nvidia

@@ -39,8 +39,9 @@ from tilec.layout.coalesced import coalesced
 from tilec.layout.distributed import Distributed
 from tilec.passes.layout.conversions import Converter, fragment_like
 from tilec.passes.layout.fit_collectives import fit_collectives
+from tilec.passes.layout.shared_copies import use_shared_copy
 from tilec.passes.normalize.check_uniformity import require_every_thread
-from tilec.passes.rewiring import redirect, temporary
+from tilec.passes.rewiring import redirect
 from tilec.passes.target import Target
 
 #: Outside parallel loops a statement usually touches few elements, so threads copy at most this many.
@@ -49,12 +50,6 @@ _MOST_REPLICATED = 4
 _MOST_CONVERSIONS = 2
 #: A copy of this many elements costs little, for however long it keeps its place in shared memory.
 _MOST_HOISTED = 256
-
-
-def _copy_with_layout(source: ir.Value, target: ir.Value, layout: Distributed) -> None:
-    if not layout.padded:
-        layout = Distributed.replicated([1], layout.thread_count)
-    set_distributed_layout(build.copy_loop(source, target), layout)
 
 
 def _is_local(op: ir.OpView, indices: Indices, uniformity: Uniformity) -> bool:
@@ -194,32 +189,24 @@ class _Repairer:
             converted = fragment_like(fragment, layout)
             if not overwrites(statement, fragment, self._indices):
                 self._converter.convert(fragment, converted, reason)
-        _redirect(uses, converted)
+        for use in uses:
+            redirect(use.op, fragment, converted)
         if any(use.writes for use in uses):
             with build.after(statement), location:
                 self._converter.convert(converted, fragment, reason)
 
     def _stage(self, statement: ir.OpView, uses: Sequence[Access]) -> None:
-        fragment, layout = uses[0].base, _layout_of(uses[0].base.owner)
+        fragment = uses[0].base
         reason = "since no layout gives each thread just the elements that it uses here"
         build.remark(statement, f"`{label_of(fragment)}` passes through shared memory, {reason}")
-        location = statement.location
+        is_large = math.prod(shape_of(fragment)) > _MOST_HOISTED
         for loop in _loops_around(statement, fragment):
             # Around a loop with other shared buffers, the copy could share bytes with none of them.
-            is_crowded = math.prod(shape_of(fragment)) > _MOST_HOISTED and any(
-                a.scope == SHARED for a in accesses(loop)
-            )
+            is_crowded = is_large and any(access.scope == SHARED for access in accesses(loop))
             if is_crowded or any(use.writes for use in _uses(loop, fragment)):
                 break
             statement = loop
-        with build.before(statement, location):
-            staged = temporary(fragment, SHARED)
-            if not overwrites(statement, fragment, self._indices):
-                _copy_with_layout(fragment, staged, layout)
-        _redirect(uses, staged)
-        if any(use.writes for use in uses):
-            with build.after(statement):
-                _copy_with_layout(staged, fragment, layout)
+        use_shared_copy(statement, uses, self._indices, self._uniformity)
 
 
 def _layout_of(op: ir.OpView) -> Distributed:
@@ -236,8 +223,3 @@ def _loops_around(statement: ir.OpView, fragment: ir.Value) -> Iterator[ir.OpVie
     """The serial loops that directly hold `statement`, innermost first, while `fragment` outlives them."""
     while (statement := statement.parent.opview).name in LOOPS and not is_inside(fragment.owner, statement):
         yield statement
-
-
-def _redirect(uses: Sequence[Access], buffer: ir.Value) -> None:
-    for use in uses:
-        redirect(use.op, use.base, buffer)
