@@ -27,9 +27,9 @@ def results(run, body, threads=64, n=3):
 def test_exchange_between_all_threads(run):
     def body(A, Out, s, tx, n):
         s[tx] = A[tx]
-        Out[tx] = s[63 - tx]
+        Out[tx] = s[127 - tx]
 
-    a, out, kernel = results(run, body)
+    a, out, kernel = results(run, body, threads=128)
     assert_equal(out, a.flip(0))
     assert count(kernel, "rocdl.barrier" if run.is_amd else "nvvm.barrier") == 1
 
