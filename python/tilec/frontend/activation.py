@@ -285,8 +285,12 @@ class Activation:
 def _check_not_carried(name: str, old: _Binding, new: _Binding) -> None:
     """Refuses an assignment that looks meant for a read that came before it in a run-time loop.
 
-    If those reads are in the other arm of a branch, and this arm uses its own value, it only reuses a name.
+    It only reuses a name if a scalar takes that of a buffer or the reverse, or if those reads are in the
+    other arm of a branch and this arm uses its own value.
     """
+    values = old.value, new.value
+    if any(isinstance(x, (Buffer, Region)) for x in values) and any(isinstance(x, Value) for x in values):
+        return
     starts = [each.opened for each in new.scope.outward() if each.kind in _LOOPS and each.opened > old.bound]
     if not starts or not (reads := old.reads[bisect.bisect(old.reads, min(starts)) :]):
         return

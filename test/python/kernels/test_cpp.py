@@ -213,7 +213,7 @@ TL_DEVICE void add_positions(float *sums, int row, int column) {
     ("target", "name", "origin"),
     [
         ("sm_90a", "add_positions<2, 8, 64>", lambda warp: (warp // 4 * 128 + warp % 4 * 16, 0)),
-        ("sm_80", "add_positions<4, 4, 16>", lambda warp: (warp % 4 * 64, warp // 4 * 32)),
+        ("sm_80", "add_positions<8, 2, 16>", lambda warp: (warp % 2 * 128, warp // 2 * 16)),
     ],
     indirect=["target"],
 )
@@ -260,7 +260,7 @@ TL_DEVICE void put(void *address, float x) { *static_cast<float *>(address) = x;
 )
 def test_a_tile_that_a_function_reads_is_row_major_and_still_loaded_ahead(run, load):
     @T.prim_func
-    def main(A: T.Tensor((128, 128), "float16"), B: T.Tensor((128,))):
+    def main(A: T.Tensor((128, 256), "float16"), B: T.Tensor((128,))):
         with T.Kernel(1, threads=128, prelude=ROW_SUMS):
             tile, thread = T.alloc_shared((128, 32), "float16"), T.get_thread_binding()
             total = T.alloc_var("float32", init=0)
@@ -268,14 +268,14 @@ def test_a_tile_that_a_function_reads_is_row_major_and_still_loaded_ahead(run, l
             def row_sum(start):
                 return sum((i + 1) * T.float32(start[thread * 32 + i]) for i in range(32))
 
-            for k in T.Pipelined(4, num_stages=2):
+            for k in T.Pipelined(8, num_stages=2):
                 T.copy(A[0, k * 32], tile)
                 total += T.call_extern("float32", "row_sum", tile.access_ptr("r"), meaning=row_sum)
             B[thread] = total
 
-    a, b = integers(128, 128, dtype=torch.half), torch.zeros(128)
+    a, b = integers(128, 256, dtype=torch.half), torch.zeros(128)
     assert load in run(main, a, b).explain()
-    assert_equal(b, a.float() @ (torch.arange(128.0) % 32 + 1))
+    assert_equal(b, a.float() @ (torch.arange(256.0) % 32 + 1))
 
 
 def test_what_has_no_meaning_runs_on_a_gpu_and_is_refused_by_name_in_the_simulator(ampere):

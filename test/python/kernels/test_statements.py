@@ -181,3 +181,16 @@ def test_an_arm_may_reuse_a_name_that_the_other_arm_reads(hopper):
     assert out.tolist() == [1, -2, 1, -4]
     with pytest.raises(tilec.CompileError, match="cannot carry a value"):
         program(False)
+
+
+def test_a_scalar_may_reuse_the_name_of_a_buffer(hopper):
+    @T.prim_func
+    def main(scale: T.Tensor((4,)), Out: T.Tensor((4,))):
+        with T.Kernel(1, threads=32):
+            for k in T.serial(4):
+                scale = 2 * scale[k]
+                Out[k] = scale
+
+    out = torch.zeros(4)
+    hopper(main, torch.tensor([1.0, 2, 3, 4]), out)
+    assert out.tolist() == [2, 4, 6, 8]

@@ -147,6 +147,7 @@ def test_an_untouched_tensor_may_be_none_even_if_it_shares_a_size():
     @T.prim_func
     def count(Unused: T.Tensor((m, unread)), A: T.Tensor((m,), "int32")):
         with T.Kernel(m, threads=32) as i:
+            T.reshape(Unused, (m * unread,))
             A[i] = m
 
     a, kernel = torch.zeros(3, dtype=torch.int32), build(count)

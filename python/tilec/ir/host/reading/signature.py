@@ -41,6 +41,9 @@ def read_signature(module: ir.Module) -> Signature:
                 f"u{value.type}" if is_unsigned and value.type.width > 1 else str(value.type)
             )
         uses = list(_final_uses(value))
+        if kind == "symbol":
+            # A size of an absent tensor may be checked, as 0, as long as nothing is computed from it.
+            uses = [use for use in uses if use[0].name not in ("tile.assert", "tile.assume")]
         is_written = is_address and any(_writes(user, operand) for user, operand in uses)
         views = _views(value, function) if kind == "pointer" else None
         is_mapped = argument_attribute(value, "tile.host_mapped") is not None
