@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from tilec._mlir import ir
@@ -38,6 +38,8 @@ from tilec.layout.scan import Scan
 
 #: How often a loop with run-time bounds is taken to run.
 _UNKNOWN_TRIPS = 8
+#: For each iteration of a layout with padding, to test whether it exists.
+_GUARD_OPS = 1
 #: Ops that take a special function unit, or several instructions.
 _SLOW_OPS = ("arith.divf", "arith.remf", "tile.libdevice", "tile.rounded", "tile.shuffle")
 
@@ -99,6 +101,11 @@ class Costs:
         """The loop's arithmetic and its accesses to memory."""
         summary = self._summary(loop)
         return self._once((summary, layout), lambda: summary.repeats * self._work(summary, layout))
+
+    def of_memory(self, loop: ir.OpView) -> float:
+        """The part of a loop's cost that is the same in every layout: that of its bytes in device memory."""
+        summary = self._summary(loop)
+        return summary.repeats * self._of_bytes(summary)
 
     def has_remote_updates(self, loop: ir.OpView) -> bool:
         """Whether a thread would touch an element that another holds, of a fragment that `loop` writes."""
@@ -204,17 +211,24 @@ class Costs:
     def _work(self, loop: _Loop, layout: Distributed) -> float:
         prices = self.prices
         cost = layout.register_count * (loop.plain_ops + loop.slow_ops * prices.slow_op)
-        warps = -(-loop.threads // self._warp_size)
+        if math.prod(layout.padded) > loop.iterations:
+            cost += layout.register_count * _GUARD_OPS
         for stream, access, repeats in loop.streams:
             instructions, wavefronts, sectors, bits = stream.traffic(layout, self._warp_size)
             own = instructions * prices.access + wavefronts * prices.wavefront
             if access.scope == GLOBAL:
                 own += sectors * (prices.stored_sector if access.writes else prices.loaded_sector)
-                own += loop.iterations * stream.bits / 8 / SECTOR_BYTES / warps * prices.memory_sector
             elif bits < prices.least_async_bits and access.writes and move_into(access.op):
                 own += prices.memory_latency
             cost += repeats * own
-        return cost
+        return cost + self._of_bytes(loop)
+
+    def _of_bytes(self, loop: _Loop) -> float:
+        bits = sum(
+            repeats * stream.bits for stream, access, repeats in loop.streams if access.scope == GLOBAL
+        )
+        warps = -(-loop.threads // self._warp_size)
+        return loop.iterations * bits / 8 / SECTOR_BYTES / warps * self.prices.memory_sector
 
 
 class _Loop:
@@ -228,7 +242,7 @@ class _Loop:
         self.fragments = [
             each for each in self._accesses if each.scope == FRAGMENT and not is_punned(each.base)
         ]
-        computing = [op for op in walk(loop) if _computes(op)]
+        computing = [*_computations(loop)]
         self.slow_ops = sum(self._inner(op) for op in computing if _is_slow(op))
         self.plain_ops = sum(self._inner(op) for op in computing if not _is_slow(op))
 
@@ -260,10 +274,16 @@ def _hoisted(loop: ir.OpView, fragment: ir.Value, kernel: ir.OpView) -> ir.OpVie
     return loop
 
 
-def _computes(op: ir.OpView) -> bool:
-    """Integer arithmetic is left out, since most of it folds into addresses."""
-    is_on_floats = any(isinstance(each.type, ir.FloatType) for each in op.results)
-    return op.name in _SLOW_OPS or (is_on_floats and op.name not in ("arith.constant", "tile.load", "scf.if"))
+def _computations(loop: ir.OpView) -> Iterator[ir.OpView]:
+    """The ops that work on floats or on loaded data. Most other arithmetic folds into addresses."""
+    data: set[ir.Value] = set()
+    for op in walk(loop):
+        is_on_floats = any(isinstance(each.type, ir.FloatType) for each in op.results)
+        if op.name in ("tile.load", "scf.if"):
+            data.update(op.results)
+        elif op.operands and op.results and (is_on_floats or _is_slow(op) or data.intersection(op.operands)):
+            data.update(op.results)
+            yield op
 
 
 def _is_slow(op: ir.OpView) -> bool:

@@ -91,6 +91,6 @@ def _contiguous(loop: ir.OpView, indices: Indices) -> Iterator[tuple[int, Access
         if dims := [dim for dim in reversed(used) if variables[dim] in coordinates[-1].variables]:
             inner = min(dims, key=lambda dim: abs(coordinates[-1].coefficient(variables[dim]) or 1))
             # An access that many iterations share, such as to a row's scale, matters little.
-            is_shared = math.prod(shape[dim] for dim in used) < math.prod(shape)
-            found.append(((is_shared, access.scope != GLOBAL, not access.writes), inner, access))
+            elements = math.prod(shape[dim] for dim in used)
+            found.append(((-elements, access.scope != GLOBAL, not access.writes), inner, access))
     return ((inner, access) for _, inner, access in sorted(found, key=lambda each: each[0]))

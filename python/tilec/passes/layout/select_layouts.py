@@ -32,7 +32,7 @@ from tilec.passes.target import Target
 
 #: A fragment up to this size that single threads index is kept whole in each of them.
 _SMALL_ELEMENTS = 16
-#: The costs are rough, so the usual layout stays unless another is this much cheaper.
+#: The costs are rough, so the usual layout stays unless the part that another changes is this much cheaper.
 _MARGIN = 0.93
 #: The same for a loop that would part from its fragments, which also takes registers and shared memory.
 _DETACHING_MARGIN = 0.8
@@ -132,7 +132,8 @@ class Selection:
         first = members.loops[0]
         best = first, self._seeds_of(first).usual()
         if self._priced < _BUDGET:
-            least = _MARGIN * self._try(members, *best, math.inf)
+            fixed = sum(map(self.costs.of_memory, members.priced_loops.values()))
+            least = fixed + _MARGIN * (self._try(members, *best, math.inf) - fixed)
             for candidate in self._candidates(members):
                 if self._priced < _BUDGET and (cost := self._try(members, *candidate, least)) < least:
                     best, least = candidate, cost
