@@ -86,6 +86,8 @@ class Activation:
                 self._check_survives(name, binding)
         if isinstance(value, Unevaluated):
             return reloaded(value.expression)
+        if isinstance(value, Load):
+            value.is_by_name = True
         return value.load() if isinstance(value, Reference) else value
 
     def _check_survives(self, name: str, binding: _Binding) -> None:

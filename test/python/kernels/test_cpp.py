@@ -197,6 +197,17 @@ def test_references_and_overlapping_pointers_reach_the_callers_elements(ampere):
     assert "`bump` keeps an array in local memory" in remarks(kernel)
 
 
+def test_a_reference_does_not_reach_an_element_through_a_name():
+    @T.prim_func
+    def main(A: T.Tensor((32,), "int32")):
+        with T.Kernel(1, threads=32, prelude=REFERENCES):
+            x = A[T.get_thread_binding()]
+            T.call_extern("handle", "twice", x)
+
+    with pytest.raises(tilec.CompileError, match="twice"):
+        tilec.compile(main, target="sm_80")
+
+
 POSITIONS = """
 // Adds to each element of an accumulator its row and column, by the order of the instruction's registers.
 template <int rows, int columns, int row_step>

@@ -255,6 +255,8 @@ class Load(Scalar):
     """What an element held when it was named. It also stands for the element's place, as in `T.copy`."""
 
     ingredients = Ingredient.LOAD.value
+    #: Whether it was last reached through a plain name, as a value that nothing can be assigned to.
+    is_by_name = False
 
     def __init__(self, buffer: Storage, indices: Sequence[Scalar]) -> None:
         self.buffer, self.operands, self.dtype = buffer, tuple(indices), buffer.dtype.element

@@ -115,6 +115,7 @@ class Tracer(Builder):
         place = id(buffer), *map(id, indices)
         for scope in self.scope.outward():
             if place in scope.loads:
+                scope.loads[place].is_by_name = False
                 return scope.loads[place]
         limits.OPS.check(next(self._loads), user_line)
         node = self.scope.loads[place] = Load(buffer, indices)

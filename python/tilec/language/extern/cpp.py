@@ -89,7 +89,7 @@ def _is_current_element(operand: Any) -> bool:
     """Whether `operand` names an element that still holds its value, so that C++ may bind a reference."""
     if isinstance(operand, Reference):
         return operand.dtype.lanes == 1
-    if not isinstance(operand, Load) or not isinstance(operand.buffer, Buffer):
+    if not isinstance(operand, Load) or not isinstance(operand.buffer, Buffer) or operand.is_by_name:
         return False
     return any(load is operand for scope in current().scope.outward() for load in scope.loads.values())
 
