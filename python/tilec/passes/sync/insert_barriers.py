@@ -229,10 +229,12 @@ class _Inserter:
             everything = self._accesses_of(self._kernel)
             self._protect(op, [each for each in everything if may_precede(op, each.op, self._kernel)], state)
         elif op.name == "tile.group":
-            # A barrier for all between groups that wait for each other would never open.
-            groups = side_by_side(op) if self._has_own_protocol else [op]
+            # A barrier between them would run them in turn, or never open if they wait for each other.
+            groups = side_by_side(op)
             if op == groups[0]:
                 self._protect(op, [access for group in groups for access in self._accesses_of(group)], state)
+            elif not self._has_own_protocol:
+                self._protect(op, self._accesses_of(op), state)
             state = self.visit_block(body(op), state)
         elif op.name in LOOPS or op.name == "scf.if":
             # One barrier in front is better than one in each iteration or each branch.
