@@ -9,18 +9,22 @@ from collections.abc import Sequence
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, tile
 from tilec.analysis.accesses import Access
-from tilec.analysis.indices import Indices
+from tilec.analysis.dataflow import inputs_of
+from tilec.analysis.indices import Indices, trip_count
 from tilec.analysis.uniformity import Uniformity
 from tilec.analysis.views import Box, box_swept_by, label_of, loop_shape, overwrites
 from tilec.ir import build
 from tilec.ir.buffers import SHARED, shape_of
 from tilec.ir.layouts import distributed_layout, set_distributed_layout
 from tilec.ir.scalars import i32
-from tilec.ir.walk import body, enclosing, is_defined_in
+from tilec.ir.walk import body, enclosing, has_unroll_hint, is_defined_in, parents
 from tilec.layout.distributed import Distributed
 from tilec.layout.index import Variable
 from tilec.passes.expand.builder import Builder
 from tilec.passes.rewiring import redirect, swizzle, temporary
+
+#: A longer loop is left to run in batches.
+_MOST_UNROLLED = 128
 
 
 def use_shared_copy(
@@ -40,6 +44,7 @@ def use_shared_copy(
         if not is_replaced:
             _copy(fragment, staged, box, is_back=False)
     for use in uses:
+        _keep_unrolled(use.op)
         if box is None:
             redirect(use.op, fragment, staged)
         else:
@@ -72,6 +77,20 @@ def _part_swept(
     is_small = 2 * math.prod(box.shape) <= math.prod(shape_of(fragment))
     is_fixed = all(start.fits(31) and all(map(is_known, start.variables)) for start in box.origin)
     return box if is_small and is_fixed and all(is_alike(use.op) for use in uses) else None
+
+
+def _keep_unrolled(op: ir.OpView) -> None:
+    """The serial loops that index a fragment would have been unrolled. Now that lets `op` move vectors."""
+    if (parallel := enclosing(op, "tile.parallel")) is None:
+        return
+    for loop in (parent.opview for parent in parents(op, parallel) if parent.name == "scf.for"):
+        is_short = 0 < (trip_count(loop) or 0) <= _MOST_UNROLLED
+        if (
+            is_short
+            and loop.induction_variable in inputs_of([*op.indices], loop)
+            and not has_unroll_hint(loop)
+        ):
+            loop.attributes["tile.unroll"] = ir.UnitAttr.get()
 
 
 def _index_by_iteration(op: ir.OpView, staged: ir.Value, indices: Indices) -> None:
