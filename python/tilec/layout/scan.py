@@ -9,7 +9,24 @@ import operator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tilec.layout.distributed import Distributed
+from tilec.layout.distributed import Axis, Distributed
+
+
+def blocked(layout: Distributed, dim: int) -> Distributed:
+    """Gives each thread neighbours along `dim` and each warp its neighbours' too, as a scan prefers."""
+    axes = layout.axes()
+    assert axes is not None
+    step = 1
+
+    def renumbered(axis: Axis) -> Axis:
+        nonlocal step
+        if axis.dim != dim:
+            return axis
+        step *= axis.radix
+        return axis._replace(step=step // axis.radix)
+
+    registers = [*map(renumbered, axes[1])]
+    return Distributed.from_axes(len(layout.padded), [*map(renumbered, axes[0])], registers)
 
 
 class Level(NamedTuple):

@@ -18,7 +18,7 @@ from tilec.layout.shared import CHUNK_BYTES, round_up
 from tilec.passes.expand.builder import integer_type
 from tilec.passes.expand.instructions import Addressing, Instructions
 from tilec.passes.expand.kernel import Kernel, Rules
-from tilec.targets.nvidia import mbarriers, occupancy
+from tilec.targets.nvidia import grid_workspace, mbarriers, occupancy
 from tilec.targets.nvidia.limits import WARP, WARPGROUP, Limits
 from tilec.targets.nvidia.tma.fences import TensorFences
 from tilec.targets.nvidia.tma.tensor_maps import TensorMaps
@@ -65,6 +65,7 @@ class NvidiaInstructions(Instructions):
         return self._tmem
 
     def start(self) -> None:
+        grid_workspace.bind_counter(self.kernel)
         declarations = walk(self.kernel.op, "tile.mbarriers")
         if self._tmem:
             if self._tmem.is_paired:
