@@ -166,7 +166,7 @@ class Hazards:
         indices, loop = self._indices, enclosing(op, "tile.parallel")
         location = locate_element(op, indices)
         widths = {storage_bits(view.type.element_type) for view in (op.buffer, location.base)}
-        if location.remap is not None or len(widths) > 1 or min(widths) < 8:
+        if location.remap is not None or len(widths) > 1:
             return None
         own = [indices.thread, *([] if loop is None else indices.loop_variables(loop))]
 
