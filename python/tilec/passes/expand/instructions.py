@@ -107,6 +107,9 @@ class Instructions(ABC):
         """If it can, starts to move an aligned run to shared memory; or zeros, where `guard` fails."""
         return False
 
+    def prefetch(self, array: ir.Value, position: Index, guard: Guard) -> None:  # noqa: B027
+        """Where `guard` holds, asks for an element of global memory to be cached, if the target can."""
+
     def tf32_operands(self, values: Sequence[ir.Value]) -> list[ir.Value]:
         """What to give a matrix instruction that truncates these f32 values to TF32."""
         return [*map(self.round_to_tf32, values)] if self.kernel.settings.options.tf32_rounding else [*values]

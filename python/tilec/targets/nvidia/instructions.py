@@ -18,6 +18,7 @@ from tilec.layout.shared import CHUNK_BYTES, round_up
 from tilec.passes.expand.builder import integer_type
 from tilec.passes.expand.instructions import Addressing, Instructions
 from tilec.passes.expand.kernel import Kernel, Rules
+from tilec.passes.expand.memory import address_of
 from tilec.targets.nvidia import grid_workspace, mbarriers, occupancy
 from tilec.targets.nvidia.limits import WARP, WARPGROUP, Limits
 from tilec.targets.nvidia.tma.fences import TensorFences
@@ -150,6 +151,11 @@ class NvidiaInstructions(Instructions):
             bypassL1=size_bytes == CHUNK_BYTES,
         )
         return True
+
+    def prefetch(self, array: ir.Value, position: Index, guard: Guard) -> None:
+        with self.builder.when(guard):
+            level = ir.Attribute.parse("#nvvm<prefetch_cache_level L2>")
+            nvvm.PrefetchOp(address_of(self.kernel, array, position), cacheLevel=level)
 
     @functools.cached_property
     def acquires_from_outside(self) -> bool:
