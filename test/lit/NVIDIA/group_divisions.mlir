@@ -16,12 +16,11 @@ func.func @one_divisor(%a: f32, %b: f32, %c: f32, %d: f32, %by: f32) -> (f32, f3
   return %0, %1, %2, %4 : f32, f32, f32, f32
 }
 
-// CHECK-LABEL: @own_divisors
+// CHECK-LABEL: @too_few
 // CHECK-NOT: scf.if
-func.func @own_divisors(%a: f32, %b: f32, %c: f32, %d: f32) -> (f32, f32, f32, f32) {
+func.func @too_few(%a: f32, %b: f32, %c: f32, %d: f32) -> (f32, f32, f32, f32) {
   %0 = arith.divf %a, %b : f32
   %1 = arith.divf %b, %c : f32
   %2 = arith.divf %c, %d : f32
-  %3 = arith.divf %d, %a : f32
-  return %0, %1, %2, %3 : f32, f32, f32, f32
+  return %0, %1, %2, %d : f32, f32, f32, f32
 }

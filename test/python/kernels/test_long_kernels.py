@@ -201,7 +201,8 @@ def test_a_long_amd_kernel_does_not_change_the_next_kernels_code(monkeypatch):
 def assert_stays_in_memory(run, elements, dtype):
     a = integers(1, 128 * elements, dtype=getattr(torch, dtype))
     expected = (a.float() - a.float().sum()).to(a.dtype)
-    kernel = run(row_shares(elements, dtype), a, torch.zeros(64, 32))
+    configs = {tilec.PassConfigKey.TILEC_DISABLE_ADDED_THREADS: True}
+    kernel = run(row_shares(elements, dtype), a, torch.zeros(64, 32), pass_configs=configs)
     assert torch.equal(a, expected)
     assert "stays in local memory" in kernel.explain() and "alloca" in kernel.asm["llir"]
 

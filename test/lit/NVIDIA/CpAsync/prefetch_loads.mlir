@@ -18,7 +18,7 @@
 // CHECK-NEXT: }
 // CHECK-NEXT: tile.commit
 // CHECK-NEXT: tile.pipeline %[[K:.*]] = %c0_i32 to %[[N]]
-// CHECK-NEXT: tile.await <load> pending 1(%[[RING]] :
+// CHECK-NOT: tile.await
 // CHECK: %[[END:.*]] = arith.extsi %[[N]]
 // CHECK-NEXT: %[[AHEAD:.*]] = arith.addi {{.*}} : i64
 // CHECK-NEXT: %[[EXISTS:.*]] = arith.cmpi slt, %[[AHEAD]], %[[END]]
@@ -27,6 +27,8 @@
 // CHECK: } {async}
 // CHECK-NEXT: }
 // CHECK-NEXT: tile.commit
+// Without a gemm, the wait follows the start of the next load.
+// CHECK-NEXT: tile.await <load> pending 2(%[[RING]] :
 // CHECK: %[[DONE:.*]] = arith.subi %[[K]], %c0_i32
 // CHECK: %[[STAGE:.*]] = arith.remui %[[DONE]], %c3_i32
 // CHECK: %[[SLOT:.*]] = tile.slot %[[RING]][%[[STAGE]]]

@@ -21,7 +21,7 @@ from tilec.analysis.accesses import Access, accesses, holds_ordered, is_ordered
 from tilec.analysis.disjointness import Disjointness
 from tilec.analysis.moves import move_into
 from tilec.ir import build
-from tilec.ir.buffers import GLOBAL, SHARED
+from tilec.ir.buffers import GLOBAL, SHARED, scope_of
 from tilec.ir.walk import block_of, blocks, body, is_defined_in, statements, terminator, walk
 from tilec.passes.settings import Settings
 
@@ -102,12 +102,17 @@ def _loads_of(op: ir.OpView) -> list[ir.OpView]:
         return [op] if _only_moves(op) else []
     found = []
     for side in blocks(op):
-        loops = [each for each in statements(side) if not native.is_pure(each)]
+        loops = [each for each in statements(side) if not _finds_address(each)]
         touched = [base for loop in loops for base in {a.base for a in accesses(loop) if a.scope == SHARED}]
         if not all(map(_only_moves, loops)) or len(set(touched)) < len(touched):
             return []
         found += loops
     return found
+
+
+def _finds_address(op: ir.OpView) -> bool:
+    is_index = op.name == "tile.load" and scope_of(op.buffer) == GLOBAL and not is_ordered(op)
+    return is_index or native.is_pure(op)
 
 
 def _schedule(block: ir.Block, disjointness: Callable[[], Disjointness]) -> None:

@@ -8,6 +8,9 @@ With 3 stages:
 A load is skipped if its iteration does not exist, but its group is still committed, so the counts hold for
 any number of iterations, and none is in flight at the end. Loads that a manual schedule gives different
 depths share the groups, and the wait suits the shallowest.
+
+One barrier then serves both the wait and the reuse of a stage, which suits gemms. Any other loop is bound by
+its loads. It starts the next before it waits, so one more is in flight for the price of a second barrier.
 """
 
 from __future__ import annotations
@@ -17,7 +20,7 @@ from collections.abc import Callable
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, tile
-from tilec.analysis.accesses import accesses
+from tilec.analysis.accesses import WARP_OPS, accesses
 from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
 from tilec.analysis.lookahead import Lifetime, Scope, depth_of, lifetimes, prerequisites
@@ -125,7 +128,11 @@ def _pipeline(loop: ir.OpView, loads: dict[ir.Value, list[Lifetime]]) -> None:
         for offset in range(1 - depths[-1], 0):
             start_loads(loop.start, offset)
     with ir.InsertionPoint.at_block_begin(body(loop)), loop.location:
-        build.wait_for("load", depths[0] - 2, rings)
-        start_loads(iteration, 0)
+        if walk(loop, "tile.gemm", *WARP_OPS):
+            build.wait_for("load", depths[0] - 2, rings)
+            start_loads(iteration, 0)
+        else:
+            start_loads(iteration, 0)
+            build.wait_for("load", depths[0] - 1, rings)
     for fill in fills:
         fill.erase()

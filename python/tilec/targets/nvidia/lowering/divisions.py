@@ -25,8 +25,6 @@ from tilec.passes.settings import Settings
 
 #: Longer groups would keep more registers live.
 _FEWEST, _MOST = 4, 16
-#: Numerators for each divisor. With fewer, the tests cost about what the branches did.
-_LEAST_SHARING = 2
 #: Between these powers of two, no reciprocal, quotient or remainder overflows or loses bits to underflow.
 _NUMERATOR_EXPONENT, _DIVISOR_EXPONENT = 85, 40
 
@@ -61,7 +59,7 @@ def _groups(module: ir.OpView) -> Iterator[Sequence[ir.OpView]]:
                     break
                 group.append(op)
             taken.update(group)
-            if len(group) >= max(_FEWEST, _LEAST_SHARING * len({op.rhs for op in group})):
+            if len(group) >= _FEWEST:
                 yield group
 
 

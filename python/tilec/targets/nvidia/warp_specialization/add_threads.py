@@ -1,8 +1,8 @@
 """Gives a block more threads where that pays, if the program cannot count them.
 
 It pays if the threads would spill their fragments, and then do not. It also pays if a few warps would work
-through long tiles on an SM that has nothing else to run. A kernel with gemms gets at most twice the threads,
-and only to avoid spills, since its warps would otherwise share rows.
+through long tiles on an SM that has nothing else to run. Gemms gain nothing from more than one
+warpgroup unless they spill, and each of their warps has to keep whole rows.
 """
 
 from __future__ import annotations
@@ -10,15 +10,25 @@ from __future__ import annotations
 import math
 
 from tilec._mlir import ir
-from tilec.analysis.indices import Indices
+from tilec.analysis.accesses import is_collective
+from tilec.analysis.indices import Indices, trip_count
+from tilec.analysis.moves import move_into
 from tilec.analysis.pressure import FEWEST_OTHER_REGISTERS, OTHER_REGISTERS, Pressure, fragments_only
 from tilec.analysis.views import base_of, loop_shape
 from tilec.ir import build
-from tilec.ir.buffers import LOCAL, SHARED, scope_of, shape_of
+from tilec.ir.buffers import GLOBAL, LOCAL, SHARED, scope_of, shape_of
 from tilec.ir.layouts import STATED
-from tilec.ir.walk import COUNTED_LOOPS, enclosing, is_defined_in, set_integer_attribute, thread_count, walk
+from tilec.ir.walk import (
+    COUNTED_LOOPS,
+    enclosing,
+    is_defined_in,
+    parents,
+    set_integer_attribute,
+    thread_count,
+    walk,
+)
 from tilec.passes.settings import Settings
-from tilec.targets.nvidia.limits import MAX_THREADS, WARP, limits_of
+from tilec.targets.nvidia.limits import MAX_THREADS, WARP, WARPGROUP, limits_of
 from tilec.targets.nvidia.occupancy import has_sm_to_itself
 from tilec.targets.nvidia.registers import fragment_registers, registers_per_thread
 
@@ -34,29 +44,34 @@ _FOR_ANY_THREADS = frozenset(
 )
 #: A warp's rows of a matrix instruction. Warps that shared them would have to reduce through memory.
 _ROWS_PER_WARP = 16
-#: The iterations of a parallel loop, for each thread, from which more threads are worth having.
-_LONG_SHARE = 128
+#: What a thread does of one parallel loop, at once or over all its runs, from which more threads pay.
+_LONG_SHARE, _LONG_SHARE_IN_ALL = 128, 512
 #: Four warps for each of an SM's schedulers hide the latency of arithmetic and of shared memory.
 _BUSY_THREADS = 512
+#: For each thread in that loop, so that its accesses can still be of 32 bits.
+_FEWEST_ELEMENTS = 2
 
 
 def add_threads(kernel: ir.OpView, settings: Settings) -> None:
     """Assumes that fragments have no layouts yet."""
     if not settings.options.added_threads or any(map(_counts_threads, walk(kernel))):
         return
+    is_alone = has_sm_to_itself(kernel, limits_of(settings))
+    is_plain = thread_count(kernel) % WARP == 0 and not any(map(_is_carried, walk(kernel, "tile.store")))
     if walk(kernel, "tile.gemm"):
         _double_for_gemms(kernel)
-    elif thread_count(kernel) % WARP == 0 and not any(map(_is_carried, walk(kernel, "tile.store"))):
+        if is_alone and is_plain:
+            _fill_schedulers(kernel)
+    elif is_plain:
         _add_against_spills(kernel)
-        if has_sm_to_itself(kernel, limits_of(settings)):
+        if is_alone:
             _add_for_long_loops(kernel)
 
 
 def _double_for_gemms(kernel: ir.OpView) -> None:
     gemms, threads = walk(kernel, "tile.gemm"), thread_count(kernel)
-    rows = _ROWS_PER_WARP * math.ceil(2 * threads / WARP)
     loops = {enclosing(gemm, *COUNTED_LOOPS) for gemm in gemms} - {None}
-    if loops and not any(shape_of(gemm.c)[-2] % rows for gemm in gemms):
+    if loops and _keeps_whole_rows(kernel, 2 * threads):
         pressure = Pressure(kernel)
         needed = max(pressure.peak(loop, fragments_only) for loop in loops)
         if needed > fragment_registers(threads) and needed / 2 <= fragment_registers(2 * threads):
@@ -74,16 +89,51 @@ def _add_against_spills(kernel: ir.OpView) -> None:
 
 
 def _add_for_long_loops(kernel: ir.OpView) -> None:
-    indices, threads = Indices(kernel), thread_count(kernel)
-    shapes = [
-        loop_shape(loop, indices) for loop in walk(kernel, "tile.parallel") if _is_static(loop, indices)
-    ]
-    shapes += (shape_of(copy.target) for copy in walk(kernel, "tile.copy"))
-    share = max(map(math.prod, shapes), default=0) // threads
-    if share >= _LONG_SHARE and (counts := _doublings(threads, _BUSY_THREADS)):
-        needed = Pressure(kernel).peak(registers=fragments_only) * threads / counts[-1]
-        if needed + OTHER_REGISTERS <= registers_per_thread(counts[-1], blocks=1):
-            _set_threads(kernel, counts[-1], f"would have {share} elements, and a block has an SM to itself")
+    threads, (elements, trips) = thread_count(kernel), _heaviest_loop(kernel)
+    if (share := elements * trips // threads) < _LONG_SHARE_IN_ALL and elements // threads < _LONG_SHARE:
+        return
+    needed = Pressure(kernel).peak(registers=fragments_only) * threads
+
+    def fits(count: int) -> bool:
+        return needed / count + OTHER_REGISTERS <= registers_per_thread(count, blocks=1)
+
+    counts = _doublings(threads, min(_BUSY_THREADS, elements // _FEWEST_ELEMENTS))
+    # Threads that spill anyway spill less of their tiles when there are more of them.
+    if counts := [each for each in counts if fits(each) or not fits(threads)]:
+        _set_threads(kernel, counts[-1], f"would have {share} elements, and a block has an SM to itself")
+
+
+def _fill_schedulers(kernel: ir.OpView) -> None:
+    """Gives a kernel with gemms a warp for each of the SM's schedulers, if its other work is long."""
+    threads, (elements, _) = thread_count(kernel), _heaviest_loop(kernel)
+    is_long = elements // threads >= _LONG_SHARE // 2
+    if threads < WARPGROUP and is_long and _keeps_whole_rows(kernel, WARPGROUP):
+        _set_threads(kernel, WARPGROUP, "would be in too few warps for an SM, which a block has to itself")
+
+
+def _heaviest_loop(kernel: ir.OpView) -> tuple[int, int]:
+    """The elements of the parallel loop or copy with the most work, and how often it is known to run."""
+    indices = Indices(kernel)
+    shapes = {op: loop_shape(op, indices) for op in walk(kernel, "tile.parallel") if _is_static(op, indices)}
+    shapes |= {copy: shape_of(copy.target) for copy in walk(kernel, "tile.copy") if is_collective(copy)}
+
+    def trips(op: ir.OpView) -> int:
+        return math.prod(trip_count(each) or 1 for each in parents(op) if each.name in COUNTED_LOOPS)
+
+    work = ((math.prod(shape), trips(op)) for op, shape in shapes.items() if not _is_move(op))
+    return max(work, key=math.prod, default=(0, 1))
+
+
+def _is_move(op: ir.OpView) -> bool:
+    """Whether it only copies from a tensor to shared memory, which takes its threads few instructions."""
+    if op.name == "tile.copy":
+        return (scope_of(op.source), scope_of(op.target)) == (GLOBAL, SHARED)
+    return all(map(move_into, walk(op, "tile.store")))
+
+
+def _keeps_whole_rows(kernel: ir.OpView, threads: int) -> bool:
+    rows = _ROWS_PER_WARP * math.ceil(threads / WARP)
+    return not any(shape_of(gemm.c)[-2] % rows for gemm in walk(kernel, "tile.gemm"))
 
 
 def _is_static(loop: ir.OpView, indices: Indices) -> bool:
