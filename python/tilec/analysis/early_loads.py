@@ -43,7 +43,7 @@ def early_loads(loop: ir.OpView, indices: Indices) -> EarlyLoads | None:
         return None
     if any(access.op.name not in (*ELEMENT_OPS, *_EXCHANGES) for access in inside):
         return None
-    ordered = [op for op in ops if is_ordered(op)]
+    ordered = [op for op in ops if is_ordered(op) or op.name in _EXCHANGES]
     if any(op.name not in _EXCHANGES or "id" in op.attributes for op in ordered):
         return None
     if any(op.regions and op.name != "scf.if" and _repeats(op) is None for op in ops):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from tilec._mlir import ir
-from tilec.analysis.accesses import Access, accesses, holds_ordered
+from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses, holds_ordered
 from tilec.analysis.indices import Indices
 from tilec.analysis.views import Location, locate_element
 from tilec.ir.buffers import GLOBAL, SHARED, scope_of, storage_bits
@@ -44,7 +44,8 @@ def bundles_in(block: ir.Block, indices: Indices) -> list[Bundle]:
     for op in ops:
         if op.name.startswith("arith."):
             continue
-        if holds_ordered(op):
+        # A tile operation may have a barrier inside, on which the accesses after it rely.
+        if holds_ordered(op) or any(access.op.name not in ELEMENT_OPS for access in accesses(op)):
             growing = []
         elif not _is_plain_access(op):
             growing = [each for each in growing if not any(map(each.access.conflicts_with, accesses(op)))]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -34,7 +35,7 @@ class Traffic(NamedTuple):
     instructions: float
     #: Passes over the banks of shared memory, or lines of global memory, counted in each instruction.
     wavefronts: float
-    #: Of global memory, counted in each instruction.
+    #: Of global memory, that come from the L2 cache or go to it.
     sectors: float
     #: Of one lane's narrowest access.
     bits: int
@@ -55,10 +56,15 @@ class Stream:
         start = self.offset.varying.substitute(dict.fromkeys(self._own, 0)).varying
         #: The longest vector that the alignment of the rest of the address allows.
         self.longest = max(np.gcd(8 * start_bytes // self.bits, start.multiple % 2**32), 1)
+        self._widest = 0 if op.name == "tile.atomic" else 8 * start_bytes // self.bits
+        self._is_store = op.name != "tile.load"
 
     def traffic(self, layout: Distributed, warp_size: int) -> Traffic:
         count = min(layout.register_count, _SAMPLED)
-        thread, register = np.indices((min(warp_size, layout.thread_count), count))
+        # One lane of each other warp shows whether its rows are aligned as the first warp's are.
+        lanes = min(warp_size, layout.thread_count)
+        numbers = [*range(lanes), *range(lanes, layout.thread_count, warp_size)]
+        thread, register = np.meshgrid(numbers, range(count), indexing="ij")
         iterations = dict(zip(self._own, layout.coordinates(thread, register), strict=True))
         is_run = np.logical_and.reduce([value <= each.high for each, value in iterations.items()])
         iterations[self._indices.thread] = thread
@@ -66,15 +72,32 @@ class Stream:
             np.hstack([np.broadcast_to(offsets, thread.shape) + each for each in self.distances])
             for offsets in self._offsets(iterations)
         )
-        is_run = np.tile(is_run, len(self.distances))
-        runs = [(first, length) for first, length in self._runs(provable) if is_run[:, first].any()]
+        is_run, real = np.tile(is_run[:lanes], len(self.distances)), real[:lanes]
+        runs, stretches = (
+            [run for run in self._runs(provable, is_aligned) if is_run[:, run[0]].any()]
+            for is_aligned in (True, False)
+        )
         if not runs:
             return Traffic(0, 0, 0, 8 * CHUNK_BYTES)
         samples = [self._pass(real[is_run[:, first], first], length) for first, length in (runs[0], runs[-1])]
-        instructions = len(runs) * layout.register_count / count
+        wavefronts, sectors = np.mean(samples, axis=0) * layout.register_count / count
+        instructions = self._instructions(len(runs), stretches)
+        # The L1 cache serves a thread's later loads from a sector, but every store goes on to L2.
+        passes = instructions if self._is_store else len(stretches)
+        bits = self.bits * min(length for _, length in runs)
         return Traffic(
-            instructions, *(instructions * np.mean(samples, axis=0)), self.bits * min(n for _, n in runs)
+            instructions * layout.register_count / count, instructions * wavefronts, passes * sectors, bits
         )
+
+    def _instructions(self, runs: int, stretches: list[tuple[int, int]]) -> float:
+        """How many move the aligned `runs`, if they are only parts of `stretches`, and so are realigned."""
+        parts, length = runs / len(stretches), stretches[0][1]
+        if self.is_shared or parts <= 1 or self._widest < length or self.bits < 8:
+            return runs
+        if self._is_store:
+            return min(runs, len(stretches) * (math.log2(parts) + 1 / parts))
+        is_chunked = self.bits <= 16 and length >= 8 and length * self.bits < 32 * parts
+        return len(stretches) * (length * self.bits / 64 + 2) if is_chunked else runs
 
     def _offsets(self, known: dict[Variable, Any]) -> tuple[Any, Any]:
         """The offsets as they might be, and with whatever the index analysis cannot see through scrambled."""
@@ -94,15 +117,18 @@ class Stream:
         with np.errstate(over="ignore"):
             return evaluate([self.offset], leaves, self._indices)[0], self.offset.evaluate(scrambled)
 
-    def _runs(self, offsets: np.ndarray) -> list[tuple[int, int]]:
-        """The column at which each vector starts, and its length, as expansion will find them."""
+    def _runs(self, offsets: np.ndarray, is_aligned: bool) -> list[tuple[int, int]]:
+        """The column at which each vector starts, and its length, as expansion will find them.
+
+        Unless they have to be aligned, these are the stretches that would be vectors in an aligned tensor.
+        """
         shapes = np.arange(1, len(offsets) + 1) ** 2 @ (offsets - offsets[0])
-        alignments = np.bitwise_or.reduce(offsets).tolist()
+        alignments = (np.bitwise_or.reduce(offsets) * is_aligned).tolist()
         columns = {key: n for n, key in enumerate(zip(shapes.tolist(), offsets[0].tolist(), strict=True))}
         runs = []
         for shape, start in sorted(columns):
             if (first := columns.get((shape, start))) is not None:
-                length = self.longest
+                length = self.longest if is_aligned or self.is_shared else 8 * CHUNK_BYTES // self.bits
                 while alignments[first] % length or any(
                     (shape, start + n) not in columns for n in range(length)
                 ):

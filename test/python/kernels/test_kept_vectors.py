@@ -201,6 +201,21 @@ def test_odd_rows_are_loaded_in_aligned_chunks(hopper, dtype):
     assert widths(kernel, r"ld\.global").count(8) == 2 * x.element_size() + 1
 
 
+@pytest.mark.parametrize("dtype", ["int8", BF16, F32])
+def test_odd_rows_are_stored_in_aligned_pieces(hopper, dtype):
+    @T.prim_func
+    def program(X: T.Tensor((16, 32), dtype), Y: T.Tensor((11, 29), dtype)):
+        with T.Kernel(1, threads=64):
+            t = T.get_thread_binding()
+            for j in T.vectorized(8):
+                Y[t // 4, t % 4 * 8 + j] = X[t // 4, t % 4 * 8 + j]
+
+    x, y = (integers(*shape, dtype=T.dtype(dtype).as_torch(), limit=99) for shape in [(16, 32), (11, 29)])
+    kernel = hopper(program, x, y)
+    assert_equal(y, x[:11, :29])
+    assert max(widths(kernel, r"st\.global")) == min(8 * x.element_size(), 16)
+
+
 @pytest.mark.parametrize("is_dynamic", [False, True])
 def test_loads_start_before_the_stores_of_earlier_iterations(hopper, is_dynamic):
     @T.prim_func

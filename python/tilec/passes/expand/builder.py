@@ -269,6 +269,15 @@ class Builder:
             yield
             scf.YieldOp([])
 
+    def either(self, condition: Guard, if_true: Callable[[], None], if_false: Callable[[], None]) -> None:
+        """A `choose` with no results."""
+
+        def side(emit: Callable[[], None]) -> list[ir.Value]:
+            emit()
+            return []
+
+        self.choose(condition, [], functools.partial(side, if_true), functools.partial(side, if_false))
+
     def choose(
         self,
         condition: Guard | ir.Value,

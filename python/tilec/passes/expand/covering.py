@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tilec._mlir import ir
@@ -57,6 +58,39 @@ class Ragged(NamedTuple):
         return self.whole, self.apart
 
 
+class Stretch(NamedTuple):
+    """Adjacent elements from any offset. Those who want the same one, in `places[i]`, agree on its guard."""
+
+    places: list[list[Element]]
+
+    @property
+    def first(self) -> Element:
+        return self.places[0][0]
+
+    @property
+    def elements(self) -> list[Element]:
+        return [each for wanting in self.places for each in wanting]
+
+    @property
+    def guards(self) -> list[Guard]:
+        return [wanting[0].when for wanting in self.places]
+
+    @property
+    def all_guards(self) -> Guard:
+        return _all_of(self.guards)
+
+    def whole(self, count: int) -> Stretch:
+        """As much of it as divides into pieces of `count` elements."""
+        return Stretch(self.places[: len(self.places) // count * count])
+
+
+class Remainder(NamedTuple):
+    """What the varying part of some offsets is known to leave when it is divided by `divisor`."""
+
+    value: int
+    divisor: int
+
+
 def elements_of(
     memory: Memory, frames: Sequence[Frame], condition: Guard, masks: Sequence[Guard] | None = None
 ) -> list[Element]:
@@ -72,7 +106,11 @@ def elements_of(
 
 
 def cover(
-    memory: Memory, elements: Sequence[Element], longest: int = 8 * CHUNK_BYTES, has_gaps: bool = False
+    memory: Memory,
+    elements: Sequence[Element],
+    longest: int = 8 * CHUNK_BYTES,
+    has_gaps: bool = False,
+    remainder: Remainder | None = None,
 ) -> dict[Guard, list[Run]]:
     """Runs whose length is a power of two, grouped by when they apply.
 
@@ -83,17 +121,18 @@ def cover(
     keys = ((each.when, each.array, each.offset.varying) for each in elements)
     for (when, array, varying), positions in group_by(keys).items():
         wanted: dict[int, list[int]] = {}
+        shift, multiple = remainder or (0, varying.multiple)
         for each in (elements[position] for position in positions):
-            wanted.setdefault(each.offset.constant, []).append(each.number)
+            wanted.setdefault(shift + each.offset.constant, []).append(each.number)
         for first in sorted(wanted):
             if first in wanted:
-                length = math.gcd(widest, varying.multiple)
+                length = math.gcd(widest, multiple)
                 while not _is_run(places := _aligned(first, length), wanted):
                     if has_gaps and _is_dense(places, wanted) and memory.may_read_around(array, length):
                         break
                     length //= 2
                 members = [wanted.pop(place, []) for place in places]
-                runs.setdefault(when, []).append(Run(array, varying + places.start, members))
+                runs.setdefault(when, []).append(Run(array, varying + (places.start - shift), members))
     return runs
 
 
@@ -115,6 +154,18 @@ def cover_regardless(memory: Memory, elements: Iterable[Element]) -> list[Run]:
     """The runs that there would be if every guard that can pass did."""
     possible = [each._replace(when=ALWAYS) for each in elements if each.when != NEVER]
     return cover(memory, possible).get(ALWAYS, [])
+
+
+def find_stretches(elements: Iterable[Element], alignment: int) -> Iterator[Stretch]:
+    """The longest that there are among the elements whose place in `alignment` of them is not known."""
+    wanted = [each for each in elements if each.when != NEVER and each.offset.varying.multiple % alignment]
+    for positions in group_by((each.array, each.offset.varying) for each in wanted).values():
+        places: dict[int, list[Element]] = {}
+        for each in (wanted[position] for position in positions):
+            places.setdefault(each.offset.constant, []).append(each)
+        offsets = sorted(at for at, wanting in places.items() if len({each.when for each in wanting}) == 1)
+        for _, pairs in itertools.groupby(enumerate(offsets), lambda pair: pair[1] - pair[0]):
+            yield Stretch([places[at] for _, at in pairs])
 
 
 def find_ragged(memory: Memory, elements: Sequence[Element]) -> tuple[list[Element], list[Ragged]]:

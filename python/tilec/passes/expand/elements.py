@@ -263,7 +263,7 @@ def _move(kernel: Kernel, move: Move, target: Memory, frames: list[Frame]) -> No
         if rest := _start_moves(source, target, frames, elements):
             values = vectors.load_loose(source, rest, kernel.builder.constant(0, target.type))
             places = elements_of(target, [frames[each.number] for each in rest], ALWAYS)
-            vectors.store_each(target, places, [values[each.number] for each in rest])
+            vectors.store_each(target, [values[each.number] for each in rest], places)
 
     vectors.in_versions(source, *find_ragged(source, elements_of(source, frames, condition)), move_each)
 

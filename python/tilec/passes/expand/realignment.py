@@ -1,8 +1,10 @@
-"""Loads narrow elements that are adjacent but not known to be aligned, as in a row of odd length.
+"""Accesses elements that are adjacent but not known to be aligned, as in a row of odd length.
 
-A thread loads the aligned chunks that hold its elements, and shifts them into place. With chunks of four:
+    memory   | . . . a | b c d e | f g h . |
 
-    memory   | . . . a | b c d e | f g h . |        three loads in place of eight
+A thread loads the three aligned chunks that hold its elements, and shifts them into place. It may not store
+those, so it branches on where its elements start, and stores the largest pieces that are aligned there:
+`a`, `b c d e`, `f g` and `h`. A warp mostly takes one branch.
 """
 
 from __future__ import annotations
@@ -10,13 +12,13 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 from tilec._mlir import ir
-from tilec.layout.index import NEVER, Guard, guard
+from tilec.layout.index import ALWAYS, Guard, guard
+from tilec.layout.shared import CHUNK_BYTES
 from tilec.passes.expand.builder import Builder, integer_type
-from tilec.passes.expand.covering import Element, has_masked_accesses
+from tilec.passes.expand.covering import Element, Remainder, Stretch, find_stretches, has_masked_accesses
 from tilec.passes.expand.kernel import group_by
 from tilec.passes.expand.memory import GlobalMemory, Memory
 
@@ -25,61 +27,54 @@ _CHUNK_BYTES = 8
 _WORD_BYTES = 4
 #: Fewer elements than this are as quickly loaded one by one.
 _SHORTEST = 8
+#: A store has a version for each place in a vector at which it may start, but no more than this.
+_MOST_STARTS = 8
+#: About how many stores those versions have to save.
+_LEAST_SAVED = 3
 
 #: Loads elements in the ordinary way, and gives their values by their numbers.
 Load = Callable[[Sequence[Element]], dict[int, ir.Value]]
+#: Stores elements, given what is known of their offsets.
+Store = Callable[[Sequence[Element], Remainder | None], None]
 
 
-class _Stretch(NamedTuple):
-    """For each of some adjacent elements, those who want it. They agree on its guard."""
-
-    places: list[list[Element]]
-
-    @property
-    def first(self) -> Element:
-        return self.places[0][0]
-
-    @property
-    def guards(self) -> list[Guard]:
-        return [wanting[0].when for wanting in self.places]
-
-
-def load_realigned(memory: Memory, elements: Sequence[Element], load: Load) -> dict[int, ir.Value]:
+def load_realigned(
+    memory: Memory, elements: Sequence[Element], otherwise: ir.Value, load: Load
+) -> dict[int, ir.Value]:
     """The values of those elements for which this pays. It reads others too, so nothing may write them."""
     if not isinstance(memory, GlobalMemory) or memory.type.width not in (8, 16):
         return {}
     if memory.alignment_bytes < _CHUNK_BYTES or math.isinf(memory.largest_span):
         return {}
     builder, size = memory.kernel.builder, memory.type.width // 8
-    stretches, per_chunk = [*_stretches(elements, size)], _CHUNK_BYTES // size
+    per_chunk = _CHUNK_BYTES // size
+    found = (each.whole(per_chunk) for each in find_stretches(elements, _WORD_BYTES // size))
+    stretches = [each for each in found if len(each.places) >= _SHORTEST]
     if not stretches or not memory.kernel.speculation.is_read_only(memory.location.base):
         return {}
     if has_masked_accesses(memory, stretches[0].first):
         return {}
 
-    def is_whole(stretch: _Stretch) -> Guard:
-        end = stretch.first.offset + len(stretch.places) + per_chunk - 1
-        return guard([*itertools.chain(*stretch.guards), memory.spans[stretch.first.array] - end])
+    def is_inside(stretch: Stretch) -> Guard:
+        start, span = stretch.first.offset, memory.spans[stretch.first.array]
+        return guard([start, span - start - len(stretch.places) - per_chunk])
 
-    def by_chunks(stretch: _Stretch) -> list[ir.Value]:
-        start, count = stretch.first.offset, len(stretch.places)
-        # If the stretch is aligned after all, the chunk after it might not be mapped.
-        first, last = (offset // per_chunk * per_chunk for offset in (start, start + count - 1))
-        offsets = [*(first + each for each in range(count)), *(last + each for each in range(per_chunk))]
-        when = is_whole(stretch)
+    def by_chunks(stretch: Stretch) -> list[ir.Value]:
+        start, when = stretch.first.offset, builder.any_of(stretch.guards)
+        offsets = [start // per_chunk * per_chunk + each for each in range(len(stretch.places) + per_chunk)]
         loaded = load([Element(number, stretch.first.array, at, when) for number, at in enumerate(offsets)])
         words = _words(builder, [loaded[number] for number in range(len(offsets))])
         return [*words, builder.i32(start % per_chunk * size)]
 
-    def one_by_one(stretch: _Stretch) -> list[ir.Value]:
+    def one_by_one(stretch: Stretch) -> list[ir.Value]:
         loaded = load([wanting[0] for wanting in stretch.places])
         words = _words(builder, [loaded[wanting[0].number] for wanting in stretch.places])
         return [*words, *[builder.i32(0)] * (_CHUNK_BYTES // _WORD_BYTES + 1)]
 
-    def for_all(emit: Callable[[_Stretch], list[ir.Value]]) -> list[ir.Value]:
+    def for_all(emit: Callable[[Stretch], list[ir.Value]]) -> list[ir.Value]:
         return [value for stretch in stretches for value in emit(stretch)]
 
-    cuts = (guard(builder.any_of(each.guards) + builder.negate(is_whole(each))) for each in stretches)
+    cuts = (guard(builder.any_of(each.guards) + builder.negate(is_inside(each))) for each in stretches)
     counts = [(len(each.places) * size + _CHUNK_BYTES) // _WORD_BYTES + 1 for each in stretches]
     sides = (functools.partial(for_all, emit) for emit in (by_chunks, one_by_one))
     results = iter(
@@ -92,25 +87,53 @@ def load_realigned(memory: Memory, elements: Sequence[Element], load: Load) -> d
         shifted = [
             x for word in _shifted(builder, words, shift) for x in builder.unpack(builder.bitcast(word, type))
         ]
+        is_ragged = len(set(stretch.guards)) > 1
         for wanting, value in zip(stretch.places, shifted, strict=True):
+            if is_ragged and wanting[0].when:
+                value = builder.select(builder.test(wanting[0].when), value, otherwise)
             values.update(dict.fromkeys((each.number for each in wanting), value))
     return values
 
 
-def _stretches(elements: Sequence[Element], size: int) -> Iterator[_Stretch]:
-    """Those of whole chunks that may start anywhere within a word. `size` is an element's, in bytes."""
-    wanted = [
-        each for each in elements if each.when != NEVER and each.offset.varying.multiple * size % _WORD_BYTES
-    ]
-    for positions in group_by((each.array, each.offset.varying) for each in wanted).values():
-        places: dict[int, list[Element]] = {}
-        for each in (wanted[position] for position in positions):
-            places.setdefault(each.offset.constant, []).append(each)
-        offsets = sorted(at for at, wanting in places.items() if len({each.when for each in wanting}) == 1)
-        for _, pairs in itertools.groupby(enumerate(offsets), lambda pair: pair[1] - pair[0]):
-            adjacent = [places[at] for _, at in pairs]
-            if (count := len(adjacent) - len(adjacent) % (_CHUNK_BYTES // size)) >= _SHORTEST:
-                yield _Stretch(adjacent[:count])
+def store_realigned(memory: Memory, elements: Sequence[Element], store: Store) -> list[Element]:
+    """Stores those elements for which this pays, and returns the others.
+
+    The cache takes as long over a sector that an instruction writes in part as over a whole one.
+    """
+    if not isinstance(memory, GlobalMemory) or memory.type.width < 8:
+        return [*elements]
+    builder, left = memory.kernel.builder, {each.number: each for each in elements}
+    longest = min(min(CHUNK_BYTES, memory.alignment_bytes) * 8 // memory.type.width, _MOST_STARTS)
+    stretches = [each for each in find_stretches(elements, longest) if len(each.places) > 1]
+    for varying, members in group_by(each.first.offset.varying for each in stretches).items():
+        group = [stretches[member] for member in members]
+        length = min(1 << max(len(each.places) for each in group).bit_length() - 1, longest)
+        starts = range(0, length, math.gcd(length, varying.multiple))
+        saved = sum(len(each.places) for each in group) * (1 - 1 / len(starts)) / starts.step
+        if saved < _LEAST_SAVED or has_masked_accesses(memory, group[0].first):
+            continue
+        for is_ragged, positions in group_by(len(set(each.guards)) > 1 for each in group).items():
+            some = [group[position] for position in positions]
+            apart = [left.pop(each.number) for stretch in some for each in stretch.elements]
+            whole = [each._replace(when=stretch.all_guards) for stretch in some for each in stretch.elements]
+            cuts = (guard(builder.any_of(each.guards) + builder.negate(each.all_guards)) for each in some)
+            is_even = builder.negate(builder.any_of(cuts)) if is_ragged else ALWAYS
+            fast = functools.partial(_store_by_start, builder, whole, starts, length, store)
+            builder.either(is_even, fast, functools.partial(store, apart, None))
+    return [*left.values()]
+
+
+def _store_by_start(
+    builder: Builder, elements: Sequence[Element], starts: range, length: int, store: Store
+) -> None:
+    """The varying part of the offsets, which they share, leaves one of `starts` when divided by `length`."""
+    if len(starts) == 1:
+        return store(elements, Remainder(starts[0], length))
+    low, high = starts[: len(starts) // 2], starts[len(starts) // 2 :]
+    sides = (
+        functools.partial(_store_by_start, builder, elements, each, length, store) for each in (high, low)
+    )
+    builder.either(guard([elements[0].offset.varying % length - high[0]]), *sides)
 
 
 def _words(builder: Builder, values: Sequence[ir.Value]) -> list[ir.Value]:

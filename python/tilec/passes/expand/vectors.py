@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import llvm, memref, vector
@@ -17,6 +17,7 @@ from tilec.passes.expand.builder import Builder, integer_type
 from tilec.passes.expand.covering import (
     Element,
     Ragged,
+    Remainder,
     Run,
     cover,
     cover_regardless,
@@ -27,7 +28,7 @@ from tilec.passes.expand.covering import (
 from tilec.passes.expand.instructions import MaskedAccess
 from tilec.passes.expand.kernel import Frame
 from tilec.passes.expand.memory import GlobalMemory, Memory, SharedMemory, address_of
-from tilec.passes.expand.realignment import load_realigned
+from tilec.passes.expand.realignment import load_realigned, store_realigned
 
 
 def load(
@@ -73,7 +74,9 @@ def _masks_of_loads(memory: Memory, frames: Sequence[Frame], may_speculate: bool
 
 def load_loose(memory: Memory, elements: Sequence[Element], otherwise: ir.Value) -> dict[int, ir.Value]:
     """The values, by their numbers, of elements that are in no ragged run."""
-    values = load_realigned(memory, elements, functools.partial(_load_each, memory, otherwise=otherwise))
+    values = load_realigned(
+        memory, elements, otherwise, functools.partial(_load_each, memory, otherwise=otherwise)
+    )
     others, interior = find_interior(memory, [each for each in elements if each.number not in values])
     return values | _load_each(memory, others, otherwise) | _load_ragged(memory, interior, otherwise)
 
@@ -139,9 +142,11 @@ def store(memory: Memory, frames: Sequence[Frame], values: Sequence[ir.Value], c
         if plan := kernel.instructions.store_matrices(memory.array(frames[0]), addressing, points):
             with _ordered_within_warp(memory):
                 return plan(values)
-    others, groups = find_ragged(memory, elements_of(memory, frames, condition, masks))
+    access = functools.partial(store_each, memory, values)
+    loose = store_realigned(memory, elements_of(memory, frames, condition, masks), access)
+    others, groups = find_ragged(memory, loose)
     others, interior = find_interior(memory, others)
-    in_versions(memory, others, groups + interior, lambda some: store_each(memory, some, values))
+    in_versions(memory, others, groups + interior, access)
 
 
 def in_versions(
@@ -151,23 +156,21 @@ def in_versions(
     access: Callable[[Sequence[Element]], None],
 ) -> None:
     """Emits `access` for the `others`, and for whichever version of each group a thread needs."""
-
-    def side(elements: Sequence[Element]) -> list[ir.Value]:
-        access(elements)
-        return []
-
     access(others)
     for ragged in groups:
-        sides = (functools.partial(side, each) for each in ragged.versions)
-        memory.kernel.builder.choose(ragged.is_even, [], *sides)
+        sides = (functools.partial(access, each) for each in ragged.versions)
+        memory.kernel.builder.either(ragged.is_even, *sides)
 
 
 def store_each(
-    memory: Memory, elements: Sequence[Element], values: Sequence[ir.Value] | Mapping[int, ir.Value]
+    memory: Memory,
+    values: Sequence[ir.Value],
+    elements: Sequence[Element],
+    remainder: Remainder | None = None,
 ) -> None:
     """`values` has an entry at the number of each element."""
     builder = memory.kernel.builder
-    slow_accesses.note(memory, "stored", covered := cover(memory, elements))
+    slow_accesses.note(memory, "stored", covered := cover(memory, elements, remainder=remainder))
     for when, runs in covered.items():
         if when == NEVER:
             continue
