@@ -32,6 +32,8 @@ class EarlyLoads:
     #: About how many registers the loads fill.
     registers: float
     has_exchanges: bool
+    #: Whether one's address or condition is computed from another's value, as in a gather.
+    are_chained: bool
     #: About how many ops the whole iteration expands to.
     length: int
 
@@ -52,18 +54,23 @@ def early_loads(loop: ir.OpView, indices: Indices) -> EarlyLoads | None:
     steady = _steady_loads(loop, inside, bool(ordered), indices)
     known = _computable(loop, ops, steady)
     loads = [op for op in ops if op in known and op.name == "tile.load" and scope_of(op.buffer) == GLOBAL]
-    values, registers = set[ir.Value](), 0.0
+    values, registers, are_chained = set[ir.Value](), 0.0, False
     for load in loads:
         around = [op.opview for op in parents(load, loop)]
         inputs = inputs_of([load.result, *(value for op in around for value in op.operands)], loop)
         if body(loop).arguments[0] in inputs:
+            are_chained |= any(other.result in inputs for other in loads if other != load)
             values |= inputs
             varied = (op for op in around if not inputs.isdisjoint(body(op).arguments))
             registers += _registers(load, math.prod(_repeats(op) or 1 for op in varied), loop, indices)
     length = sum(math.prod(_repeats(outer.opview) or 1 for outer in parents(op, loop)) for op in ops)
     makers = [op for value in values if is_defined_in(value, loop) and (op := producer(value))]
     needed = frozenset([*makers, *(outer.opview for op in makers for outer in parents(op, loop))])
-    return EarlyLoads(needed, frozenset(values), registers, bool(ordered), length) if values else None
+    return (
+        EarlyLoads(needed, frozenset(values), registers, bool(ordered), are_chained, length)
+        if values
+        else None
+    )
 
 
 def _registers(load: ir.OpView, count: int, loop: ir.OpView, indices: Indices) -> float:

@@ -23,7 +23,7 @@ from tilec.layout.index import ALWAYS, NEVER, Guard, Index, guard
 from tilec.passes.expand import masks
 from tilec.passes.expand.iterations import Iterations
 from tilec.passes.expand.kernel import Frame, Kernel, group_by, lowered_type, rule
-from tilec.passes.expand.preloading import batch_size, preloaded
+from tilec.passes.expand.preloading import batch_size, prefetch, preloaded, should_prefetch
 from tilec.passes.expand.recurrences import Recurrence
 
 #: The most iterations that are expanded together. More would only lengthen the lives of registers.
@@ -73,9 +73,9 @@ def _together(
 ) -> list[tuple[Guard, list[Frame]]]:
     """The groups of a parallel loop's frames that run under one branch, each with its condition."""
     groups = group_by(exists for exists, _ in found)
-    has_loads = any(access.scope == GLOBAL and not access.writes for access in iterations.accesses)
-    if len(groups) > 1 and has_loads and "async" not in loop.attributes and masks.is_maskable(loop):
-        # Iterations that only some threads have then load with the others, and not after them.
+    has_tensors = any(access.scope == GLOBAL for access in iterations.accesses)
+    if len(groups) > 1 and has_tensors and "async" not in loop.attributes and masks.is_maskable(loop):
+        # Iterations that only some threads have then load with the others, and in the same vectors.
         return [(kernel.builder.any_of(groups), [frame.child({}, exists) for exists, frame in found])]
     if loop.in_order:
         stretches = itertools.groupby(found, operator.itemgetter(0))
@@ -145,7 +145,8 @@ def _counted_loop(kernel: Kernel, loop: ir.OpView, frames: list[Frame]) -> None:
             batch_size(kernel, early, len(group), None if offsets is None else len(offsets)) if early else 1
         )
         with kernel.converged(kernel.is_converged and not kernel.uniformity.branches(loop)):
-            if early and size > 1 and (distance // (size * step.constant)).fits(31):
+            gains = early and (size > 1 or should_prefetch(kernel, early))
+            if early and gains and ((distance - 1) // (size * step.constant) + 1).fits(32):
                 _roll_in_batches(kernel, loop, group, start, stop, step.constant, early, size)
             else:
                 _roll(kernel, loop, group, start, stop, step)
@@ -186,7 +187,13 @@ def _roll_in_batches(
         whole = (stop - start).is_multiple_of(size * step)
         guards = [ALWAYS if whole or each == first else guard([stop - each - 1]) for each in values]
         ahead = [[frame.child({argument: each}) for frame in frames] for each in values]
-        with preloaded(kernel, loop, early, ahead, guards):
+        with preloaded(kernel, loop, early, ahead, guards) if size > 1 else contextlib.nullcontext():
+            if should_prefetch(kernel, early):
+                later = [each + size * step for each in values]
+                following = [
+                    frame.child({argument: at}, guard([stop - at - 1])) for at in later for frame in frames
+                ]
+                prefetch(kernel, loop, early, following)
             for when, members in group_by(guards).items():
                 with builder.when(when):
                     recurrence.run([ahead[member] for member in members])
