@@ -8,7 +8,7 @@ from tools.fuzz.generator import copies, numbers, parallel
 from tools.fuzz.generator.buffers import Shape, Tile
 from tools.fuzz.generator.expressions import Place
 from tools.fuzz.generator.numbers import Index, Value
-from tools.fuzz.generator.tensors import input_tile, output_tile
+from tools.fuzz.generator.tensors import block_tile, input_tile, output_tile, whole_input
 from tools.fuzz.generator.writer import Writer
 
 
@@ -46,6 +46,21 @@ def wide_rows(w: Writer) -> None:
         place = Place(w, indices, [target.buffer], [(tile, at) for tile in (target, source) for at in places])
         for own in w.random.choices(places, k=w.pick(0, 0, 1)) + w.random.sample(places, group):
             _assign_under_branches(place, target, own, 2 if group == 1 else w.pick(0, 0, 1))
+
+
+def odd_rows(w: Writer) -> None:
+    """Each iteration has a run of a row that starts anywhere, and may pass the row's end."""
+    rows, width, run = w.pick(3, 9, 17), w.pick(29, 61, 66, 100, 131), w.pick(2, 4, 8, 8, 16)
+    source, target = whole_input(w, (rows, width), w.dtype()), block_tile(w, (rows, width), w.dtype())
+    count = -(-width // run)
+    with (
+        parallel.each_element(w, (rows + w.pick(0, 1), count), "plain") as (row, _),
+        w.under(f"for q in T.vectorized({run}):"),
+    ):
+        column = Index(f"(j * {run} + q)", count * run)
+        shifted = ["i", f"({column.text} + {w.size(w.pick(0, 0, 1, 3), dynamic=0.3)})"]
+        place = Place(w, [row, column], [target.buffer], [(source, shifted)], [w.read(source).value(shifted)])
+        _assign_under_branches(place, target, ["i", column.text], w.pick(0, 0, 1))
 
 
 def running_totals(w: Writer) -> None:
