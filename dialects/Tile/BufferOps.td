@@ -37,11 +37,15 @@ def Tile_ScratchOp : Tile_Op<"scratch"> {
   let description = [{
     The bytes are not initialised, and all the program's kernels see them.
 
+    With `grid_barrier` they are the counter of `T.sync_grid`. One kernel only
+    clears it, and a cooperative one adds 2^31 to it at each barrier. A target
+    whose driver provides such a counter may use that, and drop the first kernel.
+
     ```mlir
     %workspace = tile.scratch %bytes
     ```
   }];
-  let arguments = (ins I64:$bytes);
+  let arguments = (ins I64:$bytes, UnitAttr:$grid_barrier);
   let results = (outs Res<Tile_PointerType, "", [MemAlloc]>:$result);
   let assemblyFormat = "$bytes attr-dict";
 }

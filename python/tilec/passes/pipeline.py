@@ -34,6 +34,7 @@ from tilec.passes.normalize.promote_accumulators import promote_accumulators
 from tilec.passes.normalize.rasterize import rasterize
 from tilec.passes.normalize.resolve_group_barriers import resolve_group_barriers
 from tilec.passes.normalize.separate_roles import separate_roles
+from tilec.passes.normalize.share_uniform_loops import share_uniform_loops
 from tilec.passes.schedule.apply_layouts import apply_layouts, pin_layouts
 from tilec.passes.schedule.decode_scales import decode_scales
 from tilec.passes.schedule.decompress_gemms import decompress_gemms
@@ -98,6 +99,9 @@ def _pipeline(own: TargetPasses) -> Sequence[Pass]:
         ),
         kernel_pass("rasterize", rasterize, "reorder the grid into bands, for reuse in the L2 cache"),
         kernel_pass("decompose", decompose, "reduce scans, reductions and copies to their simplest forms"),
+        kernel_pass(
+            "share-uniform-loops", share_uniform_loops, "share out stores that all threads would make"
+        ),
         kernel_pass("normalize-loops", normalize_loops, "make parallel loops static and independent"),
         kernel_pass("merge-stores", merge_stores, "make one store of those in both arms of a branch"),
         postconditions.NORMALIZED,

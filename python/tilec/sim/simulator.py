@@ -38,6 +38,8 @@ RESIDENT_BLOCKS = 3
 # Blocks run one after another, unless one waits for another. Then at most this many are started.
 _MAX_WAITING_BLOCKS = 256
 
+# Its size, and the counter of the grid's barrier.
+_WORKSPACE_WORDS = 2
 # A replay that is this much longer than its launch has a loop whose bound is uninitialised.
 _REPLAY_FACTOR, _REPLAY_SPARE_STEPS = 4, 20_000
 
@@ -98,7 +100,9 @@ class Simulator:
             if (name, threads) not in self._programs:
                 self._programs[name, threads] = Builder(kernel, threads).program
             program, values = self._programs[name, threads], _bind(kernel, arguments)
-            memory = GlobalMemory(allocations)
+            words = np.zeros(_WORKSPACE_WORDS if cooperative else 0, np.uint32)
+            workspace = Allocation("the grid's workspace", words.ctypes.data * cooperative, words.nbytes)
+            memory = GlobalMemory([*allocations, workspace])
 
             def start_trace(garbage: Garbage) -> Trace:
                 pointers = _pointers(kernel, values)
@@ -108,7 +112,16 @@ class Simulator:
             def prepare(trace: Trace | None, step_limit: float) -> Launch:
                 schedule = Schedule(step_limit) if seed is None else SeededSchedule(seed, step_limit)
                 return Launch(
-                    program, grid, values, shared_bytes, memory, self._machine, schedule, trace, shape
+                    program,
+                    grid,
+                    values,
+                    shared_bytes,
+                    memory,
+                    self._machine,
+                    schedule,
+                    trace,
+                    shape,
+                    workspace.address,
                 )
 
             launch = prepare(start_trace(Garbage()) if sanitize else None, sample_steps or math.inf)

@@ -24,6 +24,23 @@ def results(run, body, threads=64, n=3):
     return a, out, run(on_threads(body, threads), a, out, n)
 
 
+@pytest.mark.parametrize("barriers", [True, False])
+def test_stores_that_all_threads_would_make_are_shared_out(run, barriers):
+    def body(A, Out, s, tx, n):
+        for j in T.serial(128):
+            s[j] = A[j] * n
+        Out[tx] = s[127 - tx]
+
+    a, out = torch.arange(128.0), torch.zeros(128)
+    configs = {tilec.PassConfigKey.TL_DISABLE_THREAD_STORAGE_SYNC: not barriers}
+    kernel = tilec.compile(on_threads(body, 128), target=run.target, pass_configs=configs)
+    # Without a barrier, each thread has to make all the stores in order to see them.
+    assert bool(count(kernel, "scf.for")) != barriers
+    if barriers:
+        run(on_threads(body, 128), a, out, 3)
+        assert_equal(out, 3 * a.flip(0))
+
+
 def test_exchange_between_all_threads(run):
     def body(A, Out, s, tx, n):
         s[tx] = A[tx]

@@ -202,6 +202,23 @@ def test_extremes_of_a_warp_take_one_instruction(run, propagates):
     assert (count(kernel, "nvvm.redux"), count(kernel, "nvvm.shfl")) == (10, 0)
 
 
+@nvidia
+def test_butterfly_over_a_warp_takes_one_instruction(run):
+    @T.prim_func
+    def program(X: T.Tensor((64,), "int32"), Y: T.Tensor((5, 64), "int32")):
+        with T.Kernel(1, threads=64):
+            t = T.get_thread_binding()
+            Y[0, t], Y[1, t] = T.warp_reduce_sum(X[t]), T.warp_reduce_min(X[t])
+            Y[2, t] = T.warp_reduce_min(T.uint32(X[t]))
+            Y[3, t] = T.warp_reduce_max(T.float32(X[t]))
+            Y[4, t] = T.warp_reduce_max(T.warp_reduce_sum(T.float32(X[t])) + t)
+
+    kernel = run.like_serial_reading(
+        program, integers(64, dtype=torch.int32, limit=99), torch.zeros(5, 64).int()
+    )
+    assert (count(kernel, "nvvm.redux"), count(kernel, "nvvm.shfl")) == (5, 5)
+
+
 @vendors
 def test_neighbouring_reductions_share_a_barrier(run):
     @T.prim_func

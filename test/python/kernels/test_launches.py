@@ -92,7 +92,7 @@ def test_a_kernel_that_synchronises_its_grid_never_starts_early(hopper):
     a = torch.zeros(2, dtype=torch.int32)
     sites = hopper(main, a).variant.host.sites
     assert a.tolist() == [1, 2]
-    assert [(site.is_dependent, site.hit_ratio) for site in sites] == [(False, None), (False, 1.0)]
+    assert [(site.is_dependent, site.hit_ratio) for site in sites] == [(False, 1.0)]
 
 
 @pytest.mark.parametrize("target", ["sm_80", "gfx942"])

@@ -55,6 +55,7 @@ def sync_grid() -> None:
 def _new_counter() -> Buffer:
     """Scratch memory, and a kernel before the open one that zeroes it."""
     tracer, counter = current(), alloc_global((1,), INT32)
+    counter.value.owner.base.owner.attributes["grid_barrier"] = ir.UnitAttr.get()
 
     def clear() -> None:
         with kernels.Kernel([1], threads=1):

@@ -95,7 +95,7 @@ def launch(
         for key in ("persistent", "cooperative", "cluster", build.REMARKS):
             if key in kernel.attributes:
                 op.attributes[key] = kernel.attributes[key]
-        # A cooperative kernel relies on the one before it, which resets its counter, from its start.
+        # A cooperative kernel needs the whole GPU from its start, and perhaps a counter that was just reset.
         if walk(kernel, "tile.pdl_sync") and not kernel.cooperative:
             op.attributes["dependent"] = ir.UnitAttr.get()
 

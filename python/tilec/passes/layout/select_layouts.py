@@ -22,9 +22,10 @@ from tilec.analysis.uniformity import Uniformity
 from tilec.analysis.views import accessors, is_punned, loop_shape
 from tilec.ir.buffers import FRAGMENT, GLOBAL, scope_of, shape_of, storage_bits
 from tilec.ir.layouts import distributed_layout, set_distributed_layout
-from tilec.ir.walk import enclosing, thread_count, walk
+from tilec.ir.walk import enclosing, integer_attribute, thread_count, walk
 from tilec.layout.coalesced import coalesced
 from tilec.layout.distributed import Distributed
+from tilec.layout.scan import blocked
 from tilec.layout.shared import CHUNK_BYTES
 from tilec.passes.layout.seeds import Seeds
 from tilec.passes.layout.spreading import Spreader, key_of
@@ -170,6 +171,7 @@ class Selection:
             return math.prod(shape) * sum(map(self.costs.repeats, by_shape[shape]))
 
         is_ordered = any("in_order" in loop.attributes for loop in members.loops)
+        scanned = {integer_attribute(op, "dim") for op in members.reductions if op.name == "tile.scan"}
         shapes = sorted(by_shape, key=work, reverse=True)[:_SEED_SHAPES]
         # A much smaller loop would leave most threads of the others idle.
         for shape in (each for each in shapes if 16 * work(each) >= work(shapes[0])):
@@ -178,6 +180,8 @@ class Selection:
                 seeds = self._seeds_of(loop)
                 for layout in seeds.usual(), *seeds.others(bool(members.reductions) or is_ordered):
                     layouts.setdefault(layout, loop)
+                    if layout.axes():
+                        layouts.update({blocked(layout, dim): loop for dim in scanned if dim < len(shape)})
             yield from ((loop, layout) for layout, loop in layouts.items())
 
     def _try(self, members: _Set, seed: ir.OpView, layout: Distributed, limit: float) -> float:

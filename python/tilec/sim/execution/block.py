@@ -62,6 +62,8 @@ class Launch:
     #: The sanitizer's, if it is on.
     trace: Trace | None
     cluster: tuple[int, ...] = (1, 1, 1)
+    #: The address of the zeroed words that the driver gives a cooperative launch.
+    workspace: int = 0
     #: The first block of each cluster that has neither started nor been cancelled.
     unstarted: Iterator[tuple[int, ...]] = field(default_factory=lambda: iter(()))
     #: The cycles that shared memory has taken, by step and by whether it is a "read" or a "write".

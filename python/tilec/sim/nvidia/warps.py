@@ -64,6 +64,17 @@ def _block_register(builder: Builder, op: ir.Operation) -> None:
     builder.emit(step)
 
 
+@instruction(f"{_SREG}envreg1", f"{_SREG}envreg2")
+def _workspace_register(builder: Builder, op: ir.Operation) -> None:
+    """The high and the low half of the address of a cooperative launch's workspace."""
+    shift, result = 32 if op.name.endswith("1") else 0, builder.define(op.result)
+
+    def step(strand: Strand) -> None:
+        strand.values[result] = np.int64(strand.block.launch.workspace >> shift).astype(np.int32)
+
+    builder.emit(step)
+
+
 @instruction("nvvm.exit")
 def _exit(builder: Builder, op: ir.Operation) -> None:
     builder.emit(Strand.exit)

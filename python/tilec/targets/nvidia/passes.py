@@ -16,6 +16,7 @@ from tilec.targets.nvidia.cp_async.prefetch_loads import prefetch_loads
 from tilec.targets.nvidia.cp_async.select_async_copies import select_async_copies
 from tilec.targets.nvidia.cpp.fit_registers import fit_registers
 from tilec.targets.nvidia.cpp.inline_calls import inline_calls
+from tilec.targets.nvidia.grid_workspace import drop_counter_resets
 from tilec.targets.nvidia.round_operands import copy_exact_operands, round_operands
 from tilec.targets.nvidia.tma.manual_copies import check_manual_copies
 from tilec.targets.nvidia.tma.select_stores import select_bulk_stores
@@ -53,6 +54,9 @@ PASSES = TargetPasses(
         kernel_pass("add-threads", add_threads, "add threads against spills, or to fill an idle SM"),
     ),
     after_roles=(
+        Pass(
+            "tile-drop-counter-resets", "count a grid barrier in the driver's workspace", drop_counter_resets
+        ),
         kernel_pass("pair-blocks", pair_blocks, "put a sparse gemm's blocks in clusters that share its B"),
         kernel_pass("enclose-clusters", enclose_clusters, "start and end a cluster's blocks together"),
         kernel_pass(

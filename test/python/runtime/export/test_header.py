@@ -295,10 +295,10 @@ def test_launches_keep_their_attributes(tmp_path, monkeypatch, state):
         "clusterDim": (16, 1, 1),
         "programmaticStreamSerializationAllowed": (1,),
     }
-    assert [each.attributes for each in state.launches] == [first, {}, {"cooperative": (1,)}]
+    assert [each.attributes for each in state.launches] == [first, {"cooperative": (1,)}]
     assert "needs all the blocks to run at once" in k.launch(0x1000, RESIDENT_BLOCKS + 1)
     assert "the grid is negative" in k.launch(0x1000, -1)
-    assert len(state.launches) == 3
+    assert len(state.launches) == 2
 
 
 def test_any_names_give_valid_c_and_cpp_and_headers_go_together(tmp_path):

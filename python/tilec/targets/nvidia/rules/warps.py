@@ -10,6 +10,7 @@ from tilec.passes.expand.builder import integer_type
 from tilec.passes.expand.kernel import Frame
 from tilec.targets.nvidia.instructions import NvidiaInstructions, rule
 from tilec.targets.nvidia.limits import WARP
+from tilec.targets.nvidia.warp import redux
 
 
 @rule.per_frame("tile.exit")
@@ -48,6 +49,8 @@ def _sync_lanes(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
 
 @rule.per_frame("tile.shuffle")
 def _shuffle(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
+    if (value := redux.replace_shuffle(gpu.builder, op, frame)) is not None:
+        return frame.bind(op.result, value)
     value, lane, mask = map(frame.value, (op.value, op.lane, op.mask))
     width = min(integer_attribute(op, "width"), WARP)
     frame.bind(op.result, gpu.shuffle(enum_case(op.mode), value, lane, mask, width))
