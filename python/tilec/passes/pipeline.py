@@ -30,6 +30,7 @@ from tilec.passes.normalize.forward_variables import forward_variables
 from tilec.passes.normalize.hoist_tensors import hoist_tensors
 from tilec.passes.normalize.merge_stores import merge_stores
 from tilec.passes.normalize.normalize_loops import normalize_loops
+from tilec.passes.normalize.privatize_locals import privatize_locals
 from tilec.passes.normalize.promote_accumulators import promote_accumulators
 from tilec.passes.normalize.rasterize import rasterize
 from tilec.passes.normalize.resolve_group_barriers import resolve_group_barriers
@@ -38,6 +39,7 @@ from tilec.passes.normalize.share_uniform_loops import share_uniform_loops
 from tilec.passes.schedule.apply_layouts import apply_layouts, pin_layouts
 from tilec.passes.schedule.decode_scales import decode_scales
 from tilec.passes.schedule.decompress_gemms import decompress_gemms
+from tilec.passes.schedule.drop_dead_loads import drop_dead_loads
 from tilec.passes.schedule.lower_copies import lower_copies
 from tilec.passes.schedule.select_gemms import select_gemms
 from tilec.passes.sync.insert_barriers import insert_barriers
@@ -97,6 +99,9 @@ def _pipeline(own: TargetPasses) -> Sequence[Pass]:
         kernel_pass(
             "forward-variables", forward_variables, "replace loads of variables by their known values"
         ),
+        kernel_pass(
+            "privatize-locals", privatize_locals, "declare scratch arrays where they are overwritten"
+        ),
         kernel_pass("rasterize", rasterize, "reorder the grid into bands, for reuse in the L2 cache"),
         kernel_pass("decompose", decompose, "reduce scans, reductions and copies to their simplest forms"),
         kernel_pass(
@@ -107,6 +112,7 @@ def _pipeline(own: TargetPasses) -> Sequence[Pass]:
         postconditions.NORMALIZED,
         # Schedule. Gemms come before copies, because they choose the swizzle of their shared buffers.
         kernel_pass("decompress-gemms", decompress_gemms, "emulate the sparse gemms that the target lacks"),
+        kernel_pass("drop-dead-loads", drop_dead_loads, "remove copies to shared memory that nothing reads"),
         *own.before_gemms,
         kernel_pass("decode-scales", decode_scales, "emulate the block-scaled gemms that the target lacks"),
         kernel_pass("select-gemms", select_gemms, "choose matrix instructions and their operands' layouts"),

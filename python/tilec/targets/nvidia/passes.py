@@ -17,6 +17,7 @@ from tilec.targets.nvidia.cp_async.select_async_copies import select_async_copie
 from tilec.targets.nvidia.cpp.fit_registers import fit_registers
 from tilec.targets.nvidia.cpp.inline_calls import inline_calls
 from tilec.targets.nvidia.grid_workspace import drop_counter_resets
+from tilec.targets.nvidia.hoist_loads import hoist_loads
 from tilec.targets.nvidia.round_operands import copy_exact_operands, round_operands
 from tilec.targets.nvidia.tma.manual_copies import check_manual_copies
 from tilec.targets.nvidia.tma.select_stores import select_bulk_stores
@@ -98,6 +99,7 @@ PASSES = TargetPasses(
     before_layouts=(kernel_pass("split-epilogues", split_epilogues, "read wide accumulators in pieces"),),
     overlap=(
         kernel_pass("fit-registers", fit_registers, "hold calls of C++ to the registers of their fragments"),
+        kernel_pass("hoist-loads", hoist_loads, "start later loops' loads at once, into idle registers"),
         kernel_pass("prefetch-loads", prefetch_loads, "software-pipeline the remaining loads with cp.async"),
         kernel_pass("stage-stores", stage_stores, "store accumulators through shared memory and TMA"),
         CLEAN_UP,
