@@ -21,6 +21,8 @@ from tilec.passes.target import Target
 #: No layout is tried that gives a thread more iterations than this, or than the usual layout's times two.
 _MOST_ITERATIONS = 64
 _VECTORS = (16, 8, 4, 2, 1)
+#: A row that has this many runs may end within its last.
+_FEWEST_RAGGED_RUNS = 32
 
 
 class Seeds:
@@ -57,9 +59,12 @@ class Seeds:
             spans += ({dim: most} for dim in long for most in (self._target.warp_size, 8, 1))
             spans += ({dim: 1 for dim in long if dim != kept} for kept in long)
         layouts = (
-            _repeated(coalesced(shape, threads, vector, self._order(inner), vector, span), self._threads)
+            _repeated(
+                coalesced(_padded(shape, inner, vector), threads, vector, self._order(inner), vector, span),
+                self._threads,
+            )
             for inner, vector, span in itertools.product(dims, _VECTORS, spans)
-            if shape[inner] % vector == 0
+            if shape[inner] % vector == 0 or shape[inner] >= _FEWEST_RAGGED_RUNS * vector
             for threads in {self._threads, self._fewest_threads(vector) if reduces else self._threads}
         )
         most = max(_MOST_ITERATIONS, 2 * usual.register_count)
@@ -72,6 +77,10 @@ class Seeds:
 
     def _order(self, inner: int) -> Sequence[int]:
         return [inner, *(dim for dim in reversed(range(len(self._shape))) if dim != inner)]
+
+
+def _padded(shape: Sequence[int], dim: int, unit: int) -> list[int]:
+    return [extent + -extent % unit * (each == dim) for each, extent in enumerate(shape)]
 
 
 def _repeated(layout: Distributed, threads: int) -> Distributed:
