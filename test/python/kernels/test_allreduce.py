@@ -9,7 +9,7 @@ import tilec.language as T
 
 @pytest.mark.parametrize(
     ("threads", "axes", "barriers"),
-    [((4, 8), [1], 0), ((8, 32), [1], 1), ((48, 2), [0], 1), ((3, 5), [1], 1),
+    [((4, 8), [1], 0), ((8, 32), [1], 1), ((48, 2), [0], 1), ((3, 5), [1], 0),
      ((8, 3), [0], 0), ((16, 4), [0, 1], 1)],
 )  # fmt: skip
 def test_every_thread_gets_the_sum_along_its_axes(run, threads, axes, barriers):
