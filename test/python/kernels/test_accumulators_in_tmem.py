@@ -248,19 +248,19 @@ def test_unlike_gemms_into_one_accumulator_wait_for_each_other(blackwell):
 
 def test_a_fragment_that_outlasts_the_epilogue_is_not_split(blackwell):
     @T.prim_func
-    def program(A: T.Tensor((128, 16), "float16"), C: T.Tensor((2, 128, 128))):
+    def program(A: T.Tensor((128, 16), "float16"), C: T.Tensor((2, 128, 96))):
         with T.Kernel(1):
             a = T.alloc_shared((128, 16), "float16")
-            c, total = T.alloc_fragment((128, 128), "float32"), T.alloc_fragment((128, 128), "float32")
+            c, total = T.alloc_fragment((128, 96), "float32"), T.alloc_fragment((128, 96), "float32")
             T.copy(A, a)
             for step in T.serial(2):
-                T.gemm(a, a, c, transpose_B=True, clear_accum=True)
-                for i, j in T.Parallel(128, 128):
+                T.gemm(a, a[:96, :], c, transpose_B=True, clear_accum=True)
+                for i, j in T.Parallel(128, 96):
                     total[i, j] = c[i, j] + (total[i, j] if step > 0 else 0)
                     C[step, i, j] = total[i, j]
 
     kernel = blackwell.like_serial_reading(
-        program, integers(128, 16, dtype=torch.float16), torch.empty(2, 128, 128)
+        program, integers(128, 16, dtype=torch.float16), torch.empty(2, 128, 96)
     )
     assert "`total` keeps values from before" in remarks(kernel)
 

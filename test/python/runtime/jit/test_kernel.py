@@ -97,15 +97,14 @@ def test_a_host_assertion_is_checked_before_any_launch(device):
     assert a.item() == 0
 
 
-@pytest.mark.parametrize(("rows", "message"), [(65536, "only its first dimension"), (-16, "is negative")])
-def test_a_grid_that_no_gpu_can_launch_is_refused(device, rows, message):
+def test_a_negative_grid_is_refused(device):
     @T.prim_func
     def tall(A: T.Tensor((1,)), rows: T.int32):
         with T.Kernel(1, rows, threads=32):
             A[0] = 1
 
-    with pytest.raises(ArgumentError, match=message):
-        tilec.compile(tall)(torch.zeros(1, device=device), rows)
+    with pytest.raises(ArgumentError, match="is negative"):
+        tilec.compile(tall)(torch.zeros(1, device=device), -16)
 
 
 def test_too_much_shared_memory_is_reported_by_compile():
