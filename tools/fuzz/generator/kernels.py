@@ -44,6 +44,7 @@ _SIMPLE: dict[Callable[[Writer], object], float] = {
     parallel.one_element: 1,
     parallel.through_locals: 0.7,
     vectors.wide_rows: 1.5,
+    vectors.odd_rows: 1,
     vectors.running_totals: 1.5,
     reductions.reduce: 4,
     reductions.scan: 0.7,
