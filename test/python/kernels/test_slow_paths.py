@@ -71,7 +71,8 @@ def test_divisions_that_share_a_reciprocal_are_exact(device):
 
     a = torch.randn(64, 32, 8) * 2.0 ** torch.randint(-140, 125, (64, 32, 1))
     b, c = torch.randn(64, 32) * 2.0 ** torch.randint(-60, 60, (64, 32)), torch.empty(64, 32, 8)
-    a[0, :, 0], a[1, :, 0], b[2] = -0.0, torch.inf, torch.inf
+    a[0], b[0] = torch.tensor([0.0, -0.0, 1, 3] * 2), torch.randn(32)
+    a[1, :, 0], b[2] = torch.inf, torch.inf
     kernel = Runner("sm_80", device)(divide, a, b, c)
     assert torch.equal(c.view(torch.int32), (a / b[..., None]).view(torch.int32))
     assert kernel.get_kernel_source().count("rcp.approx") == 1

@@ -6,20 +6,21 @@ none of that, and moves nothing across the branches. A thread's elements are div
     if every operand is moderate:   the same reciprocals and fmas, which LLVM then merges and interleaves
     else:                           the divisions
 
-The results are the same to the bit. With a common divisor an element takes 5 instructions, not 11.
+The results are the same to the bit. With a common divisor an element takes 7 instructions, not 11. A zero
+numerator, as in padding, counts as moderate, whereas ptxas sends it to the routine.
 """
 
 from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from math import frexp
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, llvm, math, scf
 from tilec.ir import build
-from tilec.ir.scalars import constant, constant_value
+from tilec.ir.scalars import constant, constant_value, i32
 from tilec.ir.walk import following, walk
 from tilec.passes.settings import Settings
 
@@ -33,13 +34,17 @@ def group_divisions(module: ir.OpView, settings: Settings) -> None:
     """Assumes that the divisions which may be approximate are gone."""
     for group in list(_groups(module)):
         with build.before(group[0]):
-            is_moderate = arith.andi(
-                _are_moderate((op.lhs for op in group), _NUMERATOR_EXPONENT),
-                _are_moderate((op.rhs for op in group), _DIVISOR_EXPONENT),
+            numerators, divisors = ([*dict.fromkeys(op.operands[side] for op in group)] for side in (0, 1))
+            tests = (
+                _are_at_most(numerators, 2.0**_NUMERATOR_EXPONENT),
+                _are_zero_or_at_least(numerators, -_NUMERATOR_EXPONENT),
+                _are_at_most(divisors, 2.0**_DIVISOR_EXPONENT),
+                _are_at_least(divisors, 2.0**-_DIVISOR_EXPONENT),
             )
+            is_moderate = functools.reduce(arith.andi, tests)
             branch = scf.IfOp(is_moderate, [op.result.type for op in group], has_else=True)
             with ir.InsertionPoint(branch.then_block):
-                reciprocals = {each: _reciprocal(each) for each in dict.fromkeys(op.rhs for op in group)}
+                reciprocals = {each: _reciprocal(each) for each in divisors}
                 scf.YieldOp([_quotient(op.lhs, op.rhs, reciprocals[op.rhs]) for op in group])
             with ir.InsertionPoint(branch.else_block):
                 scf.YieldOp([build.clone(op, {}).result for op in group])
@@ -71,14 +76,22 @@ def _is_costly(op: ir.OpView) -> bool:
     return divisor is None or abs(frexp(divisor)[0]) != 0.5
 
 
-def _are_moderate(values: Iterable[ir.Value], exponent: int) -> ir.Value:
-    """A NaN may pass, and then gives NaN either way."""
-    sizes = [math.absf(each) for each in dict.fromkeys(values)]
-    least, most = (functools.reduce(combine, sizes) for combine in (arith.minnumf, arith.maxnumf))
-    return arith.andi(
-        arith.cmpf(arith.CmpFPredicate.OGE, least, constant(2.0**-exponent, least.type)),
-        arith.cmpf(arith.CmpFPredicate.OLE, most, constant(2.0**exponent, most.type)),
-    )
+def _are_at_most(values: Sequence[ir.Value], size: float) -> ir.Value:
+    """Here and below a NaN may pass, and then gives NaN either way."""
+    most = functools.reduce(arith.maxnumf, map(math.absf, values))
+    return arith.cmpf(arith.CmpFPredicate.OLE, most, constant(size, most.type))
+
+
+def _are_at_least(values: Sequence[ir.Value], size: float) -> ir.Value:
+    least = functools.reduce(arith.minnumf, map(math.absf, values))
+    return arith.cmpf(arith.CmpFPredicate.OGE, least, constant(size, least.type))
+
+
+def _are_zero_or_at_least(values: Sequence[ir.Value], exponent: int) -> ir.Value:
+    """Doubling a float's bits drops its sign, and then subtracting 1 makes a zero the largest."""
+    bits = (arith.bitcast(ir.IntegerType.get_signless(32), each) for each in values)
+    least = functools.reduce(arith.minui, (arith.subi(arith.addi(each, each), i32(1)) for each in bits))
+    return arith.cmpi(arith.CmpIPredicate.uge, least, i32((127 + exponent << 24) - 1))
 
 
 def _reciprocal(divisor: ir.Value) -> ir.Value:
@@ -89,5 +102,7 @@ def _reciprocal(divisor: ir.Value) -> ir.Value:
 
 
 def _quotient(numerator: ir.Value, divisor: ir.Value, reciprocal: ir.Value) -> ir.Value:
+    """The correction would lose the sign of a zero."""
     estimate = arith.mulf(numerator, reciprocal)
-    return math.fma(reciprocal, math.fma(arith.negf(divisor), estimate, numerator), estimate)
+    remainder = math.fma(arith.negf(divisor), estimate, numerator)
+    return math.copysign(math.fma(reciprocal, remainder, estimate), estimate)
