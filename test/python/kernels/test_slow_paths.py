@@ -34,7 +34,11 @@ def test_full_vectors_and_broadcasts_get_no_remark(index):
 @pytest.mark.parametrize(
     ("index", "columns", "expected"),
     [
-        (lambda block, thread, k: (thread, k * 2), 1024, "uncoalesced, because threads are 2048 bytes apart"),
+        (
+            lambda block, thread, k: (thread, k * 64),
+            1024,
+            "uncoalesced, because threads are 2048 bytes apart",
+        ),
         (lambda block, thread, k: (block, k * 128 + thread), 1024, "16 bits at a time, because neighbouring"),
         (lambda block, thread, k: (block, k * 128 + thread), 1025, "because its rows are not known to start"),
     ],
