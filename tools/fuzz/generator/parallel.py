@@ -155,8 +155,15 @@ def by_rows(w: Writer) -> None:
 
 
 def one_element(w: Writer) -> None:
-    """Every thread writes the same value to the same element."""
+    """Every thread writes the same value to the same element, or to each of a row's in turn."""
     target = some_tile(w)
+    if w.chance(0.4) and target.shape[-1] <= 256:
+        step = Index(w.name("r"), target.shape[-1])
+        row = [*map(Place(w, written=[target.buffer]).index, target.shape[:-1])]
+        place = Place(w, [step], [target.buffer])
+        with w.under(f"for {step.text} in T.serial({step.extent}):"):
+            assign(place, target, [*row, step.text], place.value(1))
+        return
     place = Place(w, written=[target.buffer])
     assign(place, target, [*map(place.index, target.shape)], place.value(1))
 
