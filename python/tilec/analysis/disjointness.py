@@ -59,7 +59,7 @@ def _is_never_zero(index: Index) -> bool:
 
 def _period(index: Index) -> float:
     """After how many values of its one variable the index is sure to repeat."""
-    periods = []
+    periods: list[float] = []
     for atom in index.terms:
         if isinstance(atom, Xor):
             periods += (_period(atom.left), _period(atom.right))
