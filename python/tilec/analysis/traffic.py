@@ -41,6 +41,12 @@ class Traffic(NamedTuple):
     bits: int
 
 
+def likely_alignment_bytes(tensor: ir.Value) -> int:
+    """Up to a vector's. An address that the program loads or computes is tested when it is used."""
+    is_computed = isinstance(tensor.owner.base.type, ir.IntegerType)
+    return CHUNK_BYTES if is_computed else min(alignment_bytes(tensor), CHUNK_BYTES)
+
+
 class Stream:
     """Accesses of one loop to neighbouring elements of a tensor or a shared buffer, which may join."""
 
@@ -52,7 +58,7 @@ class Stream:
         self.offset = _offset(location, self.bits, indices)
         #: Each access's distance from `offset`.
         self.distances = [0]
-        start_bytes = CHUNK_BYTES if self.is_shared else min(alignment_bytes(location.base), CHUNK_BYTES)
+        start_bytes = CHUNK_BYTES if self.is_shared else likely_alignment_bytes(location.base)
         start = self.offset.varying.substitute(dict.fromkeys(self._own, 0)).varying
         #: The longest vector that the alignment of the rest of the address allows.
         self.longest = max(np.gcd(8 * start_bytes // self.bits, start.multiple % 2**32), 1)

@@ -6,6 +6,7 @@ import pytest
 import torch
 from harness import assert_equal, count, integers
 
+import tilec
 import tilec.language as T
 
 BF16, F32, I32 = "bfloat16", "float32", "int32"
@@ -214,6 +215,22 @@ def test_odd_rows_are_stored_in_aligned_pieces(hopper, dtype):
     kernel = hopper(program, x, y)
     assert_equal(y, x[:11, :29])
     assert max(widths(kernel, r"st\.global")) == min(8 * x.element_size(), 16)
+
+
+def test_a_loaded_address_is_tested_for_alignment(hopper, device):
+    @T.prim_func
+    def program(X: T.Tensor((2, 520), BF16), Addresses: T.Tensor((2,), "int64")):
+        with T.Kernel(1, threads=64):
+            source, target = (T.make_tensor(Addresses[row], (512,), BF16) for row in (0, 1))
+            for i in T.Parallel(512):
+                target[i] = source[i]
+
+    kernel = tilec.compile(program, target=hopper.target)
+    for shift in (3, 8):
+        x = torch.stack([halves(520), torch.zeros(520)]).to(device, torch.bfloat16)
+        kernel(x, torch.tensor([row[shift:].data_ptr() for row in x], device=device))
+        assert_equal(x[1], torch.nn.functional.pad(x[0, shift : shift + 512], (shift, 8 - shift)))
+    assert count(kernel, "memref<?xbf16, 1>, vector<8xbf16>") * 8 == count(kernel, "] : memref<?xbf16, 1> ")
 
 
 @pytest.mark.parametrize("is_dynamic", [False, True])

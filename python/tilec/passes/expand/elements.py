@@ -259,13 +259,18 @@ def _move(kernel: Kernel, move: Move, target: Memory, frames: list[Frame]) -> No
                 location, element = locate_element(op, kernel.indices), op.buffer.type.element_type
                 _bind_each(op, frames, load_elements(kernel, location, element, frames, condition))
 
-    def move_each(elements: Sequence[Element]) -> None:
+    def move_each(source: Memory, elements: Sequence[Element]) -> None:
         if rest := _start_moves(source, target, frames, elements):
             values = vectors.load_loose(source, rest, kernel.builder.constant(0, target.type))
             places = elements_of(target, [frames[each.number] for each in rest], ALWAYS)
             vectors.store_each(target, [values[each.number] for each in rest], places)
 
-    vectors.in_versions(source, *find_ragged(source, elements_of(source, frames, condition)), move_each)
+    def move_from(source: Memory) -> None:
+        others, groups = find_ragged(source, wanted)
+        vectors.in_versions(source, others, groups, functools.partial(move_each, source))
+
+    wanted = elements_of(source, frames, condition)
+    vectors.by_alignment(source, frames, wanted, move_from)
 
 
 def start_moves(source: Memory, target: Memory, frames: list[Frame], condition: Guard) -> list[Frame]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -9,11 +10,12 @@ from collections.abc import Sequence
 from tilec._mlir import ir
 from tilec._mlir.dialects import llvm, memref, tile
 from tilec.analysis.shared_memory import size_bytes
+from tilec.analysis.traffic import likely_alignment_bytes
 from tilec.analysis.views import Location, alignment_bytes, label_of
 from tilec.ir.buffers import SHARED, scope_of, storage_bits
 from tilec.ir.layouts import shared_layout
 from tilec.ir.walk import body, integer_attribute, terminator
-from tilec.layout.index import ALWAYS, Guard, Index, within
+from tilec.layout.index import ALWAYS, Guard, Index, guard, within
 from tilec.layout.shared import SharedLayout
 from tilec.passes.expand.builder import integer_type
 from tilec.passes.expand.kernel import Frame, Kernel
@@ -77,6 +79,10 @@ class Memory(ABC):
     @staticmethod
     def at(kernel: Kernel, location: Location, type: ir.Type) -> Memory:
         return (SharedMemory if scope_of(location.base) == SHARED else GlobalMemory)(kernel, location, type)
+
+    def if_aligned(self, frames: Sequence[Frame]) -> tuple[Guard, Memory] | None:
+        """If its address is likely to be more aligned than is known: a test of that, and what it then is."""
+        return None
 
     def may_read_around(self, array: ir.Value, count: int) -> bool:
         """Whether a load that may read one of an aligned run of `count` elements may read them all."""
@@ -161,6 +167,16 @@ class GlobalMemory(Memory):
         array = builder.once(("global", base, address, span), emit)
         self.spans[array] = span
         return array
+
+    def if_aligned(self, frames: Sequence[Frame]) -> tuple[Guard, Memory] | None:
+        builder, aligned = self.kernel.builder, copy.copy(self)
+        aligned.alignment_bytes = likely_alignment_bytes(self.location.base)
+        if aligned.alignment_bytes <= self.alignment_bytes or len(frames) < 2:
+            return None
+        addresses = dict.fromkeys(frame.value(self.location.base.owner.base) for frame in frames)
+        most = aligned.alignment_bytes - 1
+        excesses = (builder.arithmetic("andi", builder.resize(each, 32), most) for each in addresses)
+        return guard(-builder.variable(each, 0, most) for each in excesses), aligned
 
     def may_read_around(self, array: ir.Value, count: int) -> bool:
         is_inside = math.isfinite(self.largest_span) and self.spans[array].is_multiple_of(count)

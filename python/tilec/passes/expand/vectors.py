@@ -47,10 +47,37 @@ def load(
             with _ordered_within_warp(memory):
                 return plan()
 
-    others, groups = find_ragged(memory, elements_of(memory, frames, condition, masks))
-    values = load_loose(memory, others, otherwise)
-    values |= _load_ragged(memory, groups, otherwise)
+    elements = elements_of(memory, frames, condition, masks)
+
+    def load_from(memory: Memory) -> dict[int, ir.Value]:
+        others, groups = find_ragged(memory, elements)
+        return load_loose(memory, others, otherwise) | _load_ragged(memory, groups, otherwise)
+
+    if found := _gains_if_aligned(memory, frames, elements):
+        is_aligned, aligned = found
+        runs = [run for runs in cover(aligned, elements).values() for run in runs]
+        values = _load_either(memory, runs, is_aligned, lambda: load_from(aligned), lambda: load_from(memory))
+    else:
+        values = load_from(memory)
     return [values[number] for number in range(len(frames))]
+
+
+def _gains_if_aligned(
+    memory: Memory, frames: Sequence[Frame], elements: Sequence[Element]
+) -> tuple[Guard, Memory] | None:
+    """`Memory.if_aligned`, if the elements would then take fewer accesses."""
+    found = memory.if_aligned(frames)
+    gains = found and len(cover_regardless(found[1], elements)) < len(cover_regardless(memory, elements))
+    return found if gains else None
+
+
+def by_alignment(
+    memory: Memory, frames: Sequence[Frame], elements: Sequence[Element], access: Callable[[Memory], None]
+) -> None:
+    """Emits `access`, and another version for an address that turns out to be aligned, if that gains."""
+    if found := _gains_if_aligned(memory, frames, elements):
+        return memory.kernel.builder.either(found[0], lambda: access(found[1]), lambda: access(memory))
+    access(memory)
 
 
 def _masks_of_loads(memory: Memory, frames: Sequence[Frame], may_speculate: bool) -> list[Guard]:
@@ -82,15 +109,27 @@ def load_loose(memory: Memory, elements: Sequence[Element], otherwise: ir.Value)
 
 
 def _load_ragged(memory: Memory, groups: Sequence[Ragged], otherwise: ir.Value) -> dict[int, ir.Value]:
-    builder, values = memory.kernel.builder, dict[int, ir.Value]()
+    values: dict[int, ir.Value] = {}
     for ragged in groups:
-        packed = builder.choose(
-            ragged.is_even,
-            [_packed_type(memory, run) for run in ragged.runs],
-            *(functools.partial(_load_as, ragged.runs, memory, each, otherwise) for each in ragged.versions),
-        )
-        for run, value in zip(ragged.runs, packed, strict=True):
-            values |= _hand_out(run, unpack(builder, value, memory.type, len(run.members)))
+        sides = (functools.partial(_load_each, memory, each, otherwise) for each in ragged.versions)
+        values |= _load_either(memory, ragged.runs, ragged.is_even, *sides)
+    return values
+
+
+def _load_either(
+    memory: Memory, runs: Sequence[Run], condition: Guard, *sides: Callable[[], dict[int, ir.Value]]
+) -> dict[int, ir.Value]:
+    """Branches between two ways to load the runs, which stay packed so that nothing waits for them there."""
+    builder, values = memory.kernel.builder, dict[int, ir.Value]()
+
+    def packed(side: Callable[[], dict[int, ir.Value]]) -> list[ir.Value]:
+        loaded = side()
+        return [pack(builder, [loaded[members[0]] for members in run.members]) for run in runs]
+
+    types = [_packed_type(memory, run) for run in runs]
+    results = builder.choose(condition, types, *(functools.partial(packed, side) for side in sides))
+    for run, value in zip(runs, results, strict=True):
+        values |= _hand_out(run, unpack(builder, value, memory.type, len(run.members)))
     return values
 
 
@@ -107,13 +146,6 @@ def _load_each(memory: Memory, elements: Sequence[Element], otherwise: ir.Value)
 
 def _hand_out(run: Run, values: Sequence[ir.Value]) -> dict[int, ir.Value]:
     return {number: value for members, value in zip(run.members, values, strict=True) for number in members}
-
-
-def _load_as(
-    runs: Sequence[Run], memory: Memory, elements: Sequence[Element], otherwise: ir.Value
-) -> list[ir.Value]:
-    values = _load_each(memory, elements, otherwise)
-    return [pack(memory.kernel.builder, [values[members[0]] for members in run.members]) for run in runs]
 
 
 def _load_runs(memory: Memory, runs: Sequence[Run], when: Guard, otherwise: ir.Value) -> list[list[ir.Value]]:
@@ -142,11 +174,15 @@ def store(memory: Memory, frames: Sequence[Frame], values: Sequence[ir.Value], c
         if plan := kernel.instructions.store_matrices(memory.array(frames[0]), addressing, points):
             with _ordered_within_warp(memory):
                 return plan(values)
-    access = functools.partial(store_each, memory, values)
-    loose = store_realigned(memory, elements_of(memory, frames, condition, masks), access)
-    others, groups = find_ragged(memory, loose)
-    others, interior = find_interior(memory, others)
-    in_versions(memory, others, groups + interior, access)
+    elements = elements_of(memory, frames, condition, masks)
+
+    def store_to(memory: Memory) -> None:
+        access = functools.partial(store_each, memory, values)
+        others, groups = find_ragged(memory, store_realigned(memory, elements, access))
+        others, interior = find_interior(memory, others)
+        in_versions(memory, others, groups + interior, access)
+
+    by_alignment(memory, frames, elements, store_to)
 
 
 def in_versions(
