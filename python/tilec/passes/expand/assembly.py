@@ -14,7 +14,7 @@ from tilec.ir.buffers import SHARED, enum_case, scope_of, shape_of
 from tilec.ir.context import source_line
 from tilec.layout.index import ALWAYS, Index
 from tilec.passes.expand.builder import integer_type
-from tilec.passes.expand.elements import first_copy_only
+from tilec.passes.expand.iterations import first_copy_only
 from tilec.passes.expand.kernel import Frame, Kernel, lowered_type, rule
 from tilec.passes.expand.memory import Memory, address_of
 from tilec.passes.expand.registers import storage_type

@@ -1,97 +1,31 @@
-"""Expands loops and branches. Frames that take the same path share one emitted loop or branch."""
+"""Expands branches and serial loops. Frames that take the same path share one emitted loop or branch."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
-import operator
-from collections.abc import Iterable, Sequence
 
-from tilec import limits
 from tilec._mlir import ir
 from tilec._mlir.dialects import scf
-from tilec.analysis.accesses import ELEMENT_OPS, WARP_OPS, accesses, is_collective, is_ordered
+from tilec.analysis.accesses import WARP_OPS, is_collective, is_ordered
 from tilec.analysis.dataflow import inputs_of
 from tilec.analysis.early_loads import EarlyLoads, early_loads
 from tilec.errors import CompileError, UnsupportedError
 from tilec.ir import build
-from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL, scope_of
+from tilec.ir.buffers import LOCAL, scope_of
 from tilec.ir.context import source_line
 from tilec.ir.walk import blocks, body, has_unroll_hint, statements, terminator, walk
-from tilec.layout.index import ALWAYS, NEVER, Guard, Index, guard
+from tilec.layout.index import ALWAYS, NEVER, Index, guard
 from tilec.passes.expand import masks
-from tilec.passes.expand.iterations import Iterations
 from tilec.passes.expand.kernel import Frame, Kernel, group_by, lowered_type, rule
+from tilec.passes.expand.parallel import BATCH, indexes_registers
 from tilec.passes.expand.preloading import batch_size, prefetch, preloaded, should_prefetch
 from tilec.passes.expand.recurrences import Recurrence
 
-#: The most iterations that are expanded together. More would only lengthen the lives of registers.
-_BATCH = 32
 #: No loop is unrolled if that would take the kernel past this many ops.
 _UNROLL_BUDGET = 1 << 16
 _MAX_UNROLLED_ITERATIONS = 512
 _MAX_UNROLLED_STEPS = 16
-#: A parallel loop with more batches than this stays a loop, or its addresses would crowd out other values.
-_MOST_UNROLLED_BATCHES = 4
-
-
-@rule("tile.parallel")
-def _parallel(kernel: Kernel, loop: ir.OpView, frames: list[Frame]) -> None:
-    iterations, recurrence = Iterations(kernel, loop), Recurrence(kernel, loop)
-
-    def run(frame: Frame, registers: Sequence[Index]) -> None:
-        for condition, children in _together(kernel, loop, iterations, iterations.frames(frame, registers)):
-            with kernel.builder.when(condition), kernel.converged(condition == ALWAYS):
-                recurrence.run([[child] for child in children])
-
-    count, inside = iterations.layout.register_count, iterations.accesses
-    is_unrolled = any(access.scope == FRAGMENT for access in inside) or _indexes_registers(loop)
-    if is_unrolled:
-        where = source_line(loop.location)
-        limits.ELEMENTS_PER_THREAD.check(count, lambda: where)
-        limits.EXPANDED_OPS.check(kernel.ops_expanded + count * len(frames) * len(inside), lambda: where)
-    for frame in frames:
-        if is_unrolled or count <= 2 * _BATCH:
-            order = sorted(
-                range(count),
-                key=functools.partial(iterations.layout.coordinates, 0) if loop.in_order else None,
-            )
-            for first in range(0, count, _BATCH):
-                run(frame, [*map(Index, order[first : first + _BATCH])])
-        else:
-            sizes = (size for size in range(1, _BATCH + 1) if count % size == 0)
-            batch = max(size for size in sizes if _keeps_runs(iterations.layout.registers, size))
-            stays_rolled = count > _MOST_UNROLLED_BATCHES * _BATCH and batch > _BATCH // 2
-            with kernel.builder.loop(Index(), Index(count // batch), Index(1), 32, stays_rolled) as number:
-                start = kernel.builder.variable(number, 0, count // batch - 1) * batch
-                run(frame, [start + offset for offset in range(batch)])
-
-
-def _together(
-    kernel: Kernel, loop: ir.OpView, iterations: Iterations, found: list[tuple[Guard, Frame]]
-) -> list[tuple[Guard, list[Frame]]]:
-    """The groups of a parallel loop's frames that run under one branch, each with its condition."""
-    groups = group_by(exists for exists, _ in found)
-    has_tensors = any(access.scope == GLOBAL for access in iterations.accesses)
-    if len(groups) > 1 and has_tensors and "async" not in loop.attributes and masks.is_maskable(loop):
-        # Iterations that only some threads have then load with the others, and in the same vectors.
-        return [(kernel.builder.any_of(groups), [frame.child({}, exists) for exists, frame in found])]
-    if loop.in_order:
-        stretches = itertools.groupby(found, operator.itemgetter(0))
-        return [(exists, [frame for _, frame in stretch]) for exists, stretch in stretches]
-    return [(exists, [found[member][1] for member in members]) for exists, members in groups.items()]
-
-
-def _keeps_runs(digits: Iterable[tuple[int, int]], size: int) -> bool:
-    """Whether batches of `size` registers hold whole digits, or an even part of one."""
-    for radix, _ in digits:
-        if size <= radix:
-            return radix % size == 0
-        if size % radix:
-            return False
-        size //= radix
-    return True
 
 
 @rule("scf.if")
@@ -141,9 +75,8 @@ def _counted_loop(kernel: Kernel, loop: ir.OpView, frames: list[Frame]) -> None:
             _unroll(kernel, loop, group, [start + each for each in offsets])
             continue
         early = early_loads(loop, kernel.indices) if step.is_constant and distance.high > 0 else None
-        size = (
-            batch_size(kernel, early, len(group), None if offsets is None else len(offsets)) if early else 1
-        )
+        count = None if offsets is None else len(offsets)
+        size = batch_size(kernel, early, len(group), count) if early else 1
         with kernel.converged(kernel.is_converged and not kernel.uniformity.branches(loop)):
             gains = early and (size > 1 or should_prefetch(kernel, early))
             if early and gains and ((distance - 1) // (size * step.constant) + 1).fits(32):
@@ -156,7 +89,7 @@ def _unroll(kernel: Kernel, loop: ir.OpView, frames: list[Frame], values: list[I
     recurrence, argument = Recurrence(kernel, loop), body(loop).arguments[0]
     early = early_loads(loop, kernel.indices) if len(values) > 1 and recurrence.holds_loads_back else None
     size = batch_size(kernel, early, len(frames), len(values)) if early else 1
-    early, size = (early, size) if size > 1 else (None, max(_BATCH // len(frames), 16))
+    early, size = (early, size) if size > 1 else (None, max(BATCH // len(frames), 16))
     for first in range(0, len(values), size):
         batch = [[frame.child({argument: each}) for frame in frames] for each in values[first : first + size]]
         with (
@@ -241,7 +174,7 @@ def _gate_of(kernel: Kernel, loop: ir.OpView) -> ir.Value | None:
 
 def _should_unroll(kernel: Kernel, loop: ir.OpView, iterations: int, frames: int) -> bool:
     """Unrolls where the author asks, where addresses then fold, and where registers need constant numbers."""
-    is_needed = iterations <= 1 or has_unroll_hint(loop) or _indexes_registers(loop)
+    is_needed = iterations <= 1 or has_unroll_hint(loop) or indexes_registers(loop)
     is_needed = is_needed or (bool(kernel.preloads) and any(op in kernel.preloads for op in walk(loop)))
     if not is_needed and not _is_a_step_of_instructions(loop):
         return False
@@ -253,13 +186,6 @@ def _should_unroll(kernel: Kernel, loop: ir.OpView, iterations: int, frames: int
         return True
     build.remark(loop, f"this loop is not unrolled, because {reason}")
     return False
-
-
-def _indexes_registers(loop: ir.OpView) -> bool:
-    in_registers = [access for access in accesses(loop) if access.scope in (FRAGMENT, LOCAL)]
-    places = [a.view for a in in_registers if a.op.name in (*ELEMENT_OPS, *WARP_OPS)]
-    places += (index for a in in_registers if a.op.name in ELEMENT_OPS for index in a.op.indices)
-    return not inputs_of(places, loop).isdisjoint(body(loop).arguments)
 
 
 def _is_a_step_of_instructions(loop: ir.OpView) -> bool:

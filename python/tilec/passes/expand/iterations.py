@@ -10,12 +10,17 @@ from tilec.analysis.replicas import updates_variables
 from tilec.analysis.views import loop_shape
 from tilec.ir.buffers import FRAGMENT, LOCAL
 from tilec.ir.layouts import distributed_layout
-from tilec.ir.walk import body, is_defined_in
+from tilec.ir.walk import body, enclosing, is_defined_in
 from tilec.layout.index import ALWAYS, NEVER, Guard, Index, Variable, guard, within
 from tilec.passes.expand.kernel import Frame, Kernel
 
 #: The key under which a frame knows which copy of a replicated iteration it is.
 COPY_NUMBER = Variable("copy number", 0, 1 << 10)
+
+
+def first_copy_only(op: ir.OpView) -> Guard:
+    """An iteration has one effect on memory, however many threads run it."""
+    return ALWAYS if enclosing(op, "tile.parallel") is None else guard([-Index.of(COPY_NUMBER)])
 
 
 class Iterations:

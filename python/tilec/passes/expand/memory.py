@@ -18,7 +18,8 @@ from tilec.ir.walk import body, integer_attribute, terminator
 from tilec.layout.index import ALWAYS, Guard, Index, guard, within
 from tilec.layout.shared import SharedLayout
 from tilec.passes.expand.builder import integer_type
-from tilec.passes.expand.kernel import Frame, Kernel
+from tilec.passes.expand.kernel import Frame, Kernel, lowered_type
+from tilec.passes.expand.registers import storage_type, to_storage
 
 SHARED_SYMBOL = "shared"
 
@@ -48,6 +49,16 @@ def shared_array(
         return view.result
 
     return kernel.builder.once(("shared", label, offset_bytes, count, element), emit)
+
+
+def padding_of(kernel: Kernel, location: Location, element: ir.Type) -> ir.Value:
+    """What a load that is out of range gives, as it is stored."""
+    builder, attributes = kernel.builder, location.base.owner.attributes
+    if "padding" not in attributes:
+        return builder.constant(0, storage_type(element))
+    return to_storage(
+        builder, builder.bitcast(builder.constant_attribute(attributes["padding"]), lowered_type(element))
+    )
 
 
 def _describe(view: ir.OpView, layout: SharedLayout) -> None:

@@ -11,7 +11,7 @@ from tilec.ir.buffers import storage_bits
 from tilec.layout.index import ALWAYS
 from tilec.passes.expand.assembly import address_at, emit_assembly, origin_comment
 from tilec.passes.expand.builder import Builder, integer_type
-from tilec.passes.expand.elements import first_copy_only
+from tilec.passes.expand.iterations import first_copy_only
 from tilec.passes.expand.kernel import Frame, lowered_type
 from tilec.passes.expand.registers import from_storage, to_storage
 from tilec.targets.nvidia import mbarriers
