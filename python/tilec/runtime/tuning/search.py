@@ -179,7 +179,12 @@ def _key(
 
 
 #: Options that came after the records' format count only where they are not at these defaults.
-_UNRECORDED = (("compile_flags", []), ("headers", []), ("added_stages", True), ("batched_loads", True))
+_UNRECORDED: tuple[tuple[str, object], ...] = (
+    ("compile_flags", []),
+    ("headers", []),
+    ("added_stages", True),
+    ("batched_loads", True),
+)
 
 
 def _program_digest(kernel: JITKernel) -> str:
