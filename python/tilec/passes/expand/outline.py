@@ -11,12 +11,14 @@ from tilec.ir.walk import body, is_inside, parents, walk
 from tilec.passes.expand import (  # noqa: F401 (they register their rules)
     assembly,
     assumptions,
+    atomics,
     control,
     convert_layout,
     elements,
     groups,
     launches,
     pairs,
+    parallel,
     reduce,
     scan,
 )
