@@ -1,11 +1,11 @@
-"""Finds the loads, and the stores, of a block that are near enough to each other to be made as one."""
+"""Finds the loads, stores and atomic additions of a block that are near enough to be made as one."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
 from tilec._mlir import ir
-from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses, holds_ordered
+from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses, holds_ordered, is_plain_addition
 from tilec.analysis.indices import Indices
 from tilec.analysis.views import Location, locate_element
 from tilec.ir.buffers import GLOBAL, SHARED, scope_of, storage_bits
@@ -15,9 +15,9 @@ from tilec.layout.shared import CHUNK_BYTES
 
 @dataclass
 class Bundle:
-    """Loads, or stores, whose locations differ only by a constant in the last dimension.
+    """Accesses of one kind, whose locations differ only by a constant in the last dimension.
 
-    The loads can all be made in the place of the first, and the stores in that of the last.
+    The loads can all be made in the place of the first, and the others in that of the last.
     """
 
     access: Access
@@ -50,7 +50,7 @@ def bundles_in(block: ir.Block, indices: Indices) -> list[Bundle]:
         elif not _is_plain_access(op):
             growing = [each for each in growing if not any(map(each.access.conflicts_with, accesses(op)))]
         else:
-            (access,), location = accesses(op), locate_element(op, indices)
+            access, location = max(accesses(op), key=lambda each: each.writes), locate_element(op, indices)
             home = next((each for each in growing if _admits(each, access, location)), None)
             growing = [each for each in growing if each is home or _survives(each, access, location)]
             if home is None:
@@ -66,11 +66,8 @@ _MOST_GROWING = 32
 
 
 def _is_plain_access(op: ir.OpView) -> bool:
-    return (
-        op.name in ("tile.load", "tile.store")
-        and scope_of(op.buffer) in (GLOBAL, SHARED)
-        and "order" not in op.attributes
-    )
+    is_plain = op.name in ("tile.load", "tile.store") or is_plain_addition(op)
+    return is_plain and scope_of(op.buffer) in (GLOBAL, SHARED) and "order" not in op.attributes
 
 
 def _shift(bundle: Bundle, access: Access, location: Location) -> int | None:
@@ -83,8 +80,12 @@ def _shift(bundle: Bundle, access: Access, location: Location) -> int | None:
     return distance.constant if distance.is_constant and moved_back == first else None
 
 
+def _kind(op: ir.OpView) -> tuple[str, ir.Attribute | None]:
+    return op.name, op.among if op.name == "tile.atomic" else op.eviction
+
+
 def _admits(bundle: Bundle, access: Access, location: Location) -> bool:
-    if access.writes != bundle.access.writes or access.op.eviction != bundle.access.op.eviction:
+    if _kind(access.op) != _kind(bundle.access.op):
         return False
     if (shift := _shift(bundle, access, location)) is None or shift in bundle.stale:
         return False

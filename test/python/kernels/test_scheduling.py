@@ -311,3 +311,23 @@ def test_threads_are_added_only_where_they_help_and_cannot_be_counted(hopper, pr
     assert_equal(c, a.float() @ b.float().T)
     assert total.item() == counted
     assert ("has 256 threads" in remarks(kernel)) == is_doubled
+
+
+def test_warpgroups_share_rows_if_one_would_spill_its_accumulator(hopper):
+    @T.prim_func
+    def program(A: T.Tensor((64, 32), "float16"), B: T.Tensor((512, 32), "float16"), Peaks: T.Tensor((64,))):
+        with T.Kernel(1, threads=128):
+            a, b = T.alloc_shared((64, 16), "float16"), T.alloc_shared((512, 16), "float16")
+            c = T.alloc_fragment((64, 512), "float32")
+            T.clear(c)
+            for k in T.serial(2):
+                T.copy(A[0, k * 16], a)
+                T.copy(B[0, k * 16], b)
+                T.gemm(a, b, c, transpose_B=True, policy=T.GemmWarpPolicy.FullRow)
+            peaks = T.alloc_fragment((64,), "float32")
+            T.reduce_max(c, peaks)
+            T.copy(peaks, Peaks)
+
+    a, b, peaks = integers(64, 32, dtype=torch.half), integers(512, 32, dtype=torch.half), torch.zeros(64)
+    assert "has 256 threads" in remarks(hopper(program, a, b, peaks))
+    assert_equal(peaks, (a.float() @ b.float().T).amax(1))

@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from harness import assert_equal, integers
+from harness import assert_equal, count, integers
 
 import tilec.language as T
 
@@ -51,5 +51,6 @@ def test_statements(run):
                 T.atomic_addx4(Sums[4 * i], shared[4 * i])
 
     x, sums = integers(64), torch.zeros(64)
-    run(main, x, sums)
+    kernel = run(main, x, sums)
     assert_equal(sums, 2 * x * (torch.arange(64) >= 8))
+    assert count(kernel, "llvm.atomicrmw") == (1 if run.target in ("sm_90a", "sm_100a", "sm_120") else 4)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, llvm
@@ -14,7 +15,7 @@ from tilec.ir.buffers import LOCAL, enum_case, scope_of
 from tilec.ir.context import source_line
 from tilec.ir.scalars import accumulate, is_narrow_float, is_unsigned
 from tilec.layout.index import ALWAYS, guard
-from tilec.passes.expand.covering import cover, elements_of
+from tilec.passes.expand.covering import as_one_access, cover, elements_of
 from tilec.passes.expand.iterations import first_copy_only
 from tilec.passes.expand.kernel import Frame, Kernel, rule
 from tilec.passes.expand.memory import Memory, address_of, padding_of
@@ -38,8 +39,8 @@ def _atomic(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
         _add_runs(kernel, op, frames)
         return
     if scope_of(op.buffer) != LOCAL:
-        for frame in frames:
-            frame.bind(op.result, access_atomically(kernel, op, frame))
+        for each, frame in itertools.product(kernel.bundled_with(op), frames):
+            frame.bind(each.result, access_atomically(kernel, each, frame))
         return
     if op.expected is not None or enum_case(op.combiner) in ("increment", "decrement"):
         raise UnsupportedError("this atomic needs global or shared memory", source_line(op.location))
@@ -54,9 +55,10 @@ def _atomic(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
 def _add_runs(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
     """Adds to neighbouring elements with one instruction. Values for the same element are summed first."""
     builder, element = kernel.builder, op.buffer.type.element_type
-    memory = Memory.at(kernel, locate_element(op, kernel.indices), element)
-    values, lanes = [frame.value(op.value) for frame in frames], kernel.settings.target.atomic_lanes(element)
-    for when, runs in cover(memory, elements_of(memory, frames, first_copy_only(op)), lanes).items():
+    location, adders = as_one_access(kernel, op, frames)
+    memory, lanes = Memory.at(kernel, location, element), kernel.settings.target.atomic_lanes(element)
+    values = [frame.value(each.value) for each in kernel.bundled_with(op) for frame in frames]
+    for when, runs in cover(memory, elements_of(memory, adders, first_copy_only(op)), lanes).items():
         with builder.when(when):
             for run in runs:
                 sums = [

@@ -5,12 +5,14 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from tilec._mlir import ir
-from tilec.layout.index import ALWAYS, NEVER, Guard, Index, guard
+from tilec.analysis.views import Location, locate_element
+from tilec.layout.index import ALWAYS, NEVER, Guard, Index, Variable, guard
 from tilec.layout.shared import CHUNK_BYTES
-from tilec.passes.expand.kernel import Frame, group_by
+from tilec.passes.expand.kernel import Frame, Kernel, group_by
 from tilec.passes.expand.memory import GlobalMemory, Memory
 
 #: A mask may cut a run in most warps, which then take both paths. Only longer runs repay that.
@@ -89,6 +91,16 @@ class Remainder(NamedTuple):
 
     value: int
     divisor: int
+
+
+def as_one_access(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> tuple[Location, list[Frame]]:
+    """A location, and a frame for each pair of an op that is `bundled_with` this one and one of `frames`."""
+    if (bundle := kernel.bundles.get(op)) is None:
+        return locate_element(op, kernel.indices), frames
+    *row, column = bundle.location.coordinates
+    shift = Variable("shift", min(bundle.shifts), max(bundle.shifts))
+    location = replace(bundle.location, coordinates=(*row, column + Index.of(shift)))
+    return location, [frame.child({shift.source: Index(each)}) for each in bundle.shifts for frame in frames]
 
 
 def elements_of(

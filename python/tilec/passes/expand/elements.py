@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import llvm
@@ -13,10 +12,10 @@ from tilec.analysis.moves import Move, move_into
 from tilec.analysis.views import VIEWS, Location, base_of, locate_element
 from tilec.ir.buffers import EVICTION, FRAGMENT, GLOBAL, LOCAL, scope_of, shape_of
 from tilec.ir.walk import body, enclosing, statements, users, walk
-from tilec.layout.index import ALWAYS, Guard, Index, Variable, within
+from tilec.layout.index import ALWAYS, Guard, within
 from tilec.passes.expand import slow_accesses, vectors
 from tilec.passes.expand.atomics import access_atomically
-from tilec.passes.expand.covering import Element, cover, elements_of, find_ragged
+from tilec.passes.expand.covering import Element, as_one_access, cover, elements_of, find_ragged
 from tilec.passes.expand.iterations import first_copy_only
 from tilec.passes.expand.kernel import Frame, Kernel, group_by, lowered_type, rule
 from tilec.passes.expand.memory import Memory, padding_of
@@ -152,16 +151,6 @@ def _asynchronous_move(op: ir.OpView) -> Move | None:
     return move if move and op in (store, move.load) else None
 
 
-def _as_one_access(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> tuple[Location, list[Frame]]:
-    """A location, and a frame for each pair of an op that is `bundled_with` this one and one of `frames`."""
-    if (bundle := kernel.bundles.get(op)) is None:
-        return locate_element(op, kernel.indices), frames
-    *row, column = bundle.location.coordinates
-    shift = Variable("shift", min(bundle.shifts), max(bundle.shifts))
-    location = replace(bundle.location, coordinates=(*row, column + Index.of(shift)))
-    return location, [frame.child({shift.source: Index(each)}) for each in bundle.shifts for frame in frames]
-
-
 def _may_speculate(kernel: Kernel, load: ir.OpView) -> bool:
     """Whether a masked load may read more than it needs, wherever that is known to be in range."""
     if not kernel.arms or (scope := scope_of(load.buffer)) in (FRAGMENT, LOCAL):
@@ -181,7 +170,7 @@ def _load(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
     elif "order" in op.attributes:
         _bind_each(op, frames, [access_atomically(kernel, op, frame) for frame in frames])
     elif op not in kernel.preloads or not kernel.preloads[op].bind(frames):
-        location, readers = _as_one_access(kernel, op, frames)
+        location, readers = as_one_access(kernel, op, frames)
         with _hinted(op):
             values = load_elements(kernel, location, element, readers, ALWAYS, _may_speculate(kernel, op))
         for number, load in enumerate(kernel.bundled_with(op)):
@@ -190,7 +179,7 @@ def _load(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
 
 @rule("tile.store")
 def _store(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
-    (location, writers), type = _as_one_access(kernel, op, frames), storage_type(op.buffer.type.element_type)
+    (location, writers), type = as_one_access(kernel, op, frames), storage_type(op.buffer.type.element_type)
     if move := _asynchronous_move(op):
         _move(kernel, move, Memory.at(kernel, location, type), frames)
     elif "order" in op.attributes:

@@ -2,7 +2,7 @@
 
 It pays if the threads would spill their fragments, and then do not. It also pays if a few warps would work
 through long tiles on an SM that has nothing else to run. Gemms gain nothing from more than one
-warpgroup unless they spill, and each of their warps has to keep whole rows.
+warpgroup unless they spill. Each of their warps keeps whole rows, unless accumulators would spill.
 """
 
 from __future__ import annotations
@@ -71,11 +71,13 @@ def add_threads(kernel: ir.OpView, settings: Settings) -> None:
 def _double_for_gemms(kernel: ir.OpView) -> None:
     gemms, threads = walk(kernel, "tile.gemm"), thread_count(kernel)
     loops = {enclosing(gemm, *COUNTED_LOOPS) for gemm in gemms} - {None}
-    if loops and _keeps_whole_rows(kernel, 2 * threads):
-        pressure = Pressure(kernel)
-        needed = max(pressure.peak(loop, fragments_only) for loop in loops)
-        if needed > fragment_registers(threads) and needed / 2 <= fragment_registers(2 * threads):
-            _set_threads(kernel, 2 * threads, f"would need {needed} registers for its fragments")
+    pressure = Pressure(kernel)
+    needed = max((pressure.peak(loop, fragments_only) for loop in loops), default=0)
+    stops_spills = needed > fragment_registers(threads) and needed / 2 <= fragment_registers(2 * threads)
+    # Accumulators in local memory cost far more than warps that share rows, or than some spills that remain.
+    spills_less = needed > registers_per_thread(threads, 1) == registers_per_thread(2 * threads, 1)
+    if spills_less or (stops_spills and _keeps_whole_rows(kernel, 2 * threads)):
+        _set_threads(kernel, 2 * threads, f"would need {needed} registers for its fragments")
 
 
 def _add_against_spills(kernel: ir.OpView) -> None:
