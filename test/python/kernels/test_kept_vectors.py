@@ -296,3 +296,20 @@ def test_a_load_of_what_an_earlier_iteration_stored_is_not_early(hopper):
                     Y[i, j] = Y[i - 1, 63 - j] + X[i, j]
 
     hopper.like_serial_reading(program, integers(12, 64), integers(12, 64))
+
+
+def test_a_copy_in_flight_is_fenced_before_tma_overwrites_its_tensor(hopper):
+    @T.prim_func
+    def program(X: T.Tensor((256, 16), F32), Y: T.Tensor((256,), I32)):
+        with T.Kernel(1, threads=128):
+            staged = T.alloc_shared((128, 16), F32)
+            for i, j in T.Parallel(128, 16):
+                staged[i, j] = X[i + 1, j]
+            T.copy(Y[0], Y[64:192])
+            T.tma_copy(staged, X[128:, :])
+            T.tma_store_wait(0, read=False)
+
+    x, y = integers(256, 16).float(), integers(256).int()
+    expected = torch.cat([x[:128], x[1:129]])
+    hopper(program, x, y)
+    assert_equal(x, expected)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tilec._mlir import ir
-from tilec.analysis.accesses import accesses, manual_copies
+from tilec.analysis.accesses import ELEMENT_OPS, accesses, manual_copies
 from tilec.ir.buffers import GLOBAL
 from tilec.ir.walk import are_disjoint, enclosing, following, may_precede, threads_of, walk
 
@@ -28,7 +28,10 @@ class TensorFences:
         )
 
     def _may_be_first_after(self, fence: ir.OpView, access: ir.OpView) -> bool:
-        for op in following(enclosing(access, "tile.parallel") or access):
+        statement = enclosing(access, "tile.parallel") or access
+        # An asynchronous access may still be in flight at the next fence.
+        is_complete = access.name in ELEMENT_OPS and "async" not in statement.attributes
+        for op in following(statement) if is_complete else ():
             if fences := [each for each in walk(op, "tile.fence") if not each.accumulators]:
                 if fences == [op]:
                     return bool(op == fence)
