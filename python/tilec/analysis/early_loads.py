@@ -12,7 +12,7 @@ from tilec.analysis.indices import Indices, trip_count
 from tilec.analysis.recurrences import carried_buffers
 from tilec.analysis.speculation import may_run_masked
 from tilec.analysis.views import alignment_bytes, base_of, locate_element
-from tilec.ir.buffers import GLOBAL, SHARED, scope_of, storage_bits
+from tilec.ir.buffers import GLOBAL, LOCAL, SHARED, scope_of, storage_bits
 from tilec.ir.layouts import distributed_layout
 from tilec.ir.walk import blocks, body, enclosing, is_defined_in, parents, producer, terminator, walk
 from tilec.layout.index import Index
@@ -39,11 +39,12 @@ class EarlyLoads:
 
 
 def early_loads(loop: ir.OpView, indices: Indices) -> EarlyLoads | None:
-    """None if there are none, or if the loop is more than element accesses and exchanges between threads."""
+    """None if there are none, or if the loop is more than element accesses, exchanges and local calls."""
     inside, ops = accesses(loop), walk(loop)[1:]
     if not any(access.scope == GLOBAL and access.op.name == "tile.load" for access in inside):
         return None
-    if any(access.op.name not in (*ELEMENT_OPS, *_EXCHANGES) for access in inside):
+    others = (access for access in inside if access.op.name not in (*ELEMENT_OPS, *_EXCHANGES))
+    if not all(access.op.name == "tile.inlined_call" and access.scope == LOCAL for access in others):
         return None
     ordered = [op for op in ops if is_ordered(op) or op.name in _EXCHANGES]
     if any(op.name not in _EXCHANGES or "id" in op.attributes for op in ordered):

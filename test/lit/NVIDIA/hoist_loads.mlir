@@ -6,8 +6,8 @@
 // CHECK: %[[A:.*]] = tile.tensor "A"
 // CHECK: %[[B:.*]] = tile.tensor "B"
 // CHECK: %[[OUT:.*]] = tile.tensor "Out"
-// CHECK: tile.load %[[A]]
 // CHECK: tile.load %[[B]]
+// CHECK: tile.load %[[A]]
 // CHECK: tile.store %{{.*}}, %[[OUT]]
 // CHECK: tile.barrier
 // CHECK-NOT: tile.load %[[B]]

@@ -131,3 +131,21 @@ def test_a_loop_that_stops_at_a_size_needs_no_checks(ampere, excess):
     y = torch.zeros(7, 32)
     loop = ampere(rows, y).asm["gpu"].partition("scf.for")[2].partition("llvm.return")[0]
     assert y.all() and ("arith.cmpi" in loop) == bool(excess)
+
+
+def test_a_bound_on_blocks_that_spills_is_dropped():
+    @T.prim_func
+    def centre(X: T.Tensor((200, 8192), "float16"), Y: T.Tensor((200, 8192), "float16")):
+        with T.Kernel(200, threads=128) as row:
+            T.annotate_min_blocks_per_sm(8)
+            x, total = T.alloc_local((64,), "float16"), T.alloc_var("float32", init=0)
+            T.copy(X[row, T.get_thread_binding() * 64], x)
+            for j in T.unroll(64):
+                total += T.exp(T.float32(x[j]))
+            whole = T.warp_reduce_sum(total)
+            for j in T.vectorized(64):
+                Y[row, T.get_thread_binding() * 64 + j] = T.exp(T.float32(x[j])) * whole
+
+    kernel = tilec.compile(centre, target="sm_80")
+    assert ".minnctapersm 8" in kernel.get_kernel_source()
+    assert kernel.n_spills == 0 and kernel.n_regs > 64

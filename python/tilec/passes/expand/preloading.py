@@ -26,7 +26,7 @@ from tilec.passes.expand.registers import storage_type
 
 #: For a thread's loads in flight. That covers the latency of HBM even with few threads resident. A loop that
 #: waits at barriers needs other blocks to fill its gaps, so it takes half.
-_MOST_REGISTERS = 36
+_MOST_REGISTERS = 40
 #: A block that has an SM to itself has to hide all of its own latency.
 _MOST_IDLE_REGISTERS = 128
 #: A quarter of an SM's, so that a large block does not spill.
@@ -35,7 +35,7 @@ _MOST_ITERATIONS = 64
 #: A loop of run-time length may have a single iteration, and then pays for the guards of a whole batch.
 _MOST_GUARDED_ITERATIONS = 8
 #: The most ops that the iterations of one batch may expand to.
-_LONGEST_BATCH = 2048
+_LONGEST_BATCH = 5000
 #: Once a kernel has this many, time to compile matters more.
 _LONG_KERNEL = 1 << 14
 

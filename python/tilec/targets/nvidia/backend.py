@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from urllib.parse import unquote
 
@@ -70,7 +71,13 @@ class NvidiaBackend(Backend[Assembly | None]):
         return Emission(llir, _with_calls(errata.work_around(ptx), module.operation), remarks)
 
     def assemble(self, text: str, target: str) -> Assembly | None:
-        return toolchain.assemble(text, architecture(target))
+        """A bound on the resident blocks is dropped if it makes the kernel spill, which costs far more."""
+        assembly = toolchain.assemble(text, architecture(target))
+        # Warps that pass registers to each other, or tiles through mbarriers, were planned for their bound.
+        if assembly and assembly.spill_store_bytes and not re.search(r"setmaxnreg|mbarrier", text):
+            unbounded = re.sub(r"\.minnctapersm \d+", ".minnctapersm 1", text)
+            return assembly if unbounded == text else toolchain.assemble(unbounded, architecture(target))
+        return assembly
 
     def binary(self, assembly: Assembly | None, is_required: bool = False) -> bytes | None:
         if assembly is None and is_required:

@@ -1,4 +1,4 @@
-"""Starts at the top of a kernel the loads that its later parallel loops make into registers.
+"""Starts with a kernel's first loads those that its later parallel loops make into registers.
 
 ptxas moves no load above a barrier, a branch or an asynchronous copy, so each such loop would wait for the
 memory in turn. Where other blocks share the SM, they fill those gaps. So this uses only idle registers.
@@ -23,6 +23,8 @@ from tilec.ir.walk import LOOPS, body, in_program_order, parents, statements, wa
 from tilec.passes.settings import Settings
 
 _MOST_REGISTERS = 96
+#: The first loop to load has nothing to pass. But if it is longer than this, it would load in several rounds.
+_FEW_REGISTERS = 32
 
 
 def hoist_loads(kernel: ir.OpView, settings: Settings) -> None:
@@ -31,17 +33,23 @@ def hoist_loads(kernel: ir.OpView, settings: Settings) -> None:
         return
     if walk(kernel, "tile.group"):
         return
+    loading = [op for op in statements(body(kernel)) if any(each.scope == GLOBAL for each in accesses(op))]
+    # Asynchronous copies start first, since nothing has to wait for them to do so.
+    if not (later := list(itertools.dropwhile(_only_moves, loading))):
+        return
     scope, spare, chosen = Scope(kernel), min(idle, _MOST_REGISTERS), {}
     for loop in itertools.takewhile(_may_pass, statements(body(kernel))):
         if loads := _loads_of(loop, scope):
             needed = sum(_registers_for(load, loop) for load in loads)
-            if needed <= spare:
+            if needed <= spare and (loop != later[0] or needed > _FEW_REGISTERS):
                 chosen[loop], spare = loads, spare - needed
-    loading = [op for op in statements(body(kernel)) if any(each.scope == GLOBAL for each in accesses(op))]
-    if any(loop in loading[1:] for loop in chosen):
-        top, indices = statements(body(kernel))[0], Indices(kernel)
-        for loop, loads in chosen.items():
-            _hoist(loop, loads, top, indices)
+    indices = Indices(kernel)
+    for loop, loads in chosen.items():
+        _hoist(loop, loads, later[0], indices)
+
+
+def _only_moves(op: ir.OpView) -> bool:
+    return op.name == "tile.parallel" and all(map(move_into, walk(op, "tile.store")))
 
 
 def _may_pass(statement: ir.OpView) -> bool:
@@ -51,11 +59,7 @@ def _may_pass(statement: ir.OpView) -> bool:
 
 def _loads_of(loop: ir.OpView, scope: Scope) -> dict[ir.OpView, set[ir.OpView]]:
     """The loads that could run first of all, each with the ops that it needs."""
-    if (
-        loop.name != "tile.parallel"
-        or "in_order" in loop.attributes
-        or all(map(move_into, walk(loop, "tile.store")))
-    ):
+    if loop.name != "tile.parallel" or "in_order" in loop.attributes or _only_moves(loop):
         return {}
     found = {}
     for load in walk(loop, "tile.load"):
@@ -93,7 +97,8 @@ def _hoist(loop: ir.OpView, loads: dict[ir.OpView, set[ir.OpView]], top: ir.OpVi
             stores.append(tile.StoreOp(load.result, held, place))
     keep = set(stores).union(*loads.values())
     with build.before(top):
-        build.clone_only(in_program_order(op for op in keep if op.parent == loop.parent), keep, {})
+        outermost = (op for op in keep if op.parent == loop.parent and not op.is_before_in_block(top))
+        build.clone_only(in_program_order(outermost), keep, {})
     for load, store in zip(loads, stores, strict=True):
         with build.before(load):
             load.result.replace_all_uses_with(build.load(store.buffer, place))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from tilec._mlir import ir
+from tilec.analysis.accesses import CALLS, WARP_OPS
 from tilec.analysis.pressure import FEWEST_OTHER_REGISTERS, OTHER_REGISTERS, Pressure
 from tilec.ir.scalars import constant_value
 from tilec.ir.walk import integer_attribute, thread_count, walk
@@ -18,6 +19,7 @@ from tilec.targets.nvidia.registers import (
 from tilec.targets.nvidia.wgmma import mma_async
 
 _MOST_BLOCKS = 3
+_LARGE_BLOCK, _RESIDENT_THREADS = 256, 768
 
 
 def has_sm_to_itself(kernel: ir.OpView, limits: Limits) -> bool:
@@ -34,14 +36,22 @@ def idle_registers(kernel: ir.OpView, limits: Limits) -> int:
 
 
 def stated_blocks(kernel: ir.OpView, limits: Limits) -> int:
-    """As many of the blocks that the author wants on an SM as fit there without spilling their tiles."""
-    if (stated := integer_attribute(kernel, "min_blocks", 1)) == 1:
+    """As many of the blocks that are wanted on an SM as fit there without spilling their tiles."""
+    if (stated := integer_attribute(kernel, "min_blocks") or _useful_blocks(kernel, limits)) == 1:
         return 1
     needed = max(Pressure(kernel).peak() + FEWEST_OTHER_REGISTERS, fewest_at_entry(kernel), FEWEST_REGISTERS)
     candidates = range(blocks_that_fit(kernel, limits, stated), 1, -1)
     return next(
         (each for each in candidates if registers_per_thread(thread_count(kernel), each) >= needed), 1
     )
+
+
+def _useful_blocks(kernel: ir.OpView, limits: Limits) -> int:
+    """Left alone, ptxas may take so many registers that an SM holds only two large blocks."""
+    threads = thread_count(kernel)
+    if has_sm_to_itself(kernel, limits) or walk(kernel, "tile.gemm", "tile.group", *WARP_OPS, *CALLS):
+        return 1
+    return -(-_RESIDENT_THREADS // threads) if threads >= _LARGE_BLOCK else 1
 
 
 def fewest_at_entry(kernel: ir.OpView) -> int:

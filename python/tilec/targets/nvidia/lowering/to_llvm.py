@@ -21,6 +21,7 @@ from tilec.targets.nvidia.limits import LIMITS
 from tilec.targets.nvidia.lowering import atomics, rounding
 from tilec.targets.nvidia.lowering.divisions import group_divisions
 from tilec.targets.nvidia.lowering.guarded_loads import HIDE_DEFAULTS
+from tilec.targets.nvidia.lowering.pinned_loads import pin_loads
 from tilec.targets.undefined import DEFINE_ARITHMETIC
 
 #: The math ops that are not single instructions, and libdevice's name for the f64 version of each.
@@ -259,6 +260,7 @@ def _ancestors(block: ir.Block) -> list[ir.OpView]:
 
 
 PIPELINE = (
+    Pass("nv-pin-loads", "keep loads above the waits that follow them", pin_loads),
     Pass("nv-lower-calls", "drop the host program, and call libdevice and the runtime", lower_calls),
     Pass("nv-group-divisions", "let neighbouring divisions share a slow path", group_divisions),
     DEFINE_ARITHMETIC,

@@ -1,0 +1,12 @@
+// RUN: tile-opt %s --nv-pin-loads | FileCheck %s
+
+// CHECK: vector.load
+// CHECK: llvm.inline_asm has_side_effects
+// CHECK-NEXT: nvvm.mbarrier.try_wait.parity
+// CHECK-NOT: llvm.inline_asm
+func.func @around_a_wait(%tensor: memref<?xf16, 1>, %i: index, %barrier: !llvm.ptr<3>, %n: i32) {
+  %before = vector.load %tensor[%i] : memref<?xf16, 1>, vector<8xf16>
+  nvvm.mbarrier.try_wait.parity %barrier, %n, %n : !llvm.ptr<3>, i32, i32
+  %after = vector.load %tensor[%i] : memref<?xf16, 1>, vector<8xf16>
+  return
+}
