@@ -31,6 +31,7 @@ class EarlyLoads:
     values: frozenset[ir.Value]
     #: About how many registers the loads fill.
     registers: float
+    #: Whether the threads wait for each other at barriers.
     has_exchanges: bool
     #: Whether one's address or condition is computed from another's value, as in a gather.
     are_chained: bool
@@ -68,10 +69,17 @@ def early_loads(loop: ir.OpView, indices: Indices) -> EarlyLoads | None:
     makers = [op for value in values if is_defined_in(value, loop) and (op := producer(value))]
     needed = frozenset([*makers, *(outer.opview for op in makers for outer in parents(op, loop))])
     return (
-        EarlyLoads(needed, frozenset(values), registers, bool(ordered), are_chained, length)
+        EarlyLoads(
+            needed, frozenset(values), registers, any(map(_waits_for_block, ordered)), are_chained, length
+        )
         if values
         else None
     )
+
+
+def _waits_for_block(op: ir.OpView) -> bool:
+    """An exchange within a thread or a warp uses no shared memory."""
+    return op.name == "tile.barrier" or any(access.scope == SHARED for access in accesses(op))
 
 
 def _registers(load: ir.OpView, count: int, loop: ir.OpView, indices: Indices) -> float:
