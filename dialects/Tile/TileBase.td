@@ -63,6 +63,8 @@ def Tile_Dialect : Dialect {
     | `tile.depth` | statement that loads a shared buffer | how many stages a manual schedule gives it |
     | `tile.over_blocks` | `scf.for` | the loop with which a persistent kernel covers its grid |
     | `tile.eviction` | load or store of a flat memref | the `eviction` of the op that it came from |
+    | `tile.unset` | `tile.alloc` of registers | the program may read it before writing it, so it starts as zeros |
+    | `tile.unset` | `memref.store` | writes one of those zeros, which the simulator leaves out so as to report the read |
     | `tile.shape`, `tile.stage_bytes`, `tile.swizzle` | `memref.view` | a shared buffer's shape, the size of a stage, and the bytes of a panel and a chunk, for the sanitizer's messages |
   }];
   let useDefaultAttributePrinterParser = 1;

@@ -157,6 +157,7 @@ static constexpr DiscardableAttribute kDiscardableAttributes[] = {
     {"tile.target", "a string", isOneOf<StringAttr>},
     {"tile.unroll", "a unit", isOneOf<UnitAttr>},
     {"tile.vectorize", "a unit", isOneOf<UnitAttr>},
+    {"tile.unset", "a unit", isOneOf<UnitAttr>},
 };
 
 LogicalResult TileDialect::verifyOperationAttribute(Operation *op,

@@ -10,6 +10,8 @@ GLOBAL, SHARED, FRAGMENT, LOCAL, TMEM = "global", "shared", "fragment", "local",
 
 #: On a load or store of a flat memref: the `eviction` of the op that it came from.
 EVICTION = "tile.eviction"
+#: On registers that may be read before they are written, and on the stores that clear them.
+UNSET = "tile.unset"
 
 
 def enum_attribute(mnemonic: str, case: str) -> ir.Attribute:

@@ -23,6 +23,7 @@ from tilec.passes.normalize.bind_waits import bind_waits
 from tilec.passes.normalize.check_instructions import check_instructions
 from tilec.passes.normalize.check_uniformity import check_uniformity
 from tilec.passes.normalize.decompose import decompose
+from tilec.passes.normalize.find_unset_reads import find_unset_reads
 from tilec.passes.normalize.flatten_dynamic_shared import flatten_dynamic_shared
 from tilec.passes.normalize.fold_conditions import fold_conditions
 from tilec.passes.normalize.form_groups import form_groups
@@ -73,6 +74,7 @@ def _pipeline(own: TargetPasses) -> Sequence[Pass]:
         kernel_pass(
             "apply-schedules", apply_schedules, "reorder and skew the loops that have a manual schedule"
         ),
+        kernel_pass("find-unset-reads", find_unset_reads, "mark the registers that are read before a write"),
         kernel_pass("fold-conditions", fold_conditions, "fold the conditions that integer ranges decide"),
         kernel_pass("hoist-tensors", hoist_tensors, "move tensor descriptions from the kernel to the host"),
         CLEAN_UP,

@@ -279,7 +279,7 @@ def test_refusals(body, message):
 
 def test_refusals_that_depend_on_the_launch():
     refused(lambda c, a, A: None, "sm_90a has no tensor memory", target="sm_90a")
-    refused(lambda c, a, A: None, "threads 0 to 63 are not whole warpgroups", threads=64)
+    refused(lambda c, a, A: T.sync_threads(), "threads 0 to 63 are not whole warpgroups", threads=64)
     refused(lambda c, a, A: gemm(c, a, use_2cta=True), "both halves of", cluster=2)
     refused(lambda c, a, A: (gemm(c, a), gemm(c, a, N=32, use_2cta=True)), "all for pairs", cluster=2)
 

@@ -267,3 +267,20 @@ def test_a_seed_gives_its_own_order_of_warps_and_blocks_every_time(target, monke
     assert any(order[0, 255] < order[0, 0] for order in orders)
     with pytest.raises(tilec.ArgumentError, match="TILEC_SIMULATE_SEED is an integer, not 'on'"):
         tickets("on")
+
+
+def test_a_sum_that_is_never_cleared_is_reported_but_starts_at_zero_on_a_gpu(target, monkeypatch):
+    @T.prim_func
+    def program(X: T.Tensor((50, 64)), Sums: T.Tensor((64,))):
+        with T.Kernel(1, threads=64):
+            sums = T.alloc_fragment((64,), "float32")
+            for k in T.serial(50):
+                for j in T.Parallel(64):
+                    sums[j] += X[k, j]
+            T.copy(sums, Sums)
+
+    x, sums = integers(50, 64), torch.zeros(64)
+    assert not re.search(r"float (\[ )?(undef|poison)", tilec.compile(program, target=target).asm["llir"])
+    monkeypatch.setenv("TILEC_SANITIZE", "1")
+    with pytest.raises(tilec.SimulationError, match="uninitialised read"):
+        tilec.compile(program, target=target, execution_backend="sim")(x, sums)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from tilec._mlir import ir
 from tilec._mlir.dialects import memref, vector
 from tilec.analysis.views import Location
-from tilec.ir.buffers import FRAGMENT, scope_of, shape_of
+from tilec.ir.buffers import FRAGMENT, UNSET, scope_of, shape_of
 from tilec.ir.layouts import distributed_layout
 from tilec.layout.index import Index, flatten
 from tilec.passes.expand.builder import Builder, integer_type
@@ -33,11 +33,12 @@ def _alloc(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
     if "offset" not in op.attributes:
         layout = distributed_layout(op)
         count = layout.register_count if layout else math.prod(shape_of(op.result))
+        builder, type = kernel.builder, storage_type(op.result.type.element_type)
         for frame in frames:
-            frame.bind(
-                op.result,
-                kernel.builder.registers(op.label.value, count, storage_type(op.result.type.element_type)),
-            )
+            frame.bind(op.result, array := builder.registers(op.label.value, count, type))
+            for number in range(count if UNSET in op.attributes else 0):
+                store = memref.StoreOp(builder.constant(0, type), array, [builder.position(Index(number))])
+                store.attributes[UNSET] = ir.UnitAttr.get()
 
 
 def read_register(builder: Builder, array: ir.Value, number: Index | int) -> ir.Value:

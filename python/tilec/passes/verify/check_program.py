@@ -22,7 +22,17 @@ from tilec.analysis.indices import trip_count
 from tilec.analysis.lookahead import DEPTH
 from tilec.dtypes import scalar_dtypes
 from tilec.errors import CompileError
-from tilec.ir.buffers import EVICTION, FRAGMENT, GLOBAL, LOCAL, SHARED, scope_of, shape_of, storage_bits
+from tilec.ir.buffers import (
+    EVICTION,
+    FRAGMENT,
+    GLOBAL,
+    LOCAL,
+    SHARED,
+    UNSET,
+    scope_of,
+    shape_of,
+    storage_bits,
+)
 from tilec.ir.context import diagnostics_as, source_line
 from tilec.ir.layouts import STATED
 from tilec.ir.scalars import constant_value, is_narrow_float
@@ -73,7 +83,7 @@ _SET_BY_PASSES = {
     "tile.copy_to_block": ("bulk",),
     "tile.reduce": ("partial", "finish", "joined"),
 }
-_NOTES_OF_PASSES = (DEPTH, EVICTION, OVER_BLOCKS)
+_NOTES_OF_PASSES = (DEPTH, EVICTION, OVER_BLOCKS, UNSET)
 #: They only move bits, so they may have operands that LLVM cannot compute with.
 _MOVES = ("arith.constant", "arith.select", "arith.bitcast")
 _ELEMENTS = {each.mlir for each in scalar_dtypes()}

@@ -11,6 +11,7 @@ import numpy as np
 from tilec._mlir import ir
 from tilec._mlir.dialects.llvm import AtomicOrdering
 from tilec.errors import InternalError, SimulationError
+from tilec.ir.buffers import UNSET
 from tilec.sim.arithmetic import numbers
 from tilec.sim.arithmetic.scalars import Function, function
 from tilec.sim.arithmetic.values import Type, Value, attribute, type_of
@@ -184,6 +185,8 @@ def _load(builder: Builder, op: ir.Operation) -> None:
 
 @instruction("memref.store", "vector.store", "llvm.store")
 def _store(builder: Builder, op: ir.Operation) -> None:
+    if UNSET in op.attributes:
+        return None
     stored, target, *indices = op.operands
     type, value = type_of(stored), builder.slot(stored)
     if (first := _register_number(builder, target, indices, type)) is not None:
