@@ -139,3 +139,19 @@ def test_a_numbered_barrier_for_all_threads_keeps_the_producer(hopper):
     assert (
         "a producer" in hopper.like_serial_reading(reverse, integers(8, 128), torch.zeros(8, 128)).explain()
     )
+
+
+def test_a_loop_with_barriers_prefetches_on_gpus_before_hopper(ampere):
+    @T.prim_func
+    def peaks(X: T.Tensor((40, 1024)), n: T.int32, Y: T.Tensor((40,))):
+        with T.Kernel(1, threads=128):
+            x, peak = T.alloc_fragment((1024,), "float32"), T.alloc_fragment((1,), "float32")
+            for k in T.serial(n):
+                T.copy(X[k, :], x)
+                T.reduce_max(x, peak, dim=0)
+                T.copy(peak, Y[k : k + 1])
+
+    x, y = torch.randn(40, 1024), torch.zeros(40)
+    kernel = ampere(peaks, x, 11, y)
+    assert_equal(y[:11], x[:11].amax(1))
+    assert "prefetch.global.L2" in kernel.get_kernel_source() and kernel.asm["cubin"]

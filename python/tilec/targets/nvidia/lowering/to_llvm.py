@@ -83,6 +83,7 @@ _OPS = (
     "nvgpu.device_async_wait",
     "llvm.atomicrmw",
     "nvvm.mbarrier.arrive",
+    "nvvm.prefetch",
 )
 
 
@@ -115,6 +116,10 @@ def _replace(op: ir.OpView, calls: _Calls, settings: Settings) -> bool:
             calls.fail(op.message.value, op.location)
     elif op.name == "nvvm.mbarrier.arrive":
         return _predicate_arrival(op)
+    elif op.name == "nvvm.prefetch":
+        if LIMITS[settings.target.name].has_tma:
+            return False
+        _prefetch(op)
     elif op.name == "llvm.atomicrmw":
         return atomics.lower(op, LIMITS[settings.target.name])
     elif op.name.startswith("tile.rounded"):
@@ -126,6 +131,14 @@ def _replace(op: ir.OpView, calls: _Calls, settings: Settings) -> bool:
     else:
         return False
     return True
+
+
+def _prefetch(op: ir.OpView) -> None:
+    """Every GPU has these instructions, but LLVM 22 selects them only from sm_90 on."""
+    level = "L1" if "L1" in str(op.cacheLevel) else "L2"
+    name = "prefetchu" if op.uniform else "prefetch.global"
+    text = f"{name}.{level}{'' if op.evictPriority is None else '::evict_last'} [$0];"
+    llvm.InlineAsmOp(None, [op.addr], text, "l", has_side_effects=True)
 
 
 def _compute(op: ir.OpView, calls: _Calls, may_approximate: bool) -> ir.Value | None:
