@@ -46,6 +46,8 @@ from tilec.passes.target import Target
 
 #: Outside parallel loops a statement usually touches few elements, so threads copy at most this many.
 _MOST_REPLICATED = 4
+#: A layout may take this many registers, or twice the fragment's own. Beyond that, few threads hold it all.
+_MOST_REGISTERS = 64
 #: One copy in shared memory serves a statement better than more conversions would.
 _MOST_CONVERSIONS = 2
 #: A copy of this many elements costs little, for however long it keeps its place in shared memory.
@@ -159,7 +161,8 @@ class _Repairer:
             layout = ownership.layout_for_fragment(loop, first, self._indices)
         elif math.prod(shape_of(fragment)) <= _MOST_REPLICATED:
             layout = Distributed.replicated(shape_of(fragment), thread_count(first))
-        return layout if layout and self._are_local(uses, layout) else None
+        most = max(2 * _layout_of(fragment.owner).register_count, _MOST_REGISTERS)
+        return layout if layout and layout.register_count <= most and self._are_local(uses, layout) else None
 
     def _are_local(self, uses: Sequence[Access], layout: Distributed) -> bool:
         """Whether they would be, if their fragment had `layout`."""

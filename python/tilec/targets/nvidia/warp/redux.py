@@ -40,7 +40,7 @@ def reduce_warp(builder: Builder, combiner: str, value: ir.Value, type: ir.Type)
 def replace_shuffle(builder: Builder, shuffle: ir.OpView, frame: Frame) -> ir.Value | None:
     """If it is a step of a butterfly over the whole warp, a value that gives the last step the same result.
 
-    The first step gets the total, or for a sum the other lanes' part of it. The others get the identity.
+    The last step gets the total, or for a sum the other lanes' part of it. The others get the identity.
     """
     if (step := _step(shuffle)) is None or frame.kernel.threads % WARP:
         return None
@@ -54,11 +54,15 @@ def replace_shuffle(builder: Builder, shuffle: ir.OpView, frame: Frame) -> ir.Va
         return None
     combiner = _COMBINERS[step.combine.name]
     type = ir.IntegerType.get_unsigned(32) if step.combine.name.endswith("ui") else shuffle.result.type
-    if step != steps[0]:
+    if step != steps[-1]:
         return identity(combiner, type)
-    own = frame.value(shuffle.value)
+    own = frame.value(steps[0].shuffle.value)
     total = reduce_warp(builder, combiner, own, type)
-    return builder.arithmetic("subi", total, own) if combiner == "add" else total
+    if combiner == "add":
+        return builder.arithmetic("subi", total, own)
+    # The last step then combines the total with itself, which folds. Nothing else uses its operand.
+    frame.bind(shuffle.value, total)
+    return total
 
 
 class _Step(NamedTuple):
