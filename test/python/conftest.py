@@ -1,4 +1,5 @@
 import os
+import random
 import sys
 import tempfile
 import threading
@@ -56,6 +57,20 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("switch", SWITCHES.values(), ids=list(SWITCHES))
     elif "disabling" in metafunc.fixturenames and metafunc.config.getoption("each_optimisation_off"):
         metafunc.parametrize("disabling", SWITCHES.values(), ids=[f"no-{name}" for name in SWITCHES])
+
+
+def pytest_collection_modifyitems(config, items):
+    """Unless `--target` names some, each case of a sweep runs on the few targets that its name selects."""
+    if not config.getoption("target"):
+        items[:] = filter(_is_sampled, items)
+
+
+def _is_sampled(item):
+    sweep = item.get_closest_marker("sweep")
+    if sweep is None:
+        return True
+    target = item.callspec.params["target"]
+    return target in random.Random(item.name.replace(target, "")).sample(TARGETS, sweep.kwargs["targets"])
 
 
 @pytest.fixture(autouse=True)

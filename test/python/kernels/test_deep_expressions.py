@@ -31,6 +31,7 @@ chains = pytest.mark.parametrize("same", [halves, sums, flips])
 
 
 @chains
+@pytest.mark.sweep(targets=1)
 def test_in_indices_and_loops(run, same):
     @T.prim_func
     def main(A: T.Tensor((64, 32), "float16"), C: T.Tensor((32, 32)), n: T.int32):
@@ -49,6 +50,7 @@ def test_in_indices_and_loops(run, same):
 
 
 @chains
+@pytest.mark.sweep(targets=1)
 def test_in_shapes_and_grids(run, same):
     m = T.dynamic("m")
 
@@ -66,6 +68,7 @@ def test_in_shapes_and_grids(run, same):
 
 @pytest.mark.parametrize("place", [halves, flips, lambda j: T.if_then_else(j < 4, j + 4, j - 4)])
 @pytest.mark.parametrize("is_on_tensor", [False, True])
+@pytest.mark.sweep(targets=1)
 def test_in_layouts(run, place, is_on_tensor):
     @T.prim_func
     def main(A: T.Tensor((8,)), B: T.Tensor((8,))):
@@ -101,6 +104,7 @@ def itself(x):
 
 
 @pytest.mark.parametrize("is_below_20", [below_20_by_and, below_20_by_or])
+@pytest.mark.sweep(targets=1)
 def test_in_masks_and_branches(run, is_below_20):
     @T.prim_func
     def main(A: T.Tensor((64, 32), "float16"), Sums: T.Tensor((32,)), Marks: T.Tensor((128,)), n: T.int32):

@@ -38,6 +38,7 @@ def tiled_copy(shape, tile, dtype, scope, stages=0, shift=0):
     ],
     ids=str,
 )
+@pytest.mark.sweep(targets=2)
 def test_ragged_tiles(run, shape, tile, dtype, scope, stages):
     x = integers(*shape, dtype=T.dtype(dtype).as_torch(), limit=1 if dtype == "bool" else 99)
     y = torch.zeros_like(x)
@@ -47,6 +48,7 @@ def test_ragged_tiles(run, shape, tile, dtype, scope, stages):
 
 @pytest.mark.parametrize("shift", [1, 2, 8, 40])
 @pytest.mark.parametrize("stages", [0, 2])
+@pytest.mark.sweep(targets=3)
 def test_tiles_that_start_anywhere(run, shift, stages):
     x = integers(9, 64, dtype=torch.float16, limit=99)
     y = torch.ones_like(x)
@@ -55,6 +57,7 @@ def test_tiles_that_start_anywhere(run, shift, stages):
 
 
 @pytest.mark.parametrize("start", [-40, -8, -3, 60, 2**31 - 16, -(2**31)])
+@pytest.mark.sweep(targets=3)
 def test_tile_at_a_run_time_position(run, start):
     @T.prim_func
     def program(X: T.Tensor((64, 32)), Y: T.Tensor((2, 16, 32)), Z: T.Tensor((64, 32)), row: T.int32):
@@ -105,6 +108,7 @@ def test_padding_of_ones_own_choice(run):
 
 
 @pytest.mark.parametrize("size", [0, 1, 1000, 2500])
+@pytest.mark.sweep(targets=2)
 def test_parallel_loop_of_run_time_extent(run, size):
     @T.prim_func
     def program(X: T.Tensor((3, 3000), "int32"), rows: T.int32, n: T.int32):
@@ -206,6 +210,7 @@ def test_slice_with_a_halo_in_any_grid(run, blocks):
     assert_equal(y, torch.nn.functional.pad(x, (1, 1)).unfold(0, 10, 8))
 
 
+@pytest.mark.parametrize("target", ["sm_90a", "gfx942"], indirect=True)
 def test_a_long_sum_of_guarded_loads_does_not_spill(run):
     taps, width = 24, 512
 

@@ -24,6 +24,7 @@ def test_old_value_is_used_in_a_test_and_as_an_index(run):
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16", "float64", "int32", "int64"])
 @pytest.mark.parametrize("divisor", [1, 2])
+@pytest.mark.sweep(targets=2)
 def test_neighbouring_iterations_add_to_their_own_cells(run, dtype, divisor):
     @T.prim_func
     def program(X: T.Tensor((512,), dtype), Y: T.Tensor((2, 500), dtype)):

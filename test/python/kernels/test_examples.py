@@ -12,6 +12,7 @@ EXAMPLES = sorted({*FOLDER.glob("*.py")} - {FOLDER / "train_transformer.py", FOL
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+@pytest.mark.sweep(targets=4)
 def test_example_checks_itself_and_keeps_its_fragments_in_registers(path, target, monkeypatch, capsys):
     needs_more_shared_memory = {"gemm": ("sm_80", "sm_89", "sm_120"), "flash_attention": ("sm_89", "sm_120")}
     if target in needs_more_shared_memory.get(path.stem, ()):

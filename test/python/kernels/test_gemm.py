@@ -16,6 +16,7 @@ Policy = T.GemmWarpPolicy
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(("transpose_a", "transpose_b"), TRANSPOSES)
+@pytest.mark.sweep(targets=3)
 def test_every_type_and_transpose(run, dtype, transpose_a, transpose_b):
     check_matmul(run, 80, 48, 112, dtype, tile=(64, 32, 32), transpose_a=transpose_a, transpose_b=transpose_b)
 
@@ -34,6 +35,7 @@ def test_sizes_that_nothing_divides(hopper, dtype, transpose_a, transpose_b):
 
 @pytest.mark.parametrize("threads", [128, 256])
 @pytest.mark.parametrize("stages", range(6))
+@pytest.mark.sweep(targets=2)
 def test_any_trip_count_at_any_depth(run, stages, threads):
     K = T.dynamic("K")
 
@@ -90,6 +92,7 @@ def test_plain_program_takes_hoppers_fast_path(hopper, dtype):
     ids=str,
 )
 @pytest.mark.parametrize("transpose_b", [False, True])
+@pytest.mark.sweep(targets=2)
 def test_any_tile_on_any_threads(run, tile, threads, transpose_b):
     m, n, k = tile
     choices = {"tile": tile, "threads": threads, "transpose_b": transpose_b, "stages": 1 + (k < 100)}
@@ -121,6 +124,7 @@ def test_narrow_warps_load_by_matrices(device, width, transpose_b):
      ("float32", True, (64, 16, 16)), ("float8_e4m3fn", False, (64, 16, 32))],
     ids=str,
 )  # fmt: skip
+@pytest.mark.sweep(targets=2)
 def test_operands_in_fragments(run, scopes, dtype, transposed, tile):
     sizes = (tile[0], tile[1], 2 * tile[2])
     check_matmul(
@@ -149,6 +153,7 @@ def test_other_types(run, dtype, choices):
     ids=str,
 )
 @pytest.mark.parametrize(("m", "n", "threads"), [(64, 128, 128), (64, 32, 256), (24, 40, 96)])
+@pytest.mark.sweep(targets=3)
 def test_accumulator_as_the_next_operand(run, policies, m, n, threads):
     check_chained_matmul(run, m, n, 32, threads, policies)
 

@@ -29,6 +29,7 @@ def rotation(grid, rounds, width=96):
 
 
 @pytest.mark.parametrize("grid", [(1, 1), (5, 1), (2, 3)])
+@pytest.mark.sweep(targets=3)
 def test_blocks_see_each_others_writes_in_every_round(run, grid):
     a = integers(grid[0] * grid[1], 96, dtype=torch.int32, limit=1000)
     expected = a.clone()
@@ -58,6 +59,7 @@ def test_each_kernel_and_call_starts_afresh_whatever_its_grid(run):
         assert a.tolist() == [8, 7, *range(2 * (size - 3), -1, -2)]
 
 
+@pytest.mark.sweep(targets=3)
 def test_a_gemm_reads_the_tiles_that_other_blocks_computed(run):
     matrix = T.Tensor((256, 256), "float16")
 

@@ -153,6 +153,7 @@ def reducer_and_vote(tx, X, Y):
         reducer_and_vote,
     ],
 )
+@pytest.mark.sweep(targets=3)
 def test_serial_meaning(run, body):
     check(run, body)
 

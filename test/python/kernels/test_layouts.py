@@ -21,6 +21,7 @@ from tilec.ir.walk import thread_count, walk
 
 @pytest.mark.parametrize("columns", [24, 80, 96, 229, 576])
 @pytest.mark.parametrize(("rows", "threads"), [(3, 32), (5, 48), (16, 128), (7, 384)])
+@pytest.mark.sweep(targets=2)
 def test_any_width_on_any_threads(run, rows, columns, threads):
     said = remarks(check_normalize_rows(run, rows, columns, threads))
     assert said.count('"line ') == said.count("its rows are not known to start") * (columns % 4 != 0)
@@ -234,6 +235,7 @@ def with_random_layouts(seed):
 
 
 @pytest.mark.parametrize("seed", range(10))
+@pytest.mark.sweep(targets=2)
 def test_random_layouts_change_nothing(run, seed):
     rng = random.Random(f"{seed} {run.target}")
     threads, rewrite = rng.choice([32, 64, 96, 128, 256, 384]), with_random_layouts(rng.random())

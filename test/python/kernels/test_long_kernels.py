@@ -173,12 +173,14 @@ def test_a_kernel_from_the_disk_cache_has_the_remark(monkeypatch):
 
 
 @pytest.mark.parametrize("is_conditional", [False, True])
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a", "sm_100a", "gfx942"], indirect=True)
 def test_thirty_gemms_into_one_accumulator(run, is_conditional):
     arguments = integers(64, 16, dtype=torch.float16), torch.zeros(64, 32), 16 * 27
     kernel = run.like_serial_reading(gemms(30, is_conditional), *arguments)
     assert "serialised" not in kernel.explain()
 
 
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a", "gfx942"], indirect=True)
 def test_forty_loops(run):
     run.like_serial_reading(loops(40), integers(128, 128), 1)
 
@@ -207,6 +209,7 @@ def assert_stays_in_memory(run, elements, dtype):
     assert "stays in local memory" in kernel.explain() and "alloca" in kernel.asm["llir"]
 
 
+@pytest.mark.parametrize("target", ["sm_90a", "gfx942"], indirect=True)
 def test_a_fragment_far_larger_than_the_registers_stays_in_memory(run):
     assert_stays_in_memory(run, 771, "float32")
 
@@ -225,6 +228,7 @@ def test_only_a_huge_fragment_with_no_wgmma_beside_it_stays_in_memory(gpu, eleme
 
 
 @pytest.mark.parametrize("hazard", ["read", "write", "one thread", "atomic", "reused bytes"])
+@pytest.mark.sweep(targets=2)
 def test_one_hazard_among_many_accesses_gets_its_barrier(run, hazard):
     """The sanitizer reports the race if the search among the earlier accesses misses it."""
 

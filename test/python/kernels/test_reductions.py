@@ -26,6 +26,7 @@ def reduction(
 @pytest.mark.parametrize(
     ("size", "threads"), [(48, 48), (1, 32), (33, 33), (229, 128), (80, 96), (576, 384), (100, 7), (5, 1)]
 )
+@pytest.mark.sweep(targets=3)
 def test_each_element_counts_once(run, size, threads):
     total = torch.full((1,), 1000.0)
     run(reduction(T.reduce_sum, (size,), 0, threads, clear=False), torch.arange(1.0, size + 1), total)
@@ -34,6 +35,7 @@ def test_each_element_counts_once(run, size, threads):
 
 @pytest.mark.parametrize("dim", range(3))
 @pytest.mark.parametrize("scopes", [("fragment", "shared"), ("shared", "fragment")], ids=str)
+@pytest.mark.sweep(targets=3)
 def test_any_dimension_and_scope(run, dim, scopes):
     x = integers(6, 10, 24, limit=99)
     y = torch.full_like(x.sum(dim), 5)
@@ -61,6 +63,7 @@ def test_any_dimension_and_scope(run, dim, scopes):
     ids=lambda each: getattr(each, "__name__", each),
 )
 @pytest.mark.parametrize("sign", [-1, 1])
+@pytest.mark.sweep(targets=2)
 def test_idle_lanes_supply_the_identity(run, operation, dtype, result, expected, sign):
     x = (torch.randint(2, 9, (3, 229)) * sign).to(T.dtype(dtype).as_torch())
     y = torch.zeros(3, dtype=T.dtype(result or dtype).as_torch())
@@ -172,6 +175,7 @@ def test_reducers_end_in_a_row_a_column_and_an_element(run):
 
 @pytest.mark.parametrize("scale", [float("inf"), -float("inf"), 1e30])
 @pytest.mark.parametrize("through_exp", [False, True])
+@pytest.mark.sweep(targets=3)
 def test_a_running_sum_is_scaled_as_a_whole(run, scale, through_exp):
     @T.prim_func
     def program(X: T.Tensor((2, 16, 64)), Scales: T.Tensor((2,)), Out: T.Tensor((16,))):

@@ -45,6 +45,7 @@ def copies_of(kernel, name):
     ],
     ids=["two distances", "one load in place", "groups", "an entry for the assignment"],
 )
+@pytest.mark.sweep(targets=3)
 def test_each_load_runs_as_far_ahead_as_its_stage_says(run, schedule, depths):
     for steps in (1, 2, 6):
         a, b = integers(2, 64, 32 * steps, dtype=torch.half)

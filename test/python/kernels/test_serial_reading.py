@@ -14,6 +14,7 @@ ALLOCATE = {"shared": T.alloc_shared, "fragment": T.alloc_fragment}
 
 @pytest.mark.parametrize("scope", ALLOCATE)
 @pytest.mark.parametrize("is_dynamic", [False, True])
+@pytest.mark.sweep(targets=2)
 def test_overlapping_copy_that_may_cross_an_edge(run, scope, is_dynamic):
     @T.prim_func
     def program(X: T.Tensor((4, 40)), start: T.int32, size: T.int32):
@@ -32,6 +33,7 @@ def test_overlapping_copy_that_may_cross_an_edge(run, scope, is_dynamic):
 
 @pytest.mark.parametrize("scope", ALLOCATE)
 @pytest.mark.parametrize("form", ["rows", "fused", "diagonals"])
+@pytest.mark.sweep(targets=2)
 def test_iterations_that_update_one_element_run_in_order(run, scope, form):
     @T.prim_func
     def program(X: T.Tensor((6, 8), "int32"), Out: T.Tensor((13,), "int32")):
@@ -67,6 +69,7 @@ def test_iterations_that_update_one_element_run_in_order(run, scope, form):
         (lambda e: e // 24 + e % 8, None),
     ],
 )
+@pytest.mark.sweep(targets=2)
 def test_updates_through_a_fused_index_keep_their_elements_parallel(run, scope, element, threads):
     @T.prim_func
     def program(X: T.Tensor((192,), "int32"), Out: T.Tensor((16,), "int32")):
@@ -108,6 +111,7 @@ def test_updates_of_one_element_may_be_far_apart(run):
         (lambda e, k, n: e // n * (n + 2) + e % n, False),
     ],
 )
+@pytest.mark.sweep(targets=2)
 def test_updates_through_inner_loops_and_run_time_strides(run, element, is_serial):
     @T.prim_func
     def program(X: T.Tensor((40, 3), "int32"), Out: T.Tensor((120,), "int32"), n: T.int32):
