@@ -238,6 +238,29 @@ def test_neighbouring_reductions_share_a_barrier(run):
     assert count(kernel, "rocdl.barrier" if run.is_amd else "nvvm.barrier") == 1
 
 
+@nvidia
+def test_running_sums_of_few_rows_go_by_vectors_and_prefetch(run):
+    @T.prim_func
+    def program(X: T.Tensor((8, 4, 128)), Y: T.Tensor((8, 4, 128))):
+        with T.Kernel(1, threads=128):
+            s, total = T.alloc_shared((8, 128), "float32"), T.alloc_fragment((8,), "float32")
+            x = T.alloc_fragment((8, 128), "float32")
+            T.clear(total)
+            for step in T.serial(4):
+                T.copy(X[:, step, :], s)
+                T.copy(s, x)
+                for i in T.Parallel(8):
+                    for j in T.serial(128):
+                        total[i] += x[i, j]
+                        x[i, j] = total[i]
+                T.copy(x, Y[:, step, :])
+
+    x, y = integers(8, 4, 128), torch.zeros(8, 4, 128)
+    kernel = run(program, x, y)
+    assert_equal(y.flatten(1), x.flatten(1).cumsum(1))
+    assert count(kernel, "nvvm.prefetch") and "ld.shared.b32" not in kernel.asm["ptx"]
+
+
 @vendors
 def test_exchange_within_warps_needs_no_barrier_for_the_block(run):
     @T.prim_func

@@ -94,14 +94,20 @@ def prefetch(kernel: Kernel, loop: ir.OpView, early: EarlyLoads, frames: list[Fr
         memory = Memory.at(
             kernel, locate_element(op, kernel.indices), storage_type(op.buffer.type.element_type)
         )
-        sectors: dict[Hashable, Element] = {}
-        for each in (each for each in elements_of(memory, frames, ALWAYS) if each.when != NEVER):
-            sector = each.offset.constant * memory.type.width // (8 * SECTOR_BYTES)
-            sectors.setdefault((each.array, each.offset.varying, sector), each)
-        for _, array, offset, when in sectors.values():
-            kernel.instructions.prefetch(array, offset // (memory.unit.width // memory.type.width), when)
+        for sector in sectors_of(memory, frames):
+            kernel.instructions.prefetch(*sector)
 
     _reach_loads(kernel, early, body(loop), frames, (), load)
+
+
+def sectors_of(memory: Memory, frames: list[Frame]) -> list[tuple[ir.Value, Index, Guard]]:
+    """For each sector that the frames touch: the array, the position of one of their elements, and when."""
+    sectors: dict[Hashable, Element] = {}
+    for each in (each for each in elements_of(memory, frames, ALWAYS) if each.when != NEVER):
+        sector = each.offset.constant * memory.type.width // (8 * SECTOR_BYTES)
+        sectors.setdefault((each.array, each.offset.varying, sector), each)
+    per_unit = memory.unit.width // memory.type.width
+    return [(array, offset // per_unit, when) for _, array, offset, when in sectors.values()]
 
 
 def _reach_loads(

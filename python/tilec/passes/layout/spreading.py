@@ -104,6 +104,9 @@ class Spreader:
             layout = Distributed.replicated(shape, thread_count(loop))
         else:
             layout = ownership.layout_for_loop(loop, use.op, self._indices) if shape_of(use.base) else None
+            if layout and layout.copies > held.copies:
+                # Threads with different elements would share an iteration, so the access is not local anyway.
+                return None
         return layout if layout and (layout.copies == 1 or not needs_one_thread_each(loop)) else None
 
 

@@ -14,6 +14,7 @@ from tilec.targets.nvidia.cluster.pair_blocks import pair_blocks
 from tilec.targets.nvidia.cp_async.overlap_loads import overlap_loads
 from tilec.targets.nvidia.cp_async.prefetch_loads import prefetch_loads
 from tilec.targets.nvidia.cp_async.select_async_copies import select_async_copies
+from tilec.targets.nvidia.cp_async.warm_cache import warm_cache
 from tilec.targets.nvidia.cpp.fit_registers import fit_registers
 from tilec.targets.nvidia.cpp.inline_calls import inline_calls
 from tilec.targets.nvidia.grid_workspace import drop_counter_resets
@@ -106,6 +107,7 @@ PASSES = TargetPasses(
         kernel_pass("rotate-loops", rotate_loops, "delay a loop's last gemm by one iteration, for ping-pong"),
         kernel_pass("overlap-gemms", overlap_gemms, "await each wgmma as late as possible"),
         kernel_pass("overlap-loads", overlap_loads, "use cp.async outside pipelines, and await it late"),
+        kernel_pass("warm-cache", warm_cache, "prefetch to L2 for loads that the block would wait for"),
         kernel_pass(
             "track-manual-gemms", track_manual_gemms, "find the wgmmas that each explicit wait completes"
         ),

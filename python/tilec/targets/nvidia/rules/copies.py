@@ -14,8 +14,9 @@ from tilec.ir.buffers import enum_case, shape_of, storage_bits
 from tilec.ir.walk import integer_attribute
 from tilec.layout.index import Index, guard
 from tilec.passes.expand.builder import integer_type
-from tilec.passes.expand.kernel import Frame
+from tilec.passes.expand.kernel import Frame, Kernel
 from tilec.passes.expand.memory import Memory, address_of
+from tilec.passes.expand.preloading import sectors_of
 from tilec.passes.expand.registers import storage_type
 from tilec.targets.nvidia import mbarriers
 from tilec.targets.nvidia.cluster import multicast
@@ -29,21 +30,19 @@ def _async_copy(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
     explicit.copy(gpu.kernel, op, frame)
 
 
-@rule.per_frame("tile.prefetch")
-def _prefetch(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
-    kernel, level = gpu.kernel, f"#nvvm<prefetch_cache_level L{integer_attribute(op, 'level')}>"
+@rule("tile.prefetch")
+def _prefetch(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
+    level = ir.Attribute.parse(f"#nvvm<prefetch_cache_level L{integer_attribute(op, 'level')}>")
+    stays = op.eviction is not None and enum_case(op.eviction) == "last"
+    priority = ir.Attribute.parse("#nvvm<cache_eviction_priority evict_last>") if stays else None
     location = locate(op.source, [Index()], kernel.indices)
     memory = Memory.at(kernel, location, storage_type(op.source.type.element_type))
-    with gpu.builder.when(frame.guard(memory.bounds)):
-        position = memory.offset(frame) // (memory.unit.width // memory.type.width)
-        address = address_of(kernel, memory.array(frame), position)
-        if op.uniform:
-            address = llvm.addrspacecast(ir.Type.parse("!llvm.ptr"), address)
-        stays = op.eviction is not None and enum_case(op.eviction) == "last"
-        priority = ir.Attribute.parse("#nvvm<cache_eviction_priority evict_last>") if stays else None
-        nvvm.PrefetchOp(
-            address, cacheLevel=ir.Attribute.parse(level), evictPriority=priority, uniform=op.uniform
-        )
+    for array, position, when in sectors_of(memory, frames):
+        with kernel.builder.when(when):
+            address = address_of(kernel, array, position)
+            if op.uniform:
+                address = llvm.addrspacecast(ir.Type.parse("!llvm.ptr"), address)
+            nvvm.PrefetchOp(address, cacheLevel=level, evictPriority=priority, uniform=op.uniform)
 
 
 @rule.per_frame("tile.load_matrices")
