@@ -67,15 +67,15 @@ def kernel_of(script):
     return [line.strip() for line in kernel.splitlines()[1:] if "T.alloc" not in line]
 
 
-def scan_forwards(scan, decompose_scan=decompose._decompose_scan):
+def scan_forwards(scan, in_place=decompose._scan_in_place):
     if "reverse" in scan.attributes:
         del scan.attributes["reverse"]
-    decompose_scan(scan)
+    in_place(scan)
 
 
 class IgnoresReverse(Checker):
     def __init__(self):
-        decompose._decompose_scan = scan_forwards
+        decompose._scan_in_place = scan_forwards
 
 
 def test_a_long_body_shrinks_in_a_few_attempts():
@@ -103,7 +103,7 @@ def test_wrong_result_is_found_shrunk_and_saved(trial, tmp_path, monkeypatch):
     monkeypatch.setenv("TILELANG_DISABLE_CACHE", "1")
     monkeypatch.setenv("TILEC_SANITIZE", "1")
     runpy.run_path(str(script), run_name="__main__")
-    monkeypatch.setattr(decompose, "_decompose_scan", scan_forwards)
+    monkeypatch.setattr(decompose, "_scan_in_place", scan_forwards)
     with pytest.raises(AssertionError, match="wrong elements"):
         runpy.run_path(str(script), run_name="__main__")
 
