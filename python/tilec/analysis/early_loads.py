@@ -82,17 +82,21 @@ def _waits_for_block(op: ir.OpView) -> bool:
     return op.name == "tile.barrier" or any(access.scope == SHARED for access in accesses(op))
 
 
+def starts_at_words(access: ir.OpView, indices: Indices) -> bool:
+    """Whether each row of the tensor that it accesses starts at a multiple of 32 bits."""
+    base, bits = base_of(access.buffer), storage_bits(access.buffer.type.element_type)
+    strides = [*map(indices.exact, base.owner.strides)][:-1]
+    return alignment_bytes(base) >= 4 and all((each * bits).is_multiple_of(32) for each in strides)
+
+
 def _registers(load: ir.OpView, count: int, loop: ir.OpView, indices: Indices) -> float:
     """Narrow elements share a register if they are neighbours, in rows that start at whole words."""
     location, bits = locate_element(load, indices), storage_bits(load.buffer.type.element_type)
-    *strides, last = [*map(indices.exact, location.base.owner.strides)] or [Index()]
-    is_aligned = alignment_bytes(location.base) >= 4 and all(
-        (each * bits).is_multiple_of(32) for each in strides
-    )
+    *_, last = [*map(indices.exact, location.base.owner.strides)] or [Index()]
     has_neighbours = last == 1 and (
         count > 1 or location.coordinates[-1].coefficient(indices.loop_variables(loop)[0]) == 1
     )
-    return count * (bits if is_aligned and has_neighbours else max(bits, 32)) / 32
+    return count * (bits if has_neighbours and starts_at_words(load, indices) else max(bits, 32)) / 32
 
 
 def _repeats(op: ir.OpView) -> int | None:

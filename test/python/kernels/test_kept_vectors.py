@@ -89,6 +89,24 @@ def test_a_masked_store_leaves_other_blocks_elements_alone(run):
     assert run.is_amd or 16 in widths(kernel, r"st\.global")
 
 
+def test_one_picked_element_leaves_other_threads_their_vectors(hopper):
+    @T.prim_func
+    def program(X: T.Tensor((2, 512), BF16), Picks: T.Tensor((2,), I32), Y: T.Tensor((2, 512), BF16)):
+        with T.Kernel(2, threads=64) as row:
+            for j in T.Parallel(512):
+                if j == Picks[row]:
+                    Y[row, j] = -X[row, j]
+                elif j < 500:
+                    Y[row, j] = X[row, j]
+
+    x, y = halves(2, 512), torch.ones(2, 512, dtype=torch.bfloat16)
+    kernel = hopper(program, x, torch.tensor([77, 505], dtype=torch.int32), y)
+    expected = torch.cat([x[:, :500], torch.ones(2, 12)], 1)
+    expected[0, 77], expected[1, 505] = -x[0, 77], -x[1, 505]
+    assert_equal(y, expected)
+    assert 16 in widths(kernel, r"st\.global")
+
+
 def test_a_limit_at_run_time_cuts_only_the_last_run(hopper):
     @T.prim_func
     def program(X: T.Tensor((T.dynamic("n"),), BF16), Y: T.Tensor((1024,), BF16), limit: T.int32):
@@ -217,6 +235,21 @@ def test_odd_rows_are_stored_in_aligned_pieces(hopper, dtype):
     assert max(widths(kernel, r"st\.global")) == min(8 * x.element_size(), 16)
 
 
+def test_blocks_at_the_edges_of_odd_rows_load_the_padding(hopper):
+    @T.prim_func
+    def program(X: T.Tensor((70, 333), BF16), Y: T.Tensor((80, 384), BF16)):
+        with T.Kernel(6, 5, threads=64) as (bx, by):
+            T.annotate_safe_value({X: 3})
+            row, start = by * 16 + T.get_thread_binding() // 4, bx * 64 + T.get_thread_binding() % 4 * 16
+            for j in T.vectorized(16):
+                Y[row, start + j] = X[row - 2, start + j]
+
+    x, y = halves(70, 333), torch.ones(80, 384, dtype=torch.bfloat16)
+    kernel = hopper(program, x, y)
+    assert_equal(y, torch.nn.functional.pad(x, (0, 51, 2, 8), value=3))
+    assert 8 in widths(kernel, r"ld\.global")
+
+
 def test_a_loaded_address_is_tested_for_alignment(hopper, device):
     @T.prim_func
     def program(X: T.Tensor((2, 520), BF16), Addresses: T.Tensor((2,), "int64")):
@@ -233,8 +266,8 @@ def test_a_loaded_address_is_tested_for_alignment(hopper, device):
     assert count(kernel, "memref<?xbf16, 1>, vector<8xbf16>") * 8 == count(kernel, "] : memref<?xbf16, 1> ")
 
 
-@pytest.mark.parametrize("is_dynamic", [False, True])
-def test_loads_start_before_the_stores_of_earlier_iterations(hopper, is_dynamic):
+@pytest.mark.parametrize(("is_dynamic", "length"), [(False, 19), (True, 19), (True, 2)])
+def test_loads_start_before_the_stores_of_earlier_iterations(hopper, is_dynamic, length):
     @T.prim_func
     def program(X: T.Tensor((24, 250), F32), Y: T.Tensor((24, 250), F32), rows: T.int32):
         with T.Kernel(1, threads=128):
@@ -247,10 +280,10 @@ def test_loads_start_before_the_stores_of_earlier_iterations(hopper, is_dynamic)
                         Y[i, j] += totals[j]
 
     x, y = integers(24, 250), integers(24, 250)
-    expected = y + torch.cat([x[:19].cumsum(0), torch.zeros(5, 250)])
-    kernel = hopper(program, x, y, 19)
+    expected = y + torch.cat([x[:length].cumsum(0), torch.zeros(24 - length, 250)])
+    kernel = hopper(program, x, y, length)
     assert_equal(y, expected)
-    assert kernel.asm["ptx"].partition("st.global")[0].count("ld.global") >= 16
+    assert max(part.count("ld.global") for part in kernel.asm["ptx"].split("st.global")) >= 16
 
 
 def test_iterations_take_turns_in_a_shared_buffer_that_each_allocates(hopper):

@@ -218,12 +218,18 @@ class Builder:
             value, limit = (-bound.varying, bound.constant) if is_upper else (bound.varying, -bound.constant)
             return self.compare("sle" if is_upper else "sge", self.integer(value), limit)
 
-        if len(condition) == 2 and condition[0] == -condition[1]:
+        def is_zero(difference: Index) -> ir.Value:
             # The two sides may fit in 32 bits even if their difference does not.
-            right = Index(0, {atom: -step for atom, step in condition[0].terms.items() if step < 0})
-            bits = 32 if right.fits(32) and (condition[0] + right).fits(32) else 64
-            return self.compare("eq", self.integer(condition[0] + right, bits), self.integer(right, bits))
-        return functools.reduce(functools.partial(self.arithmetic, "andi"), map(holds, condition))
+            right = Index(0, {atom: -step for atom, step in difference.terms.items() if step < 0})
+            bits = 32 if right.fits(32) and (difference + right).fits(32) else 64
+            return self.compare("eq", self.integer(difference + right, bits), self.integer(right, bits))
+
+        tests = (
+            is_zero(bound) if -bound in condition else holds(bound)
+            for number, bound in enumerate(condition)
+            if -bound not in condition[:number]
+        )
+        return functools.reduce(functools.partial(self.arithmetic, "andi"), tests)
 
     def negate(self, condition: Guard) -> Guard:
         if condition in (ALWAYS, NEVER):

@@ -26,6 +26,8 @@ from tilec.passes.expand.recurrences import Recurrence
 _UNROLL_BUDGET = 1 << 16
 _MAX_UNROLLED_ITERATIONS = 512
 _MAX_UNROLLED_STEPS = 16
+#: A loop that turns out to be this short would spend more on the guards of a batch than it gains.
+_FEW_ITERATIONS = 2
 
 
 @rule("scf.if")
@@ -80,7 +82,14 @@ def _counted_loop(kernel: Kernel, loop: ir.OpView, frames: list[Frame]) -> None:
         with kernel.converged(kernel.is_converged and not kernel.uniformity.branches(loop)):
             gains = early and (size > 1 or should_prefetch(kernel, early))
             if early and gains and ((distance - 1) // (size * step.constant) + 1).fits(32):
-                _roll_in_batches(kernel, loop, group, start, stop, step.constant, early, size)
+                is_short = guard([_FEW_ITERATIONS * step - distance]) if size > _FEW_ITERATIONS else NEVER
+                kernel.builder.either(
+                    is_short,
+                    functools.partial(_roll, kernel, loop, group, start, stop, step, stays_rolled=True),
+                    functools.partial(
+                        _roll_in_batches, kernel, loop, group, start, stop, step.constant, early, size
+                    ),
+                )
             else:
                 _roll(kernel, loop, group, start, stop, step)
 
@@ -133,7 +142,13 @@ def _roll_in_batches(
 
 
 def _roll(
-    kernel: Kernel, loop: ir.OpView, frames: list[Frame], start: Index, stop: Index, step: Index
+    kernel: Kernel,
+    loop: ir.OpView,
+    frames: list[Frame],
+    start: Index,
+    stop: Index,
+    step: Index,
+    stays_rolled: bool = False,
 ) -> None:
     builder, argument, gate = kernel.builder, body(loop).arguments[0], _gate_of(kernel, loop)
 
@@ -146,7 +161,7 @@ def _roll(
         return functools.reduce(functools.partial(builder.arithmetic, "ori"), passed)
 
     if gate is None:
-        with builder.loop(start, stop, step, argument.type.width) as iteration:
+        with builder.loop(start, stop, step, argument.type.width, stays_rolled) as iteration:
             iterate(iteration)
     else:
         builder.loop_while(start, stop, step, argument.type.width, any_passed)

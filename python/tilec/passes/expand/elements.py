@@ -260,6 +260,10 @@ def _start_moves(
     for when, runs in covered.items():
         for run in runs:
             start, count = offsets[run.members[0][0]], len(run.members)
+            if any(frames[each].exists for each in run.numbers):
+                # Where its guard fails, an asynchronous copy still writes zeros.
+                left.update(run.numbers)
+                continue
             if count == 1 and per_unit == 1 and len(run.numbers) <= _MOST_BROADCAST:
                 # An element that goes to several places is copied to each.
                 copy_to = functools.partial(copy_async, run.array, run.offset, array)

@@ -20,6 +20,9 @@ from tilec.passes.expand.kernel import Arm, Frame, Kernel, lowered_type
 
 #: An arm with more ops than this is worth a test of whether any frame takes it.
 _MOST_CHEAP_OPS = 24
+#: An arm gets a second version only if it is this short, and this many frames gain from it.
+_MOST_COPIED_OPS = 64
+_FEWEST_TO_PICK_FROM = 4
 
 
 def is_maskable(holder: ir.OpView) -> bool:
@@ -53,6 +56,29 @@ def active(frames: Sequence[Frame]) -> list[Frame]:
 
 
 def run_masked(kernel: Kernel, branch: ir.OpView, frames: list[Frame]) -> None:
+    """If the first arm picks out one iteration, the threads that lack it run the second without a mask."""
+    (first, _), *others = arms_of(kernel, branch)
+    if kernel.arms or branch.results or not others or not _picks_one(first, frames):
+        return _run_arms(kernel, branch, frames)
+    ops = [inner for op in others[0][1].operations for inner in walk(op)]
+    if len(ops) > _MOST_COPIED_OPS or not any(op.name == "tile.store" and touches_memory(op) for op in ops):
+        return _run_arms(kernel, branch, frames)
+    with kernel.converged(False):
+        kernel.builder.either(
+            kernel.builder.any_of([frame.takes(first) for frame in frames]),
+            lambda: _run_arms(kernel, branch, [frame.child({}) for frame in frames]),
+            lambda: kernel.run(others[0][1], [frame.child({}) for frame in frames]),
+        )
+
+
+def _picks_one(arm: Arm, frames: Sequence[Frame]) -> bool:
+    """Whether the frames test one index for equality, each with another constant."""
+    guards = [frame.takes(arm) for frame in frames]
+    differences = {bound.varying for when in guards for bound in when if -bound in when}
+    return len(differences) == 2 and len(set(guards)) == len(frames) >= _FEWEST_TO_PICK_FROM
+
+
+def _run_arms(kernel: Kernel, branch: ir.OpView, frames: list[Frame]) -> None:
     for arm, block in arms_of(kernel, branch):
         with kernel.masked([arm]):
             if group := active(frames):

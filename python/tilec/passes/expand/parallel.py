@@ -9,8 +9,9 @@ from collections.abc import Iterable, Sequence
 
 from tilec import limits
 from tilec._mlir import ir
-from tilec.analysis.accesses import ELEMENT_OPS, WARP_OPS, accesses
+from tilec.analysis.accesses import ELEMENT_OPS, WARP_OPS, Access, accesses
 from tilec.analysis.dataflow import inputs_of
+from tilec.analysis.early_loads import starts_at_words
 from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL
 from tilec.ir.context import source_line
 from tilec.ir.walk import body
@@ -47,8 +48,11 @@ def _parallel(kernel: Kernel, loop: ir.OpView, frames: list[Frame]) -> None:
                 range(count),
                 key=functools.partial(iterations.layout.coordinates, 0) if loop.in_order else None,
             )
-            for first in range(0, count, BATCH):
-                run(frame, [*map(Index, order[first : first + BATCH])])
+            # A short second batch would wait as long for its loads as the first did.
+            waits = not all(access.writes for access in _direct_accesses(kernel, loop, iterations))
+            batch = count if waits and BATCH < count <= BATCH + BATCH // 4 else BATCH
+            for first in range(0, count, batch):
+                run(frame, [*map(Index, order[first : first + batch])])
         else:
             sizes = (size for size in range(1, BATCH + 1) if count % size == 0)
             batch = max(size for size in sizes if _keeps_runs(iterations.layout.registers, size))
@@ -58,13 +62,19 @@ def _parallel(kernel: Kernel, loop: ir.OpView, frames: list[Frame]) -> None:
                 run(frame, [start + offset for offset in range(batch)])
 
 
+def _direct_accesses(kernel: Kernel, loop: ir.OpView, iterations: Iterations) -> list[Access]:
+    """Those to tensors, unless they may become asynchronous copies, which move whole words."""
+    found = [access for access in iterations.accesses if access.scope == GLOBAL]
+    is_async = "async" in loop.attributes and any(starts_at_words(each.op, kernel.indices) for each in found)
+    return [] if is_async else found
+
+
 def _together(
     kernel: Kernel, loop: ir.OpView, iterations: Iterations, found: list[tuple[Guard, Frame]]
 ) -> list[tuple[Guard, list[Frame]]]:
     """The groups of a parallel loop's frames that run under one branch, each with its condition."""
     groups = group_by(exists for exists, _ in found)
-    has_tensors = any(access.scope == GLOBAL for access in iterations.accesses)
-    if len(groups) > 1 and has_tensors and "async" not in loop.attributes and masks.is_maskable(loop):
+    if len(groups) > 1 and _direct_accesses(kernel, loop, iterations) and masks.is_maskable(loop):
         # Iterations that only some threads have then load with the others, and in the same vectors.
         return [(kernel.builder.any_of(groups), [frame.child({}, exists) for exists, frame in found])]
     if loop.in_order:

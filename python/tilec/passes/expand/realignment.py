@@ -18,7 +18,14 @@ from tilec._mlir import ir
 from tilec.layout.index import ALWAYS, Guard, guard
 from tilec.layout.shared import CHUNK_BYTES
 from tilec.passes.expand.builder import Builder, integer_type
-from tilec.passes.expand.covering import Element, Remainder, Stretch, find_stretches, has_masked_accesses
+from tilec.passes.expand.covering import (
+    Element,
+    Remainder,
+    Stretch,
+    find_stretches,
+    has_masked_accesses,
+    seldom_fails,
+)
 from tilec.passes.expand.kernel import group_by
 from tilec.passes.expand.memory import GlobalMemory, Memory
 
@@ -55,12 +62,17 @@ def load_realigned(
     if has_masked_accesses(memory, stretches[0].first):
         return {}
 
-    def is_inside(stretch: Stretch) -> Guard:
+    def own_guards(stretch: Stretch) -> list[Guard]:
+        """Without the bounds that so few threads fail that those can load one by one."""
+        return [tuple(b for b in when if not seldom_fails(memory, b)) for when in stretch.guards]
+
+    def fits(stretch: Stretch) -> Guard:
         start, span = stretch.first.offset, memory.spans[stretch.first.array]
-        return guard([start, span - start - len(stretch.places) - per_chunk])
+        rare = (bound for when in stretch.guards for bound in when if seldom_fails(memory, bound))
+        return guard([start, span - start - len(stretch.places) - per_chunk, *rare])
 
     def by_chunks(stretch: Stretch) -> list[ir.Value]:
-        start, when = stretch.first.offset, builder.any_of(stretch.guards)
+        start, when = stretch.first.offset, builder.any_of(own_guards(stretch))
         offsets = [start // per_chunk * per_chunk + each for each in range(len(stretch.places) + per_chunk)]
         loaded = load([Element(number, stretch.first.array, at, when) for number, at in enumerate(offsets)])
         words = _words(builder, [loaded[number] for number in range(len(offsets))])
@@ -74,12 +86,12 @@ def load_realigned(
     def for_all(emit: Callable[[Stretch], list[ir.Value]]) -> list[ir.Value]:
         return [value for stretch in stretches for value in emit(stretch)]
 
-    cuts = (guard(builder.any_of(each.guards) + builder.negate(is_inside(each))) for each in stretches)
+    needs = [(builder.any_of(own_guards(each)), fits(each)) for each in stretches]
+    is_cut = builder.any_of(guard(when + builder.negate(fit)) for when, fit in needs if when)
+    is_whole = guard([*builder.negate(is_cut), *(bound for when, fit in needs if not when for bound in fit)])
     counts = [(len(each.places) * size + _CHUNK_BYTES) // _WORD_BYTES + 1 for each in stretches]
     sides = (functools.partial(for_all, emit) for emit in (by_chunks, one_by_one))
-    results = iter(
-        builder.choose(builder.negate(builder.any_of(cuts)), [integer_type(32)] * sum(counts), *sides)
-    )
+    results = iter(builder.choose(is_whole, [integer_type(32)] * sum(counts), *sides))
 
     values, type = {}, ir.VectorType.get([_WORD_BYTES // size], memory.type)
     for stretch, count in zip(stretches, counts, strict=True):
@@ -87,7 +99,7 @@ def load_realigned(
         shifted = [
             x for word in _shifted(builder, words, shift) for x in builder.unpack(builder.bitcast(word, type))
         ]
-        is_ragged = len(set(stretch.guards)) > 1
+        is_ragged = len(set(own_guards(stretch))) > 1
         for wanting, value in zip(stretch.places, shifted, strict=True):
             if is_ragged and wanting[0].when:
                 value = builder.select(builder.test(wanting[0].when), value, otherwise)
