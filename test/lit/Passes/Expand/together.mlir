@@ -51,6 +51,11 @@ func.func @neighbours_join(%a: !tile.ptr {tile.multiple = 16}) {
 
 // CHECK-LABEL: llvm.func @next_step_is_prefetched_across_a_barrier_kernel
 // CHECK: scf.for
+// A loop of one or two steps runs as written.
+// CHECK: memref.load
+// CHECK: llvm.atomicrmw
+// CHECK: } else {
+// CHECK: scf.for
 // CHECK-COUNT-8: memref.load
 // CHECK: nvvm.prefetch
 // CHECK: llvm.atomicrmw
