@@ -20,7 +20,7 @@ def _target(w: Writer, shape: Shape) -> Tile:
 def _condition(place: Place) -> str:
     (last, extent), w = place.indices[-1], place.w
     limit = w.size(w.random.randint(0, extent), dynamic=0.7)
-    return w.pick(f"{last} < {limit}", f"{last} >= {limit}", place.condition(), place.condition())
+    return w.pick(f"{last} {w.pick('<', '<', '>=', '>=', '==')} {limit}", place.condition())
 
 
 def _assign_under_branches(place: Place, target: Tile, own: list[str], depth: int = 2) -> None:
