@@ -17,6 +17,7 @@ from tilec.targets.nvidia.cpp.nvrtc import INSTALL
 from tilec.targets.nvidia.cpp.ptx import with_declarations
 from tilec.targets.nvidia.limits import LIMITS, WARPGROUP
 from tilec.targets.nvidia.lowering import errata, to_llvm
+from tilec.targets.nvidia.registers import registers_per_thread
 from tilec.targets.nvidia.toolchain import Assembly
 from tilec.targets.nvidia.warp_specialization import channels
 
@@ -71,13 +72,19 @@ class NvidiaBackend(Backend[Assembly | None]):
         return Emission(llir, _with_calls(errata.work_around(ptx), module.operation), remarks)
 
     def assemble(self, text: str, target: str) -> Assembly | None:
-        """A bound on the resident blocks is dropped if it makes the kernel spill, which costs far more."""
-        assembly = toolchain.assemble(text, architecture(target))
+        """A bound on the resident blocks is kept only if the kernel needs it, and does not spill under it.
+
+        Under a bound, ptxas keeps fewer loads in flight even in a kernel that would have met it anyway.
+        """
+        arch, bound = architecture(target), re.search(r"\.maxntid (\d+)[^.]*(\.minnctapersm (\d+))", text)
         # Warps that pass registers to each other, or tiles through mbarriers, were planned for their bound.
-        if assembly and assembly.spill_store_bytes and not re.search(r"setmaxnreg|mbarrier", text):
-            unbounded = re.sub(r"\.minnctapersm \d+", ".minnctapersm 1", text)
-            return assembly if unbounded == text else toolchain.assemble(unbounded, architecture(target))
-        return assembly
+        if bound is None or bound[3] == "1" or re.search(r"setmaxnreg|mbarrier", text):
+            return toolchain.assemble(text, arch)
+        free = toolchain.assemble(text.replace(bound[2], ".minnctapersm 1"), arch)
+        if free is None or free.registers <= registers_per_thread(int(bound[1]), int(bound[3])):
+            return free
+        bounded = toolchain.assemble(text, arch)
+        return bounded if bounded and not bounded.spill_store_bytes else free
 
     def binary(self, assembly: Assembly | None, is_required: bool = False) -> bytes | None:
         if assembly is None and is_required:
