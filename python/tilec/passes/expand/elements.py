@@ -21,9 +21,6 @@ from tilec.passes.expand.kernel import Frame, Kernel, group_by, lowered_type, ru
 from tilec.passes.expand.memory import Memory, padding_of
 from tilec.passes.expand.registers import Registers, from_storage, storage_type, to_storage
 
-#: With more copies of one element, a load and vector stores cost less than an asynchronous copy for each.
-_MOST_BROADCAST = 4
-
 
 @rule("tile.tensor", *VIEWS)
 def _view(kernel: Kernel, op: ir.OpView, frames: list[Frame]) -> None:
@@ -263,11 +260,6 @@ def _start_moves(
             if any(frames[each].exists for each in run.numbers):
                 # Where its guard fails, an asynchronous copy still writes zeros.
                 left.update(run.numbers)
-                continue
-            if count == 1 and per_unit == 1 and len(run.numbers) <= _MOST_BROADCAST:
-                # An element that goes to several places is copied to each.
-                copy_to = functools.partial(copy_async, run.array, run.offset, array)
-                left.update(each for each in run.numbers if not copy_to(offsets[each], 1, when))
                 continue
             is_contiguous = [[offsets[each] for each in members] for members in run.members] == [
                 [start + number] for number in range(count)
