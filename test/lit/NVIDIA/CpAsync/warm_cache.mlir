@@ -4,10 +4,10 @@
 !buffer = memref<1024xf32, #tile.scope<shared>>
 #runs = #tile.distributed<padded = [1024], threads = [64:4], registers = [4:1, 4:256]>
 
-// Three steps are as much as is likely to stay in the cache.
+// One step is as much as pays.
 // CHECK-LABEL: @later_group
 // CHECK: tile.group first 32 threads 64
-// CHECK: scf.for %{{.*}} to %c3_i32
+// CHECK: scf.for %{{.*}} to %c1_i32
 // CHECK: tile.prefetch
 // CHECK: tile.load
 // CHECK: tile.group first 32 threads 64

@@ -34,8 +34,8 @@ from tilec.ir.walk import (
 )
 from tilec.passes.settings import Settings
 
-#: If all of an H100's resident blocks fetch this much, it is still in L2 when they come to load it.
-_MOST_BYTES = 12 * 1024
+#: On an H100, 12 KB and 32 KB gained up to 7% more on large grids, and lost up to 12% on small ones.
+_MOST_BYTES = 4 * 1024
 #: Less than this is likely to be a table that all blocks share.
 _LEAST_BYTES = 512
 
