@@ -116,7 +116,7 @@ class Parameter:
     def torch_dtype(self) -> Any:
         return self.dtype.as_torch()
 
-    def tilelang_dtype(self) -> dtype:
+    def tilelang_dtype(self) -> Any:
         return self.dtype
 
     @property

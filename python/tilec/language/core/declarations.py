@@ -82,9 +82,9 @@ class _TensorAnnotation(type):
 
 
 class _StridedAnnotation(_TensorAnnotation):
-    def __call__(
+    def __call__(  # type: ignore[override]
         cls, shape: Any, strides: Any, dtype: Any = "float32", scope: Any = None, *, data: Any = None
-    ) -> Any:  # type: ignore[override]
+    ) -> Any:
         return super().__call__(shape, dtype, data, strides)
 
 
