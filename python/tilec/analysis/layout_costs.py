@@ -51,10 +51,8 @@ class Prices(NamedTuple):
     slow_op: float
     #: Any load or store, with its address.
     access: float
-    #: A pass over the banks of shared memory.
+    #: A pass over the banks of shared memory, or a lookup of a line in the L1 cache.
     wavefront: float
-    #: A lookup of a line in the L1 cache, which may become a request to L2.
-    line: float
     #: 32 bytes from the L2 cache, and to it.
     loaded_sector: float
     stored_sector: float
@@ -217,8 +215,7 @@ class Costs:
             cost += layout.register_count * _GUARD_OPS
         for stream, access, repeats in loop.streams:
             instructions, wavefronts, sectors, bits = stream.traffic(layout, self._warp_size)
-            own = instructions * prices.access
-            own += wavefronts * (prices.line if access.scope == GLOBAL else prices.wavefront)
+            own = instructions * prices.access + wavefronts * prices.wavefront
             if access.scope == GLOBAL:
                 own += sectors * (prices.stored_sector if access.writes else prices.loaded_sector)
             elif bits < prices.least_async_bits and access.writes and move_into(access.op):

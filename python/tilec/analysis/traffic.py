@@ -86,6 +86,10 @@ class Stream:
         if not runs:
             return Traffic(0, 0, 0, 8 * CHUNK_BYTES)
         samples = [self._pass(real[is_run[:, first], first], length) for first, length in (runs[0], runs[-1])]
+        is_unaligned = any(real[0, first] * self.bits // 8 % SECTOR_BYTES for first, _ in stretches)
+        if self._is_store and not self.is_shared and is_unaligned:
+            # Unaligned stores of less than a line leave more sectors for another warp to complete.
+            samples = [(lines, max(sectors, LINE_BYTES // SECTOR_BYTES)) for lines, sectors in samples]
         wavefronts, sectors = np.mean(samples, axis=0) * layout.register_count / count
         instructions = self._instructions(len(runs), stretches)
         # The L1 cache serves a thread's later loads from a sector, but every store goes on to L2.

@@ -31,7 +31,7 @@ class Amd(Target):
 
     # A compute unit issues one instruction of a wave in a cycle. These are from AMD's rates, not measured.
     prices = Prices(
-        slow_op=6, access=3, wavefront=1, line=1, loaded_sector=0.5, stored_sector=1, memory_sector=4,
+        slow_op=6, access=3, wavefront=1, loaded_sector=0.5, stored_sector=1, memory_sector=4,
         memory_latency=100, least_async_bits=0,
         shuffle=4, shuffle_latency=8, barrier=40, register_file=2048, most_registers=256,
     )  # fmt: skip

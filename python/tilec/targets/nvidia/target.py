@@ -30,7 +30,7 @@ class Nvidia(Target):
     # A multiprocessor issues four instructions in a cycle, in which it makes one pass over its banks, moves
     # 64 bytes from the L2 cache, and gets about 13 from an H100's memory.
     prices = Prices(
-        slow_op=8, access=4, wavefront=4, line=6, loaded_sector=2, stored_sector=1, memory_sector=10,
+        slow_op=8, access=4, wavefront=4, loaded_sector=2, stored_sector=4, memory_sector=10,
         memory_latency=200, least_async_bits=32,
         shuffle=6, shuffle_latency=8, barrier=60, register_file=2048, most_registers=255,
     )  # fmt: skip
