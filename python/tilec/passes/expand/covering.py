@@ -21,8 +21,6 @@ _SHORTEST_MASKED_RUN = 4
 _LEAST_SAVED = 3
 #: With this many different guards on one access predicates run out, so threads far from an edge skip them.
 _FEWEST_GUARDS = 8
-#: An edge that only one in this many blocks or steps meets is met seldom.
-_FEWEST_STEPS = 4
 
 
 class Element(NamedTuple):
@@ -226,8 +224,6 @@ def find_interior(memory: Memory, elements: Sequence[Element]) -> tuple[list[Ele
 
     by_number = {each.number: each for each in elements}
     near = [each for each in elements if any(bound.varying in edges for bound in each.when)]
-    common = (bound for bound in near[0].when if all(bound in each.when for each in near))
-    edges = {bound.varying: bound for bound in common if seldom_fails(memory, bound)} | edges
     interior = Ragged([], guard(edges.values()), [], [])
     for run in cover_regardless(memory, near):
         if all(len({by_number[number].when for number in members}) == 1 for members in run.members):
@@ -236,14 +232,6 @@ def find_interior(memory: Memory, elements: Sequence[Element]) -> tuple[list[Ele
     for each in interior.apart:
         interior.whole.append(each._replace(when=tuple(b for b in each.when if b.varying not in edges)))
     return [*by_number.values()], [interior] if interior.runs else []
-
-
-def seldom_fails(memory: Memory, bound: Index) -> bool:
-    """Whether it seems to be an edge that only the first or last of several blocks or steps meets."""
-    thread = set(memory.kernel.thread.variables)
-    is_at_start = -bound.low * _FEWEST_STEPS <= bound.high < 1 << 30
-    steps = (Index.of(atom) for atom, coefficient in bound.terms.items() if is_at_start or coefficient < 0)
-    return any(thread.isdisjoint(each.variables) and each.high - each.low >= _FEWEST_STEPS for each in steps)
 
 
 def has_masked_accesses(memory: GlobalMemory, element: Element) -> bool:

@@ -15,17 +15,10 @@ import math
 from collections.abc import Callable, Sequence
 
 from tilec._mlir import ir
-from tilec.layout.index import ALWAYS, Guard, guard
+from tilec.layout.index import ALWAYS, Guard, Index, guard
 from tilec.layout.shared import CHUNK_BYTES
 from tilec.passes.expand.builder import Builder, integer_type
-from tilec.passes.expand.covering import (
-    Element,
-    Remainder,
-    Stretch,
-    find_stretches,
-    has_masked_accesses,
-    seldom_fails,
-)
+from tilec.passes.expand.covering import Element, Remainder, Stretch, find_stretches, has_masked_accesses
 from tilec.passes.expand.kernel import group_by
 from tilec.passes.expand.memory import GlobalMemory, Memory
 
@@ -34,6 +27,8 @@ _CHUNK_BYTES = 8
 _WORD_BYTES = 4
 #: Fewer elements than this are as quickly loaded one by one.
 _SHORTEST = 8
+#: An edge that only one in this many blocks or steps meets is met seldom.
+_FEWEST_STEPS = 4
 #: A store has a version for each place in a vector at which it may start, but no more than this.
 _MOST_STARTS = 8
 #: About how many stores those versions have to save.
@@ -64,11 +59,11 @@ def load_realigned(
 
     def own_guards(stretch: Stretch) -> list[Guard]:
         """Without the bounds that so few threads fail that those can load one by one."""
-        return [tuple(b for b in when if not seldom_fails(memory, b)) for when in stretch.guards]
+        return [tuple(b for b in when if not _seldom_fails(memory, b)) for when in stretch.guards]
 
     def fits(stretch: Stretch) -> Guard:
         start, span = stretch.first.offset, memory.spans[stretch.first.array]
-        rare = (bound for when in stretch.guards for bound in when if seldom_fails(memory, bound))
+        rare = (bound for when in stretch.guards for bound in when if _seldom_fails(memory, bound))
         return guard([start, span - start - len(stretch.places) - per_chunk, *rare])
 
     def by_chunks(stretch: Stretch) -> list[ir.Value]:
@@ -105,6 +100,14 @@ def load_realigned(
                 value = builder.select(builder.test(wanting[0].when), value, otherwise)
             values.update(dict.fromkeys((each.number for each in wanting), value))
     return values
+
+
+def _seldom_fails(memory: Memory, bound: Index) -> bool:
+    """Whether it seems to be an edge that only the first or last of several blocks or steps meets."""
+    thread = set(memory.kernel.thread.variables)
+    is_at_start = -bound.low * _FEWEST_STEPS <= bound.high < 1 << 30
+    steps = (Index.of(atom) for atom, coefficient in bound.terms.items() if is_at_start or coefficient < 0)
+    return any(thread.isdisjoint(each.variables) and each.high - each.low >= _FEWEST_STEPS for each in steps)
 
 
 def store_realigned(memory: Memory, elements: Sequence[Element], store: Store) -> list[Element]:
