@@ -34,7 +34,8 @@ def may_run_masked(op: ir.OpView, scope: ir.OpView) -> bool:
 
 
 class Speculation:
-    def __init__(self, kernel: ir.OpView, indices: Indices, uniformity: Uniformity) -> None:
+    def __init__(self, kernel: ir.OpView, indices: Indices, uniformity: Uniformity, warp_size: int) -> None:
+        self._warp_size = warp_size
         self._indices, self._hazards = indices, Hazards(kernel, uniformity)
         self._writes = [a for a in accesses(kernel) if a.writes and a.scope in (GLOBAL, SHARED)]
         self.is_free_of_races = functools.cache(self._is_free_of_races)
@@ -58,8 +59,11 @@ class Speculation:
         )
 
     def _is_ordered_anyway(self, read: Access, write: Access, loop: ir.OpView) -> bool:
-        """Whether the two have a barrier between them, even though the read is under a condition."""
+        """Whether a barrier for all warps is between the two, though the read is under a condition."""
         if is_inside(write.op, loop):
             return False
-        is_by_others = threads_of(write.op) != threads_of(loop)
-        return write.op.name not in ELEMENT_OPS or (not is_by_others and self._hazards.between(read, write))
+        if write.op.name not in ELEMENT_OPS:
+            return True
+        if threads_of(write.op) != threads_of(loop) or not self._hazards.between(read, write):
+            return False
+        return not self._hazards.stay_within_warps(read, write, self._warp_size)

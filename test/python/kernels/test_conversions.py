@@ -261,6 +261,24 @@ def test_running_sums_of_few_rows_go_by_vectors_and_prefetch(run):
     assert count(kernel, "nvvm.prefetch") and "ld.shared.b32" not in kernel.asm["ptx"]
 
 
+@nvidia
+def test_other_warps_do_not_read_ahead_of_a_condition_past_a_warp_barrier(run):
+    @T.prim_func
+    def program(X: T.Tensor((32,)), Y: T.Tensor((128,))):
+        with T.Kernel(1, threads=128):
+            s = T.alloc_shared((32,), "float32")
+            for i in T.Parallel(32):
+                s[i] = X[i] + 1
+            for i in T.Parallel(512, coalesced_width=4):
+                if i < 32:
+                    Y[i] = s[(i + 1) % 32]
+
+    x, y = integers(32, limit=99), torch.zeros(128)
+    kernel = run(program, x, y)
+    assert_equal(y[:32], x.roll(-1) + 1)
+    assert count(kernel, "nvvm.barrier") == 0
+
+
 @vendors
 def test_exchange_within_warps_needs_no_barrier_for_the_block(run):
     @T.prim_func

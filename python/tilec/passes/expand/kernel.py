@@ -144,7 +144,7 @@ class Kernel:
 
     @functools.cached_property
     def speculation(self) -> Speculation:
-        return Speculation(self.op, self.indices, self.uniformity)
+        return Speculation(self.op, self.indices, self.uniformity, self.settings.target.warp_size)
 
     def parameter(self, value: ir.Value, type: ir.Type | None = None) -> ir.Value:
         if value not in self.parameters:
