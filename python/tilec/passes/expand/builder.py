@@ -29,7 +29,9 @@ def _unpacked_from(values: Sequence[ir.Value]) -> list[ir.Value]:
     is_whole = all(len(op.results) == size for op in makers) and [*values] == [
         result for op in makers for result in op.results
     ]
-    return [op.operands[0] for op in makers] if is_whole and size in (2, 4) else []
+    pieces = [op.operands[0] for op in makers] if is_whole and size in (2, 4) else []
+    # Loaded pairs are usually taken apart again, which LLVM does better if it sees their bytes.
+    return [] if size == 2 and all(is_produced_by(each, "vector.load") for each in pieces) else pieces
 
 
 def _flag_in(bound: Index) -> ir.Value | None:
