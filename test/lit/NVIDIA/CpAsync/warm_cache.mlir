@@ -54,6 +54,30 @@ func.func @next_step(%x_ptr: !tile.ptr) {
         %x = tile.load %X[%step, %i] : !rows
         tile.store %x, %s[%i] : !buffer
       } {async, layout = #runs}
+      tile.commit
+      tile.await <load> pending 0
+    }
+  } {threads = 64}
+  return
+}
+
+// CHECK-LABEL: @copies_under_other_work
+func.func @copies_under_other_work(%x_ptr: !tile.ptr) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %c8 = arith.constant 8 : i32
+  %c1024 = arith.constant 1024 : i32
+  %X = tile.tensor "X" %x_ptr : !tile.ptr sizes [%c8, %c1024] strides [%c1024, %c1] : !rows
+  tile.kernel [%bx] in [%c1] {
+    %s = tile.alloc "s" : !buffer
+    scf.for %step = %c0 to %c8 step %c1 : i32 {
+      tile.parallel [%i] in [%c1024] {
+        %x = tile.load %X[%step, %i] : !rows
+        tile.store %x, %s[%i] : !buffer
+      } {async, layout = #runs}
+      tile.commit
+      %other = tile.load %X[%c0, %c0] : !rows
+      tile.await <load> pending 0
     }
   } {threads = 64}
   return

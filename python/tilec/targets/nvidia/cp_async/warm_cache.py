@@ -8,6 +8,7 @@ A prefetch takes no register and no buffer, and no result depends on it.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -85,8 +86,12 @@ def _is_irregular(loop: ir.OpView) -> bool:
 
 
 def _waits_for_copies(loop: ir.OpView) -> bool:
-    has_copies = any(op.name == "tile.parallel" and "async" in op.attributes for op in statements(body(loop)))
-    return has_copies and not walk(loop, "tile.gemm", "tile.slot")
+    """Whether nothing runs while its copies do. An author's double buffers need no prefetch."""
+    work = [op for op in statements(body(loop)) if op.name == "tile.await" or accesses(op)]
+    copies = [op for op in walk(loop, "tile.parallel") if "async" in op.attributes]
+    after = dict(itertools.pairwise(work))
+    is_idle = all(op in after and (after[op] in copies or after[op].name == "tile.await") for op in copies)
+    return bool(copies) and is_idle and not walk(loop, "tile.gemm", "tile.slot")
 
 
 def _warm_next_step(loop: ir.OpView, kernel: ir.OpView) -> None:
