@@ -86,7 +86,7 @@ def commands():
 
 def is_quick(command):
     """The others build, install or need a GPU."""
-    return command[0] == "tile-opt" or "tilec.compat" in command
+    return command[0] == "tile-opt" or ("tilec.compat" in command and "--install" not in command)
 
 
 @pytest.mark.parametrize("command", list(filter(is_quick, commands())), ids=" ".join)

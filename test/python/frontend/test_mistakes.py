@@ -167,7 +167,7 @@ def test_mistake(template, program, rule, way_out, monkeypatch):
     [
         ("OPS", "for i in iter(int, 1): A[0, i] += 1"),
         ("OPS", "sum(A[0, i] for i in range(10**9))"),
-        ("EXPANDED_OPS", "for i in T.unroll(500): A[i, 0] = 1"),
+        ("EXPANDED_OPS", "for i in T.unroll(500): A[0, 0] += i"),
     ],
 )
 def test_limits_that_take_seconds_to_reach_hold_when_lowered(limit, program, monkeypatch):

@@ -17,6 +17,7 @@ def keys_and_places(size):
 
 
 @pytest.mark.parametrize("loop", [T.serial, T.unroll, lambda stop: T.serial(0, T.int64(stop))])
+@pytest.mark.sweep(targets=3)
 def test_each_thread_leaves_when_it_has_found_its_key(run, loop):
     @T.prim_func
     def search(Keys: T.Tensor((64,), "int32"), Places: T.Tensor((64,), "int32"), most: T.int32):

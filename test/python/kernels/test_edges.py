@@ -77,6 +77,7 @@ def test_tile_at_a_run_time_position(run, start):
 
 
 @pytest.mark.parametrize(("offset", "stride"), [(0, 48), (1, 48), (0, 43), (4, 44)])
+@pytest.mark.sweep(targets=3)
 def test_misaligned_and_padded_rows(target, device, offset, stride):
     M, N, S = T.dynamic("M, N, S")
 

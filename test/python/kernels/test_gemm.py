@@ -219,6 +219,7 @@ def test_two_accumulators_share_an_operand(run):
 
 @pytest.mark.parametrize("order", ["row", "column"])
 @pytest.mark.parametrize("panel", [2, 3, 8])
+@pytest.mark.sweep(targets=3)
 def test_swizzled_blocks_cover_the_grid_once(run, order, panel):
     X, Y = T.dynamic("X, Y")
 

@@ -230,6 +230,7 @@ def test_scalar_argument_of_4_bits(run):
 
 
 @pytest.mark.parametrize("dtype", ["bool", "uint4", "float4_e2m1fn", "int8", "float8_e5m2", "int16", "int64"])
+@pytest.mark.sweep(targets=3)
 def test_a_tile_of_any_width_can_be_swizzled(run, dtype):
     @T.prim_func
     def turn(X: T.Tensor((16, 128)), Y: T.Tensor((128, 16))):

@@ -60,6 +60,7 @@ def is_loaded_ahead(kernel):
 
 
 @pytest.mark.parametrize("threads", [48, 128])
+@pytest.mark.sweep(targets=4)
 def test_plain_loop(run, threads):
     def body(A, Table, bx, n, tile, total):
         for k in T.Pipelined(n, num_stages=3):

@@ -76,6 +76,7 @@ def mask_and_sum(s, total, k, bx):
 
 
 @pytest.mark.parametrize("threads", [128, 256])
+@pytest.mark.sweep(targets=4)
 def test_all_together_at_any_trip_count(run, threads):
     said = check(run, two_gemms(mask_and_sum, threads=threads), trips=(0, 1, 2, STEPS))
     assert SKIPPED in said and DEFERRED in said and (ROTATED in said) == (run.target == "sm_90a")

@@ -33,6 +33,7 @@ def transposition(layout, shape=(32, 32), dtype="float32"):
         (lambda i, j: [31 - i, j // 4, j % 4], 4096, False),
     ],
 )
+@pytest.mark.sweep(targets=3)
 def test_shared_buffer_is_stored_as_stated(run, layout, size_bytes, has_xor):
     x, y = integers(32, 32, limit=1000), torch.zeros(32, 32)
     kernel = run(transposition(layout), x, y)
