@@ -52,7 +52,13 @@ def bundles_in(block: ir.Block, indices: Indices) -> list[Bundle]:
         else:
             access, location = max(accesses(op), key=lambda each: each.writes), locate_element(op, indices)
             home = next((each for each in growing if _admits(each, access, location)), None)
-            growing = [each for each in growing if each is home or _survives(each, access, location)]
+            # A store that joins a bundle brings the earlier ones down to its own place.
+            moved = [locate_element(each, indices) for each in home.ops] if home and access.writes else []
+            growing = [
+                each
+                for each in growing
+                if each is home or all(_survives(each, access, at) for at in (location, *moved))
+            ]
             if home is None:
                 found.append(home := Bundle(access, location))
                 growing = [*growing[1 - _MOST_GROWING :], home]

@@ -346,3 +346,29 @@ def test_a_copy_in_flight_is_fenced_before_tma_overwrites_its_tensor(hopper):
     expected = torch.cat([x[:128], x[1:129]])
     hopper(program, x, y)
     assert_equal(x, expected)
+
+
+def test_a_load_does_not_pass_a_store_that_waits_for_its_neighbour(hopper):
+    @T.prim_func
+    def program(Y: T.Tensor((256,), F32)):
+        with T.Kernel(1, threads=64):
+            for j in T.Parallel(64):
+                Y[4 * j + 1] = 1
+                Y[4 * j + 2] = Y[4 * j + 3]
+                Y[4 * j + 3] = Y[4 * j + 1] * 2
+
+    hopper.like_serial_reading(program, integers(256))
+
+
+def test_a_condition_on_data_in_an_arm_that_some_unrolled_iterations_skip(hopper):
+    @T.prim_func
+    def program(X: T.Tensor((64, 4), F32), Y: T.Tensor((64, 4), F32)):
+        with T.Kernel(1, threads=64):
+            for j in T.Parallel(64):
+                for k in T.unroll(4):
+                    if k > 0:
+                        Y[j, 1] += X[j, k]
+                    elif Y[j, 0] > 0:
+                        Y[j, 2] = X[j, 3]
+
+    hopper.like_serial_reading(program, integers(64, 4), integers(64, 4))

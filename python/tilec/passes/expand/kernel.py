@@ -18,7 +18,7 @@ from tilec.errors import InternalError
 from tilec.ir.context import source_line
 from tilec.ir.scalars import constant_value, convert, is_narrow_float, signless
 from tilec.ir.walk import body, enclosing, is_defined_in, producer, statements, thread_count, threads_of
-from tilec.layout.index import ALWAYS, Guard, Index, Variable, guard
+from tilec.layout.index import ALWAYS, NEVER, Guard, Index, Variable, guard
 from tilec.passes.expand.builder import Builder, integer_type
 from tilec.passes.settings import Settings
 
@@ -294,8 +294,12 @@ class Frame:
     @property
     def mask(self) -> Guard:
         """The condition under which the op that is being expanded has an effect in this iteration."""
-        arms = self.kernel.arms
-        return guard(sum(map(self.takes, arms), self.exists)) if arms else self.exists
+        mask = self.exists
+        for arm in self.kernel.arms:
+            # An inner condition is not computed for an iteration that cannot reach it.
+            if mask != NEVER:
+                mask = guard(mask + self.takes(arm))
+        return mask
 
     def _translate(self, variable: Variable) -> Index:
         found = self._find(variable.source)
