@@ -10,6 +10,7 @@
 #include "Remarks.h"
 
 #include "llvm/Analysis/LoopInfo.h"
+#include "llvm/Analysis/ValueTracking.h"
 #include "llvm/IR/Dominators.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InlineAsm.h"
@@ -157,6 +158,27 @@ static void maskUpperHalves(Function &function) {
   }
 }
 
+/// ptxas loses a sign in a chain of signed minima or maxima, and guarding
+/// against that costs each an instruction. Unsigned ones need no guard.
+static void dropSignsOfExtremes(Function &function) {
+  SmallPtrSet<Value *, 16> unsignedExtremes;
+  auto isNonNegative = [&](Value *value) {
+    return unsignedExtremes.contains(value) ||
+           isKnownNonNegative(value, function.getDataLayout());
+  };
+  for (Instruction &instruction : instructions(function)) {
+    auto *extreme = dyn_cast<MinMaxIntrinsic>(&instruction);
+    if (!extreme || !extreme->isSigned() ||
+        !all_of(extreme->args(), isNonNegative))
+      continue;
+    bool isMinimum = extreme->getIntrinsicID() == Intrinsic::smin;
+    extreme->setCalledFunction(Intrinsic::getOrInsertDeclaration(
+        function.getParent(), isMinimum ? Intrinsic::umin : Intrinsic::umax,
+        extreme->getType()));
+    unsignedExtremes.insert(extreme);
+  }
+}
+
 /// LLVM takes `llvm.nvvm.exit` for a trap, after which no one reads memory. So
 /// it drops stores on the way there, or leaves a loop before its first
 /// iteration. A return keeps them, and the instruction still ends the thread
@@ -190,4 +212,5 @@ void tilec::prepareForPTX(Function &function) {
   hideWideCounts(function);
   thawVectorLoads(function);
   maskUpperHalves(function);
+  dropSignsOfExtremes(function);
 }

@@ -252,3 +252,16 @@ def test_a_signalling_nan_loses_and_zeros_are_ordered(run):
     x.view(torch.int32)[[1, 0], [0, 1]] = 0x7F80_0001
     run(program, x, y := torch.ones(2, 4))
     assert y.numpy().tobytes() == np.float32([[1, 2, 0, 0], [1, 2, -0.0, -0.0]]).tobytes()
+
+
+def test_minima_that_cannot_be_negative_need_no_guard(run):
+    @T.prim_func
+    def program(X: T.Tensor((3, 32), "int32"), Y: T.Tensor((32,), "int32")):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(32):
+                Y[i] = T.min(T.min(X[0, i] & 255, -X[1, i] & 255), X[2, i] & 255)
+
+    x = torch.arange(-48, 48, dtype=torch.int32).view(3, 32) * 37
+    kernel = run(program, x, y := x.new_zeros(32))
+    assert y.tolist() == (torch.stack([x[0], -x[1], x[2]]) & 255).amin(0).tolist()
+    assert "prmt" not in kernel.get_kernel_source()
