@@ -102,7 +102,9 @@ def _reciprocal(divisor: ir.Value) -> ir.Value:
 
 
 def _quotient(numerator: ir.Value, divisor: ir.Value, reciprocal: ir.Value) -> ir.Value:
-    """The correction would lose the sign of a zero."""
+    """The correction would lose the sign of a zero. A reciprocal is rounded rightly without it."""
+    if constant_value(numerator) == 1:
+        return reciprocal
     estimate = arith.mulf(numerator, reciprocal)
     remainder = math.fma(arith.negf(divisor), estimate, numerator)
     return math.copysign(math.fma(reciprocal, remainder, estimate), estimate)
