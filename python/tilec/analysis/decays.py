@@ -17,6 +17,7 @@ from typing import NamedTuple
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith
 from tilec.analysis.accesses import accesses
+from tilec.analysis.views import is_whole_fragment, whole
 from tilec.ir.buffers import FRAGMENT, enum_case, scope_of, shape_of
 from tilec.ir.scalars import constant_value
 from tilec.ir.walk import body, bottom_up, is_produced_by, sides
@@ -92,7 +93,7 @@ class Decays:
 
     def _term(self, value: ir.Value) -> _Term:
         is_element = is_produced_by(value, "tile.load") and self._is_elementwise(value.owner)
-        return self._before(value.owner, value.owner.buffer) if is_element else _Term(value)
+        return self._before(value.owner, whole(value.owner.buffer)) if is_element else _Term(value)
 
     def _before(self, op: ir.OpView, fragment: ir.Value) -> _Term:
         earlier = self._accesses[: [access.op for access in self._accesses].index(op)]
@@ -103,7 +104,12 @@ class Decays:
 
     def _is_elementwise(self, op: ir.OpView) -> bool:
         """Whether a load or store covers a whole fragment, element `i` in iteration `i`, in every step."""
-        parallel = op.parent
+        parallel, buffer = op.parent, whole(op.buffer)
+        if is_whole_fragment(buffer) and math.prod(shape_of(buffer)) == 1:
+            is_parallel = parallel.name == "tile.parallel" and {*map(constant_value, parallel.operands)} == {
+                1
+            }
+            return bool((parallel.parent if is_parallel else parallel) == self._loop)
         return bool(
             parallel.name == "tile.parallel"
             and parallel.parent == self._loop

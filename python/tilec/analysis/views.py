@@ -45,6 +45,12 @@ def base_of(view: ir.Value) -> ir.Value:
     return ops[-1].operands[0] if (ops := chain(view)) else view
 
 
+def whole(view: ir.Value) -> ir.Value:
+    """`view`, or its base if that is a fragment of one element, which any slice of it covers."""
+    is_sliced = scope_of(view) == FRAGMENT and all(op.name == "tile.slice" for op in chain(view))
+    return base_of(view) if is_sliced and math.prod(shape_of(base_of(view))) == 1 else view
+
+
 def label_of(view: ir.Value) -> str:
     return str(base_of(view).owner.label.value)
 

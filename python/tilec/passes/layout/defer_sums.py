@@ -10,18 +10,28 @@ The scale has to be provably finite: infinity times a part that is zero would ma
 from __future__ import annotations
 
 import functools
+import math
 
 from tilec._mlir import ir
+from tilec._mlir.dialects import tile
 from tilec.analysis.accesses import accesses
 from tilec.analysis.dataflow import inputs_of
 from tilec.analysis.decays import Decays
 from tilec.analysis.indices import Indices
 from tilec.analysis.reductions import is_pairwise
-from tilec.analysis.views import accessors, base_of, label_of, overwrites, statements_using
+from tilec.analysis.views import (
+    accessors,
+    base_of,
+    is_whole_fragment,
+    label_of,
+    overwrites,
+    statements_using,
+    whole,
+)
 from tilec.ir import build
-from tilec.ir.buffers import FRAGMENT, enum_case, scope_of
+from tilec.ir.buffers import enum_case
 from tilec.ir.layouts import distributed_layout
-from tilec.ir.scalars import constant_value
+from tilec.ir.scalars import constant_value, i32
 from tilec.ir.walk import (
     COUNTED_LOOPS,
     block_of,
@@ -29,6 +39,7 @@ from tilec.ir.walk import (
     is_defined_in,
     is_inside,
     producer,
+    thread_count,
     walk,
 )
 from tilec.passes.settings import Settings
@@ -51,12 +62,10 @@ def defer_sums(kernel: ir.OpView, settings: Settings) -> None:
         build.remark(
             reduce, f"threads exchange their parts of `{label_of(reduce.target)}` only after the loop"
         )
-        attributes = {name: value for name, value in reduce.attributes.items() if name in ("combiner", "dim")}
         with build.after(loop):
             for fragment in parts:
                 if not all(is_inside(op, loop) for op in accessors(fragment)):
-                    operands = [reduce.source, fragment, *list(reduce.operands)[2:]]
-                    ir.Operation.create(reduce.name, [], operands, attributes | {"finish": ir.UnitAttr.get()})
+                    _finish(reduce, fragment)
         for value in reduce.operands:
             if is_defined_in(value, loop):
                 value.owner.move_before(loop)
@@ -65,6 +74,23 @@ def defer_sums(kernel: ir.OpView, settings: Settings) -> None:
             ir.Operation.create(reduce.name, [], [reduce.source, reduce.target], attributes)
     for reduce, _, _ in deferred:
         reduce.erase()
+
+
+def _finish(reduce: ir.OpView, fragment: ir.Value) -> None:
+    """A single number of another rank than the reduction's target goes through a buffer like that."""
+    attributes = {name: value for name, value in reduce.attributes.items() if name in ("combiner", "dim")}
+    is_alike = fragment.type == reduce.target.type
+    total = fragment if is_alike else build.clone(reduce.target.owner, {}).result
+    if not is_alike:
+        _copy_number(fragment, total)
+    operands = [reduce.source, total, *list(reduce.operands)[2:]]
+    ir.Operation.create(reduce.name, [], operands, attributes | {"finish": ir.UnitAttr.get()})
+    if not is_alike:
+        _copy_number(total, fragment)
+
+
+def _copy_number(source: ir.Value, target: ir.Value) -> None:
+    tile.StoreOp(build.load(source, [i32(0)] * source.type.rank), target, [i32(0)] * target.type.rank)
 
 
 def _is_exchanged_sum(reduce: ir.OpView) -> bool:
@@ -76,7 +102,7 @@ def _is_exchanged_sum(reduce: ir.OpView) -> bool:
 
 def _fragments_that_hold_parts(reduce: ir.OpView, loop: ir.OpView) -> list[ir.Value]:
     """The target and whatever the loop computes from it, if all of that is linear in them; else nothing."""
-    parts, inside, layout = [reduce.target], accesses(loop), distributed_layout(reduce.target.owner)
+    parts, inside = [reduce.target], accesses(loop)
     stores, decays = [access.op for access in inside if access.op.name == "tile.store"], Decays(loop)
 
     def loads_of_parts(values: list[ir.Value]) -> list[ir.OpView]:
@@ -97,15 +123,15 @@ def _fragments_that_hold_parts(reduce: ir.OpView, loop: ir.OpView) -> list[ir.Va
             )
         if op.name in ("arith.addf", "arith.subf", "arith.negf", "arith.addi"):
             return all(map(is_linear, op.operands))
-        return op.name == "tile.load" and op.buffer in parts and not loads_of_parts([*op.indices])
+        return op.name == "tile.load" and whole(op.buffer) in parts and not loads_of_parts([*op.indices])
 
-    while new := [op.buffer for op in stores if op.buffer not in parts and loads_of_parts([op.value])]:
-        parts += dict.fromkeys(new)
+    while new := [op for op in stores if whole(op.buffer) not in parts and loads_of_parts([op.value])]:
+        parts += dict.fromkeys(whole(op.buffer) for op in new)
     if reduce.source in parts or not all(_is_like(each, reduce.target) for each in parts):
         return []
 
-    updates = [op for op in stores if op.buffer in parts]
-    if not all(distributed_layout(op.parent) == layout and is_linear(op.value) for op in updates):
+    updates = [op for op in stores if whole(op.buffer) in parts]
+    if not all(_updates_each_part(op, loop, reduce.target) and is_linear(op.value) for op in updates):
         return []
     # Parts must flow nowhere but into those updates.
     linear = inputs_of([op.value for op in updates], loop)
@@ -118,26 +144,45 @@ def _fragments_that_hold_parts(reduce: ir.OpView, loop: ir.OpView) -> list[ir.Va
 
 
 def _is_like(view: ir.Value, fragment: ir.Value) -> bool:
-    is_whole = base_of(view) == view and scope_of(view) == FRAGMENT and view.type == fragment.type
-    return is_whole and distributed_layout(view.owner) == distributed_layout(fragment.owner)
+    if not is_whole_fragment(view) or view.type.element_type != fragment.type.element_type:
+        return False
+    is_same = view.type == fragment.type and distributed_layout(view.owner) == distributed_layout(
+        fragment.owner
+    )
+    return is_same or (_is_one_in_each_thread(view.owner) and _is_one_in_each_thread(fragment.owner))
+
+
+def _updates_each_part(store: ir.OpView, loop: ir.OpView, target: ir.Value) -> bool:
+    if _is_one_in_each_thread(target.owner):
+        return store.parent == loop or _is_one_in_each_thread(store.parent.opview)
+    return distributed_layout(store.parent) == distributed_layout(target.owner)
+
+
+def _is_one_in_each_thread(op: ir.OpView) -> bool:
+    """Whether each thread has a copy of the only element of a fragment, or iteration of a parallel loop."""
+    layout = distributed_layout(op)
+    return layout is not None and math.prod(layout.padded) == 1 and layout.copies == thread_count(op)
 
 
 def _starts_afresh(fragment: ir.Value, loop: ir.OpView, indices: Indices) -> bool:
     """Whether each iteration overwrites `fragment`, and nothing outside the loop sees it."""
     first = statements_using(body(loop), fragment)[0]
-    is_overwritten = (
-        "accumulate" not in first.attributes
-        if first.name == "tile.reduce"
-        else overwrites(first, fragment, indices)
-    )
+    is_overwritten = not first.accumulate if first.name == "tile.reduce" else _sets(first, fragment, indices)
     return is_overwritten and all(is_inside(op, loop) for op in accessors(fragment))
 
 
 def _is_zero_before(fragment: ir.Value, loop: ir.OpView, indices: Indices) -> bool:
     """Zero is the one value that is also its own parts."""
     earlier = [op for op in statements_using(block_of(loop), fragment) if op.is_before_in_block(loop)]
-    if not earlier or not overwrites(earlier[-1], fragment, indices):
+    if not earlier or not _sets(earlier[-1], fragment, indices):
         return False
     return all(
-        constant_value(op.value) == 0 for op in walk(earlier[-1], "tile.store") if op.buffer == fragment
+        constant_value(op.value) == 0
+        for op in walk(earlier[-1], "tile.store")
+        if base_of(op.buffer) == fragment
     )
+
+
+def _sets(op: ir.OpView, fragment: ir.Value, indices: Indices) -> bool:
+    is_only_element = op.name == "tile.store" and _is_one_in_each_thread(fragment.owner)
+    return is_only_element or overwrites(op, fragment, indices)
