@@ -37,6 +37,7 @@ from tilec.passes.normalize.rasterize import rasterize
 from tilec.passes.normalize.resolve_group_barriers import resolve_group_barriers
 from tilec.passes.normalize.separate_roles import separate_roles
 from tilec.passes.normalize.share_uniform_loops import share_uniform_loops
+from tilec.passes.normalize.structure_exits import structure_exits
 from tilec.passes.schedule.apply_layouts import apply_layouts, pin_layouts
 from tilec.passes.schedule.decode_scales import decode_scales
 from tilec.passes.schedule.decompress_gemms import decompress_gemms
@@ -85,6 +86,7 @@ def _pipeline(own: TargetPasses) -> Sequence[Pass]:
         kernel_pass(
             "resolve-group-barriers", resolve_group_barriers, "decide whom a barrier in a group waits for"
         ),
+        kernel_pass("structure-exits", structure_exits, "turn a whole block's early return into branches"),
         *own.after_groups,
         CLEAN_UP,
         kernel_pass("promote-accumulators", promote_accumulators, "move shared accumulators to fragments"),
