@@ -198,22 +198,22 @@ def test_a_running_sum_is_scaled_as_a_whole(run, scale, through_exp):
 @pytest.mark.sweep(targets=2)
 def test_a_running_sum_in_one_element_is_exchanged_after_its_loop(run):
     @T.prim_func
-    def program(X: T.Tensor((3, 512)), Out: T.Tensor((2,))):
+    def program(X: T.Tensor((3, 2048)), Out: T.Tensor((2,))):
         with T.Kernel(1, threads=128):
-            x = T.alloc_fragment((512,), "float32")
+            x = T.alloc_fragment((2048,), "float32")
             peak, previous, total, more = (T.alloc_fragment((1,), "float32") for _ in range(4))
             peak[0], total[0], more[0] = -T.infinity("float32"), 0, 0
             for k in T.serial(3):
                 T.copy(X[k, :], x)
                 previous[0] = peak[0]
                 T.reduce_max(x, peak, dim=0, clear=False)
-                for j in T.Parallel(512):
+                for j in T.Parallel(2048):
                     x[j] = T.exp2(x[j] - peak[0])
                 T.reduce_sum(x, more, dim=0)
                 total[0] = total[0] * T.exp2(previous[0] - peak[0]) + more[0]
             Out[0], Out[1] = total[0], more[0]
 
-    x, out = integers(3, 512).float() + torch.arange(3)[:, None], torch.zeros(2)
+    x, out = integers(3, 2048).float() + torch.arange(3)[:, None], torch.zeros(2)
     kernel = run(program, x, out)
     terms = (x - x.max()).exp2()
     assert_equal(out, torch.stack([terms.sum(), terms[2].sum()]))
