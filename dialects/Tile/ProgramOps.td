@@ -55,8 +55,9 @@ def Tile_ParallelOp : Tile_LoopOp<"parallel"> {
   let description = [{
     No iteration may write what another reads or writes, except by atomics. The
     body holds no tile operation. `layout` says which thread runs which
-    iteration. With `async`, a body that only moves elements from global to
-    shared memory may finish as late as the `tile.await` that covers it.
+    iteration. With `async`, its stores to shared memory may finish as late as
+    the `tile.await` or `tile.send_loads` that covers them. `no_bulk` keeps them
+    off TMA.
 
     With `in_order`, iterations may update the same element of a fragment. The
     layout puts those in one thread, which runs them in row-major order.
@@ -69,7 +70,7 @@ def Tile_ParallelOp : Tile_LoopOp<"parallel"> {
   }];
   let arguments = (ins Variadic<I32>:$extents,
                        OptionalAttr<Tile_DistributedAttr>:$layout,
-                       UnitAttr:$async, UnitAttr:$in_order);
+                       UnitAttr:$async, UnitAttr:$in_order, UnitAttr:$no_bulk);
 }
 
 def Tile_PipelineOp : Tile_LoopOp<"pipeline"> {

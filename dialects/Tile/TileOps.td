@@ -27,6 +27,7 @@ include "Tile/MathOps.td"
 include "Tile/ProgramOps.td"
 include "Tile/GroupOps.td"
 include "Tile/ScheduleOps.td"
+include "Tile/LoadOps.td"
 include "Tile/WarpOps.td"
 
 #endif // TILEC_TILE_OPS

@@ -65,7 +65,7 @@ _MADE_BY_PASSES = {
     for name in (
         *("group", "roles", "channel", "slot", "acquire", "send", "receive", "release", "bulk_load"),
         *("inlined_call", "grid_size", "launch", "memref_at", "address_of", "pointer_to_int", "assumed"),
-        "convert_layout",
+        *("convert_layout", "send_loads", "expect_loads"),
     )
 }
 _SET_BY_PASSES = {
@@ -74,7 +74,7 @@ _SET_BY_PASSES = {
     "tile.copy": ("skip_first_fence", "skip_last_fence", "skip_wait"),
     "tile.pipeline": ("manual",),
     "tile.mbarriers": ("offset",),
-    "tile.parallel": ("async", "in_order"),
+    "tile.parallel": ("async", "in_order", "no_bulk"),
     "tile.gemm": (
         *("instruction", "warps", "async", "chained", "rounded_a", "rounded_b"),
         *("starts_sum", "ping_pong_wait", "ping_pong_signal"),
