@@ -4,37 +4,6 @@
 //
 //===----------------------------------------------------------------------===//
 
-def Tile_GroupOp : Tile_Op<"group", [
-    RecursiveMemoryEffects, NoRegionArguments,
-    SingleBlockImplicitTerminator<"YieldOp">]> {
-  let summary = "Runs a region on some of the block's warps";
-  let description = [{
-    The `threads` threads from number `first` run the region, and the others go
-    on. Within it they stand for the block: they share its tile operations, its
-    layouts count from `first`, and a `tile.barrier` waits for them alone, on
-    hardware barrier `barrier`. A pass makes groups from branches on the
-    thread's number.
-
-    Groups keep the kernel's serial meaning, unless it has `tile.mbarriers` or
-    numbered barriers. Then only those order two groups with no thread in common.
-
-    ```mlir
-    tile.group first 128 threads 128 barrier 1 {
-      tile.fill %float, %fragment : memref<64x64xf32, #tile.scope<fragment>>
-    }
-    ```
-  }];
-  let arguments = (ins
-    ConfinedAttr<I64Attr, [IntNonNegative]>:$first,
-    ConfinedAttr<I64Attr, [IntPositive]>:$threads,
-    ConfinedAttr<I64Attr, [IntMinValue<1>, IntMaxValue<15>]>:$barrier);
-  let regions = (region SizedRegion<1>:$region);
-  let assemblyFormat = [{
-    `first` $first `threads` $threads `barrier` $barrier $region attr-dict
-  }];
-  let hasVerifier = 1;
-}
-
 def Tile_SetRegistersOp : Tile_Op<"set_registers", [Tile_Ordered]> {
   let summary = "Gives up registers, or waits to take more";
   let description = [{

@@ -25,7 +25,8 @@ def Tile_KernelOp : Tile_LoopOp<"kernel"> {
     those of a `cluster`, a box of the grid; its extents divide the grid's.
 
     `min_blocks` asks that threads have few enough registers for that many
-    blocks to share a multiprocessor.
+    blocks to share a multiprocessor. `resident_blocks` is the number that a pass
+    has planned on, in dividing the registers among partitions.
 
     A block takes `tmem_columns` of tensor memory, and keeps their address and
     the barriers for its gemms at `tmem_offset` in shared memory.
@@ -42,6 +43,7 @@ def Tile_KernelOp : Tile_LoopOp<"kernel"> {
     OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$row_panel,
     OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$column_panel,
     OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$min_blocks,
+    OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$resident_blocks,
     OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$shared_bytes,
     OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$tmem_columns,
     OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$tmem_offset,
@@ -100,8 +102,8 @@ def Tile_PipelineOp : Tile_LoopOp<"pipeline"> {
 
 def Tile_YieldOp : Tile_Op<"yield", [
     Pure, Terminator,
-    ParentOneOf<["GroupOp", "KernelOp", "ParallelOp", "PipelineOp", "RemapOp",
-                 "RolesOp"]>]> {
+    ParentOneOf<["KernelOp", "ParallelOp", "PartitionOp", "PipelineOp", "RemapOp",
+                 "WarpSpecializeOp"]>]> {
   let summary = "Ends a region";
   let description = [{
     Only `tile.remap` takes a value from it. Elsewhere it is implicit.

@@ -30,30 +30,6 @@ def Tile_GridSizeOp : Tile_Op<"grid_size", [Pure]> {
   let assemblyFormat = "attr-dict";
 }
 
-def Tile_RolesOp : Tile_Op<"roles", [
-    RecursiveMemoryEffects, NoRegionArguments, HasParent<"KernelOp">,
-    SingleBlockImplicitTerminator<"YieldOp">]> {
-  let summary = "Runs a producer beside the kernel's threads";
-  let description = [{
-    The kernel's threads run `consumer`. One more thread, which the target adds
-    to the block, runs `producer` at the same time. Yet another runs `mma_warp`,
-    which starts gemms into tensor memory. They meet only in channels.
-
-    ```mlir
-    tile.roles producer {
-      %free = tile.acquire %channel bytes 8192
-    } consumer {
-      %full = tile.receive %channel
-    }
-    ```
-  }];
-  let regions = (region SizedRegion<1>:$producer, SizedRegion<1>:$consumer,
-                        MaxSizedRegion<1>:$mma_warp);
-  let assemblyFormat = [{
-    `producer` $producer `consumer` $consumer (`mma_warp` $mma_warp^)? attr-dict
-  }];
-}
-
 def Tile_ChannelOp : Tile_Op<"channel"> {
   let summary = "Allocates a channel";
   let description = [{

@@ -103,6 +103,12 @@ def Tile_Queue : Tile_Enum<"Queue", "a kind of asynchronous work", [
   I32EnumAttrCase<"Tmem", 3, "tmem">]>;
 def Tile_QueueAttr : Tile_EnumAttr<Tile_Queue, "queue">;
 
+def Tile_Role : Tile_Enum<"Role", "what the compiler made a partition for", [
+  I32EnumAttrCase<"Producer", 0, "producer">,
+  I32EnumAttrCase<"Mma", 1, "mma">,
+  I32EnumAttrCase<"Consumer", 2, "consumer">]>;
+def Tile_RoleAttr : Tile_EnumAttr<Tile_Role, "role">;
+
 //===----------------------------------------------------------------------===//
 // Layouts
 //===----------------------------------------------------------------------===//

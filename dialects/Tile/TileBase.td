@@ -25,7 +25,7 @@ def Tile_Dialect : Dialect {
     **Threads.** Every thread of a block runs the kernel's body. The *tile
     operations* (`parallel`, `copy`, `fill`, `gemm`, `reduce` and `scan`) happen
     once for the block, so all its threads must reach them together, or all
-    those of a `tile.group`. A kernel means what its serial reading says: each
+    those of a `tile.partition`. A kernel means what its serial reading says: each
     operation is complete, and visible to the whole block, before the next one
     starts.
 

@@ -104,9 +104,9 @@ static bool covers(DistributedAttr layout, ArrayRef<int64_t> shape) {
 }
 
 std::optional<ThreadRange> tilec::tile::threadsAround(Operation *op) {
-  if (auto group = op->getParentOfType<GroupOp>())
-    return ThreadRange{group.getFirstAttr().getInt(),
-                       group.getThreadsAttr().getInt(), "group"};
+  if (auto partition = op->getParentOfType<PartitionOp>())
+    return ThreadRange{partition.getFirstAttr().getInt(),
+                       partition.getThreadsAttr().getInt(), "partition"};
   if (auto kernel = op->getParentOfType<KernelOp>())
     return ThreadRange{0, kernel.getThreadsAttr().getInt(), "kernel"};
   return std::nullopt;

@@ -43,7 +43,7 @@ struct ThreadRange {
   llvm::StringRef owner;
 };
 
-/// The threads of the innermost group or kernel around `op`.
+/// The threads of the innermost partition or kernel around `op`.
 std::optional<ThreadRange> threadsAround(mlir::Operation *op);
 
 /// An op that reads or writes the buffer that `op` makes; or else `op` itself.

@@ -417,16 +417,6 @@ LogicalResult BarrierOp::verify() {
   return success();
 }
 
-LogicalResult GroupOp::verify() {
-  std::optional<ThreadRange> outer = threadsAround(*this);
-  int64_t first = getFirst(), count = getThreads();
-  if (outer &&
-      (first < outer->first || count > outer->first + outer->count - first))
-    return emitOpError("has threads that the ")
-           << outer->owner << " around it lacks";
-  return verifyBlockWide(*this);
-}
-
 LogicalResult MBarriersOp::verify() {
   if (getCounts().empty() || llvm::any_of(getCounts(), [](int64_t count) {
         return count < 1 || count >= 1 << 20;

@@ -26,7 +26,6 @@ func.func @example(
   EXAMPLE
   return
 }"""
-KERNEL = "tile.kernel [%block] in [%m] {\nEXAMPLE\n} {threads = 128}"
 
 
 def find_examples():
@@ -42,8 +41,6 @@ EXAMPLES = list(find_examples())
 def parse(example):
     if example.startswith("#"):
         return ir.Module.parse(f"module attributes {{test.example = {example}}} {{}}")
-    if example.startswith("tile.roles"):
-        example = KERNEL.replace("EXAMPLE", example)
     return ir.Module.parse(PRELUDE.replace("EXAMPLE", example))
 
 

@@ -21,6 +21,7 @@ from tilec.analysis.indices import Indices
 from tilec.analysis.threads import has_own_protocol
 from tilec.analysis.views import accessors, label_of, overwrites
 from tilec.ir.buffers import GLOBAL, LOCAL, scope_of
+from tilec.ir.partitions import groups
 from tilec.ir.walk import (
     LOOPS,
     are_disjoint,
@@ -55,7 +56,7 @@ class Scope:
 
     def __init__(self, op: ir.OpView) -> None:
         self.op, self._kernel = op, op if op.name == "tile.kernel" else enclosing(op, "tile.kernel")
-        self.has_signals = bool(walk(self._kernel, "tile.group")) and has_own_protocol(self._kernel)
+        self.has_signals = bool(groups(self._kernel)) and has_own_protocol(self._kernel)
         self.fences = list(filter(admits_other_writers, walk(op)))
         everything = accesses(op)
         self.acquires = [access.op for access in everything if acquires_from_outside(access.op)]

@@ -16,6 +16,7 @@ from tilec.analysis.threads import has_own_protocol
 from tilec.analysis.views import accessors, base_of
 from tilec.ir.buffers import GLOBAL, SHARED, scope_of
 from tilec.ir.layouts import shared_layout
+from tilec.ir.partitions import is_in_group
 from tilec.ir.walk import (
     block_of,
     body,
@@ -91,7 +92,7 @@ def place(
             or is_in_mma_warp(use)
         ):
             return False
-        return are_groups_in_order or enclosing(use, "tile.group") is None
+        return are_groups_in_order or not is_in_group(use)
 
     def live_range(buffer: ir.Value) -> range:
         uses = sorted(accessors(buffer), key=position.__getitem__)

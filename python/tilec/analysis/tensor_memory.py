@@ -7,13 +7,13 @@ from tilec.analysis.threads import SIGNALS, has_own_protocol
 from tilec.analysis.views import base_of
 from tilec.ir.buffers import TMEM, scope_of
 from tilec.ir.layouts import tmem_layout
+from tilec.ir.partitions import MMA, groups, role_of
 from tilec.ir.scalars import constant_value
 from tilec.ir.walk import (
     COUNTED_LOOPS,
     body,
     enclosing,
     integer_attribute,
-    statement_in,
     statements,
     threads_of,
     walk,
@@ -84,16 +84,15 @@ def columns_used(kernel: ir.OpView) -> int:
 
 def issuing_threads(kernel: ir.OpView) -> list[int]:
     """The first thread of each set that may start gemms and await them. An MMA warp counts as the next."""
-    firsts = [threads_of(op).start for op in walk(kernel, "tile.kernel", "tile.group")]
+    firsts = [threads_of(op).start for op in (kernel, *groups(kernel))]
     return [*dict.fromkeys(firsts), threads_of(kernel).stop] if tmem_buffers(kernel) else []
 
 
 def has_only_roles(kernel: ir.OpView) -> bool:
     """Whether the compiler orders all the kernel's threads, and awaits all its gemms."""
     is_manual = any(is_issued(op) and "manual" in op.attributes for op in walk(kernel))
-    return not (is_manual or has_own_protocol(kernel) or walk(kernel, "tile.group", *SIGNALS))
+    return not (is_manual or has_own_protocol(kernel) or groups(kernel) or walk(kernel, *SIGNALS))
 
 
 def is_in_mma_warp(op: ir.OpView) -> bool:
-    roles = enclosing(op, "tile.roles")
-    return roles is not None and any(statement_in(block, op) is not None for block in roles.mma_warp.blocks)
+    return role_of(op) == MMA

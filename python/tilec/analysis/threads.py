@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import operator
 from typing import NamedTuple
 
@@ -15,19 +14,18 @@ from tilec.analysis.indices import Indices
 from tilec.analysis.uniformity import Uniformity
 from tilec.errors import CompileError
 from tilec.ir.context import source_line
+from tilec.ir.partitions import all_threads, roles
 from tilec.ir.scalars import constant_value
 from tilec.ir.walk import (
-    are_disjoint,
     block_of,
     body,
     bottom_up,
-    following,
     operands_from,
     parents,
-    preceding,
     threads_of,
     walk,
 )
+from tilec.layout.shared import round_up
 
 #: After these, other threads may go on to use what this one touched, without passing a barrier with it.
 SIGNALS = (
@@ -37,6 +35,7 @@ SIGNALS = (
     "tile.barrier_arrive",
     "tile.cluster_arrive",
 )
+_WARPS_IN_WARPGROUP = 4
 _BITWISE = {"arith.andi": operator.and_, "arith.ori": operator.or_, "arith.xori": operator.xor}
 _COMPARISONS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 
@@ -87,7 +86,8 @@ class Reach(NamedTuple):
 
 
 def reach_of(op: ir.OpView, indices: Indices, uniformity: Uniformity) -> Reach:
-    may_reach, is_exact = np.isin(np.arange(indices.thread.high + 1), threads_of(op)), True
+    threads = threads_of(op)
+    may_reach, is_exact = np.isin(np.arange(max(indices.thread.high + 1, threads.stop)), threads), True
     for parent in list(parents(op)):
         if uniformity.branches(parent.opview):
             is_then = parent.name == "scf.if" and block_of(op) == body(parent)
@@ -118,20 +118,10 @@ def first_to_reach(op: ir.OpView, indices: Indices, uniformity: Uniformity) -> i
     return int(min(reach_of(op, indices, uniformity).threads, default=0))
 
 
-def side_by_side(group: ir.OpView) -> list[ir.OpView]:
-    """The adjacent groups, `group` among them, that have no thread in common and so run at the same time."""
-    before, after = (
-        list(itertools.takewhile(lambda op: op.name == "tile.group", ops))
-        for ops in (preceding(group), following(group))
-    )
-    run: list[ir.OpView] = []
-    for op in (*reversed(before), group, *after):
-        if not all(are_disjoint(threads_of(op), threads_of(each)) for each in run):
-            if group in run:
-                break
-            run = []
-        run.append(op)
-    return run
+def block_threads(kernel: ir.OpView, warp_size: int) -> int:
+    """How many threads a block starts with. The compiler's partitions may add warpgroups to the kernel's."""
+    ends = (round_up(all_threads(each).stop, _WARPS_IN_WARPGROUP * warp_size) for each in roles(kernel))
+    return max(ends, default=len(threads_of(kernel)))
 
 
 def has_own_protocol(kernel: ir.OpView) -> bool:

@@ -124,13 +124,6 @@ def branch(condition: ir.Value) -> ir.OpView:
     return op
 
 
-def group_like(other: ir.OpView) -> ir.OpView:
-    """An empty group with the same threads as `other`."""
-    group = ir.Operation.create(other.name, attributes=dict(other.attributes.items()), regions=1).opview
-    empty_body(group)
-    return group
-
-
 def copy_loop(source: ir.Value, target: ir.Value) -> ir.OpView:
     """A parallel loop that copies between two buffers that do not overlap."""
     with parallel(shape_of(target)) as (loop, indices):

@@ -17,7 +17,7 @@ COUNTED_LOOPS = ("scf.for", "tile.pipeline")
 LOOPS = (*COUNTED_LOOPS, "scf.while")
 #: On the loop with which a persistent kernel covers its grid.
 OVER_BLOCKS = "tile.over_blocks"
-_THREAD_SCOPES = ("tile.group", "tile.kernel")
+_THREAD_SCOPES = ("tile.partition", "tile.kernel")
 _Node = TypeVar("_Node")
 
 
@@ -172,7 +172,7 @@ def set_integer_attribute(op: ir.OpView, name: str, value: int) -> None:
 
 
 def threads_of(op: ir.OpView) -> range:
-    """The threads of the innermost group or kernel that is or holds `op`."""
+    """The threads of the innermost partition or kernel that is or holds `op`; of replicas, the first."""
     scope = op if op.name in _THREAD_SCOPES else enclosing(op, *_THREAD_SCOPES)
     first = integer_attribute(scope, "first")
     return range(first, first + integer_attribute(scope, "threads"))

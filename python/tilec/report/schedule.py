@@ -15,6 +15,15 @@ from tilec.errors import SourceLine
 from tilec.ir.buffers import GLOBAL, LOCAL, SHARED, TMEM, enum_case, scope_of
 from tilec.ir.context import source_line
 from tilec.ir.layouts import shared_layout, tmem_layout
+from tilec.ir.partitions import (
+    CONSUMER,
+    MMA,
+    PRODUCER,
+    partitions_of,
+    replicas_of,
+    role_of,
+    roles,
+)
 from tilec.ir.walk import (
     LOOPS,
     OVER_BLOCKS,
@@ -22,12 +31,12 @@ from tilec.ir.walk import (
     body,
     integer_attribute,
     statements,
-    thread_count,
     threads_of,
     users,
     walk,
 )
 
+_ROLES = {PRODUCER: "producer", MMA: "MMA warp", CONSUMER: "consumers"}
 #: The kind of each op that synchronises, and what it is called.
 _SYNCHRONIZING = {
     "tile.acquire": ("wait", "wait for a free slot"),
@@ -107,9 +116,16 @@ class Schedule:
             if op.name.startswith("tile.") and op.name not in _DECLARATIONS and not native.is_pure(op):
                 yield self._statement(op, where)
             return
-        parts = list(zip(blocks(op), _headings(op), strict=False))
-        # The MMA warp is the last region, but tiles pass through it on their way to the consumers.
-        for block, (kind, text) in parts[:1] + parts[:0:-1]:
+        if op.name == "tile.warp_specialize":
+            # Tiles pass through the other roles on their way to the consumers.
+            for partition in sorted(partitions_of(op), key=lambda each: role_of(each) == CONSUMER):
+                yield from self._describe(partition)
+            return
+        if op.name == "tile.partition" and len(roles(op)) > 1:
+            # It only holds the roles that share a warpgroup.
+            yield from self._describe(statements(body(op))[-1])
+            return
+        for block, (kind, text) in zip(blocks(op), _headings(op), strict=False):
             if steps := self._steps(block):
                 yield Step(kind, text, where, steps=steps)
 
@@ -155,13 +171,18 @@ def _ring(channel: int | None, buffers: list[ir.Value]) -> Ring:
     return Ring(channel, list(map(label_of, buffers)), stages, size, source_line(first.location))
 
 
+def _name_of(partition: ir.OpView) -> str:
+    threads, replicas = threads_of(partition), replicas_of(partition)
+    if (role := role_of(partition)) is None:
+        return f"threads {threads[0]}-{threads[-1]}"
+    count = "1 thread" if len(threads) == 1 else f"{len(threads)} threads"
+    return f"{_ROLES[role]}, {replicas} of {count}" if replicas > 1 else f"{_ROLES[role]}, {count}"
+
+
 def _headings(op: ir.OpView) -> list[tuple[str, str]]:
     """The kind and the text of the step for each block of `op`."""
-    if op.name == "tile.roles":
-        roles = "producer, 1 thread", f"consumers, {thread_count(op)} threads", "MMA warp, 1 thread"
-        return [("role", role) for role in roles]
-    if op.name == "tile.group":
-        return [("role", f"threads {threads_of(op)[0]}-{threads_of(op)[-1]}")]
+    if op.name == "tile.partition":
+        return [("role", _name_of(op))]
     if op.name == "scf.if":
         return [("branch", "branch"), ("branch", "other branch" if statements(body(op)) else "branch")]
     if op.name == "scf.while":

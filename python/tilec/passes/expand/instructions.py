@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from tilec._mlir import ir
@@ -52,12 +53,17 @@ class Instructions(ABC):
         size, last = self.kernel.settings.target.warp_size, self.kernel.indices.thread.high
         return self.builder.variable(self.kernel.thread_id, 0, last) // size * size
 
+    @contextlib.contextmanager
+    def entering(self, partition: ir.OpView) -> Iterator[None]:
+        """Surrounds the code of a partition, once its warps have parted from the others."""
+        yield
+
     @abstractmethod
     def block_id(self, dim: int) -> ir.Value: ...
 
     @abstractmethod
     def barrier(self) -> None:
-        """Waits for all the threads that run the tile operations here: the kernel's or the group's."""
+        """Waits for all the threads that run the tile operations here: the kernel's or the partition's."""
 
     @abstractmethod
     def warp_barrier(self) -> None: ...

@@ -13,9 +13,11 @@ from tilec._mlir import ir, native
 from tilec.analysis.indices import Indices
 from tilec.analysis.neighbours import Bundle, bundles_in
 from tilec.analysis.speculation import Speculation
+from tilec.analysis.threads import block_threads
 from tilec.analysis.uniformity import Uniformity
 from tilec.errors import InternalError
 from tilec.ir.context import source_line
+from tilec.ir.partitions import is_in_one_lane, replicas_of
 from tilec.ir.scalars import constant_value, convert, is_narrow_float, signless
 from tilec.ir.walk import body, enclosing, is_defined_in, producer, statements, thread_count, threads_of
 from tilec.layout.index import ALWAYS, NEVER, Guard, Index, Variable, guard
@@ -105,9 +107,10 @@ class Kernel:
         """`starts` is where this launch begins in the dimensions of the grid that are split, and `offsets`
         is where the shared buffers of run-time size are. Both hold values of the host."""
         self.op, self.entry, self.settings, self.dynamic_offsets = op, entry, settings, offsets
-        #: The group whose code is now being emitted, if any. `threads` and `thread` count within it.
-        self.group: ir.OpView | None = None
+        #: The partition whose code is now being emitted, if any. `threads` and `thread` count within it.
+        self.partition: ir.OpView | None = None
         self.threads = thread_count(op)
+        self.block_threads = block_threads(op, settings.target.warp_size)
         self.builder = Builder(entry)
         self.indices = Indices(op)
         self.instructions = settings.target.instructions(self)
@@ -166,22 +169,33 @@ class Kernel:
         self.arms = outer
 
     @contextlib.contextmanager
-    def within_group(self, group: ir.OpView) -> Iterator[None]:
-        outer, first, count = (
-            (self.group, self.threads, self.thread),
-            threads_of(group).start,
-            thread_count(group),
-        )
-        # A mask shows LLVM the number's range, where a subtraction would not.
-        name, operand = (
-            ("andi", count - 1) if count.bit_count() == 1 and first % count == 0 else ("subi", first)
-        )
-        self.group, self.threads = group, count
-        self.thread = self.builder.variable(
-            self.builder.arithmetic(name, self.thread_id, operand), 0, count - 1
-        )
+    def within(self, partition: ir.OpView) -> Iterator[None]:
+        """Meanwhile the threads of `partition`, or of one replica of it, stand for the block."""
+        outer, threads = (self.partition, self.threads, self.thread, self.thread_id), threads_of(partition)
+        first, count, has_replicas = threads.start, len(threads), replicas_of(partition) > 1
+        if is_in_one_lane(partition):
+            self.thread = Index()
+        elif has_replicas or threads != threads_of(self.op):
+            do = self.builder.arithmetic
+            # A mask shows LLVM the number's range, where a subtraction would not.
+            if count.bit_count() == 1 and first % count == 0:
+                number = do("andi", self.thread_id, count - 1)
+            else:
+                number = do("subi", self.thread_id, first)
+                number = do("remui", number, count) if has_replicas else number
+            self.thread = self.builder.variable(number, 0, count - 1)
+            if has_replicas:
+                self.thread_id = self.builder.i32(self.thread + first)
+        self.partition, self.threads = partition, count
         yield
-        self.group, self.threads, self.thread = outer
+        self.partition, self.threads, self.thread, self.thread_id = outer
+
+    def replica(self) -> Index:
+        """Which replica of its partition the thread is in."""
+        if self.partition is None or (count := replicas_of(self.partition)) == 1:
+            return Index()
+        number = (self.instructions.first_in_warp() - threads_of(self.partition).start) // self.threads
+        return self.builder.variable(self.builder.i32(number), 0, count - 1)
 
     def statements(self, block: ir.Block) -> list[ir.OpView]:
         """Those of `block`, in which the leader of each bundle of accesses stands for the others."""

@@ -15,10 +15,10 @@ from tilec.passes.expand import (  # noqa: F401 (they register their rules)
     control,
     convert_layout,
     elements,
-    groups,
     launches,
     pairs,
     parallel,
+    partitions,
     reduce,
     scan,
 )

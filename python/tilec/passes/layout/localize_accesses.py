@@ -115,7 +115,7 @@ def localize_accesses(kernel: ir.OpView, target: Target) -> None:
 def _outermost_scalar_statement(op: ir.OpView, fragment: ir.Value, kernel: ir.OpView) -> ir.OpView:
     """The largest statement around `op` that holds no tile operation. The whole block reaches it."""
     for parent in parents(op, kernel):
-        if parent.name in ("tile.roles", "tile.group") or any(map(is_collective, walk(parent.opview))):
+        if parent.name == "tile.partition" or any(map(is_collective, walk(parent.opview))):
             break
         op = parent.opview
     if is_inside(fragment.owner, op):

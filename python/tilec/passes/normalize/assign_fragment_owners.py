@@ -35,6 +35,7 @@ from tilec.errors import CompileError
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, LOCAL, SHARED, scope_of, shape_of
 from tilec.ir.context import source_line
+from tilec.ir.partitions import group_like, join_neighbours
 from tilec.ir.scalars import constant_value
 from tilec.ir.walk import are_disjoint, body, covers, enclosing, in_program_order, threads_of, walk
 from tilec.layout.index import Index, Variable
@@ -43,9 +44,10 @@ from tilec.passes.settings import Settings
 
 
 def assign_fragment_owners(kernel: ir.OpView, settings: Settings) -> None:
-    groups = {threads_of(group): group for group in walk(kernel, "tile.group")}
+    groups = {threads_of(group): group for group in walk(kernel, "tile.partition")}
     while groups and (fragment := next(filter(_is_shared_out, _fragments(kernel)), None)) is not None:
         _settle(fragment, groups, kernel)
+    join_neighbours(kernel)
 
 
 def _fragments(kernel: ir.OpView) -> list[ir.Value]:
@@ -183,7 +185,7 @@ def _settle(fragment: ir.Value, groups: dict[range, ir.OpView], kernel: ir.OpVie
 def _copy_into(like: ir.OpView, statement: ir.OpView) -> ir.OpView:
     """Repeats `statement` in a new group with the same threads as `like`."""
     with build.before(statement):
-        group = build.group_like(like)
+        group = group_like(like)
     with ir.InsertionPoint.at_block_terminator(body(group)):
         return build.clone(statement, {})
 

@@ -17,8 +17,8 @@ from tilec.passes.settings import Settings
 def check_uniformity(kernel: ir.OpView, settings: Settings) -> None:
     """Later passes assume that the whole block or group reaches each tile operation, with equal operands."""
     indices, uniformity = Indices(kernel), Uniformity(kernel)
-    for op in walk(kernel, "tile.exit") if walk(kernel, "tile.group") else ():
-        if uniformity.is_divergent(op) or enclosing(op, "tile.group"):
+    for op in walk(kernel, "tile.exit") if walk(kernel, "tile.partition") else ():
+        if uniformity.is_divergent(op) or enclosing(op, "tile.partition"):
             raise UnsupportedError(
                 "some threads end here, but the barriers of the kernel's groups of threads would still "
                 "count them; put the rest of their work under a condition",

@@ -14,15 +14,16 @@ import functools
 import numpy as np
 
 from tilec._mlir import ir, native
-from tilec._mlir.dialects import arith, tile
+from tilec._mlir.dialects import arith
 from tilec.analysis.accesses import is_collective, own_accesses
 from tilec.analysis.facts import conjuncts
 from tilec.analysis.indices import Indices
-from tilec.analysis.threads import in_each_thread, side_by_side
+from tilec.analysis.threads import in_each_thread
 from tilec.errors import CompileError
 from tilec.ir import build
 from tilec.ir.buffers import TMEM, shape_of
 from tilec.ir.context import source_line
+from tilec.ir.partitions import add_partition, join_neighbours, warp_specialize
 from tilec.ir.scalars import constant, constant_value
 from tilec.ir.walk import blocks, body, integer_attribute, preceding, statements, terminator, threads_of, walk
 from tilec.layout.shared import round_up
@@ -46,8 +47,9 @@ def form_groups(kernel: ir.OpView, settings: Settings) -> None:
         branch.erase()
     for op in walk(kernel, "tile.copy", "tile.fill"):
         former.leave_tmem_to_warpgroups(op)
-    for group in walk(kernel, "tile.group"):
-        _close_gap_before(group)
+    for op in walk(kernel, "tile.warp_specialize"):
+        _close_gap_before(op)
+    join_neighbours(kernel)
     former.unite_register_requests(kernel)
     _fold_shared_values(kernel)
 
@@ -168,10 +170,10 @@ class _Former:
     def unite_register_requests(self, kernel: ir.OpView) -> None:
         """A warpgroup sets its registers in one instruction, though each warp's role may begin by asking."""
         requests: dict[tuple[ir.OpView, int], list[ir.OpView]] = {}
-        for group in walk(kernel, "tile.group"):
+        for group in walk(kernel, "tile.partition"):
             first = next((op for op in statements(body(group)) if not _is_declaration(op)), group)
             if first.name == "tile.set_registers" and len(threads_of(group)) < self._warpgroup:
-                key = side_by_side(group)[0], integer_attribute(first, "count")
+                key = group.parent.opview, integer_attribute(first, "count")
                 requests.setdefault(key, []).append(first)
         for (start, _), ops in requests.items():
             if threads := self._range(np.logical_or.reduce([self._mask(threads_of(op)) for op in ops])):
@@ -189,9 +191,7 @@ class _Former:
                     source_line(branch.location),
                 )
             self._barriers[threads] = self._free_barriers.pop()
-        group = tile.GroupOp(threads.start, len(threads), self._barriers[threads])
-        build.empty_body(group)
-        return group
+        return add_partition(warp_specialize(), threads, barrier=self._barriers[threads])
 
 
 def _close_gap_before(group: ir.OpView) -> None:
@@ -199,7 +199,7 @@ def _close_gap_before(group: ir.OpView) -> None:
     gap: list[ir.OpView] = []
     first = None
     for op in preceding(group):
-        if op.name == "tile.group":
+        if op.name == group.name:
             first = op
         elif first is None and _is_declaration(op):
             gap.insert(0, op)
@@ -213,7 +213,7 @@ def _fold_shared_values(kernel: ir.OpView) -> None:
     """Replaces what all of a group's threads agree on, such as `tx // 128`, by a constant."""
     indices = Indices(kernel)
     table = functools.cache(lambda value: in_each_thread(value, indices))
-    for group in walk(kernel, "tile.group"):
+    for group in walk(kernel, "tile.partition"):
         threads = threads_of(group)
         for op in walk(group):
             for number, operand in enumerate(op.operands):

@@ -74,4 +74,4 @@ def _may_tell_others(op: ir.OpView) -> bool:
     """Whether other threads may read the buffer after `op`, or some may never get to store it."""
     if op.name in ("tile.barrier", "tile.commit", "tile.await"):
         return "id" in op.attributes
-    return op.name == "tile.group" or is_ordered(op)
+    return op.name == "tile.warp_specialize" or is_ordered(op)

@@ -10,7 +10,7 @@ from tilec.passes.settings import Settings
 
 def resolve_group_barriers(kernel: ir.OpView, settings: Settings) -> None:
     """Afterwards a plain barrier is for its group, and one for other threads has a number."""
-    barriers = [op for op in walk(kernel, "tile.barrier") if not op.warp and enclosing(op, "tile.group")]
+    barriers = [op for op in walk(kernel, "tile.barrier") if not op.warp and enclosing(op, "tile.partition")]
     if not settings.options.barriers:
         _widen([op for op in barriers if op.id is None], kernel)
     if barriers and walk(kernel, "tile.mbarriers", "tile.barrier_arrive"):

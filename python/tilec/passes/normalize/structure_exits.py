@@ -23,7 +23,7 @@ def structure_exits(kernel: ir.OpView, settings: Settings) -> None:
     """Leaves a kernel that has none of those to gain, or whose barriers count on its threads' ending."""
     if not walk(kernel, "tile.exit") or not walk(kernel, "tile.gemm", "tile.pipeline"):
         return
-    if walk(kernel, "tile.group", "tile.cluster_arrive") or Uniformity(kernel).partial_exits:
+    if walk(kernel, "tile.partition", "tile.cluster_arrive") or Uniformity(kernel).partial_exits:
         return
     _nest(body(kernel))
     if exits := walk(kernel, "tile.exit"):

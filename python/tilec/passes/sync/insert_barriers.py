@@ -23,13 +23,14 @@ from tilec.analysis.hazard_index import HazardIndex
 from tilec.analysis.hazards import Hazards, overlap
 from tilec.analysis.reductions import joined_to
 from tilec.analysis.tensor_memory import has_only_roles, is_issued, tmem_buffers
-from tilec.analysis.threads import SIGNALS, has_own_protocol, side_by_side
+from tilec.analysis.threads import SIGNALS, has_own_protocol
 from tilec.analysis.uniformity import Uniformity
 from tilec.analysis.views import accessors, chain, label_of
 from tilec.errors import CompileError
 from tilec.ir import build
 from tilec.ir.buffers import GLOBAL, SHARED, TMEM, enum_attribute, enum_case, scope_of
 from tilec.ir.context import source_line
+from tilec.ir.partitions import is_in_one_lane, join_neighbours, partitions_of, roles, split_before
 from tilec.ir.walk import (
     LOOPS,
     are_disjoint,
@@ -57,20 +58,12 @@ _ON_MBARRIERS = ("tile.bulk_fetch", "tile.try_cancel", "tile.copy_to_block")
 
 
 def insert_barriers(kernel: ir.OpView, settings: Settings) -> None:
-    roles = walk(kernel, "tile.roles")
-    block = body(roles[0], 1) if roles else body(kernel)
+    join_neighbours(kernel)
     inserter = _Inserter(kernel, settings.options.barriers, settings.target.warp_size)
-    state = inserter.visit_block(block, _State())
-    if "store" in state.in_flight.values():
-        # Shared memory has to outlive the stores that read it.
-        with build.before(terminator(block)):
-            if walk(kernel, "tile.pick_rows"):
-                tile.CommitGroupOp(enum_attribute("queue", "store"))
-            build.wait_for("store", 0)
-    if tmem_buffers(kernel) and (not has_only_roles(kernel) or any(a.scope == TMEM for a, _ in state.recent)):
-        # The first warp then gives tensor memory back.
-        with build.before(terminator(block)):
-            tile.BarrierOp()
+    # Channels order the roles, so each stands alone.
+    for scope in roles(kernel) or [kernel]:
+        if not is_in_one_lane(scope):
+            _finish(scope, inserter.visit_block(body(scope), _State()), kernel)
     has_ordinary_uses = functools.cache(_has_ordinary_uses)
     for release in walk(kernel, "tile.release"):
         # TMA is about to overwrite what ordinary loads have read.
@@ -79,6 +72,21 @@ def insert_barriers(kernel: ir.OpView, settings: Settings) -> None:
                 tile.FenceOp([])
     _fence_after_copies(kernel)
     hoist_barriers(kernel, inserter.inserted)
+
+
+def _finish(scope: ir.OpView, state: _State, kernel: ir.OpView) -> None:
+    """Adds what the threads of `scope` have to wait for before they end."""
+    with build.before(terminator(body(scope))):
+        if "store" in state.in_flight.values():
+            # Shared memory has to outlive the stores that read it.
+            if walk(scope, "tile.pick_rows"):
+                tile.CommitGroupOp(enum_attribute("queue", "store"))
+            build.wait_for("store", 0)
+        if tmem_buffers(kernel) and (
+            not has_only_roles(kernel) or any(a.scope == TMEM for a, _ in state.recent)
+        ):
+            # The first warp then gives tensor memory back.
+            tile.BarrierOp()
 
 
 def _has_ordinary_uses(buffer: ir.Value) -> bool:
@@ -185,7 +193,7 @@ class _Inserter:
         self._hazard_index = HazardIndex(kernel, self._hazards)
         self._threads_of = functools.cache(threads_of)
         self._hold_of = functools.cache(_Hold.of)
-        self._scopes = list(dict.fromkeys(map(threads_of, walk(kernel, "tile.kernel", "tile.group"))))
+        self._scopes = list(dict.fromkeys(map(threads_of, walk(kernel, "tile.kernel", "tile.partition"))))
         self._has_own_protocol = has_own_protocol(kernel)
         #: What asynchronous units touch without a channel to order it.
         self._asynchronous = [a for a in accesses(kernel) if a.scope == SHARED and _queue_of(a.op)]
@@ -228,14 +236,15 @@ class _Inserter:
             # No later barrier will order what these threads have done.
             everything = self._accesses_of(self._kernel)
             self._protect(op, [each for each in everything if may_precede(op, each.op, self._kernel)], state)
-        elif op.name == "tile.group":
+        elif op.name == "tile.warp_specialize":
             # A barrier between them would run them in turn, or never open if they wait for each other.
-            groups = side_by_side(op)
-            if op == groups[0]:
-                self._protect(op, [access for group in groups for access in self._accesses_of(group)], state)
-            elif not self._has_own_protocol:
-                self._protect(op, self._accesses_of(op), state)
-            state = self.visit_block(body(op), state)
+            groups = partitions_of(op)
+            self._protect(op, [access for group in groups for access in self._accesses_of(group)], state)
+            for number, group in enumerate(groups):
+                if number and not self._has_own_protocol:
+                    self._protect(group, self._accesses_of(group), state)
+                    split_before(group)
+                state = self.visit_block(body(group), state)
         elif op.name in LOOPS or op.name == "scf.if":
             # One barrier in front is better than one in each iteration or each branch.
             self._protect(op, self._leading_accesses(op), state)
@@ -391,7 +400,9 @@ class _Inserter:
         first, second = self._threads_of(earlier.op), self._threads_of(later.op)
         if self._has_own_protocol and are_disjoint(first, second):
             return False
-        around = (self._threads_of(each.opview) for each in parents(later.op) if each.name == "tile.group")
+        around = (
+            self._threads_of(each.opview) for each in parents(later.op) if each.name == "tile.partition"
+        )
         return not any(len(threads) < len(scope) and covers(threads, first) for threads in around)
 
     def _needs_barrier_in_divergent_code(self, op: ir.OpView, earlier: Access, later: Access) -> bool:

@@ -63,13 +63,14 @@ _ON_EITHER = (
 _MADE_BY_PASSES = {
     f"tile.{name}"
     for name in (
-        *("group", "roles", "channel", "slot", "acquire", "send", "receive", "release", "bulk_load"),
+        *("channel", "slot", "acquire", "send", "receive", "release", "bulk_load"),
         *("inlined_call", "grid_size", "launch", "memref_at", "address_of", "pointer_to_int", "assumed"),
         *("convert_layout", "send_loads", "expect_loads"),
+        *("warp_specialize", "partition", "replica_id", "take_turn", "pass_turn"),
     )
 }
 _SET_BY_PASSES = {
-    "tile.kernel": ("shared_bytes", "persistent"),
+    "tile.kernel": ("shared_bytes", "resident_blocks", "persistent"),
     "tile.alloc": ("stages", "offset", "band", "staging"),
     "tile.copy": ("skip_first_fence", "skip_last_fence", "skip_wait"),
     "tile.pipeline": ("manual",),

@@ -31,7 +31,7 @@ _COUNTER_BYTES = 8
 
 def _warps(barrier: ir.OpView) -> int:
     """How many warps a numbered barrier, or the barrier of a group, waits for."""
-    scope = barrier if barrier.name == "tile.group" else enclosing(barrier, "tile.kernel")
+    scope = barrier if barrier.name == "tile.partition" else enclosing(barrier, "tile.kernel")
     return -(-integer_attribute(barrier, "count", thread_count(scope)) // WARP)
 
 
@@ -40,14 +40,16 @@ def _is_for_all(barrier: ir.OpView) -> bool:
 
 
 def _key(barrier: ir.OpView) -> tuple[int, int]:
-    return integer_attribute(barrier, "barrier" if barrier.name == "tile.group" else "id"), _warps(barrier)
+    return integer_attribute(barrier, "barrier" if barrier.name == "tile.partition" else "id"), _warps(
+        barrier
+    )
 
 
 def _counters(kernel: ir.OpView) -> list[tuple[int, int]]:
     """The keys of the barriers that need a counter, in the order of their counters."""
     numbered = (op for op in walk(kernel, "tile.barrier") if "id" in op.attributes)
     partial = (
-        op for op in (*numbered, *walk(kernel, "tile.group")) if not _is_for_all(op) and _warps(op) > 1
+        op for op in (*numbered, *walk(kernel, "tile.partition")) if not _is_for_all(op) and _warps(op) > 1
     )
     return sorted(set(map(_key, partial)))
 
@@ -77,7 +79,7 @@ def clear_counters(kernel: Kernel) -> None:
 
 
 def expand_numbered(kernel: Kernel, barrier: ir.OpView) -> None:
-    """Expands a `tile.barrier` with an id, or the barrier of a `tile.group`."""
+    """Expands a `tile.barrier` with an id, or the barrier of a `tile.partition`."""
     if barrier.name == "tile.barrier":
         _check_waves_stay_whole(kernel, barrier)
     if _is_for_all(barrier):

@@ -38,10 +38,10 @@ class AmdInstructions(Instructions):
         return rocdl(f"workgroup.id.{'xyz'[dim]}", integer_type(32))
 
     def barrier(self) -> None:
-        if self.kernel.group is None:
+        if self.kernel.partition is None:
             barriers.meet_all()
         else:
-            barriers.expand_numbered(self.kernel, self.kernel.group)
+            barriers.expand_numbered(self.kernel, self.kernel.partition)
 
     def warp_barrier(self) -> None:
         llvm.FenceOp(llvm.AtomicOrdering.release, syncscope="wavefront")

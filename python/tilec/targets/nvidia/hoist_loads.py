@@ -31,7 +31,7 @@ def hoist_loads(kernel: ir.OpView, settings: Settings) -> None:
     """Assumes that parallel loops have layouts, and that barriers come later."""
     if not settings.options.batched_loads or not (idle := settings.target.idle_registers(kernel)):
         return
-    if walk(kernel, "tile.group"):
+    if walk(kernel, "tile.partition"):
         return
     loading = [op for op in statements(body(kernel)) if any(each.scope == GLOBAL for each in accesses(op))]
     # Asynchronous copies start first, since nothing has to wait for them to do so.

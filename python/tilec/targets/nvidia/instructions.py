@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator, Sequence
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, nv, nvgpu, nvvm
 from tilec.analysis.accesses import acquires_from_outside
-from tilec.analysis.tensor_memory import is_in_mma_warp
 from tilec.analysis.threads import first_to_reach
 from tilec.ir import build
+from tilec.ir.partitions import CONSUMER, all_threads, is_in_one_lane, role_of, roles
 from tilec.ir.walk import body, integer_attribute, threads_of, walk
 from tilec.layout.index import ALWAYS, Guard, Index, guard
 from tilec.layout.shared import CHUNK_BYTES, round_up
@@ -27,14 +27,11 @@ from tilec.targets.nvidia.tmem.memory import TensorMemory
 from tilec.targets.nvidia.warp import matrices, redux
 from tilec.targets.nvidia.warp_specialization import ping_pong
 from tilec.targets.nvidia.warp_specialization.channels import Channel
-from tilec.targets.nvidia.warp_specialization.register_budget import plan_budget
 
 rule = Rules()
 
 _SHUFFLE_KINDS = {"index": "idx", "xor": "bfly", "up": "up", "down": "down"}
 _FP8_FORMATS = {"f8E4M3FN": "e4m3", "f8E5M2": "e5m2"}
-#: With a producer in the block, barrier 0 would wait for it too.
-_CONSUMER_BARRIER = 1
 _TENSOR_MAP_ATTRIBUTES = "{llvm.byval = !llvm.array<128 x i8>, llvm.align = 64 : i64, nvvm.grid_constant}"
 
 
@@ -48,15 +45,7 @@ class NvidiaInstructions(Instructions):
         self._tmem = TensorMemory(kernel) if "tmem_columns" in kernel.op.attributes else None
         self.tensor_maps = TensorMaps(kernel, limits)
         self.channels: dict[ir.Value, Channel] = {}
-        has_roles = bool(walk(kernel.op, "tile.roles"))
-        #: The registers of the roles that the compiler made, or else of those that the author did.
-        self.role_registers = (
-            occupancy.plan_registers(kernel.op, limits, kernel.threads) if has_roles else None
-        )
-        self.register_budget = (
-            plan_budget(kernel.op, limits) if walk(kernel.op, "tile.set_registers") else None
-        )
-        self.uses_ping_pong = has_roles and ping_pong.is_possible(kernel)
+        self.uses_ping_pong = bool(roles(kernel.op)) and ping_pong.is_possible(kernel)
         #: What one thread runs when the kernel starts, if it has barriers in shared memory.
         self._set_up: ir.Block | None = None
 
@@ -73,16 +62,40 @@ class NvidiaInstructions(Instructions):
                 # The peer has to have started.
                 self.cluster_barrier(releases=False)
             self._tmem.allocate(self.warp_index())
-        if declarations or self._tmem:
+        self.channels = {op.result: Channel(self.kernel, op) for op in walk(self.kernel.op, "tile.channel")}
+        if declarations or self._tmem or self.channels:
             with self.setting_up():
                 for declaration in declarations:
                     mbarriers.initialize(self.kernel, declaration)
                 if self._tmem:
                     self._tmem.initialize_barriers()
+                for channel in self.channels.values():
+                    channel.initialize()
         if self._tmem:
             self._tmem.learn_address()
+        if self._shares_loads():
+            self.cluster_barrier(releases=False)
+
+    def _shares_loads(self) -> bool:
+        """Such blocks start and end together, since they use each other's barriers."""
+        return any(channel.peers() for channel in self.channels.values())
+
+    @contextlib.contextmanager
+    def entering(self, partition: ir.OpView) -> Iterator[None]:
+        if is_in_one_lane(partition):
+            with self.builder.when(nvvm.ElectSyncOp(integer_type(1)).result):
+                yield
+            return
+        if self.uses_ping_pong and role_of(partition) == CONSUMER:
+            with self.builder.when(
+                self.builder.compare("uge", self.warp, (self.kernel.threads - WARPGROUP) // WARP)
+            ):
+                ping_pong.signal(self.kernel, self.warp_index())
+        yield
 
     def stop(self) -> None:
+        if self._shares_loads():
+            self.cluster_barrier(releases=True)
         if self._tmem:
             self._tmem.free(self.warp_index())
 
@@ -98,10 +111,9 @@ class NvidiaInstructions(Instructions):
         nvvm.BarrierOp(None)
 
     def finish(self, function: ir.OpView) -> int:
-        threads = self.kernel.threads + (WARPGROUP if self.role_registers else 0)
+        op, threads = self.kernel.op, self.kernel.block_threads
         # Even 1 matters: without it ptxas saves registers by keeping fewer loads in flight.
-        plan = self.role_registers or self.register_budget
-        blocks = plan.blocks_per_sm if plan else occupancy.stated_blocks(self.kernel.op, self._limits)
+        blocks = integer_attribute(op, "resident_blocks") or occupancy.stated_blocks(op, self._limits)
         function.attributes["nvvm.kernel"] = ir.UnitAttr.get()
         function.attributes["nvvm.maxntid"] = ir.DenseI32ArrayAttr.get([threads, 1, 1])
         function.attributes["nvvm.minctasm"] = ir.IntegerAttr.get(integer_type(32), blocks)
@@ -210,19 +222,20 @@ class NvidiaInstructions(Instructions):
             return self.shuffle("index", number, builder.i32(0), builder.i32(-1), WARP)
 
     def warp_index(self) -> Index:
-        """The warp's number within the kernel's threads, or within the group."""
-        threads = threads_of(self.kernel.group or self.kernel.op)
+        """The warp's number within the kernel's threads, or within its replica of the partition."""
+        partition = self.kernel.partition
+        threads = threads_of(self.kernel.op) if partition is None else all_threads(partition)
         first, last = threads.start // WARP, (threads.stop - 1) // WARP
-        return self.builder.variable(self.warp, first, last) - first
+        return (self.builder.variable(self.warp, first, last) - first) % -(-self.kernel.threads // WARP)
 
     def first_in_warp(self) -> Index:
-        return self.builder.variable(self.warp, 0, self.kernel.indices.thread.high // WARP) * WARP
+        return self.builder.variable(self.warp, 0, (self.kernel.block_threads - 1) // WARP) * WARP
 
     @contextlib.contextmanager
     def in_one_thread(self, op: ir.OpView) -> Iterator[None]:
         """Runs the body in the thread that starts `op`. After an election its operands stay uniform."""
         kernel, builder = self.kernel, self.builder
-        if "per_thread" in op.attributes or is_in_mma_warp(op):
+        if "per_thread" in op.attributes or is_in_one_lane(op):
             yield
         elif kernel.uniformity.is_divergent(op) or kernel.threads < WARP:
             first = first_to_reach(op, kernel.indices, kernel.uniformity)
@@ -239,15 +252,14 @@ class NvidiaInstructions(Instructions):
         nvvm.SyncWarpOp(self.builder.i32(-1))
 
     def barrier(self) -> None:
-        group, threads = self.kernel.group, self.kernel.threads
+        partition, threads = self.kernel.partition, self.kernel.threads
         if threads == WARP:
             self.warp_barrier()
-        elif group is None and self.role_registers is None:
+        elif partition is None:
             nvvm.BarrierOp(None)
         else:
-            number = _CONSUMER_BARRIER if group is None else integer_attribute(group, "barrier")
-            count = self.builder.i32(round_up(threads, WARP))
-            nvvm.BarrierOp(None, barrierId=self.builder.i32(number), numberOfThreads=count)
+            number = self.builder.i32(self.kernel.replica() + integer_attribute(partition, "barrier"))
+            nvvm.BarrierOp(None, barrierId=number, numberOfThreads=self.builder.i32(round_up(threads, WARP)))
 
     def cluster_barrier(self, releases: bool) -> None:
         (nvvm.ClusterArriveOp if releases else nvvm.ClusterArriveRelaxedOp)()

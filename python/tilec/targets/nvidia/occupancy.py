@@ -7,6 +7,7 @@ import math
 from tilec._mlir import ir
 from tilec.analysis.accesses import CALLS, WARP_OPS
 from tilec.analysis.pressure import FEWEST_OTHER_REGISTERS, OTHER_REGISTERS, Pressure
+from tilec.ir.partitions import CONSUMER, MMA, role_of, roles
 from tilec.ir.scalars import constant_value
 from tilec.ir.walk import integer_attribute, thread_count, walk
 from tilec.targets.nvidia.limits import RESERVED_SHARED_BYTES, Limits
@@ -29,7 +30,8 @@ def has_sm_to_itself(kernel: ir.OpView, limits: Limits) -> bool:
 
 def idle_registers(kernel: ir.OpView, limits: Limits) -> int:
     """See `Target.idle_registers`. Where warps pass registers to each other, none are idle."""
-    if not has_sm_to_itself(kernel, limits) or walk(kernel, "tile.roles", "tile.set_registers"):
+    is_divided = "resident_blocks" in kernel.attributes or roles(kernel) or walk(kernel, "tile.set_registers")
+    if is_divided or not has_sm_to_itself(kernel, limits):
         return 0
     most = registers_per_thread(thread_count(kernel), stated_blocks(kernel, limits))
     return max(most - Pressure(kernel).peak() - OTHER_REGISTERS, 0)
@@ -49,7 +51,7 @@ def stated_blocks(kernel: ir.OpView, limits: Limits) -> int:
 def _useful_blocks(kernel: ir.OpView, limits: Limits) -> int:
     """Left alone, ptxas may take so many registers that an SM holds only two large blocks."""
     threads = thread_count(kernel)
-    if has_sm_to_itself(kernel, limits) or walk(kernel, "tile.gemm", "tile.group", *WARP_OPS, *CALLS):
+    if has_sm_to_itself(kernel, limits) or walk(kernel, "tile.gemm", "tile.partition", *WARP_OPS, *CALLS):
         return 1
     return -(-_RESIDENT_THREADS // threads) if threads >= _LARGE_BLOCK else 1
 
@@ -61,14 +63,23 @@ def fewest_at_entry(kernel: ir.OpView) -> int:
 def plan_registers(kernel: ir.OpView, limits: Limits, consumers: int) -> RegisterPlan:
     """Aims for as many resident blocks as fit in shared memory, unless their consumers would then spill."""
     needed, at_entry = Pressure(kernel).peak() + OTHER_REGISTERS, fewest_at_entry(kernel)
-    # An MMA warp spills with the fewest, and its consumers have no accumulators to keep.
-    producers = (40,) if walk(kernel, "tile.send") else (40, FEWEST_REGISTERS)
+    producers = _producer_registers(kernel)
     plans = [
         share_registers(consumers, blocks, producer)
         for blocks in range(blocks_that_fit(kernel, limits), 0, -1)
         for producer in producers
     ]
     return next((plan for plan in plans if plan.consumer >= needed and plan.at_entry >= at_entry), plans[-1])
+
+
+def _producer_registers(kernel: ir.OpView) -> tuple[int, ...]:
+    """What the warpgroup that loads can do with, best first."""
+    helpers = [each for each in roles(kernel) if role_of(each) != CONSUMER and not roles(each)[1:]]
+    if any(thread_count(each) > 1 for each in helpers):
+        # Its threads keep addresses for their own copies.
+        return 56, 40
+    # An MMA warp spills with the fewest, and its consumers have no accumulators to keep.
+    return (40,) if MMA in map(role_of, helpers) else (40, FEWEST_REGISTERS)
 
 
 def blocks_that_fit(kernel: ir.OpView, limits: Limits, most: int = _MOST_BLOCKS) -> int:

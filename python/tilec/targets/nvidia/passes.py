@@ -30,11 +30,11 @@ from tilec.targets.nvidia.tmem.prune_fences import prune_tmem_fences
 from tilec.targets.nvidia.tmem.select_copies import select_tmem_copies
 from tilec.targets.nvidia.tmem.split_epilogues import split_epilogues
 from tilec.targets.nvidia.warp_specialization.add_threads import add_threads
+from tilec.targets.nvidia.warp_specialization.allocate_registers import allocate_registers
 from tilec.targets.nvidia.warp_specialization.deepen_rings import deepen_rings
 from tilec.targets.nvidia.warp_specialization.multicast_loads import multicast_loads
 from tilec.targets.nvidia.warp_specialization.persist import persist
 from tilec.targets.nvidia.warp_specialization.prune_channel_waits import prune_channel_waits
-from tilec.targets.nvidia.warp_specialization.share_registers import share_registers
 from tilec.targets.nvidia.warp_specialization.specialize_warps import specialize_warps
 from tilec.targets.nvidia.warp_specialization.split_mma_warp import split_mma_warp
 from tilec.targets.nvidia.warp_specialization.widen_metadata import widen_metadata
@@ -124,6 +124,6 @@ PASSES = TargetPasses(
         kernel_pass(
             "prune-tmem-fences", prune_tmem_fences, "remove redundant waits and fences at tensor memory"
         ),
-        kernel_pass("share-registers", share_registers, "move registers from a group that only loads"),
+        kernel_pass("allocate-registers", allocate_registers, "divide the registers among partitions"),
     ),
 )

@@ -75,12 +75,15 @@ func.func @sum_in_registers(%n: i32) {
 func.func @acquired_again(%n: i32) {
   tile.kernel [%x] in [%n] {
     %channel = tile.channel stages 1
-    tile.roles producer {
-      scf.for %k = %x to %n step %n : i32 {
-        // expected-error @below {{can skip its wait only if the channel is acquired once}}
-        %stage = tile.acquire %channel bytes 8192 {skip_empty_wait}
+    tile.warp_specialize {
+      tile.partition first 128 threads 1 role <producer> {
+        scf.for %k = %x to %n step %n : i32 {
+          // expected-error @below {{can skip its wait only if the channel is acquired once}}
+          %stage = tile.acquire %channel bytes 8192 {skip_empty_wait}
+        }
       }
-    } consumer {
+      tile.partition first 0 threads 128 barrier 1 role <consumer> {
+      }
     }
   } {threads = 128}
   return

@@ -10,23 +10,27 @@ func.func @producer_and_consumer(%window: !window, %shared: !shared, %n: i32) {
     %blocks = tile.grid_size
     // CHECK-NEXT: %[[RING:.*]] = tile.channel stages 4 {offset = 64 : i64}
     %ring = tile.channel stages 4 {offset = 64}
-    // CHECK-NEXT: tile.roles producer {
-    tile.roles producer {
-      // CHECK-NEXT: %[[FREE:.*]] = tile.acquire %[[RING]] bytes 8192
-      %free = tile.acquire %ring bytes 8192
-      // CHECK-NEXT: %[[SLOT:.*]] = tile.slot %arg1[%[[FREE]]] : memref<64x64xf16, #tile.scope<shared>>
-      %slot = tile.slot %shared[%free] : !shared
-      // CHECK-NEXT: tile.bulk_load %arg0 to %[[SLOT]] on %[[RING]][%[[FREE]]] :
-      tile.bulk_load %window to %slot on %ring[%free] : !window to !shared
-    // CHECK-NEXT: } consumer {
-    } consumer {
-      // CHECK-NEXT: tile.receive %[[RING]]
-      %full = tile.receive %ring
-      // CHECK-NEXT: tile.release %[[RING]](%arg1 : memref<64x64xf16, #tile.scope<shared>>)
-      tile.release %ring(%shared : !shared)
-      // CHECK-NEXT: tile.release %[[RING]]{{$}}
-      tile.release %ring
-    // CHECK-NEXT: }
+    // CHECK: role <producer> {
+    tile.warp_specialize {
+      tile.partition first 128 threads 1 role <producer> {
+        // CHECK-NEXT: %[[FREE:.*]] = tile.acquire %[[RING]] bytes 8192
+        %free = tile.acquire %ring bytes 8192
+        // CHECK-NEXT: %[[SLOT:.*]] = tile.slot %arg1[%[[FREE]]] : memref<64x64xf16, #tile.scope<shared>>
+        %slot = tile.slot %shared[%free] : !shared
+        // CHECK-NEXT: tile.bulk_load %arg0 to %[[SLOT]] on %[[RING]][%[[FREE]]] :
+        tile.bulk_load %window to %slot on %ring[%free] : !window to !shared
+      // CHECK-NEXT: }
+      // CHECK-NEXT: role <consumer> {
+      }
+      tile.partition first 0 threads 128 barrier 1 role <consumer> {
+        // CHECK-NEXT: tile.receive %[[RING]]
+        %full = tile.receive %ring
+        // CHECK-NEXT: tile.release %[[RING]](%arg1 : memref<64x64xf16, #tile.scope<shared>>)
+        tile.release %ring(%shared : !shared)
+        // CHECK-NEXT: tile.release %[[RING]]{{$}}
+        tile.release %ring
+      // CHECK-NEXT: }
+      }
     }
   } {persistent, threads = 128}
   return

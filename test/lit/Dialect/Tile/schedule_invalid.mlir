@@ -17,14 +17,6 @@ func.func @grid_size_type() {
 
 // -----
 
-func.func @roles_outside_kernel() {
-  // expected-error @below {{expects parent op 'tile.kernel'}}
-  tile.roles producer {} consumer {}
-  return
-}
-
-// -----
-
 func.func @channel_stages() {
   // expected-error @below {{whose value is positive}}
   %0 = tile.channel stages 0

@@ -6,7 +6,7 @@
 
 // CHECK-LABEL: @roles
 // CHECK: tile.alloc "c" {offset = 32 : i64, stages = 2 : i64, unpacked} : memref<128x128xf32, #tile.scope<tmem>>
-// CHECK: } mma_warp {
+// CHECK: role <mma> {
 // CHECK-NEXT: %[[FREE:.*]] = tile.acquire %[[RING:[0-9]+]]{{$}}
 // CHECK: tile.send %[[RING]][%[[FREE]]]
 // CHECK-NEXT: tile.await <tmem> pending 0
@@ -16,16 +16,20 @@ func.func @roles(%n: i32) {
     %b = tile.alloc "b" : !shared
     %c = tile.alloc "c" {offset = 32, stages = 2, unpacked} : !sums
     %ring = tile.channel stages 2
-    tile.roles producer {
-    } consumer {
-      %full = tile.receive %ring
-      tile.release %ring(%c : !sums)
-    } mma_warp {
-      %free = tile.acquire %ring
-      %slot = tile.slot %c[%free] : !sums
-      tile.gemm %b, %b into %slot {transpose_b} : !shared, !shared, !sums
-      tile.send %ring[%free]
-      tile.await <tmem> pending 0
+    tile.warp_specialize {
+      tile.partition first 128 threads 1 role <producer> {
+      }
+      tile.partition first 0 threads 128 barrier 1 role <consumer> {
+        %full = tile.receive %ring
+        tile.release %ring(%c : !sums)
+      }
+      tile.partition first 160 threads 1 role <mma> {
+        %free = tile.acquire %ring
+        %slot = tile.slot %c[%free] : !sums
+        tile.gemm %b, %b into %slot {transpose_b} : !shared, !shared, !sums
+        tile.send %ring[%free]
+        tile.await <tmem> pending 0
+      }
     }
   } {threads = 128, tmem_columns = 512, tmem_offset = 1024}
   return

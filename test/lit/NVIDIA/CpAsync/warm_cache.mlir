@@ -6,11 +6,11 @@
 
 // One step is as much as pays.
 // CHECK-LABEL: @later_group
-// CHECK: tile.group first 32 threads 64
+// CHECK: tile.partition first 32 threads 64
 // CHECK: scf.for %{{.*}} to %c1_i32
 // CHECK: tile.prefetch
 // CHECK: tile.load
-// CHECK: tile.group first 32 threads 64
+// CHECK: tile.partition first 32 threads 64
 // CHECK: scf.for %{{.*}} to %c8_i32
 func.func @later_group(%x_ptr: !tile.ptr) {
   %c0 = arith.constant 0 : i32
@@ -22,12 +22,14 @@ func.func @later_group(%x_ptr: !tile.ptr) {
     %s = tile.alloc "s" : !buffer
     %first = tile.load %X[%c0, %c0] : !rows
     tile.store %first, %s[%c0] : !buffer
-    tile.group first 32 threads 64 barrier 14 {
-      scf.for %step = %c0 to %c8 step %c1 : i32 {
-        tile.parallel [%i] in [%c1024] {
-          %x = tile.load %X[%step, %i] : !rows
-          tile.store %x, %s[%i] : !buffer
-        } {layout = #runs}
+    tile.warp_specialize {
+      tile.partition first 32 threads 64 barrier 14 {
+        scf.for %step = %c0 to %c8 step %c1 : i32 {
+          tile.parallel [%i] in [%c1024] {
+            %x = tile.load %X[%step, %i] : !rows
+            tile.store %x, %s[%i] : !buffer
+          } {layout = #runs}
+        }
       }
     }
   } {threads = 96}

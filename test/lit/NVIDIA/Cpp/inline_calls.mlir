@@ -41,10 +41,12 @@ func.func @effects(%n: i32, %address: i64, %g: !global) {
     tile.call_extern "poke" ["pointer int32", "value int64"](%s, %c0, %address)
         {block_shape = array<i64: 256, 1, 1>} : (!shared, i32, i64) -> ()
 
-    // CHECK: tile.group first 0 threads 128 barrier 14
+    // CHECK: tile.partition first 0 threads 128 barrier 14
     // CHECK-NEXT: tile.inlined_call "meet"() {fence, reads = array<i64>, signals,
-    tile.group first 0 threads 128 barrier 15 {
-      tile.call_extern "meet" []() {block_shape = array<i64: 256, 1, 1>} : () -> ()
+    tile.warp_specialize {
+      tile.partition first 0 threads 128 barrier 15 {
+        tile.call_extern "meet" []() {block_shape = array<i64: 256, 1, 1>} : () -> ()
+      }
     }
   } {threads = 256}
   return

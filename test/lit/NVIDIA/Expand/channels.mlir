@@ -1,4 +1,4 @@
-// RUN: tile-opt %s --tile-expand | FileCheck %s
+// RUN: tile-opt %s --tile-allocate-registers --tile-expand | FileCheck %s
 
 // The producer adds a warpgroup. A slot is full after one arrival, and free after one from each of 8 warps.
 // CHECK: tile.launch {{.*}} threads = 384
@@ -14,7 +14,7 @@
 // The producer waits for the opposite parity, so that its first round passes.
 // CHECK: %[[IS_PRODUCER:.*]] = arith.cmpi uge, %{{.*}}, %c8_i32
 // CHECK-NEXT: scf.if %[[IS_PRODUCER]]
-// CHECK-NEXT: nvvm.setmaxregister decrease
+// CHECK: nvvm.setmaxregister decrease
 // CHECK: %[[ELECTED:.*]] = nvvm.elect.sync
 // CHECK-NEXT: scf.if %[[ELECTED]]
 // CHECK: %[[OPPOSITE:.*]] = arith.xori %{{.*}}, %c1_i32
@@ -23,7 +23,7 @@
 
 // The consumer's barrier leaves the producer out.
 // CHECK: } else {
-// CHECK-NEXT: nvvm.setmaxregister increase
+// CHECK: nvvm.setmaxregister increase
 // CHECK: nvvm.mbarrier.try_wait.parity
 // CHECK: nvvm.barrier id = %c1_i32 number_of_threads = %c256_i32
 // CHECK: nvvm.bar.warp.sync
@@ -33,12 +33,15 @@ func.func @protocol() {
   %c1 = arith.constant 1 : i32
   tile.kernel [%bx] in [%c1] {
     %channel = tile.channel stages 2 {offset = 0}
-    tile.roles producer {
-      %free = tile.acquire %channel bytes 1024
-    } consumer {
-      %full = tile.receive %channel
-      tile.barrier
-      tile.release %channel
+    tile.warp_specialize {
+      tile.partition first 256 threads 1 role <producer> {
+        %free = tile.acquire %channel bytes 1024
+      }
+      tile.partition first 0 threads 256 barrier 1 role <consumer> {
+        %full = tile.receive %channel
+        tile.barrier
+        tile.release %channel
+      }
     }
   } {shared_bytes = 200000, threads = 256}
   return

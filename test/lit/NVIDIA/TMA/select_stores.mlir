@@ -17,13 +17,16 @@ func.func @each_iteration_has_its_own_elements(%a_ptr: !tile.ptr {tile.multiple 
   %c512 = arith.constant 512 : i32
   %A = tile.tensor "A" %a_ptr : !tile.ptr sizes [%c512] strides [%c1] : !g_512_f32
   tile.kernel [%bx] in [%c1] {
-    tile.roles producer {
-    } consumer {
-      %s = tile.alloc "s" : !s_64_f32
-      scf.for %k = %c0 to %c8 step %c1 : i32 {
-        %start = arith.muli %k, %c64 : i32
-        %window = tile.slice %A[%start] dims [0] : !g_512_f32 to !g_64_f32
-        tile.copy %s to %window : !s_64_f32 to !g_64_f32
+    tile.warp_specialize {
+      tile.partition first 128 threads 1 role <producer> {
+      }
+      tile.partition first 0 threads 128 barrier 1 role <consumer> {
+        %s = tile.alloc "s" : !s_64_f32
+        scf.for %k = %c0 to %c8 step %c1 : i32 {
+          %start = arith.muli %k, %c64 : i32
+          %window = tile.slice %A[%start] dims [0] : !g_512_f32 to !g_64_f32
+          tile.copy %s to %window : !s_64_f32 to !g_64_f32
+        }
       }
     }
   } {threads = 128}
@@ -40,13 +43,16 @@ func.func @iterations_overlap(%a_ptr: !tile.ptr {tile.multiple = 16}) {
   %c512 = arith.constant 512 : i32
   %A = tile.tensor "A" %a_ptr : !tile.ptr sizes [%c512] strides [%c1] : !g_512_f32
   tile.kernel [%bx] in [%c1] {
-    tile.roles producer {
-    } consumer {
-      %s = tile.alloc "s" : !s_64_f32
-      scf.for %k = %c0 to %c8 step %c1 : i32 {
-        %start = arith.muli %k, %c60 : i32
-        %window = tile.slice %A[%start] dims [0] : !g_512_f32 to !g_64_f32
-        tile.copy %s to %window : !s_64_f32 to !g_64_f32
+    tile.warp_specialize {
+      tile.partition first 128 threads 1 role <producer> {
+      }
+      tile.partition first 0 threads 128 barrier 1 role <consumer> {
+        %s = tile.alloc "s" : !s_64_f32
+        scf.for %k = %c0 to %c8 step %c1 : i32 {
+          %start = arith.muli %k, %c60 : i32
+          %window = tile.slice %A[%start] dims [0] : !g_512_f32 to !g_64_f32
+          tile.copy %s to %window : !s_64_f32 to !g_64_f32
+        }
       }
     }
   } {threads = 128}
@@ -61,11 +67,14 @@ func.func @result_is_read_back(%a_ptr: !tile.ptr {tile.multiple = 16}) {
   %c64 = arith.constant 64 : i32
   %A = tile.tensor "A" %a_ptr : !tile.ptr sizes [%c64] strides [%c1] : !g_64_f32
   tile.kernel [%bx] in [%c1] {
-    tile.roles producer {
-    } consumer {
-      %s = tile.alloc "s" : !s_64_f32
-      tile.copy %s to %A : !s_64_f32 to !g_64_f32
-      %x = tile.load %A[%c0] : !g_64_f32
+    tile.warp_specialize {
+      tile.partition first 128 threads 1 role <producer> {
+      }
+      tile.partition first 0 threads 128 barrier 1 role <consumer> {
+        %s = tile.alloc "s" : !s_64_f32
+        tile.copy %s to %A : !s_64_f32 to !g_64_f32
+        %x = tile.load %A[%c0] : !g_64_f32
+      }
     }
   } {threads = 128}
   return
@@ -81,11 +90,14 @@ func.func @another_block_is_told(
   %A = tile.tensor "A" %a_ptr : !tile.ptr sizes [%c64] strides [%c1] : !g_64_f32
   %Flag = tile.tensor "Flag" %flag_ptr : !tile.ptr sizes [%c1] strides [%c1] : !g_1_i32
   tile.kernel [%bx] in [%c1] {
-    tile.roles producer {
-    } consumer {
-      %s = tile.alloc "s" : !s_64_f32
-      tile.copy %s to %A : !s_64_f32 to !g_64_f32
-      tile.store %c1, %Flag[%c0] {order = #tile.order<release>} : !g_1_i32
+    tile.warp_specialize {
+      tile.partition first 128 threads 1 role <producer> {
+      }
+      tile.partition first 0 threads 128 barrier 1 role <consumer> {
+        %s = tile.alloc "s" : !s_64_f32
+        tile.copy %s to %A : !s_64_f32 to !g_64_f32
+        tile.store %c1, %Flag[%c0] {order = #tile.order<release>} : !g_1_i32
+      }
     }
   } {threads = 128}
   return
@@ -99,11 +111,14 @@ func.func @tensor_ends_within_a_chunk(%a_ptr: !tile.ptr {tile.multiple = 16}) {
   %c62 = arith.constant 62 : i32
   %A = tile.tensor "A" %a_ptr : !tile.ptr sizes [%c62] strides [%c1] : !g_62_f32
   tile.kernel [%bx] in [%c1] {
-    tile.roles producer {
-    } consumer {
-      %s = tile.alloc "s" : !s_64_f32
-      %window = tile.slice %A[%c0] dims [0] : !g_62_f32 to !g_64_f32
-      tile.copy %s to %window : !s_64_f32 to !g_64_f32
+    tile.warp_specialize {
+      tile.partition first 128 threads 1 role <producer> {
+      }
+      tile.partition first 0 threads 128 barrier 1 role <consumer> {
+        %s = tile.alloc "s" : !s_64_f32
+        %window = tile.slice %A[%c0] dims [0] : !g_62_f32 to !g_64_f32
+        tile.copy %s to %window : !s_64_f32 to !g_64_f32
+      }
     }
   } {threads = 128}
   return

@@ -33,13 +33,16 @@ func.func @panels_take_turns_in_two_buffers(%c_ptr: !tile.ptr {tile.multiple = 1
   %c96 = arith.constant 96 : i32
   %C = tile.tensor "C" %c_ptr : !tile.ptr sizes [%c64, %c96] strides [%c96, %c1] : !g_64x96_f32
   tile.kernel [%bx] in [%c1] {
-    tile.roles producer {
-    } consumer {
-      %c = tile.alloc "c" {layout = #accumulator} : !f_64x96_f32
-      tile.parallel [%i, %j] in [%c64, %c96] {
-        %x = tile.load %c[%i, %j] : !f_64x96_f32
-        tile.store %x, %C[%i, %j] : !g_64x96_f32
-      } {layout = #accumulator}
+    tile.warp_specialize {
+      tile.partition first 128 threads 1 role <producer> {
+      }
+      tile.partition first 0 threads 128 barrier 1 role <consumer> {
+        %c = tile.alloc "c" {layout = #accumulator} : !f_64x96_f32
+        tile.parallel [%i, %j] in [%c64, %c96] {
+          %x = tile.load %c[%i, %j] : !f_64x96_f32
+          tile.store %x, %C[%i, %j] : !g_64x96_f32
+        } {layout = #accumulator}
+      }
     }
   } {threads = 128}
   return
@@ -54,11 +57,14 @@ func.func @wide_stores_stay(%c_ptr: !tile.ptr {tile.multiple = 16}) {
   %zero = arith.constant 0.0 : f32
   %C = tile.tensor "C" %c_ptr : !tile.ptr sizes [%c64, %c96] strides [%c96, %c1] : !g_64x96_f32
   tile.kernel [%bx] in [%c1] {
-    tile.roles producer {
-    } consumer {
-      tile.parallel [%i, %j] in [%c64, %c96] {
-        tile.store %zero, %C[%i, %j] : !g_64x96_f32
-      } {layout = #coalesced}
+    tile.warp_specialize {
+      tile.partition first 128 threads 1 role <producer> {
+      }
+      tile.partition first 0 threads 128 barrier 1 role <consumer> {
+        tile.parallel [%i, %j] in [%c64, %c96] {
+          tile.store %zero, %C[%i, %j] : !g_64x96_f32
+        } {layout = #coalesced}
+      }
     }
   } {threads = 128}
   return
@@ -73,11 +79,14 @@ func.func @transposed_store(%c_ptr: !tile.ptr {tile.multiple = 16}) {
   %zero = arith.constant 0.0 : f32
   %C = tile.tensor "C" %c_ptr : !tile.ptr sizes [%c96, %c64] strides [%c64, %c1] : !g_96x64_f32
   tile.kernel [%bx] in [%c1] {
-    tile.roles producer {
-    } consumer {
-      tile.parallel [%i, %j] in [%c64, %c96] {
-        tile.store %zero, %C[%j, %i] : !g_96x64_f32
-      } {layout = #accumulator}
+    tile.warp_specialize {
+      tile.partition first 128 threads 1 role <producer> {
+      }
+      tile.partition first 0 threads 128 barrier 1 role <consumer> {
+        tile.parallel [%i, %j] in [%c64, %c96] {
+          tile.store %zero, %C[%j, %i] : !g_96x64_f32
+        } {layout = #accumulator}
+      }
     }
   } {threads = 128}
   return
@@ -95,14 +104,17 @@ func.func @no_room(%c_ptr: !tile.ptr {tile.multiple = 16}) {
   %zero = arith.constant 0.0 : f32
   %C = tile.tensor "C" %c_ptr : !tile.ptr sizes [%c64, %c96] strides [%c96, %c1] : !g_64x96_f32
   tile.kernel [%bx] in [%c1] {
-    tile.roles producer {
-    } consumer {
-      %large = tile.alloc "large" : !s_57344_f32
-      tile.fill %zero, %large : !s_57344_f32
-      tile.parallel [%i, %j] in [%c64, %c96] {
-        tile.store %zero, %C[%i, %j] : !g_64x96_f32
-      } {layout = #accumulator}
-      %x = tile.load %large[%c0] : !s_57344_f32
+    tile.warp_specialize {
+      tile.partition first 128 threads 1 role <producer> {
+      }
+      tile.partition first 0 threads 128 barrier 1 role <consumer> {
+        %large = tile.alloc "large" : !s_57344_f32
+        tile.fill %zero, %large : !s_57344_f32
+        tile.parallel [%i, %j] in [%c64, %c96] {
+          tile.store %zero, %C[%i, %j] : !g_64x96_f32
+        } {layout = #accumulator}
+        %x = tile.load %large[%c0] : !s_57344_f32
+      }
     }
   } {threads = 128}
   return

@@ -16,12 +16,15 @@ func.func @a_slot_outlasts_its_gemms(%n: i32) {
     %b = tile.alloc "b" : !operand
     %home = tile.alloc "c" : !home
     %ring = tile.channel stages 1
-    tile.roles producer {
-    } consumer {
-      tile.gemm %a, %b into %home : !operand, !operand, !home
-      tile.release %ring(%a : !operand)
-      %also_read = tile.load %b[%n, %n] : !operand
-      tile.release %ring(%b : !operand)
+    tile.warp_specialize {
+      tile.partition first 128 threads 1 role <producer> {
+      }
+      tile.partition first 0 threads 128 barrier 1 role <consumer> {
+        tile.gemm %a, %b into %home : !operand, !operand, !home
+        tile.release %ring(%a : !operand)
+        %also_read = tile.load %b[%n, %n] : !operand
+        tile.release %ring(%b : !operand)
+      }
     }
   } {threads = 128}
   return

@@ -21,13 +21,16 @@ func.func @half_each(%pointer: !tile.ptr {tile.multiple = 16}) {
     %a = tile.alloc "a" : !ring
     %b = tile.alloc "b" : !ring
     %loads = tile.channel stages 1
-    tile.roles producer {
-      %free = tile.acquire %loads bytes 16384
-      %own = tile.slice %tensor[%bx, %c0] dims [0, 1] : !tensor to !box
-      tile.bulk_load %own to %a on %loads[%free] : !box to !ring
-      %common = tile.slice %tensor[%by, %c0] dims [0, 1] : !tensor to !box
-      tile.bulk_load %common to %b on %loads[%free] : !box to !ring
-    } consumer {
+    tile.warp_specialize {
+      tile.partition first 128 threads 1 role <producer> {
+        %free = tile.acquire %loads bytes 16384
+        %own = tile.slice %tensor[%bx, %c0] dims [0, 1] : !tensor to !box
+        tile.bulk_load %own to %a on %loads[%free] : !box to !ring
+        %common = tile.slice %tensor[%by, %c0] dims [0, 1] : !tensor to !box
+        tile.bulk_load %common to %b on %loads[%free] : !box to !ring
+      }
+      tile.partition first 0 threads 128 barrier 1 role <consumer> {
+      }
     }
   } {threads = 128, cluster = array<i64: 2, 1, 1>}
   return

@@ -9,10 +9,10 @@
 // CHECK-LABEL: @each_role_loops_over_the_grid
 // CHECK: %[[TOTAL:.*]] = arith.muli %c50_i32, %c3_i32
 // CHECK-NEXT: tile.kernel [%[[BLOCK:.*]]] in [%[[TOTAL]]]
-// CHECK: producer {
+// CHECK: role <producer> {
 // CHECK-NEXT: %[[STEP:.*]] = tile.grid_size
 // CHECK-NEXT: scf.for %{{.*}} = %[[BLOCK]] to %[[TOTAL]] step %[[STEP]]
-// CHECK: consumer {
+// CHECK: role <consumer> {
 // CHECK-NEXT: %[[STEP:.*]] = tile.grid_size
 // CHECK-NEXT: scf.for %[[NUMBER:.*]] = %[[BLOCK]] to %[[TOTAL]] step %[[STEP]]
 // CHECK-DAG: %[[X:.*]] = arith.remui %[[NUMBER]], %c50_i32
@@ -23,9 +23,12 @@ func.func @each_role_loops_over_the_grid() {
   %c3 = arith.constant 3 : i32
   %c50 = arith.constant 50 : i32
   tile.kernel [%bx, %by] in [%c50, %c3] {
-    tile.roles producer {
-    } consumer {
-      tile.print "%d %d"(%bx, %by : i32, i32)
+    tile.warp_specialize {
+      tile.partition first 128 threads 1 role <producer> {
+      }
+      tile.partition first 0 threads 128 barrier 1 role <consumer> {
+        tile.print "%d %d"(%bx, %by : i32, i32)
+      }
     }
   } {threads = 128}
   return
@@ -49,12 +52,15 @@ func.func @uneven_work() {
   %c1 = arith.constant 1 : i32
   %c5 = arith.constant 5 : i32
   tile.kernel [%bx] in [%c5] {
-    tile.roles producer {
-    } consumer {
-      %a = tile.alloc "a" : !s_64x64_f16
-      %c = tile.alloc "c" : !f_64x64_f32
-      scf.for %k = %c0 to %bx step %c1 : i32 {
-        tile.gemm %a, %a into %c : !s_64x64_f16, !s_64x64_f16, !f_64x64_f32
+    tile.warp_specialize {
+      tile.partition first 128 threads 1 role <producer> {
+      }
+      tile.partition first 0 threads 128 barrier 1 role <consumer> {
+        %a = tile.alloc "a" : !s_64x64_f16
+        %c = tile.alloc "c" : !f_64x64_f32
+        scf.for %k = %c0 to %bx step %c1 : i32 {
+          tile.gemm %a, %a into %c : !s_64x64_f16, !s_64x64_f16, !f_64x64_f32
+        }
       }
     }
   } {threads = 128}
@@ -69,9 +75,12 @@ func.func @blocks_signal_each_other(%flags_ptr: !tile.ptr) {
   %c5 = arith.constant 5 : i32
   %Flags = tile.tensor "Flags" %flags_ptr : !tile.ptr sizes [%c5] strides [%c1] : !g_5_i32
   tile.kernel [%bx] in [%c5] {
-    tile.roles producer {
-    } consumer {
-      tile.store %c1, %Flags[%bx] {order = #tile.order<release>} : !g_5_i32
+    tile.warp_specialize {
+      tile.partition first 128 threads 1 role <producer> {
+      }
+      tile.partition first 0 threads 128 barrier 1 role <consumer> {
+        tile.store %c1, %Flags[%bx] {order = #tile.order<release>} : !g_5_i32
+      }
     }
   } {threads = 128}
   return
@@ -91,14 +100,17 @@ func.func @ring_and_result_do_not_both_fit(%a_ptr: !tile.ptr) {
   tile.kernel [%bx] in [%c5] {
     %ring = tile.alloc "ring" : !s_256x128_f32
     %channel = tile.channel stages 1
-    tile.roles producer {
-      %free = tile.acquire %channel bytes 131072
-      tile.bulk_load %A to %ring on %channel[%free] : !g_256x128_f32 to !s_256x128_f32
-    } consumer {
-      %result = tile.alloc "result" : !s_256x128_f32
-      %full = tile.receive %channel
-      tile.release %channel(%ring : !s_256x128_f32)
-      tile.fill %zero, %result : !s_256x128_f32
+    tile.warp_specialize {
+      tile.partition first 128 threads 1 role <producer> {
+        %free = tile.acquire %channel bytes 131072
+        tile.bulk_load %A to %ring on %channel[%free] : !g_256x128_f32 to !s_256x128_f32
+      }
+      tile.partition first 0 threads 128 barrier 1 role <consumer> {
+        %result = tile.alloc "result" : !s_256x128_f32
+        %full = tile.receive %channel
+        tile.release %channel(%ring : !s_256x128_f32)
+        tile.fill %zero, %result : !s_256x128_f32
+      }
     }
   } {threads = 128}
   return
@@ -109,8 +121,11 @@ func.func @ring_and_result_do_not_both_fit(%a_ptr: !tile.ptr) {
 func.func @one_wave() {
   %c5 = arith.constant 5 : i32
   tile.kernel [%bx] in [%c5] {
-    tile.roles producer {
-    } consumer {
+    tile.warp_specialize {
+      tile.partition first 128 threads 1 role <producer> {
+      }
+      tile.partition first 0 threads 128 barrier 1 role <consumer> {
+      }
     }
   } {threads = 128}
   return

@@ -24,28 +24,31 @@ func.func @channels(%n: i32) {
     %second = tile.channel stages 1
     %third = tile.channel stages 1
     %fourth = tile.channel stages 1
-    tile.roles producer {
-      %once = tile.acquire %first bytes 8192
-      scf.for %k = %c0 to %n step %c1 : i32 {
-        %again = tile.acquire %second bytes 8192
+    tile.warp_specialize {
+      tile.partition first 128 threads 1 role <producer> {
+        %once = tile.acquire %first bytes 8192
+        scf.for %k = %c0 to %n step %c1 : i32 {
+          %again = tile.acquire %second bytes 8192
+        }
       }
-    } consumer {
-      %c = tile.alloc "c" : !fragment
-      %0 = tile.receive %first
-      tile.gemm %a, %a into %c {async} : !shared, !shared, !fragment
-      tile.await <gemm> pending 0
-      tile.release %first(%a : !shared)
-      %1 = tile.receive %second
-      scf.for %k = %c0 to %n step %c1 : i32 {
-        tile.gemm %b, %b into %c {async} : !shared, !shared, !fragment
+      tile.partition first 0 threads 128 barrier 1 role <consumer> {
+        %c = tile.alloc "c" : !fragment
+        %0 = tile.receive %first
+        tile.gemm %a, %a into %c {async} : !shared, !shared, !fragment
         tile.await <gemm> pending 0
+        tile.release %first(%a : !shared)
+        %1 = tile.receive %second
+        scf.for %k = %c0 to %n step %c1 : i32 {
+          tile.gemm %b, %b into %c {async} : !shared, !shared, !fragment
+          tile.await <gemm> pending 0
+        }
+        tile.release %second(%b : !shared)
+        tile.copy %s to %c : !shared to !fragment
+        tile.fence
+        tile.release %third(%s : !shared)
+        tile.fence
+        tile.release %fourth(%s : !shared)
       }
-      tile.release %second(%b : !shared)
-      tile.copy %s to %c : !shared to !fragment
-      tile.fence
-      tile.release %third(%s : !shared)
-      tile.fence
-      tile.release %fourth(%s : !shared)
     }
   } {threads = 128}
   return

@@ -1,7 +1,7 @@
-// RUN: tile-opt %s --tile-specialize-warps | FileCheck %s --implicit-check-not=tile.roles
+// RUN: tile-opt %s --tile-specialize-warps | FileCheck %s --implicit-check-not=tile.warp_specialize
 // RUN: tile-opt %s --tile-specialize-warps --target=sm_80 | FileCheck %s --check-prefix=AMPERE
 
-// AMPERE-NOT: {{tile.roles|tile.remarks}}
+// AMPERE-NOT: {{tile.warp_specialize|tile.remarks}}
 
 !f_64_f32 = memref<64xf32, #tile.scope<fragment>>
 !f_64x64_f32 = memref<64x64xf32, #tile.scope<fragment>>
@@ -18,14 +18,14 @@
 // CHECK-DAG: %[[A:.*]] = tile.alloc "a" {stages = 3
 // CHECK-DAG: %[[B:.*]] = tile.alloc "b" {stages = 3
 // CHECK-DAG: %[[CHANNEL:.*]] = tile.channel stages 3
-// CHECK: tile.roles producer {
+// CHECK: role <producer> {
 // CHECK-NEXT: tile.pipeline
 // CHECK: %[[FREE:.*]] = tile.acquire %[[CHANNEL]] bytes 16384
 // CHECK: %[[SLOT:.*]] = tile.slot %[[A]][%[[FREE]]]
 // CHECK: tile.bulk_load %{{.*}} to %[[SLOT]] on %[[CHANNEL]][%[[FREE]]]
 // CHECK: tile.bulk_load
 // CHECK-NOT: tile.gemm
-// CHECK: consumer {
+// CHECK: role <consumer> {
 // CHECK-NOT: tile.copy
 // CHECK: %[[FULL:.*]] = tile.receive %[[CHANNEL]]
 // CHECK-DAG: %[[LEFT:.*]] = tile.slot %[[A]][%[[FULL]]]
@@ -54,8 +54,8 @@ func.func @buffers_used_together_share_a_channel(%a_ptr: !tile.ptr {tile.multipl
 // CHECK-LABEL: @load_before_the_loop_has_one_stage
 // CHECK-DAG: %[[ONCE:.*]] = tile.channel stages 1
 // CHECK-DAG: %[[EACH:.*]] = tile.channel stages 2
-// CHECK: tile.roles
-// CHECK: consumer {
+// CHECK: tile.warp_specialize
+// CHECK: role <consumer> {
 // CHECK: tile.receive %[[ONCE]]
 // CHECK: tile.pipeline
 // CHECK: tile.receive %[[EACH]]
@@ -82,11 +82,11 @@ func.func @load_before_the_loop_has_one_stage(%a_ptr: !tile.ptr {tile.multiple =
 }
 
 // CHECK-LABEL: @both_roles_test_the_condition
-// CHECK: tile.roles
+// CHECK: tile.warp_specialize
 // CHECK: tile.load
 // CHECK: scf.if
 // CHECK: tile.acquire
-// CHECK: consumer {
+// CHECK: role <consumer> {
 // CHECK: tile.load
 // CHECK: scf.if
 // CHECK: tile.receive

@@ -8,13 +8,14 @@
 // CHECK: %[[LOADS:.*]] = tile.channel stages 2
 // CHECK-NEXT: %[[HOME:.*]] = tile.alloc "c" {stages = 2 : i64, unpacked}
 // CHECK-NEXT: %[[SUMS:.*]] = tile.channel stages 2
-// CHECK: consumer {
+// CHECK: role <consumer> {
 // CHECK-NOT: %[[LOADS]]
 // CHECK: %[[FULL:.*]] = tile.receive %[[SUMS]]
 // CHECK-NEXT: %[[SLOT:.*]] = tile.slot %[[HOME]][%[[FULL]]]
 // CHECK-NEXT: tile.copy %[[SLOT]]
 // CHECK-NEXT: tile.release %[[SUMS]]
-// CHECK-NEXT: } mma_warp {
+// CHECK-NEXT: }
+// CHECK-NEXT: role <mma> {
 // CHECK-NEXT: tile.receive %[[LOADS]]
 // CHECK: %[[FREE:.*]] = tile.acquire %[[SUMS]]
 // CHECK-NEXT: %[[SLOT:.*]] = tile.slot %[[HOME]][%[[FREE]]]
@@ -26,15 +27,18 @@ func.func @the_consumer_keeps_only_the_epilogue(%n: i32) {
   tile.kernel [%block] in [%n] {
     %ring = tile.alloc "a" {stages = 2} : !operand
     %loads = tile.channel stages 2
-    tile.roles producer {
-    } consumer {
-      %home = tile.alloc "c" {unpacked} : !home
-      %c = tile.alloc "c" : !sums
-      %full = tile.receive %loads
-      %a = tile.slot %ring[%full] : !operand
-      tile.gemm %a, %a into %home clear %true : !operand, !operand, !home
-      tile.release %loads(%ring : !operand)
-      tile.copy %home to %c : !home to !sums
+    tile.warp_specialize {
+      tile.partition first 128 threads 1 role <producer> {
+      }
+      tile.partition first 0 threads 128 barrier 1 role <consumer> {
+        %home = tile.alloc "c" {unpacked} : !home
+        %c = tile.alloc "c" : !sums
+        %full = tile.receive %loads
+        %a = tile.slot %ring[%full] : !operand
+        tile.gemm %a, %a into %home clear %true : !operand, !operand, !home
+        tile.release %loads(%ring : !operand)
+        tile.copy %home to %c : !home to !sums
+      }
     }
   } {threads = 128}
   return
@@ -47,15 +51,18 @@ func.func @a_gemm_that_adds_to_the_consumers_values_stays(%n: i32) {
   tile.kernel [%block] in [%n] {
     %ring = tile.alloc "a" {stages = 2} : !operand
     %loads = tile.channel stages 2
-    tile.roles producer {
-    } consumer {
-      %home = tile.alloc "c" {unpacked} : !home
-      %c = tile.alloc "c" : !sums
-      tile.copy %c to %home : !sums to !home
-      %full = tile.receive %loads
-      %a = tile.slot %ring[%full] : !operand
-      tile.gemm %a, %a into %home : !operand, !operand, !home
-      tile.release %loads(%ring : !operand)
+    tile.warp_specialize {
+      tile.partition first 128 threads 1 role <producer> {
+      }
+      tile.partition first 0 threads 128 barrier 1 role <consumer> {
+        %home = tile.alloc "c" {unpacked} : !home
+        %c = tile.alloc "c" : !sums
+        tile.copy %c to %home : !sums to !home
+        %full = tile.receive %loads
+        %a = tile.slot %ring[%full] : !operand
+        tile.gemm %a, %a into %home : !operand, !operand, !home
+        tile.release %loads(%ring : !operand)
+      }
     }
   } {threads = 128}
   return

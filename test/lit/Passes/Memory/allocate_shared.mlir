@@ -99,14 +99,17 @@ func.func @ring_is_live_from_the_start(%a_ptr: !tile.ptr) {
   tile.kernel [%bx] in [%c1] {
     %ring = tile.alloc "ring" {stages = 2} : !s_256_f32
     %channel = tile.channel stages 2
-    tile.roles producer {
-      tile.bulk_load %A to %ring on %channel[%c0] : !g_256_f32 to !s_256_f32
-    } consumer {
-      %early = tile.alloc "early" : !s_256_f32
-      %late = tile.alloc "late" : !s_256_f32
-      tile.fill %zero, %early : !s_256_f32
-      tile.release %channel(%ring : !s_256_f32)
-      tile.fill %zero, %late : !s_256_f32
+    tile.warp_specialize {
+      tile.partition first 128 threads 1 role <producer> {
+        tile.bulk_load %A to %ring on %channel[%c0] : !g_256_f32 to !s_256_f32
+      }
+      tile.partition first 0 threads 128 barrier 1 role <consumer> {
+        %early = tile.alloc "early" : !s_256_f32
+        %late = tile.alloc "late" : !s_256_f32
+        tile.fill %zero, %early : !s_256_f32
+        tile.release %channel(%ring : !s_256_f32)
+        tile.fill %zero, %late : !s_256_f32
+      }
     }
   } {threads = 128}
   return

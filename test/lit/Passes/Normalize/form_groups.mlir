@@ -8,13 +8,13 @@
 // The arms of an `elif` become neighbours, and what a group agrees on becomes a constant.
 // CHECK-LABEL: @three_arms
 // CHECK-NOT: scf.if
-// CHECK: tile.group first 128 threads 128 barrier 15 {
+// CHECK: tile.partition first 128 threads 128 barrier 15 {
 // CHECK-NEXT: tile.fill %c1_i32
 // CHECK-NEXT: }
-// CHECK-NEXT: tile.group first 0 threads 128 barrier 14 {
+// CHECK-NEXT: tile.partition first 0 threads 128 barrier 14 {
 // CHECK-NEXT: tile.fill %c0_i32
 // CHECK-NEXT: }
-// CHECK-NEXT: tile.group first 256 threads 128 barrier 13 {
+// CHECK-NEXT: tile.partition first 256 threads 128 barrier 13 {
 // CHECK-NEXT: tile.fill %c2_i32
 func.func @three_arms(%n: i32) {
   %c1 = arith.constant 1 : i32
@@ -40,7 +40,7 @@ func.func @three_arms(%n: i32) {
 }
 
 // CHECK-LABEL: @no_tile_operation
-// CHECK-NOT: tile.group
+// CHECK-NOT: tile.partition
 // CHECK: scf.if
 func.func @no_tile_operation(%n: i32) {
   %c32 = arith.constant 32 : i32
@@ -57,10 +57,10 @@ func.func @no_tile_operation(%n: i32) {
 
 // The block's copy joins the group that holds the fragment.
 // HOME-LABEL: @block_reads_the_fragment
-// HOME: tile.group first 0 threads 32
+// HOME: tile.partition first 0 threads 32
 // HOME-NEXT: tile.fill %{{.*}}, %[[F:.*]] : memref<64xi32, #tile.scope<fragment>>
 // HOME-NEXT: }
-// HOME-NEXT: tile.group first 0 threads 32
+// HOME: tile.partition first 0 threads 32
 // HOME-NEXT: tile.copy %[[F]] to
 func.func @block_reads_the_fragment(%n: i32) {
   %c32 = arith.constant 32 : i32

@@ -10,8 +10,10 @@ module {
 // OWN-COUNT-2: tile.barrier {id = 0 : i64}
 func.func @in_every_role(%blocks: i32) {
   tile.kernel [%block] in [%blocks] {
-    tile.group first 0 threads 128 barrier 15 { tile.barrier }
-    tile.group first 128 threads 128 barrier 14 { tile.barrier }
+    tile.warp_specialize {
+      tile.partition first 0 threads 128 barrier 15 { tile.barrier }
+      tile.partition first 128 threads 128 barrier 14 { tile.barrier }
+    }
   } {threads = 256}
   return
 }
@@ -21,7 +23,9 @@ func.func @in_every_role(%blocks: i32) {
 // OWN-NOT: id =
 func.func @in_one_role(%blocks: i32) {
   tile.kernel [%block] in [%blocks] {
-    tile.group first 0 threads 128 barrier 15 { tile.barrier }
+    tile.warp_specialize {
+      tile.partition first 0 threads 128 barrier 15 { tile.barrier }
+    }
   } {threads = 256}
   return
 }
@@ -34,14 +38,16 @@ func.func @in_one_role(%blocks: i32) {
 // CHECK-NEXT: tile.barrier {count = 256 : i64, id = 3 : i64}
 func.func @numbered(%blocks: i32) {
   tile.kernel [%block] in [%blocks] {
-    tile.group first 0 threads 128 barrier 15 {
-      tile.barrier {id = 1, count = 128}
-      tile.barrier {id = 2, count = 128}
-      tile.barrier {id = 3, count = 256}
-    }
-    tile.group first 128 threads 128 barrier 14 {
-      tile.barrier {id = 2, count = 128}
-      tile.barrier_arrive {id = 3, count = 256}
+    tile.warp_specialize {
+      tile.partition first 0 threads 128 barrier 15 {
+        tile.barrier {id = 1, count = 128}
+        tile.barrier {id = 2, count = 128}
+        tile.barrier {id = 3, count = 256}
+      }
+      tile.partition first 128 threads 128 barrier 14 {
+        tile.barrier {id = 2, count = 128}
+        tile.barrier_arrive {id = 3, count = 256}
+      }
     }
   } {threads = 256}
   return

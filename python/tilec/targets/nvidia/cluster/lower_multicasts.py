@@ -68,7 +68,7 @@ def _check(op: ir.OpView, kernel: ir.OpView) -> None:
     if uniformity.is_divergent(op):
         raise UnsupportedError(f"{reason}, so whole warps must run this copy", source_line(op.location))
     # The new mbarriers would leave the order of the groups to the author.
-    if walk(kernel, "tile.group") and not has_own_protocol(kernel):
+    if walk(kernel, "tile.partition") and not has_own_protocol(kernel):
         raise UnsupportedError(
             f"{reason}, which in a kernel with groups of threads needs T.tma_copy and barriers of your own",
             source_line(op.location),

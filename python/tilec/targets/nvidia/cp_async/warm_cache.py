@@ -17,10 +17,11 @@ from tilec._mlir.dialects import arith, tile
 from tilec.analysis.accesses import accesses, holds_ordered, is_written
 from tilec.analysis.dataflow import inputs_of
 from tilec.analysis.indices import Indices, trip_count
-from tilec.analysis.threads import has_own_protocol, side_by_side
+from tilec.analysis.threads import has_own_protocol
 from tilec.analysis.views import base_of, loop_shape
 from tilec.ir import build
 from tilec.ir.buffers import GLOBAL, scope_of, storage_bits
+from tilec.ir.partitions import partitions_of, roles
 from tilec.ir.scalars import constant, constant_value
 from tilec.ir.walk import (
     COUNTED_LOOPS,
@@ -43,7 +44,7 @@ _LEAST_BYTES = 512
 
 def warm_cache(kernel: ir.OpView, settings: Settings) -> None:
     """Assumes that the loads which can be pipelined or asynchronous already are."""
-    if not settings.options.batched_loads or has_own_protocol(kernel) or walk(kernel, "tile.roles"):
+    if not settings.options.batched_loads or has_own_protocol(kernel) or roles(kernel):
         return
     _warm_later_groups(kernel)
     loops = [loop for loop in walk(kernel, "scf.for") if _waits_for_copies(loop)]
@@ -56,10 +57,10 @@ def _warm_later_groups(kernel: ir.OpView) -> None:
     work = [op for op in statements(body(kernel)) if accesses(op) or holds_ordered(op)]
     if walk(kernel, "tile.pdl_sync"):
         return
-    for number, group in enumerate(work):
-        if group.name == "tile.group":
-            earlier = (op for op in work[:number] if op not in side_by_side(group))
-            if any(a.scope == GLOBAL and not a.writes for op in earlier for a in accesses(op)):
+    for number, op in enumerate(work):
+        earlier = (access for each in work[:number] for access in accesses(each))
+        if op.name == "tile.warp_specialize" and any(a.scope == GLOBAL and not a.writes for a in earlier):
+            for group in partitions_of(op):
                 _warm_group(group, work[0], kernel)
 
 

@@ -151,7 +151,7 @@ def _leave_barriers_to_calls(kernel: ir.OpView) -> None:
     """Gives a group another hardware barrier if a function uses the one that it has."""
     texts = {call.text.value for call in walk(kernel, "tile.inlined_call") if call.signals}
     taken = {number for text in texts for number in ptx.numbered_barriers(text)}
-    groups = [(group, integer_attribute(group, "barrier")) for group in walk(kernel, "tile.group")]
+    groups = [(group, integer_attribute(group, "barrier")) for group in walk(kernel, "tile.partition")]
     others = {integer_attribute(op, "id") for op in walk(kernel, "tile.barrier", "tile.barrier_arrive")}
     own = {number for _, number in groups}
     free = sorted(set(range(1, _BARRIERS)) - taken - others - own, reverse=True)

@@ -6,7 +6,7 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import nv, nvgpu, nvvm
 from tilec.analysis.tensor_memory import is_in_mma_warp
 from tilec.ir.buffers import enum_case
-from tilec.ir.walk import integer_attribute, threads_of
+from tilec.ir.walk import integer_attribute, thread_count, threads_of
 from tilec.layout.index import ALWAYS, guard
 from tilec.passes.expand.kernel import Frame
 from tilec.targets.nvidia import mbarriers
@@ -105,7 +105,7 @@ def _await(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
 
 def _await_tmem_gemms(gpu: NvidiaInstructions, op: ir.OpView) -> None:
     threads = threads_of(op)
-    first = threads.stop if is_in_mma_warp(op) else threads.start
+    first = thread_count(gpu.kernel.op) if is_in_mma_warp(op) else threads.start
     with gpu.in_one_thread(op):
         gpu.tensor_memory.signal_self(first)
     with gpu.builder.when(ALWAYS if is_in_mma_warp(op) else guard([-gpu.warp_index()])):

@@ -1,70 +1,28 @@
-"""Warp specialization: the roles of a block, the channels between them, and their registers."""
+"""Warp specialization: the channels between partitions, and their registers."""
 
 from __future__ import annotations
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import nvvm
 from tilec.analysis.tensor_memory import is_in_mma_warp
-from tilec.ir.walk import body, integer_attribute
+from tilec.ir.walk import integer_attribute
 from tilec.layout.index import guard
-from tilec.passes.expand.builder import integer_type
 from tilec.passes.expand.kernel import Frame
 from tilec.targets.nvidia import mbarriers
 from tilec.targets.nvidia.cluster import multicast
 from tilec.targets.nvidia.instructions import NvidiaInstructions, rule
-from tilec.targets.nvidia.limits import WARP, WARPGROUP
-from tilec.targets.nvidia.warp_specialization import channels, ping_pong
-
-
-@rule.per_frame("tile.roles")
-def _roles(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
-    """The producer and the MMA warp use one lane each, of a warpgroup after the kernel's own threads."""
-    kernel, builder, plan = gpu.kernel, gpu.builder, gpu.role_registers
-    assert plan is not None
-    with gpu.setting_up():
-        for channel in gpu.channels.values():
-            channel.initialize()
-    # Blocks that share loads start and end together, since they use each other's barriers.
-    if shares_loads := any(channel.peers() for channel in gpu.channels.values()):
-        gpu.cluster_barrier(releases=False)
-
-    def produce() -> list[ir.Value]:
-        if plan.moves_registers:
-            _setmaxnreg(plan.producer, is_increase=False)
-        for warp, role in enumerate([*op.producer.blocks, *op.mma_warp.blocks], kernel.threads // WARP):
-            is_its_warp = builder.compare("eq", gpu.warp, warp)
-            with builder.when(is_its_warp), builder.when(nvvm.ElectSyncOp(integer_type(1)).result):
-                kernel.run(role, [frame.child({})])
-        return []
-
-    def consume() -> list[ir.Value]:
-        if plan.moves_registers:
-            _setmaxnreg(plan.consumer, is_increase=True)
-        if gpu.uses_ping_pong:
-            with builder.when(builder.compare("uge", gpu.warp, (kernel.threads - WARPGROUP) // WARP)):
-                ping_pong.signal(kernel, gpu.warp_index())
-        kernel.run(body(op, 1), [frame.child({})])
-        return []
-
-    builder.choose(builder.compare("uge", gpu.warp, kernel.threads // WARP), [], produce, consume)
-    if shares_loads:
-        gpu.cluster_barrier(releases=True)
+from tilec.targets.nvidia.limits import WARP
 
 
 @rule.per_frame("tile.set_registers")
 def _set_registers(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
-    if (budget := gpu.register_budget) and op in budget.increases:
-        _setmaxnreg(integer_attribute(op, "count"), budget.increases[op])
-
-
-def _setmaxnreg(count: int, is_increase: bool) -> None:
-    action = "increase" if is_increase else "decrease"
-    nvvm.SetMaxRegisterOp(count, ir.Attribute.parse(f"#nvvm<action {action}>"))
+    action = "increase" if "increase" in op.attributes else "decrease"
+    nvvm.SetMaxRegisterOp(integer_attribute(op, "count"), ir.Attribute.parse(f"#nvvm<action {action}>"))
 
 
 @rule.per_frame("tile.channel")
 def _channel(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
-    gpu.channels[op.result] = channels.Channel(gpu.kernel, op)
+    """It was made ready when the kernel started."""
 
 
 @rule.per_frame("tile.acquire")

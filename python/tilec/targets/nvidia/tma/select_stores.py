@@ -14,6 +14,7 @@ from tilec.analysis.views import Box, accessors, base_of, box_of, label_of
 from tilec.ir import build
 from tilec.ir.buffers import GLOBAL, SHARED, scope_of
 from tilec.ir.layouts import shared_layout
+from tilec.ir.partitions import roles
 from tilec.ir.walk import (
     LOOPS,
     OVER_BLOCKS,
@@ -90,7 +91,7 @@ def _check_late_store(copy: ir.OpView, touched_once: set[ir.Value], indices: Ind
 
 def wants_bulk_stores(kernel: ir.OpView, settings: Settings) -> bool:
     is_possible = settings.options.bulk_copies and limits_of(settings).has_tma
-    return is_possible and bool(walk(kernel, "tile.gemm", "tile.roles")) and not walk(kernel, "tile.exit")
+    return is_possible and bool(walk(kernel, "tile.gemm") or roles(kernel)) and not walk(kernel, "tile.exit")
 
 
 def tensors_touched_once(kernel: ir.OpView) -> set[ir.Value]:

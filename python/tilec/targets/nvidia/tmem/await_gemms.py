@@ -13,7 +13,8 @@ from tilec._mlir.dialects import tile
 from tilec.analysis.tensor_memory import has_only_roles, is_issued, is_tmem_gemm
 from tilec.analysis.views import accessors
 from tilec.ir import build
-from tilec.ir.walk import blocks, statement_in, terminator, walk
+from tilec.ir.partitions import roles
+from tilec.ir.walk import body, statement_in, terminator, walk
 from tilec.passes.settings import Settings
 
 _NO_READERS = ("tile.bulk_load", "tile.release")
@@ -28,7 +29,7 @@ def await_tmem_gemms(kernel: ir.OpView, settings: Settings) -> None:
                 build.wait_for("tmem", 0)
                 tile.BarrierOp()
         return
-    for role in blocks(next(iter(walk(kernel, "tile.roles")), kernel)):
+    for role in map(body, roles(kernel) or [kernel]):
         if own := [gemm for gemm in gemms if statement_in(role, gemm) is not None]:
             _release_after(set(own), role, kernel)
             # The block must outlast its gemms, and the arrivals that follow them.

@@ -167,7 +167,7 @@ class _Accumulator:
             self._zero_if_skipped(loop, before[-1])
         elif not _clears_at_start(gemm, loop) or (
             not is_sure_to_run(loop, Indices(self._kernel))
-            and (before or enclosing(loop, *LOOPS, "scf.if", "tile.group"))
+            and (before or enclosing(loop, *LOOPS, "scf.if", "tile.partition"))
         ):
             return
         gemm.starts_sum = True
@@ -200,7 +200,7 @@ class _Accumulator:
     def _runs(self, block: ir.Block) -> list[list[ir.OpView]]:
         def is_in_run(op: ir.OpView) -> bool:
             """The threads that hold the fragment have to make the copies, so a run stays within a group."""
-            return not touching([op], self._tmem) and not touching(walk(op, "tile.group"), self._fragment)
+            return not touching([op], self._tmem) and not touching(walk(op, "tile.partition"), self._fragment)
 
         runs = []
         for are_in_run, ops in itertools.groupby(self._users(block), is_in_run):

@@ -165,7 +165,7 @@ class _Paths:
                     return True
             return False
 
-        while op.name not in ("tile.kernel", "tile.roles"):
+        while op.name != "tile.kernel" and "role" not in op.attributes:
             if stops(following(op) if direction == 1 else preceding(op)):
                 return found
             op = op.parent.opview

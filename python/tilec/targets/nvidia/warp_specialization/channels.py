@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import nvvm
-from tilec.analysis.tensor_memory import is_in_mma_warp
-from tilec.ir.walk import integer_attribute, users
+from tilec.ir.walk import integer_attribute, threads_of, users
 from tilec.layout.index import Index
 from tilec.passes.expand.builder import integer_type
 from tilec.passes.expand.kernel import Kernel
@@ -34,9 +33,9 @@ class Channel:
         self._name = SUMS if any(user.name == "tile.send" for user in users(op.result)) else LOADS
         loads = users(op.result, "tile.bulk_load")
         self._multicasts = [list(load.multicast) for load in loads if load.multicast is not None]
-        #: Each of the consumer's warps releases a slot, and the MMA warp does once.
-        roles = {is_in_mma_warp(user) for user in users(op.result, "tile.release")}
-        self._releases = sum(1 if is_mma_warp else kernel.threads // WARP for is_mma_warp in roles) or 1
+        #: Each warp of each role that receives a slot releases it.
+        readers = set(map(threads_of, users(op.result, "tile.release")))
+        self._releases = sum(-(-len(threads) // WARP) for threads in readers) or 1
         self._place = self._builder.registers("place in channel", 3, integer_type(32))
         for field in range(3):
             write_register(self._builder, self._place, field, self._builder.i32(0))

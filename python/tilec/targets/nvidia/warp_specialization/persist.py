@@ -17,8 +17,9 @@ from tilec.analysis.dataflow import inputs_of
 from tilec.analysis.declined import Declined
 from tilec.analysis.shared_memory import place
 from tilec.ir import build
+from tilec.ir.partitions import roles
 from tilec.ir.scalars import constant_value, i32
-from tilec.ir.walk import OVER_BLOCKS, blocks, body, is_produced_by, statements, terminator, walk
+from tilec.ir.walk import OVER_BLOCKS, body, is_produced_by, statements, terminator, walk
 from tilec.passes.rewiring import within_grid
 from tilec.passes.settings import Settings
 from tilec.targets.nvidia.limits import limits_of
@@ -28,7 +29,7 @@ _LEAST_OCCUPANCY = 0.9
 
 
 def persist(kernel: ir.OpView, settings: Settings) -> None:
-    if not settings.options.persistence or not walk(kernel, "tile.roles"):
+    if not settings.options.persistence or not roles(kernel):
         return
     try:
         if kernel.cluster is not None:
@@ -56,8 +57,7 @@ def persist(kernel: ir.OpView, settings: Settings) -> None:
         block = build.empty_body(new, 1)
     build.move_to_end(statements(body(kernel)), block)
 
-    (roles,) = walk(new, "tile.roles")
-    for role in blocks(roles):
+    for role in map(body, roles(new)):
         work = statements(role)
         with (
             build.before(terminator(role), kernel.location),

@@ -28,6 +28,7 @@ from tilec.analysis.uniformity import Uniformity
 from tilec.analysis.views import accessors, base_of, chain, is_clipped, label_of
 from tilec.ir import build
 from tilec.ir.buffers import GLOBAL, scope_of, shape_of, storage_bits
+from tilec.ir.partitions import CONSUMER, PRODUCER, add_partition, warp_specialize
 from tilec.ir.scalars import constant
 from tilec.ir.walk import (
     body,
@@ -47,6 +48,8 @@ from tilec.targets.nvidia.wgmma.manual_gemms import leave_waits_to_compiler
 
 #: Every thread keeps its place in each ring. With many more they spill, and ptxas takes minutes.
 _MOST_RINGS = 16
+#: Barrier 0 would wait for the producer too.
+_CONSUMER_BARRIER = 1
 
 
 @dataclass(frozen=True)
@@ -84,7 +87,7 @@ def specialize_warps(kernel: ir.OpView, settings: Settings) -> None:
             )
         if walk(kernel, "tile.exit"):
             raise Declined("it ends threads early")
-        if walk(kernel, "tile.group", "tile.set_registers") or has_own_protocol(kernel):
+        if walk(kernel, "tile.partition", "tile.set_registers") or has_own_protocol(kernel):
             raise Declined("it has its own groups of threads or its own barriers")
         if walk(kernel, "tile.cluster_arrive"):
             raise Declined("the cluster's barrier would wait for the producer too")
@@ -101,7 +104,9 @@ def specialize_warps(kernel: ir.OpView, settings: Settings) -> None:
 def _drop_barrier_numbers(kernel: ir.OpView) -> None:
     """Numbered barriers that all the threads reach together are plain, and meant to omit a producer."""
     numbered = [op for op in walk(kernel, "tile.barrier") if "id" in op.attributes]
-    if not numbered or walk(kernel, "tile.barrier_arrive", "tile.group", "tile.exit", "tile.inlined_call"):
+    if not numbered or walk(
+        kernel, "tile.barrier_arrive", "tile.partition", "tile.exit", "tile.inlined_call"
+    ):
         return
     uniformity, threads = Uniformity(kernel), thread_count(kernel)
     if all(
@@ -148,8 +153,9 @@ def _share_channels(rings: list[_Ring]) -> list[list[_Ring]]:
 
 def _split_into_roles(kernel: ir.OpView, rings: list[_Ring]) -> None:
     with ir.InsertionPoint.at_block_begin(body(kernel)), kernel.location:
-        roles = tile.RolesOp()
-        producer, consumer = build.empty_body(roles, region=0), build.empty_body(roles, region=1)
+        roles, threads = warp_specialize(), thread_count(kernel)
+    producer = body(add_partition(roles, range(threads, threads + 1), PRODUCER))
+    consumer = body(add_partition(roles, range(threads), CONSUMER, barrier=_CONSUMER_BARRIER))
     build.move_to_end(statements(body(kernel))[1:], consumer)
 
     producing: list[ir.OpView] = []

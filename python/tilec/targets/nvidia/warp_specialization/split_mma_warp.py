@@ -26,6 +26,7 @@ from tilec.analysis.shared_memory import CHANNEL_SLOT_BYTES, place
 from tilec.analysis.tensor_memory import columns_of, columns_used, is_issued, starts_sum, tmem_buffers
 from tilec.analysis.views import accessors, base_of, chain, label_of, statements_using
 from tilec.ir import build
+from tilec.ir.partitions import CONSUMER, MMA, add_partition, with_role
 from tilec.ir.walk import (
     block_of,
     body,
@@ -33,12 +34,13 @@ from tilec.ir.walk import (
     set_integer_attribute,
     statement_in,
     statements,
+    thread_count,
     users,
     walk,
 )
 from tilec.passes.rewiring import redirect
 from tilec.passes.settings import Settings
-from tilec.targets.nvidia.limits import limits_of
+from tilec.targets.nvidia.limits import WARP, limits_of
 
 _MOST_STAGES = 2
 
@@ -60,9 +62,9 @@ class _Plan:
 
 
 def split_mma_warp(kernel: ir.OpView, settings: Settings) -> None:
-    if not settings.options.issuer or not (found := walk(kernel, "tile.roles")):
+    if not settings.options.issuer or (consumer := with_role(kernel, CONSUMER)) is None:
         return
-    (roles,), plans = found, []
+    plans = []
     for buffer in tmem_buffers(kernel):
         if gemms := _gemms_into(buffer):
             try:
@@ -81,7 +83,7 @@ def split_mma_warp(kernel: ir.OpView, settings: Settings) -> None:
     for plan in plans:
         has_room = columns_used(kernel) + columns_of(plan.accumulator) <= limits_of(settings).tmem_columns
         set_integer_attribute(plan.accumulator.owner, "stages", _MOST_STAGES if has_room else 1)
-    _split_off(roles, plans)
+    _split_off(consumer, plans)
 
 
 def _gemms_into(buffer: ir.Value) -> list[ir.OpView]:
@@ -143,8 +145,9 @@ def _sums(accumulator: ir.Value, gemms: list[ir.OpView]) -> list[_Sum]:
     return [_Sum(*pair) for pair in zip(groups[::2], groups[1::2], strict=True)]
 
 
-def _split_off(roles: ir.OpView, plans: list[_Plan]) -> None:
-    consumer, keep = body(roles, 1), set().union(*(plan.needed for plan in plans))
+def _split_off(partition: ir.OpView, plans: list[_Plan]) -> None:
+    roles, consumer = partition.parent.opview, body(partition)
+    keep = set().union(*(plan.needed for plan in plans))
     gemms = [gemm for plan in plans for gemm in _issued_for(plan.accumulator)]
     # Redirecting an op changes its hash, so the set would not outlast the next step.
     kept = [op for op in walk(roles) if op in keep]
@@ -155,7 +158,8 @@ def _split_off(roles: ir.OpView, plans: list[_Plan]) -> None:
             channel = tile.ChannelOp(plan.accumulator.owner.stages).result
         for each in plan.sums:
             issuing += _hand_over(channel, plan.accumulator, each)
-    with ir.InsertionPoint.at_block_terminator(build.empty_body(roles, region=2)):
+    first = thread_count(partition) + WARP
+    with ir.InsertionPoint.at_block_terminator(body(add_partition(roles, range(first, first + 1), MMA))):
         build.clone_only(statements(consumer), {*kept, *issuing}, {})
     for op in gemms + issuing[::-1]:
         op.erase()

@@ -16,11 +16,11 @@ from tilec._mlir.dialects import tile
 from tilec.analysis.accesses import Access, accesses, is_collective, own_accesses
 from tilec.analysis.gemms import adds_in_order
 from tilec.analysis.indices import trip_count
-from tilec.analysis.threads import side_by_side
 from tilec.analysis.views import base_of, chain
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, LOCAL, enum_attribute, enum_case, scope_of
 from tilec.ir.context import source_line
+from tilec.ir.partitions import partitions_of
 from tilec.ir.scalars import constant, constant_value
 from tilec.ir.walk import (
     LOOPS,
@@ -179,9 +179,11 @@ class _Tracker:
     def visit_block(self, block: ir.Block, entry: _State, rewrites: bool) -> _State:
         state = entry | _State()
         for op in statements(block):
-            if op.name == "tile.group":
-                self._approach_group(op, state, rewrites)
-            if _is_wait(op):
+            if op.name == "tile.warp_specialize":
+                self._approach_groups(op, state, rewrites)
+                for group in partitions_of(op):
+                    state = self.visit_block(body(group), state, rewrites)
+            elif _is_wait(op):
                 self._visit_wait(op, state, rewrites)
             elif _is_commit(op):
                 state.commit(op)
@@ -214,17 +216,17 @@ class _Tracker:
                 build.wait_for("gemm", pending, list(dict.fromkeys([*wait.buffers, *idle])))
             self.replaced.append(wait)
 
-    def _approach_group(self, group: ir.OpView, state: _State, rewrites: bool) -> None:
+    def _approach_groups(self, op: ir.OpView, state: _State, rewrites: bool) -> None:
         """Some of a gemm's threads cannot wait for all of it, so all wait before they part."""
-        scope, groups = group.parent.opview, side_by_side(group)
+        scope = op.parent.opview
         in_flight = [gemm for gemm in state.in_flight_for(scope) if threads_of(gemm) == threads_of(scope)]
         early: list[ir.OpView] = []
-        for each in groups[groups.index(group) :]:
+        for each in partitions_of(op):
             if in_flight and threads_of(each) != threads_of(scope):
                 own = accesses(each)
                 early += (gemm for gemm in in_flight if _is_too_early(each, own, gemm))
         if early:
-            self._await_before(group, scope, early, state, rewrites)
+            self._await_before(op, scope, early, state, rewrites)
 
     def _await_before(
         self, op: ir.OpView, scope: ir.OpView, gemms: list[ir.OpView], state: _State, rewrites: bool

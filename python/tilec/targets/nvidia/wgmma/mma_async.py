@@ -12,6 +12,7 @@ from tilec.analysis.indices import Indices
 from tilec.analysis.views import accessors, base_of, label_of, overwrites
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, scope_of, shape_of
+from tilec.ir.partitions import is_in_group
 from tilec.ir.scalars import constant_value
 from tilec.ir.walk import LOOPS, block_of, enclosing, parents, thread_count, threads_of
 from tilec.layout.distributed import Distributed
@@ -51,7 +52,7 @@ def _instruction_n(tiling: Tiling) -> int:
     """The widest instruction that divides a warpgroup's columns, and fits beside a producer."""
     columns, is_integer = TILE_N * tiling.tiles_n, isinstance(tiling.gemm.c.type.element_type, ir.IntegerType)
     kernel = enclosing(tiling.gemm, "tile.kernel")
-    threads = thread_count(kernel) + (0 if enclosing(tiling.gemm, "tile.group") else WARPGROUP)
+    threads = thread_count(kernel) + (0 if is_in_group(tiling.gemm) else WARPGROUP)
     registers = REGISTERS_PER_SM // min(threads, MAX_THREADS) // 8 * 8
     sizes = (n for n in range(_MAX_N, 0, -TILE_N) if not is_integer or n <= 32 or n % 16 == 0)
     return next(n for n in sizes if columns % n == 0 and n // 2 + _OTHER_REGISTERS <= registers)

@@ -37,7 +37,7 @@ from tilec.passes.settings import Settings
 #: ptxas and its peers serialise matrix instructions that are in flight across these.
 _INTERRUPTIONS = ("tile.exit", "tile.print", "tile.assert")
 #: These may tell other threads that a gemm's operands are free.
-_SIGNALS = (*SIGNALS, "tile.group")
+_SIGNALS = (*SIGNALS, "tile.warp_specialize")
 #: ptxas is slow over longer chains. The wait is also where LongBlocks.cpp cuts a long block.
 _MOST_IN_FLIGHT = 24
 
