@@ -41,11 +41,14 @@ def Tile_ScratchOp : Tile_Op<"scratch"> {
     clears it, and a cooperative one adds 2^31 to it at each barrier. A target
     whose driver provides such a counter may use that, and drop the first kernel.
 
+    With `zeroed` they are zero, and only the next kernel uses them, which leaves
+    them zero. So later kernels on the stream may get the same bytes, uncleared.
+
     ```mlir
     %workspace = tile.scratch %bytes
     ```
   }];
-  let arguments = (ins I64:$bytes, UnitAttr:$grid_barrier);
+  let arguments = (ins I64:$bytes, UnitAttr:$grid_barrier, UnitAttr:$zeroed);
   let results = (outs Res<Tile_PointerType, "", [MemAlloc]>:$result);
   let assemblyFormat = "$bytes attr-dict";
 }

@@ -103,7 +103,7 @@ def Tile_PipelineOp : Tile_LoopOp<"pipeline"> {
 def Tile_YieldOp : Tile_Op<"yield", [
     Pure, Terminator,
     ParentOneOf<["KernelOp", "ParallelOp", "PartitionOp", "PipelineOp", "RemapOp",
-                 "WarpSpecializeOp"]>]> {
+                 "SchedulerOp", "WarpSpecializeOp"]>]> {
   let summary = "Ends a region";
   let description = [{
     Only `tile.remap` takes a value from it. Elsewhere it is implicit.

@@ -96,6 +96,12 @@ def Tile_EvictionAttr : Tile_EnumAttr<Tile_Eviction, "eviction"> {
 def Tile_ClusterShape : ConfinedAttr<DenseI64ArrayAttr, [
     DenseArrayCount<3>, DenseArrayStrictlyPositive<DenseI64ArrayAttr>]>;
 
+def Tile_Dispatch : Tile_Enum<"Dispatch", "how a scheduler shares out tiles", [
+  I32EnumAttrCase<"Static", 0, "static">,
+  I32EnumAttrCase<"Dynamic", 1, "dynamic">,
+  I32EnumAttrCase<"StreamK", 2, "stream_k">]>;
+def Tile_DispatchAttr : Tile_EnumAttr<Tile_Dispatch, "dispatch">;
+
 def Tile_Queue : Tile_Enum<"Queue", "a kind of asynchronous work", [
   I32EnumAttrCase<"Gemm", 0, "gemm">,
   I32EnumAttrCase<"Load", 1, "load">,

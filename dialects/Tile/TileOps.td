@@ -29,6 +29,7 @@ include "Tile/ProgramOps.td"
 include "Tile/GroupOps.td"
 include "Tile/ScheduleOps.td"
 include "Tile/LoadOps.td"
+include "Tile/SchedulerOps.td"
 include "Tile/WarpOps.td"
 
 #endif // TILEC_TILE_OPS
