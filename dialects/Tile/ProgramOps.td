@@ -206,6 +206,9 @@ def Tile_GemmOp : Tile_Op<"gemm", [AttrSizedOperandSegments]> {
     `rounded_a` and `rounded_b` say that the operand already holds TF32 values.
     With `truncate`, f32 operands lose their low bits instead of being rounded.
 
+    With `transpose_c`, which comes of swapping the operands, `c` is stored as
+    `[n, m]`.
+
     `starts_sum`, on a gemm into tensor memory that is directly in a loop, says
     that what `c` held before the loop is dead. Under ping-pong scheduling, a
     warpgroup waits for the one before it at the gemm with `ping_pong_wait`, and
@@ -230,7 +233,7 @@ def Tile_GemmOp : Tile_Op<"gemm", [AttrSizedOperandSegments]> {
                            DenseArrayCount<2>,
                            DenseArrayStrictlyPositive<DenseI64ArrayAttr>]>>:$scale_depths,
                        UnitAttr:$transpose_a, UnitAttr:$transpose_b,
-                       UnitAttr:$transpose_metadata,
+                       UnitAttr:$transpose_c, UnitAttr:$transpose_metadata,
                        OptionalAttr<Tile_PolicyAttr>:$policy,
                        OptionalAttr<StrAttr>:$instruction,
                        OptionalAttr<ConfinedAttr<DenseI64ArrayAttr,

@@ -68,8 +68,11 @@ def Tile_AcquireOp : Tile_Op<"acquire"> {
 }
 
 def Tile_SendOp : Tile_Op<"send"> {
-  let summary = "Makes a slot full once the MMA warp's gemms so far have finished";
+  let summary = "Makes a slot full with what this partition has put in it";
   let description = [{
+    In the MMA warp, that is once its gemms so far have finished. In a consumer,
+    it is once all its warps have got here, and it releases their stores.
+
     ```mlir
     tile.send %channel[%i]
     ```
@@ -165,6 +168,44 @@ def Tile_BulkStoreOp : Tile_BulkCopyOp<"bulk_store"> {
   let assemblyFormat = [{
     $source `to` $target attr-dict `:` type($source) `to` type($target)
   }];
+}
+
+def Tile_BulkAddOp : Tile_Op<"bulk_add", [
+    AllElementTypesMatch<["source", "target"]>]> {
+  let summary = "Starts adding a run of shared memory to one of a tensor";
+  let description = [{
+    `source` has one dimension. Its elements are added atomically, in relaxed
+    order, to the element of `target` at `indices` and to those that follow it in
+    memory. Both runs start at multiples of 16 bytes, and are in range.
+
+    Each warp starts its own, with the operands of its first lane. It is one
+    group of the `store` queue, and complete as a `tile.bulk_store` is.
+
+    ```mlir
+    %staging = tile.alloc "sums" : memref<64xf16, #tile.scope<shared>>
+    tile.bulk_add %staging to %tensor[%i, %j]
+        : memref<64xf16, #tile.scope<shared>> to memref<?x64xf16, #tile.scope<global>>
+    ```
+  }];
+  let arguments = (ins Arg<Tile_Shared, "", [MemRead]>:$source,
+                       Arg<Tile_Global, "", [MemRead, MemWrite]>:$target,
+                       Variadic<Tile_Index>:$indices);
+  let assemblyFormat = [{
+    $source `to` $target `` custom<Indices>($indices, type($indices)) attr-dict
+    `:` type($source) `to` type($target)
+  }];
+}
+
+def Tile_ScheduleBarrierOp : Tile_Op<"schedule_barrier", [Tile_Ordered]> {
+  let summary = "Keeps the assembler from moving instructions past this point";
+  let description = [{
+    No result depends on it.
+
+    ```mlir
+    tile.schedule_barrier
+    ```
+  }];
+  let assemblyFormat = "attr-dict";
 }
 
 def Tile_CommitOp : Tile_Op<"commit", [Tile_Ordered]> {

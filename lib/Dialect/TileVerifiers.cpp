@@ -377,7 +377,10 @@ LogicalResult GemmOp::verify() {
   if (isa<IntegerType>(a.getElementType()) != isInteger ||
       isa<IntegerType>(b.getElementType()) != isInteger)
     return emitOpError("cannot mix integers and floats");
-  return failure(failed(verifyShape(*this, getC(), {m, n})) ||
+  SmallVector<int64_t> stored{m, n};
+  if (getTransposeC())
+    std::swap(stored[0], stored[1]);
+  return failure(failed(verifyShape(*this, getC(), stored)) ||
                  failed(verifyStatic(*this, getA())) ||
                  failed(verifyStatic(*this, getB())) ||
                  failed(verifyScales(*this, m, n, aK)) ||

@@ -63,7 +63,17 @@ _ON_EITHER = (
 _MADE_BY_PASSES = {
     f"tile.{name}"
     for name in (
-        *("channel", "slot", "acquire", "send", "receive", "release", "bulk_load"),
+        *(
+            "channel",
+            "slot",
+            "acquire",
+            "send",
+            "receive",
+            "release",
+            "bulk_load",
+            "bulk_add",
+            "schedule_barrier",
+        ),
         *("inlined_call", "grid_size", "launch", "memref_at", "address_of", "pointer_to_int", "assumed"),
         *("convert_layout", "send_loads", "expect_loads"),
         *("warp_specialize", "partition", "replica_id", "take_turn", "pass_turn"),
@@ -78,7 +88,7 @@ _SET_BY_PASSES = {
     "tile.parallel": ("async", "in_order", "no_bulk"),
     "tile.gemm": (
         *("instruction", "warps", "async", "chained", "rounded_a", "rounded_b"),
-        *("starts_sum", "ping_pong_wait", "ping_pong_signal"),
+        *("starts_sum", "ping_pong_wait", "ping_pong_signal", "transpose_c"),
     ),
     "tile.wgmma": ("chained",),
     "tile.copy_to_block": ("bulk",),
