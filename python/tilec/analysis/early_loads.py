@@ -14,8 +14,9 @@ from tilec.analysis.speculation import may_run_masked
 from tilec.analysis.views import alignment_bytes, base_of, locate_element
 from tilec.ir.buffers import GLOBAL, LOCAL, SHARED, scope_of, storage_bits
 from tilec.ir.layouts import distributed_layout
+from tilec.ir.scalars import constant_value
 from tilec.ir.walk import blocks, body, enclosing, is_defined_in, parents, producer, terminator, walk
-from tilec.layout.index import Index
+from tilec.layout.index import Index, Variable
 
 #: These keep their place in a thread's code, but change no tensor that the kernel only reads.
 _EXCHANGES = ("tile.barrier", "tile.reduce", "tile.scan", "tile.convert_layout", *LANE_OPS)
@@ -31,6 +32,8 @@ class EarlyLoads:
     values: frozenset[ir.Value]
     #: About how many registers the loads fill.
     registers: float
+    #: How many of those the next iteration reads too, as where a window slides.
+    reused: float
     #: Whether the threads wait for each other at barriers.
     has_exchanges: bool
     #: Whether one's address or condition is computed from another's value, as in a gather.
@@ -56,7 +59,7 @@ def early_loads(loop: ir.OpView, indices: Indices) -> EarlyLoads | None:
     steady = _steady_loads(loop, inside, bool(ordered), indices)
     known = _computable(loop, ops, steady)
     loads = [op for op in ops if op in known and op.name == "tile.load" and scope_of(op.buffer) == GLOBAL]
-    values, registers, are_chained = set[ir.Value](), 0.0, False
+    values, registers, reused, are_chained = set[ir.Value](), 0.0, 0.0, False
     for load in loads:
         around = [op.opview for op in parents(load, loop)]
         inputs = inputs_of([load.result, *(value for op in around for value in op.operands)], loop)
@@ -64,17 +67,15 @@ def early_loads(loop: ir.OpView, indices: Indices) -> EarlyLoads | None:
             are_chained |= any(other.result in inputs for other in loads if other != load)
             values |= inputs
             varied = (op for op in around if not inputs.isdisjoint(body(op).arguments))
-            registers += _registers(load, math.prod(_repeats(op) or 1 for op in varied), loop, indices)
+            own = _registers(load, math.prod(_repeats(op) or 1 for op in varied), loop, indices)
+            registers, reused = registers + own, reused + own * (1 - 1 / _window(load, loop, indices))
     length = sum(math.prod(_repeats(outer.opview) or 1 for outer in parents(op, loop)) for op in ops)
     makers = [op for value in values if is_defined_in(value, loop) and (op := producer(value))]
     needed = frozenset([*makers, *(outer.opview for op in makers for outer in parents(op, loop))])
-    return (
-        EarlyLoads(
-            needed, frozenset(values), registers, any(map(_waits_for_block, ordered)), are_chained, length
-        )
-        if values
-        else None
-    )
+    if not values:
+        return None
+    has_exchanges = any(map(_waits_for_block, ordered))
+    return EarlyLoads(needed, frozenset(values), registers, reused, has_exchanges, are_chained, length)
 
 
 def _waits_for_block(op: ir.OpView) -> bool:
@@ -97,6 +98,25 @@ def _registers(load: ir.OpView, count: int, loop: ir.OpView, indices: Indices) -
         count > 1 or location.coordinates[-1].coefficient(indices.loop_variables(loop)[0]) == 1
     )
     return count * (bits if has_neighbours and starts_at_words(load, indices) else max(bits, 32)) / 32
+
+
+def _window(load: ir.OpView, loop: ir.OpView, indices: Indices) -> int:
+    """How many elements in a row a thread loads, in the direction in which each iteration moves by one."""
+    parallel = next((op.opview for op in parents(load, loop) if op.name == "tile.parallel"), None)
+    layout = parallel and distributed_layout(parallel)
+    if not layout or (axes := layout.axes()) is None or trip_count(loop) is None:
+        return 1
+    coordinates = locate_element(load, indices).coordinates
+
+    def direction(variable: Variable, sign: int = 1) -> list[int | None]:
+        return [(each * sign).coefficient(variable) for each in coordinates]
+
+    (counter,), variables = indices.loop_variables(loop), indices.loop_variables(parallel)
+    moves = [direction(counter, sign) for sign in (1, -1)]
+    if None in moves[0] or any(constant_value(step) != 1 for step in [*loop.operands][2:]):
+        return 1
+    runs = (axis for axis in axes[1] if axis.dim is not None and axis.step == 1)
+    return next((axis.radix for axis in runs if direction(variables[axis.dim]) in moves), 1)
 
 
 def _repeats(op: ir.OpView) -> int | None:

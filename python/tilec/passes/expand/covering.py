@@ -12,6 +12,7 @@ from tilec._mlir import ir
 from tilec.analysis.views import Location, locate_element
 from tilec.layout.index import ALWAYS, NEVER, Guard, Index, Variable, guard
 from tilec.layout.shared import CHUNK_BYTES
+from tilec.passes.expand.builder import Builder
 from tilec.passes.expand.kernel import Frame, Kernel, group_by
 from tilec.passes.expand.memory import GlobalMemory, Memory
 
@@ -198,14 +199,20 @@ def find_ragged(memory: Memory, elements: Sequence[Element]) -> tuple[list[Eleme
     for group in (
         group for group in groups.values() if sum(len(own) - 1 for _, own in group) >= _LEAST_SAVED
     ):
-        is_cut = builder.any_of(guard(builder.any_of(own) + builder.negate(_all_of(own))) for _, own in group)
-        ragged = Ragged([run for run, _ in group], builder.negate(is_cut), [], [])
+        ragged = Ragged([run for run, _ in group], is_even(builder, (own for _, own in group)), [], [])
         for run in ragged.runs:
             ragged.apart.extend(apart := [by_number.pop(number) for number in run.numbers])
             when = _all_of(each.when for each in apart)
             ragged.whole.extend(each._replace(when=when) for each in apart)
         found.append(ragged)
     return [*by_number.values()], found
+
+
+def is_even(builder: Builder, runs: Iterable[Sequence[Guard]]) -> Guard:
+    """Implies that in each of the runs, all the guards hold or none does."""
+    kinds = dict.fromkeys(tuple(_differences(guards)) for guards in runs)
+    cuts = (guard(builder.any_of(own) + builder.negate(_all_of(own))) for own in kinds)
+    return builder.negate(builder.any_of(cuts))
 
 
 def find_interior(memory: Memory, elements: Sequence[Element]) -> tuple[list[Element], list[Ragged]]:

@@ -47,7 +47,8 @@ def batch_size(kernel: Kernel, early: EarlyLoads, frames: int, iterations: int |
     registers = _MOST_REGISTERS / 2 if early.has_exchanges else _MOST_REGISTERS
     registers = max(registers, min(kernel.idle_registers, _MOST_IDLE_REGISTERS))
     registers = min(registers, _MOST_REGISTERS_OF_BLOCK / thread_count(kernel.op))
-    most = int(min(registers / early.registers, _LONGEST_BATCH / early.length) / frames)
+    fitting = (registers / frames - early.reused) / (early.registers - early.reused)
+    most = int(min(fitting, _LONGEST_BATCH / early.length / frames))
     most = min(most, _MOST_ITERATIONS if iterations else _MOST_GUARDED_ITERATIONS)
     if iterations is not None and iterations <= most:
         return iterations

@@ -18,7 +18,14 @@ from tilec._mlir import ir
 from tilec.layout.index import ALWAYS, Guard, Index, guard
 from tilec.layout.shared import CHUNK_BYTES
 from tilec.passes.expand.builder import Builder, integer_type
-from tilec.passes.expand.covering import Element, Remainder, Stretch, find_stretches, has_masked_accesses
+from tilec.passes.expand.covering import (
+    Element,
+    Remainder,
+    Stretch,
+    find_stretches,
+    has_masked_accesses,
+    is_even,
+)
 from tilec.passes.expand.kernel import group_by
 from tilec.passes.expand.memory import GlobalMemory, Memory
 
@@ -131,10 +138,9 @@ def store_realigned(memory: Memory, elements: Sequence[Element], store: Store) -
             some = [group[position] for position in positions]
             apart = [left.pop(each.number) for stretch in some for each in stretch.elements]
             whole = [each._replace(when=stretch.all_guards) for stretch in some for each in stretch.elements]
-            cuts = (guard(builder.any_of(each.guards) + builder.negate(each.all_guards)) for each in some)
-            is_even = builder.negate(builder.any_of(cuts)) if is_ragged else ALWAYS
+            is_whole = is_even(builder, (each.guards for each in some)) if is_ragged else ALWAYS
             fast = functools.partial(_store_by_start, builder, whole, starts, length, store)
-            builder.either(is_even, fast, functools.partial(store, apart, None))
+            builder.either(is_whole, fast, functools.partial(store, apart, None))
     return [*left.values()]
 
 
