@@ -22,7 +22,13 @@ class Options:
     bulk_copies: bool = True
     async_loads: bool = True
     persistence: bool = True
+    dynamic_scheduling: bool = True
+    #: Let blocks share a tile's sum, which changes its order.
+    stream_k: bool = True
     loop_rotation: bool = True
+    #: Move gemms, and cut them up, so that they overlap more of the other work.
+    gemm_scheduling: bool = True
+    operand_swapping: bool = True
     mask_skipping: bool = True
     deferred_sums: bool = True
     added_threads: bool = True

@@ -25,7 +25,11 @@ class PassConfigKey(enum.StrEnum):
     TL_DISABLE_SAFE_MEMORY_ACCESS = "tl.disable_safe_memory_legalize"
     TL_DEBUG_MERGE_SHARED_MEMORY_ALLOCATIONS = "tl.debug_merge_shared_memory_allocations"
     TILEC_DISABLE_PERSISTENCE = "tilec.disable_persistence"
+    TILEC_DISABLE_DYNAMIC_SCHEDULING = "tilec.disable_dynamic_scheduling"
+    TILEC_DISABLE_STREAM_K = "tilec.disable_stream_k"
     TILEC_DISABLE_LOOP_ROTATION = "tilec.disable_loop_rotation"
+    TILEC_DISABLE_GEMM_SCHEDULING = "tilec.disable_gemm_scheduling"
+    TILEC_DISABLE_OPERAND_SWAPPING = "tilec.disable_operand_swapping"
     TILEC_DISABLE_MASK_SKIPPING = "tilec.disable_mask_skipping"
     TILEC_DISABLE_DEFERRED_SUMS = "tilec.disable_deferred_sums"
     TILEC_DISABLE_ADDED_THREADS = "tilec.disable_added_threads"
@@ -123,6 +127,8 @@ def options_from(
         bulk_copies=not pass_configs.get(PassConfigKey.TL_DISABLE_TMA_LOWER),
         async_loads=bool(pass_configs.get(PassConfigKey.TL_ENABLE_ASYNC_COPY, True)),
         loop_rotation=not pass_configs.get(PassConfigKey.TILEC_DISABLE_LOOP_ROTATION),
+        gemm_scheduling=not pass_configs.get(PassConfigKey.TILEC_DISABLE_GEMM_SCHEDULING),
+        operand_swapping=not pass_configs.get(PassConfigKey.TILEC_DISABLE_OPERAND_SWAPPING),
         added_threads=not pass_configs.get(PassConfigKey.TILEC_DISABLE_ADDED_THREADS),
         added_stages=not pass_configs.get(PassConfigKey.TILEC_DISABLE_ADDED_STAGES),
         batched_loads=not pass_configs.get(PassConfigKey.TILEC_DISABLE_BATCHED_LOADS),
@@ -132,6 +138,8 @@ def options_from(
         mask_skipping=not pass_configs.get(PassConfigKey.TILEC_DISABLE_MASK_SKIPPING),
         deferred_sums=not pass_configs.get(PassConfigKey.TILEC_DISABLE_DEFERRED_SUMS),
         persistence=not pass_configs.get(PassConfigKey.TILEC_DISABLE_PERSISTENCE),
+        dynamic_scheduling=not pass_configs.get(PassConfigKey.TILEC_DISABLE_DYNAMIC_SCHEDULING),
+        stream_k=not pass_configs.get(PassConfigKey.TILEC_DISABLE_STREAM_K),
         tf32_rounding=not pass_configs.get(PassConfigKey.TILEC_DISABLE_TF32_ROUNDING),
         barriers=not pass_configs.get(PassConfigKey.TL_DISABLE_THREAD_STORAGE_SYNC),
         bounds_checks=not pass_configs.get(PassConfigKey.TL_DISABLE_SAFE_MEMORY_ACCESS),
