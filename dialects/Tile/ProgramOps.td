@@ -19,8 +19,8 @@ def Tile_KernelOp : Tile_LoopOp<"kernel"> {
 
     `row_panel` asks that blocks start in bands that many blocks wide in the
     second dimension, which keeps what they read in cache. `column_panel` does
-    so in the first. Passes add `shared_bytes`, and `persistent`, which puts the
-    grid in a loop inside the body; see `tile.grid_size`. The blocks of a
+    so in the first. Passes add `shared_bytes`, and `persistent`, with which only
+    as many blocks start as fit on the device; see `tile.scheduler`. The blocks of a
     `cooperative` kernel all run at once, so they may wait for each other. So do
     those of a `cluster`, a box of the grid; its extents divide the grid's.
 

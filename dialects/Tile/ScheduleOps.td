@@ -16,20 +16,6 @@ def Tile_SlotOp : Tile_Op<"slot", [Pure, AllTypesMatch<["source", "result"]>]> {
   let assemblyFormat = "$source `[` $stage `]` attr-dict `:` type($source)";
 }
 
-def Tile_GridSizeOp : Tile_Op<"grid_size", [Pure]> {
-  let summary = "The number of blocks that a persistent kernel was given";
-  let description = [{
-    A `persistent` kernel has a grid of one dimension, of which only as many
-    blocks start as fit on the device at once.
-
-    ```mlir
-    %blocks = tile.grid_size
-    ```
-  }];
-  let results = (outs I32:$result);
-  let assemblyFormat = "attr-dict";
-}
-
 def Tile_ChannelOp : Tile_Op<"channel"> {
   let summary = "Allocates a channel";
   let description = [{

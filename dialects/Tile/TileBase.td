@@ -61,7 +61,6 @@ def Tile_Dialect : Dialect {
     | `tile.last_pass` | module | the pass after which `tile-opt --emit` goes on |
     | `tile.remarks` | kernel or launch | strings for `explain()`, on what the passes chose |
     | `tile.depth` | statement that loads a shared buffer | how many stages a manual schedule gives it |
-    | `tile.over_blocks` | `scf.for` | the loop with which a persistent kernel covers its grid |
     | `tile.eviction` | load or store of a flat memref | the `eviction` of the op that it came from |
     | `tile.unset` | `tile.alloc` of registers | the program may read it before writing it, so it starts as zeros |
     | `tile.unset` | `memref.store` | writes one of those zeros, which the simulator leaves out so as to report the read |

@@ -143,7 +143,6 @@ static constexpr DiscardableAttribute kDiscardableAttributes[] = {
     {"tile.last_pass", "a string", isOneOf<StringAttr>},
     {"tile.name", "a string", isOneOf<StringAttr>},
     {"tile.options", "a dictionary", isOneOf<DictionaryAttr>},
-    {"tile.over_blocks", "a unit", isOneOf<UnitAttr>, "scf.for"},
     {"tile.pass_configs", "a dictionary", isOneOf<DictionaryAttr>},
     {"tile.remarks", "an array of strings", isStringArray},
     {"tile.shape", "an array of i64", isOneOf<DenseI64ArrayAttr>,

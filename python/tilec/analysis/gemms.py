@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from tilec._mlir import ir
+from tilec._mlir.dialects import arith
 from tilec.analysis.addresses import is_described
 from tilec.analysis.views import accessors, base_of
 from tilec.ir.buffers import FRAGMENT, scope_of, shape_of
+from tilec.ir.scalars import constant_value
+from tilec.ir.walk import body, is_produced_by
 
 #: The operand that each of these ops writes, with values that can be rounded on the way.
 _TARGETS = {
@@ -39,6 +42,15 @@ def form_of_addition(gemm: ir.OpView) -> tuple[ir.Value, ir.Type, bool, bool]:
     # Transposed bytes may take instructions of another width, and a sparse instruction is twice as deep.
     has_usual_width = bool(gemm.transpose_b) or gemm.b.type.element_type.width > 8
     return gemm.c, gemm.a.type.element_type, has_usual_width, is_sparse(gemm)
+
+
+def clears_at_start(gemm: ir.OpView, loop: ir.OpView) -> bool:
+    """Whether `gemm` clears its accumulator in the first iteration of `loop`, and in no other."""
+    if gemm.clear is None or not is_produced_by(gemm.clear, "arith.cmpi"):
+        return False
+    test, start = gemm.clear.owner, loop.operands[0]
+    is_start = test.rhs == start or constant_value(test.rhs) == constant_value(start) is not None
+    return test.predicate.value == arith.CmpIPredicate.eq and test.lhs == body(loop).arguments[0] and is_start
 
 
 def is_tf32_gemm(gemm: ir.OpView) -> bool:

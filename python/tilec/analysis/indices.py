@@ -126,11 +126,13 @@ class Indices:
     def _argument(self, argument: ir.BlockArgument) -> Index | None:
         op, number = argument.owner.owner, argument.arg_number
         name = op.operation.name
-        if name in ("tile.kernel", "tile.parallel"):
+        if name == "tile.scheduler" and number >= len(op.grid):
+            return self._end_of_piece(argument, op.steps, is_stop=number > len(op.grid))
+        if name in ("tile.kernel", "tile.scheduler", "tile.parallel"):
             extent = self.exact(op.operands[number])
             # A parallel loop's layout may have iterations past its extent.
             return self._unknown(
-                argument, 0, extent.high - 1, limits=[extent] if name == "tile.kernel" else []
+                argument, 0, extent.high - 1, limits=[] if name == "tile.parallel" else [extent]
             )
         if name == "tile.remap":
             size = op.source.type.shape[number]
@@ -149,6 +151,10 @@ class Indices:
             facts = facts_of(check.condition for check in checks).get(argument, Facts())
             return self._known(argument, low, high, 1 if multiple is None else multiple.value, facts)
         return None
+
+    def _end_of_piece(self, value: ir.Value, steps: ir.Value, is_stop: bool) -> Index:
+        count = self.exact(steps)
+        return self._unknown(value, 0, count.high - (not is_stop), limits=[count + 1])
 
     def _known(
         self,
@@ -185,8 +191,8 @@ class Indices:
             return Index.of(self.thread)
         if op.name == "tile.assumed":
             return self._assumed(op)
-        if op.name == "tile.grid_size":
-            return self._unknown(value, 1)
+        if op.name == "tile.piece":
+            return self._end_of_piece(value, op.steps, is_stop=value == op.stop)
         if value.type.width < 32 or not op.name.startswith("arith."):
             return None
         name = op.name.removeprefix("arith.")

@@ -43,7 +43,7 @@ class Lifetimes:
         if is_ring or not self._renews(first, buffer):
             # Its contents may pass from one iteration to the next.
             for loop in parents(first):
-                if loop.name in LOOPS and (is_ring or not is_inside(buffer.owner, loop)):
+                if _repeats(loop) and (is_ring or not is_inside(buffer.owner, loop)):
                     first = last = loop.opview
         return self.between(first, last)
 
@@ -51,3 +51,8 @@ class Lifetimes:
         if statement.name == "tile.gemm":
             return starts_sum(statement, buffer) and buffer not in map(base_of, (statement.a, statement.b))
         return overwrites(statement, buffer, self._indices)
+
+
+def _repeats(op: ir.OpView) -> bool:
+    """Only in a persistent kernel does a scheduler give a block a second tile."""
+    return bool(enclosing(op, "tile.kernel").persistent) if op.name == "tile.scheduler" else op.name in LOOPS

@@ -14,9 +14,7 @@ from typing import TypeVar
 from tilec._mlir import ir, native
 
 COUNTED_LOOPS = ("scf.for", "tile.pipeline")
-LOOPS = (*COUNTED_LOOPS, "scf.while")
-#: On the loop with which a persistent kernel covers its grid.
-OVER_BLOCKS = "tile.over_blocks"
+LOOPS = (*COUNTED_LOOPS, "scf.while", "tile.scheduler")
 _THREAD_SCOPES = ("tile.partition", "tile.kernel")
 _Node = TypeVar("_Node")
 

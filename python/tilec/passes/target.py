@@ -51,6 +51,7 @@ class TargetPasses:
     after_roles: tuple[Pass, ...] = ()
     # Schedule
     before_gemms: tuple[Pass, ...] = ()
+    place_accumulators: tuple[Pass, ...] = ()
     #: These take the copies that the target has instructions for. The others become loops.
     select_copies: tuple[Pass, ...] = ()
     after_copies: tuple[Pass, ...] = ()
@@ -70,7 +71,13 @@ class Target(ABC):
     warp_size: int
     #: The most that one block may use.
     shared_bytes: int
+    #: The multiprocessors of the usual card in a data centre.
+    processors: int
     passes: TargetPasses
+    #: Whether its kernels with a pipeline of gemms are usually persistent.
+    can_persist = False
+    #: The most registers that a thread's accumulators may take, if it is also to add other blocks' to them.
+    most_shared_sums = 192
     #: Whether a warp can store, and whether it can load, 8x8 matrices in shared memory with one instruction.
     moves_matrices = (False, False)
     prices: Prices

@@ -26,7 +26,6 @@ from tilec.ir.partitions import (
 )
 from tilec.ir.walk import (
     LOOPS,
-    OVER_BLOCKS,
     blocks,
     body,
     integer_attribute,
@@ -187,7 +186,7 @@ def _headings(op: ir.OpView) -> list[tuple[str, str]]:
         return [("branch", "branch"), ("branch", "other branch" if statements(body(op)) else "branch")]
     if op.name == "scf.while":
         return [("loop", "loop condition"), ("loop", "loop")]
-    if OVER_BLOCKS in op.attributes:
+    if op.name == "tile.scheduler":
         return [("loop", "for each tile")]
     if op.name not in LOOPS:
         return []

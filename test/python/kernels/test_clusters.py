@@ -76,7 +76,7 @@ def test_blocks_that_have_ended_are_not_waited_for(hopper):
 
 
 @pytest.mark.parametrize("synchronises", [False, True])
-def test_a_gemm_in_clusters_is_not_persistent(hopper, synchronises):
+def test_a_gemm_in_clusters_is_persistent_unless_they_synchronise(hopper, synchronises):
     @T.prim_func
     def main(A: T.Tensor((256, 128), "float16"), B: T.Tensor((64, 128), "float16"), C: T.Tensor((256, 64))):
         with T.ClusterKernel(4, cluster_dims=2) as block:
@@ -94,8 +94,8 @@ def test_a_gemm_in_clusters_is_not_persistent(hopper, synchronises):
     a, b, c = integers(256, 128, dtype=torch.half), integers(64, 128, dtype=torch.half), torch.zeros(256, 64)
     kernel = hopper(main, a, b, c)
     assert_equal(c, a.float() @ b.float().T + torch.arange(256)[:, None] // 64 % 2)
-    assert not count(kernel, "{persistent") and bool(count(kernel, "elect")) != synchronises
-    assert ("must not pass" if synchronises else "its blocks are in clusters") in remarks(kernel)
+    assert bool(count(kernel, ", persistent")) == bool(count(kernel, "elect")) != synchronises
+    assert ("must not pass" if synchronises else "static scheduler") in remarks(kernel)
 
 
 def test_a_grid_is_made_of_whole_clusters(hopper):

@@ -34,6 +34,9 @@ class Services(Protocol):
     def scratch(self, size_bytes: int) -> int:
         """The address of memory that lasts until the call's kernels have run."""
 
+    def counters(self, size_bytes: int) -> int:
+        """The address of zeros for the next launch alone, which leaves them zero."""
+
     def tensor_map(self, *fields: Any) -> Any:
         """A kernel argument, from the fields of a `tilec.plan.TensorMap`."""
 
@@ -167,8 +170,9 @@ class _Translator:
         self._emit(f"if not {operands[0]}:")
         self._emit(f"    fail({number})", self._code.assertions[number][0])
 
-    def _scratch(self, op: Op, operands: list[str]) -> None:
-        self._emit(f"{self._define(op.results[0])} = services.scratch({operands[0]})")
+    def _allocation(self, op: Op, operands: list[str]) -> None:
+        service = "scratch" if op.name == "scratch" else "counters"
+        self._emit(f"{self._define(op.results[0])} = services.{service}({operands[0]})")
 
     def _tensor_map(self, op: Op, operands: list[str]) -> None:
         element_bytes, swizzle_bytes, *box = (str(int(number)) for number in op.attributes)
@@ -196,7 +200,8 @@ _RULES: dict[str, Callable[[_Translator, Op, list[str]], None]] = {
     "if": _Translator._if,
     "for": _Translator._for,
     "assert": _Translator._assert,
-    "scratch": _Translator._scratch,
+    "scratch": _Translator._allocation,
+    "counters": _Translator._allocation,
     "tensor_map": _Translator._tensor_map,
     "launch": _Translator._launch,
 }

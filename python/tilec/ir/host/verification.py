@@ -132,7 +132,7 @@ class _Verifier:
                 return "iii" + results, results
             case "assert", (number,) if number < len(code.assertions):
                 return "i", ""
-            case "scratch", ():
+            case "scratch" | "counters", ():
                 return "i", "i"
             case "tensor_map", (element, 0 | 16 | 32 | 64 | 128, *box) if 1 <= len(box) <= 5:
                 _require(element in _MAP_ELEMENTS, problem)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from tilec._mlir import ir
+from tilec.ir.integers import Integer
 from tilec.ir.tf32 import round_for_truncation
 from tilec.layout.index import Guard, Index
 from tilec.passes.expand import small_floats
@@ -60,6 +61,14 @@ class Instructions(ABC):
 
     @abstractmethod
     def block_id(self, dim: int) -> ir.Value: ...
+
+    def grid_size(self) -> ir.Value:
+        """How many blocks a persistent kernel was given. Only a target whose passes make one needs it."""
+        raise NotImplementedError
+
+    def next_tile(self, workers: Integer, tiles: Integer) -> ir.Value:
+        """Likewise for a dynamic scheduler: the worker's next tile, or a number past the last."""
+        raise NotImplementedError
 
     @abstractmethod
     def barrier(self) -> None:

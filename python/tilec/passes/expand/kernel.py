@@ -22,6 +22,7 @@ from tilec.ir.scalars import constant_value, convert, is_narrow_float, signless
 from tilec.ir.walk import body, enclosing, is_defined_in, producer, statements, thread_count, threads_of
 from tilec.layout.index import ALWAYS, NEVER, Guard, Index, Variable, guard
 from tilec.passes.expand.builder import Builder, integer_type
+from tilec.passes.expand.stream_k import Piece
 from tilec.passes.settings import Settings
 
 Rule = Callable[["Kernel", ir.OpView, "list[Frame]"], None]
@@ -110,6 +111,8 @@ class Kernel:
         #: The partition whose code is now being emitted, if any. `threads` and `thread` count within it.
         self.partition: ir.OpView | None = None
         self.threads = thread_count(op)
+        #: What a stream-K scheduler has given the block, in the code that is now being emitted.
+        self.piece: Piece | None = None
         self.block_threads = block_threads(op, settings.target.warp_size)
         self.builder = Builder(entry)
         self.indices = Indices(op)

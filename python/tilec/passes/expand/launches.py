@@ -7,6 +7,7 @@ size. Then it is a loop over parts of the grid, or a choice among amounts of mem
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -95,6 +96,9 @@ def launch(
         for key in ("persistent", "cooperative", "cluster", build.REMARKS):
             if key in kernel.attributes:
                 op.attributes[key] = kernel.attributes[key]
+        if kernel.cluster is not None and walk(kernel, "tile.scheduler"):
+            # The shape is that of a box of the scheduler's grid. The launch's has one dimension.
+            op.attributes["cluster"] = ir.DenseI64ArrayAttr.get([math.prod(kernel.cluster), 1, 1])
         # A cooperative kernel needs the whole GPU from its start, and perhaps a counter that was just reset.
         if walk(kernel, "tile.pdl_sync") and not kernel.cooperative:
             op.attributes["dependent"] = ir.UnitAttr.get()

@@ -8,12 +8,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import llvm, memref, tile
+from tilec._mlir.dialects import arith, llvm, memref, tile
 from tilec.analysis.shared_memory import size_bytes
 from tilec.analysis.traffic import likely_alignment_bytes
 from tilec.analysis.views import Location, alignment_bytes, label_of
+from tilec.ir import build
 from tilec.ir.buffers import SHARED, scope_of, storage_bits
+from tilec.ir.integers import Integer
 from tilec.ir.layouts import shared_layout
+from tilec.ir.scalars import constant
 from tilec.ir.walk import body, integer_attribute, terminator
 from tilec.layout.index import ALWAYS, Guard, Index, guard, within
 from tilec.layout.shared import SharedLayout
@@ -49,6 +52,20 @@ def shared_array(
         return view.result
 
     return kernel.builder.once(("shared", label, offset_bytes, count, element), emit)
+
+
+def scratch_array(
+    kernel: Kernel, label: str, rows: Integer, columns: int, element: ir.Type, is_zeroed: bool = False
+) -> ir.Value:
+    """A flat memref of new scratch memory. `rows` is a value of the host, and `is_zeroed` as on its op."""
+    with build.before(kernel.op):
+        row_bytes = constant(columns * element.width // 8, integer_type(64))
+        size = arith.muli(arith.extsi(row_bytes.type, count := rows.value), row_bytes)
+        pointer = tile.ScratchOp(size, zeroed=is_zeroed).result
+    length = kernel.builder.variable(kernel.root.value(count), 0, 2**31 - 1) * columns
+    space = _space(kernel.instructions.global_space)
+    type = ir.MemRefType.get([ir.ShapedType.get_dynamic_size()], element, memory_space=space)
+    return tile.MemrefAtOp(type, label, kernel.parameter(pointer), kernel.builder.integer(length, 64)).result
 
 
 def padding_of(kernel: Kernel, location: Location, element: ir.Type) -> ir.Value:

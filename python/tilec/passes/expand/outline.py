@@ -9,6 +9,7 @@ from tilec._mlir.dialects import llvm, memref
 from tilec.ir import build
 from tilec.ir.walk import body, is_inside, parents, walk
 from tilec.passes.expand import (  # noqa: F401 (they register their rules)
+    add_pieces,
     assembly,
     assumptions,
     atomics,
@@ -21,6 +22,7 @@ from tilec.passes.expand import (  # noqa: F401 (they register their rules)
     partitions,
     reduce,
     scan,
+    scheduler,
 )
 from tilec.passes.expand.kernel import Kernel
 from tilec.passes.expand.memory import SHARED_SYMBOL, shared_bytes_type

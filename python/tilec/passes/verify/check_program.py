@@ -38,7 +38,6 @@ from tilec.ir.layouts import STATED
 from tilec.ir.scalars import constant_value, is_narrow_float
 from tilec.ir.walk import (
     LOOPS,
-    OVER_BLOCKS,
     blocks,
     body,
     enclosing,
@@ -63,24 +62,16 @@ _ON_EITHER = (
 _MADE_BY_PASSES = {
     f"tile.{name}"
     for name in (
-        *(
-            "channel",
-            "slot",
-            "acquire",
-            "send",
-            "receive",
-            "release",
-            "bulk_load",
-            "bulk_add",
-            "schedule_barrier",
-        ),
-        *("inlined_call", "grid_size", "launch", "memref_at", "address_of", "pointer_to_int", "assumed"),
+        *("channel", "slot", "acquire", "send", "receive", "release", "bulk_load", "bulk_add"),
+        *("inlined_call", "launch", "memref_at", "address_of", "pointer_to_int", "assumed"),
+        *("scheduler", "piece", "add_pieces", "schedule_barrier"),
         *("convert_layout", "send_loads", "expect_loads"),
         *("warp_specialize", "partition", "replica_id", "take_turn", "pass_turn"),
     )
 }
 _SET_BY_PASSES = {
     "tile.kernel": ("shared_bytes", "resident_blocks", "persistent"),
+    "tile.scratch": ("zeroed",),
     "tile.alloc": ("stages", "offset", "band", "staging"),
     "tile.copy": ("skip_first_fence", "skip_last_fence", "skip_wait"),
     "tile.pipeline": ("manual",),
@@ -94,7 +85,7 @@ _SET_BY_PASSES = {
     "tile.copy_to_block": ("bulk",),
     "tile.reduce": ("partial", "finish", "joined"),
 }
-_NOTES_OF_PASSES = (DEPTH, EVICTION, OVER_BLOCKS, UNSET)
+_NOTES_OF_PASSES = (DEPTH, EVICTION, UNSET)
 #: They only move bits, so they may have operands that LLVM cannot compute with.
 _MOVES = ("arith.constant", "arith.select", "arith.bitcast")
 _ELEMENTS = {each.mlir for each in scalar_dtypes()}

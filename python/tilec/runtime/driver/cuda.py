@@ -265,6 +265,12 @@ class _FunctionWithAttributes(_Function):
             self._arguments.pointers,
             0,
         )
+        if site.is_persistent and site.cluster is not None:
+            # A cluster's blocks run on neighbouring SMs, so some SMs may be left over.
+            self._config.set_launch(site.cluster, 0)
+            with device.activated():
+                clusters = _call("cuOccupancyMaxActiveClusters", self._handle, self._parameters[0])
+            self.resident_blocks = max(1, clusters) * site.cluster[0]
 
     def native(self) -> Any:
         entry = _address_of("cuLaunchKernelEx")

@@ -227,8 +227,10 @@ class _Translator:
         message, where = self._code.assertions[int(op.attributes[0])]
         self._refuse_if(f"!{operands[0]}", f"{where}: " * bool(where) + f"assertion failed: {message}")
 
-    def _scratch(self, op: Op, operands: list[str]) -> None:
-        self._try("scratch", operands[0], "&" + self._define(op.results[0]))
+    def _allocation(self, op: Op, operands: list[str]) -> None:
+        self._try(
+            "scratch" if op.name == "scratch" else "counters", operands[0], "&" + self._define(op.results[0])
+        )
 
     def _tensor_map(self, op: Op, operands: list[str]) -> None:
         element_bytes, swizzle_bytes, *box = (str(int(number)) for number in op.attributes)
@@ -269,7 +271,8 @@ _RULES: dict[str, Callable[[_Translator, Op, list[str]], None]] = {
     "if": _Translator._if,
     "for": _Translator._for,
     "assert": _Translator._assert,
-    "scratch": _Translator._scratch,
+    "scratch": _Translator._allocation,
+    "counters": _Translator._allocation,
     "tensor_map": _Translator._tensor_map,
     "launch": _Translator._launch,
 }

@@ -20,7 +20,7 @@ from tilec.runtime.export.bundle import Bundle
 from tilec.runtime.storage import archive
 from tilec.version import __version__
 
-VERSION = 1
+VERSION = 2
 _FORMAT, _MANIFEST = "tilec-kernel", "manifest.json"
 #: What `zipfile`, `json` and the decoders raise for bytes that they did not write.
 _DAMAGE = (
@@ -122,7 +122,7 @@ class _Contents(NamedTuple):
 
 
 def _decode(manifest: Mapping[str, Any], contents: _Contents) -> Bundle:
-    if manifest["version"] != VERSION:
+    if manifest["version"] not in range(1, VERSION + 1):
         raise ValueError(f"there is no version {manifest['version']}")
     signature = encoding.decode_signature(manifest["signature"])
     out_idx = [int(position) for position in manifest["out_idx"]]

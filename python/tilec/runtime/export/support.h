@@ -233,6 +233,13 @@ static inline bool PREFIX_impl_scratch(PREFIX_impl_call *call, int64_t size_byte
   return true;
 }
 
+static inline bool PREFIX_impl_counters(PREFIX_impl_call *call, int64_t size_bytes, int64_t *address) {
+  return PREFIX_impl_scratch(call, size_bytes, address) &&
+         (!*address ||
+          PREFIX_impl_check(&call->status, cuMemsetD8Async((CUdeviceptr)*address, 0, (size_t)size_bytes, call->stream),
+                            "cuMemsetD8Async"));
+}
+
 /* `layout` has the sizes, the strides in elements and the box, each outermost first.
    Elements of 0 bytes are 4-bit values that the copy pads, and their strides count bytes.
    Those of 3 are floats of 4 bytes that it rounds to TF32. From 16 on, the number is 16 more than a data type. */
@@ -263,9 +270,7 @@ static inline bool PREFIX_impl_tensor_map(PREFIX_impl_call *call, CUtensorMap *m
   for (int dim = 0; dim < rank; dim++)
     is_empty = is_empty || layout[dim] == 0;
   /* A tensor map cannot be empty. A row of zeros that nothing else sees reads and writes just the same. */
-  if (is_empty && !(PREFIX_impl_scratch(call, 128, &address) &&
-                    PREFIX_impl_check(&call->status, cuMemsetD8Async((CUdeviceptr)address, 0, 128, call->stream),
-                                      "cuMemsetD8Async")))
+  if (is_empty && !PREFIX_impl_counters(call, 128, &address))
     return false;
   /* The driver lists dimensions innermost first, and has no stride for that one. */
   for (int dim = 0; dim < rank; dim++) {
@@ -371,6 +376,28 @@ static inline void PREFIX_impl_unload(PREFIX_module *module) {
   memset(module, 0, sizeof *module);
 }
 
+/* How many blocks the GPU holds at once, in whole clusters. Those of a persistent kernel have one dimension. */
+static inline bool PREFIX_impl_blocks_in_clusters(PREFIX_status *status, CUfunction function,
+                                                  const PREFIX_impl_site *site, int64_t *blocks) {
+  CUlaunchAttribute shape;
+  CUlaunchConfig config;
+  int clusters = 0;
+  memset(&shape, 0, sizeof shape);
+  memset(&config, 0, sizeof config);
+  shape.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+  shape.value.clusterDim.x = config.gridDimX = site->cluster[0];
+  shape.value.clusterDim.y = shape.value.clusterDim.z = config.gridDimY = config.gridDimZ = 1;
+  config.blockDimX = site->threads;
+  config.blockDimY = config.blockDimZ = config.numAttrs = 1;
+  config.sharedMemBytes = site->shared_bytes;
+  config.attrs = &shape;
+  if (!PREFIX_impl_check(status, cuOccupancyMaxActiveClusters(&clusters, function, &config),
+                         "cuOccupancyMaxActiveClusters"))
+    return false;
+  *blocks = (int64_t)(clusters ? clusters : 1) * site->cluster[0];
+  return true;
+}
+
 static inline bool PREFIX_impl_load_site(PREFIX_status *status, PREFIX_module *module, int number,
                                          const PREFIX_impl_site *site, bool is_native, int multiprocessors) {
   CUmodule image = NULL;
@@ -393,10 +420,12 @@ static inline bool PREFIX_impl_load_site(PREFIX_status *status, PREFIX_module *m
     return false;
   module->sites[number].function = function;
   module->sites[number].resident_blocks = blocks ? (int64_t)blocks * multiprocessors : 1;
-  return site->cluster[0] * site->cluster[1] * site->cluster[2] <= 8 ||
-         PREFIX_impl_check(status,
-                           cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1),
-                           "this GPU has no clusters of more than 8 blocks");
+  if (site->cluster[0] * site->cluster[1] * site->cluster[2] > 8 &&
+      !PREFIX_impl_check(status, cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1),
+                         "this GPU has no clusters of more than 8 blocks"))
+    return false;
+  return !(site->is_persistent && site->cluster[0]) ||
+         PREFIX_impl_blocks_in_clusters(status, function, site, &module->sites[number].resident_blocks);
 }
 
 /* Loads the first of `targets` that the current context's GPU runs. `module->target` counts from 1. */

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -22,6 +23,7 @@ from tilec.plan import Allocation, TensorMap
 from tilec.runtime import driver
 from tilec.runtime.arguments import arrays
 from tilec.runtime.arguments.arrays import Place
+from tilec.runtime.launch.counters import counters
 
 if TYPE_CHECKING:
     from tilec.ir.host import LaunchSite, Parameter
@@ -44,9 +46,9 @@ def gpu_backend(variant: Variant, place: Place) -> Backend:
 
     def run(values: list[Any], objects: Sequence[Any]) -> None:
         # PyTorch hands freed memory only to later work on the same stream, so scratch can go once we return.
-        services = _Services(place, encode)
-        launches = variant.plan(services, values)
         stream = current_stream(index)
+        services = _Services(place, encode, stream)
+        launches = variant.plan(services, values)
         for number, grid, arguments, window in launches:
             functions[number].launch(grid, arguments, stream, window)
 
@@ -66,7 +68,8 @@ def simulator_backend(variant: Variant, inputs: Sequence[Parameter], outputs: Se
             services = _Services(Place("numpy", "cpu"), TensorMap)
             for launch in _host_launches(variant, services, values, allocations):
                 if launch.site.is_persistent:
-                    launch = launch._replace(grid=(min(launch.grid[0], RESIDENT_BLOCKS), 1, 1))
+                    resident = RESIDENT_BLOCKS * math.prod(launch.site.cluster or ())
+                    launch = launch._replace(grid=(min(launch.grid[0], resident), 1, 1))
                 launch.run(variant.simulator)
             if is_set("TILEC_SANITIZE"):
                 check_outputs(allocations, next((site.where for site in reversed(variant.host.sites)), None))
@@ -139,10 +142,10 @@ def reference_backend(text: str, inputs: Sequence[Parameter], outputs: Sequence[
 class _Services:
     """Serves the host code of one call, and keeps its scratch memory alive."""
 
-    __slots__ = ("_encode", "_place", "memory", "zeros")
+    __slots__ = ("_encode", "_place", "_stream", "memory", "zeros")
 
-    def __init__(self, place: Place, encode: Callable[..., Any]) -> None:
-        self._place, self._encode = place, encode
+    def __init__(self, place: Place, encode: Callable[..., Any], stream: int = 0) -> None:
+        self._place, self._encode, self._stream = place, encode, stream
         self.memory: list[Any] = []
         self.zeros: list[Any] = []
 
@@ -152,14 +155,25 @@ class _Services:
         self.memory.append(arrays.allocator(self._place, dtype("uint8"), (size_bytes,), (1,))())
         return arrays.address_reader(self._place.library)(self.memory[-1])
 
+    def counters(self, size_bytes: int) -> int:
+        if self._place.gpu is None or size_bytes <= 0:
+            return self._zeros(size_bytes)
+        self.zeros.append(counters(self._place.gpu, self._stream, size_bytes))
+        return int(self.zeros[-1].data_ptr())
+
+    def _zeros(self, size_bytes: int) -> int:
+        address = self.scratch(size_bytes)
+        self.zeros.append(self.memory.pop())
+        if size_bytes:
+            self.zeros[-1][:] = 0
+        return address
+
     def tensor_map(self, *fields: Any) -> Any:
         if 0 not in fields[2]:
             return self._encode(*fields)
         # A tensor map cannot be empty. A row of zeros that nothing else sees reads and writes just the same.
         _, element_bytes, sizes, _, box, *swizzling = fields
-        address, outer = self.scratch(2 * _ROW_BYTES), len(sizes) - 1
-        self.zeros.append(self.memory.pop())
-        self.zeros[-1][:] = 0
+        address, outer = self._zeros(2 * _ROW_BYTES), len(sizes) - 1
         sizes, strides = (*[1] * outer, _ROW_BYTES // element_bytes), (*[_ROW_BYTES] * outer, element_bytes)
         return self._encode(round_up(address, _ROW_BYTES), element_bytes, sizes, strides, box, *swizzling)
 

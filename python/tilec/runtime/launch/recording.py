@@ -25,6 +25,7 @@ from tilec.runtime.arguments import arrays
 from tilec.runtime.arguments.tape import Tape, Traced, TracedFloat, Untraceable
 from tilec.runtime.driver.interface import argument_bits
 from tilec.runtime.launch import backends
+from tilec.runtime.launch.counters import counters
 from tilec.runtime.target import current_gpu
 
 if TYPE_CHECKING:
@@ -155,7 +156,21 @@ class _Builder:
     def scratch(self, size_bytes: int) -> Any:
         if size_bytes < 0:
             raise ArgumentError("a global allocation has a negative size")
-        return self.allocate(dtype("uint8"), (size_bytes,), (1,))
+        return self.allocate(dtype("uint8"), (size_bytes,), (1,)) if size_bytes > 0 else 0
+
+    def counters(self, size_bytes: int) -> Any:
+        if size_bytes <= 0:
+            return self.scratch(size_bytes)
+        gpu, current_stream, result = self._device.index, backends.stream_reader(), self._tape.reserve()
+
+        def find(shape: Sequence[int], strides: Sequence[int]) -> Any:
+            return counters(gpu, current_stream(gpu), shape[0])
+
+        layout = self._registers([size_bytes]), self._registers([1])
+        self._allocations.append(
+            self._native.Allocation(result, *layout, dtype("uint8").as_torch(), find, None)
+        )
+        return _Allocated(result)
 
     def tensor_map(self, *fields: Any) -> int:
         """The number of its encoding."""

@@ -13,6 +13,8 @@ WARP = 32
 @dataclass(frozen=True)
 class Chip:
     lds_bytes: int
+    #: Those of its usual card, or of one die where each is a device.
+    compute_units: int
     #: For each type that MFMA multiplies, how many elements of an operand a lane may give, fewest first.
     mfma_inputs: Mapping[str, tuple[int, ...]]
     #: The types that this chip's instructions mean by `fp8` and `bf8`. No bit of theirs chooses another.
@@ -25,10 +27,11 @@ _FNUZ = {"f8E4M3FNUZ": "fp8", "f8E5M2FNUZ": "bf8"}
 _OCP = {"f8E4M3FN": "fp8", "f8E5M2": "bf8"}
 
 CHIPS = {
-    "gfx90a": Chip(64 * 1024, {**_COMMON, "i8": (4,)}, {}),
-    "gfx942": Chip(64 * 1024, {**_COMMON, "i8": (8,), **dict.fromkeys(_FNUZ, (8,))}, _FNUZ, True),
+    "gfx90a": Chip(64 * 1024, 110, {**_COMMON, "i8": (4,)}, {}),
+    "gfx942": Chip(64 * 1024, 304, {**_COMMON, "i8": (8,), **dict.fromkeys(_FNUZ, (8,))}, _FNUZ, True),
     "gfx950": Chip(
         160 * 1024,
+        256,
         {**_COMMON, "f16": (4, 8), "bf16": (4, 8), "i8": (8, 16), **dict.fromkeys(_OCP, (8,))},
         _OCP,
     ),

@@ -11,6 +11,7 @@ from tilec._mlir.dialects import arith, nv, nvgpu, nvvm
 from tilec.analysis.accesses import acquires_from_outside
 from tilec.analysis.threads import first_to_reach
 from tilec.ir import build
+from tilec.ir.integers import Integer
 from tilec.ir.partitions import CONSUMER, all_threads, is_in_one_lane, role_of, roles
 from tilec.ir.walk import body, integer_attribute, threads_of, walk
 from tilec.layout.index import ALWAYS, Guard, Index, guard
@@ -27,6 +28,7 @@ from tilec.targets.nvidia.tmem.memory import TensorMemory
 from tilec.targets.nvidia.warp import matrices, redux
 from tilec.targets.nvidia.warp_specialization import ping_pong
 from tilec.targets.nvidia.warp_specialization.channels import Channel
+from tilec.targets.nvidia.warp_specialization.tile_queue import TileQueue
 
 rule = Rules()
 
@@ -45,6 +47,7 @@ class NvidiaInstructions(Instructions):
         self._tmem = TensorMemory(kernel) if "tmem_columns" in kernel.op.attributes else None
         self.tensor_maps = TensorMaps(kernel, limits)
         self.channels: dict[ir.Value, Channel] = {}
+        self._queue: TileQueue | None = None
         self.uses_ping_pong = bool(roles(kernel.op)) and ping_pong.is_possible(kernel)
         #: What one thread runs when the kernel starts, if it has barriers in shared memory.
         self._set_up: ir.Block | None = None
@@ -63,6 +66,10 @@ class NvidiaInstructions(Instructions):
                 self.cluster_barrier(releases=False)
             self._tmem.allocate(self.warp_index())
         self.channels = {op.result: Channel(self.kernel, op) for op in walk(self.kernel.op, "tile.channel")}
+        if mailboxes := [
+            op.mailbox for op in walk(self.kernel.op, "tile.scheduler") if op.mailbox is not None
+        ]:
+            self._queue = TileQueue(self.kernel, mailboxes[0])
         if declarations or self._tmem or self.channels:
             with self.setting_up():
                 for declaration in declarations:
@@ -71,14 +78,17 @@ class NvidiaInstructions(Instructions):
                     self._tmem.initialize_barriers()
                 for channel in self.channels.values():
                     channel.initialize()
+                if self._queue:
+                    self._queue.initialize()
         if self._tmem:
             self._tmem.learn_address()
-        if self._shares_loads():
+        if self._shares_barriers():
             self.cluster_barrier(releases=False)
 
-    def _shares_loads(self) -> bool:
+    def _shares_barriers(self) -> bool:
         """Such blocks start and end together, since they use each other's barriers."""
-        return any(channel.peers() for channel in self.channels.values())
+        shares_tiles = self._queue is not None and self._queue.blocks > 1
+        return shares_tiles or any(channel.peers() for channel in self.channels.values())
 
     @contextlib.contextmanager
     def entering(self, partition: ir.OpView) -> Iterator[None]:
@@ -94,7 +104,7 @@ class NvidiaInstructions(Instructions):
         yield
 
     def stop(self) -> None:
-        if self._shares_loads():
+        if self._shares_barriers():
             self.cluster_barrier(releases=True)
         if self._tmem:
             self._tmem.free(self.warp_index())
@@ -212,6 +222,13 @@ class NvidiaInstructions(Instructions):
 
     def block_id(self, dim: int) -> ir.Value:
         return (nvvm.BlockIdXOp, nvvm.BlockIdYOp, nvvm.BlockIdZOp)[dim](integer_type(32)).result
+
+    def grid_size(self) -> ir.Value:
+        return nvvm.GridDimXOp(integer_type(32)).result
+
+    def next_tile(self, workers: Integer, tiles: Integer) -> ir.Value:
+        assert self._queue is not None
+        return self._queue.next_tile(workers, tiles)
 
     @functools.cached_property
     def warp(self) -> ir.Value:

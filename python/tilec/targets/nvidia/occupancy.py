@@ -19,7 +19,7 @@ from tilec.targets.nvidia.registers import (
 )
 from tilec.targets.nvidia.wgmma import mma_async
 
-_MOST_BLOCKS = 3
+MOST_BLOCKS = 3
 _LARGE_BLOCK, _RESIDENT_THREADS = 256, 768
 
 
@@ -82,7 +82,7 @@ def _producer_registers(kernel: ir.OpView) -> tuple[int, ...]:
     return (40,) if MMA in map(role_of, helpers) else (40, FEWEST_REGISTERS)
 
 
-def blocks_that_fit(kernel: ir.OpView, limits: Limits, most: int = _MOST_BLOCKS) -> int:
+def blocks_that_fit(kernel: ir.OpView, limits: Limits, most: int = MOST_BLOCKS) -> int:
     """How many blocks an SM has the threads and the shared memory for, up to `most`."""
     shared_bytes = integer_attribute(kernel, "shared_bytes") + RESERVED_SHARED_BYTES
     return min(

@@ -39,6 +39,10 @@ class Nvidia(Target):
         super().__init__(name, require)
         self.limits = LIMITS[name]
         self.shared_bytes = self.limits.shared_bytes_per_sm - RESERVED_SHARED_BYTES
+        self.processors, self.can_persist = self.limits.processors, self.limits.has_tma
+        if self.limits.tmem_columns:
+            # A wider accumulator would leave tensor memory in parts, and here it has to leave whole.
+            self.most_shared_sums = 64
         self.moves_matrices = (self.limits.has_tma, True)
 
     def plan_gemm(self, gemm: ir.OpView, policy: str, indices: Indices) -> GemmPlan:

@@ -14,8 +14,8 @@ func.func @mistyped() attributes {tile.depth = "2"} {
 
 // -----
 
-// expected-error @below {{tile.over_blocks belongs on scf.for}}
-func.func @misplaced() attributes {tile.over_blocks} {
+// expected-error @below {{tile.async belongs on tile.store}}
+func.func @misplaced() attributes {tile.async} {
   return
 }
 

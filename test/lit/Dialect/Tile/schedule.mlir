@@ -6,9 +6,7 @@
 // CHECK-LABEL: @producer_and_consumer
 func.func @producer_and_consumer(%window: !window, %shared: !shared, %n: i32) {
   tile.kernel [%x] in [%n] {
-    // CHECK: tile.grid_size
-    %blocks = tile.grid_size
-    // CHECK-NEXT: %[[RING:.*]] = tile.channel stages 4 {offset = 64 : i64}
+    // CHECK: %[[RING:.*]] = tile.channel stages 4 {offset = 64 : i64}
     %ring = tile.channel stages 4 {offset = 64}
     // CHECK: role <producer> {
     tile.warp_specialize {

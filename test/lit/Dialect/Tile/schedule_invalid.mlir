@@ -9,14 +9,6 @@ func.func @slot_fragment(%fragment: !fragment, %i: i32) {
 
 // -----
 
-func.func @grid_size_type() {
-  // expected-error @below {{must be 32-bit signless integer}}
-  %0 = "tile.grid_size"() : () -> i64
-  return
-}
-
-// -----
-
 func.func @channel_stages() {
   // expected-error @below {{whose value is positive}}
   %0 = tile.channel stages 0

@@ -7,17 +7,13 @@
 !s_64x64_f16 = memref<64x64xf16, #tile.scope<shared>>
 
 // CHECK-LABEL: @each_role_loops_over_the_grid
-// CHECK: %[[TOTAL:.*]] = arith.muli %c50_i32, %c3_i32
-// CHECK-NEXT: tile.kernel [%[[BLOCK:.*]]] in [%[[TOTAL]]]
+// CHECK: tile.kernel [%{{.*}}] in [%c150_i32]
 // CHECK: role <producer> {
-// CHECK-NEXT: %[[STEP:.*]] = tile.grid_size
-// CHECK-NEXT: scf.for %{{.*}} = %[[BLOCK]] to %[[TOTAL]] step %[[STEP]]
+// CHECK-NEXT: tile.scheduler <static> in [%c50_i32, %c3_i32]
 // CHECK: role <consumer> {
-// CHECK-NEXT: %[[STEP:.*]] = tile.grid_size
-// CHECK-NEXT: scf.for %[[NUMBER:.*]] = %[[BLOCK]] to %[[TOTAL]] step %[[STEP]]
-// CHECK-DAG: %[[X:.*]] = arith.remui %[[NUMBER]], %c50_i32
-// CHECK-DAG: arith.divui %[[NUMBER]], %c50_i32
-// CHECK: tile.print "%d %d"(%[[X]], %{{[0-9]+}} :
+// CHECK-NEXT: tile.scheduler <static> in [%c50_i32, %c3_i32]
+// CHECK-NEXT: ^bb0(%[[X:.*]]: i32, %[[Y:.*]]: i32):
+// CHECK-NEXT: tile.print "%d %d"(%[[X]], %[[Y]] :
 // CHECK: {persistent, threads = 128
 func.func @each_role_loops_over_the_grid() {
   %c3 = arith.constant 3 : i32
@@ -44,14 +40,66 @@ func.func @no_roles() {
   return
 }
 
-// CHECK-LABEL: @uneven_work
-// CHECK-NOT: tile.grid_size
-// CHECK: the kernel is not persistent, because its blocks may have different amounts of work
-func.func @uneven_work() {
+// CHECK-LABEL: @work_that_grows_is_mirrored
+// CHECK: tile.kernel [%{{.*}}] in [%c264_i32
+// CHECK: tile.scheduler <static> in [%c528_i32]
+// CHECK: {mirrored = 0
+func.func @work_that_grows_is_mirrored(%n: i32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
-  %c5 = arith.constant 5 : i32
-  tile.kernel [%bx] in [%c5] {
+  %c528 = arith.constant 528 : i32
+  %zero = arith.constant 0.0 : f32
+  tile.kernel [%bx] in [%c528] {
+    tile.warp_specialize {
+      tile.partition first 128 threads 1 role <producer> {
+      }
+      tile.partition first 0 threads 128 barrier 1 role <consumer> {
+        %a = tile.alloc "a" : !s_64x64_f16
+        %c = tile.alloc "c" : !f_64x64_f32
+        scf.for %k = %c0 to %bx step %c1 : i32 {
+          tile.gemm %a, %a into %c : !s_64x64_f16, !s_64x64_f16, !f_64x64_f32
+        }
+      }
+    }
+  } {threads = 128}
+  return
+}
+
+// CHECK-LABEL: @other_uneven_work_has_a_counter
+// CHECK: %[[MAILBOX:.*]] = tile.alloc "scheduler"
+// CHECK-COUNT-2: tile.scheduler <dynamic> in [%arg0] mailbox %[[MAILBOX]]
+func.func @other_uneven_work_has_a_counter(%n: i32) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %c528 = arith.constant 528 : i32
+  %zero = arith.constant 0.0 : f32
+  tile.kernel [%bx] in [%n] {
+    tile.warp_specialize {
+      tile.partition first 128 threads 1 role <producer> {
+      }
+      tile.partition first 0 threads 128 barrier 1 role <consumer> {
+        %a = tile.alloc "a" : !s_64x64_f16
+        %c = tile.alloc "c" : !f_64x64_f32
+        %large = tile.alloc "large" : !s_256x128_f32
+        tile.fill %zero, %large : !s_256x128_f32
+        scf.for %k = %c0 to %bx step %c1 : i32 {
+          tile.gemm %a, %a into %c : !s_64x64_f16, !s_64x64_f16, !f_64x64_f32
+        }
+      }
+    }
+  } {threads = 128, cluster = array<i64: 2, 1, 1>}
+  return
+}
+
+// CHECK-LABEL: @small_blocks_are_left_to_the_hardware
+// CHECK-NOT: tile.scheduler
+// CHECK: each runs while another on its SM starts
+func.func @small_blocks_are_left_to_the_hardware(%n: i32) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %c528 = arith.constant 528 : i32
+  %zero = arith.constant 0.0 : f32
+  tile.kernel [%bx] in [%n] {
     tile.warp_specialize {
       tile.partition first 128 threads 1 role <producer> {
       }
@@ -68,7 +116,7 @@ func.func @uneven_work() {
 }
 
 // CHECK-LABEL: @blocks_signal_each_other
-// CHECK-NOT: tile.grid_size
+// CHECK-NOT: tile.scheduler
 // CHECK: the kernel is not persistent, because its blocks may wait for each other
 func.func @blocks_signal_each_other(%flags_ptr: !tile.ptr) {
   %c1 = arith.constant 1 : i32
@@ -88,7 +136,7 @@ func.func @blocks_signal_each_other(%flags_ptr: !tile.ptr) {
 
 // Once, `result` can take the ring's bytes. In a loop, the producer would be filling them again.
 // CHECK-LABEL: @ring_and_result_do_not_both_fit
-// CHECK-NOT: tile.grid_size
+// CHECK-NOT: tile.scheduler
 // CHECK: because its other buffers need the shared memory of its pipeline
 func.func @ring_and_result_do_not_both_fit(%a_ptr: !tile.ptr) {
   %c1 = arith.constant 1 : i32

@@ -29,13 +29,15 @@ func.func @parameters(%unused: f32, %n: i32, %a_ptr: !tile.ptr) {
 // CHECK: tile.launch @two_kernel grid
 // CHECK: tile.launch @two_kernel_1 grid {{.*}} {persistent,
 // CHECK: llvm.func @two_kernel()
-// CHECK: llvm.func @two_kernel_1()
+// CHECK: llvm.func @two_kernel_1(
 // CHECK: nvvm.read.ptx.sreg.nctaid.x
 func.func @two(%n: i32) {
   tile.kernel [%bx] in [%n] {
   } {threads = 32}
   tile.kernel [%bx] in [%n] {
-    %blocks = tile.grid_size
+    tile.scheduler <static> in [%n] {
+    ^tile(%x: i32):
+    }
   } {threads = 32, persistent}
   return
 }

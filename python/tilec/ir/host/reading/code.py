@@ -167,7 +167,7 @@ _RULES: dict[str, Callable[[_Reader, ir.OpView], None]] = {
     "scf.if": lambda reader, op: reader._add("if", op),
     "scf.for": lambda reader, op: reader._add("for", op),
     "tile.assert": _Reader._assert,
-    "tile.scratch": lambda reader, op: reader._add("scratch", op),
+    "tile.scratch": lambda reader, op: reader._add("counters" if op.zeroed else "scratch", op),
     "tile.tensor": lambda reader, op: None,  # A tensor map reads its operands.
     "tile.cache_window": _Reader._cache_window,
     "tile.launch": _Reader._launch,

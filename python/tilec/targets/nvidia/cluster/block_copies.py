@@ -10,7 +10,6 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import nvvm, tile
 from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
-from tilec.analysis.shared_memory import size_bytes
 from tilec.analysis.threads import require_known_starter
 from tilec.analysis.uniformity import Uniformity
 from tilec.analysis.views import Box, Location, box_of, label_of, locate
@@ -133,6 +132,21 @@ def start_bulk(kernel: Kernel, op: ir.OpView, frame: Frame) -> None:
         )
 
 
+def array_in_block(kernel: Kernel, own: ir.Value, rank: ir.Value) -> ir.Value:
+    """The same flat memref in the shared memory of the block of that rank. It can only be stored to."""
+
+    def emit() -> ir.Value:
+        start = mbarriers.in_block(address_of(kernel, own, Index()), rank)
+        space = ir.IntegerAttr.get(integer_type(64), mbarriers.CLUSTER_SPACE)
+        type = ir.MemRefType.get(
+            [ir.ShapedType.get_dynamic_size()], own.type.element_type, memory_space=space
+        )
+        count = kernel.builder.constant(own.type.shape[0], integer_type(64))
+        return tile.MemrefAtOp(type, own.owner.attributes["tile.name"].value, start, count).result
+
+    return kernel.builder.once(("other block", own, rank), emit)
+
+
 class _OtherBlock(Memory):
     """Where a buffer's elements are in the block of some rank."""
 
@@ -142,16 +156,7 @@ class _OtherBlock(Memory):
         self.alignment_bytes = self._own.alignment_bytes
 
     def array(self, frame: Frame) -> ir.Value:
-        builder, base, own = self.kernel.builder, self.location.base, self._own.array(frame)
-
-        def emit() -> ir.Value:
-            start = mbarriers.in_block(address_of(self.kernel, own, Index()), self._rank)
-            space = ir.IntegerAttr.get(integer_type(64), mbarriers.CLUSTER_SPACE)
-            type = ir.MemRefType.get([ir.ShapedType.get_dynamic_size()], self.unit, memory_space=space)
-            count = builder.constant(size_bytes(base) * 8 // self.unit.width, integer_type(64))
-            return tile.MemrefAtOp(type, label_of(base), start, count).result
-
-        return builder.once(("other block", own, self._rank), emit)
+        return array_in_block(self.kernel, self._own.array(frame), self._rank)
 
     def offset(self, frame: Frame) -> Index:
         return self._own.offset(frame)

@@ -13,11 +13,6 @@ from tilec.targets.nvidia.cluster import block_copies
 from tilec.targets.nvidia.instructions import NvidiaInstructions, rule
 
 
-@rule.per_frame("tile.grid_size")
-def _grid_size(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
-    frame.bind(op.result, nvvm.GridDimXOp(integer_type(32)).result)
-
-
 @rule.per_frame("tile.pdl_sync", "tile.pdl_trigger")
 def _dependent_launch(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
     action = "wait" if op.name == "tile.pdl_sync" else "launch_dependents"

@@ -17,7 +17,6 @@ from tilec.ir.layouts import shared_layout
 from tilec.ir.partitions import roles
 from tilec.ir.walk import (
     LOOPS,
-    OVER_BLOCKS,
     are_disjoint,
     enclosing,
     is_defined_in,
@@ -111,7 +110,7 @@ def check_can_finish_late(
     if box.base not in touched_once:
         raise Declined("the kernel may depend on when the store finishes")
     for loop in parents(op):
-        if loop.name not in LOOPS or OVER_BLOCKS in loop.attributes:
+        if loop.name not in LOOPS or loop.name == "tile.scheduler":
             continue
         if loop.name == "scf.while" or not (trip_count(loop) == 1 or _moves_past_itself(box, loop, indices)):
             raise Declined("a later iteration may store to the same elements")

@@ -19,12 +19,13 @@ from collections import defaultdict
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, tile
 from tilec.analysis.accesses import accesses, holds_ordered, is_written, touching
+from tilec.analysis.gemms import clears_at_start
 from tilec.analysis.indices import Indices, is_sure_to_run
 from tilec.analysis.tensor_memory import starts_sum
 from tilec.analysis.views import accessors, base_of, is_whole_fragment, label_of, overwrites, statements_using
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, TMEM, scope_of, shape_of
-from tilec.ir.scalars import combine, constant, constant_value, is_zero
+from tilec.ir.scalars import combine, constant, is_zero
 from tilec.ir.walk import (
     COUNTED_LOOPS,
     LOOPS,
@@ -34,7 +35,6 @@ from tilec.ir.walk import (
     enclosing,
     in_program_order,
     is_defined_in,
-    is_produced_by,
     walk,
 )
 from tilec.passes.rewiring import redirect, route_through, temporary, with_clear
@@ -165,7 +165,7 @@ class _Accumulator:
             is_always = bool(later) and self._sets_zero(later[-1])
             gemm = self._clear(gemm, None if is_always else loop)
             self._zero_if_skipped(loop, before[-1])
-        elif not _clears_at_start(gemm, loop) or (
+        elif not clears_at_start(gemm, loop) or (
             not is_sure_to_run(loop, Indices(self._kernel))
             and (before or enclosing(loop, *LOOPS, "scf.if", "tile.partition"))
         ):
@@ -231,11 +231,3 @@ class _Accumulator:
             if any(map(reads, again)):
                 return True
         return reads(later[0])
-
-
-def _clears_at_start(gemm: ir.OpView, loop: ir.OpView) -> bool:
-    if gemm.clear is None or not is_produced_by(gemm.clear, "arith.cmpi"):
-        return False
-    test, start = gemm.clear.owner, loop.operands[0]
-    is_start = test.rhs == start or constant_value(test.rhs) == constant_value(start) is not None
-    return test.predicate.value == arith.CmpIPredicate.eq and test.lhs == body(loop).arguments[0] and is_start

@@ -40,7 +40,7 @@ def deepen_rings(kernel: ir.OpView, settings: Settings) -> None:
         for ring in rings:
             set_integer_attribute(ring, "stages", integer_attribute(ring, "stages") + step)
 
-    may_persist = kernel.cluster is None and resident_blocks(True) > 0
+    may_persist = resident_blocks(True) > 0
     blocks = resident_blocks(may_persist)
     stated = stages()
     while stages() < _MOST_STAGES:

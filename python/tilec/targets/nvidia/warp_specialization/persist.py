@@ -1,118 +1,143 @@
-"""Makes a warp-specialized kernel persistent: each resident block loops over its share of the grid.
+"""Makes a warp-specialized kernel persistent, and chooses its scheduler's policy.
 
-The producer then loads the next block's tiles while the consumer finishes the last one's. The grid is dealt
-out in advance, so the shares must be equal. If the work grows or shrinks along one dimension, as under a
-causal mask, each block is dealt out together with its mirror image in that dimension.
+Each resident block loops over tiles, so the producer loads the next one's operands while the consumers finish
+the last. If tiles have equal work they are dealt out in advance, and stream-K may share the last wave. If the
+work grows or shrinks along one dimension, as under a causal mask, each tile is dealt out with its mirror
+image. Otherwise a block that is free takes the next tile from an atomic counter.
 """
 
 from __future__ import annotations
 
-import functools
 import math
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import arith, tile
 from tilec.analysis.accesses import is_ordered
 from tilec.analysis.dataflow import inputs_of
 from tilec.analysis.declined import Declined
 from tilec.analysis.shared_memory import place
 from tilec.ir import build
+from tilec.ir.buffers import SHARED
+from tilec.ir.integers import Integer
 from tilec.ir.partitions import roles
-from tilec.ir.scalars import constant_value, i32
-from tilec.ir.walk import OVER_BLOCKS, body, is_produced_by, statements, terminator, walk
-from tilec.passes.rewiring import within_grid
+from tilec.ir.scalars import constant_value
+from tilec.ir.walk import body, is_produced_by, walk
+from tilec.passes.schedule.schedulers import (
+    DYNAMIC,
+    STATIC,
+    STREAM_K,
+    add_schedulers,
+    cluster_size,
+    tile_count,
+)
 from tilec.passes.settings import Settings
-from tilec.targets.nvidia.limits import limits_of
-from tilec.targets.nvidia.occupancy import has_sm_to_itself
+from tilec.targets.nvidia.limits import RESERVED_SHARED_BYTES, limits_of
+from tilec.targets.nvidia.occupancy import MOST_BLOCKS, has_sm_to_itself
+from tilec.targets.nvidia.warp_specialization.tile_queue import MAILBOX_WORDS
 
 _LEAST_OCCUPANCY = 0.9
+_WORD_BITS = 64
 
 
 def persist(kernel: ir.OpView, settings: Settings) -> None:
     if not settings.options.persistence or not roles(kernel):
         return
     try:
-        if kernel.cluster is not None:
-            raise Declined("its blocks are in clusters")
-        mirrored = _uneven_dimension(kernel, settings)
         _check_can_persist(kernel, settings)
-        # Only a kernel without gemms is short enough for the loop over the grid to matter.
-        if has_sm_to_itself(kernel, limits_of(settings)) and not walk(kernel, "tile.gemm"):
-            raise Declined("all its blocks run at once")
+        policy, mirrored = _choose_policy(kernel, settings)
     except Declined as reason:
         build.remark(kernel, f"the kernel is not persistent, because {reason}")
         return
 
-    grid = list(kernel.grid)
+    mailbox = None
+    if policy == DYNAMIC:
+        with ir.InsertionPoint.at_block_begin(body(kernel)), kernel.location:
+            mailbox = build.alloc(
+                "scheduler", [MAILBOX_WORDS], ir.IntegerType.get_signless(_WORD_BITS), SHARED
+            )
     with build.before(kernel):
-        dealt = [
-            arith.divui(arith.addi(each, i32(1)), i32(2)) if dim == mirrored else each
-            for dim, each in enumerate(grid)
-        ]
-        total = functools.reduce(arith.muli, dealt)
-        new = ir.Operation.create(
-            "tile.kernel", [], [total], dict(kernel.attributes.items()), regions=1
-        ).opview
-        new.attributes["persistent"] = ir.UnitAttr.get()
-        block = build.empty_body(new, 1)
-    build.move_to_end(statements(body(kernel)), block)
-
-    for role in map(body, roles(new)):
-        work = statements(role)
-        with (
-            build.before(terminator(role), kernel.location),
-            build.serial(block.arguments[0], total, tile.grid_size()) as loop,
-        ):
-            loop.attributes[OVER_BLOCKS] = ir.UnitAttr.get()
-            number, point = loop.induction_variable, []
-            for extent in dealt[:-1]:
-                point.append(arith.remui(number, extent))
-                number = arith.divui(number, extent)
-            point.append(within_grid(number, dealt[-1]))
-            if mirrored is not None:
-                loop, point[mirrored] = _visit_with_mirror(point[mirrored], grid[mirrored])
-        build.move_to_end(work, loop.body)
-        for old, value in zip(body(kernel).arguments, point, strict=True):
-            build.replace_uses(old, value, loop)
-    kernel.erase()
-
-
-def _visit_with_mirror(near: ir.Value, extent: ir.Value) -> tuple[ir.OpView, ir.Value]:
-    """A loop whose value is `extent - 1 - near` and then `near`, unless the two are one."""
-    far = arith.subi(arith.subi(extent, i32(1)), near)
-    count = arith.select(arith.cmpi(arith.CmpIPredicate.eq, near, far), i32(1), i32(2))
-    with build.serial(i32(0), count) as loop:
-        loop.attributes[OVER_BLOCKS] = ir.UnitAttr.get()
-        is_first = arith.cmpi(arith.CmpIPredicate.eq, loop.induction_variable, i32(0))
-        return loop, within_grid(arith.select(is_first, far, near), extent)
-
-
-def _uneven_dimension(kernel: ir.OpView, settings: Settings) -> int | None:
-    """The dimension of the grid on which the amount of work depends, if there is one."""
-    heavy = [
-        op
-        for op in walk(kernel, "scf.for", "scf.if", "tile.pipeline")
-        if walk(op, "tile.bulk_load", "tile.gemm")
-    ]
-    inputs = inputs_of((operand for op in heavy for operand in op.operands), kernel)
-    dims = [dim for dim, argument in enumerate(body(kernel).arguments) if argument in inputs]
-    is_from_data = any(is_produced_by(value, "tile.load") for value in inputs)
-    if not walk(kernel, "scf.while") and not is_from_data:
-        if not dims:
-            return None
-        waves = (
-            math.prod(constant_value(extent) or 0 for extent in kernel.grid)
-            / 2
-            / limits_of(settings).processors
-        )
-        # Pairs are twice as coarse, so the last wave of them has to be nearly full.
-        if len(dims) == 1 and waves > _LEAST_OCCUPANCY * math.ceil(waves):
-            return dims[0]
-    raise Declined("its blocks may have different amounts of work")
+        blocks = tile_count(kernel, mirrored)
+        blocks = (_with_pieces(kernel, blocks, settings) if policy == STREAM_K else blocks).value
+    build.remark(kernel, _describe(kernel, policy, mirrored))
+    add_schedulers(kernel, policy, blocks, mirrored, mailbox).persistent = True
 
 
 def _check_can_persist(kernel: ir.OpView, settings: Settings) -> None:
     if any(map(is_ordered, walk(kernel, "tile.load", "tile.store", "tile.atomic"))):
         raise Declined("its blocks may wait for each other")
-    if place(kernel, repeats=True).total_bytes > settings.target.shared_bytes:
+    if _shared_bytes(kernel) > settings.target.shared_bytes:
         raise Declined("its other buffers need the shared memory of its pipeline")
+    # Only a kernel without gemms is short enough for the loop over the grid to matter.
+    if has_sm_to_itself(kernel, limits_of(settings)) and not walk(kernel, "tile.gemm"):
+        raise Declined("all its blocks run at once")
+
+
+def _shared_bytes(kernel: ir.OpView) -> int:
+    return place(kernel, repeats=True).total_bytes
+
+
+def _choose_policy(kernel: ir.OpView, settings: Settings) -> tuple[str, int | None]:
+    """The policy, and the dimension to mirror."""
+    heavy = [
+        op
+        for op in walk(kernel, "scf.for", "scf.if", "tile.pipeline")
+        if walk(op, "tile.acquire", "tile.gemm")
+    ]
+    inputs = inputs_of((operand for op in heavy for operand in op.operands), kernel)
+    dims = [dim for dim, argument in enumerate(body(kernel).arguments) if argument in inputs]
+    is_from_data = walk(kernel, "scf.while") or any(is_produced_by(value, "tile.load") for value in inputs)
+    has_pieces = bool(walk(kernel, "tile.piece"))
+    if not dims and not is_from_data:
+        return STREAM_K if has_pieces else STATIC, None
+    if has_pieces:
+        raise Declined("its blocks may have different amounts of work")
+
+    tiles = math.prod(constant_value(extent) or 0 for extent in kernel.grid)
+    # Pairs are twice as coarse, so the last wave of them has to be nearly full.
+    waves = tiles / 2 / limits_of(settings).processors
+    if not is_from_data and len(dims) == 1 and waves > _LEAST_OCCUPANCY * math.ceil(waves):
+        return STATIC, dims[0]
+    _check_counter_pays(kernel, settings)
+    return DYNAMIC, None
+
+
+def _check_counter_pays(kernel: ir.OpView, settings: Settings) -> None:
+    """The hardware's own dispatch is dynamic too, but a new block starts only when an old one has ended."""
+    if not settings.options.dynamic_scheduling:
+        raise Declined("its blocks may have different amounts of work")
+    if has_sm_to_itself(kernel, limits_of(settings)):
+        raise Declined("all its blocks run at once")
+    if walk(kernel, "tile.pdl_sync"):
+        raise Declined(
+            "its blocks may have different amounts of work, and it may start before its counter is free"
+        )
+    if _shared_bytes(kernel) + MAILBOX_WORDS * _WORD_BITS // 8 > settings.target.shared_bytes:
+        raise Declined("shared memory has no room for a queue of tiles")
+    if _most_resident(kernel, settings, repeats=False) > 1:
+        raise Declined(
+            "its blocks have different amounts of work, and each runs while another on its SM starts"
+        )
+
+
+def _most_resident(kernel: ir.OpView, settings: Settings, repeats: bool) -> int:
+    """As many blocks as an SM has the shared memory for."""
+    size_bytes = place(kernel, repeats=repeats).total_bytes + RESERVED_SHARED_BYTES
+    return min(limits_of(settings).shared_bytes_per_sm // size_bytes, MOST_BLOCKS)
+
+
+def _with_pieces(kernel: ir.OpView, tiles: Integer, settings: Settings) -> Integer:
+    """Builds the number of blocks to ask for. Those that share tiles need scratch memory, so it is tight."""
+    pieces, size = Integer(walk(kernel, "tile.piece")[0].pieces), cluster_size(kernel)
+    most = limits_of(settings).processors * _most_resident(kernel, settings, repeats=True) // size * size
+    return (pieces > 1).choose((tiles.at_most(most) * pieces).at_most(most), tiles)
+
+
+def _describe(kernel: ir.OpView, policy: str, mirrored: int | None) -> str:
+    if policy == DYNAMIC:
+        return "dynamic scheduler: tiles have different amounts of work, so blocks take them from a counter"
+    if policy == STREAM_K:
+        most = constant_value(walk(kernel, "tile.piece")[0].pieces)
+        cuts = f"up to {most} pieces" if most else "pieces, where the sizes make that pay"
+        return f"stream-K scheduler: the tiles of the last wave are cut into {cuts}"
+    if mirrored is not None:
+        return f"static scheduler: each tile goes with its mirror image in dimension {mirrored} of the grid"
+    return "static scheduler: tiles have equal work, so they are dealt out in advance"

@@ -1,0 +1,91 @@
+"""Writes formulas over small natural numbers with Python's operators, and folds what is constant."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import arith
+from tilec.ir.scalars import constant_value, i32
+
+
+class Integer:
+    """An `i32` that is known now, or is built at the current insertion point. A comparison gives 0 or 1."""
+
+    def __init__(self, source: Integer | ir.Value | int) -> None:
+        held = source._held if isinstance(source, Integer) else source
+        number = held if isinstance(held, int) else constant_value(held)
+        self._held: ir.Value | int = held if number is None else int(number)
+
+    @property
+    def known(self) -> int | None:
+        """Its value, if that is a constant."""
+        return self._held if isinstance(self._held, int) else None
+
+    @property
+    def value(self) -> ir.Value:
+        """The `i32`."""
+        return i32(self._held) if isinstance(self._held, int) else self._held
+
+    @property
+    def test(self) -> ir.Value:
+        """The `i1` that says whether it is other than zero."""
+        return arith.cmpi(arith.CmpIPredicate.ne, self.value, i32(0))
+
+    def __add__(self, other: Integer | int) -> Integer:
+        return self._apply(operator.add, arith.addi, other)
+
+    def __sub__(self, other: Integer | int) -> Integer:
+        return self._apply(operator.sub, arith.subi, other)
+
+    def __mul__(self, other: Integer | int) -> Integer:
+        return self._apply(operator.mul, arith.muli, other)
+
+    def __floordiv__(self, other: Integer | int) -> Integer:
+        return self._apply(operator.floordiv, arith.divui, other)
+
+    def __mod__(self, other: Integer | int) -> Integer:
+        return self._apply(operator.mod, arith.remui, other)
+
+    def __lt__(self, other: Integer | int) -> Integer:
+        def build(a: ir.Value, b: ir.Value) -> ir.Value:
+            return arith.extui(a.type, arith.cmpi(arith.CmpIPredicate.slt, a, b))
+
+        return self._apply(operator.lt, build, other)
+
+    def __gt__(self, other: Integer | int) -> Integer:
+        return Integer(other) < self
+
+    def __bool__(self) -> bool:
+        raise TypeError("an Integer may not be known until run time; use `choose` or `known`")
+
+    def at_most(self, other: Integer | int) -> Integer:
+        """The smaller of the two."""
+        return self._apply(min, arith.minsi, other)
+
+    def at_least(self, other: Integer | int) -> Integer:
+        """The larger of the two."""
+        return self._apply(max, arith.maxsi, other)
+
+    def ceildiv(self, other: Integer | int) -> Integer:
+        """The quotient, rounded up."""
+        return (self + other - 1) // other
+
+    def choose(self, chosen: Integer | int, otherwise: Integer | int) -> Integer:
+        """`otherwise` if it is zero, and else `chosen`."""
+        first, second = Integer(chosen), Integer(otherwise)
+        if self.known is not None or first.known == second.known is not None:
+            return first if self.known else second
+        return Integer(arith.select(self.test, first.value, second.value))
+
+    def _apply(
+        self,
+        fold: Callable[[int, int], int],
+        build: Callable[[ir.Value, ir.Value], ir.Value],
+        other: Integer | int,
+    ) -> Integer:
+        right = Integer(other)
+        if self.known is not None and right.known is not None:
+            return Integer(int(fold(self.known, right.known)))
+        return Integer(build(self.value, right.value))

@@ -1,0 +1,162 @@
+"""Prepares a kernel for stream-K, in which several blocks share the steps of one tile's main loop.
+
+    before                               before
+    for k in 0..steps: add to sums       for k in tile.piece(steps): add to sums
+    after                                if tile.add_pieces(sums): after
+
+The kernel gets its scheduler later, once it has its partitions. Whether to cut tiles, and into how many
+pieces at most, is a formula in the grid and the steps. The host evaluates it if they are not constants.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from dataclasses import dataclass
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import arith, tile
+from tilec.analysis.declined import Declined
+from tilec.analysis.gemms import clears_at_start
+from tilec.analysis.indices import Indices
+from tilec.analysis.pressure import OTHER_REGISTERS, Pressure, registers_of
+from tilec.analysis.shared_memory import dynamic_buffers, most_bytes
+from tilec.analysis.split_sums import SplitSum, main_loop, split_sum
+from tilec.analysis.step_times import step_nanoseconds
+from tilec.analysis.views import statements_using
+from tilec.ir import build
+from tilec.ir.buffers import SHARED, shape_of
+from tilec.ir.integers import Integer
+from tilec.ir.scalars import constant, i32, is_zero
+from tilec.ir.walk import LOOPS, block_of, body, following, thread_count, walk
+from tilec.passes.settings import Settings
+
+#: Passing a piece's sums on takes this many nanoseconds, and each piece takes this many more to read.
+_HANDOVER_TIME, _READING_TIME = 1200, 300
+#: The bytes of sums that a block writes, and that it reads, in a nanosecond.
+_WRITING_RATE, _READING_RATE = 60, 80
+#: Sharing the last wave has to save at least this part of the whole kernel.
+_LEAST_GAIN = 1 / 50
+_PIECES = (2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32)
+_MOST_BLOCKS_PER_PROCESSOR = 3
+#: The formulas stay within 32 bits up to these.
+_MOST_STEPS, _MOST_WAVES = 1 << 20, 64
+
+
+@dataclass(frozen=True)
+class _Costs:
+    """What passing on a piece's sums costs, and what reading them does, in steps of the loop."""
+
+    handover: int
+    reading: float
+
+    def fewest_steps(self, pieces: int) -> int:
+        """With fewer, the last of that many pieces would cost more than it saves."""
+        return max(math.ceil(self.reading * pieces * (pieces - 1)), 2 * (self.handover + pieces))
+
+
+def split_k(kernel: ir.OpView, settings: Settings) -> None:
+    if not settings.options.stream_k or (loop := main_loop(kernel)) is None:
+        return
+    try:
+        found = split_sum(loop, kernel)
+        _check_launch(kernel)
+        if sum(map(registers_of, found.sums)) > settings.target.most_shared_sums:
+            raise Declined("its threads have no registers to spare for adding up pieces")
+        with build.before(kernel):
+            start, stop = (Integer(build.recompute(each, kernel, {})) for each in list(loop.operands)[:2])
+            steps, costs, blocks = (stop - start).at_least(0), _costs_of(found), _resident(kernel, settings)
+            pieces = _most_pieces(kernel, steps, costs, blocks, settings)
+    except Declined as reason:
+        build.remark(loop, f"blocks do not share this loop's steps, because {reason}")
+        return
+    with ir.InsertionPoint.at_block_begin(body(kernel)), kernel.location:
+        with build.before(kernel):
+            operands = steps.value, pieces.value, i32(costs.handover)
+        piece = tile.PieceOp(*operands, blocks)
+    _cut(found, piece)
+
+
+def _check_launch(kernel: ir.OpView) -> None:
+    if kernel.cooperative or dynamic_buffers(kernel):
+        raise Declined("it is not known how many of them run at once")
+    op = kernel
+    while (op := op.parent).name != "func.func":
+        if op.name in LOOPS:
+            raise Declined("each launch in the host's loop would need scratch memory")
+
+
+def _costs_of(found: SplitSum) -> _Costs:
+    size_bytes = sum(math.prod(shape_of(each)) * each.type.element_type.width // 8 for each in found.sums)
+    step = step_nanoseconds(found.loop)
+    return _Costs(
+        math.ceil((_HANDOVER_TIME + size_bytes / _WRITING_RATE) / step),
+        (_READING_TIME + size_bytes / _READING_RATE) / step,
+    )
+
+
+def _resident(kernel: ir.OpView, settings: Settings) -> int:
+    """How many blocks the GPU is likely to run at once."""
+    target = settings.target
+    registers = (Pressure(kernel).peak() + 2 * OTHER_REGISTERS) * thread_count(kernel)
+    fitting = min(
+        target.shared_bytes // max(most_bytes(kernel), 1),
+        target.prices.register_file * target.warp_size // registers,
+        _MOST_BLOCKS_PER_PROCESSOR,
+    )
+    return target.processors * max(fitting, 1)
+
+
+def _most_pieces(
+    kernel: ir.OpView, steps: Integer, costs: _Costs, blocks: int, settings: Settings
+) -> Integer:
+    """Builds the number of pieces that a tile is worth. It is 1 where sharing would not pay."""
+    pieces = Integer(1)
+    for count in _PIECES:
+        pieces = (steps < costs.fewest_steps(count)).choose(pieces, count)
+    pieces = (steps > _MOST_STEPS).choose(1, pieces)
+    if pieces.known == 1:
+        raise Declined("they are too few to repay adding up pieces")
+
+    indices, tiles = Indices(kernel), functools.reduce(operator.mul, map(Integer, kernel.grid))
+    if settings.options.persistence and settings.target.can_persist:
+        waves, left = tiles // blocks, tiles % blocks
+        saved = steps * (Integer(blocks) - left) // blocks
+        spent = steps * waves.at_most(_MOST_WAVES) // round(1 / _LEAST_GAIN) + 2 * costs.handover
+        pays = (left > 0).choose(saved > spent, 0)
+    else:
+        fewest = math.prod(max(indices.exact(extent).low, 1) for extent in kernel.grid)
+        pays = Integer(0) if 2 * fewest > blocks else tiles < blocks // 2 + 1
+    if pays.known == 0:
+        raise Declined("they fill the GPU well enough")
+    return pays.choose(pieces, 1)
+
+
+def _cut(found: SplitSum, piece: ir.OpView) -> None:
+    loop = found.loop
+    clearing = [op for op in walk(loop, "tile.gemm") if op.c in found.sums and clears_at_start(op, loop)]
+    with build.before(loop):
+        for each in found.sums:
+            if not _starts_at_zero(each, loop) and not any(op.c == each for op in clearing):
+                with build.when(Integer(piece.first).test):
+                    tile.FillOp(constant(0, each.type.element_type), each)
+        start = loop.operands[0]
+        loop.operands[0], loop.operands[1] = (arith.addi(start, each) for each in piece.results)
+    for gemm in clearing:
+        with build.before(gemm):
+            is_first = arith.cmpi(arith.CmpIPredicate.eq, body(loop).arguments[0], loop.operands[0])
+        gemm.operation.replace_uses_of_with(gemm.clear, is_first)
+
+    epilogue = list(following(loop))
+    with build.after(loop):
+        mailbox = build.alloc("scheduler", [2], ir.IntegerType.get_signless(32), SHARED)
+        with build.when(tile.AddPiecesOp(found.sums, mailbox).result) as branch:
+            build.move_to_end(epilogue, body(branch))
+
+
+def _starts_at_zero(buffer: ir.Value, loop: ir.OpView) -> bool:
+    earlier = [op for op in statements_using(block_of(loop), buffer) if op.is_before_in_block(loop)]
+    if not earlier or earlier[-1].name != "tile.fill":
+        return False
+    return is_zero(earlier[-1].value) and earlier[-1].target == buffer
