@@ -43,7 +43,9 @@ from tilec.passes.schedule.decode_scales import decode_scales
 from tilec.passes.schedule.decompress_gemms import decompress_gemms
 from tilec.passes.schedule.drop_dead_loads import drop_dead_loads
 from tilec.passes.schedule.lower_copies import lower_copies
+from tilec.passes.schedule.schedulers import schedule_pieces
 from tilec.passes.schedule.select_gemms import select_gemms
+from tilec.passes.schedule.split_k import split_k
 from tilec.passes.sync.insert_barriers import insert_barriers
 from tilec.passes.sync.join_reductions import join_reductions
 from tilec.passes.sync.prune_barriers import prune_barriers
@@ -118,9 +120,12 @@ def _pipeline(own: TargetPasses) -> Sequence[Pass]:
         kernel_pass("decompress-gemms", decompress_gemms, "emulate the sparse gemms that the target lacks"),
         kernel_pass("drop-dead-loads", drop_dead_loads, "remove copies to shared memory that nothing reads"),
         *own.before_gemms,
+        kernel_pass("split-k", split_k, "let several blocks share a loop that only adds to accumulators"),
+        *own.place_accumulators,
         kernel_pass("decode-scales", decode_scales, "emulate the block-scaled gemms that the target lacks"),
         kernel_pass("select-gemms", select_gemms, "choose matrix instructions and their operands' layouts"),
         *own.select_copies,
+        kernel_pass("schedule-pieces", schedule_pieces, "give each piece of a tile a block of its own"),
         kernel_pass("apply-layouts", apply_layouts, "use the author's layouts where nothing needs another"),
         kernel_pass("lower-copies", lower_copies, "turn the remaining copies and fills into parallel loops"),
         *own.after_copies,

@@ -39,7 +39,7 @@ class Amd(Target):
     def __init__(self, name: str, require: Callable[[ir.OpView], None]) -> None:
         super().__init__(name, require)
         self.chip = CHIPS[name]
-        self.shared_bytes = self.chip.lds_bytes
+        self.shared_bytes, self.processors = self.chip.lds_bytes, self.chip.compute_units
 
     def plan_gemm(self, gemm: ir.OpView, policy: str, indices: Indices) -> GemmPlan:
         return mfma.plan(gemm, policy, self.chip)

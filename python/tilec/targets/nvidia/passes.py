@@ -72,6 +72,8 @@ PASSES = TargetPasses(
             "widen-metadata", widen_metadata, "widen tiles of sparse metadata, so that TMA loads them"
         ),
         kernel_pass("add-stages", add_stages, "deepen the pipelines of blocks that have an SM to themselves"),
+    ),
+    place_accumulators=(
         kernel_pass("place-accumulators", place_accumulators, "move accumulators to tensor memory"),
     ),
     select_copies=(
