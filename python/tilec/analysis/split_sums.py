@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tilec._mlir import ir, native
+import numpy as np
+
+from tilec._mlir import ir
 from tilec.analysis.accesses import LANE_OPS, accesses, is_ordered
 from tilec.analysis.accumulations import accumulation_from
 from tilec.analysis.dataflow import inputs_of
@@ -21,7 +23,8 @@ from tilec.analysis.views import (
     overwrites,
     statements_using,
 )
-from tilec.ir.buffers import FRAGMENT, GLOBAL, scope_of
+from tilec.ir.buffers import FRAGMENT, GLOBAL, scope_of, shape_of
+from tilec.ir.host import arithmetic
 from tilec.ir.scalars import constant_value
 from tilec.ir.walk import (
     COUNTED_LOOPS,
@@ -35,6 +38,7 @@ from tilec.ir.walk import (
     statement_in,
     walk,
 )
+from tilec.layout.index import ALWAYS, variables_of, within
 
 
 @dataclass(frozen=True)
@@ -85,7 +89,9 @@ def split_sum(loop: ir.OpView, kernel: ir.OpView) -> SplitSum:
 def _is_from_host(value: ir.Value, kernel: ir.OpView) -> bool:
     if not is_defined_in(value, kernel):
         return True
-    return (op := producer(value)) is not None and op.name.startswith("arith.") and native.is_pure(op)
+    if (op := producer(value)) is None or not isinstance(value.type, ir.IntegerType):
+        return False
+    return op.name.startswith("arith.") and op.name.removeprefix("arith.") in (*arithmetic.OPS, "cmpi")
 
 
 def _may_concern_others(op: ir.OpView) -> bool:
@@ -99,7 +105,25 @@ def _is_renewed(buffer: ir.Value, loop: ir.OpView, indices: Indices) -> bool:
     if any(access.base == buffer for op in following(loop) for access in accesses(op)):
         return False
     first = statements_using(body(loop), buffer)[0]
-    return overwrites(first, buffer, indices) or (first.name == "tile.gemm" and starts_sum(first, buffer))
+    if first.name == "tile.gemm":
+        return starts_sum(first, buffer)
+    return overwrites(first, buffer, indices) or _stores_cover(first, buffer, indices)
+
+
+def _stores_cover(loop: ir.OpView, buffer: ir.Value, indices: Indices) -> bool:
+    """Whether `loop` is a parallel loop that only stores to `buffer`, and reaches every element."""
+    if loop.name != "tile.parallel" or None in (extents := [*map(constant_value, loop.extents)]):
+        return False
+    grid = dict(zip(indices.loop_variables(loop), np.indices(extents), strict=True))
+    is_written = np.zeros(shape_of(buffer), bool)
+    for op in statements_using(body(loop), buffer):
+        if op.name != "tile.store" or op.buffer != buffer:
+            return False
+        coordinates = locate_element(op, indices).coordinates
+        if not {*variables_of(coordinates)} <= {*grid} or within(coordinates, is_written.shape) != ALWAYS:
+            return False
+        is_written[tuple(each.evaluate(grid.__getitem__) for each in coordinates)] = True
+    return bool(is_written.all())
 
 
 def _is_only_added_to(buffer: ir.Value, loop: ir.OpView, indices: Indices) -> bool:

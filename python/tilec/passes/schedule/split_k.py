@@ -66,7 +66,11 @@ def split_k(kernel: ir.OpView, settings: Settings) -> None:
             raise Declined("its threads have no registers to spare for adding up pieces")
         with build.before(kernel):
             start, stop = (Integer(build.recompute(each, kernel, {})) for each in list(loop.operands)[:2])
-            steps, costs, blocks = (stop - start).at_least(0), _costs_of(found), _resident(kernel, settings)
+            steps, costs, blocks = (
+                (start < stop).choose(stop - start, 0),
+                _costs_of(found),
+                _resident(kernel, settings),
+            )
             pieces = _most_pieces(kernel, steps, costs, blocks, settings)
     except Declined as reason:
         build.remark(loop, f"blocks do not share this loop's steps, because {reason}")

@@ -216,3 +216,45 @@ def test_code_is_unloaded_after_its_launches_but_not_from_under_a_graph(axpy, mo
     later(x, y, 1.0)
     graph.replay()
     assert not device.retired and torch.equal(queued, 3 * x + y) and torch.equal(replayed, 2 * x + y)
+
+
+@pytest.fixture(scope="module")
+def split_gemm():
+    """Its blocks share tiles, and count their arrivals in memory that the runtime keeps."""
+    m = T.dynamic("m")
+
+    @T.prim_func
+    def split_gemm(A: T.Tensor((m, 8192), "float16"), C: T.Tensor((m, 64), "float32")):
+        with T.Kernel(T.ceildiv(m, 64)) as block:
+            a, b = T.alloc_shared((64, 64), "float16"), T.alloc_shared((64, 64), "float16")
+            c = T.alloc_fragment((64, 64), "float32")
+            T.clear(c)
+            for k in T.Pipelined(128, num_stages=8):
+                T.copy(A[block * 64, k * 64], a)
+                T.copy(A[0, k * 64], b)
+                T.gemm(a, b, c, transpose_B=True)
+            T.copy(c, C[block * 64, 0])
+
+    return tilec.compile(split_gemm, out_idx=-1)
+
+
+def test_shared_tiles_have_the_same_bits_in_streams_and_graphs_that_run_at_once(split_gemm, either_path):
+    inputs = [torch.randn(rows, 8192, device="cuda").half() for rows in (640, 1280, 6400, 9600)]
+    expected = [split_gemm(each) for each in inputs]
+    for a, c in zip(inputs, expected, strict=True):
+        torch.testing.assert_close(c, a.float() @ a[:64].float().T, rtol=1e-3, atol=0.05)
+    assert "counters" in split_gemm.variant.host.source
+    graphs, captured, results = [torch.cuda.CUDAGraph() for _ in inputs], [], []
+    for graph, a in zip(graphs, inputs, strict=True):
+        with torch.cuda.graph(graph):
+            captured.append(split_gemm(a))
+    streams = [torch.cuda.Stream() for _ in inputs]
+    torch.cuda.synchronize()
+    for turn in range(20):
+        for number, stream in enumerate(streams):
+            with torch.cuda.stream(stream):
+                torch.cuda._sleep(DELAY // 10 * (turn == 0))
+                graphs[number].replay()
+                results += [(number, split_gemm(inputs[number])), (number, captured[number].clone())]
+    torch.cuda.synchronize()
+    assert all(torch.equal(c, expected[number]) for number, c in results)
