@@ -29,6 +29,8 @@ _LAUNCH_ATTRIBUTES = {
     6: ("programmaticStreamSerializationAllowed", "i"),
 }
 MULTIPROCESSORS, BLOCKS_PER_MULTIPROCESSOR = 132, 2
+#: Clusters leave some multiprocessors idle.
+BLOCKS_IN_CLUSTERS = 240
 MOST_PERSISTING_BYTES, WIDEST_WINDOW_BYTES = 1000, 4096
 #: Each device's compute capability, and the shared memory that a block may ask for.
 DEVICES = [((9, 0), 232448), ((9, 0), 232448), ((8, 6), 101376)]
@@ -228,6 +230,14 @@ def cuStreamIsCapturing(stream, status):
 @_entry(POINTER(c_int), c_void_p, c_int, c_size_t)
 def cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks, function, threads, shared_bytes):
     blocks[0] = BLOCKS_PER_MULTIPROCESSOR if shared_bytes <= _functions[function - 1].shared_limit else 0
+
+
+@_entry(POINTER(c_int), c_void_p, c_void_p)
+def cuOccupancyMaxActiveClusters(clusters, function, config):
+    *_, first, _ = struct.unpack("7IQQI", ctypes.string_at(config, 52))
+    kind, size = struct.unpack("i4xI", ctypes.string_at(first, 12))
+    assert _LAUNCH_ATTRIBUTES[kind][0] == "clusterDim"
+    clusters[0] = BLOCKS_IN_CLUSTERS // size
 
 
 @_entry(c_void_p, *[c_uint] * 7, c_void_p, POINTER(c_void_p), c_void_p)

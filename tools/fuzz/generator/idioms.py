@@ -25,7 +25,9 @@ def matmul(w: Writer, disturb: Callable[[], None]) -> None:
     c = copies.fill(w, w.allocate((m, n), gemms.accumulator_dtype(w, dtype), "fragment"))
     if w.chance(w.thrift / 2):
         gemms.gemm(w, c, dtype, reuse=0)
-    with control.loop(w, "pipelined"):
+    # Only a long sum is worth sharing among blocks.
+    steps = w.pick(41, 64) if not w.loops and w.chance(0.15) else None
+    with control.loop(w, "pipelined", (w.size(steps, dynamic=0.4), steps) if steps else None):
         disturb()
         for _ in range(w.pick(1, 1, 1, 2)):
             gemms.gemm(w, c, dtype, reuse=0.15)

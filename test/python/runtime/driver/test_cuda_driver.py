@@ -1,5 +1,6 @@
 """The CUDA path, from a call down to the driver's C interface."""
 
+import functools
 import threading
 
 import fake_cuda
@@ -8,6 +9,7 @@ import torch
 from gpu_calls import (
     TENSOR,
     build,
+    on_gpu,
     pretend_to_have_cuda,
     rows,
     skip_the_compiler,
@@ -135,6 +137,35 @@ def test_more_shared_memory_than_the_device_has_is_refused():
 def test_a_persistent_launch_starts_only_the_blocks_that_fit(state, count, blocks):
     build(attributes="shared_bytes = 100000, persistent")(rows(count))
     assert state.launches[0].grid == (blocks, 1, 1)
+
+
+def test_a_persistent_launch_starts_only_the_clusters_that_fit(state):
+    build(attributes="shared_bytes = 0, persistent, cluster = array<i64: 4, 1, 1>")(rows(1000))
+    assert state.launches[0].grid == (fake_cuda.BLOCKS_IN_CLUSTERS, 1, 1)
+
+
+def test_each_stream_keeps_its_counters_and_a_graph_gets_its_own(state, monkeypatch):
+    body = "%bytes = arith.constant 8 : i64  %counters = tile.scratch %bytes {zeroed}"
+    kernel, a, made = build("(%counters : !tile.ptr)", body), rows(1), []
+
+    def zeros(*_, real=torch.zeros, **__):
+        made.append(on_gpu(real(8, dtype=torch.uint8)))
+        return made[-1]
+
+    state.formats, stream = ["Q"], [0]
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: stream[0])
+    monkeypatch.setattr("tilec.runtime.launch.counters._kept", functools.cache(zeros))
+    monkeypatch.setattr(torch, "zeros", zeros)
+    for stream[0], state.is_capturing in [
+        (7, False),
+        (7, False),
+        (9, False),
+        (7, True),
+        (7, True),
+        (7, False),
+    ]:
+        kernel(a)
+    assert [each.arguments for each in state.launches] == [[made[n].data_ptr()] for n in (0, 0, 1, 2, 3, 0)]
 
 
 def test_a_cooperative_launch_must_fit_on_the_device(state):

@@ -179,9 +179,9 @@ def test_any_damage_gives_a_clear_error(tmp_path):
 
 
 def test_a_newer_file_asks_for_an_upgrade(tmp_path):
-    path = edited(tmp_path, lambda manifest: manifest.update(version=2, release="9.0", variants=None))
+    path = edited(tmp_path, lambda manifest: manifest.update(version=3, release="9.0", variants=None))
     path.write_bytes(path.read_bytes()[:-64] + bytes(64))
-    with pytest.raises(FormatError, match=r"format version 2, from tilec 9\.0, .* upgrade tilec"):
+    with pytest.raises(FormatError, match=r"format version 3, from tilec 9\.0, .* upgrade tilec"):
         tilec.load(path)
 
     def rename(count):

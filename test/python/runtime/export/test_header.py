@@ -235,6 +235,29 @@ def test_scratch_is_freed_and_a_refused_call_launches_nothing(tmp_path, monkeypa
     assert k.load(None) == "no CUDA context is current"
 
 
+def test_a_persistent_launch_in_clusters_gets_cleared_counters(tmp_path, state):
+    m = T.dynamic("m")
+
+    @T.prim_func
+    def main(A: T.Tensor((m, 2, 64, 8192), "float16"), C: T.Tensor((m, 2, 64, 64))):
+        with T.Kernel(2, m, cluster_dims=2) as (x, y):
+            a, c = T.alloc_shared((64, 256), "float16"), T.alloc_fragment((64, 64), "float32")
+            T.clear(c)
+            for k in T.Pipelined(32, num_stages=4):
+                T.copy(A[y, x, 0, k * 256], a)
+                T.gemm(a, a, c, transpose_B=True)
+            T.copy(c, C[y, x, 0, 0])
+
+    kernel = tilec.compile(main, target="sm_90a")
+    bundle = Bundle(kernel.signature, (), {"sm_90a": [kernel.variant]})
+    header.write(tmp_path / "k.h", bundle, None)
+    k = Launcher(tmp_path / "k.h", [kernel.variant])
+    assert k.load() == "" == k.launch(1 << 40, 2 << 40, 16)
+    assert [verb for verb, *_ in state.memory_requests if "fill" in verb] == ["fill 128 with 0"]
+    assert k.launch(1 << 40, 2 << 40, 132 * 16) == "" and len(state.allocations) == 2
+    assert state.launches[1].grid == (fake_cuda.BLOCKS_IN_CLUSTERS, 1, 1)
+
+
 def test_a_launch_finds_the_overlaps_that_python_does(tmp_path, state):
     rows, stride = T.dynamic("rows"), T.dynamic("stride")
 
