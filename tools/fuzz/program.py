@@ -12,7 +12,7 @@ from tools.fuzz.harness import Tensor
 
 @dataclass(frozen=True)
 class Statement:
-    """A line, and the block under it. Besides its text, it has what the shrinker needs to know."""
+    """A line and the block under it, or lines that only work together; and what the shrinker has to know."""
 
     text: str
     body: tuple[Statement, ...] = ()
@@ -29,7 +29,7 @@ class Statement:
     opening: tuple[str, ...] | None = None
 
     def lines(self) -> Iterator[str]:
-        yield self.text
+        yield from self.text.splitlines()
         yield from _indented(self.body)
         if self.otherwise:
             yield "else:"

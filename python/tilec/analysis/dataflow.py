@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from tilec._mlir import ir
-from tilec.ir.walk import blocks, definer, is_defined_in, terminator
+from tilec.ir.walk import block_of, blocks, body, definer, is_defined_in, parents, terminator
 
 
 def inputs_of(values: Iterable[ir.Value], scope: ir.OpView) -> set[ir.Value]:
@@ -23,3 +23,13 @@ def inputs_of(values: Iterable[ir.Value], scope: ir.OpView) -> set[ir.Value]:
                 pending += op.operands
                 pending += (yielded for block in blocks(op) for yielded in terminator(block).operands)
     return found
+
+
+def branches_around(op: ir.OpView, scope: ir.OpView) -> list[tuple[ir.Value, bool]]:
+    """The conditions within `scope` that lead to `op`, outermost first, each with the outcome that does."""
+    found = []
+    for parent in [*parents(op, scope)]:
+        if parent.name == "scf.if":
+            found.append((parent.operands[0], block_of(op) == body(parent)))
+        op = parent
+    return found[::-1]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass
 
 from tilec._mlir import ir
 from tilec.analysis.accesses import (
@@ -15,27 +14,21 @@ from tilec.analysis.accesses import (
     is_written,
     own_accesses,
 )
-from tilec.analysis.addresses import takes_address
 from tilec.analysis.declined import Declined
-from tilec.analysis.indices import Indices
 from tilec.analysis.threads import has_own_protocol
-from tilec.analysis.views import accessors, label_of, overwrites
+from tilec.analysis.views import label_of
 from tilec.ir.buffers import GLOBAL, LOCAL, scope_of
-from tilec.ir.partitions import groups
+from tilec.ir.partitions import PRODUCER, groups, role_of
 from tilec.ir.walk import (
     LOOPS,
     are_disjoint,
-    block_of,
     blocks,
     enclosing,
-    in_program_order,
     integer_attribute,
     is_defined_in,
     is_inside,
     may_precede,
-    parents,
     producer,
-    statement_in,
     terminator,
     threads_of,
     walk,
@@ -49,6 +42,12 @@ def depth_of(load: ir.OpView) -> int:
     """How many iterations' worth of a copy or a parallel loop may be in shared memory at once."""
     loop = enclosing(load, *LOOPS)
     return integer_attribute(load, DEPTH, 0 if loop is None else integer_attribute(loop, "stages"))
+
+
+def is_in_pipeline(op: ir.OpView) -> bool:
+    """Whether the innermost loop around `op` is a pipeline."""
+    loop = enclosing(op, *LOOPS)
+    return loop is not None and loop.name == "tile.pipeline"
 
 
 class Scope:
@@ -113,7 +112,11 @@ def prerequisites(
             if access.scope == LOCAL and is_defined_in(access.base, scope):
                 pending += (other.op for other in survey.writes.get(access.base, ()))
             elif access.base in given:
-                writers = (each.op.name for each in survey.writes.get(access.base, ()))
+                writers = (
+                    each.op.name
+                    for each in survey.writes.get(access.base, ())
+                    if role_of(each.op) != PRODUCER
+                )
                 if not access.writes and "tile.store" in writers:
                     raise Declined(f"threads write to `{label_of(access.base)}` too")
             elif access.writes and access.base == target and (op == load or is_inside(op, load)):
@@ -121,30 +124,3 @@ def prerequisites(
             elif survey.changes(access.base):
                 raise Declined(f"it depends on `{label_of(access.base)}`, which changes meanwhile")
     return needed
-
-
-@dataclass(frozen=True)
-class Lifetime:
-    """An op that overwrites a buffer, and the later statements of its block that use what it wrote."""
-
-    fill: ir.OpView
-    statements: list[ir.OpView]
-
-
-def lifetimes(buffer: ir.Value, indices: Indices) -> list[Lifetime] | None:
-    """Splits the uses of `buffer` into lifetimes between which no value passes; None if they do not split."""
-    found: list[Lifetime] = []
-    for op in in_program_order(accessors(buffer)):
-        is_authors_store = op.name == "tile.bulk_store" and "manual" in op.attributes
-        if takes_address(op) or is_authors_store or op.name == "tile.copy_to_block":
-            return None  # It goes on reading until its author's wait.
-        unit = next((parent.opview for parent in parents(op) if parent.name == "tile.parallel"), op)
-        if overwrites(unit, buffer, indices):
-            if found and found[-1].statements and is_inside(unit, found[-1].statements[-1]):
-                return None
-            found.append(Lifetime(unit, []))
-        elif not found or (statement := statement_in(block_of(found[-1].fill), op)) is None:
-            return None
-        elif statement not in found[-1].statements[-1:]:
-            found[-1].statements.append(statement)
-    return found

@@ -16,7 +16,7 @@ from tilec.analysis.threads import has_own_protocol
 from tilec.analysis.views import accessors, base_of
 from tilec.ir.buffers import GLOBAL, SHARED, scope_of
 from tilec.ir.layouts import shared_layout
-from tilec.ir.partitions import is_in_group
+from tilec.ir.partitions import PRODUCER, is_in_group, role_of
 from tilec.ir.walk import (
     block_of,
     body,
@@ -96,8 +96,8 @@ def place(
 
     def live_range(buffer: ir.Value) -> range:
         uses = sorted(accessors(buffer), key=position.__getitem__)
-        is_ring = buffer in rings or any(op.name == "tile.bulk_load" for op in uses)
-        uses = [op for op in uses if op.name != "tile.bulk_load"]
+        is_ring = buffer in rings or any(role_of(op) == PRODUCER for op in uses)
+        uses = [op for op in uses if role_of(op) != PRODUCER]
         if not uses:
             return range(0)
         if not all(map(has_place_in_order, uses)):

@@ -7,7 +7,18 @@ import functools
 from tilec._mlir import ir
 from tilec.analysis.accesses import CALLS, LANE_OPS, WARP_OPS, Access, is_collective, is_ordered, own_accesses
 from tilec.ir.buffers import FRAGMENT, LOCAL, scope_of
-from tilec.ir.walk import are_disjoint, blocks, body, covers, enclosing, parents, terminator, threads_of, walk
+from tilec.ir.walk import (
+    are_disjoint,
+    blocks,
+    body,
+    covers,
+    enclosing,
+    is_defined_in,
+    parents,
+    terminator,
+    threads_of,
+    walk,
+)
 
 _SOURCES = ("tile.thread_id", "tile.atomic", "tile.clock", *LANE_OPS, *WARP_OPS)
 
@@ -90,6 +101,15 @@ class Uniformity:
     def differs(self, store: ir.OpView) -> bool:
         """Whether threads may not all make the same store."""
         return any(map(self.varies, store.operands)) or self.is_divergent(store)
+
+    def tells_threads_apart(self, statement: ir.OpView) -> bool:
+        """Whether what a loop computes may depend on the thread that runs each of its iterations."""
+        for op in walk(statement):
+            outer = (value for value in op.operands if not is_defined_in(value, statement))
+            reads = (access.base for access in own_accesses(op) if not access.writes)
+            if op.name in _SOURCES or any(map(self.varies, outer)) or any(map(self.is_private, reads)):
+                return True
+        return False
 
     def _makes_private(self, op: ir.OpView, fragment: ir.Value) -> bool:
         if op.name != "tile.store" or _is_for_block(op) or any(map(self.varies, (op.buffer, *op.indices))):

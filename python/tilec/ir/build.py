@@ -45,8 +45,9 @@ def clone_only(
 def recompute(value: ir.Value, scope: ir.OpView, mapping: dict[ir.Value, ir.Value]) -> ir.Value:
     """Clones the ops within `scope` that lead to `value` from those in `mapping`, and adds them to it."""
     if value not in mapping and is_defined_in(value, scope):
-        for operand in value.owner.operands:
-            recompute(operand, scope, mapping)
+        for operand in (each for op in walk(value.owner) for each in op.operands):
+            if not is_defined_in(operand, value.owner):
+                recompute(operand, scope, mapping)
         clone(value.owner, mapping)
     return mapping.get(value, value)
 

@@ -78,9 +78,9 @@ class Distributed:
         if not np.array_equal(positions, positions[:, :1] + positions[:1, :]):
             return None
         ascending, first_seen = np.unique(positions[0], return_index=True)
-        threads = _fit_digits(positions[:, 0])
+        threads = fit_digits(positions[:, 0])
         for order in (positions[0][np.sort(first_seen)], ascending):
-            registers = _fit_digits(order)
+            registers = fit_digits(order)
             if threads is not None and registers is not None:
                 layout = cls(padded, threads, registers)
                 return layout if layout._is_one_to_one() else None
@@ -185,7 +185,8 @@ def _merged(digits: Iterable[Digit]) -> tuple[Digit, ...]:
     return tuple(merged)
 
 
-def _fit_digits(positions: np.ndarray) -> tuple[Digit, ...] | None:
+def fit_digits(positions: np.ndarray) -> tuple[Digit, ...] | None:
+    """The digits whose strides give number `n` the position `positions[n]`, if there are any."""
     digits = []
     rest = positions
     while len(rest) > 1:

@@ -42,10 +42,14 @@ from tilec.passes.schedule.apply_layouts import apply_layouts, pin_layouts
 from tilec.passes.schedule.decode_scales import decode_scales
 from tilec.passes.schedule.decompress_gemms import decompress_gemms
 from tilec.passes.schedule.drop_dead_loads import drop_dead_loads
+from tilec.passes.schedule.forward_tables import forward_tables
+from tilec.passes.schedule.join_loads import join_loads
 from tilec.passes.schedule.lower_copies import lower_copies
 from tilec.passes.schedule.schedulers import schedule_pieces
 from tilec.passes.schedule.select_gemms import select_gemms
 from tilec.passes.schedule.split_k import split_k
+from tilec.passes.schedule.split_loads import split_loads
+from tilec.passes.schedule.stage_raw_loads import stage_raw_loads
 from tilec.passes.sync.insert_barriers import insert_barriers
 from tilec.passes.sync.join_reductions import join_reductions
 from tilec.passes.sync.prune_barriers import prune_barriers
@@ -119,6 +123,13 @@ def _pipeline(own: TargetPasses) -> Sequence[Pass]:
         # Schedule. Gemms come before copies, because they choose the swizzle of their shared buffers.
         kernel_pass("decompress-gemms", decompress_gemms, "emulate the sparse gemms that the target lacks"),
         kernel_pass("drop-dead-loads", drop_dead_loads, "remove copies to shared memory that nothing reads"),
+        kernel_pass(
+            "forward-tables", forward_tables, "read the indices of pipelined loads from their tensors"
+        ),
+        kernel_pass("join-loads", join_loads, "make one parallel loop of a nest that a pipeline loads by"),
+        kernel_pass("split-loads", split_loads, "give each buffer that a pipeline loads its own loop"),
+        CLEAN_UP,
+        kernel_pass("stage-raw-loads", stage_raw_loads, "split a pipeline's loads from their conversions"),
         *own.before_gemms,
         kernel_pass("split-k", split_k, "let several blocks share a loop that only adds to accumulators"),
         *own.place_accumulators,

@@ -55,6 +55,7 @@ def _overlapped(module: ir.OpView) -> Faults:
     """the kernel awaits each kind of asynchronous work that the compiler started"""
     for kernel in walk(module, "tile.kernel"):
         awaited = {enum_case(op.queue) for op in walk(kernel, "tile.await")}
+        awaited.update("load" for _ in walk(kernel, "tile.send_loads"))
         for op in walk(kernel, "tile.gemm", "tile.parallel"):
             is_load = op.name == "tile.parallel" and "async" in op.attributes
             if (is_load or is_async_gemm(op)) and ("load" if is_load else "gemm") not in awaited:

@@ -85,6 +85,8 @@ def _scheduled(w: Writer, header: str, body: list[Statement]) -> str:
     lines = [line.strip() for statement in body for line in statement.lines()]
     if any(re.match(r"break|continue|return|[vk]\d|T.reducer|.*(;|T.alloc)", line) for line in lines):
         return header
+    if any("\n" in statement.text for statement in body):
+        return header
     loads = len(list(itertools.takewhile(lambda x: re.match(r"T.copy\(A.*, s\d+\)", x.text), body)))
     if len({statement.text.split()[-1] for statement in body[:loads]}) < loads:
         return header  # Loads into one buffer have to keep their order.

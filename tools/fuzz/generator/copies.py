@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from tools.fuzz.generator import explicit
+from tools.fuzz.generator import explicit, gathers
 from tools.fuzz.generator.buffers import Shape, Tile
 from tools.fuzz.generator.expressions import Place
 from tools.fuzz.generator.numbers import SMALL, converted
@@ -61,6 +61,10 @@ def load(w: Writer, shape: Shape, dtype: str, scope: str | None = None, bound: i
         copy(w, input_tile(w, shape, dtype, min(bound, old.buffer.room)), old)
         return old
     target = w.allocate(shape, dtype, scope)
+    if target.scope == "shared" and len(shape) == 2 and w.loops and w.chance(w.irregularity):
+        gathers.gather(w, target, bound)
+        target.buffer.base = bound
+        return target
     stored = dtype if dtype == "uint8" or not w.oddly(0.05) else w.dtype()
     source = input_tile(w, shape, stored, bound)
     if len(shape) == 2 and w.oddly(0.05):

@@ -46,9 +46,9 @@ def output_tile(w: Writer, shape: Shape, dtype: str, owners: Sequence[Index] | N
     return Tile(_tensor(w, "Out", sizes, axes, WIDENED.get(dtype, dtype), SMALL), shape, tuple(origin), axes)
 
 
-def whole_input(w: Writer, shape: Shape, dtype: str) -> Tile:
+def whole_input(w: Writer, shape: Shape, dtype: str, bound: int = SMALL) -> Tile:
     """All of a new tensor, which nothing writes."""
-    return Tile.whole(_tensor(w, "A", list(shape), (), WIDENED.get(dtype, dtype), SMALL))
+    return Tile.whole(_tensor(w, "A", list(shape), (), WIDENED.get(dtype, dtype), bound))
 
 
 def whole_output(w: Writer, shape: Shape, dtype: str) -> Tile:

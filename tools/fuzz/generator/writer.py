@@ -48,6 +48,8 @@ class Writer:
         self.locality = self.pick(0, 0, 0.7)
         #: How often a copy's slice ends before its tile does.
         self.raggedness = self.pick(0, 0, 0.1, 0.4)
+        #: How often a loop loads a shared buffer through a table.
+        self.irregularity = self.pick(0, 0, 0.3, 0.9)
         #: How often a size, a loop or a condition is written with numbers near the end of int32.
         self.farness = self.pick(0, 0, 0.1, 0.4)
         #: Extents come from a few, so that the results of statements fit each other.

@@ -17,7 +17,7 @@ from tilec.passes.expand import slow_accesses, vectors
 from tilec.passes.expand.atomics import access_atomically
 from tilec.passes.expand.covering import Element, as_one_access, cover, elements_of, find_ragged
 from tilec.passes.expand.iterations import first_copy_only
-from tilec.passes.expand.kernel import Frame, Kernel, group_by, lowered_type, rule
+from tilec.passes.expand.kernel import Arm, Frame, Kernel, group_by, lowered_type, rule
 from tilec.passes.expand.memory import Memory, padding_of
 from tilec.passes.expand.registers import Registers, from_storage, storage_type, to_storage
 
@@ -214,14 +214,13 @@ def _hinted(op: ir.OpView) -> Iterator[None]:
 def _move(kernel: Kernel, move: Move, target: Memory, frames: list[Frame]) -> None:
     """Moves each run that is contiguous on both sides without using registers, if the target can."""
     source = Memory.at(kernel, locate_element(move.load, kernel.indices), target.type)
-    condition = ALWAYS if move.choice is None else kernel.indices.condition(move.choice.condition)
-    if move.choice is not None and move.choice.regions:
-        for op in statements(body(move.choice)):
-            if op.name != "tile.load":
-                kernel.run_op(op, frames)
-            elif op != move.load:
-                location, element = locate_element(op, kernel.indices), op.buffer.type.element_type
-                _bind_each(op, frames, load_elements(kernel, location, element, frames, condition))
+    with contextlib.ExitStack() as stack:
+        for choice, side in move.masks:
+            stack.enter_context(kernel.masked([Arm(kernel.indices.condition(choice.condition), not side)]))
+            for op in statements(body(choice, side)) if choice.regions else ():
+                if op not in (move.load, *(mask.choice for mask in move.masks)):
+                    kernel.run_op(op, frames)
+        wanted = elements_of(source, frames, ALWAYS)
 
     def move_each(source: Memory, elements: Sequence[Element]) -> None:
         if rest := _start_moves(source, target, frames, elements):
@@ -233,7 +232,6 @@ def _move(kernel: Kernel, move: Move, target: Memory, frames: list[Frame]) -> No
         others, groups = find_ragged(source, wanted)
         vectors.in_versions(source, others, groups, functools.partial(move_each, source))
 
-    wanted = elements_of(source, frames, condition)
     vectors.by_alignment(source, frames, wanted, move_from)
 
 

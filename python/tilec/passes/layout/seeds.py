@@ -8,14 +8,16 @@ from collections.abc import Collection, Iterator, Sequence
 
 from tilec._mlir import ir
 from tilec.analysis.accesses import ELEMENT_OPS, Access, accesses, is_plain_addition
+from tilec.analysis.dataflow import inputs_of
 from tilec.analysis.indices import Indices
+from tilec.analysis.lookahead import is_in_pipeline
 from tilec.analysis.moves import move_into
 from tilec.analysis.views import locate_element, loop_shape
 from tilec.ir.buffers import GLOBAL, SHARED, storage_bits
-from tilec.ir.walk import thread_count
+from tilec.ir.walk import body, is_defined_in, is_produced_by, statements, thread_count
 from tilec.layout.coalesced import coalesced
 from tilec.layout.distributed import Digit, Distributed
-from tilec.layout.shared import CHUNK_BYTES
+from tilec.layout.shared import CHUNK_BYTES, LINE_BYTES
 from tilec.passes.target import Target
 
 #: No layout is tried that gives a thread more iterations than this, or than the usual layout's times two.
@@ -27,6 +29,7 @@ _FEWEST_RAGGED_RUNS = 32
 
 class Seeds:
     def __init__(self, loop: ir.OpView, indices: Indices, target: Target) -> None:
+        self._loop = loop
         self._shape, self._threads, self._target = loop_shape(loop, indices), thread_count(loop), target
         #: Each access to memory that is contiguous along a dimension, the most important first.
         self._contiguous = [*_contiguous(loop, indices)]
@@ -44,7 +47,18 @@ class Seeds:
             vector = min(vector, self._target.atomic_lanes(op.result.type) if is_plain_addition(op) else 1)
         # Less than a word cannot be moved asynchronously.
         least = 32 // min(widths) if any(move_into(access.op) for access in same) else 1
-        return coalesced(self._shape, self._threads, vector, self._order(inner), least)
+        # A thread that has few rows of a gather loads few indices, and keeps few addresses.
+        spans = {inner: LINE_BYTES // CHUNK_BYTES} if self._gathers_rows(inner) else None
+        return coalesced(self._shape, self._threads, vector, self._order(inner), least, spans)
+
+    def _gathers_rows(self, inner: int) -> bool:
+        """Whether it is a pipeline's load of rows whose numbers it loads too, enough for all the threads."""
+        rows = math.prod(self._shape) // self._shape[inner]
+        if not is_in_pipeline(self._loop) or rows * (LINE_BYTES // CHUNK_BYTES) % self._threads:
+            return False
+        moves = filter(None, map(move_into, statements(body(self._loop))))
+        inputs = inputs_of((value for move in moves for value in move.load.operands), self._loop)
+        return any(is_produced_by(each, "tile.load") and is_defined_in(each, self._loop) for each in inputs)
 
     def others(self, reduces: bool) -> Collection[Distributed]:
         """Each length of run along each contiguous dimension.

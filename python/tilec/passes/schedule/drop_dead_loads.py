@@ -6,7 +6,7 @@ import itertools
 
 from tilec._mlir import ir
 from tilec.analysis.indices import Indices
-from tilec.analysis.lookahead import lifetimes
+from tilec.analysis.loads import lifetimes
 from tilec.analysis.shared_memory import shared_buffers
 from tilec.ir.walk import block_of
 from tilec.passes.settings import Settings
@@ -17,8 +17,8 @@ def drop_dead_loads(kernel: ir.OpView, settings: Settings) -> None:
     indices, dead = Indices(kernel), list[ir.OpView]()
     for buffer in shared_buffers(kernel) if kernel.cluster is None else ():
         for this, following in itertools.pairwise(lifetimes(buffer, indices) or ()):
-            is_overwritten = not this.statements and block_of(this.fill) == block_of(following.fill)
-            if is_overwritten and this.fill.name == "tile.copy":
-                dead.append(this.fill)
+            is_overwritten = not this.statements and block_of(this.fills[0]) == block_of(following.fills[0])
+            if is_overwritten and this.is_simple and this.parts[0].name == "tile.copy":
+                dead += this.parts
     for copy in dead:
         copy.erase()

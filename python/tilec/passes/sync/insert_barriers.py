@@ -30,7 +30,15 @@ from tilec.errors import CompileError
 from tilec.ir import build
 from tilec.ir.buffers import GLOBAL, SHARED, TMEM, enum_attribute, enum_case, scope_of
 from tilec.ir.context import source_line
-from tilec.ir.partitions import is_in_one_lane, join_neighbours, partitions_of, roles, split_before
+from tilec.ir.partitions import (
+    PRODUCER,
+    is_in_one_lane,
+    join_neighbours,
+    partitions_of,
+    role_of,
+    roles,
+    split_before,
+)
 from tilec.ir.walk import (
     LOOPS,
     are_disjoint,
@@ -44,6 +52,7 @@ from tilec.ir.walk import (
     statements,
     terminator,
     threads_of,
+    users,
     walk,
 )
 from tilec.passes.settings import Settings
@@ -77,6 +86,10 @@ def insert_barriers(kernel: ir.OpView, settings: Settings) -> None:
 def _finish(scope: ir.OpView, state: _State, kernel: ir.OpView) -> None:
     """Adds what the threads of `scope` have to wait for before they end."""
     with build.before(terminator(body(scope))):
+        if walk(scope, "tile.send_loads"):
+            # A thread has to outlive its copies.
+            tile.CommitOp()
+            build.wait_for("load", 0)
         if "store" in state.in_flight.values():
             # Shared memory has to outlive the stores that read it.
             if walk(scope, "tile.pick_rows"):
@@ -90,7 +103,9 @@ def _finish(scope: ir.OpView, state: _State, kernel: ir.OpView) -> None:
 
 
 def _has_ordinary_uses(buffer: ir.Value) -> bool:
-    return any(op.name not in _ORDERED_ELSEWHERE and not _queue_of(op) for op in accessors(buffer))
+    """Whether the consumer's threads use a buffer that TMA fills."""
+    uses = [op for op in accessors(buffer) if op.name not in _ORDERED_ELSEWHERE and not _queue_of(op)]
+    return bool(accessors(buffer, "tile.bulk_load")) and any(role_of(op) != PRODUCER for op in uses)
 
 
 def _fence_after_copies(kernel: ir.OpView) -> None:
@@ -102,6 +117,13 @@ def _fence_after_copies(kernel: ir.OpView) -> None:
         if wait.barriers in late:
             with build.after(wait):
                 tile.FenceOp([])
+    for channel in dict.fromkeys(op.channel for op in walk(kernel, "tile.send_loads")):
+        buffers = {buffer for release in users(channel, "tile.release") for buffer in release.buffers}
+        readers = {role_of(op) for buffer in buffers for op in accessors(buffer) if _queue_of(op)}
+        for receive in users(channel, "tile.receive"):
+            if role_of(receive) in readers:
+                with build.after(receive):
+                    tile.FenceOp([])
 
 
 def _queue_of(op: ir.OpView) -> str | None:

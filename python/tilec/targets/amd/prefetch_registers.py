@@ -16,8 +16,8 @@ from tilec._mlir.dialects import arith, tile
 from tilec.analysis.accesses import accesses
 from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
-from tilec.analysis.lookahead import DEPTH, Scope, depth_of, prerequisites
-from tilec.analysis.moves import move_into
+from tilec.analysis.loads import early_parts, moves_of, pipelines, unit_of
+from tilec.analysis.lookahead import Scope, depth_of, prerequisites
 from tilec.analysis.pressure import Pressure
 from tilec.analysis.views import base_of, label_of, loop_shape
 from tilec.ir import build
@@ -25,46 +25,46 @@ from tilec.ir.buffers import FRAGMENT
 from tilec.ir.layouts import distributed_layout, set_distributed_layout
 from tilec.ir.scalars import i32
 from tilec.ir.walk import (
-    LOOPS,
     body,
-    enclosing,
     in_program_order,
-    integer_attribute,
+    is_inside,
     statement_in,
     thread_count,
+    users,
     walk,
 )
+from tilec.passes.overlap.prefetch_indices import prefetch_indices
+from tilec.passes.overlap.remarks import take_loads
 from tilec.passes.settings import Settings
 from tilec.targets.amd.occupancy import most_registers
 
 
 def prefetch_registers(kernel: ir.OpView, settings: Settings) -> None:
     """Assumes that parallel loops have layouts, and that barriers come later."""
-    for loop in reversed(walk(kernel, "tile.pipeline")):
-        if integer_attribute(loop, "stages") < 2:
-            continue
-        stores, scope = [], Scope(loop)
-        spare = most_registers(thread_count(kernel)) - Pressure(kernel).peak(loop)
-        for store in walk(loop, "tile.store"):
-            if enclosing(store, *LOOPS) != loop or not move_into(store) or depth_of(store.parent) < 2:
-                continue
-            fill, buffer = store.parent.opview, base_of(store.buffer)
-            try:
-                if any(access.writes and access.op != store for access in accesses(fill)):
-                    raise Declined("its loop does more than load it")
-                if _registers_for(store) > spare:
-                    raise Declined("each thread's share would not fit in registers")
-                prerequisites(fill, buffer, scope)
-            except Declined as reason:
-                build.remark(store, f"`{label_of(buffer)}` is not loaded ahead, because {reason}")
-            else:
-                stores.append(store)
-                spare -= _registers_for(store)
-                if integer_attribute(fill, DEPTH) > 2:
-                    build.remark(
-                        store, f"`{label_of(buffer)}` is loaded only one iteration ahead, in registers"
-                    )
-        _load_ahead(loop, stores, Indices(kernel))
+    for loop in reversed(pipelines(kernel)):
+        if stores := _choose_stores(loop, kernel):
+            prefetch_indices(loop, _load_ahead(loop, stores, Indices(kernel)), settings)
+
+
+def _choose_stores(loop: ir.OpView, kernel: ir.OpView) -> list[ir.OpView]:
+    """Shared memory is written where it was, so it does not matter how much of a buffer they fill."""
+    scope = Scope(loop)
+    spare = most_registers(thread_count(kernel)) - Pressure(kernel).peak(loop)
+
+    def choose(buffer: ir.Value) -> list[ir.OpView]:
+        nonlocal spare
+        parts = early_parts(buffer, scope)
+        stores = [store for part in parts for store in moves_of(part)]
+        if any(len([access for access in accesses(part) if access.writes]) > 1 for part in parts):
+            raise Declined("its loop does more than load it")
+        if (needed := sum(map(_registers_for, stores))) > spare:
+            raise Declined("each thread's share would not fit in registers")
+        spare -= needed
+        if max(map(depth_of, parts)) > 2:
+            build.remark(stores[0], f"`{label_of(buffer)}` is loaded only one iteration ahead, in registers")
+        return stores
+
+    return in_program_order(store for own in take_loads(scope, choose).values() for store in own)
 
 
 def _registers_for(store: ir.OpView) -> int:
@@ -73,7 +73,8 @@ def _registers_for(store: ir.OpView) -> int:
     return layout.register_count * store.value.type.width // 32
 
 
-def _load_ahead(loop: ir.OpView, stores: list[ir.OpView], indices: Indices) -> None:
+def _load_ahead(loop: ir.OpView, stores: list[ir.OpView], indices: Indices) -> list[ir.OpView]:
+    """Returns the loops that load for the next iteration."""
     places = _places_after_runs([statement_in(body(loop), store) for store in stores], loop)
     loads = [_split_off_load(loop, store, indices) for store in stores]
     iteration, scope = body(loop).arguments[0], Scope(loop)
@@ -90,6 +91,9 @@ def _load_ahead(loop: ir.OpView, stores: list[ir.OpView], indices: Indices) -> N
             load_for(arith.addi(iteration, i32(1)), keep)
     for load, _ in loads:
         load.erase()
+    return [
+        unit_of(op) for _, registers in loads for op in users(registers, "tile.store") if is_inside(op, loop)
+    ]
 
 
 def _places_after_runs(fills: list[ir.OpView], loop: ir.OpView) -> list[ir.OpView]:

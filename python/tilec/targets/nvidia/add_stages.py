@@ -6,17 +6,17 @@ loop gets enough stages to keep the SM's share of the bandwidth busy. A plain se
 
 from __future__ import annotations
 
+import contextlib
+
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.analysis.accesses import holds_ordered
 from tilec.analysis.declined import Declined
-from tilec.analysis.indices import Indices, trip_count
-from tilec.analysis.lookahead import DEPTH, Scope, lifetimes, prerequisites
-from tilec.analysis.moves import move_into
+from tilec.analysis.indices import trip_count
+from tilec.analysis.loads import LoadFinder
+from tilec.analysis.lookahead import DEPTH, Scope
 from tilec.analysis.shared_memory import dynamic_buffers, place, shared_buffers, size_bytes
-from tilec.analysis.views import accessors
 from tilec.ir import build
-from tilec.ir.buffers import GLOBAL, scope_of
 from tilec.ir.scalars import constant_value
 from tilec.ir.walk import (
     COUNTED_LOOPS,
@@ -44,8 +44,8 @@ def add_stages(kernel: ir.OpView, settings: Settings) -> None:
         return
     if holds_ordered(kernel) or dynamic_buffers(kernel) or any(DEPTH in op.attributes for op in walk(kernel)):
         return
-    loops, indices = walk(kernel, *COUNTED_LOOPS), Indices(kernel)
-    rings = {loop: _buffers_loaded_in(loop, kernel, indices) for loop in loops}
+    loops, finder = walk(kernel, *COUNTED_LOOPS), LoadFinder(kernel, settings.target.shared_bytes)
+    rings = {loop: _buffers_loaded_in(loop, kernel, finder) for loop in loops}
     used = place(kernel, {each: max(_stages(loop), 1) for loop in loops for each in rings[loop]}).total_bytes
     spare = int(settings.target.shared_bytes * _SHARE) - used
     for loop in loops:
@@ -70,24 +70,14 @@ def _is_long(loop: ir.OpView) -> bool:
     return "manual" not in loop.attributes and (trip_count(loop) or 0) >= _FEWEST_STEPS
 
 
-def _buffers_loaded_in(loop: ir.OpView, kernel: ir.OpView, indices: Indices) -> list[ir.Value]:
+def _buffers_loaded_in(loop: ir.OpView, kernel: ir.OpView, finder: LoadFinder) -> list[ir.Value]:
     """The shared buffers that would get the loop's stages, once for each fill in an iteration."""
-    scope, found = Scope(loop), []
+    scope, found = Scope(loop), list[ir.Value]()
     for buffer in filter(scope.writes.__contains__, shared_buffers(kernel)):
-        for lifetime in lifetimes(buffer, indices) or ():
-            if lifetime.fill.parent == loop and _is_load(lifetime.fill, buffer):
-                try:
-                    prerequisites(lifetime.fill, buffer, scope)
-                except Declined:
-                    continue
-                found.append(buffer)
+        with contextlib.suppress(Declined):
+            loads = finder.find(buffer, scope, least_depth=0)
+            found += (buffer for each in loads if each.fills[0].parent == loop)
     return found
-
-
-def _is_load(fill: ir.OpView, buffer: ir.Value) -> bool:
-    if fill.name == "tile.copy":
-        return scope_of(fill.source) == GLOBAL and fill.source.type.element_type == buffer.type.element_type
-    return any(store.parent == fill and move_into(store) for store in accessors(buffer, "tile.store"))
 
 
 def _as_pipeline(loop: ir.OpView) -> ir.OpView:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from tilec.passes.base import CLEAN_UP, Pass, kernel_pass
-from tilec.passes.schedule.split_loads import split_loads
 from tilec.passes.target import TargetPasses
 from tilec.targets.nvidia.add_stages import add_stages
 from tilec.targets.nvidia.addressed_buffers import pin_addressed_buffers
@@ -11,6 +10,7 @@ from tilec.targets.nvidia.cluster.block_copies import select_block_copies
 from tilec.targets.nvidia.cluster.enclose_clusters import enclose_clusters
 from tilec.targets.nvidia.cluster.lower_multicasts import lower_multicasts
 from tilec.targets.nvidia.cluster.pair_blocks import pair_blocks
+from tilec.targets.nvidia.cp_async.load_indices import load_indices
 from tilec.targets.nvidia.cp_async.overlap_loads import overlap_loads
 from tilec.targets.nvidia.cp_async.prefetch_loads import prefetch_loads
 from tilec.targets.nvidia.cp_async.select_async_copies import select_async_copies
@@ -66,8 +66,6 @@ PASSES = TargetPasses(
         ),
     ),
     before_gemms=(
-        kernel_pass("split-loads", split_loads, "give each buffer that a pipeline loads its own loop"),
-        CLEAN_UP,
         kernel_pass(
             "widen-metadata", widen_metadata, "widen tiles of sparse metadata, so that TMA loads them"
         ),
@@ -104,6 +102,7 @@ PASSES = TargetPasses(
         kernel_pass("fit-registers", fit_registers, "hold calls of C++ to the registers of their fragments"),
         kernel_pass("hoist-loads", hoist_loads, "start later loops' loads at once, into idle registers"),
         kernel_pass("prefetch-loads", prefetch_loads, "software-pipeline the remaining loads with cp.async"),
+        kernel_pass("load-indices", load_indices, "load the indices of pipelined loads a step earlier"),
         kernel_pass("stage-stores", stage_stores, "store accumulators through shared memory and TMA"),
         CLEAN_UP,
         kernel_pass("rotate-loops", rotate_loops, "delay a loop's last gemm by one iteration, for ping-pong"),

@@ -65,7 +65,8 @@ def _bulk_load(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
     if op.multicast is not None:
         ranks = multicast.receivers(list(kernel.op.cluster), op.multicast, multicast.own_rank(kernel))
         receivers = multicast.mask(kernel, ranks)
-    gpu.tensor_maps.load(op, frame, gpu.channels[op.channel].full(stage), receivers)
+    with gpu.in_one_thread(op):
+        gpu.tensor_maps.load(op, frame, gpu.channels[op.channel].full(stage), receivers)
 
 
 @rule.per_frame("tile.bulk_fetch")

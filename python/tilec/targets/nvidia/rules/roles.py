@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+
 from tilec._mlir import ir
 from tilec._mlir.dialects import nvvm
 from tilec.analysis.tensor_memory import is_in_mma_warp
@@ -28,7 +30,25 @@ def _channel(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
 @rule.per_frame("tile.acquire")
 def _acquire(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
     channel, size_bytes = gpu.channels[op.channel], integer_attribute(op, "bytes")
-    frame.bind(op.result, channel.acquire(size_bytes, waits="skip_empty_wait" not in op.attributes))
+    threads = gpu.in_one_thread(op) if size_bytes else contextlib.nullcontext()
+    frame.bind(op.result, channel.acquire(size_bytes, "skip_empty_wait" not in op.attributes, threads))
+
+
+@rule.per_frame("tile.expect_loads")
+def _expect_loads(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
+    barrier = gpu.channels[op.channel].full(frame.index(gpu.kernel.indices.of(op.stage)))
+    with gpu.in_one_thread(op):
+        nvvm.MBarrierExpectTxOp(barrier, gpu.builder.i32(integer_attribute(op, "bytes")))
+
+
+@rule.per_frame("tile.send_loads")
+def _send_loads(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
+    """Each lane holds the phase open until its copies land. One arrives for the warp's other stores."""
+    barrier = gpu.channels[op.channel].full(frame.index(gpu.kernel.indices.of(op.stage)))
+    nvvm.CpAsyncMBarrierArriveOp(barrier)
+    gpu.warp_barrier()
+    with gpu.builder.when(guard([-(gpu.kernel.thread % WARP)])):
+        nvvm.MBarrierArriveOp(None, barrier)
 
 
 @rule.per_frame("tile.send")

@@ -80,7 +80,7 @@ def select_bulk_stores(kernel: ir.OpView, settings: Settings) -> None:
 def _check_late_store(copy: ir.OpView, touched_once: set[ir.Value], indices: Indices) -> None:
     check_bulk_copy(copy, indices)
     source, kernel = base_of(copy.source), enclosing(copy, "tile.kernel")
-    if accessors(source, "tile.bulk_load"):
+    if accessors(source, "tile.release"):
         raise Declined("the producer refills its source")
     others = (op for op in accessors(source) if are_disjoint(threads_of(op), threads_of(copy)))
     if any(is_written(source, own_accesses(op)) for op in others) and has_own_protocol(kernel):

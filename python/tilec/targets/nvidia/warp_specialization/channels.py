@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager
+
 from tilec._mlir import ir
 from tilec._mlir.dialects import nvvm
-from tilec.ir.walk import integer_attribute, threads_of, users
+from tilec.ir.walk import integer_attribute, thread_count, threads_of, users
 from tilec.layout.index import Index
 from tilec.passes.expand.builder import integer_type
 from tilec.passes.expand.kernel import Kernel
@@ -36,13 +38,17 @@ class Channel:
         #: Each warp of each role that receives a slot releases it.
         readers = set(map(threads_of, users(op.result, "tile.release")))
         self._releases = sum(-(-len(threads) // WARP) for threads in readers) or 1
+        #: A slot is sent by each warp of the producer, or else by the thread that announces all its bytes.
+        self._sends = max(
+            (thread_count(user) // WARP for user in users(op.result, "tile.send_loads")), default=1
+        )
         self._place = self._builder.registers("place in channel", 3, integer_type(32))
         for field in range(3):
             write_register(self._builder, self._place, field, self._builder.i32(0))
 
     def initialize(self) -> None:
         for stage in map(Index, range(self._stages)):
-            nvvm.MBarrierInitOp(self.full(stage), self._builder.i32(1))
+            nvvm.MBarrierInitOp(self.full(stage), self._builder.i32(self._sends))
             nvvm.MBarrierInitOp(
                 self._free(stage), self._builder.i32(self._releases * (len(self.peers()) or 1))
             )
@@ -62,12 +68,14 @@ class Channel:
     def _free(self, stage: Index) -> ir.Value:
         return self.full(stage + self._stages)
 
-    def acquire(self, size_bytes: int, waits: bool) -> Index:
+    def acquire(self, size_bytes: int, waits: bool, threads: AbstractContextManager[None]) -> Index:
+        """Only the `threads` that go on to arrive may wait, since others could miss a phase."""
         stage, parity = self._advance()
-        if waits:
-            mbarriers.wait(self._builder, self._free(stage), self._builder.arithmetic("xori", parity, 1))
-        if size_bytes:
-            nvvm.MBarrierArriveExpectTxOp(None, self.full(stage), self._builder.i32(size_bytes))
+        with threads:
+            if waits:
+                mbarriers.wait(self._builder, self._free(stage), self._builder.arithmetic("xori", parity, 1))
+            if size_bytes:
+                nvvm.MBarrierArriveExpectTxOp(None, self.full(stage), self._builder.i32(size_bytes))
         return stage
 
     def receive(self) -> Index:

@@ -9,7 +9,6 @@ from __future__ import annotations
 from tilec._mlir import ir
 from tilec.analysis.gemms import is_sparse
 from tilec.analysis.shared_memory import place
-from tilec.analysis.views import base_of
 from tilec.ir import build
 from tilec.ir.walk import LOOPS, enclosing, integer_attribute, set_integer_attribute, users, walk
 from tilec.passes.settings import Settings
@@ -24,7 +23,7 @@ _MOST_BLOCKS = 2
 def deepen_rings(kernel: ir.OpView, settings: Settings) -> None:
     loops = {enclosing(gemm, *LOOPS) for gemm in filter(is_sparse, walk(kernel, "tile.gemm"))} - {None}
     channels = {op.channel for loop in loops for op in walk(loop, "tile.receive")}
-    buffers = {base_of(load.target) for channel in channels for load in users(channel, "tile.bulk_load")}
+    buffers = {each for channel in channels for op in users(channel, "tile.release") for each in op.buffers}
     rings = [each.owner for each in (*channels, *buffers) if integer_attribute(each.owner, "stages") > 1]
     if not rings:
         return

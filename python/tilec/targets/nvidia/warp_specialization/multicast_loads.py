@@ -20,7 +20,7 @@ from tilec.ir import build
 from tilec.ir.buffers import shape_of
 from tilec.ir.layouts import shared_layout
 from tilec.ir.scalars import constant_value, i32
-from tilec.ir.walk import body, users, walk
+from tilec.ir.walk import block_of, body, users, walk
 from tilec.passes.settings import Settings
 from tilec.targets.nvidia.limits import limits_of
 from tilec.targets.nvidia.tma import tensor_maps
@@ -37,9 +37,10 @@ def multicast_loads(kernel: ir.OpView, settings: Settings) -> None:
     for channel in walk(kernel, "tile.channel"):
         uses = users(channel.result)
         # Each turn of the ring needs a part from every peer, which keeps a block from getting a turn ahead.
-        if sum(op.name == "tile.acquire" for op in uses) > 1:
+        acquire, *others = (op for op in uses if op.name == "tile.acquire")
+        if others:
             continue
-        loads = [op for op in uses if op.name == "tile.bulk_load"]
+        loads = [op for op in uses if op.name == "tile.bulk_load" and block_of(op) == block_of(acquire)]
         plans = [shared_dimensions(list(kernel.cluster), _varying_dimensions(load, kernel)) for load in loads]
         for load, dims in zip(loads, plans, strict=True):
             try:

@@ -19,6 +19,7 @@ from tilec.analysis.shared_memory import shared_buffers, size_bytes
 from tilec.analysis.views import accessors
 from tilec.ir.buffers import GLOBAL, scope_of
 from tilec.ir.walk import COUNTED_LOOPS, LOOPS, parents, walk
+from tilec.targets.nvidia.warp_specialization.rings import Ring
 
 _FEWEST_STEPS = 8
 #: Of the bytes that pipelines load.
@@ -34,6 +35,14 @@ def check_producer_pays(kernel: ir.OpView, copies: Mapping[ir.Value, Sequence[ir
     own = sum(size_bytes(each) for each in pipelined if each in copies)
     if own < _LEAST_SHARE * sum(map(size_bytes, pipelined)):
         raise Declined("its threads have to make most of the loads anyway")
+
+
+def do_threads_pay(kernel: ir.OpView, rings: Sequence[Ring]) -> bool:
+    """Whether the producer should also make the loads that TMA cannot, with a warpgroup's `cp.async`.
+
+    That spares the threads which run gemms a gather's indices and branches. Dense tiles cost them little.
+    """
+    return bool(walk(kernel, "tile.gemm")) and any(ring.obstacle and ring.is_irregular for ring in rings)
 
 
 def _runs_of(op: ir.OpView) -> float:

@@ -13,6 +13,7 @@ from tilec._mlir import ir
 from tilec.analysis.gemms import is_async_gemm
 from tilec.analysis.indices import Indices
 from tilec.analysis.views import accessors
+from tilec.ir.partitions import PRODUCER, role_of
 from tilec.ir.walk import LOOPS, block_of, enclosing, following, users, walk
 from tilec.passes.settings import Settings
 from tilec.passes.sync.prune_barriers import neighbour
@@ -36,8 +37,8 @@ def _is_for_gemms_alone(channel: ir.Value, *buffers: ir.Value) -> bool:
 
     A gemm's reads end for the whole warp at once, and it starts only when every lane has passed that wait.
     """
-    readers = (op for buffer in buffers for op in accessors(buffer))
-    if not all(is_async_gemm(op) or op.name in ("tile.bulk_load", "tile.release") for op in readers):
+    readers = (op for buffer in buffers for op in accessors(buffer) if role_of(op) != PRODUCER)
+    if not all(is_async_gemm(op) or op.name == "tile.release" for op in readers):
         return False
     for receive in users(channel, "tile.receive"):
         later = (op for op in following(receive) if is_async_gemm(op) or _releases(op, channel))

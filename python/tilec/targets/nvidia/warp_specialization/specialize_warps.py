@@ -1,83 +1,57 @@
-"""Warp specialization: moves loads to a producer warp, which runs ahead of the kernel and uses TMA.
+"""Warp specialization: moves loads to a producer, which runs ahead of the kernel.
 
-The producer is the kernel cut down to the chosen copies and what they depend on. Each buffer that it fills
-becomes a ring of stages, handed over through a channel:
+The producer is the kernel cut down to the chosen loads and what they depend on. It is one thread if TMA makes
+them all, and otherwise has threads for `cp.async`. Each buffer that it fills becomes a ring of stages, handed
+over through a channel:
 
     producer                              consumer
-      acquire, then start the copy          receive, before the first statement that reads the buffer
-                                            release, after the last
+      acquire, then start the loads         receive, before the first statement that reads the buffer
+      send, if its threads made some        release, after the last
 
-This cannot deadlock. Both roles follow the program's order; a receive comes after its copy in that order, and
-a release before the next copy into the same buffer. So the earliest operation not yet done can proceed.
+This cannot deadlock. Both roles follow the program's order; a receive comes after its loads in that order,
+and a release before the next load into the same buffer. So the earliest step not yet done can proceed.
 """
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass
-
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
-from tilec.analysis.accesses import own_accesses
 from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
-from tilec.analysis.lookahead import Lifetime, Scope, depth_of, lifetimes, prerequisites
+from tilec.analysis.loads import check_room, is_load, unit_of
+from tilec.analysis.lookahead import Scope, depth_of
 from tilec.analysis.shared_memory import place, shared_buffers
+from tilec.analysis.tensor_memory import tmem_buffers
 from tilec.analysis.threads import has_own_protocol
 from tilec.analysis.uniformity import Uniformity
-from tilec.analysis.views import accessors, base_of, chain, is_clipped, label_of
+from tilec.analysis.views import accessors, label_of
 from tilec.ir import build
-from tilec.ir.buffers import GLOBAL, scope_of, shape_of, storage_bits
+from tilec.ir.buffers import GLOBAL, scope_of
 from tilec.ir.partitions import CONSUMER, PRODUCER, add_partition, warp_specialize
-from tilec.ir.scalars import constant
-from tilec.ir.walk import (
-    body,
-    in_program_order,
-    integer_attribute,
-    set_integer_attribute,
-    statements,
-    thread_count,
-    walk,
-)
-from tilec.passes.rewiring import is_before_clips, is_full, rebased, redirect, unclipped
+from tilec.ir.walk import body, integer_attribute, set_integer_attribute, statements, thread_count, walk
 from tilec.passes.settings import Settings
-from tilec.targets.nvidia.limits import MAX_THREADS, WARPGROUP, limits_of
-from tilec.targets.nvidia.tma.select_stores import check_bulk_copy
-from tilec.targets.nvidia.warp_specialization.profitability import check_producer_pays
+from tilec.targets.nvidia.limits import MAX_THREADS, WARP, WARPGROUP, limits_of
+from tilec.targets.nvidia.warp_specialization.hand_over import hand_over
+from tilec.targets.nvidia.warp_specialization.profitability import check_producer_pays, do_threads_pay
+from tilec.targets.nvidia.warp_specialization.rings import Ring, plan_ring
 from tilec.targets.nvidia.wgmma.manual_gemms import leave_waits_to_compiler
 
 #: Every thread keeps its place in each ring. With many more they spill, and ptxas takes minutes.
 _MOST_RINGS = 16
-#: Barrier 0 would wait for the producer too.
-_CONSUMER_BARRIER = 1
-
-
-@dataclass(frozen=True)
-class _Ring:
-    buffer: ir.Value
-    stages: int
-    lifetimes: list[Lifetime]
-    prerequisites: set[ir.OpView]
+#: Barrier 0 would wait for both roles.
+_CONSUMER_BARRIER, _PRODUCER_BARRIER = 1, 15
 
 
 def specialize_warps(kernel: ir.OpView, settings: Settings) -> None:
     options, target = settings.options, settings.target
     if not (options.warp_specialization and options.bulk_copies and limits_of(settings).has_tma):
         return
-    if not any(_is_load(copy) and depth_of(copy) for copy in walk(kernel, "tile.copy")):
+    if not any(depth_of(op) and _is_load(op) for op in walk(kernel, "tile.copy", "tile.parallel")):
         return
 
     _drop_barrier_numbers(kernel)
-    indices, scope, rings = Indices(kernel), Scope(kernel), list[_Ring]()
-    for buffer in shared_buffers(kernel):
-        if loads := [op for op in accessors(buffer) if _is_load(op)]:
-            try:
-                if len(rings) == _MOST_RINGS:
-                    raise Declined(f"the producer has registers for only {_MOST_RINGS} buffers")
-                rings.append(_plan_ring(buffer, scope, indices))
-            except Declined as reason:
-                build.remark(loads[-1], f"`{label_of(buffer)}` is not loaded by TMA, because {reason}")
-    if not any(depth_of(ring.lifetimes[0].fill) for ring in rings):
+    rings = _choose_rings(kernel, target.shared_bytes)
+    if not any(ring.lifetimes[0].depth for ring in rings):
         return
 
     try:
@@ -91,12 +65,16 @@ def specialize_warps(kernel: ir.OpView, settings: Settings) -> None:
             raise Declined("it has its own groups of threads or its own barriers")
         if walk(kernel, "tile.cluster_arrive"):
             raise Declined("the cluster's barrier would wait for the producer too")
-        check_producer_pays(kernel, {ring.buffer: [each.fill for each in ring.lifetimes] for ring in rings})
+        check_producer_pays(
+            kernel, {ring.buffer: [each.part for each in ring.all_transfers] for ring in rings}
+        )
         if place(kernel, {ring.buffer: ring.stages for ring in rings}).total_bytes > target.shared_bytes:
             raise Declined("the producer's buffers would not fit in shared memory")
     except Declined as reason:
         build.remark(kernel, f"the kernel has no producer warp, because {reason}")
         return
+    for ring in rings:
+        _explain(ring)
     _split_into_roles(kernel, rings)
     leave_waits_to_compiler(kernel)
 
@@ -119,31 +97,52 @@ def _drop_barrier_numbers(kernel: ir.OpView) -> None:
             op.erase()
 
 
-def _is_load(op: ir.OpView) -> bool:
-    return bool(op.name == "tile.copy" and scope_of(op.source) == GLOBAL)
+def _is_load(unit: ir.OpView) -> bool:
+    """Whether it is a copy from a tensor, or a parallel loop of a pipeline that loads."""
+    if unit.name == "tile.copy":
+        return scope_of(unit.source) == GLOBAL
+    return is_load(unit) and depth_of(unit) > 0
 
 
-def _plan_ring(buffer: ir.Value, scope: Scope, indices: Indices) -> _Ring:
-    found = lifetimes(buffer, indices)
-    if not found or not all(lifetime.statements for lifetime in found):
-        raise Declined("it is not loaded whole before each use")
-    copies = [lifetime.fill for lifetime in found]
-    writers = [op for op in accessors(buffer) if any(a.writes and a.base == buffer for a in own_accesses(op))]
-    if not all(op in copies and _is_load(op) for op in writers):
-        raise Declined("the kernel also writes it in other ways")
+def _choose_rings(kernel: ir.OpView, shared_bytes: int) -> list[Ring]:
+    indices, scope, rings = Indices(kernel), Scope(kernel), list[Ring]()
+    #: For each buffer, its last load and why TMA cannot make that.
+    obstacles: dict[ir.Value, tuple[ir.OpView, str | None]] = {}
+    for buffer in shared_buffers(kernel):
+        if loads := [*filter(_is_load, map(unit_of, accessors(buffer)))]:
+            try:
+                if len(rings) == _MOST_RINGS:
+                    raise Declined(f"the producer has registers for only {_MOST_RINGS} buffers")
+                ring = plan_ring(buffer, scope, indices)
+                if not all(lifetime.is_simple for lifetime in ring.lifetimes):
+                    check_room(kernel, shared_bytes)
+                rings.append(ring)
+                obstacles[buffer] = loads[-1], ring.obstacle
+            except Declined as reason:
+                obstacles[buffer] = loads[-1], str(reason)
+    if not do_threads_pay(kernel, rings):
+        rings = [ring for ring in rings if not ring.obstacle]
+    for buffer, (load, obstacle) in obstacles.items():
+        if not any(ring.buffer == buffer for ring in rings):
+            build.remark(load, f"`{label_of(buffer)}` is not loaded by TMA, because {obstacle}")
+    return rings
 
-    needed: set[ir.OpView] = set()
-    for copy in copies:
-        check_bulk_copy(copy, indices)
-        needed |= prerequisites(copy, buffer, scope) - {copy}
-    if any(op.name in ("tile.thread_id", "tile.parallel") for op in needed):
-        raise Declined("its address takes more than one thread to compute")
-    return _Ring(buffer, max(1, *map(depth_of, copies)), found, needed)
+
+def _explain(ring: Ring) -> None:
+    for transfer in ring.all_transfers:
+        count = len(transfer.pages.starts) if transfer.pages else 1
+        how = "by TMA" + (f", in {count} pages" if count > 1 else "")
+        if transfer.obstacle:
+            how = f"by cp.async, because {transfer.obstacle}"
+        elif transfer.may_be_cut:
+            how += ", or by cp.async in a step where a mask cuts it"
+        if transfer.pages or transfer.needs_threads:
+            build.remark(transfer.part, f"the producer loads `{label_of(ring.buffer)}` {how}")
 
 
-def _share_channels(rings: list[_Ring]) -> list[list[_Ring]]:
+def _share_channels(rings: list[Ring]) -> list[list[Ring]]:
     """Groups the rings that are always needed together, so that the consumer waits once for them."""
-    groups: dict[object, list[_Ring]] = {}
+    groups: dict[object, list[Ring]] = {}
     for ring in rings:
         uses = ring.lifetimes[0].statements
         key = (ring.stages, uses[0], uses[-1]) if len(ring.lifetimes) == 1 else ring.buffer
@@ -151,10 +150,19 @@ def _share_channels(rings: list[_Ring]) -> list[list[_Ring]]:
     return list(groups.values())
 
 
-def _split_into_roles(kernel: ir.OpView, rings: list[_Ring]) -> None:
+def _producer_threads(kernel: ir.OpView, rings: list[Ring]) -> int:
+    """A warp is enough for the few tiles that a mask cuts. An MMA warp has to fit in the same warpgroup."""
+    if any(ring.obstacle for ring in rings):
+        return WARPGROUP // 2 if tmem_buffers(kernel) else WARPGROUP
+    return WARP if any(ring.needs_threads for ring in rings) else 1
+
+
+def _split_into_roles(kernel: ir.OpView, rings: list[Ring]) -> None:
+    threads, helpers = thread_count(kernel), _producer_threads(kernel, rings)
     with ir.InsertionPoint.at_block_begin(body(kernel)), kernel.location:
-        roles, threads = warp_specialize(), thread_count(kernel)
-    producer = body(add_partition(roles, range(threads, threads + 1), PRODUCER))
+        roles = warp_specialize()
+    barrier = _PRODUCER_BARRIER if helpers > 1 else None
+    producer = body(add_partition(roles, range(threads, threads + helpers), PRODUCER, barrier))
     consumer = body(add_partition(roles, range(threads), CONSUMER, barrier=_CONSUMER_BARRIER))
     build.move_to_end(statements(body(kernel))[1:], consumer)
 
@@ -165,57 +173,10 @@ def _split_into_roles(kernel: ir.OpView, rings: list[_Ring]) -> None:
             ring.buffer.owner.move_before(roles)
         with build.before(roles):
             channel = tile.ChannelOp(group[0].stages).result
-        for together in zip(*(ring.lifetimes for ring in group), strict=True):
-            producing += _hand_over(channel, list(together))
+        producing += hand_over(channel, group)
 
-    keep = set(producing).union(*(ring.prerequisites for ring in rings))
-    with ir.InsertionPoint.at_block_terminator(producer):
+    keep = {inner for op in producing for inner in walk(op)}.union(*(ring.prerequisites for ring in rings))
+    with ir.InsertionPoint.at_block_terminator(producer), kernel.location:
         build.clone_only(statements(consumer), keep, {})
-    for load in walk(roles, "tile.bulk_load"):
-        with build.before(load):
-            load.operands[0] = unclipped(load.source)
-    copies = [lifetime.fill for ring in rings for lifetime in ring.lifetimes]
-    for op in reversed(copies + producing):
+    for op in [each.part for ring in rings for each in ring.all_transfers] + producing[::-1]:
         op.erase()
-
-
-def _hand_over(channel: ir.Value, together: list[Lifetime]) -> list[ir.OpView]:
-    """Inserts both sides of the protocol for one slot, and returns the ops that are the producer's."""
-    copies = in_program_order(lifetime.fill for lifetime in together)
-    buffers = [base_of(lifetime.fill.target) for lifetime in together]
-    bits = sum(math.prod(shape_of(buffer)) * storage_bits(buffer.type.element_type) for buffer in buffers)
-    with build.before(copies[0]):
-        free = tile.AcquireOp(channel, bytes=bits // 8).result
-    producing = [free.owner]
-    for copy in copies:
-        with build.before(copy):
-            slot = tile.SlotOp(base_of(copy.target), free).result
-            target = rebased(copy.target, slot)
-            load = tile.BulkLoadOp(copy.source, target, channel, free, eviction=copy.eviction)
-        producing += [*reversed(chain(target)), load]
-
-    with build.before(together[0].statements[0], copies[0].location):
-        full = tile.ReceiveOp(channel).result
-        slots = [tile.SlotOp(buffer, full).result for buffer in buffers]
-        for lifetime, slot in zip(together, slots, strict=True):
-            if is_clipped(lifetime.fill.source):
-                _clear_past_clips(lifetime.fill, slot)
-    for lifetime, buffer, slot in zip(together, buffers, slots, strict=True):
-        for statement in lifetime.statements:
-            redirect(statement, buffer, slot)
-    with build.after(together[0].statements[-1]):
-        tile.ReleaseOp(channel, buffers)
-    return producing
-
-
-def _clear_past_clips(copy: ir.OpView, slot: ir.Value) -> None:
-    """TMA knows only the tensor's own edges, so in a partial tile the consumer clears what is too much."""
-    target = rebased(copy.target, slot)
-    with ir.InsertionPoint.at_block_terminator(build.branch(is_full(copy.source)).else_block):
-        # Barriers of its own keep those that it needs out of the steps with full tiles.
-        tile.BarrierOp()
-        with build.parallel(shape_of(target)) as (_, element):
-            is_kept = is_before_clips(copy.source, element)
-            with ir.InsertionPoint.at_block_terminator(build.branch(is_kept).else_block):
-                tile.StoreOp(constant(0, target.type.element_type), target, element)
-        tile.BarrierOp()

@@ -26,7 +26,7 @@ from tilec.analysis.shared_memory import CHANNEL_SLOT_BYTES, place
 from tilec.analysis.tensor_memory import columns_of, columns_used, is_issued, starts_sum, tmem_buffers
 from tilec.analysis.views import accessors, base_of, chain, label_of, statements_using
 from tilec.ir import build
-from tilec.ir.partitions import CONSUMER, MMA, add_partition, with_role
+from tilec.ir.partitions import CONSUMER, MMA, PRODUCER, add_partition, with_role
 from tilec.ir.walk import (
     block_of,
     body,
@@ -34,10 +34,11 @@ from tilec.ir.walk import (
     set_integer_attribute,
     statement_in,
     statements,
-    thread_count,
+    threads_of,
     users,
     walk,
 )
+from tilec.layout.shared import round_up
 from tilec.passes.rewiring import redirect
 from tilec.passes.settings import Settings
 from tilec.targets.nvidia.limits import WARP, limits_of
@@ -158,7 +159,7 @@ def _split_off(partition: ir.OpView, plans: list[_Plan]) -> None:
             channel = tile.ChannelOp(plan.accumulator.owner.stages).result
         for each in plan.sums:
             issuing += _hand_over(channel, plan.accumulator, each)
-    first = thread_count(partition) + WARP
+    first = round_up(threads_of(with_role(roles, PRODUCER)).stop, WARP)
     with ir.InsertionPoint.at_block_terminator(body(add_partition(roles, range(first, first + 1), MMA))):
         build.clone_only(statements(consumer), {*kept, *issuing}, {})
     for op in gemms + issuing[::-1]:

@@ -15,7 +15,8 @@ from tilec.analysis.accesses import accesses, is_written
 from tilec.analysis.declined import Declined
 from tilec.analysis.gemms import is_sparse
 from tilec.analysis.indices import Indices
-from tilec.analysis.lookahead import Lifetime, depth_of, lifetimes
+from tilec.analysis.loads import Lifetime, lifetimes
+from tilec.analysis.lookahead import depth_of
 from tilec.analysis.shared_memory import most_bytes, size_bytes
 from tilec.analysis.views import accessors, base_of, box_of, chain, label_of
 from tilec.ir import build
@@ -41,8 +42,8 @@ def widen_metadata(kernel: ir.OpView, settings: Settings) -> None:
         # Anything but a gemm might count on the rows following each other.
         others = [op for op in accessors(buffer) if not _is_metadata_of(op, buffer)]
         found = lifetimes(buffer, indices := Indices(kernel)) or []
-        if len(found) == len(others) == 1 and _is_aligned_load(found[0].fill, buffer, kernel, indices):
-            growth = (width // columns - 1) * size_bytes(buffer) * depth_of(found[0].fill)
+        if len(found) == len(others) == 1 and _is_aligned_load(found[0].parts[0], buffer, kernel, indices):
+            growth = (width // columns - 1) * size_bytes(buffer) * found[0].depth
             if most_bytes(kernel) + growth <= settings.target.shared_bytes:
                 _widen(found[0], buffer, width, kernel)
 
@@ -70,7 +71,7 @@ def _is_aligned_load(op: ir.OpView, buffer: ir.Value, kernel: ir.OpView, indices
 
 def _widen(lifetime: Lifetime, buffer: ir.Value, width: int, kernel: ir.OpView) -> None:
     """Leaves the buffer as it is if TMA could not load the wider one either."""
-    copy, window, shape = lifetime.fill, lifetime.fill.source.owner, [*shape_of(buffer)[:-1], width]
+    copy, window, shape = lifetime.parts[0], lifetime.parts[0].source.owner, [*shape_of(buffer)[:-1], width]
     origin, dims = list(window.origin), list(window.dims)
     with build.before(buffer.owner):
         wide = build.alloc(label_of(buffer), shape, buffer.type.element_type, SHARED)

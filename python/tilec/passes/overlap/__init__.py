@@ -1,0 +1,1 @@
+"""Hides the latency of loads, in the ways that all targets share."""

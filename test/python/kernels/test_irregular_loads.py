@@ -1,0 +1,176 @@
+"""Loads that go through tables, by slices, or under masks run ahead, and keep their serial meaning."""
+
+import pytest
+import torch
+from harness import assert_equal, integers, remarks
+
+import tilec.language as T
+
+F16, F32, I32 = "float16", "float32", "int32"
+PAGES, PAGE, ROWS, DIM, STEPS = 24, 16, 64, 64, 5
+#: It ends within a page.
+LENGTH = ROWS * STEPS - 21
+
+
+@T.macro
+def gather(Table, K, k, step, n):
+    for i, d in T.Parallel(ROWS, DIM):
+        k[i, d] = K[Table[(step * ROWS + i) // PAGE], (step * ROWS + i) % PAGE, d]
+
+
+@T.macro
+def page_loop(Table, K, k, step, n):
+    for p in range(4):
+        T.copy(K[Table[step * 4 + p], :, :], k[p * PAGE : (p + 1) * PAGE, :])
+
+
+@T.macro
+def unrolled_pages(Table, K, k, step, n):
+    for p in [2, 0, 3, 1]:
+        T.copy(K[Table[step * 4 + p], :, :], k[p * PAGE : (p + 1) * PAGE, :])
+
+
+@T.macro
+def flat_loop(Table, K, k, step, n):
+    for x in T.Parallel(ROWS * DIM):
+        k[x // DIM, x % DIM] = K[Table[step * 4 + x // (PAGE * DIM)], x // DIM % PAGE, x % DIM]
+
+
+@T.macro
+def row_loops(Table, K, k, step, n):
+    for p, i in T.Parallel(4, PAGE):
+        page = Table[step * 4 + p]
+        for d in T.serial(DIM):
+            k[p * PAGE + i, d] = K[page, i, d]
+
+
+def through(allocate):
+    @T.macro
+    def load(Table, K, k, step, n):
+        pages = allocate((ROWS,), I32)
+        for i in T.Parallel(ROWS):
+            pages[i] = Table[step * 4 + i // PAGE]
+        for i, d in T.Parallel(ROWS, DIM):
+            k[i, d] = K[pages[i], i % PAGE, d]
+
+    return load
+
+
+@T.macro
+def masked_gather(Table, K, k, step, n):
+    for i, d in T.Parallel(ROWS, DIM):
+        k[i, d] = T.if_then_else(step * ROWS + i < n, K[Table[step * 4 + i // PAGE], i % PAGE, d], 0)
+
+
+@T.macro
+def nested_masks(Table, K, k, step, n):
+    for i, d in T.Parallel(ROWS, DIM):
+        if step * ROWS + i >= n:
+            k[i, d] = 0
+        else:
+            page = Table[step * 4 + i // PAGE]
+            k[i, d] = T.if_then_else(page >= 0, K[page, i % PAGE, d], 0)
+
+
+@T.macro
+def joined_masks(Table, K, k, step, n):
+    for i, d in T.Parallel(ROWS, DIM):
+        if step * ROWS + i < n and Table[step * 4 + i // PAGE] >= 0:
+            k[i, d] = K[Table[step * 4 + i // PAGE], i % PAGE, d]
+        else:
+            k[i, d] = 0
+
+
+@T.macro
+def cleared_first(Table, K, k, step, n):
+    T.clear(k)
+    for i, d in T.Parallel(ROWS, DIM):
+        if step * ROWS + i < n:
+            k[i, d] = K[Table[step * 4 + i // PAGE], i % PAGE, d]
+
+
+@T.macro
+def full_or_masked(Table, K, k, step, n):
+    if (step + 1) * ROWS <= n:
+        page_loop(Table, K, k, step, n)
+    else:
+        masked_gather(Table, K, k, step, n)
+
+
+@T.macro
+def page_or_zeros(Table, K, k, step, n):
+    for p in range(4):
+        if step * ROWS + p * PAGE < n:
+            T.copy(K[Table[step * 4 + p], :, :], k[p * PAGE : (p + 1) * PAGE, :])
+        else:
+            T.clear(k[p * PAGE : (p + 1) * PAGE, :])
+
+
+@T.macro
+def shuffled_rows(Table, K, k, step, n):
+    for i, d in T.Parallel(ROWS, DIM):
+        k[i, d] = K[Table[step * 4 + i % 4], i // 4, d]
+
+
+EVERY, BEFORE_END, IN_USED_PAGES = ROWS * STEPS, LENGTH, -(-LENGTH // PAGE) * PAGE
+#: Each spelling, how many rows it keeps, and whether TMA can load it.
+SPELLINGS = {
+    "gather": (gather, EVERY, True),
+    "page loop": (page_loop, EVERY, True),
+    "unrolled pages": (unrolled_pages, EVERY, True),
+    "flat loop": (flat_loop, EVERY, True),
+    "row loops": (row_loops, EVERY, True),
+    "shared table": (through(T.alloc_shared), EVERY, True),
+    "fragment table": (through(T.alloc_fragment), EVERY, True),
+    "masked gather": (masked_gather, BEFORE_END, True),
+    "nested masks": (nested_masks, BEFORE_END, True),
+    "joined masks": (joined_masks, BEFORE_END, True),
+    "cleared first": (cleared_first, BEFORE_END, True),
+    "full or masked": (full_or_masked, BEFORE_END, True),
+    "page or zeros": (page_or_zeros, IN_USED_PAGES, True),
+    "shuffled rows": (shuffled_rows, EVERY, False),
+}
+
+
+def products(load, stages=3):
+    @T.prim_func
+    def main(
+        Table: T.Tensor((4 * STEPS,), I32),
+        n: T.int32,
+        Q: T.Tensor((ROWS, DIM), F16),
+        K: T.Tensor((PAGES, PAGE, DIM), F16),
+        S: T.Tensor((ROWS, ROWS), F32),
+    ):
+        with T.Kernel(1, threads=128):
+            q, k = T.alloc_shared((ROWS, DIM), F16), T.alloc_shared((ROWS, DIM), F16)
+            s = T.alloc_fragment((ROWS, ROWS), F32)
+            T.copy(Q, q)
+            T.clear(s)
+            for step in T.Pipelined(T.ceildiv(n, ROWS), num_stages=stages):
+                load(Table, K, k, step, n)
+                T.gemm(q, k, s, transpose_B=True)
+            T.copy(s, S)
+
+    return main
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_pages_run_ahead(run, spelling):
+    load, kept, is_by_tma = SPELLINGS[spelling]
+    table, q = torch.randperm(PAGES, dtype=torch.int32)[: 4 * STEPS], integers(ROWS, DIM, dtype=torch.float16)
+    table[1], table[6] = -1, PAGES
+    cache, s = integers(PAGES, PAGE, DIM, dtype=torch.float16), torch.zeros(ROWS, ROWS)
+    is_page = ((table >= 0) & (table < PAGES))[:, None, None]
+    rows = (cache[table.clamp(0, PAGES - 1)] * is_page).view(-1, DIM).float()
+    rows[kept:] = 0
+    for position in range(kept, ROWS * STEPS):
+        cache[table[position // PAGE], position % PAGE] = torch.nan
+    if load is shuffled_rows:
+        rows = rows.view(STEPS, 4, PAGE, DIM).transpose(1, 2)
+
+    kernel = run(products(load), table, LENGTH, q, cache, s)
+    assert_equal(s, q.float() @ rows.reshape(STEPS, ROWS, DIM).sum(0).T)
+    assert "not loaded ahead" not in remarks(kernel) and "no effect" not in remarks(kernel)
+    if run.target in ("sm_90a", "sm_100a"):
+        assert ("loads `k` by TMA" in remarks(kernel)) == is_by_tma
+        assert "the producer loads `k`" in remarks(kernel) or load is unrolled_pages
