@@ -178,12 +178,7 @@ def store(memory: Memory, frames: Sequence[Frame], values: Sequence[ir.Value], c
 
     def store_to(memory: Memory) -> None:
         access = functools.partial(store_each, memory, values)
-
-        def store_from(elements: Sequence[Element], remainder: Remainder | None) -> None:
-            near_edges = find_interior(memory, elements) if remainder else (elements, [])
-            in_versions(memory, *near_edges, functools.partial(access, remainder=remainder))
-
-        others, groups = find_ragged(memory, store_realigned(memory, elements, store_from))
+        others, groups = find_ragged(memory, store_realigned(memory, elements, access))
         others, interior = find_interior(memory, others)
         in_versions(memory, others, groups + interior, access)
 
