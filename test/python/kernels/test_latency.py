@@ -155,3 +155,39 @@ def test_a_loop_with_barriers_prefetches_on_gpus_before_hopper(ampere):
     kernel = ampere(peaks, x, 11, y)
     assert_equal(y[:11], x[:11].amax(1))
     assert "prefetch.global.L2" in kernel.get_kernel_source() and kernel.asm["cubin"]
+
+
+def test_a_prefetch_under_a_condition_on_a_fragment_in_a_loop_that_loads_in_batches(hopper):
+    @T.prim_func
+    def program(S: T.Tensor((1,)), X: T.Tensor((2,)), W: T.Tensor((768,)), Y: T.Tensor((2, 768)), n: T.int32):
+        with T.Kernel(1, threads=128):
+            s, y = T.alloc_fragment((1,), "float32"), T.alloc_fragment((2, 768), "float32")
+            T.copy(S, s)
+            T.clear(y)
+            for i, j in T.Parallel(n, 768):
+                if s[0] <= 0:
+                    y[i, j] = X[i] + W[j]
+            T.copy(y, Y)
+
+    x, w, y = integers(2), integers(768), torch.ones(2, 768)
+    hopper(program, torch.zeros(1), x, w, y, 2)
+    assert_equal(y, x[:, None] + w)
+
+
+def test_iterations_share_the_loads_of_a_window_that_slides(hopper):
+    @T.prim_func
+    def program(X: T.Tensor((35, 129), "bfloat16"), Y: T.Tensor((32, 129))):
+        with T.Kernel(256, threads=128) as block:
+            x, y = T.alloc_fragment((32, 128), "float32"), T.alloc_fragment((32, 128), "float32")
+            if block == 0:
+                T.clear(y)
+                for tap in T.serial(4):
+                    T.copy(X[tap, 0], x)
+                    for i, j in T.Parallel(32, 128):
+                        y[i, j] += x[i, j]
+                T.copy(y, Y[0, 0])
+
+    x, y = integers(35, 129).bfloat16(), torch.zeros(32, 129)
+    kernel = hopper(program, x, y)
+    assert_equal(y[:, :128], x.float().unfold(0, 4, 1).sum(2)[:, :128])
+    assert kernel.asm["ptx"].count("ld.global") == 35

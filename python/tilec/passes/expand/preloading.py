@@ -98,7 +98,10 @@ def prefetch(kernel: Kernel, loop: ir.OpView, early: EarlyLoads, frames: list[Fr
         for sector in sectors_of(memory, frames):
             kernel.instructions.prefetch(*sector)
 
+    # What has been preloaded is for other iterations.
+    preloads, kernel.preloads = kernel.preloads, {}
     _reach_loads(kernel, early, body(loop), frames, (), load)
+    kernel.preloads = preloads
 
 
 def sectors_of(memory: Memory, frames: list[Frame]) -> list[tuple[ir.Value, Index, Guard]]:
