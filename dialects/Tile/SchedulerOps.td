@@ -78,9 +78,9 @@ def Tile_AddPiecesOp : Tile_Op<"add_pieces", [Tile_Ordered]> {
     arrived. One thread reads it, and tells the others through `mailbox`.
 
     ```mlir
-    %words = tile.alloc "scheduler" : memref<2xi32, #tile.scope<shared>>
+    %words = tile.alloc "scheduler" : memref<2xi64, #tile.scope<shared>>
     %is_whole = tile.add_pieces %fragment mailbox %words
-        : memref<2xi32, #tile.scope<shared>>, memref<64x64xf32, #tile.scope<fragment>>
+        : memref<2xi64, #tile.scope<shared>>, memref<64x64xf32, #tile.scope<fragment>>
     ```
   }];
   let arguments = (ins Arg<Variadic<Tile_Fragment>, "", [MemRead, MemWrite]>:$sums,

@@ -106,7 +106,7 @@ class _Pieces:
         counters = scratch_array(kernel, "arrivals", left, 1, word, is_zeroed=True)
         self._counter = address_of(kernel, counters, self._slot(Integer(0)))
         self._mailbox = shared_array(
-            kernel, "scheduler", integer_attribute(op.mailbox.owner, "offset"), 2, word
+            kernel, "scheduler", integer_attribute(op.mailbox.owner, "offset"), 2, integer_type(64)
         )
 
     def add(self) -> ir.Value:
@@ -137,11 +137,10 @@ class _Pieces:
         builder = self._builder
         position = builder.position(Index(word))
         with builder.when(guard([-self._kernel.thread])):
-            memref.StoreOp(count_others(), self._mailbox, [position])
+            memref.StoreOp(builder.resize(count_others(), 64), self._mailbox, [position])
         self._kernel.instructions.barrier()
-        return builder.compare(
-            "eq", memref.LoadOp(self._mailbox, [position]).result, (self._piece.count - 1).value
-        )
+        others = builder.resize(memref.LoadOp(self._mailbox, [position]).result, 32)
+        return builder.compare("eq", others, (self._piece.count - 1).value)
 
     def _watch(self) -> ir.Value:
         builder, seen = self._builder, self._builder.registers("arrivals", 1, integer_type(32))

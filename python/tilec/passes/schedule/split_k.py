@@ -154,7 +154,7 @@ def _cut(found: SplitSum, piece: ir.OpView) -> None:
 
     epilogue = list(following(loop))
     with build.after(loop):
-        mailbox = build.alloc("scheduler", [2], ir.IntegerType.get_signless(32), SHARED)
+        mailbox = build.alloc("scheduler", [2], ir.IntegerType.get_signless(64), SHARED)
         with build.when(tile.AddPiecesOp(found.sums, mailbox).result) as branch:
             build.move_to_end(epilogue, body(branch))
 
