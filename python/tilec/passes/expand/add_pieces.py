@@ -17,11 +17,12 @@ from collections.abc import Callable, Iterator
 from tilec._mlir import ir
 from tilec._mlir.dialects import llvm, memref, vector
 from tilec.ir import build
+from tilec.ir.buffers import shape_of
 from tilec.ir.integers import Integer
 from tilec.ir.layouts import distributed_layout
 from tilec.ir.scalars import combine, identity, signless
 from tilec.ir.walk import enclosing, integer_attribute
-from tilec.layout.index import Index, guard
+from tilec.layout.index import ALWAYS, Index, guard, within
 from tilec.passes.expand.builder import integer_type
 from tilec.passes.expand.kernel import Frame, Kernel, rule
 from tilec.passes.expand.memory import address_of, scratch_array, shared_array
@@ -54,6 +55,7 @@ class _Sum:
         self._kernel, self._builder, self._array = kernel, kernel.builder, frame.value(buffer)
         layout, self._type = distributed_layout(buffer.owner), signless(buffer.type.element_type)
         assert layout is not None
+        self._layout, self._shape = layout, shape_of(buffer)
         self._count, self._lanes = layout.register_count, 8 * _VECTOR_BYTES // self._type.width
         self.vectors = -(-self._count // self._lanes)
         self._slot_size = self.vectors * self._lanes * kernel.threads
@@ -66,7 +68,7 @@ class _Sum:
 
     def write(self, slot: Index) -> None:
         for position, numbers in self._runs(slot):
-            values = [read_register(self._builder, self._array, number) for number in numbers]
+            values = [*map(self._element, numbers)]
             vector.StoreOp(self._builder.pack(values), self._memory, [position], alignment=_VECTOR_BYTES)
 
     def read(self, slot: Index) -> list[ir.Value]:
@@ -84,6 +86,13 @@ class _Sum:
             new = combine("add", old, value, self._type)
             new = new if exists is None else self._builder.select(exists, new, old)
             write_register(self._builder, self._array, number, new)
+
+    def _element(self, number: int) -> ir.Value:
+        """A register that holds no element has never been written, so zero stands in for it."""
+        thread, value = self._kernel.thread, read_register(self._builder, self._array, number)
+        place = (thread, *self._layout.coordinates(thread, Index(number)))
+        exists = within(place, (self._layout.thread_count, *self._shape))
+        return value if exists == ALWAYS else self._builder.select(self._builder.test(exists), value, 0)
 
     def _runs(self, slot: Index) -> Iterator[tuple[ir.Value, range]]:
         start = slot * self._slot_size + self._kernel.thread * self._lanes
