@@ -1,4 +1,4 @@
-"""Writes formulas over small natural numbers with Python's operators, and folds what is constant."""
+"""Writes formulas over natural numbers with Python's operators, and folds what is constant."""
 
 from __future__ import annotations
 
@@ -7,11 +7,14 @@ from collections.abc import Callable
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith
-from tilec.ir.scalars import constant_value, i32
+from tilec.ir.scalars import constant, constant_value, convert, i32
 
 
 class Integer:
-    """An `i32` that is known now, or is built at the current insertion point. A comparison gives 0 or 1."""
+    """A number that is known now, or is built at the current insertion point. A comparison gives 0 or 1.
+
+    A known one takes the width of what it is combined with.
+    """
 
     def __init__(self, source: Integer | ir.Value | int) -> None:
         held = source._held if isinstance(source, Integer) else source
@@ -25,8 +28,18 @@ class Integer:
 
     @property
     def value(self) -> ir.Value:
-        """The `i32`."""
+        """Its value in the IR. A known one is an `i32`."""
         return i32(self._held) if isinstance(self._held, int) else self._held
+
+    @property
+    def wide(self) -> Integer:
+        """The same number in 64 bits."""
+        return self._resized(64)
+
+    @property
+    def narrow(self) -> Integer:
+        """The same number in 32 bits, which have to hold it."""
+        return self._resized(32)
 
     @property
     def test(self) -> ir.Value:
@@ -79,6 +92,14 @@ class Integer:
             return first if self.known else second
         return Integer(arith.select(self.test, first.value, second.value))
 
+    def _resized(self, bits: int) -> Integer:
+        held = self._held
+        return (
+            self
+            if isinstance(held, int)
+            else Integer(convert(held, held.type, ir.IntegerType.get_signless(bits)))
+        )
+
     def _apply(
         self,
         fold: Callable[[int, int], int],
@@ -88,4 +109,6 @@ class Integer:
         right = Integer(other)
         if self.known is not None and right.known is not None:
             return Integer(int(fold(self.known, right.known)))
-        return Integer(build(self.value, right.value))
+        pair = self._held, right._held
+        type = next(each.type for each in pair if not isinstance(each, int))
+        return Integer(build(*(constant(each, type) if isinstance(each, int) else each for each in pair)))

@@ -59,7 +59,7 @@ def test_every_step_of_every_tile_is_run_once():
         tiles, steps = rng.randint(1, 60), 2 * (most + handover) + rng.choice((0, 1, 7, 100))
         pieces, slots = {tile: [] for tile in range(tiles)}, []
         for worker in range(workers):
-            plan = Plan(*map(Integer, (worker, workers, tiles, steps, most, handover)))
+            plan = Plan(*map(Integer, (worker, workers, tiles, steps, most, handover)), most_in_series=4)
             for number in range(worker, plan.end.known, workers):
                 tile, first, stop, piece = plan.item(Integer(number))
                 is_cut = piece.count.known > 1

@@ -8,9 +8,10 @@ import operator
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import scf
+from tilec.analysis.step_times import SumTimes
 from tilec.ir.buffers import enum_case
 from tilec.ir.integers import Integer
-from tilec.ir.walk import body
+from tilec.ir.walk import body, walk
 from tilec.layout.index import Index
 from tilec.passes.expand.kernel import Frame, Kernel, rule
 from tilec.passes.expand.stream_k import Plan
@@ -63,9 +64,9 @@ class _Scheduler:
             scf.YieldOp([self._kernel.instructions.next_tile(self._workers, self._tiles)])
 
     def run_stream_k(self) -> None:
-        op = self._op
+        op, (adder,) = self._op, walk(self._kernel.op, "tile.add_pieces")
         cuts = (Integer(self._frame.value(each)) for each in (op.steps, op.pieces, op.handover))
-        plan = Plan(self._worker, self._workers, self._tiles, *cuts)
+        plan = Plan(self._worker, self._workers, self._tiles, *cuts, SumTimes.of(adder.sums).most_in_series)
 
         def run(number: Integer) -> None:
             tile, first, stop, self._kernel.piece = plan.item(number)

@@ -39,13 +39,15 @@ class Plan:
         steps: Integer,
         most_pieces: Integer,
         handover: Integer,
+        most_in_series: int,
     ) -> None:
+        """More pieces than `most_in_series` are added up by all their workers, and so are all equal."""
         self._workers, self._steps = workers, steps
         self._left = left = (most_pieces > 1).choose(tiles % workers, 0)
         self._whole = tiles - left
         equal = (workers // left.at_least(1)).at_most(most_pieces)
         self._spare = spare = (workers - equal * left).at_least(1)
-        has_spare = (equal < most_pieces).choose(workers > equal * left, 0)
+        has_spare = (equal < most_pieces.at_most(most_in_series)).choose(workers > equal * left, 0)
 
         # A spare worker's tails and their handovers have to end when the equal pieces do.
         tails = equal * left.ceildiv(spare)
@@ -53,8 +55,10 @@ class Plan:
         tail = has_spare.choose((tail < handover).choose(0, tail), 0)
         self._count = equal + (tail > 0)
 
+        lead = (equal > most_in_series).choose(0, handover)
+
         def cut(number: Integer) -> Integer:
-            return (number > 0).choose(handover + (steps - tail - handover) * number // equal, 0)
+            return (number > 0).choose(lead + (steps - tail - lead) * number // equal, 0)
 
         is_equal, among_spare = worker < equal * left, worker - equal * left
         self._place = is_equal.choose(worker % left.at_least(1), among_spare)

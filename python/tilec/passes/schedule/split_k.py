@@ -11,6 +11,7 @@ pieces at most, is a formula in the grid and the steps. The host evaluates it if
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
 from dataclasses import dataclass
@@ -23,37 +24,41 @@ from tilec.analysis.indices import Indices
 from tilec.analysis.pressure import OTHER_REGISTERS, Pressure, registers_of
 from tilec.analysis.shared_memory import dynamic_buffers, most_bytes
 from tilec.analysis.split_sums import SplitSum, main_loop, split_sum
-from tilec.analysis.step_times import step_nanoseconds
+from tilec.analysis.step_times import MEMORY_RATE, SumTimes, loaded_bytes, step_time
 from tilec.analysis.views import statements_using
 from tilec.ir import build
-from tilec.ir.buffers import SHARED, shape_of
+from tilec.ir.buffers import SHARED
 from tilec.ir.integers import Integer
 from tilec.ir.scalars import constant, i32, is_zero
-from tilec.ir.walk import LOOPS, block_of, body, following, thread_count, walk
+from tilec.ir.walk import LOOPS, block_of, body, enclosing, following, thread_count, walk
 from tilec.passes.settings import Settings
 
-#: Passing a piece's sums on takes this many nanoseconds, and each piece takes this many more to read.
-_HANDOVER_TIME, _READING_TIME = 1200, 300
-#: The bytes of sums that a block writes, and that it reads, in a nanosecond.
-_WRITING_RATE, _READING_RATE = 60, 80
 #: Sharing the last wave has to save at least this part of the whole kernel.
-_LEAST_GAIN = 1 / 50
-_PIECES = (2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32)
+_LEAST_GAIN = 1 / 100
+_PIECES = (2, 3, 4, 5, 6, 8, 11, 16, 22, 33, 66, 132)
 _MOST_BLOCKS_PER_PROCESSOR = 3
 #: The formulas stay within 32 bits up to these.
-_MOST_STEPS, _MOST_WAVES = 1 << 20, 64
+_MOST_STEPS, _MOST_WAVES = 1 << 20, 128
 
 
 @dataclass(frozen=True)
 class _Costs:
-    """What passing on a piece's sums costs, and what reading them does, in steps of the loop."""
+    """The nanoseconds of a step, and what adding up pieces costs in steps."""
 
-    handover: int
-    reading: float
+    step: float
+    sums: SumTimes
 
-    def fewest_steps(self, pieces: int) -> int:
-        """With fewer, the last of that many pieces would cost more than it saves."""
-        return max(math.ceil(self.reading * pieces * (pieces - 1)), 2 * (self.handover + pieces))
+    @property
+    def handover(self) -> int:
+        return math.ceil(self.sums.handover / self.step)
+
+    def adding(self, pieces: int) -> float:
+        return self.sums.adding(pieces) / self.step
+
+    def fewest_steps(self, pieces: int, fewer: int) -> int:
+        """The steps from which that many pieces are quicker than `fewer`, and long enough for a scheduler."""
+        extra = self.adding(pieces) - self.adding(fewer)
+        return max(math.ceil(extra / (1 / fewer - 1 / pieces)), 2 * (self.handover + pieces))
 
 
 def split_k(kernel: ir.OpView, settings: Settings) -> None:
@@ -68,10 +73,10 @@ def split_k(kernel: ir.OpView, settings: Settings) -> None:
             start, stop = (Integer(build.recompute(each, kernel, {})) for each in list(loop.operands)[:2])
             steps, costs, blocks = (
                 (start < stop).choose(stop - start, 0),
-                _costs_of(found),
+                _Costs(step_time(loop), SumTimes.of(found.sums)),
                 _resident(kernel, settings),
             )
-            pieces = _most_pieces(kernel, steps, costs, blocks, settings)
+            pieces = _most_pieces(loop, steps, costs, blocks, settings)
     except Declined as reason:
         build.remark(loop, f"blocks do not share this loop's steps, because {reason}")
         return
@@ -91,15 +96,6 @@ def _check_launch(kernel: ir.OpView) -> None:
             raise Declined("each launch in the host's loop would need scratch memory")
 
 
-def _costs_of(found: SplitSum) -> _Costs:
-    size_bytes = sum(math.prod(shape_of(each)) * each.type.element_type.width // 8 for each in found.sums)
-    step = step_nanoseconds(found.loop)
-    return _Costs(
-        math.ceil((_HANDOVER_TIME + size_bytes / _WRITING_RATE) / step),
-        (_READING_TIME + size_bytes / _READING_RATE) / step,
-    )
-
-
 def _resident(kernel: ir.OpView, settings: Settings) -> int:
     """How many blocks the GPU is likely to run at once."""
     target = settings.target
@@ -112,29 +108,44 @@ def _resident(kernel: ir.OpView, settings: Settings) -> int:
     return target.processors * max(fitting, 1)
 
 
-def _most_pieces(
-    kernel: ir.OpView, steps: Integer, costs: _Costs, blocks: int, settings: Settings
-) -> Integer:
+def _most_pieces(loop: ir.OpView, steps: Integer, costs: _Costs, blocks: int, settings: Settings) -> Integer:
     """Builds the number of pieces that a tile is worth. It is 1 where sharing would not pay."""
-    pieces = Integer(1)
-    for count in _PIECES:
-        pieces = (steps < costs.fewest_steps(count)).choose(pieces, count)
+    kernel, pieces, fewest = enclosing(loop, "tile.kernel"), Integer(1), 0
+    for fewer, count in itertools.pairwise((1, *_PIECES)):
+        fewest = max(fewest, costs.fewest_steps(count, fewer))
+        pieces = (steps < fewest).choose(pieces, count)
     pieces = (steps > _MOST_STEPS).choose(1, pieces)
     if pieces.known == 1:
         raise Declined("they are too few to repay adding up pieces")
 
     indices, tiles = Indices(kernel), functools.reduce(operator.mul, map(Integer, kernel.grid))
     if settings.options.persistence and settings.target.can_persist:
-        waves, left = tiles // blocks, tiles % blocks
-        saved = steps * (Integer(blocks) - left) // blocks
-        spent = steps * waves.at_most(_MOST_WAVES) // round(1 / _LEAST_GAIN) + 2 * costs.handover
-        pays = (left > 0).choose(saved > spent, 0)
+        is_allowed = tiles % blocks > 0
     else:
-        fewest = math.prod(max(indices.exact(extent).low, 1) for extent in kernel.grid)
-        pays = Integer(0) if 2 * fewest > blocks else tiles < blocks // 2 + 1
-    if pays.known == 0:
+        # The hardware then deals out the blocks, so the pieces all have to run at once.
+        least = math.prod(max(indices.exact(extent).low, 1) for extent in kernel.grid)
+        is_allowed = Integer(0) if 2 * least > blocks else tiles < blocks // 2 + 1
+    waves = tiles.ceildiv(blocks).at_most(_MOST_WAVES)
+    idle = steps * (Integer(blocks) - tiles % blocks) // blocks
+    spent = steps * waves // round(1 / _LEAST_GAIN) + math.ceil(costs.handover + costs.adding(2))
+    if (pays := is_allowed.choose(idle > spent, 0)).known == 0:
         raise Declined("they fill the GPU well enough")
+    rate = MEMORY_RATE * settings.target.processors * costs.step
+    if (pays := pays.choose(steps * waves > _memory_steps(loop, tiles, steps, rate) + spent, 0)).known == 0:
+        raise Declined("they already take all the bandwidth of memory")
     return pays.choose(pieces, 1)
+
+
+def _memory_steps(loop: ir.OpView, tiles: Integer, steps: Integer, bytes_per_step: float) -> Integer:
+    """Builds the time, in steps, in which memory would deliver once what all the blocks load."""
+    runs, total = tiles.wide * steps.wide, Integer(0)
+    for tensor, size_bytes in loaded_bytes(loop).items():
+        elements = functools.reduce(
+            operator.mul, (Integer(each).wide for each in tensor.owner.sizes), Integer(1)
+        )
+        whole = elements * tensor.type.element_type.width // 8
+        total += whole.at_most(runs * size_bytes)
+    return (total // math.ceil(bytes_per_step)).at_most(_MOST_STEPS * _MOST_WAVES).narrow
 
 
 def _cut(found: SplitSum, piece: ir.OpView) -> None:

@@ -91,15 +91,15 @@ func.func @other_uneven_work_has_a_counter(%n: i32) {
   return
 }
 
-// CHECK-LABEL: @small_blocks_are_left_to_the_hardware
+// CHECK-LABEL: @uneven_work_in_one_wave
 // CHECK-NOT: tile.scheduler
-// CHECK: each runs while another on its SM starts
-func.func @small_blocks_are_left_to_the_hardware(%n: i32) {
+// CHECK: all its blocks run at once
+func.func @uneven_work_in_one_wave(%n: i32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
   %c528 = arith.constant 528 : i32
   %zero = arith.constant 0.0 : f32
-  tile.kernel [%bx] in [%n] {
+  tile.kernel [%bx] in [%c1] {
     tile.warp_specialize {
       tile.partition first 128 threads 1 role <producer> {
       }

@@ -112,22 +112,16 @@ def _check_counter_pays(kernel: ir.OpView, settings: Settings) -> None:
         )
     if _shared_bytes(kernel) + MAILBOX_WORDS * _WORD_BITS // 8 > settings.target.shared_bytes:
         raise Declined("shared memory has no room for a queue of tiles")
-    if _most_resident(kernel, settings, repeats=False) > 1:
-        raise Declined(
-            "its blocks have different amounts of work, and each runs while another on its SM starts"
-        )
-
-
-def _most_resident(kernel: ir.OpView, settings: Settings, repeats: bool) -> int:
-    """As many blocks as an SM has the shared memory for."""
-    size_bytes = place(kernel, repeats=repeats).total_bytes + RESERVED_SHARED_BYTES
-    return min(limits_of(settings).shared_bytes_per_sm // size_bytes, MOST_BLOCKS)
+    if not walk(kernel, "tile.gemm"):
+        raise Declined("its blocks may have different amounts of work, and it has no gemm")
 
 
 def _with_pieces(kernel: ir.OpView, tiles: Integer, settings: Settings) -> Integer:
     """Builds the number of blocks to ask for. Those that share tiles need scratch memory, so it is tight."""
     pieces, size = Integer(walk(kernel, "tile.piece")[0].pieces), cluster_size(kernel)
-    most = limits_of(settings).processors * _most_resident(kernel, settings, repeats=True) // size * size
+    limits = limits_of(settings)
+    fitting = min(limits.shared_bytes_per_sm // (_shared_bytes(kernel) + RESERVED_SHARED_BYTES), MOST_BLOCKS)
+    most = limits.processors * fitting // size * size
     return (pieces > 1).choose((tiles.at_most(most) * pieces).at_most(most), tiles)
 
 
