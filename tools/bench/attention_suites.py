@@ -16,6 +16,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from tilec import kernels
 
 TOKENS, HIDDEN = 16384, 2048
+#: With grouped queries, this many heads share their keys and values.
+GROUP = 4
 #: The probabilities and the result are each rounded to fp16, whose unit is 2**-11. Gradients round more.
 FORWARD_TOLERANCE, BACKWARD_TOLERANCE = 2**-9, 2**-8
 
@@ -37,12 +39,13 @@ def attention(options: Options) -> Report:
 
 
 def attention_backward(options: Options) -> Report:
-    dim, length = 128, 4096
+    batch, length = TOKENS // 4096, 4096
     report = Report(f"Attention backward in fp16, {TOKENS} tokens, hidden size {HIDDEN}, TFLOP/s")
-    for causal in (False, True):
-        case = {"head": dim, "causal": causal, "length": length}
-        *inputs, upstream = (_random(TOKENS // length, HIDDEN // dim, length, dim) for _ in range(4))
-        inputs = [tensor.requires_grad_() for tensor in inputs]
+    for dim, group, causal in itertools.product((64, 128), (1, GROUP), (False, True)):
+        case = {"head": dim, "group": group, "causal": causal, "length": length}
+        q, upstream = (_random(batch, HIDDEN // dim, length, dim) for _ in range(2))
+        k, v = (_random(batch, HIDDEN // dim // group, length, dim) for _ in range(2))
+        inputs = [tensor.requires_grad_() for tensor in (q, k, v)]
         with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
             outputs = {"tilec": kernels.attention(*inputs, causal=causal), "cuDNN": _sdpa(*inputs, causal)}
         contenders = {
@@ -99,7 +102,8 @@ def _by_head(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _sdpa(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool) -> torch.Tensor:
-    return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
+    is_grouped = q.shape[1] != k.shape[1]
+    return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal, enable_gqa=is_grouped)
 
 
 def _exact(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool) -> torch.Tensor:
@@ -113,11 +117,13 @@ def _exact(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool) -> t
 def _exact_gradients(
     q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, upstream: torch.Tensor, causal: bool
 ) -> list[torch.Tensor]:
-    by_head = []
+    by_head, group = [], q.shape[1] // k.shape[1]
+    k, v = (tensor.repeat_interleave(group, 1) for tensor in (k, v))
     for *inputs, gradient in zip(*map(_by_head, (q, k, v, upstream)), strict=True):
         inputs = [tensor.float().requires_grad_() for tensor in inputs]
         by_head.append(torch.autograd.grad(_exact(*inputs, causal), inputs, gradient.float()))
-    return [torch.stack(gradients) for gradients in zip(*by_head, strict=True)]
+    dq, dk, dv = (torch.stack(gradients) for gradients in zip(*by_head, strict=True))
+    return [dq, *(each.unflatten(0, (-1, group)).sum(1) for each in (dk, dv))]
 
 
 def _forward_teraflops(q: torch.Tensor, causal: bool) -> float:

@@ -135,6 +135,8 @@ def backward_tiles(problem: Problem, machine: Machine) -> Tiles:
     choices = [Tiles(32, 64, 2, 256), Tiles(32, 32, 1, 256), Tiles(16, 16, 1, 128)]
     if problem.dim <= 128:
         choices.insert(0, Tiles(64 if machine.target == "sm_90a" else 32, 128, 2, 256))
+    if problem.dim <= 64 and machine.target == "sm_90a" and problem.length > 64:
+        choices.insert(0, Tiles(128, 128, 2, 256))
 
     def size_bytes(tiles: Tiles) -> int:
         return (

@@ -131,6 +131,17 @@ def backward(problem: Problem, tiles: Tiles) -> Any:
         """Puts side by side the four sums that one thread has of each 16 x 8, to add them at once."""
         return [b, h, i // 16, j // 8, i % 8, j % 8 // 2, i // 8 % 2, j % 2]
 
+    def step_of(first: Any, count: Any) -> Any:
+        """The queries to take after `count` others. Blocks that run together should be at the same ones.
+
+        Under a mask, short blocks start together, so they go down from the last query. Long ones follow them,
+        and go up. That keeps the queries and their sums in the L2 cache.
+        """
+        if not problem.causal:
+            return count
+        step = T.Select(2 * first >= steps, steps - 1 - count, first + count)
+        return T.max(T.min(step, steps - 1), 0)
+
     @T.prim_func
     def attention_backward(
         Q: Queries,
@@ -174,31 +185,32 @@ def backward(problem: Problem, tiles: Tiles) -> Any:
             T.copy(V[b, g, bx * n, 0], v)
             T.clear(dk)
             T.clear(dv)
-            for h in T.serial(g * group, (g + 1) * group) if group > 1 else [g]:
-                for step in T.Pipelined(bx * n // m if problem.causal else 0, steps, num_stages=tiles.stages):
-                    T.copy(Q[b, h, step * m, 0], q)
-                    T.copy(Norms[b, h, step * m], norm)
-                    T.copy(dOut[b, h, step * m, 0], d_out)
-                    T.copy(Dots[b, h, step * m], dot)
-                    T.gemm(k, q, scores, transpose_B=True, clear_accum=True)
-                    T.gemm(v, d_out, d_weights, transpose_B=True, clear_accum=True)
+            first = bx * n // m if problem.causal else 0
+            for visit in T.Pipelined((steps - first) * group, num_stages=tiles.stages):
+                h, step = g * group + visit % group, step_of(first, visit // group)
+                T.copy(Q[b, h, step * m, 0], q)
+                T.copy(Norms[b, h, step * m], norm)
+                T.copy(dOut[b, h, step * m, 0], d_out)
+                T.copy(Dots[b, h, step * m], dot)
+                T.gemm(k, q, scores, transpose_B=True, clear_accum=True)
+                T.gemm(v, d_out, d_weights, transpose_B=True, clear_accum=True)
 
+                for j, i in T.Parallel(n, m):
+                    scores[j, i] = T.exp2(scores[j, i] * scale - norm[i])
+                if problem.causal or problem.kv_length % n or length % m:
                     for j, i in T.Parallel(n, m):
-                        scores[j, i] = T.exp2(scores[j, i] * scale - norm[i])
-                    if problem.causal or problem.kv_length % n or length % m:
-                        for j, i in T.Parallel(n, m):
-                            # The zeros that pad the queries score NaN with an infinite key.
-                            is_real = step * m + i < length if length % m else True
-                            is_seen = _is_seen(problem, step * m + i, bx * n + j, n) & is_real
-                            scores[j, i] = scores[j, i] if is_seen else 0
-                    T.copy(scores, weights)
-                    for j, i in T.Parallel(n, m):
-                        d_scores[j, i] = scores[j, i] * (d_weights[j, i] - dot[i])
+                        # The zeros that pad the queries score NaN with an infinite key.
+                        is_real = step * m + i < length if length % m else True
+                        is_seen = _is_seen(problem, step * m + i, bx * n + j, n) & is_real
+                        scores[j, i] = scores[j, i] if is_seen else 0
+                for j, i in T.Parallel(n, m):
+                    d_scores[j, i] = scores[j, i] * (d_weights[j, i] - dot[i])
+                T.copy(scores, weights)
 
-                    T.gemm(weights, d_out, dv)
-                    T.gemm(d_scores, k, dq, transpose_A=True, clear_accum=True)
-                    T.gemm(d_scores, q, dk)
-                    T.atomic_add(Sums[b, h, step * m, 0], dq)
+                T.gemm(weights, d_out, dv)
+                T.gemm(d_scores, k, dq, transpose_A=True, clear_accum=True)
+                T.gemm(d_scores, q, dk)
+                T.atomic_add(Sums[b, h, step * m, 0], dq)
 
             for j, d in T.Parallel(n, dim):
                 dK[b, g, bx * n + j, d] = dk[j, d] * problem.scale

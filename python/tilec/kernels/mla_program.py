@@ -7,6 +7,9 @@ from typing import Any
 import tilec.language as T
 from tilec.kernels import online_softmax
 
+#: Weights may reach 2 to this power, which is far within the range of float16.
+_SLACK = 8
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -73,7 +76,7 @@ def decode(problem: Problem, tiles: Tiles) -> Any:
                     for i, j in T.Parallel(m, n):
                         scores[i, j] = scores[i, j] if first + j < length else -T.infinity("float32")
 
-                online_softmax.take_in(scores, scale, largest, total, weights, out)
+                online_softmax.take_in(scores, scale, largest, total, weights, out, _SLACK)
                 T.gemm(weights, kv, out)
 
             online_softmax.finish(largest, total, out)

@@ -17,12 +17,19 @@ def start(scale: float, largest: Any, total: Any, out: Any) -> None:
 
 
 @T.macro
-def take_in(scores: Any, scale: float, largest: Any, total: Any, weights: Any, out: Any) -> None:
-    """Sets `weights` to `2 ** (scale * (scores - largest))`, and rescales the sums if `largest` has grown."""
+def take_in(
+    scores: Any, scale: float, largest: Any, total: Any, weights: Any, out: Any, slack: int = 0
+) -> None:
+    """Sets `weights` to `2 ** (scale * (scores - largest))`, and rescales the sums if `largest` has grown.
+
+    `largest` lags behind while the weights stay below `2 ** slack`, so that nearly all factors are exactly 1.
+    """
     decay = T.alloc_fragment(largest.shape, "float32")
     T.copy(largest, decay)
     T.reduce_max(scores, largest, dim=1, clear=False)
     for i in T.Parallel(*decay.shape):
+        if slack:
+            largest[i] = T.Select((largest[i] - decay[i]) * scale > slack, largest[i], decay[i])
         decay[i] = T.exp2((decay[i] - largest[i]) * scale)
         total[i] *= decay[i]
     for i, j in T.Parallel(*scores.shape):
