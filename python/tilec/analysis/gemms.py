@@ -27,6 +27,11 @@ def depth_of_sum(gemm: ir.OpView) -> int:
     return shape_of(gemm.b)["transpose_b" in gemm.attributes]
 
 
+def product_shape(gemm: ir.OpView) -> tuple[int, ...]:
+    """M and N, whichever way C is stored."""
+    return shape_of(gemm.c)[:: -1 if "transpose_c" in gemm.attributes else 1]
+
+
 def is_async_gemm(op: ir.OpView) -> bool:
     """Whether `op` is a gemm into registers that the compiler has to await."""
     is_ours = op.name == "tile.gemm" and "async" in op.attributes and "manual" not in op.attributes

@@ -16,7 +16,7 @@ from tilec.analysis.threads import has_own_protocol
 from tilec.analysis.views import accessors, base_of
 from tilec.ir.buffers import GLOBAL, SHARED, scope_of
 from tilec.ir.layouts import shared_layout
-from tilec.ir.partitions import PRODUCER, is_in_group, role_of
+from tilec.ir.partitions import PRODUCER, is_in_group, role_of, roles
 from tilec.ir.walk import (
     block_of,
     body,
@@ -81,7 +81,8 @@ def place(
     lifetimes = Lifetimes(kernel)
     ops, position = lifetimes.ops, lifetimes.position
     waits = [position[op] for op in walk(kernel, "tile.await") if integer_attribute(op, "pending") == 0]
-    are_groups_in_order = is_tight and not has_own_protocol(kernel) and not any(map(_may_spin, ops))
+    may_order_groups = is_tight or bool(roles(kernel))
+    are_groups_in_order = may_order_groups and not has_own_protocol(kernel) and not any(map(_may_spin, ops))
 
     def has_place_in_order(use: ir.OpView) -> bool:
         """Whether `use` cannot touch its buffer while a statement before or after it runs."""

@@ -345,7 +345,7 @@ def test_an_operand_too_large_for_each_warp_to_hold_is_shared(run):
         integers(128, 256, dtype=torch.float16),
         torch.empty(64, 128),
     )
-    kernel = run(main, a, b, c)
+    kernel = run(main, a, b, c, pass_configs={tilec.PassConfigKey.TILEC_DISABLE_OPERAND_SWAPPING: True})
     assert_equal(c, a.float() @ (b[:, :128] + b[:, 128:]).float())
     # A wave of 64 lanes has room for it.
     assert ("to reach every warp" in remarks(kernel)) != run.is_amd

@@ -233,3 +233,8 @@ def _elect(builder: Builder, op: ir.Operation) -> None:
         strand.values[result] = members & -members == own_bit
 
     builder.emit(step)
+
+
+@instruction("nvvm.pmevent")
+def _performance_event(builder: Builder, op: ir.Operation) -> None:
+    """There are no counters to trigger."""

@@ -32,16 +32,24 @@ from tilec.targets.nvidia.tmem.split_epilogues import split_epilogues
 from tilec.targets.nvidia.warp_specialization.add_threads import add_threads
 from tilec.targets.nvidia.warp_specialization.allocate_registers import allocate_registers
 from tilec.targets.nvidia.warp_specialization.deepen_rings import deepen_rings
+from tilec.targets.nvidia.warp_specialization.hoist_fences import hoist_fences
+from tilec.targets.nvidia.warp_specialization.merge_channels import merge_channels
 from tilec.targets.nvidia.warp_specialization.multicast_loads import multicast_loads
 from tilec.targets.nvidia.warp_specialization.persist import persist
 from tilec.targets.nvidia.warp_specialization.prune_channel_waits import prune_channel_waits
 from tilec.targets.nvidia.warp_specialization.specialize_warps import specialize_warps
 from tilec.targets.nvidia.warp_specialization.split_mma_warp import split_mma_warp
 from tilec.targets.nvidia.warp_specialization.widen_metadata import widen_metadata
+from tilec.targets.nvidia.wgmma.assign_narrow_gemms import assign_narrow_gemms
+from tilec.targets.nvidia.wgmma.forward_operands import forward_operands
+from tilec.targets.nvidia.wgmma.hoist_gemms import hoist_gemms
 from tilec.targets.nvidia.wgmma.manual_gemms import track_manual_gemms, unroll_manual_gemms
 from tilec.targets.nvidia.wgmma.merge_gemms import merge_gemms
 from tilec.targets.nvidia.wgmma.overlap_gemms import overlap_gemms
 from tilec.targets.nvidia.wgmma.rotate_loops import rotate_loops
+from tilec.targets.nvidia.wgmma.skip_unit_scales import skip_unit_scales
+from tilec.targets.nvidia.wgmma.split_products import split_products
+from tilec.targets.nvidia.wgmma.swap_operands import swap_operands
 
 PASSES = TargetPasses(
     before_waits=(
@@ -70,6 +78,7 @@ PASSES = TargetPasses(
             "widen-metadata", widen_metadata, "widen tiles of sparse metadata, so that TMA loads them"
         ),
         kernel_pass("add-stages", add_stages, "deepen the pipelines of blocks that have an SM to themselves"),
+        kernel_pass("swap-operands", swap_operands, "transpose the gemms that then suit wgmma, if that pays"),
     ),
     place_accumulators=(
         kernel_pass("place-accumulators", place_accumulators, "move accumulators to tensor memory"),
@@ -92,6 +101,8 @@ PASSES = TargetPasses(
         kernel_pass("deepen-rings", deepen_rings, "give a sparse gemm's loads the idle shared memory"),
         kernel_pass("persist", persist, "make the kernel persistent: resident blocks loop over the grid"),
         kernel_pass("select-bulk-stores", select_bulk_stores, "store shared tiles with TMA"),
+        kernel_pass("merge-channels", merge_channels, "send small tiles in the channels of large ones"),
+        kernel_pass("assign-narrow-gemms", assign_narrow_gemms, "give a narrow gemm to one warpgroup"),
     ),
     after_copies=(
         kernel_pass("round-operands", round_operands, "round f32 operands to TF32 as they are stored"),
@@ -103,9 +114,13 @@ PASSES = TargetPasses(
         kernel_pass("hoist-loads", hoist_loads, "start later loops' loads at once, into idle registers"),
         kernel_pass("prefetch-loads", prefetch_loads, "software-pipeline the remaining loads with cp.async"),
         kernel_pass("load-indices", load_indices, "load the indices of pipelined loads a step earlier"),
+        kernel_pass("split-products", split_products, "compute a product in pieces that fit in registers"),
         kernel_pass("stage-stores", stage_stores, "store accumulators through shared memory and TMA"),
         CLEAN_UP,
         kernel_pass("rotate-loops", rotate_loops, "delay a loop's last gemm by one iteration, for ping-pong"),
+        kernel_pass("forward-operands", forward_operands, "take A from the registers that stored it"),
+        kernel_pass("skip-unit-scales", skip_unit_scales, "skip scaling an accumulator by ones"),
+        kernel_pass("hoist-gemms", hoist_gemms, "start each wgmma before the work that it does not need"),
         kernel_pass("overlap-gemms", overlap_gemms, "await each wgmma as late as possible"),
         kernel_pass("overlap-loads", overlap_loads, "use cp.async outside pipelines, and await it late"),
         kernel_pass("warm-cache", warm_cache, "prefetch to L2 for loads that the block would wait for"),
@@ -118,6 +133,7 @@ PASSES = TargetPasses(
     ),
     allocate=(kernel_pass("allocate-tmem", allocate_tmem, "give each buffer in tensor memory its columns"),),
     after_barriers=(
+        kernel_pass("hoist-fences", hoist_fences, "run the fence that a release needs under a gemm"),
         kernel_pass("merge-gemms", merge_gemms, "make one gemm of two that a branch chooses between"),
         kernel_pass(
             "prune-channel-waits", prune_channel_waits, "remove redundant waits and fences at channels"

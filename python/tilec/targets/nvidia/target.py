@@ -6,9 +6,11 @@ from collections.abc import Callable
 
 from tilec._mlir import ir
 from tilec.analysis.declined import Declined
+from tilec.analysis.gemms import must_stay_exact
 from tilec.analysis.indices import Indices
 from tilec.analysis.layout_costs import Prices
 from tilec.analysis.tensor_memory import is_tmem_gemm
+from tilec.analysis.views import label_of
 from tilec.errors import CompileError
 from tilec.ir import build
 from tilec.ir.context import source_line
@@ -57,7 +59,11 @@ class Nvidia(Target):
                 ) from None
         if self.limits.has_wgmma:
             try:
-                return mma_async.plan(gemm, indices)
+                plan = mma_async.plan(gemm, indices)
+                if must_stay_exact(gemm, gemm.a):
+                    text = f"`{label_of(gemm.a)}` has other uses, so it is rounded to TF32 in registers"
+                    build.remark(gemm, text)
+                return plan
             except Declined as reason:
                 if "manual" in gemm.attributes:
                     raise CompileError(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tilec._mlir import ir
+from tilec._mlir.dialects import nvvm
 from tilec.passes.expand.kernel import Frame
 from tilec.targets.nvidia.instructions import NvidiaInstructions, rule
 from tilec.targets.nvidia.tmem import tcgen05
@@ -26,6 +27,12 @@ def _gemm(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
         _issue(gpu, tcgen05.expand, op, frame)
     else:
         mma.expand(gpu.kernel, op, frame)
+
+
+@rule.per_frame("tile.schedule_barrier")
+def _schedule_barrier(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
+    """PTX has no such statement, but ptxas moves nothing past a `pmevent`. This one triggers no event."""
+    nvvm.PMEventOp(maskedEventId=0)
 
 
 @rule.per_frame("tile.mma")

@@ -35,6 +35,7 @@ from tilec.ir.walk import (
 )
 from tilec.layout.distributed import Distributed
 from tilec.layout.index import variables_of
+from tilec.layout.pieces import first_columns
 from tilec.layout.shared import CHUNK_BYTES, LINE_BYTES, PERIOD_ROWS, SharedLayout
 from tilec.passes.rewiring import is_before_clips, unclipped
 from tilec.passes.settings import Settings
@@ -99,7 +100,7 @@ def _stage(loop: ir.OpView, store: ir.OpView, touched_once: set[ir.Value], setti
     if panel_bytes < CHUNK_BYTES:
         raise Declined(f"its rows are not a multiple of {CHUNK_BYTES} bytes")
     width = panel_bytes * 8 // bits
-    piece_layout = _first_columns(layout, width)
+    piece_layout = first_columns(layout, width)
     if piece_layout is None:
         width, piece_layout = columns, layout
     staging = SharedLayout((rows, width), bits, panel_bytes)
@@ -151,20 +152,6 @@ def _element_at(loop: ir.OpView, store: ir.OpView, row: int, column: int) -> lis
 def _is_full(loop: ir.OpView, store: ir.OpView, rows: int, columns: int) -> ir.Value:
     view, *last = _element_at(loop, store, rows - 1, columns - 1)
     return is_before_clips(view, last)
-
-
-def _first_columns(layout: Distributed, width: int) -> Distributed | None:
-    """The layout of the first `width` columns, if every further `width` repeat it in other registers."""
-    if (axes := layout.axes()) is None or any(a.dim == 1 and width % (a.step * a.radix) for a in axes[0]):
-        return None
-    registers = []
-    for axis in axes[1]:
-        radix = min(axis.radix, max(width // axis.step, 1)) if axis.dim == 1 else axis.radix
-        if axis.radix % radix:
-            return None
-        registers.append(axis._replace(radix=radix))
-    piece = Distributed.from_axes(2, axes[0], registers)
-    return piece if piece.padded[1] == width else None
 
 
 def _rows_of_each_warp(layout: Distributed, rows: int, warp_size: int) -> int | None:

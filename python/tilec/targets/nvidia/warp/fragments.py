@@ -11,7 +11,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tilec._mlir import ir
-from tilec.analysis.gemms import is_sparse
+from tilec.analysis.gemms import is_sparse, product_shape
 from tilec.ir.buffers import shape_of
 from tilec.ir.layouts import distributed_layout
 from tilec.layout.distributed import Axis, Distributed
@@ -81,11 +81,11 @@ class Tiling:
     @property
     def tiles_m(self) -> int:
         """How many tiles one warp has along M."""
-        return -(-shape_of(self.gemm.c)[0] // (TILE_M * self.warps_m))
+        return -(-product_shape(self.gemm)[0] // (TILE_M * self.warps_m))
 
     @property
     def tiles_n(self) -> int:
-        return -(-shape_of(self.gemm.c)[1] // (TILE_N * self.warps_n))
+        return -(-product_shape(self.gemm)[1] // (TILE_N * self.warps_n))
 
     @property
     def tile_k(self) -> int:
@@ -102,7 +102,7 @@ class Tiling:
 
     def accumulator(self) -> Distributed:
         """Four registers for each tile, with the tiles in row-major order."""
-        m, n = 0, 1
+        m, n = (1, 0) if "transpose_c" in self.gemm.attributes else (0, 1)
         lanes = [Axis(4, n, 2), Axis(8, m, 1)]
         warps = [*self.warps_along(m), Axis(self.warps_n, n, TILE_N * self.tiles_n)]
         tiles = [Axis(self.tiles_n, n, TILE_N), Axis(self.tiles_m, m, self.tile_step)]

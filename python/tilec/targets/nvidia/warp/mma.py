@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Callable
 
 from tilec._mlir import ir
@@ -30,6 +31,10 @@ from tilec.targets.nvidia.warp.partitions import expected_warps
 
 #: Independent sums that keep a tensor core busy, and the fewest steps that are worth one of their own.
 _FEWEST_CHAINS, _SHORTEST_CHAIN = 4, 8
+#: What one instruction takes of an H100's SM, which reaches about 0.62 of wgmma's rate with them.
+_INSTRUCTION_CYCLES = 1.6
+#: Fitted so that a gemm of 16 x 64 x 32 takes as long as by wgmma, as it does on an H100.
+_LATENCY_CYCLES = 40
 INSTRUCTION = "mma.sync"
 
 
@@ -96,6 +101,20 @@ def plan(gemm: ir.OpView, policy: str) -> GemmPlan:
         (tiling.warps_m, tiling.warps_n),
         (a, b, tiling.accumulator()),
         Metadata(tiling).layout() if has_fragment else None,
+    )
+
+
+def cycles(gemm: ir.OpView, plan: GemmPlan) -> float:
+    """About how long an H100's SM takes over the gemm. Warps multiply and read shared memory in turn."""
+    tiling, warps = Tiling(gemm, *plan.warps, _per_word(_input_type(gemm))), math.prod(plan.warps)
+    rows = {gemm.a: TILE_M * tiling.tiles_m, gemm.b: TILE_N * tiling.tiles_n}
+    stored = (
+        count * view.type.element_type.width for view, count in rows.items() if scope_of(view) != FRAGMENT
+    )
+    reading = sum(stored) * tiling.tile_k / 8 / LINE_BYTES
+    multiplying = tiling.tiles_m * tiling.tiles_n * _INSTRUCTION_CYCLES
+    return _LATENCY_CYCLES + warps * tiling.tiles_k * (
+        max(reading, multiplying) + min(reading, multiplying) / 2
     )
 
 

@@ -7,17 +7,16 @@ import math
 from tilec._mlir import ir
 from tilec._mlir.dialects import nv, nvvm
 from tilec.analysis.declined import Declined
-from tilec.analysis.gemms import is_sparse, is_tf32_gemm, must_stay_exact
+from tilec.analysis.gemms import is_sparse, is_tf32_gemm, must_stay_exact, product_shape
 from tilec.analysis.indices import Indices
 from tilec.analysis.views import accessors, base_of, label_of, overwrites
-from tilec.ir import build
-from tilec.ir.buffers import FRAGMENT, scope_of, shape_of
-from tilec.ir.partitions import is_in_group
+from tilec.ir.buffers import FRAGMENT, scope_of
+from tilec.ir.partitions import is_in_group, roles
 from tilec.ir.scalars import constant_value
 from tilec.ir.walk import LOOPS, block_of, enclosing, parents, thread_count, threads_of
 from tilec.layout.distributed import Distributed
 from tilec.layout.index import Index
-from tilec.layout.shared import Swizzle
+from tilec.layout.shared import LINE_BYTES, Swizzle
 from tilec.passes.expand.builder import Builder, integer_type
 from tilec.passes.expand.kernel import Frame, Kernel
 from tilec.passes.expand.operands import load_operand
@@ -33,6 +32,9 @@ INSTRUCTION = "wgmma"
 _WARPS = WARPGROUP // WARP
 _M = _WARPS * TILE_M
 _MAX_N = 256
+_K_BYTES = 32
+#: From a gemm's start to the end of the wait for it, besides its work.
+_LATENCY_CYCLES = 60
 #: What ptxas 13.0 needs for one instruction besides its accumulator: 26, and 4 for A.
 _OTHER_REGISTERS = 32
 
@@ -52,7 +54,7 @@ def _instruction_n(tiling: Tiling) -> int:
     """The widest instruction that divides a warpgroup's columns, and fits beside a producer."""
     columns, is_integer = TILE_N * tiling.tiles_n, isinstance(tiling.gemm.c.type.element_type, ir.IntegerType)
     kernel = enclosing(tiling.gemm, "tile.kernel")
-    threads = thread_count(kernel) + (0 if is_in_group(tiling.gemm) else WARPGROUP)
+    threads = thread_count(kernel) + (0 if is_in_group(tiling.gemm) and not roles(kernel) else WARPGROUP)
     registers = REGISTERS_PER_SM // min(threads, MAX_THREADS) // 8 * 8
     sizes = (n for n in range(_MAX_N, 0, -TILE_N) if not is_integer or n <= 32 or n % 16 == 0)
     return next(n for n in sizes if columns % n == 0 and n // 2 + _OTHER_REGISTERS <= registers)
@@ -66,12 +68,13 @@ def registers_at_entry(gemm: ir.OpView) -> int:
 
 
 def plan(gemm: ir.OpView, indices: Indices) -> GemmPlan:
+    """Raises `Declined` if wgmma cannot run the gemm."""
     a, b, c = (str(view.type.element_type) for view in (gemm.a, gemm.b, gemm.c))
     if a not in _TYPES or b not in _TYPES or _TYPES[a][0] != _TYPES[b][0] or c not in _TYPES[a][1]:
         raise Declined(f"it has no form for {a} times {b} into {c}")
     if scope_of(gemm.b) == FRAGMENT:
         raise Declined("B is not in shared memory")
-    (m, n), (groups, spare) = shape_of(gemm.c), divmod(thread_count(gemm), WARPGROUP)
+    (m, n), (groups, spare) = product_shape(gemm), divmod(thread_count(gemm), WARPGROUP)
     if spare or threads_of(gemm).start % WARPGROUP:
         raise Declined(f"{thread_count(gemm)} threads are not whole warpgroups")
     # Dividing M is best, since a warpgroup reads all of its part of B for each 64 rows.
@@ -89,8 +92,6 @@ def plan(gemm: ir.OpView, indices: Indices) -> GemmPlan:
         tiling.a() if scope_of(gemm.a) == FRAGMENT or is_exact else _swizzle(gemm, "a", _M, indices)
     )
     b_needs = _swizzle(gemm, "b", _instruction_n(tiling), indices)
-    if is_exact:
-        build.remark(gemm, f"`{label_of(gemm.a)}` has other uses, so it is rounded to TF32 in registers")
     return GemmPlan(
         INSTRUCTION,
         True,
@@ -98,6 +99,19 @@ def plan(gemm: ir.OpView, indices: Indices) -> GemmPlan:
         (a_needs, b_needs, tiling.accumulator()),
         Metadata(tiling).layout() if is_sparse(gemm) else None,
     )
+
+
+def tiling_of(gemm: ir.OpView) -> Tiling:
+    """How the warps divide a gemm that has its instruction."""
+    return Tiling.chosen_for(gemm, 32 // gemm.a.type.element_type.width, _WARPS)
+
+
+def cycles(gemm: ir.OpView, warps: tuple[int, int]) -> float:
+    """About how long an SM takes over the gemm: to multiply, or to read shared memory if that is longer."""
+    tiling = Tiling(gemm, *warps, 32 // gemm.a.type.element_type.width)
+    n, rows_read = _instruction_n(tiling), 0 if scope_of(gemm.a) == FRAGMENT else _M
+    count = math.prod(product_shape(gemm)) // (_M * n) * tiling.tiles_k
+    return _LATENCY_CYCLES + count * max(n / 2, (rows_read + n) * _K_BYTES / LINE_BYTES)
 
 
 def _swizzle(gemm: ir.OpView, operand: str, extent: int, indices: Indices) -> Swizzle:
@@ -127,7 +141,7 @@ def _all_lanes(builder: Builder) -> ir.Value:
 def expand(kernel: Kernel, gemm: ir.OpView, frame: Frame, warp: Index) -> None:
     """`warp` is the warp's number, in a form that ptxas knows to be the same in all its lanes."""
     builder, element = kernel.builder, gemm.a.type.element_type
-    tiling = Tiling.chosen_for(gemm, 32 // element.width, _WARPS)
+    tiling = tiling_of(gemm)
     n, columns, steps = _instruction_n(tiling), TILE_N * tiling.tiles_n, range(tiling.tiles_k)
     first_row = warp % tiling.warps_m // _WARPS * _M * (tiling.tiles_m if tiling.team else 1)
     first_column = warp // tiling.warps_m * columns

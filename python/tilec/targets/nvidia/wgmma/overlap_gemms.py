@@ -15,6 +15,7 @@ import itertools
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, tile
 from tilec.analysis.accesses import accesses, own_accesses
+from tilec.analysis.channels import is_filled_twice
 from tilec.analysis.gemms import adds_in_order, is_async_gemm, is_sparse
 from tilec.analysis.threads import SIGNALS
 from tilec.ir import build
@@ -29,7 +30,6 @@ from tilec.ir.walk import (
     preceding,
     statements,
     terminator,
-    users,
     walk,
 )
 from tilec.passes.settings import Settings
@@ -51,7 +51,7 @@ def overlap_gemms(kernel: ir.OpView, settings: Settings) -> None:
 def _release_metadata_late(gemm: ir.OpView) -> None:
     """The release of a slot that threads have read needs a fence, which costs nothing once the gemm runs."""
     lead_up = itertools.takewhile(lambda op: not walk(op, "tile.gemm", "tile.store"), preceding(gemm))
-    for release in [op for op in lead_up if op.name == "tile.release" and not _is_filled_twice(op.channel)]:
+    for release in [op for op in lead_up if op.name == "tile.release" and not is_filled_twice(op.channel)]:
         release.move_after(gemm)
 
 
@@ -76,13 +76,9 @@ def _gemms_to_finish(op: ir.OpView, flight: list[ir.OpView], held: list[ir.OpVie
     if walk(op, "tile.gemm") and (op.regions or "manual" in op.attributes or len(flight) >= _MOST_IN_FLIGHT):
         return len(flight)
     # If the producer refills a held slot further down, whatever it loads after that would never arrive.
-    if walk(op, "tile.receive") and any(_is_filled_twice(release.channel) for release in held):
+    if walk(op, "tile.receive") and any(is_filled_twice(release.channel) for release in held):
         return len(flight)
     return max((count for count, gemm in enumerate(flight, 1) if _depends_on(op, [gemm])), default=0)
-
-
-def _is_filled_twice(channel: ir.Value) -> bool:
-    return len(users(channel, "tile.acquire")) > 1
 
 
 def _accumulators(flight: list[ir.OpView]) -> list[ir.Value]:
@@ -142,7 +138,7 @@ def _can_carry(loop: ir.OpView, flight: list[ir.OpView], held: list[ir.OpView]) 
     if any(scope_of(gemm.a) != SHARED or is_defined_in(gemm.c, loop) for gemm in flight):
         return False
     # The next iteration's slot has to arrive while this one's is still held.
-    if any(integer_attribute(op.channel.owner, "stages") < 2 or _is_filled_twice(op.channel) for op in held):
+    if any(integer_attribute(op.channel.owner, "stages") < 2 or is_filled_twice(op.channel) for op in held):
         return False
     return not any(_gemms_to_finish(op, flight, held) for op in statements(body(loop)) if op not in held)
 

@@ -106,7 +106,7 @@ def _only_prepares(op: ir.OpView, gemm: ir.OpView, head: list[ir.OpView]) -> boo
 
 def _unringed(ops: list[ir.OpView]) -> list[Access]:
     found = [access for op in ops for access in accesses(op)]
-    return [each for each in found if not any(op.name == "tile.bulk_load" for op in accessors(each.base))]
+    return [each for each in found if not accessors(each.base, "tile.release")]
 
 
 def _conflict(first: list[Access], second: list[Access]) -> bool:
