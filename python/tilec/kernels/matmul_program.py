@@ -62,8 +62,6 @@ class Tiles:
     splits: int = 1
     #: Whether to compute the transpose, B.T @ A.T. Matrix instructions take 64 rows, but as few as 8 columns.
     is_swapped: bool = False
-    #: 2 promotes a tile in halves, side by side, which needs registers for only one half's product.
-    parts: int = 1
     #: Whether B is read only about once, so that keeping it in the cache would only push out something else.
     streams_b: bool = False
 
@@ -71,10 +69,9 @@ class Tiles:
 def program(problem: Problem, tiles: Tiles) -> Any:
     M, N, K = T.dynamic("m"), problem.N, problem.K
     grid_m, grid_n = T.ceildiv(M, tiles.m), T.ceildiv(N, tiles.n)
-    steps, part_n = max(T.ceildiv(K, tiles.k * tiles.splits), 1), tiles.n // tiles.parts
+    steps = max(T.ceildiv(K, tiles.k * tiles.splits), 1)
     is_column_major, is_block_scaled = problem.is_b_column_major, problem.a_scaling == "block"
-    assert tiles.parts == 1 or (tiles.parts == 2 and problem.promotes and tiles.splits == 1)
-    assert not is_block_scaled or (tiles.k == SCALE_BLOCK and tiles.parts == 1)
+    assert not is_block_scaled or tiles.k == SCALE_BLOCK
     # The columns that are sure to share a block's scale, wherever the tile starts.
     strip = math.gcd(tiles.n, SCALE_BLOCK)
     strips = tiles.n // strip
@@ -92,21 +89,19 @@ def program(problem: Problem, tiles: Tiles) -> Any:
         else:
             T.gemm(a, b, c, transpose_B=is_column_major, clear_accum=clear)
 
-    shape = as_computed(tiles.m, part_n)
+    shape = as_computed(tiles.m, tiles.n)
 
     @T.macro
-    def add_promoted(a: Any, b: Any, parts: list[Any], a_scales: Any, b_scales: Any, step: Any) -> None:
+    def add_promoted(a: Any, b: Any, c: Any, a_scales: Any, b_scales: Any, step: Any) -> None:
         product = T.alloc_fragment(shape, "float32")
         if is_block_scaled:
             scale = T.alloc_fragment((tiles.m, strips), "float32")
             for m, each in T.Parallel(tiles.m, strips):
                 scale[m, each] = a_scales[m] * b_scales[step, each]
-        for part, c in enumerate(parts):
-            columns = slice(part * part_n, (part + 1) * part_n)
-            multiply(a, b[as_stored(slice(None), columns)], product, clear=True)
-            for i, j in T.Parallel(*shape):
-                m, n = as_computed(i, j)
-                c[i, j] += product[i, j] * scale[m, n // strip] if is_block_scaled else product[i, j]
+        multiply(a, b, product, clear=True)
+        for i, j in T.Parallel(*shape):
+            m, n = as_computed(i, j)
+            c[i, j] += product[i, j] * scale[m, n // strip] if is_block_scaled else product[i, j]
 
     def finish(total: Any, ScaleA: Any, ScaleB: Any, bias: Any, m: Any, n: Any) -> Any:
         for scale, scaling, index in ((ScaleA, problem.a_scaling, m), (ScaleB, problem.b_scaling, n)):
@@ -142,15 +137,14 @@ def program(problem: Problem, tiles: Tiles) -> Any:
             b = T.alloc_shared(as_stored(tiles.k, tiles.n), problem.b_dtype)
             a_scales = T.alloc_shared((tiles.m,), "float32")
             b_scales = T.alloc_shared((steps, strips), "float32")
-            parts = [T.alloc_fragment(shape, "float32") for _ in range(tiles.parts)]
+            c = T.alloc_fragment(shape, "float32")
             first_m, first_n, first_step = by * tiles.m, bx * tiles.n, split * steps
             T.use_swizzle(BAND)
 
             if is_block_scaled:
                 for step, each in T.Parallel(steps, strips):
                     b_scales[step, each] = ScaleB[first_step + step, (first_n + each * strip) // SCALE_BLOCK]
-            for c in parts:
-                T.clear(c)
+            T.clear(c)
             for step in T.Pipelined(steps, num_stages=tiles.stages):
                 k = (first_step + step) * tiles.k
                 if is_block_scaled:
@@ -160,19 +154,17 @@ def program(problem: Problem, tiles: Tiles) -> Any:
                     B[as_stored(k, first_n)], b, eviction_policy="evict_first" if tiles.streams_b else None
                 )
                 if problem.promotes:
-                    add_promoted(a, b, parts, a_scales, b_scales, step)
+                    add_promoted(a, b, c, a_scales, b_scales, step)
                 else:
-                    multiply(a, b, parts[0], clear=False)
+                    multiply(a, b, c, clear=False)
 
             is_whole = True
             if tiles.splits > 1:
-                is_whole = split_k.is_last_to_arrive(parts[0], Partials, Arrivals, by * grid_n + bx, split)
+                is_whole = split_k.is_last_to_arrive(c, Partials, Arrivals, by * grid_n + bx, split)
             if is_whole:
-                for part in T.unroll(tiles.parts):
-                    for i, j in T.Parallel(*shape):
-                        total = T.Select(part == 0, parts[0][i, j], parts[-1][i, j])
-                        m, n = as_computed(i, j)
-                        m, n = first_m + m, first_n + part * part_n + n
-                        C[m, n] = finish(total, ScaleA, ScaleB, bias, m, n)
+                for i, j in T.Parallel(*shape):
+                    m, n = as_computed(i, j)
+                    m, n = first_m + m, first_n + n
+                    C[m, n] = finish(c[i, j], ScaleA, ScaleB, bias, m, n)
 
     return matmul

@@ -33,7 +33,7 @@ _LINE_BYTES, _MOST_K_BYTES = 128, 512
 #: Fewer stages than this leave the multiprocessor waiting for memory. More than the most gain nothing.
 _ENOUGH_STAGES, _MOST_STAGES = 5, 8
 #: Shared memory for barriers and alignment.
-SPARE_BYTES = 1024
+SPARE_BYTES, _BARRIER_BYTES = 1024, 384
 #: A TMA store stages each row of the result in two buffers of 128 bytes.
 _STAGING_BYTES = 256
 #: The widest tile whose sums and latest product fit in registers together.
@@ -45,38 +45,42 @@ _LEAST_STRIP = 32
 def choose_tiles(M: int, problem: Problem, machine: Machine) -> Tiles:
     candidates = [
         tiles
-        for shape in _shapes(M, problem)
+        for shape in _shapes(M, problem, machine)
         for splits in (1, 2, 4, 8, 16)
         if (tiles := _with_pipeline(*shape, splits, problem, machine))
-        and (splits == 1 or (tiles.parts == 1 and _count(M, problem, tiles) <= split_k.MAX_TILES))
+        and (splits == 1 or _count(M, problem, tiles) <= split_k.MAX_TILES)
     ]
     best = min(candidates, key=lambda tiles: _nanoseconds(M, problem, tiles, machine))
     # The blocks that share a tile of B then run at the same time.
     return dataclasses.replace(best, streams_b=cdiv(M, best.m) <= 2)
 
 
-def _shapes(M: int, problem: Problem) -> Iterator[tuple[int, int, int]]:
-    """Rows, columns and parts."""
+def _shapes(M: int, problem: Problem, machine: Machine) -> Iterator[tuple[int, int]]:
+    """Rows and columns."""
     if M <= ROWS // 2:
-        yield max(next_power_of_2(M), 8), ROWS, 1
+        yield max(next_power_of_2(M), 8), ROWS
         return
     for m, n in itertools.product((ROWS, 2 * ROWS), (32, 48, 64, 96, 112, 128, 160, 192, 208, 224, 256)):
-        parts = 2 if problem.promotes and n > _WIDEST_PROMOTED else 1
         # Block scales need registers too: some for each strip of columns.
-        has_room = problem.a_scaling != "block" or (parts == 1 and n % _LEAST_STRIP == 0)
-        if n <= 2 * m and has_room:
-            yield m, n, parts
+        has_room = problem.a_scaling != "block" or n % _LEAST_STRIP == 0
+        if n <= 2 * m and has_room and (machine.target == "sm_90a" or not _is_in_pieces(n, problem)):
+            yield m, n
 
 
-def _with_pipeline(
-    m: int, n: int, parts: int, splits: int, problem: Problem, machine: Machine
-) -> Tiles | None:
+def _is_in_pieces(n: int, problem: Problem) -> bool:
+    """Whether a tile's product fits in registers only as wgmma computes it, a piece at a time."""
+    return problem.promotes and n > _WIDEST_PROMOTED
+
+
+def _with_pipeline(m: int, n: int, splits: int, problem: Problem, machine: Machine) -> Tiles | None:
     """The deepest step that leaves enough stages, or else the shallowest. None if two do not fit."""
     size, is_swapped = dtype(problem.a_dtype).bytes, m < ROWS
     room = machine.shared_bytes - SPARE_BYTES - (m * _STAGING_BYTES if splits == 1 and machine.has_tma else 0)
     scale_bytes = 0
     if problem.a_scaling == "block":
-        room, scale_bytes = room - 4 * n // _LEAST_STRIP * cdiv(problem.K, SCALE_BLOCK * splits), 4 * m
+        # The scales of A and B take what barriers leave of the spare bytes.
+        b_bytes = 4 * n // math.gcd(n, SCALE_BLOCK) * cdiv(problem.K, SCALE_BLOCK * splits)
+        room, scale_bytes = room + SPARE_BYTES - _BARRIER_BYTES - b_bytes, 4 * m
 
     def stages(k_bytes: int) -> int:
         return min(room // ((m + n) * k_bytes + scale_bytes), _MOST_STAGES)
@@ -87,7 +91,7 @@ def _with_pipeline(
     if stages(k_bytes) < 2:
         return None
     threads = THREADS * max(m // ROWS, 1)
-    return Tiles(m, n, k_bytes // size, stages(k_bytes), threads, splits, is_swapped, parts)
+    return Tiles(m, n, k_bytes // size, stages(k_bytes), threads, splits, is_swapped)
 
 
 def _count(M: int, problem: Problem, tiles: Tiles) -> int:
@@ -102,8 +106,8 @@ def _nanoseconds(M: int, problem: Problem, tiles: Tiles, machine: Machine) -> fl
     # Loads and products overlap, but the nearer their times, the more each holds the other up.
     computing, loading = area / _PRODUCT_RATE, (tiles.m + tiles.n) / _LOAD_RATE
     working = waves * k_bytes * (max(computing, loading) + min(computing, loading) / 4)
-    # Each part reads A's tile again.
-    working *= 1 + (tiles.parts - 1) / 10
+    # Each piece reads A's tile again. With block scales, a narrower tile's strips cost as much.
+    working *= 1.1 if _is_in_pieces(tiles.n, problem) and problem.a_scaling != "block" else 1
     reading = (M + problem.N) * problem.K * size / (_MEMORY_RATE * machine.multiprocessors)
     adding = 0 if tiles.splits == 1 else waves * (_SPLIT_TIME + tiles.splits * 4 * area / _SPLIT_RATE)
     return (working**4 + reading**4) ** 0.25 + adding

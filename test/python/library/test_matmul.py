@@ -131,9 +131,9 @@ def test_the_tiles_of_large_products(randn, monkeypatch):
     def use(tiles):
         monkeypatch.setattr(sys.modules[kernels.matmul.__module__], "choose_tiles", lambda *_: tiles)
 
-    use(Tiles(128, 192, 128, 2, 256))
+    use(Tiles(128, 256, 128, 2, 256))
     assert_rounded(kernels.block_scaled_matmul(*operands), exact, 2**-11)
-    use(Tiles(128, 256, 128, 2, 256, parts=2))
+    use(Tiles(128, 224, 128, 2, 256))
     assert_rounded(kernels.matmul(a, b), a.double() @ b.double(), 2**-11)
     use(Tiles(128, 224, 64, 2, 256))
     assert_rounded(kernels.matmul(a.bfloat16(), b.bfloat16()), a.double() @ b.double())
