@@ -5,6 +5,8 @@ gemm-small          the same with 16, 128 and 1000 rows
 gemm-fp8            fast and promoted accumulation, against cuBLAS
 gemm-block-scaled   against cuBLAS without block scales
 w4a16               against cuBLAS in fp16
+gemm-gathered       bf16 with A's rows taken through a table, against dense cuBLAS
+paged               paged decoding in four spellings, against a device copy
 attention           against cuDNN
 attention-backward  against cuDNN
 mla                 against TileLang's example, if there is --tilelang
@@ -33,6 +35,7 @@ import sys
 from pathlib import Path
 
 import attention_suites
+import irregular_suites
 import matmul_suites
 import small_suites
 import tilelang_suite
@@ -57,6 +60,8 @@ GPU_SUITES = {
     "gemm-fp8": matmul_suites.gemm_fp8,
     "gemm-block-scaled": matmul_suites.gemm_block_scaled,
     "w4a16": matmul_suites.w4a16,
+    "gemm-gathered": irregular_suites.gemm_gathered,
+    "paged": irregular_suites.paged,
     "attention": attention_suites.attention,
     "attention-backward": attention_suites.attention_backward,
     "mla": attention_suites.mla,

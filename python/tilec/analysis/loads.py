@@ -263,7 +263,8 @@ class LoadFinder:
 
     def __init__(self, kernel: ir.OpView, shared_bytes: int) -> None:
         self._kernel, self._shared_bytes = kernel, shared_bytes
-        self._lifetimes = functools.cache(functools.partial(_lifetimes_by_loop, indices=Indices(kernel)))
+        self.indices = Indices(kernel)
+        self._lifetimes = functools.cache(functools.partial(_lifetimes_by_loop, indices=self.indices))
 
     def find(self, buffer: ir.Value, scope: Scope, least_depth: int = 2) -> list[Lifetime]:
         """The lifetimes of `buffer` that start with such a load, in the loop that `scope` surveys.

@@ -132,13 +132,13 @@ SPELLINGS = {
 }
 
 
-def products(load, stages=3):
+def products(load, cache=F16):
     @T.prim_func
     def main(
         Table: T.Tensor((4 * STEPS,), I32),
         n: T.int32,
         Q: T.Tensor((ROWS, DIM), F16),
-        K: T.Tensor((PAGES, PAGE, DIM), F16),
+        K: T.Tensor((PAGES, PAGE, DIM), cache),
         S: T.Tensor((ROWS, ROWS), F32),
     ):
         with T.Kernel(1, threads=128):
@@ -146,7 +146,7 @@ def products(load, stages=3):
             s = T.alloc_fragment((ROWS, ROWS), F32)
             T.copy(Q, q)
             T.clear(s)
-            for step in T.Pipelined(T.ceildiv(n, ROWS), num_stages=stages):
+            for step in T.Pipelined(T.ceildiv(n, ROWS), num_stages=3):
                 load(Table, K, k, step, n)
                 T.gemm(q, k, s, transpose_B=True)
             T.copy(s, S)
@@ -154,12 +154,28 @@ def products(load, stages=3):
     return main
 
 
+def arguments():
+    """Two page numbers are out of range."""
+    table = torch.randperm(PAGES, dtype=torch.int32)[: 4 * STEPS]
+    table[5], table[6] = -1, PAGES
+    q, cache = integers(ROWS, DIM, dtype=torch.float16), integers(PAGES, PAGE, DIM, dtype=torch.float16)
+    return table, q, cache, torch.zeros(ROWS, ROWS)
+
+
+@pytest.mark.sweep(targets=1)
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_pages_run_ahead(run, spelling):
+    check_spelling(run, spelling)
+
+
+@pytest.mark.parametrize("spelling", ["nested masks", "page or zeros", "shuffled rows"])
+def test_producer_loads_pages(hopper, spelling):
+    check_spelling(hopper, spelling)
+
+
+def check_spelling(run, spelling):
     load, kept, is_by_tma = SPELLINGS[spelling]
-    table, q = torch.randperm(PAGES, dtype=torch.int32)[: 4 * STEPS], integers(ROWS, DIM, dtype=torch.float16)
-    table[1], table[6] = -1, PAGES
-    cache, s = integers(PAGES, PAGE, DIM, dtype=torch.float16), torch.zeros(ROWS, ROWS)
+    table, q, cache, s = arguments()
     is_page = ((table >= 0) & (table < PAGES))[:, None, None]
     rows = (cache[table.clamp(0, PAGES - 1)] * is_page).view(-1, DIM).float()
     rows[kept:] = 0
@@ -174,3 +190,56 @@ def test_pages_run_ahead(run, spelling):
     if run.target in ("sm_90a", "sm_100a"):
         assert ("loads `k` by TMA" in remarks(kernel)) == is_by_tma
         assert "the producer loads `k`" in remarks(kernel) or load is unrolled_pages
+
+
+@T.macro
+def rows_before_end(Table, K, k, step, n):
+    for i, d in T.Parallel(ROWS, DIM):
+        if step * ROWS + i < n:
+            k[i, d] = K[Table[step * 4 + i // PAGE], i % PAGE, d]
+
+
+@T.macro
+def pages_before_end(Table, K, k, step, n):
+    for p in [0, 1, 2, 3]:
+        if step * 4 + p < T.ceildiv(n, PAGE):
+            T.copy(K[Table[step * 4 + p], :, :], k[p * PAGE : (p + 1) * PAGE, :])
+
+
+@T.macro
+def known_pages(Table, K, k, step, n):
+    for p in range(4):
+        if Table[step * 4 + p] >= 0:
+            T.copy(K[Table[step * 4 + p], :, :], k[p * PAGE : (p + 1) * PAGE, :])
+
+
+@pytest.mark.sweep(targets=1)
+@pytest.mark.parametrize(
+    "load", [rows_before_end, pages_before_end, known_pages], ids=["rows", "pages", "data"]
+)
+def test_skipped_rows_keep_what_an_earlier_step_loaded(run, load):
+    table, q, cache, s = arguments()
+    kernel = run.like_serial_reading(products(load), table, LENGTH, q, cache, s)
+    assert ("not loaded ahead" in remarks(kernel)) == (load is known_pages)
+
+
+def test_narrow_cache_is_staged_before_it_is_converted(hopper):
+    table, q, cache, s = arguments()
+    kernel = hopper.like_serial_reading(
+        products(page_loop, "int8"), table, LENGTH, q, cache.to(torch.int8), s
+    )
+    assert "the producer loads `k (raw)` by TMA, in 4 pages" in remarks(kernel)
+
+
+def test_index_that_wrapped_in_its_table_stays_wrapped(hopper):
+    @T.macro
+    def load(Table, K, k, step, n):
+        pages = T.alloc_shared((4,), I32)
+        for p in T.Parallel(4):
+            pages[p] = Table[step * 4 + p] * 4
+        for p in range(4):
+            T.copy(K[pages[p], :, :], k[p * PAGE : (p + 1) * PAGE, :])
+
+    table, q, cache, s = arguments()
+    table[0] = 2**30 + 1
+    assert "in 4 pages" in remarks(hopper.like_serial_reading(products(load), table, LENGTH, q, cache, s))

@@ -13,6 +13,7 @@ from tools.fuzz.generator.tensors import table, whole_input
 from tools.fuzz.generator.writer import Writer
 
 Lines = list[str]
+_CHANGES = "// 2", "+ 1", "- 1"
 
 
 @dataclass
@@ -101,7 +102,7 @@ def _table_reader(w: Writer, name: str, dtype: str, count: int, step: str) -> Ca
     changes = [
         [],
         [],
-        [loop, f"    {held}[p] = {held}[p] // 2"],
+        [loop, f"    {held}[p] = {held}[p] {w.pick(*_CHANGES)}"],
         [f"if {step} == 1:", f"    T.fill({held}, 1)"],
     ]
     w.emit("\n".join(w.pick(*fills) + w.pick(*changes)), defines=held)

@@ -103,7 +103,7 @@ def _forward(source: _Source) -> None:
         value = stored.at(place, lambda: constant(0, read.result.type))
         if source.wraps:
             always = constant(1, ir.IntegerType.get_signless(1))
-            value = tile.AssumedOp(value.type, value, always, "it fits its type").result
+            value = tile.AssumedOp(value, always, "it fits its type").result
     read.result.replace_all_uses_with(value)
     read.erase()
 

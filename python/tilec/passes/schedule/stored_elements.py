@@ -35,7 +35,7 @@ class StoredElements:
     def __init__(
         self, statement: ir.OpView, buffer: ir.Value, indices: Indices, uniformity: Uniformity
     ) -> None:
-        self._statement, self._buffer, name = statement, buffer, f"`{label_of(buffer)}`"
+        self.statement, self._buffer, name = statement, buffer, f"`{label_of(buffer)}`"
         own = accesses(statement)
         #: The stores, copies and fills, which are in different arms of branches if there are several.
         self.writers = [access.op for access in own if access.writes and access.base == buffer]
@@ -73,8 +73,24 @@ class StoredElements:
     def _holds_writer(self, op: ir.OpView) -> bool:
         return any(each == op or is_inside(each, op) for each in self.writers)
 
-    def at(self, coordinates: Sequence[ir.Value], otherwise: Callable[[], ir.Value]) -> ir.Value:
-        """Builds the value at those i32 coordinates in the box. Where none is written, `otherwise` does."""
+    def overlaps(self, other: StoredElements) -> bool:
+        sides = zip(self.origin, self.shape, other.origin, other.shape, strict=True)
+        return all(a < b + n and b < a + m for a, m, b, n in sides)
+
+    def counters_at(self, coordinates: Sequence[ir.Value]) -> _Mapping:
+        """Builds the variables of the statement's loops, in the iteration that comes to that element."""
+        return {each: _count(counter, coordinates, each.type) for each, counter in self._counters.items()}
+
+    def at(
+        self,
+        coordinates: Sequence[ir.Value],
+        otherwise: Callable[[], ir.Value],
+        given: _Mapping | None = None,
+    ) -> ir.Value:
+        """Builds the value at those i32 coordinates in the box. Where none is written, `otherwise` does.
+
+        `given` replaces values that the statement takes from outside.
+        """
         element = self._buffer.type.element_type
 
         def within(block: ir.Block, mapping: _Mapping) -> ir.Value:
@@ -96,8 +112,7 @@ class StoredElements:
                 loaded = tile.LoadOp(operands[0], place, eviction=hint).result
                 return convert(loaded, op.source.type.element_type, element)
             if op.name != "scf.if":
-                counted = {v: _count(self._counters[v], coordinates, v.type) for v in body(op).arguments}
-                return within(body(op), mapping | counted)
+                return within(body(op), mapping)
             choice = scf.IfOp(operands[0], [signless(element)], has_else=True)
             for number, arm in enumerate(blocks(choice)):
                 with ir.InsertionPoint(arm):
@@ -105,7 +120,11 @@ class StoredElements:
                     scf.YieldOp([within(body(op, number), dict(mapping)) if has_arm else otherwise()])
             return choice.results[0]
 
-        return visit(self._statement, {})
+        return visit(self.statement, (given or {}) | self.counters_at(coordinates))
+
+
+def is_whole_fill(op: ir.OpView, buffer: ir.Value) -> bool:
+    return bool(op.name == "tile.fill" and op.target == buffer)
 
 
 def _is_tile_write(op: ir.OpView) -> bool:

@@ -18,8 +18,11 @@ from __future__ import annotations
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, tile
 from tilec.analysis.accesses import WARP_OPS
-from tilec.analysis.loads import Lifetime, LoadFinder, pipelines
+from tilec.analysis.declined import Declined
+from tilec.analysis.early_loads import starts_at_words
+from tilec.analysis.loads import Lifetime, LoadFinder, moves_of, pipelines
 from tilec.analysis.lookahead import Scope, prerequisites
+from tilec.analysis.moves import move_into
 from tilec.ir import build
 from tilec.ir.scalars import i32, is_sum_below
 from tilec.ir.walk import (
@@ -47,8 +50,17 @@ def prefetch_loads(kernel: ir.OpView, settings: Settings) -> None:
 
 
 def _find_loads(loop: ir.OpView, finder: LoadFinder) -> dict[ir.Value, list[Lifetime]]:
-    scope = Scope(loop)
-    return take_loads(scope, lambda buffer: finder.find(buffer, scope))
+    scope, has_gemms = Scope(loop), bool(walk(loop, "tile.gemm", *WARP_OPS))
+
+    def find(buffer: ir.Value) -> list[Lifetime]:
+        found = finder.find(buffer, scope)
+        moves = (move_into(store) for each in found for part in each.parts for store in moves_of(part))
+        if not has_gemms and not any(move and starts_at_words(move.load, finder.indices) for move in moves):
+            # Plain loads overlap nothing there, and in place they are batched.
+            raise Declined("cp.async needs rows that start at multiples of 4 bytes")
+        return found
+
+    return take_loads(scope, find)
 
 
 def _pipeline(loop: ir.OpView, loads: dict[ir.Value, list[Lifetime]]) -> None:
