@@ -102,8 +102,9 @@ def describe(frame: Frame, format: Format, gemm: ir.OpView, operand: str, mn: In
     position = common // (memory.unit.width // memory.type.width)
     builder, pointer = kernel.builder, address_of(kernel, memory.array(frame), position)
     rest = fields(format, memory.layout, is_transposed)
-    first = builder.once((gemm, pointer, rest), lambda: _at_address(builder, pointer, rest))
-    return builder.arithmetic("addi", first, (offset - common).constant * memory.type.width // 128)
+    first = builder.once((gemm, pointer, rest), lambda: _low_word(builder, pointer, rest))
+    low = builder.arithmetic("addi", first, (offset - common).constant * memory.type.width // 128)
+    return _join(builder, low, rest)
 
 
 def describe_lines(frame: Frame, view: ir.Value) -> ir.Value:
@@ -112,17 +113,18 @@ def describe_lines(frame: Frame, view: ir.Value) -> ir.Value:
     memory = SharedMemory(kernel, locate(view, origin, kernel.indices), lowered_type(view.type.element_type))
     pointer = address_of(kernel, memory.array(frame), memory.offset(frame))
     lines = SharedLayout((PERIOD_ROWS, CHUNK_BYTES), 8, CHUNK_BYTES)
-    return _at_address(kernel.builder, pointer, fields(TCGEN05, lines, is_mn_major=False))
+    rest = fields(TCGEN05, lines, is_mn_major=False)
+    return _join(kernel.builder, _low_word(kernel.builder, pointer, rest), rest)
 
 
-def _at_address(builder: Builder, pointer: ir.Value, rest: int) -> ir.Value:
+def _low_word(builder: Builder, pointer: ir.Value, rest: int) -> ir.Value:
+    """It is pinned, or LLVM would hoist every descriptor that derives from this one into a register."""
     address = llvm.PtrToIntOp(integer_type(32), pointer).result
     units = builder.arithmetic("andi", builder.arithmetic("shrui", address, 4), 0x3FFF)
-    return _opaque(builder, builder.arithmetic("ori", builder.resize(units, 64), rest))
+    word = builder.arithmetic("ori", units, rest & 0xFFFFFFFF)
+    return builder.unpack(nv.pin(builder.pack([word] * 4)))[0]
 
 
-def _opaque(builder: Builder, descriptor: ir.Value) -> ir.Value:
-    """LLVM would otherwise hoist every descriptor that derives from this one, at two registers each."""
-    pair = builder.pack([descriptor, descriptor])
-    words = builder.bitcast(pair, ir.VectorType.get([4], integer_type(32)))
-    return builder.unpack(builder.bitcast(nv.pin(words), pair.type))[0]
+def _join(builder: Builder, low: ir.Value, rest: int) -> ir.Value:
+    """Only the low word varies. If it were added to in 64 bits, ptxas would often compute the carry."""
+    return builder.arithmetic("ori", builder.resize(low, 64), rest >> 32 << 32)

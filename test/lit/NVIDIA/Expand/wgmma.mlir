@@ -17,9 +17,10 @@
 // The next 8 rows are 1024 bytes on, and each step along K is 32 bytes.
 // CHECK-LABEL: llvm.func @swizzle_of_128_bytes_kernel
 // CHECK: arith.andi %{{.*}}, %c16383_i32
-// CHECK: arith.ori %{{.*}}, %c[[#%d,0x4000004002000000]]_i64
-// CHECK: %[[FIRST:.*]] = arith.addi %[[START:.*]], %c0_i64
-// CHECK-NEXT: arith.addi %[[START]], %c2_i64
+// CHECK: arith.ori %{{.*}}, %c[[#%d,0x2000000]]_i32
+// CHECK: arith.addi %[[START:.*]], %c0_i32
+// CHECK: %[[FIRST:.*]] = arith.ori %{{.*}}, %c[[#%d,0x4000004000000000]]_i64
+// CHECK-NEXT: arith.addi %[[START]], %c2_i32
 // CHECK: nv.wgmma_fence %[[C:.*]] :
 // CHECK-NEXT: nv.wgmma n 64 "f16" %{{.*}} : i64, "f16" %[[FIRST]] into %[[C]][0] keep %true :
 // CHECK-COUNT-3: nv.wgmma n 64
@@ -38,7 +39,8 @@ func.func @swizzle_of_128_bytes() {
 // Only the first step may drop what the accumulator holds.
 // CHECK-LABEL: llvm.func @swizzle_of_64_bytes_and_clear_kernel
 // CHECK-SAME: (%[[CLEAR:.*]]: i1)
-// CHECK: arith.ori %{{.*}}, %c[[#%d,-0x7FFFFFDFFF000000]]_i64
+// CHECK: arith.ori %{{.*}}, %c[[#%d,0x1000000]]_i32
+// CHECK: arith.ori %{{.*}}, %c[[#%d,-0x7FFFFFE000000000]]_i64
 // CHECK: %[[KEEP:.*]] = arith.xori %[[CLEAR]], %true
 // CHECK: nv.wgmma_fence
 // CHECK-NEXT: nv.wgmma n 64 "e4m3" {{.*}} keep %[[KEEP]]
@@ -57,7 +59,8 @@ func.func @swizzle_of_64_bytes_and_clear(%clear: i1) {
 // B's second panel is 16 rows of 128 bytes after its first.
 // CHECK-LABEL: llvm.func @a_in_registers_and_b_along_n_kernel
 // CHECK: %[[A:.*]] = nv.pin
-// CHECK: arith.ori %{{.*}}, %c[[#%d,0x4000004000800000]]_i64
+// CHECK: arith.ori %{{.*}}, %c[[#%d,0x800000]]_i32
+// CHECK: arith.ori %{{.*}}, %c[[#%d,0x4000004000000000]]_i64
 // CHECK: nv.wgmma_fence
 // CHECK-NEXT: nv.wgmma n 128 "f16" %[[A]] : vector<4xi32>, {{.*}} {transpose_b}
 // CHECK: nv.wgmma_wait
@@ -73,7 +76,8 @@ func.func @a_in_registers_and_b_along_n() {
 }
 
 // CHECK-LABEL: llvm.func @two_tiles_and_a_chain_kernel
-// CHECK: arith.ori %{{.*}}, %c[[#%d,-0x3FFFFFEFFF000000]]_i64
+// CHECK: arith.ori %{{.*}}, %c[[#%d,0x1000000]]_i32
+// CHECK: arith.ori %{{.*}}, %c[[#%d,-0x3FFFFFF000000000]]_i64
 // CHECK: nv.wgmma_fence %[[C:.*]] :
 // CHECK-NEXT: nv.wgmma n 16 {{.*}} into %[[C]][0]
 // CHECK-NEXT: nv.wgmma n 16 {{.*}} into %[[C]][8]
