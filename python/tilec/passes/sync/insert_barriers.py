@@ -270,6 +270,8 @@ class _Inserter:
         elif op.name in LOOPS or op.name == "scf.if":
             # One barrier in front is better than one in each iteration or each branch.
             self._protect(op, self._leading_accesses(op), state)
+            if op.name in LOOPS and state.unfenced and walk(op, *SIGNALS):
+                self._fence(op, state)
             state = self._visit_loop(op, state) if op.name in LOOPS else self._visit_branch(op, state)
             if self._admits_no_barrier(op):
                 # The author's barriers in there ordered only the threads that passed them.
