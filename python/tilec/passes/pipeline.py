@@ -16,6 +16,7 @@ from tilec.passes.layout.defer_sums import defer_sums
 from tilec.passes.layout.infer_layouts import infer_layouts
 from tilec.passes.layout.skip_masks import skip_masks
 from tilec.passes.memory.allocate_shared import allocate_shared
+from tilec.passes.memory.merge_fragments import merge_fragments
 from tilec.passes.normalize.apply_assumptions import apply_assumptions
 from tilec.passes.normalize.apply_schedules import apply_schedules
 from tilec.passes.normalize.assign_fragment_owners import assign_fragment_owners
@@ -160,6 +161,7 @@ def _pipeline(own: TargetPasses) -> Sequence[Pass]:
         kernel_pass("insert-barriers", insert_barriers, "insert barriers, waits and fences at hazards"),
         kernel_pass("prune-barriers", prune_barriers, "remove redundant barriers and waits"),
         *own.after_barriers,
+        kernel_pass("merge-fragments", merge_fragments, "give disjoint groups' fragments the same registers"),
         postconditions.SYNCHRONIZED,
         # Expand. It comes last, because it multiplies the ops that a pass would have to visit.
         EXPAND,
