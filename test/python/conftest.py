@@ -21,6 +21,7 @@ SWITCHES = {
     "persistence": {Key.TILEC_DISABLE_PERSISTENCE: True},
     "dynamic-scheduling": {Key.TILEC_DISABLE_DYNAMIC_SCHEDULING: True},
     "stream-k": {Key.TILEC_DISABLE_STREAM_K: True},
+    "ping-pong": {Key.TILEC_DISABLE_PING_PONG: True},
     "rotation": {Key.TILEC_DISABLE_LOOP_ROTATION: True},
     "gemm-scheduling": {Key.TILEC_DISABLE_GEMM_SCHEDULING: True},
     "operand-swapping": {Key.TILEC_DISABLE_OPERAND_SWAPPING: True},

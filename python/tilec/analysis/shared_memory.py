@@ -16,7 +16,7 @@ from tilec.analysis.threads import has_own_protocol
 from tilec.analysis.views import accessors, base_of
 from tilec.ir.buffers import GLOBAL, SHARED, scope_of
 from tilec.ir.layouts import shared_layout
-from tilec.ir.partitions import PRODUCER, is_in_group, role_of, roles
+from tilec.ir.partitions import CONSUMER, PRODUCER, is_in_group, replicas_of, role_of, roles, with_role
 from tilec.ir.walk import (
     block_of,
     body,
@@ -64,16 +64,43 @@ def size_bytes(buffer: ir.Value) -> int:
     return shared_layout(buffer).size_bytes * integer_attribute(buffer.owner, "stages", 1)
 
 
+def consumer_replicas(kernel: ir.OpView) -> int:
+    """How many sets of threads each work on a tile of their own."""
+    consumer = with_role(kernel, CONSUMER)
+    return 1 if consumer is None else replicas_of(consumer)
+
+
+def is_private(buffer: ir.Value) -> bool:
+    """Whether only the consumer uses a shared buffer, so that each of its replicas has a copy."""
+    return {*map(role_of, accessors(buffer))} == {CONSUMER}
+
+
+def replica_stride(kernel: ir.OpView) -> int:
+    """The bytes from one replica's copy of a private buffer to the next one's, once they have offsets."""
+    private = filter(is_private, shared_buffers(kernel))
+    return _stride({each: integer_attribute(each.owner, "offset") for each in private})
+
+
+def _stride(offsets: Mapping[ir.Value, int]) -> int:
+    if not offsets:
+        return 0
+    span = max(offset + size_bytes(each) for each, offset in offsets.items()) - min(offsets.values())
+    return round_up(span, max(shared_layout(each).alignment_bytes for each in offsets))
+
+
 def place(
     kernel: ir.OpView,
     rings: Mapping[ir.Value, int] | None = None,
     repeats: bool = False,
     is_tight: bool = False,
+    replicas: int | None = None,
 ) -> Placement:
     """Packs the buffers, largest first, each at the lowest offset that is free while it is live.
 
     The arguments ask what would be needed after a change: if a producer filled `rings`, each with that
-    many stages, or if the kernel's body were repeated. If it `is_tight`, the author's operands end
+    many stages, if the kernel's body were repeated, or if its consumer had that many `replicas`.
+
+    If it `is_tight`, the author's operands end
     where their product is read, on trust that every load into them was waited for. And the buffers of groups
     share bytes if the compiler orders the groups, though that may cost barriers between them.
     """
@@ -120,8 +147,13 @@ def place(
     live = {buffer: live_range(buffer) for buffer in sizes}
     # The bytes and the positions that each buffer so far spans, by offset.
     placed: list[tuple[int, int, int, int]] = []
-    for buffer, size in sorted(sizes.items(), key=lambda item: -item[1]):
-        offset, own, alignment = 0, live[buffer], shared_layout(buffer).alignment_bytes
+    replicas = replicas or consumer_replicas(kernel)
+    private = [*filter(is_private, sizes)] if replicas > 1 else []
+    for buffer, size in sorted(sizes.items(), key=lambda item: (item[0] in private, -item[1])):
+        own, alignment = live[buffer], shared_layout(buffer).alignment_bytes
+        # The replicas' copies of their private buffers come last, one set after another.
+        below = (offsets[each] + sizes[each] for each in offsets if each not in private)
+        offset = round_up(max(below, default=0), alignment) if buffer in private else 0
         if accessors(buffer, "tile.inlined_call"):
             alignment = max(alignment, alignment_for_calls(buffer))
         for low, high, start, stop in placed:
@@ -131,9 +163,12 @@ def place(
         bisect.insort(placed, (offset, offset + size, own.start, own.stop), key=lambda each: each[0])
 
     total = max((offsets[buffer] + size for buffer, size in sizes.items()), default=0)
+    total += (replicas - 1) * _stride({each: offsets[each] for each in private})
     for channel in walk(kernel, "tile.channel"):
         offsets[channel.result] = total
         total += integer_attribute(channel, "stages") * CHANNEL_SLOT_BYTES
+        # Each replica is told its place in the ring.
+        total += replicas * MBARRIER_BYTES if replicas > 1 else 0
     for barriers in walk(kernel, "tile.mbarriers"):
         offsets[barriers.result] = total
         total += len(barriers.counts) * MBARRIER_BYTES

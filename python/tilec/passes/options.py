@@ -25,6 +25,7 @@ class Options:
     dynamic_scheduling: bool = True
     #: Let blocks share a tile's sum, which changes its order.
     stream_k: bool = True
+    ping_pong: bool = True
     loop_rotation: bool = True
     #: Move gemms, and cut them up, so that they overlap more of the other work.
     gemm_scheduling: bool = True

@@ -27,6 +27,7 @@ class PassConfigKey(enum.StrEnum):
     TILEC_DISABLE_PERSISTENCE = "tilec.disable_persistence"
     TILEC_DISABLE_DYNAMIC_SCHEDULING = "tilec.disable_dynamic_scheduling"
     TILEC_DISABLE_STREAM_K = "tilec.disable_stream_k"
+    TILEC_DISABLE_PING_PONG = "tilec.disable_ping_pong"
     TILEC_DISABLE_LOOP_ROTATION = "tilec.disable_loop_rotation"
     TILEC_DISABLE_GEMM_SCHEDULING = "tilec.disable_gemm_scheduling"
     TILEC_DISABLE_OPERAND_SWAPPING = "tilec.disable_operand_swapping"
@@ -126,6 +127,7 @@ def options_from(
         warp_specialization=not pass_configs.get(PassConfigKey.TL_DISABLE_WARP_SPECIALIZED),
         bulk_copies=not pass_configs.get(PassConfigKey.TL_DISABLE_TMA_LOWER),
         async_loads=bool(pass_configs.get(PassConfigKey.TL_ENABLE_ASYNC_COPY, True)),
+        ping_pong=not pass_configs.get(PassConfigKey.TILEC_DISABLE_PING_PONG),
         loop_rotation=not pass_configs.get(PassConfigKey.TILEC_DISABLE_LOOP_ROTATION),
         gemm_scheduling=not pass_configs.get(PassConfigKey.TILEC_DISABLE_GEMM_SCHEDULING),
         operand_swapping=not pass_configs.get(PassConfigKey.TILEC_DISABLE_OPERAND_SWAPPING),

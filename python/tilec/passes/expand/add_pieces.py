@@ -27,7 +27,7 @@ from tilec.ir.buffers import shape_of
 from tilec.ir.integers import Integer
 from tilec.ir.layouts import distributed_layout
 from tilec.ir.scalars import combine, identity, signless
-from tilec.ir.walk import enclosing, integer_attribute
+from tilec.ir.walk import enclosing
 from tilec.layout.index import ALWAYS, Index, guard, within
 from tilec.passes.expand.builder import integer_type
 from tilec.passes.expand.kernel import Frame, Kernel, rule
@@ -162,9 +162,7 @@ class _Pieces:
         self._sums = [_Sum(kernel, each, frame, slots) for each in op.sums]
         counters = scratch_array(kernel, "arrivals", left, 1, word, is_zeroed=True)
         self._counter = address_of(kernel, counters, self._slot(Integer(0)))
-        self._mailbox = shared_array(
-            kernel, "scheduler", integer_attribute(op.mailbox.owner, "offset"), 2, integer_type(64)
-        )
+        self._mailbox = shared_array(kernel, "scheduler", kernel.offset_of(op.mailbox), 2, integer_type(64))
 
     def add(self) -> ir.Value:
         """Returns whether this block has the total."""

@@ -12,6 +12,7 @@ from tilec import limits
 from tilec._mlir import ir, native
 from tilec.analysis.indices import Indices
 from tilec.analysis.neighbours import Bundle, bundles_in
+from tilec.analysis.shared_memory import is_private, replica_stride
 from tilec.analysis.speculation import Speculation
 from tilec.analysis.threads import block_threads
 from tilec.analysis.uniformity import Uniformity
@@ -19,7 +20,16 @@ from tilec.errors import InternalError
 from tilec.ir.context import source_line
 from tilec.ir.partitions import is_in_one_lane, replicas_of
 from tilec.ir.scalars import constant_value, convert, is_narrow_float, signless
-from tilec.ir.walk import body, enclosing, is_defined_in, producer, statements, thread_count, threads_of
+from tilec.ir.walk import (
+    body,
+    enclosing,
+    integer_attribute,
+    is_defined_in,
+    producer,
+    statements,
+    thread_count,
+    threads_of,
+)
 from tilec.layout.index import ALWAYS, NEVER, Guard, Index, Variable, guard
 from tilec.passes.expand.builder import Builder, integer_type
 from tilec.passes.expand.stream_k import Piece
@@ -199,6 +209,15 @@ class Kernel:
             return Index()
         number = (self.instructions.first_in_warp() - threads_of(self.partition).start) // self.threads
         return self.builder.variable(self.builder.i32(number), 0, count - 1)
+
+    def offset_of(self, buffer: ir.Value) -> Index:
+        """The byte of shared memory at which this thread finds a buffer of fixed size."""
+        offset, replica = Index(integer_attribute(buffer.owner, "offset")), self.replica()
+        return offset + replica * self._replica_stride if replica.terms and is_private(buffer) else offset
+
+    @functools.cached_property
+    def _replica_stride(self) -> int:
+        return replica_stride(self.op)
 
     def statements(self, block: ir.Block) -> list[ir.OpView]:
         """Those of `block`, in which the leader of each bundle of accesses stands for the others."""

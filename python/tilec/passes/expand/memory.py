@@ -17,7 +17,7 @@ from tilec.ir.buffers import SHARED, scope_of, storage_bits
 from tilec.ir.integers import Integer
 from tilec.ir.layouts import shared_layout
 from tilec.ir.scalars import constant
-from tilec.ir.walk import body, integer_attribute, terminator
+from tilec.ir.walk import body, terminator
 from tilec.layout.index import ALWAYS, Guard, Index, guard, within
 from tilec.layout.shared import SharedLayout
 from tilec.passes.expand.builder import integer_type
@@ -136,9 +136,7 @@ class SharedMemory(Memory):
             bits = frame.index(kernel.indices.exact(base.owner.sizes[0])) * self.layout.element_bits
             return shared_array(kernel, label_of(base), start, -(-bits // self.unit.width), self.unit)
         count = size_bytes(base) * 8 // self.unit.width
-        array = shared_array(
-            self.kernel, label_of(base), integer_attribute(base.owner, "offset"), count, self.unit
-        )
+        array = shared_array(self.kernel, label_of(base), kernel.offset_of(base), count, self.unit)
         if self.layout.mapped is None and self.layout.element_bits == self.unit.width:
             _describe(array.owner, self.layout)
         return array

@@ -6,7 +6,7 @@ import functools
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
-from tilec.analysis.shared_memory import most_bytes
+from tilec.analysis.shared_memory import consumer_replicas, most_bytes
 from tilec.analysis.views import label_of
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, SHARED, storage_bits
@@ -36,7 +36,8 @@ class Converter:
     def _room_bytes(self) -> int:
         """Scratch buffers overlay each other, so each may take what the kernel's own buffers leave."""
         used = most_bytes(self._kernel) + self._target.reserved_shared_bytes(self._kernel)
-        return min(self._target.shared_bytes - used - LINE_BYTES, USUAL_SCRATCH_BYTES)
+        spare = (self._target.shared_bytes - used) // consumer_replicas(self._kernel)
+        return min(spare - LINE_BYTES, USUAL_SCRATCH_BYTES)
 
     def convert(self, source: ir.Value, target: ir.Value, reason: str) -> None:
         """Copies between two whole fragments, at the insertion point. `reason` ends the remark."""

@@ -100,7 +100,7 @@ class NvidiaInstructions(Instructions):
             with self.builder.when(
                 self.builder.compare("uge", self.warp, (self.kernel.threads - WARPGROUP) // WARP)
             ):
-                ping_pong.signal(self.kernel, self.warp_index())
+                ping_pong.signal(self.kernel, self.warpgroup_index())
         yield
 
     def stop(self) -> None:
@@ -244,6 +244,10 @@ class NvidiaInstructions(Instructions):
         threads = threads_of(self.kernel.op) if partition is None else all_threads(partition)
         first, last = threads.start // WARP, (threads.stop - 1) // WARP
         return (self.builder.variable(self.warp, first, last) - first) % -(-self.kernel.threads // WARP)
+
+    def warpgroup_index(self) -> Index:
+        """Likewise the warpgroup's."""
+        return self.warp_index() // (WARPGROUP // WARP)
 
     def first_in_warp(self) -> Index:
         return self.builder.variable(self.warp, 0, (self.kernel.block_threads - 1) // WARP) * WARP

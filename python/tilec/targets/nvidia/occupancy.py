@@ -60,16 +60,28 @@ def fewest_at_entry(kernel: ir.OpView) -> int:
     return max(map(mma_async.registers_at_entry, walk(kernel, "tile.gemm")), default=0)
 
 
-def plan_registers(kernel: ir.OpView, limits: Limits, consumers: int) -> RegisterPlan:
-    """Aims for as many resident blocks as fit in shared memory, unless their consumers would then spill."""
+def plan_registers(
+    kernel: ir.OpView, limits: Limits, consumers: int, shared_bytes: int | None = None
+) -> RegisterPlan:
+    """Aims for as many resident blocks as fit in shared memory, unless their consumers would then spill.
+
+    `shared_bytes` is for a kernel whose shared memory is not yet allocated.
+    """
     needed, at_entry = Pressure(kernel).peak() + OTHER_REGISTERS, fewest_at_entry(kernel)
     producers = _producer_registers(kernel)
     plans = [
         share_registers(consumers, blocks, producer)
-        for blocks in range(blocks_that_fit(kernel, limits), 0, -1)
+        for blocks in range(max(blocks_that_fit(kernel, limits, shared_bytes=shared_bytes), 1), 0, -1)
         for producer in producers
     ]
-    return next((plan for plan in plans if plan.consumer >= needed and plan.at_entry >= at_entry), plans[-1])
+    # A block with an SM to itself loses nothing by having some to spare.
+    fitting = (plan for plan in plans if plan.consumer >= needed + (plan.blocks_per_sm == 1))
+    return next((plan for plan in fitting if plan.at_entry >= at_entry), plans[-1])
+
+
+def most_consumer_registers(kernel: ir.OpView, consumers: int) -> int:
+    """What each of that many threads can have, in a block that has its SM to itself."""
+    return share_registers(consumers, 1, _producer_registers(kernel)[-1]).consumer
 
 
 def _producer_registers(kernel: ir.OpView) -> tuple[int, ...]:
@@ -82,11 +94,22 @@ def _producer_registers(kernel: ir.OpView) -> tuple[int, ...]:
     return (40,) if MMA in map(role_of, helpers) else (40, FEWEST_REGISTERS)
 
 
-def blocks_that_fit(kernel: ir.OpView, limits: Limits, most: int = MOST_BLOCKS) -> int:
+def most_resident(kernel: ir.OpView, limits: Limits, shared_bytes: int) -> int:
+    """How many blocks of that size an SM can hold at best, given the registers that their buffers need."""
+    threads, registers = thread_count(kernel), Pressure(kernel).peak() + FEWEST_OTHER_REGISTERS
+    fitting = range(blocks_that_fit(kernel, limits, limits.threads_per_sm, shared_bytes), 0, -1)
+    return next(
+        (each for each in fitting if each == 1 or registers_per_thread(threads, each) >= registers), 0
+    )
+
+
+def blocks_that_fit(
+    kernel: ir.OpView, limits: Limits, most: int = MOST_BLOCKS, shared_bytes: int | None = None
+) -> int:
     """How many blocks an SM has the threads and the shared memory for, up to `most`."""
-    shared_bytes = integer_attribute(kernel, "shared_bytes") + RESERVED_SHARED_BYTES
+    size_bytes = integer_attribute(kernel, "shared_bytes") if shared_bytes is None else shared_bytes
     return min(
-        limits.shared_bytes_per_sm // shared_bytes,
+        limits.shared_bytes_per_sm // (size_bytes + RESERVED_SHARED_BYTES),
         limits.threads_per_sm // thread_count(kernel),
         most,
     )

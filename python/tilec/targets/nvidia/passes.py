@@ -10,6 +10,7 @@ from tilec.targets.nvidia.cluster.block_copies import select_block_copies
 from tilec.targets.nvidia.cluster.enclose_clusters import enclose_clusters
 from tilec.targets.nvidia.cluster.lower_multicasts import lower_multicasts
 from tilec.targets.nvidia.cluster.pair_blocks import pair_blocks
+from tilec.targets.nvidia.cp_async.deepen_pipelines import deepen_pipelines
 from tilec.targets.nvidia.cp_async.load_indices import load_indices
 from tilec.targets.nvidia.cp_async.overlap_loads import overlap_loads
 from tilec.targets.nvidia.cp_async.prefetch_loads import prefetch_loads
@@ -31,7 +32,8 @@ from tilec.targets.nvidia.tmem.select_copies import select_tmem_copies
 from tilec.targets.nvidia.tmem.split_epilogues import split_epilogues
 from tilec.targets.nvidia.warp_specialization.add_threads import add_threads
 from tilec.targets.nvidia.warp_specialization.allocate_registers import allocate_registers
-from tilec.targets.nvidia.warp_specialization.deepen_rings import deepen_rings
+from tilec.targets.nvidia.warp_specialization.alternate_tiles import alternate_tiles, pass_turns_early
+from tilec.targets.nvidia.warp_specialization.deepen_rings import deepen_dense_rings, deepen_rings
 from tilec.targets.nvidia.warp_specialization.hoist_fences import hoist_fences
 from tilec.targets.nvidia.warp_specialization.merge_channels import merge_channels
 from tilec.targets.nvidia.warp_specialization.multicast_loads import multicast_loads
@@ -100,8 +102,12 @@ PASSES = TargetPasses(
         kernel_pass("multicast-loads", multicast_loads, "multicast a producer's loads within a cluster"),
         kernel_pass("deepen-rings", deepen_rings, "give a sparse gemm's loads the idle shared memory"),
         kernel_pass("persist", persist, "make the kernel persistent: resident blocks loop over the grid"),
-        kernel_pass("select-bulk-stores", select_bulk_stores, "store shared tiles with TMA"),
         kernel_pass("merge-channels", merge_channels, "send small tiles in the channels of large ones"),
+        kernel_pass(
+            "alternate-tiles", alternate_tiles, "let two warpgroups take tiles in turn, for ping-pong"
+        ),
+        kernel_pass("deepen-dense-rings", deepen_dense_rings, "add the stages that cost no resident block"),
+        kernel_pass("select-bulk-stores", select_bulk_stores, "store shared tiles with TMA"),
         kernel_pass("assign-narrow-gemms", assign_narrow_gemms, "give a narrow gemm to one warpgroup"),
     ),
     after_copies=(
@@ -112,6 +118,9 @@ PASSES = TargetPasses(
     overlap=(
         kernel_pass("fit-registers", fit_registers, "hold calls of C++ to the registers of their fragments"),
         kernel_pass("hoist-loads", hoist_loads, "start later loops' loads at once, into idle registers"),
+        kernel_pass(
+            "deepen-pipelines", deepen_pipelines, "give double-buffered gemms the idle shared memory"
+        ),
         kernel_pass("prefetch-loads", prefetch_loads, "software-pipeline the remaining loads with cp.async"),
         kernel_pass("load-indices", load_indices, "load the indices of pipelined loads a step earlier"),
         kernel_pass("split-products", split_products, "compute a product in pieces that fit in registers"),
@@ -122,6 +131,7 @@ PASSES = TargetPasses(
         kernel_pass("skip-unit-scales", skip_unit_scales, "skip scaling an accumulator by ones"),
         kernel_pass("hoist-gemms", hoist_gemms, "start each wgmma before the work that it does not need"),
         kernel_pass("overlap-gemms", overlap_gemms, "await each wgmma as late as possible"),
+        kernel_pass("pass-turns-early", pass_turns_early, "end a turn before its last gemms are awaited"),
         kernel_pass("overlap-loads", overlap_loads, "use cp.async outside pipelines, and await it late"),
         kernel_pass("warm-cache", warm_cache, "prefetch to L2 for loads that the block would wait for"),
         kernel_pass(

@@ -19,10 +19,10 @@ from tilec.targets.nvidia.wgmma import mma_async
 def _gemm(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
     if op.instruction.value == mma_async.INSTRUCTION:
         if "ping_pong_wait" in op.attributes and gpu.uses_ping_pong:
-            ping_pong.wait(gpu.kernel, gpu.warp_index())
+            ping_pong.wait(gpu.kernel, gpu.warpgroup_index())
         mma_async.expand(gpu.kernel, op, frame, gpu.warp_index())
         if "ping_pong_signal" in op.attributes and gpu.uses_ping_pong:
-            ping_pong.signal(gpu.kernel, gpu.warp_index())
+            ping_pong.signal(gpu.kernel, gpu.warpgroup_index())
     elif op.instruction.value == tcgen05.INSTRUCTION:
         _issue(gpu, tcgen05.expand, op, frame)
     else:

@@ -14,6 +14,7 @@ from tilec.targets.nvidia import mbarriers
 from tilec.targets.nvidia.cluster import multicast
 from tilec.targets.nvidia.instructions import NvidiaInstructions, rule
 from tilec.targets.nvidia.limits import WARP
+from tilec.targets.nvidia.warp_specialization import ping_pong
 
 
 @rule.per_frame("tile.set_registers")
@@ -79,3 +80,19 @@ def _release(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
                 mbarriers.arrive_in_block(barrier, builder.i32(rank))
             if not peers:
                 nvvm.MBarrierArriveOp(None, barrier)
+
+
+@rule.per_frame("tile.take_turn")
+def _take_turn(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
+    ping_pong.wait(gpu.kernel, gpu.kernel.replica(), integer_attribute(op, "barrier"))
+    for channel in op.channels:
+        gpu.channels[channel].take_place()
+
+
+@rule.per_frame("tile.pass_turn")
+def _pass_turn(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
+    replica = gpu.kernel.replica()
+    with gpu.in_one_thread(op):
+        for channel in op.channels:
+            gpu.channels[channel].leave_place(ping_pong.following(gpu.kernel, replica))
+    ping_pong.signal(gpu.kernel, replica, integer_attribute(op, "barrier"))

@@ -8,6 +8,7 @@ warpgroup unless they spill. Each of their warps keeps whole rows, unless accumu
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 
 from tilec._mlir import ir
 from tilec.analysis.accesses import is_collective
@@ -25,6 +26,7 @@ from tilec.ir.walk import (
     parents,
     set_integer_attribute,
     thread_count,
+    users,
     walk,
 )
 from tilec.passes.settings import Settings
@@ -149,6 +151,17 @@ def _doublings(threads: int, most: int) -> list[int]:
 def _set_threads(kernel: ir.OpView, count: int, trouble: str) -> None:
     build.remark(kernel, f"the kernel has {count} threads, because each of {thread_count(kernel)} {trouble}")
     set_integer_attribute(kernel, "threads", count)
+
+
+def is_for_any_threads(root: ir.OpView, besides: Collection[str]) -> bool:
+    """Whether the ops in `root` do the same, however many threads run them. Those `besides` are known to."""
+    ops = (op for op in walk(root) if op.name.removeprefix("tile.") not in besides and not _is_sum(op))
+    return not any(map(_counts_threads, ops)) and not any(map(_is_carried, walk(root, "tile.store")))
+
+
+def _is_sum(op: ir.OpView) -> bool:
+    """Whether `op` declares a fragment whose layout only a gemm asked for."""
+    return op.name == "tile.alloc" and STATED not in op.attributes and bool(users(op.result, "tile.gemm"))
 
 
 def _counts_threads(op: ir.OpView) -> bool:

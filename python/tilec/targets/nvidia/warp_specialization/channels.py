@@ -5,7 +5,8 @@ from __future__ import annotations
 from contextlib import AbstractContextManager
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import nvvm
+from tilec._mlir.dialects import memref, nvvm
+from tilec.analysis.shared_memory import CHANNEL_SLOT_BYTES, consumer_replicas
 from tilec.ir.walk import integer_attribute, thread_count, threads_of, users
 from tilec.layout.index import Index
 from tilec.passes.expand.builder import integer_type
@@ -86,6 +87,28 @@ class Channel:
     def next_to_free(self) -> ir.Value:
         """The barrier at which to release the oldest slot."""
         return self._free(self._step(self._OLDEST)[0])
+
+    def leave_place(self, replica: Index) -> None:
+        """Tells `replica` which slot is next. It has a word of its own, after the barriers."""
+        stage, parity = (
+            read_register(self._builder, self._place, each) for each in (self._STAGE, self._PARITY)
+        )
+        word = self._builder.arithmetic("ori", self._builder.arithmetic("shli", stage, 1), parity)
+        memref.StoreOp(word, self._places(), [self._builder.position(replica)])
+
+    def take_place(self) -> None:
+        """Goes on from where another replica left off."""
+        builder, kernel = self._builder, self._kernel
+        word = memref.LoadOp(self._places(), [builder.position(kernel.replica())]).result
+        # Taking it from one lane tells ptxas that the whole warp has the same.
+        word = kernel.instructions.read_lane(word, builder.i32(0))
+        write_register(builder, self._place, self._PARITY, builder.arithmetic("andi", word, 1))
+        for field in (self._STAGE, self._OLDEST):
+            write_register(builder, self._place, field, builder.arithmetic("shrui", word, 1))
+
+    def _places(self) -> ir.Value:
+        offset, count = self._offset + self._stages * CHANNEL_SLOT_BYTES, consumer_replicas(self._kernel.op)
+        return shared_array(self._kernel, "place in channel", offset, count, integer_type(32))
 
     def _advance(self) -> tuple[Index, ir.Value]:
         builder = self._builder

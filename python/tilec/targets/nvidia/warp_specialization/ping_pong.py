@@ -6,10 +6,11 @@ Each warpgroup has a named barrier, at which the one before it arrives. The last
 from __future__ import annotations
 
 from tilec._mlir.dialects import nvvm
+from tilec.ir.partitions import all_threads
 from tilec.ir.walk import walk
 from tilec.layout.index import Index
 from tilec.passes.expand.kernel import Kernel
-from tilec.targets.nvidia.limits import WARP, WARPGROUP
+from tilec.targets.nvidia.limits import WARPGROUP
 
 #: Barrier 0 is for the whole block, and 1 for all its consumers.
 _FIRST_BARRIER = 2
@@ -26,12 +27,19 @@ def is_possible(kernel: Kernel) -> bool:
     return waits > 0 and kernel.threads > WARPGROUP
 
 
-def wait(kernel: Kernel, warp: Index) -> None:
-    barrier = kernel.builder.i32(warp // (WARPGROUP // WARP) + _FIRST_BARRIER)
+def wait(kernel: Kernel, warpgroup: Index, first_barrier: int = _FIRST_BARRIER) -> None:
+    """Waits until it is the turn of `warpgroup`, the thread's own."""
+    barrier = kernel.builder.i32(warpgroup + first_barrier)
     nvvm.BarrierOp(None, barrierId=barrier, numberOfThreads=kernel.builder.i32(2 * WARPGROUP))
 
 
-def signal(kernel: Kernel, warp: Index) -> None:
-    following = (warp // (WARPGROUP // WARP) + 1) % (kernel.threads // WARPGROUP)
-    barrier = kernel.builder.i32(following + _FIRST_BARRIER)
+def signal(kernel: Kernel, warpgroup: Index, first_barrier: int = _FIRST_BARRIER) -> None:
+    """Ends the turn of `warpgroup`, the thread's own."""
+    barrier = kernel.builder.i32(following(kernel, warpgroup) + first_barrier)
     nvvm.BarrierArriveOp(kernel.builder.i32(2 * WARPGROUP), barrierId=barrier)
+
+
+def following(kernel: Kernel, warpgroup: Index) -> Index:
+    """Whose turn is next."""
+    assert kernel.partition is not None
+    return (warpgroup + 1) % (len(all_threads(kernel.partition)) // WARPGROUP)
