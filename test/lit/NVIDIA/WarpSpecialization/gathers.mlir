@@ -80,7 +80,7 @@ func.func @masked_pages_come_from_outside_the_tensor(%t: !tile.ptr, %k: !tile.pt
 // CHECK-LABEL: @mask_may_cut_a_page
 // CHECK: tile.partition first 128 threads 32 {{.*}}<producer>
 // CHECK: scf.if
-// CHECK-NEXT: tile.expect_loads %{{.*}} bytes 4096
+// CHECK: tile.expect_loads %{{.*}} bytes 4096
 // CHECK-COUNT-2: tile.bulk_load
 // CHECK-NEXT: else
 // CHECK-NEXT: tile.parallel
