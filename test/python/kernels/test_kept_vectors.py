@@ -372,3 +372,17 @@ def test_a_condition_on_data_in_an_arm_that_some_unrolled_iterations_skip(hopper
                         Y[j, 2] = X[j, 3]
 
     hopper.like_serial_reading(program, integers(64, 4), integers(64, 4))
+
+
+@pytest.mark.parametrize("rows", [72, 75])
+def test_blocks_follow_the_rows_that_they_store_if_those_are_unaligned(hopper, rows):
+    @T.prim_func
+    def program(X: T.Tensor((rows, 40), BF16), Y: T.Tensor((40, rows), BF16)):
+        with T.Kernel(2, 3, threads=128) as (bx, by):
+            for j, i in T.Parallel(32, 32):
+                Y[bx * 32 + j, by * 32 + i] = X[by * 32 + i, bx * 32 + j]
+
+    x = integers(rows, 40, limit=99).bfloat16()
+    kernel = hopper(program, x, y := x.new_zeros(40, rows))
+    assert_equal(y, x.T)
+    assert ("column by column" in kernel.explain()) == (rows == 75)
