@@ -2,6 +2,7 @@
 
 gemm                bf16, against cuBLAS
 gemm-small          the same with 16, 128 and 1000 rows
+gemm-uneven         the same with 48 to 8192 rows that leave SMs idle, and one long sum
 gemm-fp8            fast and promoted accumulation, against cuBLAS
 gemm-block-scaled   against cuBLAS without block scales
 w4a16               against cuBLAS in fp16
@@ -10,6 +11,7 @@ paged               paged decoding in four spellings, against a device copy
 attention           against cuDNN
 attention-backward  against cuDNN
 mla                 against TileLang's example, if there is --tilelang
+scheduler           a grouped GEMM and ragged attention, with and without the dynamic scheduler
 tilelang            TileLang's examples under both compilers; needs --tilelang
 tilelang-explicit   the same for those with their own warp roles and instructions
 tilelang-extended   the same for those that call C++ or have sparse gemms
@@ -50,6 +52,7 @@ from launch_suite import launch
 from options import Corpus, Options
 from roofline_suite import roofline
 from scaling_suite import scaling
+from scheduler_suite import scheduler
 from thread_suite import thread_level
 
 import tilec
@@ -57,6 +60,7 @@ import tilec
 GPU_SUITES = {
     "gemm": matmul_suites.gemm,
     "gemm-small": matmul_suites.gemm_small,
+    "gemm-uneven": matmul_suites.gemm_uneven,
     "gemm-fp8": matmul_suites.gemm_fp8,
     "gemm-block-scaled": matmul_suites.gemm_block_scaled,
     "w4a16": matmul_suites.w4a16,
@@ -65,6 +69,7 @@ GPU_SUITES = {
     "attention": attention_suites.attention,
     "attention-backward": attention_suites.attention_backward,
     "mla": attention_suites.mla,
+    "scheduler": scheduler,
     "tilelang": tilelang_suite.tilelang,
     "tilelang-explicit": tilelang_suite.tilelang_explicit,
     "tilelang-extended": tilelang_suite.tilelang_extended,

@@ -22,6 +22,9 @@ LARGE_SHAPES = [
     (4096, 14336, 4096),
 ]
 LAYERS = [(4096, 4096), (14336, 4096), (4096, 14336), (8192, 8192)]
+#: Layers and numbers of rows that few tiles fit, or that leave a last wave part empty.
+UNEVEN_LAYERS = [(6144, 4096), (3584, 18944), (28672, 4096), (7168, 2048), (1536, 1536)]
+UNEVEN_ROWS = (48, 333, 2500, 8192)
 #: Hopper's tensor cores drop the low bits of sums of 8-bit products, and that adds up along K.
 FAST_FP8_TOLERANCE = 2**-7
 #: The weights are exact, so only the result is rounded to fp16.
@@ -36,6 +39,11 @@ def gemm(options: Options) -> Report:
 def gemm_small(options: Options) -> Report:
     shapes = [(M, N, K) for M, (N, K) in itertools.product((16, 128, 1000), LAYERS)]
     return _bf16("GEMM in bf16 with few rows, TFLOP/s", shapes, options)
+
+
+def gemm_uneven(options: Options) -> Report:
+    shapes = [(M, N, K) for M, (N, K) in itertools.product(UNEVEN_ROWS, UNEVEN_LAYERS)]
+    return _bf16("GEMM in bf16 with uneven waves, TFLOP/s", [*shapes, (512, 512, 65536)], options)
 
 
 def _bf16(title: str, shapes: Iterable[tuple[int, int, int]], options: Options) -> Report:

@@ -66,7 +66,7 @@ def test_plain_program_takes_hoppers_fast_path(hopper, dtype):
         and count(kernel, "bulk.tensor.shared")
         and count(kernel, "persistent")
     )
-    assert count(kernel, "wgmma_wait pending 1") == 1 and not remarks(kernel)
+    assert count(kernel, "wgmma_wait pending 1") == 1 and "static scheduler" in remarks(kernel)
     (assembly,) = (each.assembly for each in kernel.variant.lowered.kernels.values())
     assert assembly.stack_bytes == 0 and not assembly.serialized_wgmma
 

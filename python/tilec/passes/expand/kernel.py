@@ -51,6 +51,7 @@ _FOLDS: dict[str, Callable[..., int | None]] = {
     "arith.shrsi": lambda a, b: a >> b if 0 <= b < 32 else None,
     "arith.floordivsi": lambda a, b: a // b if b > 0 else None,
 }
+_DIVISIONS = ("arith.floordivsi", "arith.divsi", "arith.divui", "arith.remsi", "arith.remui")
 _QUOTIENTS = ("arith.floordivsi", "arith.divsi", "arith.divui", "arith.shrsi", "arith.shrui")
 
 
@@ -377,6 +378,9 @@ def _is_emitted_on_demand(op: ir.OpView) -> bool:
     if op.name in ("arith.constant", "tile.thread_id"):
         return True
     if not op.name.startswith("arith.") or not native.is_pure(op):
+        return False
+    if op.name in _DIVISIONS and op.parent.name == "tile.scheduler" and constant_value(op.rhs) is None:
+        # This finds the tile. LLVM would not take it out of a loop that first needs it, since it may trap.
         return False
     return all(isinstance(value.type, ir.IntegerType) for value in (*op.operands, *op.results))
 

@@ -158,7 +158,7 @@ class _Services:
     def counters(self, size_bytes: int) -> int:
         if self._place.gpu is None or size_bytes <= 0:
             return self._zeros(size_bytes)
-        self.zeros.append(counters(self._place.gpu, self._stream, size_bytes))
+        self.zeros.append(counters(driver.device(self._place.gpu), self._stream, size_bytes))
         return int(self.zeros[-1].data_ptr())
 
     def _zeros(self, size_bytes: int) -> int:

@@ -161,10 +161,10 @@ class _Builder:
     def counters(self, size_bytes: int) -> Any:
         if size_bytes <= 0:
             return self.scratch(size_bytes)
-        gpu, current_stream, result = self._device.index, backends.stream_reader(), self._tape.reserve()
+        device, current_stream, result = self._device, backends.stream_reader(), self._tape.reserve()
 
         def find(shape: Sequence[int], strides: Sequence[int]) -> Any:
-            return counters(gpu, current_stream(gpu), shape[0])
+            return counters(device, current_stream(device.index), shape[0])
 
         layout = self._registers([size_bytes]), self._registers([1])
         self._allocations.append(

@@ -1,6 +1,5 @@
 """The CUDA path, from a call down to the driver's C interface."""
 
-import functools
 import threading
 
 import fake_cuda
@@ -8,6 +7,7 @@ import pytest
 import torch
 from gpu_calls import (
     TENSOR,
+    GpuTensor,
     build,
     on_gpu,
     pretend_to_have_cuda,
@@ -21,6 +21,7 @@ import tilec.testing
 from tilec.compat import device as queries
 from tilec.compat import targets
 from tilec.runtime.driver import interface
+from tilec.runtime.launch import counters
 
 pytestmark = pytest.mark.usefixtures("either_path")
 
@@ -148,24 +149,20 @@ def test_each_stream_keeps_its_counters_and_a_graph_gets_its_own(state, monkeypa
     body = "%bytes = arith.constant 8 : i64  %counters = tile.scratch %bytes {zeroed}"
     kernel, a, made = build("(%counters : !tile.ptr)", body), rows(1), []
 
-    def zeros(*_, real=torch.zeros, **__):
-        made.append(on_gpu(real(8, dtype=torch.uint8)))
+    def zeros(device, size_bytes):
+        made.append(on_gpu(torch.zeros(size_bytes, dtype=torch.uint8)))
         return made[-1]
 
     state.formats, stream = ["Q"], [0]
+    monkeypatch.setattr(GpuTensor, "gpu", 0, raising=False)
     monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: stream[0])
-    monkeypatch.setattr("tilec.runtime.launch.counters._kept", functools.cache(zeros))
-    monkeypatch.setattr(torch, "zeros", zeros)
-    for stream[0], state.is_capturing in [
-        (7, False),
-        (7, False),
-        (9, False),
-        (7, True),
-        (7, True),
-        (7, False),
-    ]:
+    for name, value in {"_zeros": zeros, "_lasting_zeros": zeros, "_RESERVE_BYTES": 256}.items():
+        monkeypatch.setattr(counters, name, value)
+    for stream[0], state.is_capturing in [(7, False), (7, False), (9, False), *[(7, True)] * 3, (7, False)]:
         kernel(a)
-    assert [each.arguments for each in state.launches] == [[made[n].data_ptr()] for n in (0, 0, 1, 2, 3, 0)]
+    reserve, first, second, cleared = (each.data_ptr() for each in made)
+    expected = [first, first, second, reserve, reserve + 128, cleared, first]
+    assert [each.arguments[0] for each in state.launches] == expected
 
 
 def test_a_cooperative_launch_must_fit_on_the_device(state):
