@@ -10,3 +10,16 @@ func.func @around_a_wait(%tensor: memref<?xf16, 1>, %i: index, %barrier: !llvm.p
   %after = vector.load %tensor[%i] : memref<?xf16, 1>, vector<8xf16>
   return
 }
+
+// CHECK-LABEL: @for_the_next_step
+// CHECK: memref.load
+// CHECK: llvm.inline_asm has_side_effects
+// CHECK-NEXT: memref.store
+func.func @for_the_next_step(%tensor: memref<?xf32, 1>, %held: memref<1xf32>, %i: index) {
+  scf.for %k = %i to %i step %i {
+    nv.wgmma_wait pending 0
+    %scale = memref.load %tensor[%k] : memref<?xf32, 1>
+    memref.store %scale, %held[%i] : memref<1xf32>
+  }
+  return
+}

@@ -53,6 +53,29 @@ def test_a_wide_product_is_promoted_in_pieces_without_spills(hopper, transposes)
     assert "spills: 0 bytes" in kernel.explain() and count(kernel, "nvvm.pmevent") == 1
 
 
+def test_scales_in_a_tensor_are_loaded_a_step_early(hopper):
+    @T.prim_func
+    def program(
+        A: T.Tensor((64, 16 * STEPS), "float16"), Scales: T.Tensor((64, STEPS)), C: T.Tensor((64, 64))
+    ):
+        with T.Kernel(1, threads=128):
+            a = T.alloc_shared((64, 16), "float16")
+            product, c = T.alloc_fragment((64, 64), "float32"), T.alloc_fragment((64, 64), "float32")
+            T.clear(product)
+            T.clear(c)
+            for step in T.Pipelined(STEPS, num_stages=2):
+                T.copy(A[0, step * 16], a)
+                T.gemm(a, a, product, transpose_B=True)
+                for i, j in T.Parallel(64, 64):
+                    c[i, j] += product[i, j] * Scales[i, step] * Scales[5 + j // 64, step]
+                T.clear(product)
+            T.copy(c, C)
+
+    inputs = integers(64, 16 * STEPS, dtype=HALF), integers(64, STEPS), torch.zeros(64, 64)
+    kernel = hopper.like_serial_reading(program, *inputs)
+    assert "loads the next one's elements of `Scales`" in remarks(kernel)
+
+
 def test_a_product_that_fits_stays_whole():
     assert "at a time" not in remarks(tilec.compile(promoted(n=128)[0], target="sm_90a"))
 

@@ -34,6 +34,30 @@ def matmul(w: Writer, disturb: Callable[[], None]) -> None:
             disturb()
 
 
+def promotion(w: Writer, disturb: Callable[[], None]) -> None:
+    """Each step's product is scaled by rows, and added to the sums."""
+    (m, n, k), dtype = w.extents, w.pick("float16", "bfloat16", numbers.FP8[0])
+    c, product = (copies.fill(w, w.allocate((m, n), "float32", "fragment"), 0) for _ in range(2))
+    w.tiles.remove(product)
+    with control.loop(w, "pipelined"):
+        step, clears_late = w.loops[-1].variable, w.chance(0.4)
+        if w.chance(0.5):
+            scales = copies.load(w, (m,), "float32", w.pick("shared", "shared", "fragment"), bound=2)
+            scale, bound = w.read(scales).element("i"), scales.buffer.bound
+        else:
+            values = table(w, w.random.choices((1, -1, 2), k=step.extent * m), "float32")
+            scale, bound = f"{values}[{step.text} * {m} + {w.pick('i', 'i', '0')}]", 2
+        a, b = (copies.load(w, (rows, k), dtype, "shared", bound=2) for rows in (m, n))
+        if gemms.multiply(w, (a, False), (b, True), product, "" if clears_late else "True"):
+            disturb()
+            if w.add(c, w.read(product).buffer.bound * bound):
+                with parallel.each_element(w, (m, n), "plain"):
+                    w.emit(f"{c.element('ij')} += {product.element('ij')} * {scale}")
+        if clears_late:
+            w.emit(f"T.clear({product.region})")
+        disturb()
+
+
 def attention(w: Writer, disturb: Callable[[], None]) -> None:
     """With signs in place of exponentials."""
     (m, n, d), dtype = gemms.dimensions(w), w.pick("float16", "float16", "bfloat16")
@@ -68,7 +92,7 @@ def attention(w: Writer, disturb: Callable[[], None]) -> None:
         if w.chance(0.8):
             reductions.reduce_into(w, "sum", scores, 1, total, clear=False)
         disturb()
-        weights = w.allocate((m, n), dtype, "shared" if w.oddly(0.1) else "fragment")
+        weights = w.allocate((m, n), dtype, "shared" if w.chance(0.2) else "fragment")
         if copies.copy(w, scores, weights):
             v = v or (k if w.chance(0.15) else copies.load(w, (n, d), dtype, "shared", bound=2))
             gemms.multiply(w, (weights, False), (v, False), out)

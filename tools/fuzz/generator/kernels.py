@@ -64,6 +64,7 @@ _SIMPLE: dict[Callable[[Writer], object], float] = {
 }
 _IDIOMS: dict[Callable[[Writer, Callable[[], None]], None], float] = {
     idioms.matmul: 5,
+    idioms.promotion: 1.5,
     idioms.attention: 2,
     idioms.stream: 1.5,
     idioms.double_buffer: 1,
@@ -125,6 +126,9 @@ def _choose_sizes(w: Writer) -> None:
             {(128, 64): 10, (256, 128): 4, (128, 128): 1.5, (256, 64): 1.5, (384, 192): 0.5, (64, 32): 1}
         )
         w.extents = [rows, w.pick(16, 32, 32, 64, 64, 48), w.pick(16, 32, 32, 64)]
+        if w.chance(0.1):
+            # Only the transposed gemm suits wgmma.
+            w.extents = [w.pick(8, 16, 24, 48), 64 * w.pick(1, 2), 64]
     else:
         w.threads = w.pick(32, 48, 64, 64, 96, 100, 128, 128, 160, 192, 256, 384)
         extents = 1, 2, 3, 4, 5, 7, 8, 8, 12, 16, 16, 17, 20, 24, 31, 32, 32, 33, 40, 48, 50, 64
@@ -136,6 +140,10 @@ def _write_body(w: Writer) -> None:
         # This accumulator is too large for the threads, and for most other statements.
         w.extents = [128, 256, 16]
         return idioms.matmul(w, lambda: None)
+    if w.threads == 256 and w.is_aligned and w.chance(0.15):
+        # A product that fits only in pieces, or a gemm that is best left to one warpgroup.
+        w.extents, large = w.pick(([128, 256, 32], idioms.promotion), ([64, 64, 256], idioms.attention))
+        return large(w, lambda: None)
     if w.chance(0.25 if w.is_aligned else 0.75):
         copies.new_load(w)
         return _write_statements(w, w.random.randint(3, 7), depth=0)

@@ -16,16 +16,18 @@ from tilec.analysis.dataflow import inputs_of
 from tilec.analysis.indices import Indices
 from tilec.analysis.moves import move_into
 from tilec.analysis.uniformity import Uniformity
-from tilec.analysis.views import base_of, locate_element, overwrites, statements_using
+from tilec.analysis.views import accessors, base_of, locate_element, overwrites, statements_using
 from tilec.ir import build
 from tilec.ir.scalars import constant, constant_value, i32, is_zero
 from tilec.ir.walk import (
+    COUNTED_LOOPS,
     LOOPS,
     block_of,
     body,
     bottom_up,
     enclosing,
     is_defined_in,
+    is_inside,
     is_produced_by,
     operands_from,
     sides,
@@ -48,14 +50,8 @@ def skip_masks(kernel: ir.OpView, settings: Settings) -> None:
         if holds_ordered(loop) or walk(loop, "tile.async_copy"):
             continue
         stores = [access.op for access in accesses(loop) if access.writes]
-        if (
-            len(stores) == 1
-            and is_zero(stores[0].value)
-            and (gemm := _gemm_that_adds_to(loop, stores[0], indices))
-        ):
-            with build.before(gemm):
-                with_clear(gemm, constant(1, ir.IntegerType.get_signless(1)))
-            replaced += (loop, gemm)
+        if len(stores) == 1 and is_zero(stores[0].value) and (fill := _skip_fill(loop, stores[0], indices)):
+            replaced += fill
         elif enclosing(loop, *LOOPS) is not None and not any(map(move_into, stores)):
             # A masked load is left whole: its mask is free, and under a branch it could not run ahead.
             replaced += _skip_mask(loop, stores, indices, uniformity)
@@ -159,3 +155,35 @@ def _gemm_that_adds_to(loop: ir.OpView, store: ir.OpView, indices: Indices) -> i
     if gemm is None or gemm.name != "tile.gemm" or gemm.c != fragment or gemm.clear is not None:
         return None
     return gemm if overwrites(loop, fragment, indices) else None
+
+
+def _skip_fill(loop: ir.OpView, store: ir.OpView, indices: Indices) -> list[ir.OpView]:
+    """Has a gemm clear its accumulator in place of `loop`, and returns the ops that this replaces."""
+    fragment, fills = base_of(store.buffer), [loop]
+    if (gemm := _gemm_that_adds_to(loop, store, indices)) is None:
+        if (first := _fill_before_steps(loop, fragment, indices)) is None:
+            return []
+        gemm = statements_using(block_of(loop), fragment)[0]
+        if gemm.name != "tile.gemm" or gemm.c != fragment or gemm.clear is not None:
+            return []
+        fills.append(first)
+    with build.before(gemm):
+        with_clear(gemm, constant(1, ir.IntegerType.get_signless(1)))
+    return [*fills, gemm]
+
+
+def _fill_before_steps(loop: ir.OpView, fragment: ir.Value, indices: Indices) -> ir.OpView | None:
+    """If `loop` clears the fragment for a serial loop's next step, the one that does so for the first.
+
+    That has to be the fragment's only use outside the steps.
+    """
+    serial = loop.parent.opview
+    if serial.name not in COUNTED_LOOPS or not overwrites(loop, fragment, indices):
+        return None
+    outside = [op for op in accessors(fragment) if not is_inside(op, serial)]
+    if statements_using(body(serial), fragment)[-1] != loop or len(outside) != 1:
+        return None
+    first = outside[0].parent.opview
+    if not overwrites(first, fragment, indices) or len(accesses(first)) > 1 or not is_zero(outside[0].value):
+        return None
+    return first if block_of(first) == block_of(serial) and first.is_before_in_block(serial) else None

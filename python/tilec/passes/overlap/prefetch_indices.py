@@ -38,7 +38,7 @@ from tilec.ir.walk import (
     walk,
 )
 from tilec.layout.distributed import Distributed
-from tilec.layout.index import Index, Variable
+from tilec.layout.index import Index, Variable, variables_of
 from tilec.passes.settings import Settings
 
 #: A producer has 40 or 56 in all.
@@ -50,7 +50,7 @@ _Mapping = dict[ir.Value, ir.Value]
 
 @dataclass
 class _Index:
-    """A load of an integer, and what it takes to make it elsewhere."""
+    """A load of an element, and what it takes to make it elsewhere."""
 
     load: ir.OpView
     #: The conditions that it runs under, outermost first, each with the outcome that leads to it.
@@ -69,20 +69,36 @@ class _Index:
 
 def prefetch_indices(loop: ir.OpView, loads: Sequence[ir.OpView], settings: Settings) -> None:
     """Those of `loads`, which are ops of the pipeline that read tensors. A clean-up has to follow."""
-    kernel, spare = enclosing(loop, "tile.kernel"), _MOST_REGISTERS
+    spare = _MOST_REGISTERS
     for _ in range(_MOST_LEVELS if settings.options.batched_loads else 0):
-        scope, chosen = Scope(loop), dict[Hashable, _Index]()
-        if scope.fences or scope.acquires or scope.has_signals:
+        scope = Scope(loop)
+        if not (chosen := _choose(_last_level(loads, scope, settings.options.bounds_checks), scope, spare)):
             return
-        indices = Indices(kernel)
-        for index in _last_level(loads, scope, settings.options.bounds_checks):
-            if (key := _identity(index, indices)) in chosen:
-                chosen[key].twins.append(index)
-            elif index.registers <= spare:
-                chosen[key], spare = index, spare - index.registers
-        if not chosen:
-            return
-        loads = [*loads, *_prefetch([*chosen.values()], loop)]
+        loads, spare = [*loads, *_prefetch(chosen, loop)], spare - sum(each.registers for each in chosen)
+
+
+def prefetch_elements(loop: ir.OpView, loads: Sequence[ir.OpView], spare: int) -> list[ir.Value]:
+    """Does the same for those of the `tile.load`s that vary by step and fit in `spare` registers.
+
+    Each gets a second register, so that its next load starts before its use. Returns the tensors read.
+    """
+    scope = Scope(loop)
+    found = [each for op in loads if (each := _plan(op, scope, False)) and not each.is_invariant]
+    _prefetch(chosen := _choose(found, scope, spare // 2), loop, has_copies=True)
+    return [*dict.fromkeys(base_of(each.load.buffer) for each in chosen)]
+
+
+def _choose(found: Sequence[_Index], scope: Scope, spare: int) -> list[_Index]:
+    """One of each set of twins, as far as the registers go."""
+    if not found or scope.fences or scope.acquires or scope.has_signals:
+        return []
+    indices, chosen = Indices(enclosing(scope.op, "tile.kernel")), dict[Hashable, _Index]()
+    for index in found:
+        if (key := _identity(index, indices)) in chosen:
+            chosen[key].twins.append(index)
+        elif index.registers <= spare:
+            chosen[key], spare = index, spare - index.registers
+    return [*chosen.values()]
 
 
 def _last_level(loads: Sequence[ir.OpView], scope: Scope, may_speculate: bool) -> list[_Index]:
@@ -94,7 +110,8 @@ def _last_level(loads: Sequence[ir.OpView], scope: Scope, may_speculate: bool) -
         values += (value for each in accesses(load) if each.scope == GLOBAL for value in each.op.operands)
     inputs = inputs_of(values, loop)
     ops = (op for op in walk(loop, "tile.load") if op.result in inputs and scope_of(op.buffer) == GLOBAL)
-    found = [index for op in ops if (index := _plan(op, scope, may_speculate))]
+    integers = (op for op in ops if isinstance(op.result.type, ir.IntegerType))
+    found = [index for op in integers if (index := _plan(op, scope, may_speculate))]
     earlier = inputs_of((value for each in found for value in _operands(each.load, each.conditions)), loop)
     return [each for each in found if each.load.result not in earlier]
 
@@ -105,7 +122,7 @@ def _operands(load: ir.OpView, conditions: Iterable[tuple[ir.Value, bool]]) -> l
 
 def _plan(load: ir.OpView, scope: Scope, may_speculate: bool) -> _Index | None:
     loop, parallel = scope.op, enclosing(load, "tile.parallel")
-    if not isinstance(load.result.type, ir.IntegerType) or enclosing(load, *LOOPS) != loop:
+    if enclosing(load, *LOOPS) != loop:
         return None
     counters = {body(loop).arguments[0], *(body(parallel).arguments if parallel else ())}
     conditions, address = _conditions(load, loop), inputs_of([load.result], loop)
@@ -118,10 +135,22 @@ def _plan(load: ir.OpView, scope: Scope, may_speculate: bool) -> _Index | None:
     if not all(_is_repeatable(inner, scope) for op in _makers(inputs, loop) for inner in walk(op)):
         return None
     variables = [each for each in (body(parallel).arguments if parallel else ()) if each in inputs]
-    layout = _layout_along(variables, parallel) if variables else None
+    if variables and not conditions:
+        variables = _without_idle(variables, load)
+    layout = _layout_along(variables, parallel, load) if variables else None
     if variables and layout is None:
         return None
     return _Index(load, conditions, variables, layout, body(loop).arguments[0] not in inputs)
+
+
+def _without_idle(variables: list[ir.Value], load: ir.OpView) -> list[ir.Value]:
+    """Leaves out those that do not move the element, as `j` does not move `j // 128` in a loop to 128."""
+    indices, parallel = Indices(enclosing(load, "tile.kernel")), enclosing(load, "tile.parallel")
+    location = locate_element(load, indices)
+    sources = [each.source for each in variables_of((*location.coordinates, location.bit, *location.clips))]
+    if any(each not in variables and is_defined_in(each, parallel) for each in sources):
+        return variables
+    return [each for each in variables if each in sources]
 
 
 def _conditions(op: ir.OpView, loop: ir.OpView) -> list[tuple[ir.Value, bool]]:
@@ -151,11 +180,12 @@ def _is_repeatable(op: ir.OpView, scope: Scope) -> bool:
     )
 
 
-def _layout_along(variables: Sequence[ir.Value], parallel: ir.OpView) -> Distributed | None:
-    """None if the loop's vectors run along one of them, which would hide that their indices agree."""
+def _layout_along(variables: Sequence[ir.Value], parallel: ir.OpView, load: ir.OpView) -> Distributed | None:
+    """None for an integer if the loop's vectors run along one of them: it would hide that indices agree."""
     layout, kept = distributed_layout(parallel), [each.arg_number for each in variables]
     axes = layout and layout.axes()
-    if not axes or any(axis.dim in kept and axis.step == 1 for axis in axes[1][:1]):
+    is_index = isinstance(load.result.type, ir.IntegerType)
+    if not axes or (is_index and any(axis.dim in kept and axis.step == 1 for axis in axes[1][:1])):
         return None
     for dim in reversed(range(len(parallel.operands))):
         layout = layout if layout is None or dim in kept else layout.without(dim)
@@ -187,7 +217,7 @@ def _identity(index: _Index, indices: Indices) -> Hashable:
 _DIMENSIONS = [Variable(f"dimension {n}", 0, 2**31 - 1) for n in range(32)]
 
 
-def _prefetch(found: Sequence[_Index], loop: ir.OpView) -> list[ir.OpView]:
+def _prefetch(found: Sequence[_Index], loop: ir.OpView, has_copies: bool = False) -> list[ir.OpView]:
     """Returns the loads that the loop now makes for the next iteration."""
     counter, reloads, held = body(loop).arguments[0], list[ir.OpView](), list[ir.Value]()
     for index in found:
@@ -197,9 +227,12 @@ def _prefetch(found: Sequence[_Index], loop: ir.OpView) -> list[ir.OpView]:
                 _load_into(held[-1], index, loop, {counter: loop.start})
         if not index.is_invariant:
             uses = (statement_in(body(loop), each.load) for each in (index, *index.twins))
-            with build.after(in_program_order(uses)[-1]), index.load.location:
+            first, *_, last = in_program_order(uses) * 2
+            with build.before(first) if has_copies else build.after(last), index.load.location:
+                ahead = held[-1]
+                held[-1] = _copy(ahead, index) if has_copies else ahead
                 following = arith.minsi(arith.addi(counter, i32(1)), arith.subi(loop.stop, i32(1)))
-                reloads.append(_load_into(held[-1], index, loop, {counter: following}))
+                reloads.append(_load_into(ahead, index, loop, {counter: following}))
     for index, registers in zip(found, held, strict=True):
         for each in (index, *index.twins):
             # Outside any mask, so that addresses do not depend on it.
@@ -221,7 +254,18 @@ def _allocate(index: _Index) -> ir.Value:
     return registers
 
 
+def _copy(registers: ir.Value, index: _Index) -> ir.Value:
+    copy = _allocate(index)
+    if index.layout:
+        set_distributed_layout(build.copy_loop(registers, copy), index.layout)
+    else:
+        tile.StoreOp(build.load(registers, []), copy, [])
+    return copy
+
+
 def _load_into(registers: ir.Value, index: _Index, loop: ir.OpView, mapping: _Mapping) -> ir.OpView:
+    if around := enclosing(index.load, "tile.parallel"):
+        mapping.update(dict.fromkeys(body(around).arguments, i32(0)))
     with contextlib.ExitStack() as stack:
         if index.layout:
             parallel, variables = stack.enter_context(build.parallel(_extents(index)))

@@ -48,6 +48,7 @@ from tilec.targets.nvidia.wgmma.hoist_gemms import hoist_gemms
 from tilec.targets.nvidia.wgmma.manual_gemms import track_manual_gemms, unroll_manual_gemms
 from tilec.targets.nvidia.wgmma.merge_gemms import merge_gemms
 from tilec.targets.nvidia.wgmma.overlap_gemms import overlap_gemms
+from tilec.targets.nvidia.wgmma.prefetch_scales import prefetch_scales
 from tilec.targets.nvidia.wgmma.rotate_loops import rotate_loops
 from tilec.targets.nvidia.wgmma.skip_unit_scales import skip_unit_scales
 from tilec.targets.nvidia.wgmma.split_products import split_products
@@ -124,6 +125,9 @@ PASSES = TargetPasses(
         kernel_pass("prefetch-loads", prefetch_loads, "software-pipeline the remaining loads with cp.async"),
         kernel_pass("load-indices", load_indices, "load the indices of pipelined loads a step earlier"),
         kernel_pass("split-products", split_products, "compute a product in pieces that fit in registers"),
+        kernel_pass(
+            "prefetch-scales", prefetch_scales, "load a step early what a gemm's product is scaled by"
+        ),
         kernel_pass("stage-stores", stage_stores, "store accumulators through shared memory and TMA"),
         CLEAN_UP,
         kernel_pass("rotate-loops", rotate_loops, "delay a loop's last gemm by one iteration, for ping-pong"),

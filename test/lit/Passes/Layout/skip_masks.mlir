@@ -67,3 +67,33 @@ func.func @partial_fill_stays() {
   } {threads = 128}
   return
 }
+
+// `s` is cleared only for the gemm, but the zeros in `t` are read after the loop.
+// CHECK-LABEL: @gemm_clears_instead_of_the_last_step
+// CHECK: %[[S:.*]] = tile.alloc "s"
+// CHECK: %[[T:.*]] = tile.alloc "t"
+// CHECK-NOT: tile.store {{.*}} %[[S]][
+// CHECK: tile.gemm {{.*}} into %[[S]] clear
+// CHECK-NEXT: tile.gemm {{.*}} into %[[T]] :
+// CHECK-NOT: tile.store {{.*}} %[[S]][
+// CHECK: tile.store {{.*}} %[[T]][
+func.func @gemm_clears_instead_of_the_last_step(%n: i32) {
+  %c1 = arith.constant 1 : i32
+  %c64 = arith.constant 64 : i32
+  %zero = arith.constant 0.0 : f32
+  tile.kernel [%bx] in [%c1] {
+    %a = tile.alloc "a" : !operand
+    %s = tile.alloc "s" : !scores
+    %t = tile.alloc "t" : !scores
+    tile.parallel [%i, %j] in [%c64, %c64] { tile.store %zero, %s[%i, %j] : !scores }
+    tile.parallel [%i, %j] in [%c64, %c64] { tile.store %zero, %t[%i, %j] : !scores }
+    scf.for %k = %c1 to %n step %c1 : i32 {
+      tile.gemm %a, %a into %s : !operand, !operand, !scores
+      tile.gemm %a, %a into %t : !operand, !operand, !scores
+      tile.parallel [%i, %j] in [%c64, %c64] { tile.store %zero, %s[%i, %j] : !scores }
+      tile.parallel [%i, %j] in [%c64, %c64] { tile.store %zero, %t[%i, %j] : !scores }
+    }
+    tile.copy %t to %a : !scores to !operand
+  } {threads = 128}
+  return
+}

@@ -2,20 +2,43 @@
 
 LLVM moves a load from a tensor that nothing writes down to the block that uses it. If a wait for TMA lies
 between, the two latencies add up. An empty `asm` that takes the value holds it, and ptxas never sees that.
+A load for the next step of a loop of wgmmas is held too, or LLVM would make it at the start of that step.
 """
 
 from __future__ import annotations
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import llvm, vector
+from tilec._mlir.dialects import arith, llvm, vector
 from tilec.ir import build
-from tilec.ir.walk import block_of, walk
+from tilec.ir.walk import block_of, users, walk
 from tilec.passes.settings import Settings
 
 _GLOBAL = 1
 
 
 def pin_loads(module: ir.OpView, settings: Settings) -> None:
+    _pin_before_waits(module)
+    _pin_for_next_step(module)
+
+
+def _pin_for_next_step(module: ir.OpView) -> None:
+    steps = {block_of(wait) for wait in walk(module, "nv.wgmma_wait") if wait.parent.name == "scf.for"}
+    for load in walk(module, "memref.load") if steps else ():
+        space, bits = load.memref.type.memory_space, getattr(load.result.type, "width", 0)
+        if space is None or space.value != _GLOBAL or bits not in (16, 32) or block_of(load) not in steps:
+            continue
+        if all(
+            op.name == "memref.store" and op.memref.type.memory_space is None for op in users(load.result)
+        ):
+            with build.after(load):
+                _hold(arith.bitcast(ir.IntegerType.get_signless(bits), load.result))
+
+
+def _hold(value: ir.Value) -> None:
+    llvm.InlineAsmOp(None, [value], "", "r" if value.type.width == 32 else "h", has_side_effects=True)
+
+
+def _pin_before_waits(module: ir.OpView) -> None:
     """Only vectors matter, since a scalar before a loop is usually needed at once."""
     last_waits = {block_of(wait): wait for wait in walk(module, "nvvm.mbarrier.try_wait.parity")}
     for load in walk(module, "vector.load") if last_waits else ():
@@ -26,5 +49,4 @@ def pin_loads(module: ir.OpView, settings: Settings) -> None:
                 bits = vector.bitcast(
                     ir.VectorType.get([words], ir.IntegerType.get_signless(32)), load.result
                 )
-                first = vector.ToElementsOp(bits).results[0]
-                llvm.InlineAsmOp(None, [first], "", "r", has_side_effects=True)
+                _hold(vector.ToElementsOp(bits).results[0])
