@@ -1,3 +1,4 @@
+import gc
 import os
 import random
 import sys
@@ -68,6 +69,12 @@ def pytest_collection_modifyitems(config, items):
     """Unless `--target` names some, each case of a sweep runs on the few targets that its name selects."""
     if not config.getoption("target"):
         items[:] = filter(_is_sampled, items)
+
+
+def pytest_collection_finish():
+    """The garbage collector need not walk PyTorch's objects and the tests themselves again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def _is_sampled(item):

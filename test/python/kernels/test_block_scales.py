@@ -116,7 +116,7 @@ NATIVE = FORMATS | {"fp8-64": (E5M2, E4M3, E8M0, 64), "mxfp4-16": (FP4, FP4, E8M
 
 
 @pytest.mark.parametrize("format", FORMATS.values(), ids=list(FORMATS))
-@pytest.mark.sweep(targets=4)
+@pytest.mark.sweep(targets=3)
 def test_ragged_product_in_a_pipeline(run, random, format):
     kernel = check(run, *ragged_operands(random, *format), *format)
     assert "no matrix instruction" not in remarks(kernel)

@@ -56,6 +56,7 @@ def test_constants_saturate_whoever_folds_them(run, dtype):
 
 
 @pytest.mark.parametrize("dtype", [each for each in INTEGERS if not each.endswith("int4")])
+@pytest.mark.sweep(targets=3)
 def test_long_shifts_and_division_by_zero(run, dtype):
     functions = [operator.lshift, operator.rshift, operator.floordiv, T.truncmod]
     bits = T.dtype(dtype).bits

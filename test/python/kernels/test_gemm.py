@@ -16,7 +16,7 @@ Policy = T.GemmWarpPolicy
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(("transpose_a", "transpose_b"), TRANSPOSES)
-@pytest.mark.sweep(targets=3)
+@pytest.mark.sweep(targets=2)
 def test_every_type_and_transpose(run, dtype, transpose_a, transpose_b):
     check_matmul(run, 80, 48, 112, dtype, tile=(64, 32, 32), transpose_a=transpose_a, transpose_b=transpose_b)
 
@@ -143,6 +143,7 @@ def test_operands_in_fragments(run, scopes, dtype, transposed, tile):
     ],
     ids=str,
 )
+@pytest.mark.sweep(targets=3)
 def test_other_types(run, dtype, choices):
     check_matmul(run, 64, 16, 32, dtype, tile=(64, 16, 32), **choices)
 

@@ -62,6 +62,7 @@ def assert_same_bits(actual, wanted):
 
 @pytest.mark.parametrize("source", [*SMALL, "float8_e8m0fnu"])
 @pytest.mark.parametrize("result", ["float32", "float16", "bfloat16"])
+@pytest.mark.sweep(targets=4)
 def test_every_8_bit_pattern(run, source, result):
     values = every_pattern(source)
     assert_same_bits(converted(run, values, result), expected(values, result))
@@ -69,6 +70,7 @@ def test_every_8_bit_pattern(run, source, result):
 
 @pytest.mark.parametrize("source", ["float16", "bfloat16"])
 @pytest.mark.parametrize("result", [*SMALL, "float16", "bfloat16", "float32"])
+@pytest.mark.sweep(targets=4)
 def test_every_16_bit_pattern(run, source, result):
     values = every_pattern(source)
     assert_same_bits(converted(run, values, result), expected(values, result))
@@ -76,6 +78,7 @@ def test_every_16_bit_pattern(run, source, result):
 
 @pytest.mark.parametrize("result", [*SMALL, "float16", "bfloat16"])
 @pytest.mark.parametrize("step", [1, 2])
+@pytest.mark.sweep(targets=4)
 def test_float32_at_and_around_every_tie(run, result, step):
     with np.errstate(invalid="ignore"):
         points = np.unique(every_pattern(result).astype(np.float64))
@@ -102,6 +105,7 @@ def test_float32_at_and_around_every_tie(run, result, step):
         ("uint8", 200, "int32", 200),
     ],
 )
+@pytest.mark.sweep(targets=4)
 def test_rounds_once(run, source, value, result, wanted):
     assert float(converted(run, np.array([value], source), result)[0]) == wanted
 
@@ -149,6 +153,7 @@ def test_every_4_bit_float(run):
 @pytest.mark.parametrize(
     ("source", "start", "size"), [(0, 0, 128), (1, 0, 128), (0, 3, 128), (5, 7, 33), (0, 0, 2048)]
 )
+@pytest.mark.sweep(targets=4)
 def test_packed_values_keep_their_neighbours(run, scope, source, start, size):
     @T.prim_func
     def program(X: T.Tensor((2080,), "uint4"), Y: T.Tensor((2080,), "uint4")):

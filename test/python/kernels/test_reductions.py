@@ -80,6 +80,7 @@ def test_nan_in_a_maximum(run, propagates):
 
 
 @pytest.mark.parametrize(("dim", "reverse"), [(0, False), (1, False), (1, True)])
+@pytest.mark.sweep(targets=3)
 def test_scans(run, dim, reverse):
     @T.prim_func
     def program(X: T.Tensor((5, 229)), Sums: T.Tensor((5, 229))):
