@@ -156,32 +156,6 @@ def Tile_BulkStoreOp : Tile_BulkCopyOp<"bulk_store"> {
   }];
 }
 
-def Tile_BulkAddOp : Tile_Op<"bulk_add", [
-    AllElementTypesMatch<["source", "target"]>]> {
-  let summary = "Starts adding a run of shared memory to one of a tensor";
-  let description = [{
-    `source` has one dimension. Its elements are added atomically, in relaxed
-    order, to the element of `target` at `indices` and to those that follow it in
-    memory. Both runs start at multiples of 16 bytes, and are in range.
-
-    Each warp starts its own, with the operands of its first lane. It is one
-    group of the `store` queue, and complete as a `tile.bulk_store` is.
-
-    ```mlir
-    %staging = tile.alloc "sums" : memref<64xf16, #tile.scope<shared>>
-    tile.bulk_add %staging to %tensor[%i, %j]
-        : memref<64xf16, #tile.scope<shared>> to memref<?x64xf16, #tile.scope<global>>
-    ```
-  }];
-  let arguments = (ins Arg<Tile_Shared, "", [MemRead]>:$source,
-                       Arg<Tile_Global, "", [MemRead, MemWrite]>:$target,
-                       Variadic<Tile_Index>:$indices);
-  let assemblyFormat = [{
-    $source `to` $target `` custom<Indices>($indices, type($indices)) attr-dict
-    `:` type($source) `to` type($target)
-  }];
-}
-
 def Tile_ScheduleBarrierOp : Tile_Op<"schedule_barrier", [Tile_Ordered]> {
   let summary = "Keeps the assembler from moving instructions past this point";
   let description = [{

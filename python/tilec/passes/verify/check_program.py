@@ -62,7 +62,7 @@ _ON_EITHER = (
 _MADE_BY_PASSES = {
     f"tile.{name}"
     for name in (
-        *("channel", "slot", "acquire", "send", "receive", "release", "bulk_load", "bulk_add"),
+        *("channel", "slot", "acquire", "send", "receive", "release", "bulk_load"),
         *("inlined_call", "launch", "memref_at", "address_of", "pointer_to_int", "assumed"),
         *("scheduler", "piece", "add_pieces", "schedule_barrier"),
         *("convert_layout", "send_loads", "expect_loads"),
