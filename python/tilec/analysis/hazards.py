@@ -11,6 +11,7 @@ import numpy as np
 
 from tilec._mlir import ir
 from tilec.analysis.accesses import ELEMENT_OPS, Access
+from tilec.analysis.channels import is_handed_over
 from tilec.analysis.indices import Indices
 from tilec.analysis.ownership import is_counted, tabulate
 from tilec.analysis.shared_memory import size_bytes
@@ -35,7 +36,7 @@ from tilec.layout.index import Index, Variable, variables_of
 
 def overlap(a: Access, b: Access) -> bool:
     """Whether the two buffers share bytes that different warps touch, once shared memory is allocated."""
-    if a.base == b.base and "band" in a.base.owner.attributes:
+    if a.base == b.base and ("band" in a.base.owner.attributes or is_handed_over(a.base)):
         return False
     if a.scope != SHARED or b.scope != SHARED or a.base.owner.sizes or b.base.owner.sizes:
         return a.may_alias(b.base)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from tilec._mlir import ir, native
 from tilec.analysis.accesses import accesses
 from tilec.analysis.addresses import alignment_for_calls, takes_address
+from tilec.analysis.channels import is_handed_over
 from tilec.analysis.indices import trip_count
 from tilec.analysis.lifetimes import Lifetimes
 from tilec.analysis.tensor_memory import is_in_mma_warp, is_tmem_gemm, issuing_threads
@@ -124,7 +125,7 @@ def place(
 
     def live_range(buffer: ir.Value) -> range:
         uses = sorted(accessors(buffer), key=position.__getitem__)
-        is_ring = buffer in rings or any(role_of(op) == PRODUCER for op in uses)
+        is_ring = buffer in rings or is_handed_over(buffer) or any(role_of(op) == PRODUCER for op in uses)
         uses = [op for op in uses if role_of(op) != PRODUCER]
         if not uses:
             return range(0)

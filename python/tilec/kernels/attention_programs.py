@@ -195,14 +195,14 @@ def backward(problem: Problem, tiles: Tiles) -> Any:
                 T.gemm(k, q, scores, transpose_B=True, clear_accum=True)
                 T.gemm(v, d_out, d_weights, transpose_B=True, clear_accum=True)
 
-                for j, i in T.Parallel(n, m):
-                    scores[j, i] = T.exp2(scores[j, i] * scale - norm[i])
                 if problem.causal or problem.kv_length % n or length % m:
                     for j, i in T.Parallel(n, m):
                         # The zeros that pad the queries score NaN with an infinite key.
                         is_real = step * m + i < length if length % m else True
                         is_seen = _is_seen(problem, step * m + i, bx * n + j, n) & is_real
-                        scores[j, i] = scores[j, i] if is_seen else 0
+                        scores[j, i] = scores[j, i] if is_seen else -T.infinity("float32")
+                for j, i in T.Parallel(n, m):
+                    scores[j, i] = T.exp2(scores[j, i] * scale - norm[i])
                 for j, i in T.Parallel(n, m):
                     d_scores[j, i] = scores[j, i] * (d_weights[j, i] - dot[i])
                 T.copy(scores, weights)

@@ -168,8 +168,9 @@ def exchanging(keys=128, queries=64, depth=32, threads=256, stages=2, blocks=1):
     return program, k, q, integers(STEPS * queries), torch.zeros(q.shape), torch.zeros(k.shape)
 
 
-def test_an_operand_comes_from_the_registers_that_stored_it(hopper):
+def test_a_computed_operand_comes_from_registers_or_through_a_channel(hopper):
     said = remarks(hopper.like_serial_reading(*exchanging(), STEPS))
+    assert "pass `ds` to each other through a channel" in said
     assert "takes `ds` from the registers that stored it" in said
 
 

@@ -44,6 +44,7 @@ from tilec.targets.nvidia.warp_specialization.split_mma_warp import split_mma_wa
 from tilec.targets.nvidia.warp_specialization.widen_metadata import widen_metadata
 from tilec.targets.nvidia.wgmma.assign_narrow_gemms import assign_narrow_gemms
 from tilec.targets.nvidia.wgmma.forward_operands import forward_operands
+from tilec.targets.nvidia.wgmma.hand_over_operands import hand_over_operands
 from tilec.targets.nvidia.wgmma.hoist_gemms import hoist_gemms
 from tilec.targets.nvidia.wgmma.manual_gemms import track_manual_gemms, unroll_manual_gemms
 from tilec.targets.nvidia.wgmma.merge_gemms import merge_gemms
@@ -132,6 +133,7 @@ PASSES = TargetPasses(
         CLEAN_UP,
         kernel_pass("rotate-loops", rotate_loops, "delay a loop's last gemm by one iteration, for ping-pong"),
         kernel_pass("forward-operands", forward_operands, "take A from the registers that stored it"),
+        kernel_pass("hand-over-operands", hand_over_operands, "pass computed operands through channels"),
         kernel_pass("skip-unit-scales", skip_unit_scales, "skip scaling an accumulator by ones"),
         kernel_pass("hoist-gemms", hoist_gemms, "start each wgmma before the work that it does not need"),
         kernel_pass("overlap-gemms", overlap_gemms, "await each wgmma as late as possible"),

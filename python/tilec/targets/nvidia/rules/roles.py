@@ -47,6 +47,10 @@ def _send_loads(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
     """Each lane holds the phase open until its copies land. One arrives for the warp's other stores."""
     barrier = gpu.channels[op.channel].full(frame.index(gpu.kernel.indices.of(op.stage)))
     nvvm.CpAsyncMBarrierArriveOp(barrier)
+    _arrive_for_warp(gpu, barrier)
+
+
+def _arrive_for_warp(gpu: NvidiaInstructions, barrier: ir.Value) -> None:
     gpu.warp_barrier()
     with gpu.builder.when(guard([-(gpu.kernel.thread % WARP)])):
         nvvm.MBarrierArriveOp(None, barrier)
@@ -54,8 +58,11 @@ def _send_loads(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
 
 @rule.per_frame("tile.send")
 def _send(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
-    stage = frame.index(gpu.kernel.indices.of(op.stage))
-    gpu.tensor_memory.commit(gpu.channels[op.channel].full(stage))
+    barrier = gpu.channels[op.channel].full(frame.index(gpu.kernel.indices.of(op.stage)))
+    if is_in_mma_warp(op):
+        gpu.tensor_memory.commit(barrier)
+    else:
+        _arrive_for_warp(gpu, barrier)
 
 
 @rule.per_frame("tile.receive")

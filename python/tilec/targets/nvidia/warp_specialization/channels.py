@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import memref, nvvm
+from tilec.analysis.channels import is_among_consumers
 from tilec.analysis.shared_memory import CHANNEL_SLOT_BYTES, consumer_replicas
 from tilec.ir.walk import integer_attribute, thread_count, threads_of, users
 from tilec.layout.index import Index
@@ -33,16 +34,16 @@ class Channel:
     def __init__(self, kernel: Kernel, op: ir.OpView) -> None:
         self._kernel, self._builder = kernel, kernel.builder
         self._stages, self._offset = integer_attribute(op, "stages"), integer_attribute(op, "offset")
-        self._name = SUMS if any(user.name == "tile.send" for user in users(op.result)) else LOADS
+        self._is_among_consumers = is_among_consumers(op.result)
+        self._name = SUMS if users(op.result, "tile.send") and not self._is_among_consumers else LOADS
         loads = users(op.result, "tile.bulk_load")
         self._multicasts = [list(load.multicast) for load in loads if load.multicast is not None]
         #: Each warp of each role that receives a slot releases it.
         readers = set(map(threads_of, users(op.result, "tile.release")))
         self._releases = sum(-(-len(threads) // WARP) for threads in readers) or 1
-        #: A slot is sent by each warp of the producer, or else by the thread that announces all its bytes.
-        self._sends = max(
-            (thread_count(user) // WARP for user in users(op.result, "tile.send_loads")), default=1
-        )
+        #: A slot is sent by each warp that fills it, or else by one thread: for all its bytes, or its gemms.
+        sends = users(op.result, "tile.send_loads", "tile.send")
+        self._sends = max((-(-thread_count(user) // WARP) for user in sends), default=1)
         self._place = self._builder.registers("place in channel", 3, integer_type(32))
         for field in range(3):
             write_register(self._builder, self._place, field, self._builder.i32(0))
@@ -71,7 +72,8 @@ class Channel:
 
     def acquire(self, size_bytes: int, waits: bool, threads: AbstractContextManager[None]) -> Index:
         """Only the `threads` that go on to arrive may wait, since others could miss a phase."""
-        stage, parity = self._advance()
+        # Consumers go on to receive the same slot.
+        stage, parity = self._peek() if self._is_among_consumers else self._advance()
         with threads:
             if waits:
                 mbarriers.wait(self._builder, self._free(stage), self._builder.arithmetic("xori", parity, 1))
@@ -109,6 +111,10 @@ class Channel:
     def _places(self) -> ir.Value:
         offset, count = self._offset + self._stages * CHANNEL_SLOT_BYTES, consumer_replicas(self._kernel.op)
         return shared_array(self._kernel, "place in channel", offset, count, integer_type(32))
+
+    def _peek(self) -> tuple[Index, ir.Value]:
+        stage, parity = (read_register(self._builder, self._place, at) for at in (self._STAGE, self._PARITY))
+        return self._builder.variable(stage, 0, self._stages - 1), parity
 
     def _advance(self) -> tuple[Index, ir.Value]:
         builder = self._builder

@@ -9,10 +9,11 @@ that the kernel would need more registers.
 from __future__ import annotations
 
 from tilec._mlir import ir
-from tilec.analysis.accesses import is_collective, own_accesses
+from tilec.analysis.accesses import accesses, is_collective, own_accesses
 from tilec.analysis.gemms import is_async_gemm
 from tilec.analysis.pressure import Pressure
 from tilec.ir import build
+from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL
 from tilec.ir.walk import COUNTED_LOOPS, walk
 from tilec.passes.settings import Settings
 from tilec.targets.nvidia.wgmma.motion import earlier_places, is_rotated
@@ -26,10 +27,18 @@ def hoist_gemms(kernel: ir.OpView, settings: Settings) -> None:
             _hoist(gemm, kernel)
 
 
+def _starts_loads(op: ir.OpView) -> bool:
+    """Loads into registers do not hold up the gemm, and are best started before the wait for its tiles."""
+    found = accesses(op)
+    return any(each.scope == GLOBAL for each in found) and all(
+        each.scope in (FRAGMENT, LOCAL) for each in found if each.writes
+    )
+
+
 def _hoist(gemm: ir.OpView, kernel: ir.OpView) -> None:
     held, pressure, found = {access.base for access in own_accesses(gemm)}, None, None
     for op, along, can_pass in earlier_places(gemm):
-        if not can_pass:
+        if not can_pass or _starts_loads(op):
             break
         if is_collective(op):
             pressure = pressure or Pressure(kernel)

@@ -44,7 +44,7 @@ def _can_go_along(op: ir.OpView) -> bool:
 def _can_be_passed(op: ir.OpView) -> bool:
     if op.name in ("tile.receive", "tile.release"):
         return not is_filled_twice(op.channel)
-    return not holds_ordered(op) and not walk(op, "tile.gemm", "tile.receive", "tile.release")
+    return not holds_ordered(op) and not walk(op, "tile.gemm", "tile.receive", "tile.release", "tile.send")
 
 
 def is_rotated(loop: ir.OpView) -> bool:
