@@ -18,6 +18,7 @@ from dataclasses import dataclass, field, fields
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.analysis.accesses import CALLS, ELEMENT_OPS, Access, accesses, is_ordered, manual_copies
+from tilec.analysis.channels import is_handed_over
 from tilec.analysis.gemms import form_of_addition
 from tilec.analysis.hazard_index import HazardIndex
 from tilec.analysis.hazards import Hazards, overlap
@@ -103,9 +104,12 @@ def _finish(scope: ir.OpView, state: _State, kernel: ir.OpView) -> None:
 
 
 def _has_ordinary_uses(buffer: ir.Value) -> bool:
-    """Whether the consumer's threads use a buffer that TMA fills."""
+    """Whether the consumer's threads use a ring, unless only threads fill it."""
+    if is_handed_over(buffer):
+        return False
     uses = [op for op in accessors(buffer) if op.name not in _ORDERED_ELSEWHERE and not _queue_of(op)]
-    return bool(accessors(buffer, "tile.bulk_load")) and any(role_of(op) != PRODUCER for op in uses)
+    are_producers = {role_of(op) == PRODUCER for op in uses}
+    return False in are_producers and (True not in are_producers or bool(accessors(buffer, "tile.bulk_load")))
 
 
 def _fence_after_copies(kernel: ir.OpView) -> None:

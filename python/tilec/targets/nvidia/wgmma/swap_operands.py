@@ -23,6 +23,7 @@ from tilec.analysis.views import accessors, is_whole_fragment, label_of
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, SHARED, scope_of, shape_of, storage_bits
 from tilec.ir.layouts import STATED
+from tilec.ir.scalars import is_narrow_float
 from tilec.ir.walk import COUNTED_LOOPS, enclosing, is_inside, parents, threads_of, walk
 from tilec.layout.shared import LINE_BYTES
 from tilec.passes.settings import Settings
@@ -53,6 +54,9 @@ def swap_operands(kernel: ir.OpView, settings: Settings) -> None:
 def _is_free(gemm: ir.OpView) -> bool:
     """Whether it is a plain gemm, and the layouts of its fragments are the compiler's to choose."""
     if "manual" in gemm.attributes or is_sparse(gemm) or gemm.scale_a is not None or is_tf32_gemm(gemm):
+        return False
+    # wgmma keeps fewer bits than mma.sync does of a 16-bit sum, and of one of 8-bit floats.
+    if gemm.c.type.element_type.width < 32 or is_narrow_float(gemm.a.type.element_type):
         return False
     fragments = [view for view in (gemm.a, gemm.b) if scope_of(view) != SHARED] + [gemm.c]
     return len({*fragments}) == len(fragments) and all(
