@@ -88,6 +88,7 @@ def gathered_gemm(
         with T.Kernel(T.ceildiv(N, n), T.ceildiv(M, m), threads=threads) as (x, y):
             a, b = T.alloc_shared((m, k), BF16), T.alloc_shared((n, k), BF16)
             c = T.alloc_fragment((m, n), F32)
+            T.use_swizzle(8)
             T.clear(c)
             for step in T.Pipelined(T.ceildiv(K, k), num_stages=stages):
                 for i, j in T.Parallel(m, k):

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from tilec._mlir import ir
 from tilec.analysis.indices import Indices
+from tilec.analysis.lookahead import depth_of
 from tilec.ir.buffers import LOCAL, scope_of, shape_of
-from tilec.ir.walk import blocks, body, users, walk
+from tilec.ir.walk import blocks, body, enclosing, users, walk
 from tilec.passes.settings import Settings
 
 _Known = dict[ir.Value, ir.Value]
@@ -42,6 +43,10 @@ def forward_variables(kernel: ir.OpView, settings: Settings) -> None:
     visit(body(kernel), {})
     for op in forwarded:
         op.erase()
+    # A pipeline's loop that still set one would do more than load, and so could not run ahead.
+    for variable in (each for each in variables if not users(each, "tile.load")):
+        for store in [op for op in users(variable) if enclosing(op, "tile.parallel") and depth_of(op)]:
+            store.erase()
 
 
 def _is_variable(buffer: ir.Value) -> bool:

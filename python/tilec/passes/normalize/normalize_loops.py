@@ -13,6 +13,8 @@ from tilec._mlir.dialects import arith, tile
 from tilec.analysis.accesses import accesses, holds_ordered
 from tilec.analysis.accumulations import Accumulation
 from tilec.analysis.indices import Indices
+from tilec.analysis.loads import is_load
+from tilec.analysis.lookahead import depth_of
 from tilec.analysis.updates import ONE_LANE, Lanes, UpdatePlan, Updates
 from tilec.analysis.views import base_of, is_punned, label_of, loop_shape
 from tilec.ir import build
@@ -147,12 +149,14 @@ def _serialize(loop: ir.OpView, dim: int, lanes: Lanes, extent: int) -> None:
 def _make_static(loop: ir.OpView, bounds: list[int]) -> None:
     """Runs a dynamic dimension up to a constant, under a condition; in chunks, if it has no small bound."""
     room = thread_count(loop) * _CHUNK_PER_THREAD
-    has_fragments = any(access.scope == FRAGMENT for access in accesses(loop))
+    # Chunks would hide which registers it uses, or that a pipeline's load fills its buffer.
+    is_kept_whole = any(access.scope == FRAGMENT for access in accesses(loop))
+    is_kept_whole |= depth_of(loop) > 1 and is_load(loop)
     for dim in reversed(range(len(bounds))):
         extent, variable = loop.operands[dim], body(loop).arguments[dim]
         size = bounds[dim]
         if constant_value(extent) is None:
-            if size > (room if not has_fragments else max(room, 1024)):
+            if size > (room if not is_kept_whole else max(room, 1024)):
                 size = room
             work = statements(body(loop))
             with build.before(loop):

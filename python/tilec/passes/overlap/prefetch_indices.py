@@ -24,6 +24,7 @@ from tilec.analysis.views import base_of, label_of, locate_element
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL, scope_of
 from tilec.ir.layouts import distributed_layout, set_distributed_layout
+from tilec.ir.partitions import PRODUCER, role_of
 from tilec.ir.scalars import constant_value, i32
 from tilec.ir.walk import (
     LOOPS,
@@ -35,6 +36,7 @@ from tilec.ir.walk import (
     parents,
     producer,
     statement_in,
+    statements,
     walk,
 )
 from tilec.layout.distributed import Distributed
@@ -74,7 +76,11 @@ def prefetch_indices(loop: ir.OpView, loads: Sequence[ir.OpView], settings: Sett
         scope = Scope(loop)
         if not (chosen := _choose(_last_level(loads, scope, settings.options.bounds_checks), scope, spare)):
             return
-        loads, spare = [*loads, *_prefetch(chosen, loop)], spare - sum(each.registers for each in chosen)
+        spare -= sum(each.registers for each in chosen)
+        # A producer does too little after the last use to hide the next load, so that starts at once.
+        copies = sum(each.registers for each in chosen if not each.is_invariant)
+        has_copies = role_of(loop) == PRODUCER and copies <= spare
+        loads, spare = [*loads, *_prefetch(chosen, loop, has_copies)], spare - copies * has_copies
 
 
 def prefetch_elements(loop: ir.OpView, loads: Sequence[ir.OpView], spare: int) -> list[ir.Value]:
@@ -228,6 +234,7 @@ def _prefetch(found: Sequence[_Index], loop: ir.OpView, has_copies: bool = False
         if not index.is_invariant:
             uses = (statement_in(body(loop), each.load) for each in (index, *index.twins))
             first, *_, last = in_program_order(uses) * 2
+            first = statements(body(loop))[0] if role_of(loop) == PRODUCER else first
             with build.before(first) if has_copies else build.after(last), index.load.location:
                 ahead = held[-1]
                 held[-1] = _copy(ahead, index) if has_copies else ahead

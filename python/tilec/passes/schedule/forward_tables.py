@@ -14,7 +14,7 @@ import functools
 from dataclasses import dataclass
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import arith, tile
+from tilec._mlir.dialects import arith
 from tilec.analysis.accesses import accesses, own_accesses
 from tilec.analysis.dataflow import inputs_of
 from tilec.analysis.declined import Declined
@@ -37,6 +37,7 @@ from tilec.ir.walk import (
     preceding,
     walk,
 )
+from tilec.passes.schedule.simplify_tables import as_stored, may_wrap, simplify_table
 from tilec.passes.schedule.stored_elements import StoredElements
 from tilec.passes.settings import Settings
 
@@ -45,8 +46,10 @@ def forward_tables(kernel: ir.OpView, settings: Settings) -> None:
     """Removes a table's stores if nothing reads it any more. A clean-up has to follow."""
     if walk(kernel, "tile.partition") or not (reads := _table_reads(kernel)):
         return
+    for table in dict.fromkeys(read.buffer for read in reads):
+        simplify_table(table, kernel)
     planner = _Planner(kernel)
-    for read in reads:
+    for read in _table_reads(kernel):
         with contextlib.suppress(Declined):
             planner.plan(read)
     tables = dict.fromkeys(source.read.buffer for source in planner.sources.values())
@@ -101,9 +104,7 @@ def _forward(source: _Source) -> None:
             for index, start in zip(read.indices, stored.origin, strict=True)
         ]
         value = stored.at(place, lambda: constant(0, read.result.type))
-        if source.wraps:
-            always = constant(1, ir.IntegerType.get_signless(1))
-            value = tile.AssumedOp(value, always, "it fits its type").result
+        value = as_stored(value) if source.wraps else value
     read.result.replace_all_uses_with(value)
     read.erase()
 
@@ -137,8 +138,7 @@ class _Planner:
             if op.name != "tile.load":
                 raise Declined("it is a copy of another buffer")
             self.plan(op)
-        values = (op.value for op in stored.writers if op.name == "tile.store" and op.value.type.width >= 32)
-        wraps = not all(self._indices.of(value).fits(value.type.width) for value in values)
+        wraps = any(op.name == "tile.store" and may_wrap(op.value, self._indices) for op in stored.writers)
         self.sources[read.result] = _Source(read, stored, wraps)
 
     def _last_writer(self, read: ir.OpView) -> ir.OpView:

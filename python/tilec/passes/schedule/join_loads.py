@@ -19,27 +19,30 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import arith, tile
 from tilec.analysis.accesses import accesses, holds_ordered, is_collective
 from tilec.analysis.declined import Declined
-from tilec.analysis.indices import Indices
+from tilec.analysis.indices import Indices, trip_count
 from tilec.analysis.loads import box_written, check_room, reads_tensor
-from tilec.analysis.lookahead import DEPTH
+from tilec.analysis.lookahead import DEPTH, depth_of
 from tilec.analysis.uniformity import Uniformity
 from tilec.analysis.views import label_of, statements_using
 from tilec.ir import build
 from tilec.ir.buffers import LOCAL, SHARED, shape_of
 from tilec.ir.layouts import STATED
-from tilec.ir.scalars import i32
-from tilec.ir.walk import blocks, body, integer_attribute, statements, walk
+from tilec.ir.scalars import constant, constant_value, i32
+from tilec.ir.walk import blocks, body, integer_attribute, statements, terminator, walk
 from tilec.passes.schedule.last_loads import LastLoads
-from tilec.passes.schedule.stored_elements import StoredElements, is_whole_fill
+from tilec.passes.schedule.stored_elements import StoredElements, fill_value
 from tilec.passes.settings import Settings
 
+_MOST_SLICES = 64
 _Element = Callable[[Sequence[ir.Value]], ir.Value]
 
 
 def join_loads(kernel: ir.OpView, settings: Settings) -> None:
     """The new loops hold dead ops, and the old ones may be empty, so a clean-up has to follow."""
+    loops = [loop for loop in walk(kernel, "tile.pipeline") if integer_attribute(loop, "stages")]
+    for nest in [op for op in walk(kernel, "scf.for") if depth_of(op) > 1 and trip_count(op) is None]:
+        _give_constant_length(nest, Indices(kernel))
     joiner = _Joiner(kernel, settings.target.shared_bytes)
-    loops = (loop for loop in walk(kernel, "tile.pipeline") if integer_attribute(loop, "stages"))
     for buffer, run in [each for loop in loops for each in joiner.runs_in(body(loop))]:
         try:
             joiner.join(run, buffer)
@@ -58,6 +61,26 @@ def _only_fills(op: ir.OpView) -> bool:
     is_laid_out = any(STATED in each.attributes for each in walk(op, "tile.parallel", "tile.copy"))
     is_nest = op.name in ("scf.for", "scf.if", "tile.parallel", "tile.copy", "tile.fill")
     return is_nest and any(map(is_collective, walk(op))) and not (holds_ordered(op) or is_laid_out)
+
+
+def _give_constant_length(nest: ir.OpView, indices: Indices) -> None:
+    """Runs a loop over a few pages up to the most that it can have, under a condition."""
+    start, stop, step = nest.operands
+    most = indices.exact(stop).high
+    if (
+        (constant_value(start), constant_value(step)) != (0, 1)
+        or not 0 < most <= _MOST_SLICES
+        or nest.results
+    ):
+        return
+    if reads_tensor(nest) and _only_fills(nest):
+        work = statements(body(nest))
+        with build.before(nest):
+            nest.operands[1] = constant(most, stop.type)
+        with build.before(terminator(body(nest)), nest.location):
+            is_run = arith.cmpi(arith.CmpIPredicate.slt, nest.induction_variable, stop)
+            with build.when(is_run) as branch:
+                build.move_to_end(work, body(branch))
 
 
 def _is_mask(branch: ir.OpView) -> bool:
@@ -96,7 +119,8 @@ class _Joiner:
         return _only_fills(op) and all(each.writes for each in accesses(op) if each.base == buffer)
 
     def join(self, run: list[ir.OpView], buffer: ir.Value) -> None:
-        fill = run[0] if is_whole_fill(run[0], buffer) else None
+        default = fill_value(run[0], buffer, self._indices)
+        fill = None if default is None else run[0]
         parts = [
             StoredElements(op, buffer, self._indices, self._uniformity) for op in run[fill is not None :]
         ]
@@ -111,7 +135,7 @@ class _Joiner:
             last = LastLoads(parts, buffer, self._indices)
             fill, values = last.fill, [functools.partial(last.at, each) for each in parts]
         else:
-            values = [functools.partial(each.at, otherwise=lambda: run[0].value) for each in parts]
+            values = [functools.partial(each.at, otherwise=lambda: default) for each in parts]
         for part, value in zip(parts, values, strict=True):
             if not box_written(part.statement, buffer, self._indices):
                 self._replace(part, value, buffer)

@@ -31,10 +31,11 @@ from tilec.ir.walk import (
     is_defined_in,
     is_inside,
     is_produced_by,
+    operands_from,
     preceding,
     statements,
 )
-from tilec.passes.schedule.stored_elements import StoredElements, is_whole_fill
+from tilec.passes.schedule.stored_elements import StoredElements, fill_value
 
 _KEPT = "some of its elements may keep their old values"
 
@@ -56,10 +57,10 @@ class LastLoads:
     """
 
     def __init__(self, parts: Sequence[StoredElements], buffer: ir.Value, indices: Indices) -> None:
-        self._loop, self._indices, self._element = (
+        self._loop, self._indices, self._buffer = (
             parts[0].statement.parent.opview,
             indices,
-            buffer.type.element_type,
+            buffer,
         )
         if (
             self._loop.name != "tile.pipeline"
@@ -68,7 +69,9 @@ class LastLoads:
             raise Declined(_KEPT)
         self._counter = body(self._loop).arguments[0]
         #: What sets the whole buffer before the loop. It is not needed once the loop sets every element.
-        self.fill = next((op for op in preceding(self._loop) if is_whole_fill(op, buffer)), None)
+        self.fill = next(
+            (op for op in preceding(self._loop) if fill_value(op, buffer, indices) is not None), None
+        )
         outer, scope = enclosing(self._loop, *LOOPS), Scope(self._loop)
         is_fresh = self.fill is not None or outer is None or is_defined_in(buffer, outer)
         outside = [op for op in accessors(buffer) if not is_inside(op, self._loop)]
@@ -88,20 +91,26 @@ class LastLoads:
         ):
             raise Declined(_KEPT)
         limits = (
-            self._limit(each, outcome)
+            limit
             for condition, outcome in branches_around(writer, self._loop)
             for each in (conjuncts(condition) if outcome else [condition])
             if self._counter in inputs_of([each], self._loop)
+            for limit in self._limits(each, outcome)
         )
         makers = (op for op in statements(body(self._loop)) if op in needed)
         return [each for each in limits if each.step], [value for op in makers for value in op.results]
 
-    def _limit(self, condition: ir.Value, outcome: bool) -> _Limit:
+    def _limits(self, condition: ir.Value, outcome: bool) -> list[_Limit]:
         op = condition.owner
         if not outcome or op.name != "arith.cmpi" or op.lhs.type.width < 32:
             raise Declined(_KEPT)
-        order = arith.CmpIPredicate(op.predicate.value).name
+        if (order := arith.CmpIPredicate(op.predicate.value).name) not in ("slt", "sle", "sgt", "sge"):
+            raise Declined(_KEPT)
         lesser, greater = (op.rhs, op.lhs) if order in ("sgt", "sge") else (op.lhs, op.rhs)
+        ends = operands_from(greater, "arith.minsi") or [greater]
+        return [self._limit(lesser, each, int(order in ("slt", "sgt"))) for each in ends]
+
+    def _limit(self, lesser: ir.Value, greater: ir.Value, gap: int) -> _Limit:
         room, counter = (
             self._indices.exact(greater) - self._indices.exact(lesser),
             self._indices.variable(self._counter),
@@ -115,15 +124,9 @@ class LastLoads:
         is_guarded = any(
             is_produced_by(each, "tile.load") and branches_around(each.owner, self._loop) for each in inputs
         )
-        if (
-            order not in ("slt", "sle", "sgt", "sge")
-            or step is None
-            or step > 0
-            or self._counter in inputs
-            or is_guarded
-        ):
+        if step is None or step > 0 or self._counter in inputs or is_guarded:
             raise Declined(_KEPT)
-        return _Limit(lesser, greater, int(order in ("slt", "sgt")), -step)
+        return _Limit(lesser, greater, gap, -step)
 
     def at(self, part: StoredElements, coordinates: Sequence[ir.Value]) -> ir.Value:
         """Builds the value of that element of the part's box, once the part has run."""
@@ -146,4 +149,8 @@ class LastLoads:
         return part.at(coordinates, self._initial, then)
 
     def _initial(self) -> ir.Value:
-        return constant(0, self._element) if self.fill is None else self.fill.value
+        return (
+            constant(0, self._buffer.type.element_type)
+            if self.fill is None
+            else fill_value(self.fill, self._buffer, self._indices)
+        )

@@ -85,8 +85,8 @@ def _tile_loads(unit: ir.OpView, store: ir.OpView, indices: Indices) -> list[ir.
     """The loads that have an element for each iteration, in rows that run along the loop's last dimension."""
     if store.name != "tile.store" or None in map(constant_value, unit.operands):
         return []
-    if sum(map(reads_as_is, alternatives(store.value))) > 1:
-        # It chooses between tensors, and each would take a buffer.
+    if sum(map(reads_as_is, alternatives(store.value))) > 1 and unit.parent.name != "tile.pipeline":
+        # Each tensor would take a buffer, for the few steps that lie between them.
         return []
     counters, last = {*body(unit).arguments}, indices.loop_variables(unit)[-1]
     loads = [op for op in walk(unit, "tile.load") if reads_as_is(op.result) and op.indices]

@@ -15,11 +15,11 @@ from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
 from tilec.analysis.sweeps import Counter, sweep_of
 from tilec.analysis.uniformity import Uniformity
-from tilec.analysis.views import label_of, statements_using
+from tilec.analysis.views import label_of, overwrites, statements_using
 from tilec.ir import build
 from tilec.ir.buffers import GLOBAL, scope_of
-from tilec.ir.scalars import constant, convert, i32, signless
-from tilec.ir.walk import blocks, body, is_inside, statements, walk
+from tilec.ir.scalars import constant, constant_value, convert, i32, signless
+from tilec.ir.walk import blocks, body, is_defined_in, is_inside, statements, walk
 from tilec.layout.distributed import weighted
 
 _Mapping = dict[ir.Value, ir.Value]
@@ -123,8 +123,15 @@ class StoredElements:
         return visit(self.statement, (given or {}) | self.counters_at(coordinates))
 
 
-def is_whole_fill(op: ir.OpView, buffer: ir.Value) -> bool:
-    return bool(op.name == "tile.fill" and op.target == buffer)
+def fill_value(op: ir.OpView, buffer: ir.Value, indices: Indices) -> ir.Value | None:
+    """The value that a fill, or a parallel loop that does nothing else, sets all of `buffer` to."""
+    if op.name == "tile.fill":
+        return op.value if op.target == buffer else None
+    if op.name != "tile.parallel" or len(own := accesses(op)) > 1 or not overwrites(op, buffer, indices):
+        return None
+    store = own[0].op
+    is_constant = constant_value(store.value) is not None and not is_defined_in(store.value, op)
+    return store.value if is_constant and store.buffer == buffer and not holds_ordered(op) else None
 
 
 def _is_tile_write(op: ir.OpView) -> bool:

@@ -20,6 +20,8 @@ from tilec.targets.nvidia.registers import (
 from tilec.targets.nvidia.wgmma import mma_async
 
 MOST_BLOCKS = 3
+#: A producer that keeps more than this, such as the numbers of pages, needs more than the fewest registers.
+_FEW_VARIABLES = 3
 _LARGE_BLOCK, _RESIDENT_THREADS = 256, 768
 
 
@@ -91,7 +93,8 @@ def _producer_registers(kernel: ir.OpView) -> tuple[int, ...]:
         # Its threads keep addresses for their own copies.
         return 56, 40
     # An MMA warp spills with the fewest, and its consumers have no accumulators to keep.
-    return (40,) if MMA in map(role_of, helpers) else (40, FEWEST_REGISTERS)
+    has_indices = sum(len(walk(each, "tile.alloc")) for each in helpers) > _FEW_VARIABLES
+    return (40,) if MMA in map(role_of, helpers) or has_indices else (40, FEWEST_REGISTERS)
 
 
 def most_resident(kernel: ir.OpView, limits: Limits, shared_bytes: int) -> int:

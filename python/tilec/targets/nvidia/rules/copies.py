@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from tilec._mlir import ir
+from tilec._mlir import ir, native
 from tilec._mlir.dialects import llvm, nvvm
 from tilec.analysis.tensor_memory import counts_for_pair
 from tilec.analysis.views import base_of, locate
 from tilec.ir.buffers import enum_case, shape_of, storage_bits
-from tilec.ir.walk import integer_attribute
+from tilec.ir.partitions import is_in_one_lane
+from tilec.ir.walk import following, integer_attribute, preceding
 from tilec.layout.index import Index, guard
 from tilec.passes.expand.builder import integer_type
 from tilec.passes.expand.kernel import Frame, Kernel
@@ -60,13 +62,27 @@ def _tmem_copy(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
 
 @rule.per_frame("tile.bulk_load")
 def _bulk_load(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
-    kernel, receivers = gpu.kernel, None
-    stage = frame.index(kernel.indices.of(op.stage))
-    if op.multicast is not None:
-        ranks = multicast.receivers(list(kernel.op.cluster), op.multicast, multicast.own_rank(kernel))
-        receivers = multicast.mask(kernel, ranks)
+    """Where a thread has to be elected, the last load of a run starts them all, so that they overlap."""
+    kernel, run = gpu.kernel, [op]
+    if not is_in_one_lane(op):
+        if next(_loads_among(following(op)), None) is not None:
+            return
+        run[:0] = [*_loads_among(preceding(op))][::-1]
     with gpu.in_one_thread(op):
-        gpu.tensor_maps.load(op, frame, gpu.channels[op.channel].full(stage), receivers)
+        for load in run:
+            stage, receivers = frame.index(kernel.indices.of(load.stage)), None
+            if load.multicast is not None:
+                ranks = multicast.receivers(
+                    list(kernel.op.cluster), load.multicast, multicast.own_rank(kernel)
+                )
+                receivers = multicast.mask(kernel, ranks)
+            gpu.tensor_maps.load(load, frame, gpu.channels[load.channel].full(stage), receivers)
+
+
+def _loads_among(ops: Iterable[ir.OpView]) -> Iterator[ir.OpView]:
+    """The bulk loads, up to the first op that does more than find their addresses."""
+    others = (op for op in ops if op.name != "tile.load" and not native.is_effect_free(op))
+    return itertools.takewhile(lambda op: op.name == "tile.bulk_load", others)
 
 
 @rule.per_frame("tile.bulk_fetch")

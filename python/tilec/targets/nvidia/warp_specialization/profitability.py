@@ -40,9 +40,10 @@ def check_producer_pays(kernel: ir.OpView, copies: Mapping[ir.Value, Sequence[ir
 def do_threads_pay(kernel: ir.OpView, rings: Sequence[Ring]) -> bool:
     """Whether the producer should also make the loads that TMA cannot, with a warpgroup's `cp.async`.
 
-    That spares the threads which run gemms a gather's indices and branches. Dense tiles cost them little.
+    That spares the threads which run gemms a gather's indices and branches. Dense tiles cost them little, but
+    go too, since the fence of a release would wait for their own loads.
     """
-    return bool(walk(kernel, "tile.gemm")) and any(ring.obstacle and ring.is_irregular for ring in rings)
+    return bool(walk(kernel, "tile.gemm")) and any(ring.is_irregular for ring in rings)
 
 
 def _runs_of(op: ir.OpView) -> float:
