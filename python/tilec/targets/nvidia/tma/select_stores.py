@@ -31,7 +31,8 @@ from tilec.targets.nvidia.limits import WARPGROUP, limits_of
 from tilec.targets.nvidia.tma import awaited_stores, tensor_maps
 
 
-def _check_plain(copy: ir.OpView) -> None:
+def check_plain(copy: ir.OpView) -> None:
+    """Raises `Declined` if the copy is not for TMA, wherever its two sides are."""
     if "no_bulk" in copy.attributes:
         raise Declined("the program asks for that")
     if copy.source.type.element_type != copy.target.type.element_type:
@@ -41,7 +42,7 @@ def _check_plain(copy: ir.OpView) -> None:
 def check_bulk_copy(copy: ir.OpView, indices: Indices) -> None:
     is_store = scope_of(copy.target) == GLOBAL
     tensor, shared = (box_of(view, indices) for view in (copy.source, copy.target)[:: -1 if is_store else 1])
-    _check_plain(copy)
+    check_plain(copy)
     if tensor is None or shared is None or not shared.is_whole:
         raise Declined("the copy is not between a box of a tensor and a whole buffer")
     tensor_maps.check(tensor, shared_layout(shared.base), indices, is_store)
@@ -65,7 +66,7 @@ def select_bulk_stores(kernel: ir.OpView, settings: Settings) -> None:
                 # A warpgroup copies a tile as fast as TMA does, if it then has to wait.
                 if not has_roles or thread_count(copy) >= WARPGROUP:
                     raise
-                _check_plain(copy)
+                check_plain(copy)
                 awaited_stores.check(copy, kernel, indices)
                 awaited.append(copy)
         except Declined as reason:

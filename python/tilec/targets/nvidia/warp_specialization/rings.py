@@ -18,8 +18,7 @@ from tilec.ir.layouts import STATED, shared_layout
 from tilec.ir.walk import is_inside
 from tilec.targets.nvidia.tma import tensor_maps
 from tilec.targets.nvidia.tma.pages import Pages, find_pages
-from tilec.targets.nvidia.tma.select_stores import _check_plain as check_plain
-from tilec.targets.nvidia.tma.select_stores import check_bulk_copy
+from tilec.targets.nvidia.tma.select_stores import check_bulk_copy, check_plain
 
 
 @dataclass(frozen=True)
