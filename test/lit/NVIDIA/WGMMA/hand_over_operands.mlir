@@ -37,3 +37,29 @@ func.func @computed(%n: i32) {
   } {threads = 256}
   return
 }
+
+// A later pass makes this loop asynchronous.
+// CHECK-LABEL: @loaded
+// CHECK-NOT: tile.channel
+func.func @loaded(%n: i32, %pointer: !tile.ptr) {
+  %c1 = arith.constant 1 : i32
+  %c128 = arith.constant 128 : i32
+  %tensor = tile.tensor "A" %pointer : !tile.ptr sizes [%c128, %c128] strides [%c128, %c1]
+      : memref<128x128xf16, #tile.scope<global>>
+  tile.kernel [%bx] in [%c1] {
+    tile.warp_specialize {
+      tile.partition first 0 threads 256 barrier 1 role <consumer> {
+        %p = tile.alloc "p" : !operand
+        %c = tile.alloc "c" : !sums
+        scf.for %k = %c1 to %n step %c1 : i32 {
+          tile.parallel [%i, %j] in [%c128, %c128] {
+            %0 = tile.load %tensor[%i, %j] : memref<128x128xf16, #tile.scope<global>>
+            tile.store %0, %p[%i, %j] : !operand
+          }
+          tile.gemm %p, %p into %c : !operand, !operand, !sums
+        }
+      }
+    }
+  } {threads = 256}
+  return
+}

@@ -10,12 +10,14 @@ from __future__ import annotations
 
 from tilec._mlir import ir, native
 from tilec._mlir.dialects import tile
+from tilec.analysis.accesses import accesses
 from tilec.analysis.gemms import is_async_gemm
 from tilec.analysis.indices import Indices
 from tilec.analysis.loads import Lifetime, lifetimes
 from tilec.analysis.shared_memory import place, shared_buffers
 from tilec.analysis.views import accessors, label_of
 from tilec.ir import build
+from tilec.ir.buffers import GLOBAL
 from tilec.ir.partitions import CONSUMER, replicas_of, with_role
 from tilec.ir.walk import COUNTED_LOOPS, following, set_integer_attribute, thread_count, threads_of, walk
 from tilec.passes.rewiring import redirect
@@ -42,7 +44,12 @@ def _computed_for_gemms(buffer: ir.Value, consumer: ir.OpView, kernel: ir.OpView
     if "stages" in buffer.owner.attributes or len(found := lifetimes(buffer, Indices(kernel)) or []) != 1:
         return None
     fill, readers = found[0].fills[0], found[0].statements
-    if not found[0].is_simple or fill.name != "tile.parallel" or "async" in fill.attributes:
+    # A loop that reads a tensor may yet become asynchronous copies, which a send would not wait for.
+    if (
+        not found[0].is_simple
+        or fill.name != "tile.parallel"
+        or any(a.scope == GLOBAL for a in accesses(fill))
+    ):
         return None
     is_consumers = all(threads_of(op) == threads_of(consumer) for op in accessors(buffer))
     is_in_steps = fill.parent.name in COUNTED_LOOPS
