@@ -69,6 +69,12 @@ class Lifetime:
         return self.fills == self.parts[:1] == self.parts
 
     @property
+    def is_dense(self) -> bool:
+        """Whether it starts with one statement that reads one element for each, under no mask."""
+        moves = map(move_into, moves_of(self.parts[0]))
+        return self.is_simple and len(accesses(self.parts[0])) == 2 and not any(m and m.masks for m in moves)
+
+    @property
     def depth(self) -> int:
         """How many iterations' worth of it may be in shared memory at once."""
         return min(map(depth_of, self.parts))
@@ -220,7 +226,7 @@ def check_only_fills(part: ir.OpView, buffer: ir.Value) -> None:
 
 
 def check_room(kernel: ir.OpView, shared_bytes: int) -> None:
-    """A dense load that does not fit is the author's error. Any other is left where it stands."""
+    """Raises `Declined` unless every load of the kernel's pipelines is sure to have room for its stages."""
     if (needed := most_bytes(kernel)) > shared_bytes:
         raise Declined(f"the stages would take {needed} bytes of shared memory, and there are {shared_bytes}")
 
@@ -240,9 +246,8 @@ def early_parts(buffer: ir.Value, scope: Scope, least_depth: int = 2) -> list[ir
     units = [*filter(reads_tensor, dict.fromkeys(unit_of(access.op) for access in scope.writes[buffer]))]
     if not (units := [each for each in units if is_collective(each)]):
         raise Declined("no copy or parallel loop loads it from a tensor")
-    if not (
-        units := [each for each in units if is_inside(each, scope.op) and enclosing(each, *LOOPS) == scope.op]
-    ):
+    units = [each for each in units if is_inside(each, scope.op) and enclosing(each, *LOOPS) == scope.op]
+    if not units:
         raise Declined("an inner loop loads it")
     if not (units := [*filter(is_load, units)]):
         raise Declined("its elements are computed on the way")
@@ -261,8 +266,7 @@ def _check_early(part: ir.OpView, buffer: ir.Value, scope: Scope) -> None:
 class LoadFinder:
     """Finds the loads that could run in an earlier iteration. The kernel must not change meanwhile."""
 
-    def __init__(self, kernel: ir.OpView, shared_bytes: int) -> None:
-        self._kernel, self._shared_bytes = kernel, shared_bytes
+    def __init__(self, kernel: ir.OpView) -> None:
         self.indices = Indices(kernel)
         self._lifetimes = functools.cache(functools.partial(_lifetimes_by_loop, indices=self.indices))
 
@@ -276,14 +280,11 @@ class LoadFinder:
             raise Declined("its size is not known until the kernel runs")
         loads, by_loop = early_parts(buffer, scope, least_depth), self._lifetimes(buffer)
         own = by_loop.get(body(scope.op).arguments[0], [])
-        if not (
-            own := [each for each in own if each.depth >= least_depth and any(p in loads for p in each.parts)]
-        ):
+        own = [each for each in own if each.depth >= least_depth and any(op in loads for op in each.parts)]
+        if not own:
             raise Declined("it is not loaded whole before each use")
         for part in (part for lifetime in own for part in lifetime.parts if part not in loads):
             _check_early(part, buffer, scope)
-        if not all(each.is_simple for each in own):
-            check_room(self._kernel, self._shared_bytes)
         return own
 
 

@@ -103,10 +103,7 @@ def _ranges(loop: ir.OpView) -> list[tuple[ir.Value, range]]:
 
 def _fit(table: np.ndarray, name: str) -> Counter:
     start = int(table.flat[0])
-    lines = [
-        np.moveaxis(table, dim, 0)[(slice(None), *[0] * (table.ndim - 1))] - start
-        for dim in range(table.ndim)
-    ]
+    lines = [np.moveaxis(table, dim, 0).reshape(n, -1)[:, 0] - start for dim, n in enumerate(table.shape)]
     digits = tuple(each for line in lines if (each := fit_digits(line)) is not None)
     if len(digits) < table.ndim or not np.array_equal(start + sum(np.ix_(*lines)), table):
         raise Declined(f"the elements of {name} are written in an order that has no simple inverse")

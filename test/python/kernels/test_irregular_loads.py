@@ -2,8 +2,9 @@
 
 import pytest
 import torch
-from harness import assert_equal, integers, remarks
+from harness import assert_equal, count, integers, remarks
 
+import tilec
 import tilec.language as T
 
 F16, F32, I32 = "float16", "float32", "int32"
@@ -132,7 +133,7 @@ SPELLINGS = {
 }
 
 
-def products(load, cache=F16):
+def products(load, cache=F16, stages=3):
     @T.prim_func
     def main(
         Table: T.Tensor((4 * STEPS,), I32),
@@ -146,7 +147,7 @@ def products(load, cache=F16):
             s = T.alloc_fragment((ROWS, ROWS), F32)
             T.copy(Q, q)
             T.clear(s)
-            for step in T.Pipelined(T.ceildiv(n, ROWS), num_stages=3):
+            for step in T.Pipelined(T.ceildiv(n, ROWS), num_stages=stages):
                 load(Table, K, k, step, n)
                 T.gemm(q, k, s, transpose_B=True)
             T.copy(s, S)
@@ -243,3 +244,35 @@ def test_index_that_wrapped_in_its_table_stays_wrapped(hopper):
     table, q, cache, s = arguments()
     table[0] = 2**30 + 1
     assert "in 4 pages" in remarks(hopper.like_serial_reading(products(load), table, LENGTH, q, cache, s))
+
+
+def test_gather_gets_the_stages_that_fit():
+    kernel = tilec.compile(products(gather, stages=30), target="sm_80", execution_backend="sim")
+    assert "`k` has only 19 stages, because shared memory has no room" in remarks(kernel)
+
+
+def test_gathered_rows_share_a_channel_with_a_multicast(hopper):
+    @T.prim_func
+    def main(
+        Rows: T.Tensor((128,), "int64"),
+        A: T.Tensor((100, 320), F16),
+        B: T.Tensor((64, 320), F16),
+        C: T.Tensor((128, 64), F32),
+    ):
+        with T.Kernel(2, threads=128, cluster_dims=(2,)) as block:
+            a, b = T.alloc_shared((64, 64), F16), T.alloc_shared((64, 64), F16)
+            c = T.alloc_fragment((64, 64), F32)
+            T.clear(c)
+            for step in T.Pipelined(5, num_stages=2):
+                for i, j in T.Parallel(64, 64):
+                    a[i, j] = A[Rows[block * 64 + i], step * 64 + j]
+                T.copy(B[0, step * 64], b)
+                T.gemm(a, b, c, transpose_B=True)
+            T.copy(c, C[block * 64, 0])
+
+    rows, c = torch.randint(100, (128,)), torch.zeros(128, 64)
+    a, b = integers(100, 320, dtype=torch.float16), integers(64, 320, dtype=torch.float16)
+    rows[3] = 2**32
+    kernel = hopper(main, rows, a, b, c)
+    assert_equal(c, (a[rows % 100] * (rows < 100)[:, None]).float() @ b.float().T)
+    assert "the producer loads `a` by cp.async" in remarks(kernel) and count(kernel, "multicast_mask")

@@ -16,11 +16,12 @@ from dataclasses import dataclass
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith
 from tilec.analysis.accesses import accesses, own_accesses
+from tilec.analysis.addresses import takes_address
 from tilec.analysis.dataflow import inputs_of
 from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
 from tilec.analysis.loads import reads_tensor
-from tilec.analysis.lookahead import Scope, depth_of
+from tilec.analysis.lookahead import Scope
 from tilec.analysis.uniformity import Uniformity
 from tilec.analysis.views import accessors
 from tilec.ir import build
@@ -29,6 +30,7 @@ from tilec.ir.scalars import constant, convert, i32
 from tilec.ir.walk import (
     LOOPS,
     enclosing,
+    integer_attribute,
     is_defined_in,
     is_inside,
     is_produced_by,
@@ -63,10 +65,9 @@ def forward_tables(kernel: ir.OpView, settings: Settings) -> None:
 
 def _table_reads(kernel: ir.OpView) -> list[ir.OpView]:
     """The reads of shared buffers and fragments that decide where pipelined loads read, or whether."""
-    units = (op for loop in walk(kernel, "tile.pipeline") for op in walk(loop, "tile.copy", "tile.parallel"))
-    loads = (unit for unit in units if depth_of(unit) or enclosing(unit, *LOOPS).name == "scf.for")
-    values = []
-    for unit in loads:
+    loops = (loop for loop in walk(kernel, "tile.pipeline") if integer_attribute(loop, "stages"))
+    values: list[ir.Value] = []
+    for unit in (op for loop in loops for op in walk(loop, "tile.copy", "tile.parallel")):
         own = accesses(unit)
         if reads_tensor(unit) and all(access.scope == SHARED for access in own if access.writes):
             for op in (access.op for access in own if access.scope == GLOBAL):
@@ -122,7 +123,11 @@ class _Planner:
         table = read.buffer
         if read.result in self.sources:
             return
-        if not _reads_table(read) or self._uniformity.is_private(table):
+        if (
+            not _reads_table(read)
+            or self._uniformity.is_private(table)
+            or any(map(takes_address, accessors(table)))
+        ):
             raise Declined("it is no table")
         writer = self._last_writer(read)
         stored = StoredElements(writer, table, self._indices, self._uniformity)

@@ -47,10 +47,9 @@ def _forward_within(loop: ir.OpView, indices: Indices) -> None:
     found = []
     for read in (op for op in statements(body(loop)) if op.name == "tile.load"):
         writes = (op for op in preceding(read) if any(map(accesses(read)[0].conflicts_with, accesses(op))))
-        store = next(writes, None)
-        is_same = (
-            store is not None and store.name == "tile.store" and [*read.operands] == [*store.operands][1:]
-        )
+        if (store := next(writes, None)) is None or store.name != "tile.store":
+            continue
+        is_same = [*read.operands] == [*store.operands][1:]
         if is_same and isinstance(read.result.type, ir.IntegerType) and scope_of(read.buffer) != GLOBAL:
             found.append((read, store, may_wrap(store.value, indices)))
     for read, store, wraps in found:

@@ -44,7 +44,7 @@ def add_stages(kernel: ir.OpView, settings: Settings) -> None:
         return
     if holds_ordered(kernel) or dynamic_buffers(kernel) or any(DEPTH in op.attributes for op in walk(kernel)):
         return
-    loops, finder = walk(kernel, *COUNTED_LOOPS), LoadFinder(kernel, settings.target.shared_bytes)
+    loops, finder = walk(kernel, *COUNTED_LOOPS), LoadFinder(kernel)
     rings = {loop: _buffers_loaded_in(loop, kernel, finder) for loop in loops}
     used = place(kernel, {each: max(_stages(loop), 1) for loop in loops for each in rings[loop]}).total_bytes
     spare = int(settings.target.shared_bytes * _SHARE) - used

@@ -21,8 +21,9 @@ from tilec.analysis.accesses import WARP_OPS
 from tilec.analysis.declined import Declined
 from tilec.analysis.early_loads import starts_at_words
 from tilec.analysis.loads import Lifetime, LoadFinder, moves_of, pipelines
-from tilec.analysis.lookahead import Scope, prerequisites
+from tilec.analysis.lookahead import DEPTH, Scope, depth_of, prerequisites
 from tilec.analysis.moves import move_into
+from tilec.analysis.views import label_of
 from tilec.ir import build
 from tilec.ir.scalars import i32, is_sum_below
 from tilec.ir.walk import (
@@ -32,9 +33,13 @@ from tilec.ir.walk import (
     statements,
     walk,
 )
+from tilec.passes.memory.allocate_shared import choose_placement
 from tilec.passes.overlap.remarks import take_loads
 from tilec.passes.rewiring import redirect
 from tilec.passes.settings import Settings
+from tilec.passes.target import Target
+
+_Loads = dict[ir.Value, list[Lifetime]]
 
 
 def prefetch_loads(kernel: ir.OpView, settings: Settings) -> None:
@@ -42,14 +47,14 @@ def prefetch_loads(kernel: ir.OpView, settings: Settings) -> None:
     # Loops of one depth leave each other alone, so they share the analysis of a buffer that all of them use.
     depths = [len([*parents(loop)]) for loop in loops]
     for depth in sorted({*depths}, reverse=True):
-        finder = LoadFinder(kernel, settings.target.shared_bytes)
+        finder = LoadFinder(kernel)
         level = [loop for loop, each in zip(loops, depths, strict=True) if each == depth]
         for loop, loads in [(loop, _find_loads(loop, finder)) for loop in reversed(level)]:
-            if loads:
+            if loads := _fit(loads, kernel, settings.target):
                 _pipeline(loop, loads)
 
 
-def _find_loads(loop: ir.OpView, finder: LoadFinder) -> dict[ir.Value, list[Lifetime]]:
+def _find_loads(loop: ir.OpView, finder: LoadFinder) -> _Loads:
     scope, has_gemms = Scope(loop), bool(walk(loop, "tile.gemm", *WARP_OPS))
 
     def find(buffer: ir.Value) -> list[Lifetime]:
@@ -63,7 +68,31 @@ def _find_loads(loop: ir.OpView, finder: LoadFinder) -> dict[ir.Value, list[Life
     return take_loads(scope, find)
 
 
-def _pipeline(loop: ir.OpView, loads: dict[ir.Value, list[Lifetime]]) -> None:
+def _fit(loads: _Loads, kernel: ir.OpView, target: Target) -> _Loads:
+    """Takes stages from irregular loads until the kernel fits. For a dense one that is an error."""
+    irregular = {buffer: own for buffer, own in loads.items() if not all(each.is_dense for each in own)}
+    stated = depth = max((each.depth for own in irregular.values() for each in own), default=0)
+    while depth > 1 and _bytes_with(loads, kernel, target) > target.shared_bytes:
+        depth -= 1
+        for part in (part for own in irregular.values() for each in own for part in each.parts):
+            set_integer_attribute(part, DEPTH, min(depth_of(part), depth))
+    for buffer, own in irregular.items() if depth < stated else ():
+        outcome = f"has only {depth} stages" if depth > 1 else "is not loaded ahead"
+        build.remark(own[0].parts[0], f"`{label_of(buffer)}` {outcome}, because shared memory has no room")
+    return {buffer: own for buffer, own in loads.items() if depth > 1 or buffer not in irregular}
+
+
+def _bytes_with(loads: _Loads, kernel: ir.OpView, target: Target) -> int:
+    """The shared memory that the kernel would need, with a ring for each of these lifetimes."""
+    for buffer, own in loads.items():
+        set_integer_attribute(buffer.owner, "stages", sum(each.depth for each in own if each.depth > 1) or 1)
+    total_bytes = choose_placement(kernel, target).total_bytes
+    for buffer in loads:
+        del buffer.owner.attributes["stages"]
+    return total_bytes
+
+
+def _pipeline(loop: ir.OpView, loads: _Loads) -> None:
     iteration = body(loop).arguments[0]
     depths = sorted({lifetime.depth for own in loads.values() for lifetime in own})
     with ir.InsertionPoint.at_block_begin(body(loop)), loop.location:

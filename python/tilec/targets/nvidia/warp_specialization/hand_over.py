@@ -86,6 +86,7 @@ class _Loader:
         loop = build.clone(self._transfer.part, {})
         redirect(loop, self._buffer, self._slot)
         loop = loop if loop.name == "tile.parallel" else lower_copy(loop)
+        assert loop is not None
         loop.attributes["async"] = ir.UnitAttr.get()
 
     def _by_tma(self) -> None:
