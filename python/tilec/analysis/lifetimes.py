@@ -55,4 +55,6 @@ class Lifetimes:
 
 def _repeats(op: ir.OpView) -> bool:
     """Only in a persistent kernel does a scheduler give a block a second tile."""
-    return bool(enclosing(op, "tile.kernel").persistent) if op.name == "tile.scheduler" else op.name in LOOPS
+    if op.name == "tile.scheduler":
+        return any("persistent" in each.attributes for each in parents(op))
+    return op.name in LOOPS

@@ -20,6 +20,7 @@ from tilec.analysis.views import (
     is_punned,
     label_of,
     locate_element,
+    loop_shape,
     overwrites,
     statements_using,
 )
@@ -112,9 +113,9 @@ def _is_renewed(buffer: ir.Value, loop: ir.OpView, indices: Indices) -> bool:
 
 def _stores_cover(loop: ir.OpView, buffer: ir.Value, indices: Indices) -> bool:
     """Whether `loop` is a parallel loop that only stores to `buffer`, and reaches every element."""
-    if loop.name != "tile.parallel" or None in (extents := [*map(constant_value, loop.extents)]):
+    if loop.name != "tile.parallel" or None in map(constant_value, loop.extents):
         return False
-    grid = dict(zip(indices.loop_variables(loop), np.indices(extents), strict=True))
+    grid = dict(zip(indices.loop_variables(loop), np.indices(loop_shape(loop, indices)), strict=True))
     is_written = np.zeros(shape_of(buffer), bool)
     for op in statements_using(body(loop), buffer):
         if op.name != "tile.store" or op.buffer != buffer:

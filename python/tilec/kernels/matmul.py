@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from tilec.kernels import gradients, split_k
+from tilec.kernels import gradients
 from tilec.kernels.arguments import FLOATS, HALVES, Spec, check, name_of, one_of, refusal, spec_of
 from tilec.kernels.compiled import compiled, remember_plans
 from tilec.kernels.machine import machine_of
@@ -251,8 +251,7 @@ def _plan(a: Spec, b: Spec, problem: Problem) -> Callable[..., torch.Tensor]:
     def run(a: torch.Tensor, b: torch.Tensor, *others: torch.Tensor | None) -> torch.Tensor:
         a = a if keeps_a else a.reshape(M, problem.K).contiguous()
         b = b.T if problem.is_b_column_major else b
-        arrivals = split_k.arrivals(device) if tiles.splits > 1 else None
-        c = kernel(a, b if keeps_b else b.contiguous(), *others, arrivals)
+        c = kernel(a, b if keeps_b else b.contiguous(), *others)
         return c if is_matrix else c.view(shape)
 
     return run

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import tilec.language as T
-from tilec.kernels import split_k
+from tilec.runtime.options import PassConfigKey
 
 #: A block scale covers this many elements along K and, for B, along N.
 SCALE_BLOCK = 128
@@ -58,18 +58,21 @@ class Tiles:
     k: int
     stages: int
     threads: int
-    #: The blocks that share each tile of C.
-    splits: int = 1
     #: Whether to compute the transpose, B.T @ A.T. Matrix instructions take 64 rows, but as few as 8 columns.
     is_swapped: bool = False
     #: Whether B is read only about once, so that keeping it in the cache would only push out something else.
     streams_b: bool = False
+    #: The compiler does not know M, so these say what suits it: that blocks may share the steps of a tile,
+    #: that warpgroups may take tiles in turn, and that pairs of blocks along M share their loads of B.
+    shares_k: bool = False
+    has_waves: bool = False
+    is_paired: bool = False
 
 
 def program(problem: Problem, tiles: Tiles) -> Any:
     M, N, K = T.dynamic("m"), problem.N, problem.K
     grid_m, grid_n = T.ceildiv(M, tiles.m), T.ceildiv(N, tiles.n)
-    steps = max(T.ceildiv(K, tiles.k * tiles.splits), 1)
+    steps = max(T.ceildiv(K, tiles.k), 1)
     is_column_major, is_block_scaled = problem.is_b_column_major, problem.a_scaling == "block"
     assert not is_block_scaled or tiles.k == SCALE_BLOCK
     # The columns that are sure to share a block's scale, wherever the tile starts.
@@ -119,6 +122,12 @@ def program(problem: Problem, tiles: Tiles) -> Any:
         a_scale_shape = (M if problem.a_scaling == "vector" else 1,)
         b_scale_type = T.Tensor((N if problem.b_scaling == "vector" else 1,))
 
+    cluster = (1, 2, 1) if tiles.is_paired else None
+    configs = {
+        PassConfigKey.TILEC_DISABLE_STREAM_K: not tiles.shares_k,
+        PassConfigKey.TILEC_DISABLE_PING_PONG: not tiles.has_waves,
+    }
+
     @T.prim_func
     def matmul(
         A: T.StridedTensor((M, K), (problem.a_stride, 1), problem.a_dtype),
@@ -126,29 +135,26 @@ def program(problem: Problem, tiles: Tiles) -> Any:
         ScaleA: T.Tensor(a_scale_shape),
         ScaleB: b_scale_type,
         bias: T.Tensor((N,), problem.bias_dtype or problem.c_dtype),
-        Arrivals: T.Tensor((split_k.MAX_TILES,), "int32"),
         C: T.Tensor((M, N), problem.c_dtype),
     ) -> None:
-        if tiles.splits > 1:
-            Partials = T.alloc_global((grid_m * grid_n, tiles.splits, *shape), "float32")
-
-        with T.Kernel(grid_n, grid_m, tiles.splits, threads=tiles.threads) as (bx, by, split):
+        T.annotate_pass_configs(configs)
+        with T.Kernel(grid_n, grid_m, threads=tiles.threads, cluster_dims=cluster) as (bx, by):
             a = T.alloc_shared((tiles.m, tiles.k), problem.a_dtype)
             b = T.alloc_shared(as_stored(tiles.k, tiles.n), problem.b_dtype)
             a_scales = T.alloc_shared((tiles.m,), "float32")
             b_scales = T.alloc_shared((steps, strips), "float32")
             c = T.alloc_fragment(shape, "float32")
-            first_m, first_n, first_step = by * tiles.m, bx * tiles.n, split * steps
-            T.use_swizzle(BAND)
+            first_m, first_n = by * tiles.m, bx * tiles.n
+            T.use_swizzle(BAND // 2 if tiles.is_paired else BAND)
 
             if is_block_scaled:
                 for step, each in T.Parallel(steps, strips):
-                    b_scales[step, each] = ScaleB[first_step + step, (first_n + each * strip) // SCALE_BLOCK]
+                    b_scales[step, each] = ScaleB[step, (first_n + each * strip) // SCALE_BLOCK]
             T.clear(c)
             for step in T.Pipelined(steps, num_stages=tiles.stages):
-                k = (first_step + step) * tiles.k
+                k = step * tiles.k
                 if is_block_scaled:
-                    T.copy(ScaleA[first_step + step, first_m], a_scales)
+                    T.copy(ScaleA[step, first_m], a_scales)
                 T.copy(A[first_m, k], a)
                 T.copy(
                     B[as_stored(k, first_n)], b, eviction_policy="evict_first" if tiles.streams_b else None
@@ -158,13 +164,9 @@ def program(problem: Problem, tiles: Tiles) -> Any:
                 else:
                     multiply(a, b, c, clear=False)
 
-            is_whole = True
-            if tiles.splits > 1:
-                is_whole = split_k.is_last_to_arrive(c, Partials, Arrivals, by * grid_n + bx, split)
-            if is_whole:
-                for i, j in T.Parallel(*shape):
-                    m, n = as_computed(i, j)
-                    m, n = first_m + m, first_n + n
-                    C[m, n] = finish(c[i, j], ScaleA, ScaleB, bias, m, n)
+            for i, j in T.Parallel(*shape):
+                m, n = as_computed(i, j)
+                m, n = first_m + m, first_n + n
+                C[m, n] = finish(c[i, j], ScaleA, ScaleB, bias, m, n)
 
     return matmul

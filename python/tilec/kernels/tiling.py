@@ -11,20 +11,30 @@ import itertools
 import math
 from collections.abc import Iterator
 
+from tilec.analysis.step_times import SumTimes
 from tilec.dtypes import dtype
-from tilec.kernels import split_k
 from tilec.kernels.machine import Machine
 from tilec.kernels.matmul_program import SCALE_BLOCK, Problem, Tiles
 from tilec.math import cdiv, next_power_of_2
 
-#: In each nanosecond a multiprocessor loads this many bytes, and makes this many products of 8-bit numbers.
-_LOAD_RATE, _PRODUCT_RATE = 100, 7400
-#: The bytes that the whole GPU reads from its memory in a nanosecond, for each multiprocessor.
-_MEMORY_RATE = 20
-#: Adding up a split tile takes this many nanoseconds, and reads the partial sums at this rate.
-_SPLIT_TIME, _SPLIT_RATE = 2000, 20
-#: Storing a tile costs about as much as this many more bytes of K, and more for each piece that a line is in.
-_STORE_BYTES, _PIECE_BYTES = 384, 64
+#: In each nanosecond a multiprocessor makes this many products of bytes, and can load this many bytes.
+_PRODUCT_RATE, _LOAD_RATE = 6600, 150
+#: The bytes that the L2 cache and memory deliver in a nanosecond, for each multiprocessor of the GPU.
+_CACHE_RATE, _MEMORY_RATE = 61, 21
+#: The nanoseconds from asking for a stage until it is full, while memory is busy.
+_LATENCY = 1400
+#: How well products overlap loads, and both overlap the reading of memory; see `_overlapped`.
+_LOAD_OVERLAP, _MEMORY_OVERLAP = 14, 6
+#: How much longer memory would take with all the multiprocessors idle but one.
+_IDLE_SHARE = 0.08
+#: The nanoseconds that storing a byte takes, and how much longer for each further piece that a line is in.
+_STORE_TIME, _PIECE_SHARE = 0.009, 0.4
+#: The nanoseconds that a scheduler takes to plan how blocks share K.
+_PLANNING_TIME = 1200
+#: Multicast pays from this many waves, of tiles that take this many nanoseconds.
+_PAIRED_WAVES, _PAIRED_TIME = 4, 40_000
+#: The most columns that one warpgroup can hold, of a tile of 128 rows that it takes in its turn.
+_WIDEST_IN_TURN = 192
 
 #: The rows that a matrix instruction takes, and the threads that run it.
 ROWS, THREADS = 64, 128
@@ -38,33 +48,54 @@ SPARE_BYTES, _BARRIER_BYTES = 1024, 384
 _STAGING_BYTES = 256
 #: The widest tile whose sums and latest product fit in registers together.
 _WIDEST_PROMOTED = 208
+#: With more rows of tiles than this, some would come to B after it has left the cache.
+_STREAMING_ROWS = 4
+#: The fewest rows of a swapped tile with two warpgroups. With fewer they wait for shared memory.
+_LEAST_SWAPPED = 136
 #: The fewest columns of a tile that may share a block scale.
 _LEAST_STRIP = 32
 
 
 def choose_tiles(M: int, problem: Problem, machine: Machine) -> Tiles:
-    candidates = [
-        tiles
-        for shape in _shapes(M, problem, machine)
-        for splits in (1, 2, 4, 8, 16)
-        if (tiles := _with_pipeline(*shape, splits, problem, machine))
-        and (splits == 1 or _count(M, problem, tiles) <= split_k.MAX_TILES)
-    ]
-    best = min(candidates, key=lambda tiles: _nanoseconds(M, problem, tiles, machine))
-    # The blocks that share a tile of B then run at the same time.
-    return dataclasses.replace(best, streams_b=cdiv(M, best.m) <= 2)
+    return min(candidates(M, problem, machine), key=lambda tiles: nanoseconds(M, problem, tiles, machine))
 
 
-def _shapes(M: int, problem: Problem, machine: Machine) -> Iterator[tuple[int, int]]:
-    """Rows and columns."""
+def candidates(M: int, problem: Problem, machine: Machine) -> Iterator[Tiles]:
+    """Each shape that fits, with whole tiles and with blocks that share K."""
+    for shape in _shapes(M, problem, machine):
+        if (tiles := _with_pipeline(*shape, problem, machine)) is None:
+            continue
+        rows, waves = cdiv(M, tiles.m), _count(M, problem, tiles) / machine.multiprocessors
+        is_long = waves >= _PAIRED_WAVES and _tile_time(M, problem, tiles, machine, 1) >= _PAIRED_TIME
+        tiles = dataclasses.replace(
+            tiles,
+            # The blocks that share a tile of B then run at the same time.
+            streams_b=rows <= _STREAMING_ROWS,
+            has_waves=waves > 1,
+            is_paired=is_long
+            and rows % 2 == 0
+            and not tiles.is_swapped
+            and machine.target == "sm_90a"
+            and not problem.promotes,
+        )
+        yield tiles
+        if waves % 1 and (waves <= 0.5 or machine.has_tma):
+            yield dataclasses.replace(tiles, shares_k=True)
+
+
+def _shapes(M: int, problem: Problem, machine: Machine) -> Iterator[tuple[int, int, bool]]:
+    """Rows, columns, and whether to swap them."""
     if M <= ROWS // 2:
-        yield max(next_power_of_2(M), 8), ROWS
+        yield max(next_power_of_2(M), 8), ROWS, True
         return
-    for m, n in itertools.product((ROWS, 2 * ROWS), (32, 48, 64, 96, 112, 128, 160, 192, 208, 224, 256)):
+    for m, n in itertools.product((ROWS, 2 * ROWS), range(16, 257, 16)):
         # Block scales need registers too: some for each strip of columns.
         has_room = problem.a_scaling != "block" or n % _LEAST_STRIP == 0
         if n <= 2 * m and has_room and (machine.target == "sm_90a" or not _is_in_pieces(n, problem)):
-            yield m, n
+            yield m, n, False
+    if machine.target == "sm_90a" and not problem.promotes:
+        # Swapped, the rows can be divided evenly among any number of tiles.
+        yield from ((m, 2 * ROWS, True) for m in range(_LEAST_SWAPPED, 4 * ROWS, 8))
 
 
 def _is_in_pieces(n: int, problem: Problem) -> bool:
@@ -72,14 +103,14 @@ def _is_in_pieces(n: int, problem: Problem) -> bool:
     return problem.promotes and n > _WIDEST_PROMOTED
 
 
-def _with_pipeline(m: int, n: int, splits: int, problem: Problem, machine: Machine) -> Tiles | None:
+def _with_pipeline(m: int, n: int, is_swapped: bool, problem: Problem, machine: Machine) -> Tiles | None:
     """The deepest step that leaves enough stages, or else the shallowest. None if two do not fit."""
-    size, is_swapped = dtype(problem.a_dtype).bytes, m < ROWS
-    room = machine.shared_bytes - SPARE_BYTES - (m * _STAGING_BYTES if splits == 1 and machine.has_tma else 0)
+    size, rows = dtype(problem.a_dtype).bytes, n if is_swapped else m
+    room = machine.shared_bytes - SPARE_BYTES - (rows * _STAGING_BYTES if machine.has_tma else 0)
     scale_bytes = 0
     if problem.a_scaling == "block":
         # The scales of A and B take what barriers leave of the spare bytes.
-        b_bytes = 4 * n // math.gcd(n, SCALE_BLOCK) * cdiv(problem.K, SCALE_BLOCK * splits)
+        b_bytes = 4 * n // math.gcd(n, SCALE_BLOCK) * cdiv(problem.K, SCALE_BLOCK)
         room, scale_bytes = room + SPARE_BYTES - _BARRIER_BYTES - b_bytes, 4 * m
 
     def stages(k_bytes: int) -> int:
@@ -90,24 +121,73 @@ def _with_pipeline(m: int, n: int, splits: int, problem: Problem, machine: Machi
         k_bytes //= 2
     if stages(k_bytes) < 2:
         return None
-    threads = THREADS * max(m // ROWS, 1)
-    return Tiles(m, n, k_bytes // size, stages(k_bytes), threads, splits, is_swapped)
+    threads = THREADS * rows // ROWS
+    return Tiles(m, n, k_bytes // size, stages(k_bytes), threads, is_swapped)
 
 
 def _count(M: int, problem: Problem, tiles: Tiles) -> int:
     return cdiv(M, tiles.m) * cdiv(problem.N, tiles.n)
 
 
-def _nanoseconds(M: int, problem: Problem, tiles: Tiles, machine: Machine) -> float:
-    size, area = dtype(problem.a_dtype).bytes, tiles.m * tiles.n
-    waves = cdiv(_count(M, problem, tiles) * tiles.splits, machine.multiprocessors)
-    pieces = _LINE_BYTES // math.gcd(tiles.n * dtype(problem.c_dtype).bytes, _LINE_BYTES)
-    k_bytes = cdiv(problem.K, tiles.k * tiles.splits) * tiles.k * size + _STORE_BYTES + _PIECE_BYTES * pieces
-    # Loads and products overlap, but the nearer their times, the more each holds the other up.
-    computing, loading = area / _PRODUCT_RATE, (tiles.m + tiles.n) / _LOAD_RATE
-    working = waves * k_bytes * (max(computing, loading) + min(computing, loading) / 4)
-    # Each piece reads A's tile again. With block scales, a narrower tile's strips cost as much.
-    working *= 1.1 if _is_in_pieces(tiles.n, problem) and problem.a_scaling != "block" else 1
+def nanoseconds(M: int, problem: Problem, tiles: Tiles, machine: Machine) -> float:
+    """The estimate for a whole call, less what every launch takes."""
+    count, size = _count(M, problem, tiles), dtype(problem.a_dtype).bytes
+    waves, left = divmod(count, machine.multiprocessors)
+    row_bytes = tiles.n * dtype(problem.c_dtype).bytes
+    pieces = _LINE_BYTES // math.gcd(row_bytes, _LINE_BYTES)
+    storing = tiles.m * row_bytes * _STORE_TIME * (1 + _PIECE_SHARE * (pieces - 1))
+    takes_turns = (
+        machine.target == "sm_90a" and max(tiles.m, tiles.n) <= _WIDEST_IN_TURN and not problem.promotes
+    )
+    working = waves * _tile_time(M, problem, tiles, machine, 1) + storing * (
+        1 if takes_turns else waves + bool(left)
+    )
+    last, adding = _last_wave(M, left, problem, tiles, machine) if left else (0, 0)
     reading = (M + problem.N) * problem.K * size / (_MEMORY_RATE * machine.multiprocessors)
-    adding = 0 if tiles.splits == 1 else waves * (_SPLIT_TIME + tiles.splits * 4 * area / _SPLIT_RATE)
-    return (working**4 + reading**4) ** 0.25 + adding
+    # Fewer blocks have fewer loads in flight.
+    blocks = count * (machine.multiprocessors // count if tiles.shares_k and not waves else 1)
+    reading *= 1 + _IDLE_SHARE * max(1 - blocks / machine.multiprocessors, 0)
+    return _overlapped(_MEMORY_OVERLAP, working + last, reading) + adding
+
+
+def _tile_time(M: int, problem: Problem, tiles: Tiles, machine: Machine, busy: float) -> float:
+    """That of its main loop, while this share of the multiprocessors is at work."""
+    computing = tiles.m * tiles.n / _PRODUCT_RATE
+    # The two multiprocessors of a pair ask the cache only once for an operand that they both load.
+    rows = cdiv(M, tiles.m)
+    merged = tiles.m / 2 if rows == 1 else tiles.n * (rows // 2) / rows
+    loading = max((tiles.m + tiles.n) / _LOAD_RATE, (tiles.m + tiles.n - merged) * busy / _CACHE_RATE)
+    k_bytes = cdiv(problem.K, tiles.k) * tiles.k * dtype(problem.a_dtype).bytes
+    # Each piece reads A's tile again. With block scales, a narrower tile's strips cost as much.
+    computing *= 1.1 if _is_in_pieces(tiles.n, problem) and problem.a_scaling != "block" else 1
+    waiting = cdiv(problem.K, tiles.k) * _LATENCY / tiles.stages
+    return _overlapped(_LOAD_OVERLAP, k_bytes * computing, k_bytes * loading, waiting)
+
+
+def _last_wave(M: int, left: int, problem: Problem, tiles: Tiles, machine: Machine) -> tuple[float, float]:
+    """The time of the main loops of the tiles that are `left`, and that of adding up their pieces."""
+    processors, sums = machine.multiprocessors, SumTimes(4 * tiles.m * tiles.n)
+    if not tiles.shares_k:
+        return _tile_time(M, problem, tiles, machine, left / processors), 0
+    plans = []
+    for equal in range(1, min(processors // left, max(cdiv(problem.K, tiles.k) // 3, 1)) + 1):
+        whole = _tile_time(M, problem, tiles, machine, equal * left / processors)
+        is_in_series = equal <= sums.most_in_series
+        waiting = sums.handover * (1 - is_in_series / equal)
+        plans.append((whole / equal, _PLANNING_TIME + waiting + sums.adding(equal)))
+    if machine.has_tma and equal < sums.most_in_series and (spare := processors - equal * left):
+        # The spare blocks each take the ends of several tiles.
+        whole, tails = _tile_time(M, problem, tiles, machine, 1), equal * cdiv(left, spare)
+        if (tail := (whole - tails * sums.handover) / (tails + 1)) >= sums.handover:
+            plans.append(
+                (
+                    (whole - tail) / equal,
+                    _PLANNING_TIME + sums.handover * (1 - 1 / equal) + sums.adding(equal + 1),
+                )
+            )
+    return min(plans, key=sum)
+
+
+def _overlapped(power: float, *times: float) -> float:
+    """The time for all at once. The nearer they are, the more each holds the others up."""
+    return float(sum(each**power for each in times) ** (1 / power))

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import torch
 
-from tilec.kernels import split_k
 from tilec.kernels.arguments import FLOATS, HALVES, Spec, check, name_of, refusal, spec_of
 from tilec.kernels.compiled import compiled, remember_plans
 from tilec.kernels.machine import Machine, machine_of
@@ -22,10 +21,6 @@ _LEAST_GROUP = 32
 #: Rows of scales are padded to a multiple of this, so that each starts at a multiple of 16 bytes.
 _ROW_UNIT = 8
 _STAGES = 3
-#: With half as many, decoding cannot keep up with memory.
-_THREADS_PER_MULTIPROCESSOR = 2 * THREADS
-#: A block takes at least this many steps, or else adding up the splits costs more than they save.
-_LEAST_STEPS = 4
 
 
 class PackedW4(NamedTuple):
@@ -143,15 +138,14 @@ def _plan(
     )
 
     def run(x: torch.Tensor, *others: torch.Tensor | None) -> torch.Tensor:
-        arrivals = split_k.arrivals(device) if tiles.splits > 1 else None
-        y = kernel((x if is_matrix else x.reshape(M, K)).contiguous(), *others, arrivals, bias_bits)
+        y = kernel((x if is_matrix else x.reshape(M, K)).contiguous(), *others, bias_bits)
         return y if is_matrix else y.view(shape)
 
     return run
 
 
 def choose_tiles(M: int, problem: Problem, machine: Machine) -> Tiles:
-    """The most rows that leave room for the stages, split along K until the GPU is full."""
+    """The most rows that leave room for the stages. The compiler splits K if tiles are few."""
 
     def columns(m: int) -> int:
         # Many rows take longer to load than the weights do, so twice the weights share them.
@@ -164,6 +158,4 @@ def choose_tiles(M: int, problem: Problem, machine: Machine) -> Tiles:
     while _STAGES * stage_bytes(m) > machine.shared_bytes - SPARE_BYTES:
         m //= 2
     n = columns(m)
-    wanted = machine.multiprocessors * _THREADS_PER_MULTIPROCESSOR // (THREADS * n // ROWS)
-    splits = min(wanted // (cdiv(M, m) * cdiv(problem.N, n)), cdiv(problem.K, STEP) // _LEAST_STEPS)
-    return Tiles(m, n, _STAGES, THREADS * n // ROWS, max(splits, 1))
+    return Tiles(m, n, _STAGES, THREADS * n // ROWS)

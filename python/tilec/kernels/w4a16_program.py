@@ -16,7 +16,6 @@ from typing import Any
 import torch
 
 import tilec.language as T
-from tilec.kernels import split_k
 
 #: The weights of a row that one step takes, and the words that they fill.
 STEP, STEP_WORDS = 256, 32
@@ -58,14 +57,12 @@ class Tiles:
     n: int
     stages: int
     threads: int
-    splits: int = 1
 
 
 def program(problem: Problem, tiles: Tiles) -> Any:
     M, N, K, dtype, group = T.dynamic("m"), problem.N, problem.K, problem.dtype, problem.group
     grid_m, grid_n = T.ceildiv(M, tiles.m), T.ceildiv(N, tiles.n)
-    all_steps, groups = T.ceildiv(K, STEP), STEP // group
-    steps = T.ceildiv(all_steps, tiles.splits)
+    steps, groups = T.ceildiv(K, STEP), STEP // group
     bias_value = BIASES[dtype][0]
 
     @T.macro
@@ -83,19 +80,15 @@ def program(problem: Problem, tiles: Tiles) -> Any:
     @T.prim_func
     def w4a16_matmul(
         X: T.Tensor((M, K), dtype),
-        Words: T.Tensor((all_steps, N, STEP_WORDS), "int32"),
-        Scales: T.Tensor((all_steps * groups, problem.padded_n), dtype),
-        Zeros: T.Tensor((all_steps * groups, problem.padded_n), dtype),
+        Words: T.Tensor((steps, N, STEP_WORDS), "int32"),
+        Scales: T.Tensor((steps * groups, problem.padded_n), dtype),
+        Zeros: T.Tensor((steps * groups, problem.padded_n), dtype),
         bias: T.Tensor((N,), problem.bias_dtype or dtype),
-        Arrivals: T.Tensor((split_k.MAX_TILES,), "int32"),
         # An instruction has room for one constant. With this in a register, the mask and the `or` are one.
         bias_bits: T.int32,
         Y: T.Tensor((M, N), dtype),
     ) -> None:
-        if tiles.splits > 1:
-            Partials = T.alloc_global((grid_m * grid_n, tiles.splits, tiles.n, tiles.m), "float32")
-
-        with T.Kernel(grid_m, grid_n, tiles.splits, threads=tiles.threads) as (bm, bn, split):
+        with T.Kernel(grid_m, grid_n, threads=tiles.threads) as (bm, bn):
             x = T.alloc_shared((tiles.m, STEP), dtype)
             words = T.alloc_shared((tiles.n, STEP_WORDS), "int32")
             scales = T.alloc_shared((groups, tiles.n), dtype)
@@ -104,8 +97,7 @@ def program(problem: Problem, tiles: Tiles) -> Any:
             first_m, first_n = bm * tiles.m, bn * tiles.n
 
             T.clear(y)
-            for own_step in T.Pipelined(steps, num_stages=tiles.stages):
-                step = split * steps + own_step
+            for step in T.Pipelined(steps, num_stages=tiles.stages):
                 T.copy(Words[step, first_n, 0], words, eviction_policy="evict_first")
                 T.copy(Scales[step * groups, first_n], scales, eviction_policy="evict_first")
                 if problem.has_zeros:
@@ -115,13 +107,7 @@ def program(problem: Problem, tiles: Tiles) -> Any:
                     w = decode(words, scales, zeros, bias_bits, start)
                     T.gemm(w, x[:, start : start + _CHUNK], y, transpose_B=True)
 
-            is_whole = True
-            if tiles.splits > 1:
-                is_whole = split_k.is_last_to_arrive(y, Partials, Arrivals, bn * grid_m + bm, split)
-            if is_whole:
-                for i, j in T.Parallel(tiles.n, tiles.m):
-                    Y[first_m + j, first_n + i] = (
-                        y[i, j] + bias[first_n + i] if problem.bias_dtype else y[i, j]
-                    )
+            for i, j in T.Parallel(tiles.n, tiles.m):
+                Y[first_m + j, first_n + i] = y[i, j] + bias[first_n + i] if problem.bias_dtype else y[i, j]
 
     return w4a16_matmul

@@ -84,7 +84,7 @@ def test_few_tiles_are_split_along_k(run):
 def test_only_the_first_piece_has_what_the_sum_starts_from(hopper, start, monkeypatch):
     monkeypatch.setenv("TILEC_SIMULATE_SEED", str(len(start)))
     kernel = check_gemm(hopper, gemm(128, 64, LONG, start), 128, 64, LONG, adds=start == "old")
-    assert "stream-K scheduler" in remarks(kernel)
+    assert "stream-K scheduler" in remarks(kernel) and "serialised" not in kernel.explain()
 
 
 @pytest.mark.parametrize("rows", [0, 200])

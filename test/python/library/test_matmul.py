@@ -52,15 +52,12 @@ def test_matmul(machine, randn, M, N, K, dtype, is_column_major):
 
 
 @pytest.mark.parametrize("M", [3, 40])
-def test_split_products_leave_their_counts_ready_for_the_next_call(randn, M, monkeypatch):
+def test_blocks_share_a_long_sum_with_the_same_bits_in_each_call(randn, M):
     N, K = 72, 12000
-    assert choose_tiles(M, plain_problem(N, K), H100).splits > 1
-    counts = torch.zeros(1024, dtype=torch.int32, device=randn(1).device)
-    monkeypatch.setattr("tilec.kernels.split_k.arrivals", lambda device: counts)
+    assert choose_tiles(M, plain_problem(N, K), H100).shares_k
     a, b, bias = randn(M, K, dtype=torch.bfloat16), randn(N, K, dtype=torch.bfloat16).T, randn(N)
     c = kernels.matmul(a, b, bias, "relu")
     assert_rounded(c, F.relu(a.double() @ b.double() + bias))
-    assert not counts.any()
     assert torch.equal(kernels.matmul(a, b, bias, "relu"), c)
 
 
@@ -135,8 +132,9 @@ def test_the_tiles_of_large_products(randn, monkeypatch):
     assert_rounded(kernels.block_scaled_matmul(*operands), exact, 2**-11)
     use(Tiles(128, 224, 128, 2, 256))
     assert_rounded(kernels.matmul(a, b), a.double() @ b.double(), 2**-11)
-    use(Tiles(128, 224, 64, 2, 256))
-    assert_rounded(kernels.matmul(a.bfloat16(), b.bfloat16()), a.double() @ b.double())
+    for tiles in Tiles(128, 224, 64, 2, 256, is_paired=True), Tiles(136, 128, 64, 2, 256, is_swapped=True):
+        use(tiles)
+        assert_rounded(kernels.matmul(a.bfloat16(), b.bfloat16()), a.double() @ b.double())
 
 
 @pytest.mark.parametrize("options", [{}, PROMOTED, PROMOTED | {"a_scaling": "block", "b_scaling": "block"}])

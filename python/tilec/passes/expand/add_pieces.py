@@ -152,6 +152,7 @@ class _Pieces:
         assert kernel.piece is not None
         self._kernel, self._builder, self._piece = kernel, kernel.builder, kernel.piece
         word, scheduler = integer_type(32), enclosing(op, "tile.scheduler")
+        assert scheduler is not None
         self._most_in_series = SumTimes.of(op.sums).most_in_series
         self._may_slice = kernel.indices.exact(scheduler.pieces).high > self._most_in_series
         with build.before(kernel.op):
@@ -199,9 +200,8 @@ class _Pieces:
 
         def go() -> Integer:
             after = self._count(has_all * _MADE + _GONE)
-            return (after // _GONE % _FIELD < count).choose(
-                0, (after // _MADE < count).choose(_READ_PIECES, _READ_TOTAL)
-            )
+            is_last = self._acquire_if(after // _GONE % _FIELD > count - 1)
+            return is_last * (after // _MADE < count).choose(_READ_PIECES, _READ_TOTAL)
 
         has_all = self._ask(0, arrive_and_watch)
         with self._builder.when(has_all.test):
@@ -211,14 +211,18 @@ class _Pieces:
         return self._ask(1, go)
 
     def _arrive(self) -> Integer:
-        return (self._count(Integer(_ARRIVED)) < self._piece.count).choose(0, _READ_PIECES)
+        return self._acquire_if(self._count(Integer(_ARRIVED)) > self._piece.count - 1) * _READ_PIECES
+
+    def _acquire_if(self, is_last: Integer) -> Integer:
+        with self._builder.when(is_last.test):
+            llvm.FenceOp(llvm.AtomicOrdering.acq_rel, syncscope="device")
+        return is_last
 
     def _count(self, addend: Integer) -> Integer:
-        """Adds to the counter, and returns its new value."""
+        """Releases the block's writes, adds to the counter, and returns its new value."""
         # LLVM 22 drops the order of an `atomicrmw` for NVPTX, so fences give it.
         llvm.FenceOp(llvm.AtomicOrdering.acq_rel, syncscope="device")
         old = llvm.AtomicRMWOp(llvm.AtomicBinOp.add, self._counter, addend.value, **_atomically("monotonic"))
-        llvm.FenceOp(llvm.AtomicOrdering.acq_rel, syncscope="device")
         return Integer(old.result) + addend
 
     def _watch(self, wanted: Integer) -> Integer:
@@ -261,9 +265,9 @@ class _Pieces:
         """Small sums are read from several pieces at once. One past the end reads the last again."""
         builder = self._builder
         batch = min(max(_VECTORS_IN_FLIGHT // sum(each.vectors for each in self._sums), 1), _PIECES_IN_FLIGHT)
-        bounds = (builder.variable(each.value, 0, _LARGEST_SLOT) for each in (first, count))
-        with builder.loop(*bounds, Index(batch), stays_rolled=True) as start:
-            numbers = [Integer(start) + each for each in range(batch)]
+        start, stop = (builder.variable(each.value, 0, _LARGEST_SLOT) for each in (first, count))
+        with builder.loop(start, stop, Index(batch), stays_rolled=True) as at:
+            numbers = [Integer(at) + each for each in range(batch)]
             pairs = list(itertools.product(numbers, self._sums))
             loaded = [each.read(self._slot(number.at_most(count - 1))) for number, each in pairs]
             for (number, each), values in zip(pairs, loaded, strict=True):

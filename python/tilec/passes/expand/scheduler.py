@@ -65,8 +65,18 @@ class _Scheduler:
 
     def run_stream_k(self) -> None:
         op, (adder,) = self._op, walk(self._kernel.op, "tile.add_pieces")
-        cuts = (Integer(self._frame.value(each)) for each in (op.steps, op.pieces, op.handover))
-        plan = Plan(self._worker, self._workers, self._tiles, *cuts, SumTimes.of(adder.sums).most_in_series)
+        steps, pieces, handover = (
+            Integer(self._frame.value(each)) for each in (op.steps, op.pieces, op.handover)
+        )
+        plan = Plan(
+            self._worker,
+            self._workers,
+            self._tiles,
+            steps,
+            pieces,
+            handover,
+            SumTimes.of(adder.sums).most_in_series,
+        )
 
         def run(number: Integer) -> None:
             tile, first, stop, self._kernel.piece = plan.item(number)
@@ -78,7 +88,7 @@ class _Scheduler:
             run(Integer(number))
 
     def _items(self, end: Integer) -> contextlib.AbstractContextManager[ir.Value]:
-        return self._builder.loop(*map(self._index, (self._worker, end, self._workers)))
+        return self._builder.loop(self._index(self._worker), self._index(end), self._index(self._workers))
 
     def _index(self, number: Integer) -> Index:
         return self._builder.variable(number.value, 0, 2**31 - 1)

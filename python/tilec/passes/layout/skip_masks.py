@@ -26,6 +26,7 @@ from tilec.ir.walk import (
     body,
     bottom_up,
     enclosing,
+    following,
     is_defined_in,
     is_inside,
     is_produced_by,
@@ -52,11 +53,20 @@ def skip_masks(kernel: ir.OpView, settings: Settings) -> None:
         stores = [access.op for access in accesses(loop) if access.writes]
         if len(stores) == 1 and is_zero(stores[0].value) and (fill := _skip_fill(loop, stores[0], indices)):
             replaced += fill
-        elif enclosing(loop, *LOOPS) is not None and not any(map(move_into, stores)):
+        elif _repeats(loop, stores) and not any(map(move_into, stores)):
             # A masked load is left whole: its mask is free, and under a branch it could not run ahead.
             replaced += _skip_mask(loop, stores, indices, uniformity)
     for op in replaced:
         op.erase()
+
+
+def _repeats(loop: ir.OpView, stores: list[ir.OpView]) -> bool:
+    """What sets an accumulator once for each tile does not count: in a branch, it serialises the wgmmas."""
+    around = enclosing(loop, *LOOPS)
+    if around is None or around.name != "tile.scheduler":
+        return around is not None
+    later = (gemm for op in following(loop) for gemm in walk(op, "tile.gemm"))
+    return not any(op.name == "tile.store" and op.buffer == gemm.c for gemm in later for op in stores)
 
 
 def _usual_outcome(choice: ir.OpView) -> bool | None:

@@ -27,10 +27,10 @@ from tilec.analysis.split_sums import SplitSum, main_loop, split_sum
 from tilec.analysis.step_times import MEMORY_RATE, SumTimes, loaded_bytes, step_time
 from tilec.analysis.views import statements_using
 from tilec.ir import build
-from tilec.ir.buffers import SHARED
+from tilec.ir.buffers import SHARED, shape_of
 from tilec.ir.integers import Integer
 from tilec.ir.scalars import constant, i32, is_zero
-from tilec.ir.walk import LOOPS, block_of, body, enclosing, following, thread_count, walk
+from tilec.ir.walk import LOOPS, block_of, body, following, thread_count, walk
 from tilec.passes.settings import Settings
 
 #: Sharing the last wave has to save at least this part of the whole kernel.
@@ -110,7 +110,7 @@ def _resident(kernel: ir.OpView, settings: Settings) -> int:
 
 def _most_pieces(loop: ir.OpView, steps: Integer, costs: _Costs, blocks: int, settings: Settings) -> Integer:
     """Builds the number of pieces that a tile is worth. It is 1 where sharing would not pay."""
-    kernel, pieces, fewest = enclosing(loop, "tile.kernel"), Integer(1), 0
+    kernel, pieces, fewest = loop.parent.opview, Integer(1), 0
     for fewer, count in itertools.pairwise((1, *_PIECES)):
         fewest = max(fewest, costs.fewest_steps(count, fewer))
         pieces = (steps < fewest).choose(pieces, count)
@@ -123,7 +123,7 @@ def _most_pieces(loop: ir.OpView, steps: Integer, costs: _Costs, blocks: int, se
         is_allowed = tiles % blocks > 0
     else:
         # The hardware then deals out the blocks, so the pieces all have to run at once.
-        least = math.prod(max(indices.exact(extent).low, 1) for extent in kernel.grid)
+        least = math.prod(int(max(indices.exact(extent).low, 1)) for extent in kernel.grid)
         is_allowed = Integer(0) if 2 * least > blocks else tiles < blocks // 2 + 1
     waves = tiles.ceildiv(blocks).at_most(_MOST_WAVES)
     idle = steps * (Integer(blocks) - tiles % blocks) // blocks
@@ -154,8 +154,7 @@ def _cut(found: SplitSum, piece: ir.OpView) -> None:
     with build.before(loop):
         for each in found.sums:
             if not _starts_at_zero(each, loop) and not any(op.c == each for op in clearing):
-                with build.when(Integer(piece.first).test):
-                    tile.FillOp(constant(0, each.type.element_type), each)
+                _keep_if(each, (Integer(piece.first) < 1).test)
         start = loop.operands[0]
         loop.operands[0], loop.operands[1] = (arith.addi(start, each) for each in piece.results)
     for gemm in clearing:
@@ -168,6 +167,13 @@ def _cut(found: SplitSum, piece: ir.OpView) -> None:
         mailbox = build.alloc("scheduler", [2], ir.IntegerType.get_signless(64), SHARED)
         with build.when(tile.AddPiecesOp(found.sums, mailbox).result) as branch:
             build.move_to_end(epilogue, body(branch))
+
+
+def _keep_if(buffer: ir.Value, condition: ir.Value) -> None:
+    """Otherwise it becomes zero. Under a branch instead of selects, ptxas would serialise the wgmmas."""
+    with build.parallel(shape_of(buffer)) as (_, element):
+        zero = constant(0, buffer.type.element_type)
+        tile.StoreOp(arith.select(condition, build.load(buffer, element), zero), buffer, element)
 
 
 def _starts_at_zero(buffer: ir.Value, loop: ir.OpView) -> bool:

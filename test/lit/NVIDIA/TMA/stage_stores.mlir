@@ -71,7 +71,10 @@ func.func @wide_stores_stay(%c_ptr: !tile.ptr {tile.multiple = 16}) {
 }
 
 // CHECK-LABEL: @transposed_store
-// CHECK: `C` is not stored by TMA, because the loop does not store a box in its own order
+// CHECK: %[[STAGING:.*]] = tile.alloc "C" {{.*}} : memref<32x64xf32
+// CHECK: tile.parallel [%[[I:.*]], %[[J:.*]]] in [%c64_i32{{.*}}, %c32_i32
+// CHECK: tile.store %{{.*}}, %[[STAGING]][%[[J]], %[[I]]]
+// CHECK-COUNT-3: tile.bulk_store
 func.func @transposed_store(%c_ptr: !tile.ptr {tile.multiple = 16}) {
   %c1 = arith.constant 1 : i32
   %c64 = arith.constant 64 : i32

@@ -33,10 +33,11 @@ func.func @few_tiles(%n: i32) {
 
 // CHECK-LABEL: @only_the_first_piece_keeps_the_start
 // CHECK: %[[FIRST:.*]], %{{.*}} = tile.piece
-// CHECK: %[[IS_LATER:.*]] = arith.cmpi ne, %[[FIRST]]
-// CHECK: scf.if %[[IS_LATER]]
-// CHECK-NEXT: %[[ZERO:.*]] = arith.constant 0.0
-// CHECK-NEXT: tile.fill %[[ZERO]]
+// CHECK: arith.cmpi slt, %[[FIRST]], %c1_i32
+// CHECK: tile.parallel
+// CHECK: %[[ZERO:.*]] = arith.constant 0.0
+// CHECK: arith.select %{{.*}}, %{{.*}}, %[[ZERO]]
+// CHECK: tile.pipeline
 func.func @only_the_first_piece_keeps_the_start(%n: i32) {
   %c0 = arith.constant 0 : i32
   %c4 = arith.constant 4 : i32

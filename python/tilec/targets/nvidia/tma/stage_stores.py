@@ -2,6 +2,7 @@
 
 The tile goes in pieces one panel wide, through two buffers in turn. A buffer for all of it would often cost a
 stage of the main loop. If each warp holds whole rows then it stores them by itself, and waits for no other.
+A tile that is stored as its transpose goes in as many columns at a time, which become the buffer's rows.
 """
 
 from __future__ import annotations
@@ -35,7 +36,7 @@ from tilec.ir.walk import (
 )
 from tilec.layout.distributed import Distributed
 from tilec.layout.index import variables_of
-from tilec.layout.pieces import first_columns
+from tilec.layout.pieces import first_columns, leading_columns
 from tilec.layout.shared import CHUNK_BYTES, LINE_BYTES, PERIOD_ROWS, SharedLayout
 from tilec.passes.rewiring import is_before_clips, unclipped
 from tilec.passes.settings import Settings
@@ -45,6 +46,23 @@ from tilec.targets.nvidia.tma.select_stores import (
     tensors_touched_once,
     wants_bulk_stores,
 )
+
+#: The registers of the smallest tile that repays the barriers of a transposed store.
+_FEWEST_TRANSPOSED = 32
+
+
+@dataclasses.dataclass(frozen=True)
+class _Piece:
+    """Some columns of the loop."""
+
+    first_column: int
+    shape: tuple[int, int]
+    layout: Distributed
+    is_transposed: bool
+
+    @property
+    def staged_shape(self) -> tuple[int, ...]:
+        return self.shape[::-1] if self.is_transposed else self.shape
 
 
 def stage_stores(kernel: ir.OpView, settings: Settings) -> None:
@@ -81,13 +99,7 @@ def _stage(loop: ir.OpView, store: ir.OpView, touched_once: set[ir.Value], setti
         distributed_layout(loop),
         store.buffer.type.element_type,
     )
-    if (
-        box is None
-        or layout is None
-        or len(box.dims) != 2
-        or box.dims[0] > box.dims[1]
-        or "order" in store.attributes
-    ):
+    if box is None or layout is None or len(box.dims) != 2 or "order" in store.attributes:
         raise Declined("the loop does not store a box in its own order")
     origin = variables_of(box.origin)
     if any(each is indices.thread or is_defined_in(each.source, loop) for each in origin):
@@ -95,18 +107,19 @@ def _stage(loop: ir.OpView, store: ir.OpView, touched_once: set[ir.Value], setti
     check_can_finish_late(store, box, touched_once, indices)
 
     rows, columns = loop_shape(loop, indices)
-    bits = storage_bits(element)
-    panel_bytes = math.gcd(columns * bits, 8 * LINE_BYTES) // 8
+    is_transposed, bits = box.dims[0] > box.dims[1], storage_bits(element)
+    panel_bytes = math.gcd((rows if is_transposed else columns) * bits, 8 * LINE_BYTES) // 8
     if panel_bytes < CHUNK_BYTES:
         raise Declined(f"its rows are not a multiple of {CHUNK_BYTES} bytes")
-    width = panel_bytes * 8 // bits
-    piece_layout = first_columns(layout, width)
-    if piece_layout is None:
-        width, piece_layout = columns, layout
-    staging = SharedLayout((rows, width), bits, panel_bytes)
-    tensor_maps.check(dataclasses.replace(box, shape=staging.shape), staging, indices, True)
+    cuts = _cut(
+        layout, rows, columns, 8 * (LINE_BYTES if is_transposed else panel_bytes) // bits, is_transposed
+    )
+    staging = SharedLayout(cuts[0].staged_shape, bits, panel_bytes)
+    staged = dataclasses.replace(box, dims=tuple(sorted(box.dims)), shape=staging.shape)
+    tensor_maps.check(staged, staging, indices, True)
 
-    pieces, band = columns // width, _rows_of_each_warp(piece_layout, rows, settings.target.warp_size)
+    pieces = len(cuts)
+    band = None if is_transposed else _rows_of_each_warp(cuts[0].layout, rows, settings.target.warp_size)
     original, repeats = set(statements(loop.operation.block)), enclosing(loop, *LOOPS) is not None
     with build.before(loop):
         branch = build.branch(_is_full(loop, store, rows, columns)) if is_clipped(store.buffer) else None
@@ -119,19 +132,19 @@ def _stage(loop: ir.OpView, store: ir.OpView, touched_once: set[ir.Value], setti
             buffer.owner.staging = True
             if band:
                 set_integer_attribute(buffer.owner, "band", band)
-        for piece, buffer in zip(range(pieces), itertools.cycle(buffers)):
+        for piece, (cut, buffer) in enumerate(zip(cuts, itertools.cycle(buffers))):
             if band and (repeats or piece >= 2):
                 # The buffer was last used two pieces ago; or, for the first of an odd number, by the last.
                 build.wait_for("store", 0 if piece == 0 and pieces % 2 else 1)
                 tile.BarrierOp(warp=True)
-            _write_piece(loop, store, piece * width, piece_layout, buffer)
+            _write_piece(loop, store, cut, buffer)
             if band:
                 tile.FenceOp([])
                 tile.BarrierOp(warp=True)
             elif pieces > 1 and (repeats or 0 < piece < pieces - 1):
                 # The other buffer is the next to be written. By waiting here, one barrier serves both.
                 build.wait_for("store", 0)
-            _store_piece(loop, store, box, piece * width, buffer)
+            _store_piece(loop, store, box, cut, buffer)
     added = [op for op in statements(loop.operation.block) if op not in original]
     if place(kernel).total_bytes > settings.target.shared_bytes:
         for op in reversed(added):
@@ -141,6 +154,24 @@ def _stage(loop: ir.OpView, store: ir.OpView, touched_once: set[ir.Value], setti
         loop.erase()
     else:
         build.move_to_end([loop], branch.else_block)
+
+
+def _cut(layout: Distributed, rows: int, columns: int, width: int, is_transposed: bool) -> list[_Piece]:
+    """Pieces of `width` columns, if the layout has them. Of a transposed tile, the last may be narrower."""
+    starts = range(0, columns, width)
+    if not is_transposed:
+        if (own := first_columns(layout, width)) is None:
+            return [_Piece(0, (rows, columns), layout, False)]
+        return [_Piece(first, (rows, width), own, False) for first in starts]
+    if layout.register_count < _FEWEST_TRANSPOSED or columns % PERIOD_ROWS:
+        raise Declined("it is too small or too uneven to be transposed on the way")
+    pieces = []
+    for first in starts:
+        count = min(width, columns - first)
+        if (own := leading_columns(layout, count)) is None:
+            raise Declined("its threads do not each have a part of every few columns")
+        pieces.append(_Piece(first, (rows, count), own, True))
+    return pieces
 
 
 def _element_at(loop: ir.OpView, store: ir.OpView, row: int, column: int) -> list[ir.Value]:
@@ -166,24 +197,25 @@ def _rows_of_each_warp(layout: Distributed, rows: int, warp_size: int) -> int | 
     return band if is_banded and rows % (band * warps) == 0 else None
 
 
-def _write_piece(
-    loop: ir.OpView, store: ir.OpView, first_column: int, layout: Distributed, buffer: ir.Value
-) -> None:
+def _write_piece(loop: ir.OpView, store: ir.OpView, piece: _Piece, buffer: ir.Value) -> None:
     row, column = body(loop).arguments
-    with build.parallel(buffer.type.shape) as (piece, variables):
-        set_distributed_layout(piece, layout)
-        mapping = {row: variables[0], column: arith.addi(variables[1], i32(first_column))}
+    with build.parallel(piece.shape) as (writing, variables):
+        set_distributed_layout(writing, piece.layout)
+        mapping = {row: variables[0], column: arith.addi(variables[1], i32(piece.first_column))}
         for op in statements(body(loop)):
             if op == store:
-                tile.StoreOp(mapping.get(store.value, store.value), buffer, variables)
+                element = variables[::-1] if piece.is_transposed else variables
+                tile.StoreOp(mapping.get(store.value, store.value), buffer, element)
             else:
                 build.clone(op, mapping)
 
 
-def _store_piece(loop: ir.OpView, store: ir.OpView, box: Box, first_column: int, buffer: ir.Value) -> None:
-    view, *origin = _element_at(loop, store, 0, first_column)
-    piece = build.sliced(unclipped(view), origin, _dims_in_view(store.buffer, box), buffer.type.shape)
-    tile.BulkStoreOp(buffer, piece, eviction=store.eviction)
+def _store_piece(loop: ir.OpView, store: ir.OpView, box: Box, piece: _Piece, buffer: ir.Value) -> None:
+    (view, *origin), shape = _element_at(loop, store, 0, piece.first_column), piece.staged_shape
+    target = build.sliced(unclipped(view), origin, sorted(_dims_in_view(store.buffer, box)), shape)
+    if list(shape) != buffer.type.shape:
+        buffer = build.sliced(buffer, [i32(0)] * 2, (0, 1), shape)
+    tile.BulkStoreOp(buffer, target, eviction=store.eviction)
 
 
 def _dims_in_view(view: ir.Value, box: Box) -> list[int]:
