@@ -9,8 +9,9 @@ from __future__ import annotations
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, tile
 from tilec.analysis.gemms import is_async_gemm
+from tilec.analysis.indices import Indices
 from tilec.analysis.pressure import registers_of
-from tilec.analysis.views import label_of
+from tilec.analysis.views import label_of, loop_shape
 from tilec.ir import build
 from tilec.ir.buffers import LOCAL
 from tilec.ir.scalars import constant, i32
@@ -32,7 +33,7 @@ def skip_unit_scales(kernel: ir.OpView, settings: Settings) -> None:
         if large and not is_rotated(serial):
             for loop in statements(body(serial)):
                 if loop.name == "tile.parallel" and (factor := _factor_of_rows(loop, large)) is not None:
-                    _skip(loop, factor)
+                    _skip(loop, factor, loop_shape(loop, Indices(kernel)))
 
 
 def _factor_of_rows(loop: ir.OpView, accumulators: list[ir.Value]) -> ir.OpView | None:
@@ -50,13 +51,13 @@ def _factor_of_rows(loop: ir.OpView, accumulators: list[ir.Value]) -> ir.OpView 
     return factor if is_in_place and list(factor.indices) == own[:1] else None
 
 
-def _skip(loop: ir.OpView, factor: ir.OpView) -> None:
+def _skip(loop: ir.OpView, factor: ir.OpView, shape: tuple[int, ...]) -> None:
     build.remark(loop, f"a warp skips this loop where its `{label_of(factor.buffer)}` is all ones")
     bit = ir.IntegerType.get_signless(1)
     with build.before(loop):
         differs = build.alloc("differs", [], bit, LOCAL)
         tile.StoreOp(constant(0, bit), differs, [])
-        with build.parallel(statements(body(loop))[-1].buffer.type.shape) as (test, (row, _)):
+        with build.parallel(shape) as (test, (row, _)):
             test.layout = loop.layout
             value = build.load(factor.buffer, [row])
             is_other = arith.cmpf(arith.CmpFPredicate.UNE, value, constant(1, value.type))
