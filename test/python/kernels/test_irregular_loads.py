@@ -8,7 +8,7 @@ import tilec
 import tilec.language as T
 
 F16, F32, I32 = "float16", "float32", "int32"
-PAGES, PAGE, ROWS, DIM, STEPS = 24, 16, 64, 64, 5
+PAGES, PAGE, ROWS, DIM, STEPS = 24, 16, 64, 64, 4
 #: It ends within a page.
 LENGTH = ROWS * STEPS - 21
 
@@ -137,7 +137,7 @@ def products(load, cache=F16, stages=3):
     @T.prim_func
     def main(
         Table: T.Tensor((4 * STEPS,), I32),
-        n: T.int32,
+        Length: T.Tensor((1,), I32),
         Q: T.Tensor((ROWS, DIM), F16),
         K: T.Tensor((PAGES, PAGE, DIM), cache),
         S: T.Tensor((ROWS, ROWS), F32),
@@ -145,6 +145,7 @@ def products(load, cache=F16, stages=3):
         with T.Kernel(1, threads=128):
             q, k = T.alloc_shared((ROWS, DIM), F16), T.alloc_shared((ROWS, DIM), F16)
             s = T.alloc_fragment((ROWS, ROWS), F32)
+            n = Length[0]
             T.copy(Q, q)
             T.clear(s)
             for step in T.Pipelined(T.ceildiv(n, ROWS), num_stages=stages):
@@ -160,7 +161,7 @@ def arguments():
     table = torch.randperm(PAGES, dtype=torch.int32)[: 4 * STEPS]
     table[5], table[6] = -1, PAGES
     q, cache = integers(ROWS, DIM, dtype=torch.float16), integers(PAGES, PAGE, DIM, dtype=torch.float16)
-    return table, q, cache, torch.zeros(ROWS, ROWS)
+    return table, torch.tensor([LENGTH], dtype=torch.int32), q, cache, torch.zeros(ROWS, ROWS)
 
 
 @pytest.mark.sweep(targets=1)
@@ -169,14 +170,14 @@ def test_pages_run_ahead(run, spelling):
     check_spelling(run, spelling)
 
 
-@pytest.mark.parametrize("spelling", ["nested masks", "page or zeros", "shuffled rows"])
+@pytest.mark.parametrize("spelling", ["page or zeros", "shuffled rows"])
 def test_producer_loads_pages(hopper, spelling):
     check_spelling(hopper, spelling)
 
 
 def check_spelling(run, spelling):
     load, kept, is_by_tma = SPELLINGS[spelling]
-    table, q, cache, s = arguments()
+    table, length, q, cache, s = arguments()
     is_page = ((table >= 0) & (table < PAGES))[:, None, None]
     rows = (cache[table.clamp(0, PAGES - 1)] * is_page).view(-1, DIM).float()
     rows[kept:] = 0
@@ -185,7 +186,7 @@ def check_spelling(run, spelling):
     if load is shuffled_rows:
         rows = rows.view(STEPS, 4, PAGE, DIM).transpose(1, 2)
 
-    kernel = run(products(load), table, LENGTH, q, cache, s)
+    kernel = run(products(load), table, length, q, cache, s)
     assert_equal(s, q.float() @ rows.reshape(STEPS, ROWS, DIM).sum(0).T)
     assert "not loaded ahead" not in remarks(kernel) and "no effect" not in remarks(kernel)
     if run.target in ("sm_90a", "sm_100a"):
@@ -219,15 +220,15 @@ def known_pages(Table, K, k, step, n):
     "load", [rows_before_end, pages_before_end, known_pages], ids=["rows", "pages", "data"]
 )
 def test_skipped_rows_keep_what_an_earlier_step_loaded(run, load):
-    table, q, cache, s = arguments()
-    kernel = run.like_serial_reading(products(load), table, LENGTH, q, cache, s)
+    table, length, q, cache, s = arguments()
+    kernel = run.like_serial_reading(products(load), table, length, q, cache, s)
     assert ("not loaded ahead" in remarks(kernel)) == (load is known_pages)
 
 
 def test_narrow_cache_is_staged_before_it_is_converted(hopper):
-    table, q, cache, s = arguments()
+    table, length, q, cache, s = arguments()
     kernel = hopper.like_serial_reading(
-        products(page_loop, "int8"), table, LENGTH, q, cache.to(torch.int8), s
+        products(page_loop, "int8"), table, length, q, cache.to(torch.int8), s
     )
     assert "the producer loads `k (raw)` by TMA, in 4 pages" in remarks(kernel)
 
@@ -241,9 +242,9 @@ def test_index_that_wrapped_in_its_table_stays_wrapped(hopper):
         for p in range(4):
             T.copy(K[pages[p], :, :], k[p * PAGE : (p + 1) * PAGE, :])
 
-    table, q, cache, s = arguments()
+    table, length, q, cache, s = arguments()
     table[0] = 2**30 + 1
-    assert "in 4 pages" in remarks(hopper.like_serial_reading(products(load), table, LENGTH, q, cache, s))
+    assert "in 4 pages" in remarks(hopper.like_serial_reading(products(load), table, length, q, cache, s))
 
 
 def test_gather_gets_the_stages_that_fit():

@@ -20,7 +20,7 @@ from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
 from tilec.analysis.loads import box_written, moves_of
 from tilec.analysis.moves import Move, move_into
-from tilec.analysis.views import Box, base_of, chain, locate_element, loop_shape
+from tilec.analysis.views import Box, base_of, chain, is_clipped, locate_element, loop_shape
 from tilec.ir import build
 from tilec.ir.layouts import shared_layout
 from tilec.ir.scalars import constant, constant_value, i32
@@ -54,7 +54,9 @@ class Pages:
     move: Move
     #: A page's extent in each of the loop's dimensions.
     shape: tuple[int, ...]
-    #: The iterations that pass the masks only if all do. There are none if no mask can cut a page.
+    #: How many of the masks, from the outermost, may cut a page. The others keep all of one or none.
+    cutting: int
+    #: The iterations that pass those masks and the clips only if all do. There are none if nothing cuts.
     corners: Sequence[tuple[int, ...]]
     #: For the load and for the store, the dimensions of its buffer along which a page runs.
     source_dims: Sequence[int]
@@ -65,11 +67,13 @@ class Pages:
         return _starts(self.loop, self.shape)
 
     def is_full(self) -> ir.Value:
-        """Builds the test that the masks leave nothing out."""
+        """Builds the test that no mask or clip cuts a page."""
         move, truth = self.move, ir.IntegerType.get_signless(1)
 
         def passes(mapping: _Mapping, depth: int) -> ir.Value:
-            if depth == len(move.masks):
+            if depth == self.cutting:
+                if not is_clipped(move.load.buffer):
+                    return constant(1, truth)
                 view, *element = (mapping.get(each, each) for each in move.load.operands)
                 return is_before_clips(view, element)
             branch = scf.IfOp(self._condition(depth, mapping), [truth], has_else=True)
@@ -97,7 +101,7 @@ class Pages:
         def visit(mapping: _Mapping, depth: int, target: ir.Value) -> None:
             if depth == len(move.masks):
                 return copy(page_of(move.load, self.source_dims, mapping), target)
-            if self.corners:
+            if depth < self.cutting:
                 return visit(self._enter(depth, mapping), depth + 1, target)
             for side, block in enumerate(blocks(build.branch(self._condition(depth, mapping)))):
                 with ir.InsertionPoint.at_block_terminator(block):
@@ -158,8 +162,8 @@ def find_pages(loop: ir.OpView, buffer: ir.Value, indices: Indices) -> Pages:
     for shape in _shapes(extents):
         cut = _Cut(loop, shape, indices)
         source_dims, target_dims = cut.dims_of(move.load), cut.dims_of(stores[0])
-        if source_dims and target_dims and (corners := _corners(move, cut, indices)) is not None:
-            pages = Pages(loop, stores[0], move, shape, corners, source_dims, target_dims)
+        if source_dims and target_dims and (cuts := _cuts(move, cut, indices)) is not None:
+            pages = Pages(loop, stores[0], move, shape, *cuts, source_dims, target_dims)
             _check_pages(pages, cut.box_of(move.load), cut.box_of(stores[0]), indices)
             return pages
     raise Declined(f"its rows are not known to lie together in {_MOST_PAGES} pages or fewer")
@@ -189,16 +193,18 @@ def _check_pages(pages: Pages, source: Box, target: Box, indices: Indices) -> No
         raise Declined(f"it would take {count * pieces} instructions of {piece_bytes} bytes")
 
 
-def _corners(move: Move, cut: _Cut, indices: Indices) -> list[tuple[int, ...]] | None:
-    """See `Pages.corners`. None if a mask is neither constant nor convex within a page."""
+def _cuts(move: Move, cut: _Cut, indices: Indices) -> tuple[int, list[tuple[int, ...]]] | None:
+    """See `Pages.cutting` and `Pages.corners`. None if a mask is neither constant nor convex in a page."""
     conditions = [(mask.choice.condition, not mask.side) for mask in move.masks]
     clips = locate_element(move.load, indices).clips
-    if not clips and all(cut.is_constant(condition) for condition, _ in conditions):
-        return []
+    while conditions and not clips and cut.is_constant(conditions[-1][0]):
+        conditions.pop()
+    if not clips and not conditions:
+        return 0, []
     for each in (_Cut(cut.loop, loop_shape(cut.loop, indices), indices), cut):
         if all(map(each.is_linear, clips)) and all(each.is_convex(*pair) for pair in conditions):
             ends = [{0, size - 1} if dim in each.stepped else {0} for dim, size in enumerate(each.shape)]
-            return [
+            return len(conditions), [
                 tuple(map(sum, zip(start, corner, strict=True)))
                 for start in _starts(cut.loop, each.shape)
                 for corner in itertools.product(*map(sorted, ends))
