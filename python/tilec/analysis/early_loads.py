@@ -47,7 +47,9 @@ def early_loads(loop: ir.OpView, indices: Indices) -> EarlyLoads | None:
     inside, ops = accesses(loop), walk(loop)[1:]
     if not any(access.scope == GLOBAL and access.op.name == "tile.load" for access in inside):
         return None
-    others = (access for access in inside if access.op.name not in (*ELEMENT_OPS, *_EXCHANGES))
+    others = (
+        access for access in inside if access.op.name not in (*ELEMENT_OPS, *_EXCHANGES, "tile.async_copy")
+    )
     if not all(access.op.name == "tile.inlined_call" and access.scope == LOCAL for access in others):
         return None
     ordered = [op for op in ops if is_ordered(op) or op.name in _EXCHANGES]
