@@ -14,7 +14,7 @@ from tilec.layout.index import Guard, Index
 from tilec.passes.expand import small_floats
 
 if TYPE_CHECKING:
-    from tilec.passes.expand.kernel import Kernel, Rules
+    from tilec.passes.expand.kernel import Frame, Kernel, Rules
     from tilec.passes.expand.memory import GlobalMemory
 
 #: Gives the position in a flat memref of the element of a shared buffer at some coordinates.
@@ -58,6 +58,10 @@ class Instructions(ABC):
     def entering(self, partition: ir.OpView) -> Iterator[None]:
         """Surrounds the code of a partition, once its warps have parted from the others."""
         yield
+
+    def end_batch(self, loop: ir.OpView, frame: Frame, is_last: bool) -> None:
+        """Follows each batch of a parallel loop's iterations, if the loop is unrolled."""
+        return
 
     @abstractmethod
     def block_id(self, dim: int) -> ir.Value: ...

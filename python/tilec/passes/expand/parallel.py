@@ -53,6 +53,7 @@ def _parallel(kernel: Kernel, loop: ir.OpView, frames: list[Frame]) -> None:
             batch = count if waits and BATCH < count <= BATCH + BATCH // 4 else BATCH
             for first in range(0, count, batch):
                 run(frame, [*map(Index, order[first : first + batch])])
+                kernel.instructions.end_batch(loop, frame, is_last=first + batch >= count)
         else:
             sizes = (size for size in range(1, BATCH + 1) if count % size == 0)
             batch = max(size for size in sizes if _keeps_runs(iterations.layout.registers, size))

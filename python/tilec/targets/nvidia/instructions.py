@@ -18,7 +18,7 @@ from tilec.layout.index import ALWAYS, Guard, Index, guard
 from tilec.layout.shared import CHUNK_BYTES, round_up
 from tilec.passes.expand.builder import integer_type
 from tilec.passes.expand.instructions import Addressing, Instructions
-from tilec.passes.expand.kernel import Kernel, Rules
+from tilec.passes.expand.kernel import Frame, Kernel, Rules
 from tilec.passes.expand.memory import address_of
 from tilec.targets.nvidia import grid_workspace, mbarriers, occupancy
 from tilec.targets.nvidia.limits import WARP, WARPGROUP, Limits
@@ -29,6 +29,7 @@ from tilec.targets.nvidia.warp import matrices, redux
 from tilec.targets.nvidia.warp_specialization import ping_pong
 from tilec.targets.nvidia.warp_specialization.channels import Channel
 from tilec.targets.nvidia.warp_specialization.tile_queue import TileQueue
+from tilec.targets.nvidia.wgmma.epilogues import crowded_sums
 
 rule = Rules()
 
@@ -46,6 +47,7 @@ class NvidiaInstructions(Instructions):
         self._limits = limits
         self._tmem = TensorMemory(kernel) if "tmem_columns" in kernel.op.attributes else None
         self.tensor_maps = TensorMaps(kernel, limits)
+        self._crowded_sums = functools.cache(crowded_sums)
         self.channels: dict[ir.Value, Channel] = {}
         self._queue: TileQueue | None = None
         self.uses_ping_pong = bool(roles(kernel.op)) and ping_pong.is_possible(kernel)
@@ -268,6 +270,10 @@ class NvidiaInstructions(Instructions):
                 builder.when(nvvm.ElectSyncOp(integer_type(1)).result),
             ):
                 yield
+
+    def end_batch(self, loop: ir.OpView, frame: Frame, is_last: bool) -> None:
+        if sums := self._crowded_sums(loop, is_last):
+            nv.WgmmaFenceOp([*map(frame.value, sums)])
 
     def warp_barrier(self) -> None:
         nvvm.SyncWarpOp(self.builder.i32(-1))
