@@ -34,6 +34,7 @@ FAST_PATHS = {
     "multicast": r"multicast_mask",
     "persistence": r"\bpersistent, shared_bytes",
     "stream-K": r"stream-K scheduler|split-K:",
+    "ping-pong": r"ping-pong: ",
     "rotation": r"runs during the next step",
     "swapped operands": r"operands are swapped",
     "product in pieces": r"at a time, to fit in registers",

@@ -34,6 +34,9 @@ def gemm(M, N, K, tile=(128, 128), threads=256, stages=3, epilogue=None, has_len
                     T.reduce_max(c, most, dim=0)
                     for i, j in T.Parallel(m, n):
                         c[i, j] -= most[j]
+                elif epilogue == "erf":
+                    for i, j in T.Parallel(m, n):
+                        c[i, j] *= 1 + T.erf(c[i, j])
                 elif epilogue == "thread":
                     Steps[0] = T.get_thread_binding() // 512
                 T.copy(c, C[y * m, x * n])
@@ -87,10 +90,16 @@ def test_blocks_that_share_loads_take_turns_together(hopper):
         ((4096, 4096, 32768), {}, "the epilogue is under 1%"),
         ((4096, 4096, 512), {"tile": (128, 256)}, "one would need 256 registers"),
         ((4096, 4096, 512), {"stages": 6}, "shared memory has no room"),
-        ((4096, 4096, 512), {"threads": 128, "stages": 2}, "the blocks that share an SM"),
+        ((4096, 4096, 4096), {"threads": 128, "tile": (64, 128)}, "the blocks that share an SM"),
         ((4096, 4096, 512), {"epilogue": "thread"}, "the program may depend on its threads"),
     ],
 )
 def test_it_is_declined_with_a_reason(sizes, options, reason):
     kernel = tilec.compile(gemm(*sizes, **options), target="sm_90a")
     assert f"do not take tiles in turn, because {reason}" in remarks(kernel)
+
+
+def test_a_function_with_branches_does_not_spill_the_sums():
+    kernel = tilec.compile(gemm(4096, 3072, 512, (128, 192), stages=3, epilogue="erf"), target="sm_90a")
+    (compiled,) = kernel.variant.lowered.kernels.values()
+    assert "ping-pong" in remarks(kernel) and compiled.assembly.stack_bytes < 200

@@ -167,7 +167,7 @@ def test_two_gemms_of_different_iterations_overlap(run):
     x, out = integers(3, 256, 64, dtype=torch.half), torch.zeros(64, 64)
     kernel = run(main, x, out)
     assert_equal(out, (x[0, :64].float() @ x[1].float().T).relu() @ x[2].float())
-    assert not re.search("ahead|schedule|is not loaded", remarks(kernel))
+    assert not re.search(r"ahead|schedule\b|is not loaded", remarks(kernel))
     assert run.target != "sm_90a" or (count(kernel, "elect") and "serialised" not in kernel.explain())
 
 

@@ -88,13 +88,16 @@ def generate(seed: int, target: str) -> Program:
         if w.chance(0.6)
         else w.pick([2, 2], [1, 3], [2, 1], [2, 1, 2], [1, 2, 1])
     )
+    if is_persistent := w.has_tma and w.is_aligned and w.threads in (128, 256) and w.chance(0.15):
+        # Each of the simulator's blocks gets several tiles, which two warpgroups may take in turn.
+        grid, w.extents = w.pick([7], [4, 2], [5, 2]), [128, 128, w.pick(32, 64)]
     w.blocks = [Index(name, extent) for name, extent in zip(("bx", "by", "bz"), grid, strict=False)]
     w.uniforms += w.blocks
     w.declarations.append(("tx", "tx = T.get_thread_binding()"))
     # Programs with much of a few kinds find what an even mixture would not.
     w.kinds = {kind: weight * w.pick(0.02, 0.02, 1, 1, 5) for kind, weight in _SIMPLE.items()}
     names = ", ".join(each.text for each in w.blocks)
-    sizes = [w.size(extent, dynamic=0.2) for extent in grid]
+    sizes = [w.size(extent, dynamic=1 if is_persistent else 0.2) for extent in grid]
     if w.has_tma and w.chance(0.15):
         sizes.append(f"cluster_dims={tuple(w.pick(1, 2, 2) if extent % 2 == 0 else 1 for extent in grid)}")
     launch = f"with T.Kernel({', '.join(sizes)}, threads="
@@ -109,7 +112,7 @@ def generate(seed: int, target: str) -> Program:
         if len(grid) > 1 and w.chance(0.2):
             w.emit(f'T.use_swizzle({w.pick(2, 3)}, order="{w.pick("row", "column")}")')
         with control.observed(w):
-            _write_body(w)
+            (_write_product if is_persistent else _write_body)(w)
         if returns_early := w.may_return and w.chance(0.15):
             threads.return_early(w)
     (kernel,) = w.statements
@@ -133,6 +136,13 @@ def _choose_sizes(w: Writer) -> None:
         w.threads = w.pick(32, 48, 64, 64, 96, 100, 128, 128, 160, 192, 256, 384)
         extents = 1, 2, 3, 4, 5, 7, 8, 8, 12, 16, 16, 17, 20, 24, 31, 32, 32, 33, 40, 48, 50, 64
         w.extents = [w.pick(*extents) for _ in range(3)]
+
+
+def _write_product(w: Writer) -> None:
+    """A main loop that only multiplies, with any statements around it."""
+    _write_statements(w, w.chance(0.3), depth=_MOST_DEPTH - 1)
+    idioms.matmul(w, lambda: None)
+    _write_statements(w, w.pick(0, 1, 2), depth=_MOST_DEPTH - 1)
 
 
 def _write_body(w: Writer) -> None:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable
 
 from tilec._mlir import ir
 from tilec.analysis.gemms import is_sparse
+from tilec.analysis.lookahead import DEPTH
 from tilec.analysis.shared_memory import dynamic_buffers, place
 from tilec.analysis.tensor_memory import tmem_buffers
 from tilec.ir import build
@@ -18,11 +19,13 @@ from tilec.ir.partitions import CONSUMER, all_threads, with_role
 from tilec.ir.walk import LOOPS, enclosing, integer_attribute, set_integer_attribute, walk
 from tilec.passes.settings import Settings
 from tilec.targets.nvidia.limits import RESERVED_SHARED_BYTES, limits_of
-from tilec.targets.nvidia.occupancy import plan_registers
+from tilec.targets.nvidia.occupancy import has_sm_to_itself, plan_registers
 from tilec.targets.nvidia.warp_specialization.main_loops import final_bytes, main_loop
 
 #: More than this gained nothing.
-_MOST_STAGES, _MOST_DENSE_STAGES = 6, 8
+_MOST_STAGES = 6
+#: For dense gemms. Where blocks shared an SM, 5 stages were 3 to 5% slower than 3.
+_MOST_ALONE, _MOST_WITH_OTHERS = 8, 3
 #: The registers of a gemm's consumers seldom let more blocks share an SM.
 _MOST_BLOCKS = 2
 
@@ -49,6 +52,9 @@ def deepen_dense_rings(kernel: ir.OpView, settings: Settings) -> None:
         return
     if (loop := main_loop(consumer)) is None or dynamic_buffers(kernel):
         return
+    if any(DEPTH in op.attributes for op in walk(kernel)):
+        # A manual schedule states each load's stages.
+        return
 
     def resident_blocks() -> int:
         if (size := final_bytes(consumer)) > settings.target.shared_bytes:
@@ -56,7 +62,10 @@ def deepen_dense_rings(kernel: ir.OpView, settings: Settings) -> None:
         return plan_registers(kernel, limits_of(settings), len(all_threads(consumer)), size).blocks_per_sm
 
     blocks = max(resident_blocks(), 1)
-    if stages := _grow([loop], _MOST_DENSE_STAGES, lambda: resident_blocks() >= blocks):
+    is_alone = blocks == 1 or has_sm_to_itself(walk(consumer, "tile.scheduler")[0], limits_of(settings))
+    if stages := _grow(
+        [loop], _MOST_ALONE if is_alone else _MOST_WITH_OTHERS, lambda: resident_blocks() >= blocks
+    ):
         build.remark(loop, f"this loop has {stages} stages, because as many blocks then fit on an SM")
 
 

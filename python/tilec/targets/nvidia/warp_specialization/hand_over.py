@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.analysis.loads import Lifetime
+from tilec.analysis.lookahead import DEPTH
 from tilec.analysis.views import is_clipped
 from tilec.ir import build
 from tilec.ir.buffers import shape_of, storage_bits
@@ -100,9 +101,11 @@ class _Loader:
         eviction = pages.move.load.eviction if pages else part.eviction
 
         def copy(source: ir.Value, target: ir.Value) -> None:
-            tile.BulkLoadOp(
+            load = tile.BulkLoadOp(
                 source, rebased(target, self._slot), self._channel, self._stage, eviction=eviction
             )
+            if DEPTH in part.attributes:
+                load.attributes[DEPTH] = part.attributes[DEPTH]
 
         if pages:
             pages.copy_each(copy)

@@ -10,7 +10,7 @@ from tilec.analysis.indices import Indices, trip_count
 from tilec.analysis.views import loop_shape
 from tilec.ir.buffers import shape_of, storage_bits
 from tilec.ir.scalars import constant_value
-from tilec.ir.walk import body, enclosing, is_inside, statements, thread_count, walk
+from tilec.ir.walk import body, enclosing, integer_attribute, is_inside, statements, thread_count, walk
 from tilec.targets.nvidia import occupancy
 from tilec.targets.nvidia.limits import Limits
 
@@ -20,20 +20,25 @@ _PRODUCT_BITS = 2048 * 16
 _LANES, _DRAIN_CYCLES = 128, 300
 #: For a loop whose length is left to run time.
 _USUAL_STEPS = 32
-_LEAST_GAIN = 0.01
+#: Two blocks on an SM hide a short epilogue about as well, though nothing keeps them out of step.
+_LEAST_SHARE, _LEAST_SHARE_OF_PAIR = 0.01, 0.1
 
 
 def check_ping_pong_pays(consumer: ir.OpView, loop: ir.OpView, shared_bytes: int, limits: Limits) -> None:
     """Raises `Declined` unless it does. `shared_bytes` is what a block takes without it."""
     kernel, (scheduler,) = enclosing(consumer, "tile.kernel"), walk(consumer, "tile.scheduler")
-    if 0 < math.prod(constant_value(extent) or 0 for extent in scheduler.grid) <= limits.processors:
+    if occupancy.has_sm_to_itself(scheduler, limits):
         raise Declined("no block has a second tile")
-    if occupancy.plan_registers(kernel, limits, thread_count(consumer), shared_bytes).blocks_per_sm > 1:
-        raise Declined("the blocks that share an SM hide each other's epilogues")
     steps = trip_count(loop) or (scheduler.steps is not None and constant_value(scheduler.steps))
     main_loop = (steps or _USUAL_STEPS) * sum(map(_gemm_cycles, walk(loop, "tile.gemm")))
-    if _other_cycles(consumer, loop, Indices(kernel)) < _LEAST_GAIN * main_loop:
-        raise Declined(f"the epilogue is under {_LEAST_GAIN:.0%} of a tile's time")
+    share = _other_cycles(consumer, loop, Indices(kernel)) / main_loop
+    blocks = occupancy.plan_registers(kernel, limits, thread_count(consumer), shared_bytes).blocks_per_sm
+    if blocks == 1 and share < _LEAST_SHARE:
+        raise Declined(f"the epilogue is under {_LEAST_SHARE:.0%} of a tile's time")
+    # One ring for two tiles can also be twice as deep. With two stages, only one load is ever in flight.
+    is_starved = integer_attribute(loop, "stages") <= 2
+    if blocks > 2 or (blocks == 2 and share < _LEAST_SHARE_OF_PAIR and not is_starved):
+        raise Declined("the blocks that share an SM hide each other's epilogues")
 
 
 def _gemm_cycles(gemm: ir.OpView) -> float:
