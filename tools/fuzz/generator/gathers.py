@@ -52,7 +52,7 @@ class _Pages:
 def gather(w: Writer, target: Tile, bound: int) -> None:
     """Sets all of a buffer of two dimensions, in a loop."""
     pages = _pages(w, target, bound)
-    lines = w.weighted({_elements: 5, _slices: 4, _either: 1.5, _cleared_first: 1, _stale: 0.7})(pages)
+    lines = w.weighted({_elements: 5, _slices: 4, _either: 1.5, _cleared_first: 1.5, _stale: 1.5})(pages)
     target.buffer.assign(bound)
     w.write(target, "\n".join(lines), simpler=(f"T.fill({target.name}, 1)",))
 
@@ -92,13 +92,16 @@ def _table_reader(w: Writer, name: str, dtype: str, count: int, step: str) -> Ca
     if w.group or w.chance(0.7):
         start = w.pick(*[f"{step} * {count} + "] * 4, "")
         return lambda page: f"{name}[{start}{page}]"
-    held = w.name("pages")
-    w.declarations.append((held, f'{held} = T.alloc_{w.pick("shared", "fragment")}(({count},), "{dtype}")'))
+    held, scope = w.name("pages"), w.pick("shared", "fragment")
+    w.declarations.append((held, f'{held} = T.alloc_{scope}(({count},), "{dtype}")'))
     loop = f"for p in T.Parallel({count}):"
     fills = [
         [loop, f"    {held}[p] = {name}[{step} * {count} + p]"],
         [f"T.copy({name}[{step} * {count} : ({step} + 1) * {count}], {held})"],
     ]
+    if scope == "shared" and count <= w.threads:
+        fills.append([f"if tx < {count}:", f"    {held}[tx] = {name}[{step} * {count} + tx]"])
+    fills.append([*fills[0], f"    {held}[p] = {held}[p] {w.pick(*_CHANGES)}"])
     changes = [
         [],
         [],
@@ -179,9 +182,19 @@ def _filled(pages: _Pages) -> Lines:
 
 
 def _partly(pages: _Pages) -> Lines:
-    if pages.w.chance(0.4):
-        return _slices(pages, may_skip=True)
-    dtype = pages.target.dtype
+    (rows, columns), size, dtype = pages.target.shape, pages.size, pages.target.dtype
+    left = f"{pages.length} - {pages.first}"
+    match pages.w.pick("slices", "slices", "elements", "elements", "some rows", "some pages"):
+        case "slices":
+            return _slices(pages, may_skip=True)
+        case "some rows":
+            value = pages.place(pages.number(f"i // {size}"), f"i % {size}", "j")
+            head = f"for i, j in T.Parallel(T.min({rows}, {left}), {columns}):"
+            return [head, f"    {pages.target.name}[i, j] = T.{dtype}({value})"]
+        case "some pages":
+            source = pages.place(pages.number("p"), f"0:{size}", f"0:{columns}")
+            head = f"for p in range(T.min({pages.count}, T.ceildiv({left}, {size}))):"
+            return [head, f"    T.copy({source}, {pages.rows('p')})"]
     return _over_elements(
         pages, lambda element, value, mask: [f"if {mask}:", f"    {element} = T.{dtype}({value})"]
     )
