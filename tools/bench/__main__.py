@@ -12,6 +12,7 @@ attention           against cuDNN
 attention-backward  against cuDNN
 mla                 against TileLang's example, if there is --tilelang
 scheduler           a grouped GEMM and ragged attention, with and without the dynamic scheduler
+ping-pong           a plain GEMM with several epilogues, with and without ping-pong between tiles
 tilelang            TileLang's examples under both compilers; needs --tilelang
 tilelang-explicit   the same for those with their own warp roles and instructions
 tilelang-extended   the same for those that call C++ or have sparse gemms
@@ -50,6 +51,7 @@ from corpus_libraries import LIBRARIES
 from corpus_suite import corpus
 from launch_suite import launch
 from options import Corpus, Options
+from ping_pong_suite import ping_pong
 from roofline_suite import roofline
 from scaling_suite import scaling
 from scheduler_suite import scheduler
@@ -70,6 +72,7 @@ GPU_SUITES = {
     "attention-backward": attention_suites.attention_backward,
     "mla": attention_suites.mla,
     "scheduler": scheduler,
+    "ping-pong": ping_pong,
     "tilelang": tilelang_suite.tilelang,
     "tilelang-explicit": tilelang_suite.tilelang_explicit,
     "tilelang-extended": tilelang_suite.tilelang_extended,

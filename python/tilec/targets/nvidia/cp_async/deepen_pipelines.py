@@ -1,4 +1,4 @@
-"""Gives more stages to a double-buffered loop of matrix instructions, if that costs an SM no resident block.
+"""Gives more stages to a double-buffered loop that only multiplies, if that costs an SM no resident block.
 
 With two stages, `prefetch_loads` starts a step's loads only once the last step's have landed, so a step takes
 at least a load's latency. Such a loop's accumulators often leave an SM so few blocks that nothing hides it,
@@ -8,13 +8,14 @@ and most of shared memory idle.
 from __future__ import annotations
 
 from tilec._mlir import ir
-from tilec.analysis.accesses import WARP_OPS
+from tilec.analysis.accesses import WARP_OPS, accesses
 from tilec.analysis.indices import trip_count
 from tilec.analysis.lookahead import DEPTH
 from tilec.analysis.moves import move_into
 from tilec.analysis.shared_memory import dynamic_buffers, place
 from tilec.analysis.views import base_of
 from tilec.ir import build
+from tilec.ir.buffers import LOCAL
 from tilec.ir.partitions import roles
 from tilec.ir.walk import LOOPS, enclosing, integer_attribute, set_integer_attribute, walk
 from tilec.passes.settings import Settings
@@ -50,7 +51,16 @@ def _stages(loop: ir.OpView) -> int:
 def _is_short_of_stages(loop: ir.OpView) -> bool:
     is_manual = "manual" in loop.attributes or any(DEPTH in op.attributes for op in walk(loop))
     is_long = (trip_count(loop) or 0) >= _FEWEST_STEPS
-    return _stages(loop) == 2 and is_long and not is_manual and bool(walk(loop, "tile.gemm", *WARP_OPS))
+    return _stages(loop) == 2 and is_long and not is_manual and _only_multiplies(loop)
+
+
+def _only_multiplies(loop: ir.OpView) -> bool:
+    """Other work hides the loads, and may have better uses for the memory."""
+    writers = {access.op for access in accesses(loop) if access.writes and access.scope != LOCAL}
+    products = walk(loop, "tile.gemm", *WARP_OPS)
+    return bool(products) and all(
+        op in products or (op.name == "tile.store" and move_into(op)) for op in writers
+    )
 
 
 def _loaded_in(loop: ir.OpView) -> list[ir.Value]:

@@ -22,6 +22,8 @@ _LANES, _DRAIN_CYCLES = 128, 300
 _USUAL_STEPS = 32
 #: Two blocks on an SM hide a short epilogue about as well, though nothing keeps them out of step.
 _LEAST_SHARE, _LEAST_SHARE_OF_PAIR = 0.01, 0.1
+#: One warpgroup with a smaller tile leaves the tensor cores gaps, which a second block would fill.
+_LEAST_SUMS_OF_PAIR = 128 * 128
 
 
 def check_ping_pong_pays(consumer: ir.OpView, loop: ir.OpView, shared_bytes: int, limits: Limits) -> None:
@@ -37,7 +39,8 @@ def check_ping_pong_pays(consumer: ir.OpView, loop: ir.OpView, shared_bytes: int
         raise Declined(f"the epilogue is under {_LEAST_SHARE:.0%} of a tile's time")
     # One ring for two tiles can also be twice as deep. With two stages, only one load is ever in flight.
     is_starved = integer_attribute(loop, "stages") <= 2
-    if blocks > 2 or (blocks == 2 and share < _LEAST_SHARE_OF_PAIR and not is_starved):
+    is_large = sum(math.prod(shape_of(gemm.c)) for gemm in walk(loop, "tile.gemm")) >= _LEAST_SUMS_OF_PAIR
+    if blocks > 1 and not (is_large and (share >= _LEAST_SHARE_OF_PAIR or is_starved)):
         raise Declined("the blocks that share an SM hide each other's epilogues")
 
 
