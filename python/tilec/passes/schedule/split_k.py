@@ -78,7 +78,7 @@ def split_k(kernel: ir.OpView, settings: Settings) -> None:
             )
             pieces = _most_pieces(loop, steps, costs, blocks, settings)
     except Declined as reason:
-        build.remark(loop, f"blocks do not share this loop's steps, because {reason}")
+        build.remark(loop, f"one block runs all of this loop's steps, because {reason}")
         return
     with ir.InsertionPoint.at_block_begin(body(kernel)), kernel.location:
         with build.before(kernel):
