@@ -25,13 +25,25 @@ def _pin_for_next_step(module: ir.OpView) -> None:
     steps = {block_of(wait) for wait in walk(module, "nv.wgmma_wait") if wait.parent.name == "scf.for"}
     for load in walk(module, "memref.load") if steps else ():
         space, bits = load.memref.type.memory_space, getattr(load.result.type, "width", 0)
-        if space is None or space.value != _GLOBAL or bits not in (16, 32) or block_of(load) not in steps:
+        if space is None or space.value != _GLOBAL or bits not in (16, 32):
             continue
-        if all(
-            op.name == "memref.store" and op.memref.type.memory_space is None for op in users(load.result)
-        ):
+        is_guarded = load.parent.name == "scf.if" and len(load.parent.results) == 1
+        statement = load.parent.opview if is_guarded else load
+        if block_of(statement) in steps and all(map(_keeps_in_register, users(statement.result))):
+            _hide_uniformity(load)
             with build.after(load):
                 _hold(arith.bitcast(ir.IntegerType.get_signless(bits), load.result))
+
+
+def _keeps_in_register(op: ir.OpView) -> bool:
+    return op.name == "memref.store" and op.memref.type.memory_space is None
+
+
+def _hide_uniformity(load: ir.OpView) -> None:
+    """ptxas would move what all lanes load to a uniform register at once, and so wait for it there."""
+    with build.before(load):
+        zero = llvm.InlineAsmOp(ir.IntegerType.get_signless(32), [], "mov.u32 $0, %tid.y;", "=r").result
+        load.operands[1] = arith.addi(load.indices[0], arith.index_castui(ir.IndexType.get(), zero))
 
 
 def _hold(value: ir.Value) -> None:

@@ -47,7 +47,7 @@ from tilec.targets.nvidia.limits import WARP, WARPGROUP
 from tilec.targets.nvidia.registers import fragment_registers
 from tilec.targets.nvidia.warp.partitions import shows_registers
 from tilec.targets.nvidia.wgmma import mma_async
-from tilec.targets.nvidia.wgmma.motion import earlier_places
+from tilec.targets.nvidia.wgmma.motion import earlier_places, gemms_to_schedule
 
 _WARPS = WARPGROUP // WARP
 #: The last hardware barrier, which nothing else in a kernel with a producer takes.
@@ -60,7 +60,7 @@ _EXPOSED_CYCLES = 0.5
 def assign_narrow_gemms(kernel: ir.OpView, settings: Settings) -> None:
     """Assumes that only the operands of gemms have layouts."""
     consumer = with_role(kernel, CONSUMER)
-    if not settings.options.gemm_scheduling or consumer is None or replicas_of(consumer) > 1:
+    if not gemms_to_schedule(kernel, settings) or consumer is None or replicas_of(consumer) > 1:
         return
     if not (narrow := [*filter(_saved_cycles, walk(consumer, "tile.gemm"))]) or shows_registers(kernel):
         return

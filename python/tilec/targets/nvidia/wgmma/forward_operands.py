@@ -9,7 +9,7 @@ from __future__ import annotations
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.analysis.accesses import accesses, holds_ordered, is_written
-from tilec.analysis.gemms import is_async_gemm, is_sparse
+from tilec.analysis.gemms import is_sparse
 from tilec.analysis.indices import Indices
 from tilec.analysis.pressure import Pressure
 from tilec.analysis.views import accessors, label_of, overwrites
@@ -20,11 +20,12 @@ from tilec.ir.walk import COUNTED_LOOPS, body, is_produced_by, preceding, walk
 from tilec.passes.rewiring import temporary
 from tilec.passes.settings import Settings
 from tilec.targets.nvidia.wgmma import mma_async
+from tilec.targets.nvidia.wgmma.motion import gemms_to_schedule
 
 
 def forward_operands(kernel: ir.OpView, settings: Settings) -> None:
     """Assumes that parallel loops have layouts. It forwards nothing that would need more registers."""
-    for gemm in filter(is_async_gemm, walk(kernel, "tile.gemm") if settings.options.gemm_scheduling else ()):
+    for gemm in gemms_to_schedule(kernel, settings):
         if gemm.parent.name in COUNTED_LOOPS and (store := _store_of_a(gemm, kernel)) is not None:
             _forward(store, gemm, kernel)
 

@@ -23,11 +23,12 @@ from tilec.ir.walk import COUNTED_LOOPS, following, set_integer_attribute, threa
 from tilec.passes.rewiring import redirect
 from tilec.passes.settings import Settings
 from tilec.targets.nvidia.limits import WARPGROUP
+from tilec.targets.nvidia.wgmma.motion import gemms_to_schedule
 
 
 def hand_over_operands(kernel: ir.OpView, settings: Settings) -> None:
     consumer = with_role(kernel, CONSUMER)
-    if not settings.options.gemm_scheduling or consumer is None or replicas_of(consumer) > 1:
+    if not gemms_to_schedule(kernel, settings) or consumer is None or replicas_of(consumer) > 1:
         return
     if thread_count(consumer) <= WARPGROUP:
         return

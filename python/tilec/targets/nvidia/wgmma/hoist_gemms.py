@@ -10,28 +10,33 @@ from __future__ import annotations
 
 from tilec._mlir import ir
 from tilec.analysis.accesses import accesses, is_collective, own_accesses
-from tilec.analysis.gemms import is_async_gemm
 from tilec.analysis.pressure import Pressure
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL
-from tilec.ir.walk import COUNTED_LOOPS, walk
+from tilec.ir.walk import COUNTED_LOOPS, following, users
 from tilec.passes.settings import Settings
-from tilec.targets.nvidia.wgmma.motion import earlier_places, is_rotated
+from tilec.targets.nvidia.wgmma.motion import earlier_places, gemms_to_schedule, is_rotated
 
 
 def hoist_gemms(kernel: ir.OpView, settings: Settings) -> None:
     """Leaves a rotated loop alone, since its warpgroups take turns with all their gemms."""
-    for gemm in filter(is_async_gemm, walk(kernel, "tile.gemm") if settings.options.gemm_scheduling else ()):
+    for gemm in gemms_to_schedule(kernel, settings):
         loop = gemm.parent.opview
         if loop.name in COUNTED_LOOPS and not is_rotated(loop):
             _hoist(gemm, kernel)
 
 
 def _starts_loads(op: ir.OpView) -> bool:
-    """Loads into registers do not hold up the gemm, and are best started before the wait for its tiles."""
-    found = accesses(op)
-    return any(each.scope == GLOBAL for each in found) and all(
-        each.scope in (FRAGMENT, LOCAL) for each in found if each.writes
+    """This step's loads into registers hold up no gemm, and are best started before a wait for tiles."""
+    found, takers = accesses(op), [user for value in op.results for user in users(value)]
+    written = [each for each in (*found, *(a for user in takers for a in accesses(user))) if each.writes]
+    if not any(each.scope == GLOBAL for each in found) or any(
+        a.scope not in (FRAGMENT, LOCAL) for a in written
+    ):
+        return False
+    reads = (each.base for later in following(op) for each in accesses(later) if not each.writes)
+    return any(user.name != "tile.store" for user in takers) or not {a.base for a in written}.isdisjoint(
+        reads
     )
 
 

@@ -1,4 +1,4 @@
-"""How far up its block a statement can move, with the receives and the scalars that it needs."""
+"""What may be moved when gemms are scheduled, and how far up its block."""
 
 from __future__ import annotations
 
@@ -8,8 +8,19 @@ from typing import NamedTuple
 from tilec._mlir import ir, native
 from tilec.analysis.accesses import accesses, holds_ordered
 from tilec.analysis.channels import is_filled_twice
+from tilec.analysis.gemms import is_async_gemm
 from tilec.analysis.statements import feeders
 from tilec.ir.walk import preceding, walk
+from tilec.passes.settings import Settings
+
+#: Each rewrite surveys the whole kernel again, which would take too long with more gemms than this.
+_MOST_GEMMS = 32
+
+
+def gemms_to_schedule(kernel: ir.OpView, settings: Settings) -> list[ir.OpView]:
+    """The wgmmas that the compiler awaits, unless they are to stay as they are."""
+    gemms = [*filter(is_async_gemm, walk(kernel, "tile.gemm"))]
+    return gemms if settings.options.gemm_scheduling and len(gemms) <= _MOST_GEMMS else []
 
 
 class Place(NamedTuple):
@@ -21,7 +32,7 @@ class Place(NamedTuple):
 
 
 def earlier_places(statement: ir.OpView) -> Iterator[Place]:
-    """The nearest comes first."""
+    """Where it can go with the receives and the scalars that it needs, nearest first."""
     along: list[ir.OpView] = []
     needed, own = {*feeders(statement)}, accesses(statement)
     for op in preceding(statement):

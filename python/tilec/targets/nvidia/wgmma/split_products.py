@@ -16,7 +16,7 @@ from tilec._mlir.dialects import arith, tile
 from tilec.analysis.accesses import accesses, holds_ordered, own_accesses
 from tilec.analysis.channels import is_filled_twice
 from tilec.analysis.declined import Declined
-from tilec.analysis.gemms import is_async_gemm, is_sparse
+from tilec.analysis.gemms import is_sparse
 from tilec.analysis.indices import Indices
 from tilec.analysis.pressure import Pressure, registers_of
 from tilec.analysis.tensor_memory import starts_sum
@@ -32,6 +32,7 @@ from tilec.layout.shared import PERIOD_ROWS
 from tilec.passes.settings import Settings
 from tilec.targets.nvidia.descriptors import is_mn_major
 from tilec.targets.nvidia.registers import fragment_registers
+from tilec.targets.nvidia.wgmma.motion import gemms_to_schedule
 
 #: A narrower instruction spends longer on reading A from shared memory than on multiplying.
 _FEWEST_COLUMNS = 64
@@ -39,8 +40,8 @@ _FEWEST_COLUMNS = 64
 
 def split_products(kernel: ir.OpView, settings: Settings) -> None:
     """Assumes that parallel loops have layouts."""
-    for gemm in walk(kernel, "tile.gemm") if settings.options.gemm_scheduling else ():
-        if not is_async_gemm(gemm) or (loop := _only_reader(gemm)) is None:
+    for gemm in gemms_to_schedule(kernel, settings):
+        if (loop := _only_reader(gemm)) is None:
             continue
         # Pieces are awaited one by one, and with them any sums that were meant to run meanwhile.
         if not all(starts_sum(each, each.c) for each in walk(gemm.parent.opview, "tile.gemm")):
