@@ -21,6 +21,8 @@ from tilec.ir.walk import COUNTED_LOOPS, integer_attribute, parents, thread_coun
 _LOAD_RATE, _PRODUCT_RATE = 80, 6200
 #: The bytes that the whole GPU reads from its memory in a nanosecond, for each multiprocessor.
 MEMORY_RATE = 25
+#: Those that the L2 cache delivers to each while all of them ask, and if rows do not start where sectors do.
+_CACHE_RATE, _UNALIGNED_CACHE_RATE, SECTOR_BYTES = 61, 46, 32
 #: The time of a load from memory, and that of an iteration of a parallel loop in one thread.
 _LATENCY, _ELEMENT_TIME = 1000, 3
 
@@ -42,6 +44,11 @@ def loaded_bytes(loop: ir.OpView) -> dict[ir.Value, int]:
             bits = _runs(each.op, loop) * count * each.view.type.element_type.width
             found[each.base] = found.get(each.base, 0) + bits // 8
     return found
+
+
+def cache_time(size_bytes: float, is_aligned: bool) -> float:
+    """For every multiprocessor to get that much from the L2 cache."""
+    return size_bytes / (_CACHE_RATE if is_aligned else _UNALIGNED_CACHE_RATE)
 
 
 def gemm_time(loop: ir.OpView) -> float:

@@ -10,8 +10,7 @@ from tilec.runtime.options import PassConfigKey
 
 #: A block scale covers this many elements along K and, for B, along N.
 SCALE_BLOCK = 128
-#: Blocks start in bands of this many rows of tiles, which share their columns of B in the L2 cache.
-BAND = 16
+_EVICTION = {True: "evict_first", False: None}
 
 ACTIVATIONS: dict[str | None, Callable[[Any], Any]] = {
     None: lambda x: x,
@@ -60,7 +59,10 @@ class Tiles:
     threads: int
     #: Whether to compute the transpose, B.T @ A.T. Matrix instructions take 64 rows, but as few as 8 columns.
     is_swapped: bool = False
-    #: Whether B is read only about once, so that keeping it in the cache would only push out something else.
+    #: Blocks start in bands of this many rows of tiles, which share their columns of B in the L2 cache.
+    band: int = 1
+    #: Whether A, and B, is read only about once, so that keeping it would only push out something else.
+    streams_a: bool = False
     streams_b: bool = False
     #: The compiler does not know M, so these say what suits it: that blocks may share the steps of a tile,
     #: that warpgroups may take tiles in turn, and that pairs of blocks along M share their loads of B.
@@ -71,7 +73,8 @@ class Tiles:
 
 def program(problem: Problem, tiles: Tiles) -> Any:
     M, N, K = T.dynamic("m"), problem.N, problem.K
-    grid_m, grid_n = T.ceildiv(M, tiles.m), T.ceildiv(N, tiles.n)
+    pair = 2 if tiles.is_paired else 1
+    grid_m, grid_n = T.ceildiv(M, tiles.m * pair) * pair, T.ceildiv(N, tiles.n)
     steps = max(T.ceildiv(K, tiles.k), 1)
     is_column_major, is_block_scaled = problem.is_b_column_major, problem.a_scaling == "block"
     assert not is_block_scaled or tiles.k == SCALE_BLOCK
@@ -122,7 +125,7 @@ def program(problem: Problem, tiles: Tiles) -> Any:
         a_scale_shape = (M if problem.a_scaling == "vector" else 1,)
         b_scale_type = T.Tensor((N if problem.b_scaling == "vector" else 1,))
 
-    cluster = (1, 2, 1) if tiles.is_paired else None
+    cluster = (1, pair, 1) if tiles.is_paired else None
     configs = {
         PassConfigKey.TILEC_DISABLE_STREAM_K: not tiles.shares_k,
         PassConfigKey.TILEC_DISABLE_PING_PONG: not tiles.has_waves,
@@ -145,7 +148,7 @@ def program(problem: Problem, tiles: Tiles) -> Any:
             b_scales = T.alloc_shared((steps, strips), "float32")
             c = T.alloc_fragment(shape, "float32")
             first_m, first_n = by * tiles.m, bx * tiles.n
-            T.use_swizzle(BAND // 2 if tiles.is_paired else BAND)
+            T.use_swizzle(max(tiles.band // pair, 1), enable=tiles.band > 1)
 
             if is_block_scaled:
                 for step, each in T.Parallel(steps, strips):
@@ -155,10 +158,8 @@ def program(problem: Problem, tiles: Tiles) -> Any:
                 k = step * tiles.k
                 if is_block_scaled:
                     T.copy(ScaleA[step, first_m], a_scales)
-                T.copy(A[first_m, k], a)
-                T.copy(
-                    B[as_stored(k, first_n)], b, eviction_policy="evict_first" if tiles.streams_b else None
-                )
+                T.copy(A[first_m, k], a, eviction_policy=_EVICTION[tiles.streams_a])
+                T.copy(B[as_stored(k, first_n)], b, eviction_policy=_EVICTION[tiles.streams_b])
                 if problem.promotes:
                     add_promoted(a, b, c, a_scales, b_scales, step)
                 else:

@@ -2,7 +2,7 @@
 
 A block writes its sums, and counts itself as arrived. The last to arrive reads them all in order, and sets
 the counter back to zero. So no block needs another to be running. Two short cuts need the others to be about
-as far on, and so a block watches the counter for a short while. Both give the same bits as the long way.
+as far on, and so a block watches the counter for a while. Both give the same bits as the long way.
 
 - Of a few pieces, the first watches before it writes. If all the others arrive, it is the last, and adds
   their sums to its registers.
@@ -38,7 +38,8 @@ from tilec.passes.schedule.schedulers import cluster_size
 _VECTOR_BYTES = 16
 #: How many vectors a thread should be waiting for at once, and from how many pieces at most.
 _VECTORS_IN_FLIGHT, _PIECES_IN_FLIGHT = 16, 4
-#: How often the block with the first piece looks for the others. Each look takes about half a microsecond.
+#: How often a block looks for the others, besides twice for each step that it has run. A look takes about as
+#: long as a step, and memory may serve some blocks twice as fast as others.
 _LOOKS = 16
 #: The counter has a field for the blocks that have arrived, those that have gone, and the slices made.
 _FIELD = 1 << 10
@@ -234,7 +235,8 @@ class _Pieces:
             write_register(builder, is_short, 0, (lacks := Integer(word) % _FIELD < wanted).value)
             return lacks.test
 
-        builder.loop_while(Index(), Index(_LOOKS), Index(1), 32, look)
+        looks = builder.variable((self._piece.steps * 2 + _LOOKS).value, 0, 2**31 - 1)
+        builder.loop_while(Index(), looks, Index(1), 32, look)
         return Integer(read_register(builder, is_short, 0)) < 1
 
     def _ask(self, word: int, find: Callable[[], Integer]) -> Integer:

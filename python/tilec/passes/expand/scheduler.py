@@ -61,7 +61,14 @@ class _Scheduler:
             scf.ConditionOp((Integer(test.arguments[0]) < self._tiles).test, list(test.arguments))
         with self._builder.inside(work := loop.after.blocks.append(first.type)):
             self._run(self._box(Integer(work.arguments[0])))
-            scf.YieldOp([self._kernel.instructions.next_tile(self._workers, self._tiles)])
+            # If each worker has one tile, there are none to take.
+            following = self._builder.choose(
+                (self._workers < self._tiles).test,
+                [first.type],
+                lambda: [self._kernel.instructions.next_tile(self._workers, self._tiles)],
+                lambda: [self._tiles.value],
+            )
+            scf.YieldOp(following)
 
     def run_stream_k(self) -> None:
         op, (adder,) = self._op, walk(self._kernel.op, "tile.add_pieces")

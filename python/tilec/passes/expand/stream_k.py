@@ -26,6 +26,7 @@ class Piece:
     left: Integer
     number: Integer
     count: Integer
+    steps: Integer
 
 
 class Plan:
@@ -75,5 +76,5 @@ class Plan:
             is_whole.choose(number, self._whole + place),
             is_whole.choose(0, self._first),
             is_whole.choose(self._steps, self._stop),
-            Piece(place, self._left, self._number, is_whole.choose(1, self._count)),
+            Piece(place, self._left, self._number, is_whole.choose(1, self._count), self._stop - self._first),
         )

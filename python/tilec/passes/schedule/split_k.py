@@ -78,7 +78,9 @@ def split_k(kernel: ir.OpView, settings: Settings) -> None:
             )
             pieces = _most_pieces(loop, steps, costs, blocks, settings)
     except Declined as reason:
-        build.remark(loop, f"one block runs all of this loop's steps, because {reason}")
+        # Where gemms feed each other, as in attention, nobody would expect otherwise.
+        if len({gemm.c for gemm in walk(loop, "tile.gemm")}) == 1:
+            build.remark(loop, f"one block runs all of this loop's steps, because {reason}")
         return
     with ir.InsertionPoint.at_block_begin(body(kernel)), kernel.location:
         with build.before(kernel):

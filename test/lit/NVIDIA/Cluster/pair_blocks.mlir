@@ -102,3 +102,80 @@ func.func @dense(%ptr: !tile.ptr {tile.multiple = 16}) {
   } {threads = 128}
   return
 }
+
+// CHECK-LABEL: @neighbours_share_only_the_smaller_operand
+// CHECK: cluster = array<i64: 1, 2, 1>
+func.func @neighbours_share_only_the_smaller_operand(%ptr: !tile.ptr {tile.multiple = 16}) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %c12 = arith.constant 12 : i32
+  %c64 = arith.constant 64 : i32
+  %size = arith.constant 4096 : i32
+  %stride = arith.constant 4096 : i32
+  %X = tile.tensor "X" %ptr : !tile.ptr sizes [%size, %size] strides [%stride, %c1] : !tensor
+  tile.kernel [%bx, %by] in [%c12, %c12] {
+    %a = tile.alloc "a" : memref<128x64xf16, #tile.scope<shared>>
+    %b = tile.alloc "b" : memref<64x256xf16, #tile.scope<shared>>
+    %c = tile.alloc "c" : memref<128x256xf32, #tile.scope<fragment>>
+    tile.pipeline %k = %c0 to %c64 {
+      %rows = tile.slice %X[%by, %k] dims [0, 1] : !tensor to memref<128x64xf16, #tile.scope<global>>
+      tile.copy %rows to %a : memref<128x64xf16, #tile.scope<global>> to memref<128x64xf16, #tile.scope<shared>>
+      %columns = tile.slice %X[%k, %bx] dims [0, 1] : !tensor to memref<64x256xf16, #tile.scope<global>>
+      tile.copy %columns to %b : memref<64x256xf16, #tile.scope<global>> to memref<64x256xf16, #tile.scope<shared>>
+      tile.gemm %a, %b into %c : memref<128x64xf16, #tile.scope<shared>>, memref<64x256xf16, #tile.scope<shared>>,
+          memref<128x256xf32, #tile.scope<fragment>>
+    } {stages = 4}
+  } {threads = 256}
+  return
+}
+
+// CHECK-LABEL: @neighbours_share_the_larger_already
+func.func @neighbours_share_the_larger_already(%ptr: !tile.ptr {tile.multiple = 16}) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %c12 = arith.constant 12 : i32
+  %c64 = arith.constant 64 : i32
+  %size = arith.constant 4096 : i32
+  %stride = arith.constant 4096 : i32
+  %X = tile.tensor "X" %ptr : !tile.ptr sizes [%size, %size] strides [%stride, %c1] : !tensor
+  tile.kernel [%bx, %by] in [%c12, %c12] {
+    %a = tile.alloc "a" : memref<128x64xf16, #tile.scope<shared>>
+    %b = tile.alloc "b" : memref<64x256xf16, #tile.scope<shared>>
+    %c = tile.alloc "c" : memref<128x256xf32, #tile.scope<fragment>>
+    tile.pipeline %k = %c0 to %c64 {
+      %rows = tile.slice %X[%by, %k] dims [0, 1] : !tensor to memref<128x64xf16, #tile.scope<global>>
+      tile.copy %rows to %a : memref<128x64xf16, #tile.scope<global>> to memref<128x64xf16, #tile.scope<shared>>
+      %columns = tile.slice %X[%k, %bx] dims [0, 1] : !tensor to memref<64x256xf16, #tile.scope<global>>
+      tile.copy %columns to %b : memref<64x256xf16, #tile.scope<global>> to memref<64x256xf16, #tile.scope<shared>>
+      tile.gemm %a, %b into %c : memref<128x64xf16, #tile.scope<shared>>, memref<64x256xf16, #tile.scope<shared>>,
+          memref<128x256xf32, #tile.scope<fragment>>
+    } {stages = 4}
+  } {threads = 256, row_panel = 4}
+  return
+}
+
+// CHECK-LABEL: @unaligned_rows_are_not_merged
+// CHECK: cluster = array<i64: 1, 2, 1>
+func.func @unaligned_rows_are_not_merged(%ptr: !tile.ptr {tile.multiple = 16}) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %c12 = arith.constant 12 : i32
+  %c64 = arith.constant 64 : i32
+  %size = arith.constant 4096 : i32
+  %stride = arith.constant 4104 : i32
+  %X = tile.tensor "X" %ptr : !tile.ptr sizes [%size, %size] strides [%stride, %c1] : !tensor
+  tile.kernel [%bx, %by] in [%c12, %c12] {
+    %a = tile.alloc "a" : memref<128x64xf16, #tile.scope<shared>>
+    %b = tile.alloc "b" : memref<64x256xf16, #tile.scope<shared>>
+    %c = tile.alloc "c" : memref<128x256xf32, #tile.scope<fragment>>
+    tile.pipeline %k = %c0 to %c64 {
+      %rows = tile.slice %X[%by, %k] dims [0, 1] : !tensor to memref<128x64xf16, #tile.scope<global>>
+      tile.copy %rows to %a : memref<128x64xf16, #tile.scope<global>> to memref<128x64xf16, #tile.scope<shared>>
+      %columns = tile.slice %X[%k, %bx] dims [0, 1] : !tensor to memref<64x256xf16, #tile.scope<global>>
+      tile.copy %columns to %b : memref<64x256xf16, #tile.scope<global>> to memref<64x256xf16, #tile.scope<shared>>
+      tile.gemm %a, %b into %c : memref<128x64xf16, #tile.scope<shared>>, memref<64x256xf16, #tile.scope<shared>>,
+          memref<128x256xf32, #tile.scope<fragment>>
+    } {stages = 4}
+  } {threads = 256, row_panel = 4}
+  return
+}

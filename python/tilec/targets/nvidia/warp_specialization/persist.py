@@ -35,6 +35,8 @@ from tilec.targets.nvidia.occupancy import MOST_BLOCKS, has_sm_to_itself
 from tilec.targets.nvidia.warp_specialization.tile_queue import MAILBOX_WORDS
 
 _LEAST_OCCUPANCY = 0.9
+#: The producer has to be this far ahead, or the consumers run out while it waits for the counter.
+_LEAST_BYTES_AHEAD = 60 * 1024
 _WORD_BITS = 64
 
 
@@ -114,6 +116,10 @@ def _check_counter_pays(kernel: ir.OpView, settings: Settings) -> None:
         raise Declined("shared memory has no room for a queue of tiles")
     if not walk(kernel, "tile.gemm"):
         raise Declined("its blocks may have different amounts of work, and it has no gemm")
+    if _shared_bytes(kernel) < _LEAST_BYTES_AHEAD:
+        raise Declined(
+            "its blocks may have different amounts of work, and too little of it to hide a counter"
+        )
 
 
 def _with_pieces(kernel: ir.OpView, tiles: Integer, settings: Settings) -> Integer:

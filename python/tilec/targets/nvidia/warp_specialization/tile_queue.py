@@ -54,11 +54,7 @@ class TileQueue:
         if role_of(kernel.partition) == PRODUCER:
             rank = multicast.own_rank(kernel) if self.blocks > 1 else Index()
             with builder.when(guard([-kernel.thread, -rank])):
-                # If each worker has one tile, there are none to take.
-                sides = (lambda: [self._take(tiles)]), (lambda: [builder.i32(0)])
-                number = workers + Integer(
-                    builder.choose((workers < tiles).test, [integer_type(32)], *sides)[0]
-                )
+                number = workers + Integer(self._take(tiles))
                 mbarriers.wait(builder, self._address(slot + _FREE), ((parity + 1) % 2).value)
                 self._send(builder.resize(number.value, 64), slot)
 
