@@ -79,10 +79,11 @@ def is_private(buffer: ir.Value) -> bool:
 def replica_stride(kernel: ir.OpView) -> int:
     """The bytes from one replica's copy of a private buffer to the next one's, once they have offsets."""
     private = filter(is_private, shared_buffers(kernel))
-    return _stride({each: integer_attribute(each.owner, "offset") for each in private})
+    return stride_of({each: integer_attribute(each.owner, "offset") for each in private})
 
 
-def _stride(offsets: Mapping[ir.Value, int]) -> int:
+def stride_of(offsets: Mapping[ir.Value, int]) -> int:
+    """Likewise for private buffers at those offsets."""
     if not offsets:
         return 0
     span = max(offset + size_bytes(each) for each, offset in offsets.items()) - min(offsets.values())
@@ -164,7 +165,7 @@ def place(
         bisect.insort(placed, (offset, offset + size, own.start, own.stop), key=lambda each: each[0])
 
     total = max((offsets[buffer] + size for buffer, size in sizes.items()), default=0)
-    total += (replicas - 1) * _stride({each: offsets[each] for each in private})
+    total += (replicas - 1) * stride_of({each: offsets[each] for each in private})
     for channel in walk(kernel, "tile.channel"):
         offsets[channel.result] = total
         total += integer_attribute(channel, "stages") * CHANNEL_SLOT_BYTES

@@ -42,6 +42,8 @@ _SYNCHRONIZING = {
     "tile.receive": ("wait", "wait for a full slot"),
     "tile.send": ("signal", "mark the slot full"),
     "tile.release": ("signal", "free the slot"),
+    "tile.take_turn": ("wait", "wait for the turn"),
+    "tile.pass_turn": ("signal", "pass the turn"),
     "tile.await": ("wait", "await"),
     "tile.commit": ("signal", "commit loads"),
     "tile.fence": ("signal", "fence"),

@@ -103,3 +103,10 @@ def test_a_function_with_branches_does_not_spill_the_sums():
     kernel = tilec.compile(gemm(4096, 3072, 512, (128, 192), stages=3, epilogue="erf"), target="sm_90a")
     (compiled,) = kernel.variant.lowered.kernels.values()
     assert "ping-pong" in remarks(kernel) and compiled.assembly.stack_bytes < 200
+
+
+def test_the_plan_of_shared_memory_has_each_warpgroups_copy(capsys):
+    configs = {tilec.PassConfigKey.TL_DEBUG_MERGE_SHARED_MEMORY_ALLOCATIONS: True}
+    tilec.compile(gemm(4096, 4096, 512), target="sm_90a", pass_configs=configs)
+    staging = {line.split()[1] for line in capsys.readouterr().out.splitlines() if line.startswith("  C ")}
+    assert len(staging) == 4

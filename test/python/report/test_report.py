@@ -175,7 +175,7 @@ def test_large_tile_is_cropped_and_copies_are_listed():
 
 def test_schedule_has_roles_channels_and_stages():
     page = page_of(gemm, "sm_90a")
-    assert page.table("schedule") == [["a, b", "channel 0", "01", "16,384 bytes"]]
+    assert page.table("schedule") == [["a, b", "channel 0", "012", "16,384 bytes"]]
     producer, consumers = ([step.text for step in role.find("step")] for role in page.find("role"))
     assert f"TMA load A → a channel 0{place(gemm, 'T.copy(A')}" in producer
     assert f"start wgmma a, b → c {place(gemm, 'T.gemm')}" in consumers

@@ -6,7 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilec._mlir import ir, native
-from tilec.analysis.shared_memory import CHANNEL_SLOT_BYTES, MBARRIER_BYTES, Placement, size_bytes
+from tilec.analysis.shared_memory import (
+    CHANNEL_SLOT_BYTES,
+    MBARRIER_BYTES,
+    Placement,
+    consumer_replicas,
+    is_private,
+    size_bytes,
+    stride_of,
+)
 from tilec.errors import SourceLine
 from tilec.ir.context import source_line
 from tilec.ir.walk import are_disjoint, integer_attribute, walk
@@ -31,7 +39,10 @@ class Region:
 
 def regions_of(kernel: ir.OpView, placement: Placement) -> list[Region]:
     """Those that are ever used, in the order of their offsets."""
-    always = range(len(walk(kernel)))
+    always, replicas = range(len(walk(kernel))), consumer_replicas(kernel)
+    private = {each: placement.offsets[each] for each in placement.live if is_private(each)}
+    starts = [(start, value) for value, start in placement.offsets.items()]
+    starts += ((private[each] + n * stride_of(private), each) for each in private for n in range(1, replicas))
     return [
         Region(
             value.owner,
@@ -40,7 +51,7 @@ def regions_of(kernel: ir.OpView, placement: Placement) -> list[Region]:
             integer_attribute(value.owner, "stages", 1),
             live,
         )
-        for value, start in sorted(placement.offsets.items(), key=lambda item: item[1])
+        for start, value in sorted(starts, key=lambda item: item[0])
         if (live := placement.live.get(value, always))
     ]
 
