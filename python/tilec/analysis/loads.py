@@ -42,11 +42,13 @@ from tilec.ir.walk import (
     blocks,
     body,
     enclosing,
+    following,
     in_program_order,
     integer_attribute,
     is_defined_in,
     is_inside,
     parents,
+    preceding,
     statement_in,
     statements,
     walk,
@@ -296,3 +298,10 @@ def _lifetimes_by_loop(buffer: ir.Value, indices: Indices) -> dict[ir.Value, lis
         if loop is not None and loop.name in COUNTED_LOOPS and any(map(reads_tensor, lifetime.parts)):
             found.setdefault(body(loop).arguments[0], []).append(lifetime)
     return found
+
+
+def has_loads_in_flight(send: ir.OpView) -> bool:
+    """Whether a producer's threads may come to a `tile.send_loads` before their copies have landed."""
+    since = itertools.takewhile(lambda op: op != send.stage.owner, preceding(send))
+    loops = (loop for op in since for loop in walk(op, "tile.parallel") if "async" in loop.attributes)
+    return any(all(op.name != "tile.commit" for op in itertools.islice(following(loop), 1)) for loop in loops)

@@ -61,6 +61,8 @@ class _Index:
     variables: list[ir.Value]
     layout: Distributed | None
     is_invariant: bool
+    #: Whether it may be loaded for an iteration that does not exist.
+    is_safe: bool
     #: The other loads that give the same values.
     twins: list[_Index] = field(default_factory=list)
 
@@ -132,9 +134,8 @@ def _plan(load: ir.OpView, scope: Scope, may_speculate: bool) -> _Index | None:
         return None
     counters = {body(loop).arguments[0], *(body(parallel).arguments if parallel else ())}
     conditions, address = _conditions(load, loop), inputs_of([load.result], loop)
-    if may_speculate and all(
-        map(_is_safe_anywhere, _makers(inputs_of(_operands(load, conditions), loop) | address, loop))
-    ):
+    makers = _makers(inputs_of(_operands(load, conditions), loop) | address, loop)
+    if is_safe := may_speculate and all(_is_safe_anywhere(inner) for op in makers for inner in walk(op)):
         # A condition that changes more often than the address would only repeat the load.
         conditions = [each for each in conditions if inputs_of([each[0]], loop) & counters <= address]
     inputs = inputs_of([load.result, *_operands(load, conditions)], loop)
@@ -146,7 +147,7 @@ def _plan(load: ir.OpView, scope: Scope, may_speculate: bool) -> _Index | None:
     layout = _layout_along(variables, parallel, load) if variables else None
     if variables and layout is None:
         return None
-    return _Index(load, conditions, variables, layout, body(loop).arguments[0] not in inputs)
+    return _Index(load, conditions, variables, layout, body(loop).arguments[0] not in inputs, is_safe)
 
 
 def _without_idle(variables: list[ir.Value], load: ir.OpView) -> list[ir.Value]:
@@ -229,7 +230,9 @@ def _prefetch(found: Sequence[_Index], loop: ir.OpView, has_copies: bool = False
     for index in found:
         with build.before(loop, index.load.location):
             held.append(_allocate(index))
-            with build.when(arith.cmpi(arith.CmpIPredicate.slt, loop.start, loop.stop)):
+            # The loop's end may be loaded too, and the first index need not wait for that.
+            has_steps = arith.cmpi(arith.CmpIPredicate.slt, loop.start, loop.stop)
+            with contextlib.nullcontext() if index.is_safe else build.when(has_steps):
                 _load_into(held[-1], index, loop, {counter: loop.start})
         if not index.is_invariant:
             uses = (statement_in(body(loop), each.load) for each in (index, *index.twins))

@@ -22,6 +22,7 @@ from tilec.analysis.channels import is_handed_over
 from tilec.analysis.gemms import form_of_addition
 from tilec.analysis.hazard_index import HazardIndex
 from tilec.analysis.hazards import Hazards, overlap
+from tilec.analysis.loads import has_loads_in_flight
 from tilec.analysis.reductions import joined_to
 from tilec.analysis.tensor_memory import has_only_roles, is_issued, tmem_buffers
 from tilec.analysis.threads import SIGNALS, has_own_protocol
@@ -121,7 +122,8 @@ def _fence_after_copies(kernel: ir.OpView) -> None:
         if wait.barriers in late:
             with build.after(wait):
                 tile.FenceOp([])
-    for channel in dict.fromkeys(op.channel for op in walk(kernel, "tile.send_loads")):
+    sends = filter(has_loads_in_flight, walk(kernel, "tile.send_loads"))
+    for channel in dict.fromkeys(op.channel for op in sends):
         buffers = {buffer for release in users(channel, "tile.release") for buffer in release.buffers}
         readers = {role_of(op) for buffer in buffers for op in accessors(buffer) if _queue_of(op)}
         for receive in users(channel, "tile.receive"):

@@ -78,13 +78,16 @@ func.func @masked_pages_come_from_outside_the_tensor(%t: !tile.ptr, %k: !tile.pt
 }
 
 // CHECK-LABEL: @mask_may_cut_a_page
-// CHECK: tile.partition first 128 threads 32 {{.*}}<producer>
+// CHECK: tile.partition first 128 threads 128 {{.*}}<producer>
 // CHECK: scf.if
 // CHECK: tile.expect_loads %{{.*}} bytes 4096
 // CHECK-COUNT-2: tile.bulk_load
 // CHECK-NEXT: else
 // CHECK-NEXT: tile.parallel
 // CHECK: {async}
+// CHECK-NEXT: tile.commit
+// CHECK-NEXT: tile.await <load> pending 0
+// CHECK-NEXT: tile.fence
 // CHECK: tile.send_loads
 func.func @mask_may_cut_a_page(%t: !tile.ptr, %k: !tile.ptr {tile.multiple = 16}, %n: i32) {
   %c0 = arith.constant 0 : i32

@@ -6,6 +6,7 @@ import contextlib
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import nvvm
+from tilec.analysis.loads import has_loads_in_flight
 from tilec.analysis.tensor_memory import is_in_mma_warp
 from tilec.ir.walk import integer_attribute
 from tilec.layout.index import guard
@@ -46,7 +47,8 @@ def _expect_loads(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
 def _send_loads(gpu: NvidiaInstructions, op: ir.OpView, frame: Frame) -> None:
     """Each lane holds the phase open until its copies land. One arrives for the warp's other stores."""
     barrier = gpu.channels[op.channel].full(frame.index(gpu.kernel.indices.of(op.stage)))
-    nvvm.CpAsyncMBarrierArriveOp(barrier)
+    if has_loads_in_flight(op):
+        nvvm.CpAsyncMBarrierArriveOp(barrier)
     _arrive_for_warp(gpu, barrier)
 
 

@@ -82,6 +82,10 @@ class _Loader:
             self._by_tma()
         with ir.InsertionPoint.at_block_terminator(branch.else_block):
             self._by_threads()
+            # Finishing here spares all the other steps a fence in the consumer.
+            tile.CommitOp()
+            build.wait_for("load", 0)
+            tile.FenceOp([])
 
     def _by_threads(self) -> None:
         loop = build.clone(self._transfer.part, {})

@@ -30,7 +30,7 @@ from tilec.ir.buffers import GLOBAL, scope_of
 from tilec.ir.partitions import CONSUMER, PRODUCER, add_partition, warp_specialize
 from tilec.ir.walk import body, integer_attribute, set_integer_attribute, statements, thread_count, walk
 from tilec.passes.settings import Settings
-from tilec.targets.nvidia.limits import MAX_THREADS, WARP, WARPGROUP, limits_of
+from tilec.targets.nvidia.limits import MAX_THREADS, WARPGROUP, limits_of
 from tilec.targets.nvidia.warp_specialization.hand_over import hand_over
 from tilec.targets.nvidia.warp_specialization.profitability import check_producer_pays, do_threads_pay
 from tilec.targets.nvidia.warp_specialization.rings import Ring, plan_ring
@@ -151,10 +151,10 @@ def _share_channels(rings: list[Ring]) -> list[list[Ring]]:
 
 
 def _producer_threads(kernel: ir.OpView, rings: list[Ring]) -> int:
-    """A warp is enough for the few tiles that a mask cuts. An MMA warp has to fit in the same warpgroup."""
-    if any(ring.obstacle for ring in rings):
-        return WARPGROUP // 2 if tmem_buffers(kernel) else WARPGROUP
-    return WARP if any(ring.needs_threads for ring in rings) else 1
+    """An MMA warp has to fit in the same warpgroup."""
+    if not any(ring.needs_threads for ring in rings):
+        return 1
+    return WARPGROUP // 2 if tmem_buffers(kernel) else WARPGROUP
 
 
 def _split_into_roles(kernel: ir.OpView, rings: list[Ring]) -> None:
