@@ -31,6 +31,8 @@ from tilec.analysis.views import (
     box_of,
     box_swept_by,
     is_clipped,
+    label_of,
+    locate,
     overwrites,
     statements_using,
 )
@@ -53,6 +55,10 @@ from tilec.ir.walk import (
     statements,
     walk,
 )
+from tilec.layout.index import Index
+
+#: Stages cost resident blocks. With this few steps, a kernel of one-warp blocks took 1.5 times as long.
+_FEW_STEPS = 2
 
 
 @dataclass(frozen=True)
@@ -233,6 +239,18 @@ def check_room(kernel: ir.OpView, shared_bytes: int) -> None:
         raise Declined(f"the stages would take {needed} bytes of shared memory, and there are {shared_bytes}")
 
 
+def check_steps(load: ir.OpView, loop: ir.OpView, indices: Indices) -> None:
+    """Raises `Declined` if the static size of a tensor that `load` reads leaves the loop only a few steps."""
+    counter = indices.variable(body(loop).arguments[0])
+    for read in (each for each in accesses(load) if each.scope == GLOBAL):
+        is_element = read.op.name == "tile.load"
+        place = [*map(indices.of, read.op.indices)] if is_element else [Index()] * len(shape_of(read.view))
+        coordinates = locate(read.view, place, indices).coordinates
+        for index, size in zip(coordinates, shape_of(read.base), strict=True):
+            if 0 < size <= _FEW_STEPS * abs(index.coefficient(counter) or 0):
+                raise Declined(f"`{label_of(read.base)}` lasts for too few steps to repay stages")
+
+
 def pipelines(kernel: ir.OpView) -> list[ir.OpView]:
     """The loops that ask for loads to run ahead, apart from a producer's, which do nothing else."""
     loops = (loop for loop in walk(kernel, "tile.pipeline") if integer_attribute(loop, "stages") >= 2)
@@ -252,7 +270,7 @@ def early_parts(buffer: ir.Value, scope: Scope, least_depth: int = 2) -> list[ir
     if not units:
         raise Declined("an inner loop loads it")
     if not (units := [*filter(is_load, units)]):
-        raise Declined("its elements are computed on the way")
+        raise Declined("it computes its elements on the way, or skips some")
     if not (units := [each for each in units if depth_of(each) >= least_depth]):
         raise Declined("the loop's schedule gives it one stage")
     for unit in units:

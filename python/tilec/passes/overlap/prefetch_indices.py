@@ -138,6 +138,8 @@ def _plan(load: ir.OpView, scope: Scope, may_speculate: bool) -> _Index | None:
     if is_safe := may_speculate and all(_is_safe_anywhere(inner) for op in makers for inner in walk(op)):
         # A condition that changes more often than the address would only repeat the load.
         conditions = [each for each in conditions if inputs_of([each[0]], loop) & counters <= address]
+        # And testing one for each page would take a producer longer than loading its number.
+        conditions = conditions if parallel or role_of(loop) != PRODUCER else []
     inputs = inputs_of([load.result, *_operands(load, conditions)], loop)
     if not all(_is_repeatable(inner, scope) for op in _makers(inputs, loop) for inner in walk(op)):
         return None

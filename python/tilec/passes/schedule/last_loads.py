@@ -19,6 +19,7 @@ from tilec.analysis.dataflow import branches_around, inputs_of
 from tilec.analysis.declined import Declined
 from tilec.analysis.facts import conjuncts
 from tilec.analysis.indices import Indices
+from tilec.analysis.loads import check_steps
 from tilec.analysis.lookahead import Scope, prerequisites
 from tilec.analysis.views import accessors, statements_using
 from tilec.ir import build
@@ -78,6 +79,8 @@ class LastLoads:
         are_alone = len(scope.writes[buffer]) == sum(len(each.writers) for each in parts)
         if not (is_fresh and are_alone) or len(outside) > (self.fill is not None):
             raise Declined(_KEPT)
+        for part in parts:
+            check_steps(part.statement, self._loop, indices)
         self._plans = {id(part): self._plan(part, buffer, scope) for part in parts if not part.is_total}
 
     def _plan(

@@ -15,7 +15,7 @@ from tilec.analysis.accesses import accesses, holds_ordered
 from tilec.analysis.dataflow import branches_around, inputs_of
 from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
-from tilec.analysis.loads import is_load, pipelines
+from tilec.analysis.loads import check_steps, is_load, pipelines
 from tilec.analysis.lookahead import DEPTH, Scope, depth_of, prerequisites
 from tilec.analysis.moves import alternatives, reads_as_is
 from tilec.analysis.shared_memory import most_bytes, size_bytes
@@ -54,6 +54,7 @@ def _computes_tile(unit: ir.OpView) -> bool:
 def _stage(unit: ir.OpView, loop: ir.OpView, kernel: ir.OpView, shared_bytes: int) -> None:
     indices, (write,) = Indices(kernel), (access for access in accesses(unit) if access.writes)
     prerequisites(unit, write.base, Scope(loop))
+    check_steps(unit, loop, indices)
     if Uniformity(kernel).tells_threads_apart(unit):
         raise Declined("it depends on its layout")
     if unit.name == "tile.copy":
