@@ -15,12 +15,12 @@ from dataclasses import dataclass, field
 
 from tilec._mlir import ir, native
 from tilec._mlir.dialects import arith, tile
-from tilec.analysis.accesses import accesses, is_ordered
+from tilec.analysis.accesses import accesses, is_ordered, is_written, own_accesses
 from tilec.analysis.dataflow import branches_around, inputs_of
 from tilec.analysis.facts import conjuncts
 from tilec.analysis.indices import Indices
 from tilec.analysis.lookahead import Scope
-from tilec.analysis.views import base_of, label_of, locate_element
+from tilec.analysis.views import accessors, base_of, label_of, locate_element
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL, scope_of
 from tilec.ir.layouts import distributed_layout, set_distributed_layout
@@ -176,7 +176,10 @@ def _makers(values: Iterable[ir.Value], loop: ir.OpView) -> Iterator[ir.OpView]:
 def _is_safe_anywhere(op: ir.OpView) -> bool:
     """A tensor's bounds are checked, but those of one that the kernel describes may be a guess."""
     if op.name == "tile.load":
-        return scope_of(op.buffer) == GLOBAL and enclosing(base_of(op.buffer).owner, "tile.kernel") is None
+        tensor = base_of(op.buffer)
+        is_argument = scope_of(tensor) == GLOBAL and enclosing(tensor.owner, "tile.kernel") is None
+        # Reading more than the program does could race with another block.
+        return is_argument and not any(is_written(tensor, own_accesses(each)) for each in accessors(tensor))
     return op.name != "tile.assumed" or constant_value(op.condition) is not None
 
 
