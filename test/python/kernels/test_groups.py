@@ -438,3 +438,21 @@ def test_groups_with_their_own_barriers_cannot_join_parts_of_a_fragment():
 
     with pytest.raises(tilec.CompileError, match="pass it through a shared buffer"):
         tilec.compile(on_groups(body), target="sm_90a")
+
+
+def test_a_constant_condition_on_a_tile_operation_makes_no_groups(run):
+    @T.prim_func
+    def main(Out: T.Tensor((128,), "int32"), count: T.int32):
+        with T.Kernel(1, threads=128) as block:
+            tx = T.get_thread_binding()
+            for step in T.serial((block ^ 2) % 2 - 1, -1, -1):
+                if step % 3 != 0:
+                    T.fill(Out, 7)
+            if tx < 64:
+                Out[tx] = 1
+            if tx >= count:
+                return
+            Out[tx] += 2
+
+    run(main, out := torch.zeros(128, dtype=torch.int32), 100)
+    assert out.tolist() == [3] * 64 + [2] * 36 + [0] * 28

@@ -19,6 +19,7 @@ from tilec.analysis.accesses import is_collective, own_accesses
 from tilec.analysis.facts import conjuncts
 from tilec.analysis.indices import Indices
 from tilec.analysis.threads import in_each_thread
+from tilec.analysis.uniformity import Uniformity
 from tilec.errors import CompileError
 from tilec.ir import build
 from tilec.ir.buffers import TMEM, shape_of
@@ -41,7 +42,9 @@ def form_groups(kernel: ir.OpView, settings: Settings) -> None:
     """A group is a range of whole warps. A branch that selects other threads stays as it is."""
     former = _Former(kernel, settings.target.warp_size)
     branches = filter(former.is_on_thread, walk(kernel, "scf.if"))
-    if walk(kernel, *_OF_ROLES) or any(is_collective(op) for each in branches for op in walk(each)):
+    needy = [each for each in branches if any(map(is_collective, walk(each)))]
+    # A condition that is constant also follows from the thread's number, but divides no threads.
+    if walk(kernel, *_OF_ROLES) or (needy and any(map(Uniformity(kernel).branches, needy))):
         former.visit(statements(body(kernel)), threads_of(kernel))
     for branch in former.replaced:
         branch.erase()
