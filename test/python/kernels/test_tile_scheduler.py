@@ -9,11 +9,12 @@ from harness import assert_equal, integers, remarks
 
 import tilec
 import tilec.language as T
+from tilec.analysis.step_times import SumTimes
 from tilec.ir.integers import Integer
 from tilec.passes.expand.stream_k import Plan
 
 Key = tilec.PassConfigKey
-TILE, STEP, LONG = 64, 256, 4096
+TILE, STEP, LONG = 64, 128, 1536
 
 
 def gemm(M, N, K, start="zero", cluster=None):
@@ -93,14 +94,27 @@ def test_clusters_share_the_last_wave_of_a_grid_of_run_time_size(hopper, rows):
     assert "stream-K scheduler" in remarks(kernel) and "multicast" in kernel.asm["ptx"]
 
 
-def test_the_sum_has_the_same_bits_whichever_block_is_last(hopper, monkeypatch):
+@pytest.mark.parametrize("most_in_series", [1, 3], ids=["in slices", "in series"])
+def test_the_sum_has_the_same_bits_whichever_block_is_last(hopper, most_in_series, monkeypatch):
     a, b, results = torch.randn(64, LONG).half(), torch.randn(64, LONG).half(), []
-    monkeypatch.delenv("TILEC_SANITIZE")
-    for seed in range(4):
-        monkeypatch.setenv("TILEC_SIMULATE_SEED", str(seed))
+    monkeypatch.setattr(SumTimes, "most_in_series", most_in_series)
+    # Without a seed, blocks run one after another, so each gives up waiting for the others.
+    for seed in "", "1", "2":
+        monkeypatch.setenv("TILEC_SIMULATE_SEED", seed)
         results.append(torch.zeros(64, 64))
         hopper(gemm(64, 64, LONG), a, b, results[-1])
+    torch.testing.assert_close(results[0], a.float() @ b.float().T, rtol=1e-4, atol=1e-3)
     assert all(torch.equal(*pair) for pair in itertools.pairwise(results))
+
+
+def test_a_saved_kernel_keeps_its_scheduler(tmp_path, monkeypatch):
+    monkeypatch.delenv("TILEC_SANITIZE")
+    kernel = tilec.compile(gemm(64, 64, LONG), out_idx=-1, target="sm_90a")
+    monkeypatch.setattr(kernel, "variants_to_save", lambda _: [kernel.variant])
+    kernel.save(tmp_path / "gemm.tilec")
+    loaded, a = tilec.load(tmp_path / "gemm.tilec"), integers(64, LONG, dtype=torch.half)
+    assert_equal(loaded(a, a), a.float() @ a.float().T)
+    assert "counters" in loaded.variant.host.source
 
 
 def test_without_stream_k_a_row_does_not_depend_on_the_others(hopper, monkeypatch):
