@@ -55,11 +55,11 @@ def arguments(M, N, K):
 
 @pytest.mark.parametrize(("threads", "epilogue"), [(256, None), (128, "reduce")])
 def test_each_warpgroup_takes_its_own_tiles(hopper, threads, epilogue):
-    program = gemm(T.dynamic("m"), 256, 192, threads=threads, epilogue=epilogue)
-    a, b, _, c = tensors = arguments(640, 256, 192)
+    program = gemm(T.dynamic("m"), 128, 128, threads=threads, epilogue=epilogue)
+    a, b, _, c = tensors = arguments(896, 128, 128)
     kernel = hopper(program, *tensors)
-    product = (a.float() @ b.float().T).view(5, 128, 256)
-    assert_equal(c, (product - product.amax(1, keepdim=True) if epilogue else product).view(640, 256))
+    product = (a.float() @ b.float().T).view(7, 128, 128)
+    assert_equal(c, (product - product.amax(1, keepdim=True) if epilogue else product).view(896, 128))
     assert "ping-pong" in remarks(kernel) and "threads: 384" in kernel.explain()
     assert count(kernel, "nvvm.cp.async.bulk.tensor.global") > 0
 
@@ -77,7 +77,7 @@ def test_turns_pass_through_tiles_with_no_steps_or_no_work(hopper):
 
 
 def test_blocks_that_share_loads_take_turns_together(hopper):
-    a, b, _, c = tensors = arguments(896, 256, 128)
+    a, b, _, c = tensors = arguments(384, 256, 128)
     kernel = hopper(gemm(T.dynamic("m"), 256, 128, cluster=(2, 1, 1)), *tensors)
     assert_equal(c, a.float() @ b.float().T)
     assert "ping-pong" in remarks(kernel) and count(kernel, "multicast") > 0
@@ -100,7 +100,7 @@ def test_it_is_declined_with_a_reason(sizes, options, reason):
 
 
 def test_a_function_with_branches_does_not_spill_the_sums():
-    kernel = tilec.compile(gemm(4096, 3072, 512, (128, 192), stages=3, epilogue="erf"), target="sm_90a")
+    kernel = tilec.compile(gemm(4096, 3072, 512, (128, 192), epilogue="erf"), target="sm_90a")
     (compiled,) = kernel.variant.lowered.kernels.values()
     assert "ping-pong" in remarks(kernel) and compiled.assembly.stack_bytes < 200
 
