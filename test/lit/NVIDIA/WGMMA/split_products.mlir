@@ -16,7 +16,7 @@
 // CHECK-NEXT: tile.release
 // CHECK: tile.parallel
 // CHECK: 128 columns at a time
-func.func @halves(%n: i32, %x: f32) {
+func.func @halves(%n: i32) {
   %c1 = arith.constant 1 : i32
   %c128 = arith.constant 128 : i32
   %c256 = arith.constant 256 : i32
@@ -24,6 +24,7 @@ func.func @halves(%n: i32, %x: f32) {
   tile.kernel [%bx] in [%c1] {
     %a = tile.alloc "a" : !a
     %b = tile.alloc "b" : !b
+    %s = tile.alloc "s" : memref<128xf32, #tile.scope<shared>>
     %p = tile.alloc "p" : !sums
     %c = tile.alloc "c" : !sums
     %channel = tile.channel stages 2
@@ -33,7 +34,8 @@ func.func @halves(%n: i32, %x: f32) {
       tile.parallel [%i, %j] in [%c128, %c256] {
         %0 = tile.load %p[%i, %j] : !sums
         %1 = tile.load %c[%i, %j] : !sums
-        %2 = arith.addf %0, %1 : f32
+        %scale = tile.load %s[%i] : memref<128xf32, #tile.scope<shared>>
+        %2 = math.fma %0, %scale, %1 : f32
         tile.store %2, %c[%i, %j] : !sums
       }
     }

@@ -30,7 +30,8 @@ def _pin_for_next_step(module: ir.OpView) -> None:
         is_guarded = load.parent.name == "scf.if" and len(load.parent.results) == 1
         statement = load.parent.opview if is_guarded else load
         if block_of(statement) in steps and all(map(_keeps_in_register, users(statement.result))):
-            _hide_uniformity(load)
+            if is_guarded:
+                _hide_uniformity(load)
             with build.after(load):
                 _hold(arith.bitcast(ir.IntegerType.get_signless(bits), load.result))
 
@@ -40,7 +41,7 @@ def _keeps_in_register(op: ir.OpView) -> bool:
 
 
 def _hide_uniformity(load: ir.OpView) -> None:
-    """ptxas would move what all lanes load to a uniform register at once, and so wait for it there."""
+    """ptxas would move what all lanes load under a guard to a uniform register, and wait for it at once."""
     with build.before(load):
         zero = llvm.InlineAsmOp(ir.IntegerType.get_signless(32), [], "mov.u32 $0, %tid.y;", "=r").result
         load.operands[1] = arith.addi(load.indices[0], arith.index_castui(ir.IndexType.get(), zero))

@@ -13,7 +13,7 @@ from tilec.analysis.accesses import accesses, is_collective, own_accesses
 from tilec.analysis.pressure import Pressure
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, GLOBAL, LOCAL
-from tilec.ir.walk import COUNTED_LOOPS, following, users
+from tilec.ir.walk import COUNTED_LOOPS
 from tilec.passes.settings import Settings
 from tilec.targets.nvidia.wgmma.motion import earlier_places, gemms_to_schedule, is_rotated
 
@@ -27,17 +27,10 @@ def hoist_gemms(kernel: ir.OpView, settings: Settings) -> None:
 
 
 def _starts_loads(op: ir.OpView) -> bool:
-    """This step's loads into registers hold up no gemm, and are best started before a wait for tiles."""
-    found, takers = accesses(op), [user for value in op.results for user in users(value)]
-    written = [each for each in (*found, *(a for user in takers for a in accesses(user))) if each.writes]
-    if not any(each.scope == GLOBAL for each in found) or any(
-        a.scope not in (FRAGMENT, LOCAL) for a in written
-    ):
-        return False
-    reads = (each.base for later in following(op) for each in accesses(later) if not each.writes)
-    return any(user.name != "tile.store" for user in takers) or not {a.base for a in written}.isdisjoint(
-        reads
-    )
+    """Loads into registers do not hold up the gemm, and are best started before the wait for its tiles."""
+    found = accesses(op)
+    is_private = all(each.scope in (FRAGMENT, LOCAL) for each in found if each.writes)
+    return is_private and any(each.scope == GLOBAL for each in found)
 
 
 def _hoist(gemm: ir.OpView, kernel: ir.OpView) -> None:

@@ -123,12 +123,7 @@ def _split(gemm: ir.OpView, loop: ir.OpView, layout: Distributed) -> None:
     for first in range(0, columns, width):
         with build.before(loop if first else gemm, gemm.location):
             if first:
-                # LLVM would finish the last piece late, and ptxas start this one early. Either would spill.
-                if written := [
-                    *dict.fromkeys(a.base for a in accesses(loop) if a.writes and a.scope == FRAGMENT)
-                ]:
-                    tile.FenceOp(written)
-                tile.ScheduleBarrierOp()
+                _finish_piece(loop)
             last = build.clone(gemm, {gemm.c: piece})
         with build.before(last):
             last.operands[1] = _columns_of_b(gemm, first, width)
@@ -138,6 +133,15 @@ def _split(gemm: ir.OpView, loop: ir.OpView, layout: Distributed) -> None:
         release.move_after(last)
     for op in (loop, gemm, gemm.c.owner):
         op.erase()
+
+
+def _finish_piece(loop: ir.OpView) -> None:
+    """LLVM would finish a piece late, and ptxas start the next early. Only a plain sum has room for that."""
+    if [op.name for op in statements(body(loop))] == ["tile.load", "tile.load", "arith.addf", "tile.store"]:
+        return
+    if written := [*dict.fromkeys(a.base for a in accesses(loop) if a.writes and a.scope == FRAGMENT)]:
+        tile.FenceOp(written)
+    tile.ScheduleBarrierOp()
 
 
 def _columns_of_b(gemm: ir.OpView, first: int, width: int) -> ir.Value:
