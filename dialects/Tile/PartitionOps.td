@@ -20,6 +20,8 @@ def Tile_WarpSpecializeOp : Tile_Op<"warp_specialize", [
     `tile.mbarriers` or numbered barriers. Then only those order two groups with
     no thread in common.
 
+    A consumer may hold groups too, for work that one of its warpgroups does.
+
     ```mlir
     tile.warp_specialize {
       tile.partition first 128 threads 1 role <producer> {

@@ -23,3 +23,22 @@ func.func @for_the_next_step(%tensor: memref<?xf32, 1>, %held: memref<1xf32>, %i
   }
   return
 }
+
+// CHECK-LABEL: @under_a_guard
+// CHECK: scf.if
+// CHECK-NEXT: %tid.y
+// CHECK: memref.load
+// CHECK: llvm.inline_asm has_side_effects
+func.func @under_a_guard(%tensor: memref<?xf32, 1>, %held: memref<1xf32>, %i: index, %c: i1, %zero: f32) {
+  scf.for %k = %i to %i step %i {
+    nv.wgmma_wait pending 0
+    %scale = scf.if %c -> f32 {
+      %loaded = memref.load %tensor[%k] : memref<?xf32, 1>
+      scf.yield %loaded : f32
+    } else {
+      scf.yield %zero : f32
+    }
+    memref.store %scale, %held[%i] : memref<1xf32>
+  }
+  return
+}
