@@ -1,7 +1,7 @@
 """Estimates the nanoseconds that a matrix product takes with given tiles.
 
-The rates are an H100's, fitted to the times of a few hundred pairs of shape and tile. Other GPUs use them
-too, with their own number of multiprocessors.
+The rates are an H100's, fitted so as to rank over a hundred measured pairs of shape and tile. Other GPUs use
+them too, with their own number of multiprocessors.
 """
 
 from __future__ import annotations
@@ -15,19 +15,19 @@ from tilec.kernels.matmul_program import Problem, Tiles
 from tilec.math import cdiv
 
 #: In each nanosecond a multiprocessor makes this many products of bytes, and can load this many bytes.
-_PRODUCT_RATE, _LOAD_RATE = 6450, 160
+_PRODUCT_RATE, _LOAD_RATE = 6100, 160
 #: The bytes that memory delivers in a nanosecond, for each multiprocessor of the GPU.
-_MEMORY_RATE = 20.5
+_MEMORY_RATE = 17
 #: From asking for a stage until it is full, while memory is busy.
-_LATENCY = 1400
+_LATENCY = 1950
 #: How well products overlap loads, and both overlap the reading of memory; see `_overlapped`.
-_LOAD_OVERLAP, _MEMORY_OVERLAP = 20, 7
+_LOAD_OVERLAP, _MEMORY_OVERLAP = 18, 5
 #: The share of the multiprocessors that keeps memory busy, and how much longer it takes for each that lacks.
-_ENOUGH_BLOCKS, _IDLE_SHARE = 0.7, 0.1
+_ENOUGH_BLOCKS, _IDLE_SHARE = 0.94, 0.11
 #: The time to store a byte, and how much longer it is for each further piece that a line is in.
-_STORE_TIME, _PIECE_SHARE = 0.009, 0.45
+_STORE_TIME, _PIECE_SHARE = 0.015, 0.65
 #: For a scheduler to plan how blocks share K.
-_PLANNING_TIME = 1600
+_PLANNING_TIME = 2500
 _LINE_BYTES = 128
 #: The most columns of a tile of 128 rows that one warpgroup holds in ping-pong, and that two hold together
 #: with the latest product.

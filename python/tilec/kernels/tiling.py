@@ -23,8 +23,6 @@ _ENOUGH_STAGES, _MOST_STAGES = 5, 8
 SPARE_BYTES, _BARRIER_BYTES = 1024, 384
 #: A TMA store stages each row of the result in two buffers of 128 bytes.
 _STAGING_BYTES = 256
-#: With more rows of tiles than this, some would come to B after it has left the cache.
-_STREAMING_ROWS = 4
 #: The rows of tiles in a band, and the most that go in one so as not to leave a thin one.
 _BAND, _WIDEST_BAND = 16, 24
 #: Multicast pays, by drawing less power, from this many waves of tiles that take this many nanoseconds.
@@ -54,7 +52,7 @@ def candidates(M: int, problem: Problem, machine: Machine) -> Iterator[Tiles]:
                     band=1 if rows == 1 else _WIDEST_BAND if _BAND < rows <= _WIDEST_BAND else _BAND,
                     # The blocks that share a tile of the operand then run at the same time.
                     streams_a=waves <= 1,
-                    streams_b=waves <= 1 or rows <= _STREAMING_ROWS,
+                    streams_b=waves <= 1 or rows <= _WIDEST_BAND,
                     has_waves=waves > 1,
                 )
             )

@@ -129,6 +129,8 @@ def _most_pieces(loop: ir.OpView, steps: Integer, costs: _Costs, blocks: int, se
         is_allowed = Integer(0) if 2 * least > blocks else tiles < blocks // 2 + 1
     waves = tiles.ceildiv(blocks).at_most(_MOST_WAVES)
     idle = steps * (Integer(blocks) - tiles % blocks) // blocks
+    # Where blocks share a multiprocessor, those of a last wave run faster for having it to themselves.
+    idle //= (waves > 1).choose(blocks // settings.target.processors, 1)
     spent = steps * waves // round(1 / _LEAST_GAIN) + math.ceil(costs.handover + costs.adding(2))
     if (pays := is_allowed.choose(idle > spent, 0)).known == 0:
         raise Declined("they fill the GPU well enough")

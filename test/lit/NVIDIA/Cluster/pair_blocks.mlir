@@ -108,12 +108,12 @@ func.func @dense(%ptr: !tile.ptr {tile.multiple = 16}) {
 func.func @neighbours_share_only_the_smaller_operand(%ptr: !tile.ptr {tile.multiple = 16}) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
-  %c12 = arith.constant 12 : i32
+  %c18 = arith.constant 18 : i32
   %c64 = arith.constant 64 : i32
   %size = arith.constant 4096 : i32
   %stride = arith.constant 4096 : i32
   %X = tile.tensor "X" %ptr : !tile.ptr sizes [%size, %size] strides [%stride, %c1] : !tensor
-  tile.kernel [%bx, %by] in [%c12, %c12] {
+  tile.kernel [%bx, %by] in [%c18, %c18] {
     %a = tile.alloc "a" : memref<128x64xf16, #tile.scope<shared>>
     %b = tile.alloc "b" : memref<64x256xf16, #tile.scope<shared>>
     %c = tile.alloc "c" : memref<128x256xf32, #tile.scope<fragment>>
@@ -133,12 +133,12 @@ func.func @neighbours_share_only_the_smaller_operand(%ptr: !tile.ptr {tile.multi
 func.func @neighbours_share_the_larger_already(%ptr: !tile.ptr {tile.multiple = 16}) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
-  %c12 = arith.constant 12 : i32
+  %c18 = arith.constant 18 : i32
   %c64 = arith.constant 64 : i32
   %size = arith.constant 4096 : i32
   %stride = arith.constant 4096 : i32
   %X = tile.tensor "X" %ptr : !tile.ptr sizes [%size, %size] strides [%stride, %c1] : !tensor
-  tile.kernel [%bx, %by] in [%c12, %c12] {
+  tile.kernel [%bx, %by] in [%c18, %c18] {
     %a = tile.alloc "a" : memref<128x64xf16, #tile.scope<shared>>
     %b = tile.alloc "b" : memref<64x256xf16, #tile.scope<shared>>
     %c = tile.alloc "c" : memref<128x256xf32, #tile.scope<fragment>>
@@ -159,12 +159,12 @@ func.func @neighbours_share_the_larger_already(%ptr: !tile.ptr {tile.multiple = 
 func.func @unaligned_rows_are_not_merged(%ptr: !tile.ptr {tile.multiple = 16}) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
-  %c12 = arith.constant 12 : i32
+  %c18 = arith.constant 18 : i32
   %c64 = arith.constant 64 : i32
   %size = arith.constant 4096 : i32
   %stride = arith.constant 4104 : i32
   %X = tile.tensor "X" %ptr : !tile.ptr sizes [%size, %size] strides [%stride, %c1] : !tensor
-  tile.kernel [%bx, %by] in [%c12, %c12] {
+  tile.kernel [%bx, %by] in [%c18, %c18] {
     %a = tile.alloc "a" : memref<128x64xf16, #tile.scope<shared>>
     %b = tile.alloc "b" : memref<64x256xf16, #tile.scope<shared>>
     %c = tile.alloc "c" : memref<128x256xf32, #tile.scope<fragment>>

@@ -27,7 +27,7 @@ from tilec.passes.settings import Settings
 from tilec.targets.nvidia.limits import WARPGROUP, limits_of
 
 #: With fewer blocks for each SM the cache keeps up, and with fewer steps a block's start weighs too much.
-_LEAST_WAVES, _LEAST_SPARSE_WAVES, _LEAST_STEPS = 0.9, 2, 32
+_LEAST_WAVES, _LEAST_UNALIGNED_WAVES, _LEAST_STEPS = 2, 0.9, 32
 #: A long run has this many waves, of tiles that take this many nanoseconds.
 _LONG_WAVES, _LONG_TIME = 4, 40_000
 #: Loads hold the gemms up once they take this share of their time.
@@ -42,9 +42,8 @@ def pair_blocks(kernel: ir.OpView, settings: Settings) -> None:
     if not can_multicast or kernel.cluster is not None or len(gemms) != 1 or thread_count(kernel) % WARPGROUP:
         return
     (gemm,), grid = gemms, [int(constant_value(extent) or 0) for extent in kernel.grid]
-    if (waves := math.prod(grid) / limits.processors) < (
-        _LEAST_SPARSE_WAVES if is_sparse(gemm) else _LEAST_WAVES
-    ):
+    waves = math.prod(grid) / limits.processors
+    if waves < (_LEAST_WAVES if is_sparse(gemm) else _LEAST_UNALIGNED_WAVES):
         return
     if holds_ordered(kernel) or walk(kernel, "tile.cluster_rank"):
         return
@@ -70,6 +69,8 @@ def _pays(loads: list[ir.OpView], waves: float, kernel: ir.OpView) -> bool:
     is_aligned = all(
         indices.exact(stride).is_multiple_of(unit) or constant_value(stride) is None for stride in strides
     )
+    if is_aligned and waves < _LEAST_WAVES:
+        return False
     merged = max(
         (size for load, size in zip(loads, sizes, strict=True) if along in _shared_along(load, kernel)),
         default=0,
