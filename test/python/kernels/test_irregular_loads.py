@@ -191,7 +191,7 @@ def check_spelling(run, spelling):
     assert "not loaded ahead" not in remarks(kernel) and "no effect" not in remarks(kernel)
     if run.target in ("sm_90a", "sm_100a"):
         assert ("loads `k` by TMA" in remarks(kernel)) == is_by_tma
-        assert "the producer loads `k`" in remarks(kernel) or load is unrolled_pages
+        assert "the producer loads `k`" in remarks(kernel)
 
 
 @T.macro
@@ -277,3 +277,27 @@ def test_gathered_rows_share_a_channel_with_a_multicast(hopper):
     kernel = hopper(main, rows, a, b, c)
     assert_equal(c, (a[rows % 100] * (rows < 100)[:, None]).float() @ b.float().T)
     assert "the producer loads `a` by cp.async" in remarks(kernel) and count(kernel, "multicast_mask")
+
+
+def test_loop_with_clipped_loads_rotates(hopper):
+    @T.prim_func
+    def main(Length: T.Tensor((1,), I32), X: T.Tensor((3, 256, 64), F16), Out: T.Tensor((64, 64), F32)):
+        with T.Kernel(1, threads=128):
+            q, k, v = (T.alloc_shared((64, 64), F16) for _ in range(3))
+            s, out = T.alloc_fragment((64, 64), F32), T.alloc_fragment((64, 64), F32)
+            p, n = T.alloc_fragment((64, 64), F16), Length[0]
+            T.copy(X[0, 0:64, :], q)
+            T.clear(out)
+            for step in T.Pipelined(T.ceildiv(n, 64), num_stages=2):
+                T.copy(X[1, step * 64 : T.min(step * 64 + 64, n), :], k)
+                T.gemm(q, k, s, transpose_B=True, clear_accum=True)
+                T.copy(s, p)
+                T.copy(X[2, step * 64 : T.min(step * 64 + 64, n), :], v)
+                T.gemm(p, v, out)
+            T.copy(out, Out)
+
+    x, out = integers(3, 256, 64, dtype=torch.float16), torch.zeros(64, 64)
+    x[1:, 201:] = torch.nan
+    kernel = hopper(main, torch.tensor([201], dtype=torch.int32), x, out)
+    assert_equal(out, x[0, :64].float() @ x[1, :201].float().T @ x[2, :201].float())
+    assert "runs during the next step" in remarks(kernel)

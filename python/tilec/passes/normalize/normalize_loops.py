@@ -12,15 +12,16 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import arith, tile
 from tilec.analysis.accesses import accesses, holds_ordered
 from tilec.analysis.accumulations import Accumulation
+from tilec.analysis.declined import Declined
 from tilec.analysis.indices import Indices
-from tilec.analysis.loads import is_load
+from tilec.analysis.loads import check_steps, is_load
 from tilec.analysis.lookahead import depth_of
 from tilec.analysis.updates import ONE_LANE, Lanes, UpdatePlan, Updates
 from tilec.analysis.views import base_of, is_punned, label_of, loop_shape
 from tilec.ir import build
 from tilec.ir.buffers import FRAGMENT, LOCAL, SHARED, enum_attribute, scope_of
 from tilec.ir.scalars import constant_value, i32, identity, is_sum_below
-from tilec.ir.walk import block_of, body, is_defined_in, statements, terminator, thread_count, walk
+from tilec.ir.walk import block_of, body, enclosing, is_defined_in, statements, terminator, thread_count, walk
 from tilec.layout.index import Index, guard
 from tilec.passes.expand.builder import Builder
 from tilec.passes.rewiring import redirect, temporary
@@ -151,7 +152,7 @@ def _make_static(loop: ir.OpView, bounds: list[int]) -> None:
     room = thread_count(loop) * _CHUNK_PER_THREAD
     # Chunks would hide which registers it uses, or that a pipeline's load fills its buffer.
     is_kept_whole = any(access.scope == FRAGMENT for access in accesses(loop))
-    is_kept_whole |= depth_of(loop) > 1 and is_load(loop)
+    is_kept_whole |= None in map(constant_value, loop.operands) and _may_run_ahead(loop)
     for dim in reversed(range(len(bounds))):
         extent, variable = loop.operands[dim], body(loop).arguments[dim]
         size = bounds[dim]
@@ -178,3 +179,13 @@ def _make_static(loop: ir.OpView, bounds: list[int]) -> None:
                     build.move_to_end(work, body(branch))
             build.replace_uses(variable, position, branch)
         room = max(room // size, 1)
+
+
+def _may_run_ahead(loop: ir.OpView) -> bool:
+    if depth_of(loop) < 2 or not is_load(loop):
+        return False
+    try:
+        check_steps(loop, enclosing(loop, "tile.pipeline"), Indices(enclosing(loop, "tile.kernel")))
+    except Declined:
+        return False
+    return True

@@ -15,7 +15,7 @@ from tilec.analysis.lookahead import Scope, prerequisites
 from tilec.analysis.views import accessors, box_of, is_clipped
 from tilec.ir.buffers import GLOBAL, scope_of
 from tilec.ir.layouts import STATED, shared_layout
-from tilec.ir.walk import is_inside
+from tilec.ir.walk import LOOPS, enclosing, is_inside, walk
 from tilec.targets.nvidia.tma import tensor_maps
 from tilec.targets.nvidia.tma.pages import Pages, find_pages
 from tilec.targets.nvidia.tma.select_stores import check_bulk_copy, check_plain
@@ -112,8 +112,20 @@ def _plan(part: ir.OpView, lifetime: Lifetime, buffer: ir.Value, indices: Indice
         _check_copy(part, buffer, indices)
     except Declined as reason:
         return Transfer(part, obstacle=str(reason))
-    # The consumers clear the excess of a clipped tile that is a whole buffer.
-    return Transfer(part, may_be_cut=is_clipped(part.source) and not lifetime.is_simple)
+    return Transfer(
+        part, may_be_cut=is_clipped(part.source) and not _is_cleared_by_consumer(lifetime, buffer)
+    )
+
+
+def _is_cleared_by_consumer(lifetime: Lifetime, buffer: ir.Value) -> bool:
+    """That takes no threads in the producer, but it keeps a loop from rotating."""
+    if not lifetime.is_simple or lifetime.depth < 2:
+        return lifetime.is_simple
+    (copy,) = lifetime.parts
+    may_rotate = len(walk(enclosing(copy, *LOOPS), "tile.gemm")) > 1
+    return (
+        not may_rotate or STATED in copy.attributes or any(map(is_tf32_gemm, accessors(buffer, "tile.gemm")))
+    )
 
 
 def _check_copy(copy: ir.OpView, buffer: ir.Value, indices: Indices) -> None:

@@ -136,7 +136,7 @@ def _explain(ring: Ring) -> None:
             how = f"by cp.async, because {transfer.obstacle}"
         elif transfer.may_be_cut:
             how += ", or by cp.async in a step where a mask cuts it"
-        if transfer.pages or transfer.needs_threads:
+        if transfer.pages or transfer.needs_threads or not all(each.is_simple for each in ring.lifetimes):
             build.remark(transfer.part, f"the producer loads `{label_of(ring.buffer)}` {how}")
 
 
