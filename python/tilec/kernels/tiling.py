@@ -29,6 +29,8 @@ _BAND, _WIDEST_BAND = 16, 24
 _PAIRED_WAVES, _PAIRED_TIME = 4, 40_000
 #: The fewest rows of a swapped tile with two warpgroups. With fewer they wait for shared memory.
 _LEAST_SWAPPED = 136
+#: Neighbours share only its smaller operand, so over several waves a larger one waits for the cache.
+_MOST_SWAPPED_IN_WAVES = 192
 #: The fewest columns of a tile that may share a block scale.
 _LEAST_STRIP = 32
 
@@ -46,13 +48,16 @@ def candidates(M: int, problem: Problem, machine: Machine) -> Iterator[Tiles]:
             tiles = dataclasses.replace(plain, is_paired=is_paired)
             estimate = Estimate(M, problem, tiles, machine)
             rows, waves = estimate.rows, estimate.count / machine.multiprocessors
+            if tiles.is_swapped and tiles.m > _MOST_SWAPPED_IN_WAVES and waves > 1:
+                continue
             yield (
                 tiles := dataclasses.replace(
                     tiles,
                     band=1 if rows == 1 else _WIDEST_BAND if _BAND < rows <= _WIDEST_BAND else _BAND,
-                    # The blocks that share a tile of the operand then run at the same time.
-                    streams_a=waves <= 1,
-                    streams_b=waves <= 1 or rows <= _WIDEST_BAND,
+                    # The blocks that share a tile of the operand then run at the same time. Rows that are not
+                    # aligned share sectors with the next step, so they have to stay.
+                    streams_a=estimate.is_aligned and waves <= 1,
+                    streams_b=estimate.is_aligned and (waves <= 1 or rows <= _WIDEST_BAND),
                     has_waves=waves > 1,
                 )
             )
