@@ -117,8 +117,8 @@ def _window(load: ir.OpView, loop: ir.OpView, indices: Indices) -> int:
     moves = [direction(counter, sign) for sign in (1, -1)]
     if None in moves[0] or any(constant_value(step) != 1 for step in [*loop.operands][2:]):
         return 1
-    runs = (axis for axis in axes[1] if axis.dim is not None and axis.step == 1)
-    return next((axis.radix for axis in runs if direction(variables[axis.dim]) in moves), 1)
+    runs = {axis.dim: axis.radix for axis in axes[1] if axis.dim is not None and axis.step == 1}
+    return next((length for dim, length in runs.items() if direction(variables[dim]) in moves), 1)
 
 
 def _repeats(op: ir.OpView) -> int | None:

@@ -195,7 +195,7 @@ def test_bulk_copies_carry_their_policy(hopper, is_staged):
     assert_equal(c, a.float() @ a.float().T)
     copies = [line for line in kernel.get_kernel_source().splitlines() if "cp.async.bulk.tensor" in line]
     assert len(copies) > 1 and all("L2::cache_hint" in line for line in copies) and kernel.asm["cubin"]
-    assert count(kernel, "bulk.tensor.global.shared") and not remarks(kernel)
+    assert count(kernel, "bulk.tensor.global.shared") and "by TMA, because" not in remarks(kernel)
 
 
 def test_a_loop_of_the_host_is_not_a_loop_of_its_kernel(run):

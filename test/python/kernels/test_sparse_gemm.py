@@ -285,7 +285,8 @@ def test_metadata_in_cutlass_order(hopper, arch):
     assert_equal(c, a.double() @ b.double())
 
 
-def test_simulator_refuses_positions_that_do_not_ascend():
+def test_simulator_refuses_positions_that_do_not_ascend(monkeypatch):
+    monkeypatch.setenv("TILEC_SIMULATE", "1")
     program = one_tile(lambda *operands: T.gemm_sp(*operands, clear_accum=True))
     a, e = torch.ones(128, 64).half(), torch.full((128, 8), 0x4454, dtype=torch.int16)
     with pytest.raises(SimulationError, match="metadata 0b0101 does not give two ascending positions"):

@@ -108,6 +108,7 @@ def test_the_sum_has_the_same_bits_whichever_block_is_last(hopper, most_in_serie
 
 
 def test_a_saved_kernel_keeps_its_scheduler(tmp_path, monkeypatch):
+    monkeypatch.setenv("TILEC_SIMULATE", "1")
     monkeypatch.delenv("TILEC_SANITIZE")
     kernel = tilec.compile(gemm(64, 64, LONG), out_idx=-1, target="sm_90a")
     monkeypatch.setattr(kernel, "variants_to_save", lambda _: [kernel.variant])
