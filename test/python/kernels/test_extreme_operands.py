@@ -266,3 +266,19 @@ def test_minima_that_cannot_be_negative_need_no_guard(run):
     kernel = run(program, x, y := x.new_zeros(32))
     assert y.tolist() == (torch.stack([x[0], -x[1], x[2]]) & 255).amin(0).tolist()
     assert "prmt" not in kernel.get_kernel_source()
+
+
+@pytest.mark.parametrize("is_widened", [False, True])
+def test_fp8_pairs_that_are_both_packed_and_widened_are_hidden_from_ptxas(hopper, is_widened):
+    @T.prim_func
+    def program(X: T.Tensor((1024,)), Q: T.Tensor((1024,), "float8_e4m3fn"), Errors: T.Tensor((1024,))):
+        with T.Kernel(1, threads=128):
+            for i in T.Parallel(1024):
+                Q[i] = rounded = T.cast(X[i], "float8_e4m3fn")
+                Errors[i] = X[i] - T.float32(rounded) if is_widened else 0
+
+    x, q, errors = torch.arange(1024.0) / 4, torch.zeros(1024).to(torch.float8_e4m3fn), torch.ones(1024)
+    kernel = hopper(program, x, q, errors)
+    assert torch.equal(q.float(), x.to(q.dtype).float())
+    assert torch.equal(errors, (x - q.float()) * is_widened)
+    assert (".b16 pair" in kernel.get_kernel_source()) == is_widened

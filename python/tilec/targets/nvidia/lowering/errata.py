@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 
 _UNARY = r"\s+(?P<to>%\w+), (?P<x>[-%]?\w+)"
 _OPPOSITES = {"lt": "geu", "le": "gtu", "gt": "leu", "ge": "ltu", "ne": "equ"}
@@ -32,9 +33,32 @@ _RESPELLINGS = {
     },
 }
 
+_NARROWING = re.compile(
+    r"^\t(?P<op>cvt\.\S+\.e[2-5]m\dx2\.f(32|16x2)) (?P<to>%rs\d+)(?P<rest>,[^;]+;)$", re.MULTILINE
+)
+
+
+def _hide_shared_pairs(ptx: str) -> str:
+    """ptxas 13.0 merges two conversions to fp8 whose pairs are packed into a word.
+
+    Another use of such a pair may then read an undefined register. A permutation keeps them apart.
+    """
+    mentions = Counter(re.findall(r"%rs\d+", ptx))
+    packed = {pair for vector in re.findall(r"\{(%rs\d+(?:, %rs\d+)+)\}", ptx) for pair in vector.split(", ")}
+
+    def hide(found: re.Match[str]) -> str:
+        if found["to"] not in packed or mentions[found["to"]] <= 2:
+            return found[0]
+        return (
+            f"\t{{ .reg .b16 pair; .reg .b32 wide; {found['op']} pair{found['rest']} cvt.u32.u16 wide, pair; "
+            f"prmt.b32 wide, wide, 0, 0x3210; cvt.u16.u32 {found['to']}, wide; }}"
+        )
+
+    return _NARROWING.sub(hide, ptx)
+
 
 def work_around(ptx: str) -> str:
     for pattern, instructions in _RESPELLINGS.items():
         template = instructions.format_map({name: rf"\g<{name}>" for name in re.compile(pattern).groupindex})
         ptx = re.sub(rf"^\t{pattern};$", rf"\t{{ {template} }}", ptx, flags=re.MULTILINE)
-    return ptx
+    return _hide_shared_pairs(ptx)
