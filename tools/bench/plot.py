@@ -13,7 +13,7 @@ ROW = re.compile(r"^\| `[\w-]+` \| (.+) \| (.+) \| ([\d.]+) \| ([\d.]+) \| ([\d.
 
 def main() -> None:
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "tilec"})
-    figure, axes = plt.subplots(figsize=(10, 5.2), layout="constrained")
+    figure, axes = plt.subplots(figsize=(10, 6.4), layout="constrained")
     for work, peer, *ratios in reversed(ROW.findall(PAGE.read_text())):
         mean, lowest, highest = map(float, ratios)
         spread = [[mean - lowest], [highest - mean]]
