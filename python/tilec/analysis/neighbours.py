@@ -24,7 +24,8 @@ class Bundle:
     #: The first op's location.
     location: Location
     ops: list[ir.OpView] = field(default_factory=list)
-    #: How far each op's element is from that.
+    locations: list[Location] = field(default_factory=list)
+    #: How far each op's element is from the first's.
     shifts: list[int] = field(default_factory=list)
     #: The elements that have been stored since the first load, which no later load can join it for.
     stale: set[int] = field(default_factory=set)
@@ -53,16 +54,19 @@ def bundles_in(block: ir.Block, indices: Indices) -> list[Bundle]:
             access, location = max(accesses(op), key=lambda each: each.writes), locate_element(op, indices)
             home = next((each for each in growing if _admits(each, access, location)), None)
             # A store that joins a bundle brings the earlier ones down to its own place.
-            moved = [locate_element(each, indices) for each in home.ops] if home and access.writes else []
+            moved = home.locations if home and access.writes else []
             growing = [
                 each
                 for each in growing
-                if each is home or all(_survives(each, access, at) for at in (location, *moved))
+                if each is home
+                or not each.access.conflicts_with(access)
+                or all(_survives(each, access, at) for at in (location, *moved))
             ]
             if home is None:
                 found.append(home := Bundle(access, location))
                 growing = [*growing[1 - _MOST_GROWING :], home]
             home.ops.append(op)
+            home.locations.append(location)
             home.shifts.append(_shift(home, access, location) or 0)
     return [bundle for bundle in found if len(bundle.ops) > 1]
 
@@ -100,9 +104,7 @@ def _admits(bundle: Bundle, access: Access, location: Location) -> bool:
 
 
 def _survives(bundle: Bundle, access: Access, location: Location) -> bool:
-    """Whether ops after `access` may still join the bundle. Notes the element that it makes stale."""
-    if not bundle.access.conflicts_with(access):
-        return True
+    """Whether ops after a conflicting `access` may still join the bundle. Notes what it makes stale."""
     if (shift := _shift(bundle, access, location)) is None:
         return False
     if bundle.access.writes:
